@@ -1,0 +1,192 @@
+/* What the target sends, and the end of a request's life once that is written. */
+#include "core/conn_private.h"
+
+void opf_conn_schedule_write(struct opf_conn *conn)
+{
+	struct opf_conn_list *list = NULL;
+
+	if (conn->state < OPF_CONN_FAILED && !conn->blocked && !opf_writer_empty(&conn->writer)) {
+		bool urgent = conn->urgent_pdus || !conn->tenant;
+
+		list = urgent ? &conn->engine->urgent_writers : &conn->engine->bulk_writers;
+	}
+	if (list == conn->writers)
+		return;
+	if (conn->writers)
+		TAILQ_REMOVE(conn->writers, conn, write_link);
+	if (list)
+		TAILQ_INSERT_TAIL(list, conn, write_link);
+	conn->writers = list;
+}
+
+static void push(struct opf_request *req, struct opf_out *out, const void *data, uint32_t length)
+{
+	struct opf_conn *conn = req->conn;
+	bool urgent = opf_request_is_urgent(req);
+
+	if (conn->state == OPF_CONN_FAILED)
+		return;
+	conn->urgent_pdus += urgent;
+	/* Overtaking would make the submission queue's head run backwards on the wire. */
+	opf_writer_push(&conn->writer, out, data, length, urgent && !conn->flow_control);
+	opf_conn_schedule_write(conn);
+}
+
+void opf_request_solicit(struct opf_request *req)
+{
+	struct opf_conn *conn = req->conn;
+
+	if (TAILQ_EMPTY(&conn->solicited))
+		conn->solicited_ns = conn->engine->now_ns;
+	req->state = OPF_REQ_SOLICITED;
+	TAILQ_INSERT_TAIL(&conn->solicited, req, link);
+	req->data_out.pdu.data = (struct opf_pdu_data){
+		.common.type = OPF_PDU_R2T,
+		.cid = req->cmd.cid,
+		.tag = req->cmd.cid,
+		.length = req->length,
+	};
+	push(req, &req->data_out, NULL, 0);
+}
+
+static uint32_t advice(const struct opf_conn *conn)
+{
+	const struct opf_tenant *tenant = conn->tenant;
+
+	if (!conn->opf || !tenant)
+		return 0;
+	return tenant->window | (tenant->class == OPF_CLASS_LATENCY ? OPF_ADVICE_LATENCY : 0);
+}
+
+static void respond(struct opf_request *req, uint8_t flags, uint64_t result)
+{
+	struct opf_conn *conn = req->conn;
+
+	conn->advice = advice(conn);
+	req->response_out.pdu.response = (struct opf_pdu_response){
+		.common = {.type = OPF_PDU_RESPONSE, .flags = flags},
+		.cpl.dw0 = result,
+		.cpl.dw1 = conn->advice ?: result >> 32,
+		.cpl.sq_head = conn->flow_control ? conn->sq_head : OPF_SQ_HEAD_UNUSED,
+		.cpl.sq_id = conn->qid,
+		.cpl.cid = req->cmd.cid,
+		.cpl.status = req->status << 1,
+	};
+	push(req, &req->response_out, NULL, 0);
+}
+
+static void send_data(struct opf_request *req, bool completes)
+{
+	req->data_out.pdu.data = (struct opf_pdu_data){
+		.common.type = OPF_PDU_C2H_DATA,
+		.common.flags = OPF_PDU_LAST | (completes ? OPF_PDU_SUCCESS : 0),
+		.cid = req->cmd.cid,
+		.length = req->length,
+	};
+	push(req, &req->data_out, req->data, req->length);
+}
+
+static struct opf_request *request_of(struct opf_member *member)
+{
+	return opf_container_of(member, struct opf_request, member);
+}
+
+/* Members' data, failures and covers all go in the bulk lane, so a cover follows the others. */
+void opf_conn_cover(struct opf_conn *conn)
+{
+	struct opf_member *member;
+
+	while ((member = opf_window_next_due(&conn->window)))
+		respond(request_of(member), OPF_PDU_DRAIN, 0);
+}
+
+void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t result)
+{
+	struct opf_conn *conn = req->conn;
+	bool has_data = !status && req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST;
+	bool was_member = req->in_window;
+	bool data_completes = has_data && !was_member && !result && !conn->flow_control &&
+			      conn->advice == advice(conn);
+
+	req->state = OPF_REQ_FINISHED;
+	req->status = status;
+	if (has_data)
+		send_data(req, data_completes);
+	else if (req->data)
+		opf_request_drop_buffer(req, &conn->engine->pool);
+
+	if (was_member && (status || result)) {
+		opf_window_leave(&conn->window, &req->member);
+		req->in_window = false;
+	}
+	if (req->in_window)
+		req->member.succeeded = true;
+	else if (!data_completes)
+		respond(req, 0, result);
+	if (was_member)
+		opf_conn_cover(conn);
+}
+
+static void count(const struct opf_request *req, struct opf_tenant_stats *stats)
+{
+	bool ls = req->lane == OPF_LANE_LS;
+
+	if (req->status) {
+		stats->errors++;
+		return;
+	}
+	stats->ios++;
+	stats->ls_ios += ls;
+	if (req->cmd.opcode == OPF_OP_READ)
+		stats->bytes_read += req->length;
+	else if (req->cmd.opcode == OPF_OP_WRITE)
+		stats->bytes_written += req->length;
+	opf_histogram_add(ls ? &stats->ls_latency : &stats->tc_latency,
+			  req->conn->engine->now_ns - req->arrived_ns);
+}
+
+/* The completion of `last` is written, and with it that of all that it covers. */
+static void retire(struct opf_request *last)
+{
+	struct opf_conn *conn = last->conn;
+	bool counted = conn->tenant && last->lane != OPF_LANE_ADMIN;
+	struct opf_request *req;
+
+	if (counted)
+		conn->tenant->stats.completions++;
+	do {
+		req = last->in_window ? request_of(opf_window_pop_covered(&conn->window)) : last;
+		if (counted)
+			count(req, &conn->tenant->stats);
+		opf_conn_free_request(req);
+	} while (req != last);
+}
+
+void opf_conn_sent(struct opf_writer *writer, struct opf_out *out)
+{
+	struct opf_conn *conn = opf_container_of(writer, struct opf_conn, writer);
+	bool is_response = out->pdu.common.type == OPF_PDU_RESPONSE;
+	struct opf_request *req;
+
+	if (out == &conn->control_out)
+		return;
+	req = is_response ? opf_container_of(out, struct opf_request, response_out) :
+			    opf_container_of(out, struct opf_request, data_out);
+	conn->urgent_pdus -= opf_request_is_urgent(req);
+	if (out->pdu.common.type == OPF_PDU_C2H_DATA)
+		opf_request_drop_buffer(req, &conn->engine->pool);
+	if (is_response || out->pdu.common.flags & OPF_PDU_SUCCESS)
+		retire(req);
+}
+
+void opf_conn_written(struct opf_conn *conn, size_t length, bool full)
+{
+	if (length || !conn->blocked)
+		conn->written_ns = conn->engine->now_ns;
+	opf_writer_written(&conn->writer, length);
+	/* Leave the list even if there is more to write, so that the others get their turn. */
+	conn->blocked = true;
+	opf_conn_schedule_write(conn);
+	conn->blocked = full;
+	opf_conn_schedule_write(conn);
+}

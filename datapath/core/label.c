@@ -1,0 +1,279 @@
+#include "core/label.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/crc32c.h"
+
+#define MAGIC "NVMEOPF\n"
+#define MIN_EXTENT_SIZE OPF_MIB
+#define MAX_EXTENT_SIZE (1024 * OPF_MIB)
+#define MAX_EXTENTS (1u << 18)
+#define PAGE (4 * OPF_KIB)
+
+/* Every version keeps the first four fields, so that an older reader can tell later from torn. */
+struct stored_header {
+	char magic[8];
+	uint32_t crc; /* Of the bytes from `length` on. */
+	uint32_t length, version;
+	uint32_t volume_count;
+	uint64_t generation;
+	uint8_t uuid[16];
+	uint32_t block_size, extent_size, extent_count, reserved;
+};
+
+/* Followed by its runs. */
+struct stored_volume {
+	char name[OPF_VOLUME_NAME_SIZE];
+	uint8_t uuid[16];
+	uint64_t size;
+	uint32_t wiping, run_count;
+};
+
+#define CHECKED_FROM offsetof(struct stored_header, length)
+
+_Static_assert(sizeof(struct stored_header) + OPF_LABEL_MAX_VOLUMES * sizeof(struct stored_volume) +
+			       MAX_EXTENTS * sizeof(struct opf_run) <=
+		       OPF_LABEL_SIZE,
+	       "the most fragmented label fits");
+
+static bool is_power_of_two(uint32_t value)
+{
+	return value && !(value & (value - 1));
+}
+
+static int start(struct opf_label *label, const struct stored_header *header)
+{
+	if (!is_power_of_two(header->block_size) || header->block_size > PAGE ||
+	    !is_power_of_two(header->extent_size) || header->extent_size < MIN_EXTENT_SIZE ||
+	    !header->extent_count || header->extent_count > MAX_EXTENTS)
+		return -EINVAL;
+	*label = (struct opf_label){
+		.generation = header->generation,
+		.block_size = header->block_size,
+		.extent_size = header->extent_size,
+		.extent_count = header->extent_count,
+		.free_extents = header->extent_count,
+		.used = calloc(header->extent_count, sizeof(*label->used)),
+	};
+	memcpy(label->uuid, header->uuid, sizeof(label->uuid));
+	TAILQ_INIT(&label->volumes);
+	return label->used ? 0 : -ENOMEM;
+}
+
+int opf_label_init(struct opf_label *label, uint64_t device_size, uint32_t block_size,
+		   const uint8_t uuid[16])
+{
+	struct stored_header header = {.block_size = block_size, .extent_size = MIN_EXTENT_SIZE};
+	uint64_t space = device_size - OPF_LABEL_DATA_START;
+
+	if (device_size < OPF_LABEL_DATA_START + MIN_EXTENT_SIZE)
+		return -ENOSPC;
+	while (space / header.extent_size > MAX_EXTENTS && header.extent_size < MAX_EXTENT_SIZE)
+		header.extent_size *= 2;
+	header.extent_count = opf_min(space / header.extent_size, MAX_EXTENTS);
+	memcpy(header.uuid, uuid, sizeof(header.uuid));
+	return start(label, &header);
+}
+
+void opf_label_fini(struct opf_label *label)
+{
+	while (!TAILQ_EMPTY(&label->volumes))
+		opf_label_remove(label, TAILQ_FIRST(&label->volumes));
+	free(label->used);
+	label->used = NULL;
+}
+
+static uint64_t extents_for(const struct opf_label *label, uint64_t size)
+{
+	return size / label->extent_size + (size % label->extent_size != 0);
+}
+
+/* Adds a volume with no extents yet, and room for `run_count` runs. */
+static int append(struct opf_label *label, const struct stored_volume *stored,
+		  struct opf_label_volume **added)
+{
+	struct opf_label_volume *volume;
+
+	if (!stored->name[0] || !memchr(stored->name, 0, sizeof(stored->name)) || !stored->size ||
+	    stored->size % label->block_size)
+		return -EINVAL;
+	if (label->volume_count == OPF_LABEL_MAX_VOLUMES)
+		return -EMFILE;
+	volume = calloc(1, sizeof(*volume));
+	if (!volume || !(volume->runs = calloc(stored->run_count, sizeof(*volume->runs)))) {
+		free(volume);
+		return -ENOMEM;
+	}
+	memcpy(volume->name, stored->name, sizeof(volume->name));
+	memcpy(volume->uuid, stored->uuid, sizeof(volume->uuid));
+	volume->size = stored->size;
+	volume->wiping = stored->wiping;
+	TAILQ_INSERT_TAIL(&label->volumes, volume, link);
+	label->volume_count++;
+	*added = volume;
+	return 0;
+}
+
+static void take(struct opf_label *label, struct opf_label_volume *volume, struct opf_run run)
+{
+	memset(label->used + run.first, true, run.count);
+	label->free_extents -= run.count;
+	volume->runs[volume->run_count++] = run;
+}
+
+/* The first free run from extent `from` on, cut to `wanted` extents. There must be one. */
+static struct opf_run free_run(const struct opf_label *label, uint32_t from, uint32_t wanted)
+{
+	struct opf_run run = {from, 0};
+
+	while (label->used[run.first])
+		run.first++;
+	while (run.count < wanted && run.first + run.count < label->extent_count &&
+	       !label->used[run.first + run.count])
+		run.count++;
+	return run;
+}
+
+int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
+		  struct opf_label_volume **added)
+{
+	struct stored_volume stored = {.size = size};
+	uint64_t extents = extents_for(label, size);
+	struct opf_run run = {0, 0};
+	int rc;
+
+	if (strlen(name) >= sizeof(stored.name))
+		return -EINVAL;
+	if (extents > label->free_extents)
+		return -ENOSPC;
+	strcpy(stored.name, name);
+	memcpy(stored.uuid, uuid, sizeof(stored.uuid));
+	for (uint32_t left = extents; left; left -= run.count, stored.run_count++)
+		run = free_run(label, run.first + run.count, left);
+	rc = append(label, &stored, added);
+	if (rc)
+		return rc;
+	run = (struct opf_run){0, 0};
+	for (uint32_t left = extents; left; left -= run.count) {
+		run = free_run(label, run.first + run.count, left);
+		take(label, *added, run);
+	}
+	return 0;
+}
+
+void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume)
+{
+	for (const struct opf_run *run = volume->runs; run < volume->runs + volume->run_count;
+	     run++) {
+		memset(label->used + run->first, false, run->count);
+		label->free_extents += run->count;
+	}
+	TAILQ_REMOVE(&label->volumes, volume, link);
+	label->volume_count--;
+	free(volume->runs);
+	free(volume);
+}
+
+uint64_t opf_label_locate(const struct opf_label *label, const struct opf_label_volume *volume,
+			  uint64_t offset, uint64_t *adjacent)
+{
+	const struct opf_run *run = volume->runs;
+	uint64_t extent_size = label->extent_size;
+
+	while (offset >= run->count * extent_size)
+		offset -= run++->count * extent_size;
+	*adjacent = run->count * extent_size - offset;
+	return OPF_LABEL_DATA_START + run->first * extent_size + offset;
+}
+
+size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
+{
+	struct stored_header header = {
+		.length = sizeof(header),
+		.version = OPF_LABEL_VERSION,
+		.volume_count = label->volume_count,
+		.generation = label->generation,
+		.block_size = label->block_size,
+		.extent_size = label->extent_size,
+		.extent_count = label->extent_count,
+	};
+	const struct opf_label_volume *volume;
+	size_t padding;
+
+	TAILQ_FOREACH(volume, &label->volumes, link) {
+		struct stored_volume stored = {
+			.size = volume->size,
+			.wiping = volume->wiping,
+			.run_count = volume->run_count,
+		};
+		size_t runs = volume->run_count * sizeof(*volume->runs);
+
+		memcpy(stored.name, volume->name, sizeof(stored.name));
+		memcpy(stored.uuid, volume->uuid, sizeof(stored.uuid));
+		memcpy(bytes + header.length, &stored, sizeof(stored));
+		memcpy(bytes + header.length + sizeof(stored), volume->runs, runs);
+		header.length += sizeof(stored) + runs;
+	}
+	memcpy(header.magic, MAGIC, sizeof(header.magic));
+	memcpy(header.uuid, label->uuid, sizeof(header.uuid));
+	memcpy(bytes, &header, sizeof(header));
+	header.crc = opf_crc32c(bytes + CHECKED_FROM, header.length - CHECKED_FROM);
+	memcpy(bytes, &header, sizeof(header));
+	padding = -header.length % PAGE;
+	memset(bytes + header.length, 0, padding);
+	return header.length + padding;
+}
+
+static int decode_volume(struct opf_label *label, const uint8_t **next, const uint8_t *end)
+{
+	struct opf_label_volume *volume;
+	struct stored_volume stored;
+	uint32_t free_before = label->free_extents;
+	int rc;
+
+	if ((size_t)(end - *next) < sizeof(stored))
+		return -EINVAL;
+	memcpy(&stored, *next, sizeof(stored));
+	*next += sizeof(stored);
+	if (!stored.run_count || stored.run_count > (end - *next) / sizeof(struct opf_run))
+		return -EINVAL;
+	rc = append(label, &stored, &volume);
+	if (rc)
+		return rc;
+	while (volume->run_count < stored.run_count) {
+		struct opf_run run;
+
+		memcpy(&run, *next, sizeof(run));
+		*next += sizeof(run);
+		if (!run.count || (uint64_t)run.first + run.count > label->extent_count ||
+		    memchr(label->used + run.first, true, run.count))
+			return -EINVAL;
+		take(label, volume, run);
+	}
+	return free_before - label->free_extents == extents_for(label, stored.size) ? 0 : -EINVAL;
+}
+
+int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
+{
+	const uint8_t *next = bytes + sizeof(struct stored_header);
+	struct stored_header header;
+	int rc;
+
+	memcpy(&header, bytes, sizeof(header));
+	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0)
+		return -ENODATA;
+	if (header.length < sizeof(header) || header.length > OPF_LABEL_SIZE ||
+	    header.crc != opf_crc32c(bytes + CHECKED_FROM, header.length - CHECKED_FROM))
+		return -EBADMSG;
+	if (header.version != OPF_LABEL_VERSION)
+		return -ENOTSUP;
+	rc = start(label, &header);
+	for (uint32_t i = 0; !rc && i < header.volume_count; i++) {
+		rc = decode_volume(label, &next, bytes + header.length);
+		if (rc)
+			opf_label_fini(label);
+	}
+	return !rc || rc == -ENOMEM ? rc : -EBADMSG;
+}

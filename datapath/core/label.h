@@ -1,0 +1,61 @@
+/* The label by which a device describes its volumes (docs/volumes.md), in memory and as bytes. */
+#ifndef OPF_LABEL_H
+#define OPF_LABEL_H
+
+#include "core/util.h"
+
+#define OPF_LABEL_VERSION 1
+#define OPF_LABEL_SIZE (4 * OPF_MIB) /* Of each of the two copies that start a device. */
+#define OPF_LABEL_DATA_START (2 * OPF_LABEL_SIZE)
+#define OPF_LABEL_MAX_VOLUMES 4096
+#define OPF_VOLUME_NAME_SIZE 96
+
+/* Adjacent extents. */
+struct opf_run {
+	uint32_t first, count;
+};
+
+struct opf_label_volume {
+	TAILQ_ENTRY(opf_label_volume) link;
+	void *owner; /* Not stored. */
+	char name[OPF_VOLUME_NAME_SIZE];
+	uint8_t uuid[16];
+	uint64_t size;
+	bool wiping; /* Deleted, but its extents may not read as zero yet. */
+	uint32_t run_count;
+	struct opf_run *runs;
+};
+
+struct opf_label {
+	uint64_t generation;
+	uint8_t uuid[16];
+	uint32_t block_size, extent_size, extent_count;
+	uint32_t free_extents, volume_count;
+	bool *used;
+	TAILQ_HEAD(, opf_label_volume) volumes;
+};
+
+/* An empty label. Returns 0, -ENOSPC if the device is too small, -EINVAL or -ENOMEM. */
+int opf_label_init(struct opf_label *label, uint64_t device_size, uint32_t block_size,
+		   const uint8_t uuid[16]);
+void opf_label_fini(struct opf_label *label);
+
+/* Reserves extents for a new volume. Returns 0, -ENOSPC, -EMFILE, -EINVAL or -ENOMEM. */
+int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
+		  struct opf_label_volume **added);
+void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume);
+
+/* Where byte `offset` of `volume` is on the device, and how many `adjacent` bytes start there. */
+uint64_t opf_label_locate(const struct opf_label *label, const struct opf_label_volume *volume,
+			  uint64_t offset, uint64_t *adjacent);
+
+/* Writes the label to OPF_LABEL_SIZE bytes at `bytes`. Returns the number used, in whole 4 KiB. */
+size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes);
+
+/*
+ * Reads a label from OPF_LABEL_SIZE bytes. Returns 0, -ENODATA if there is none, -EBADMSG if it is
+ * damaged, -ENOTSUP if it has a later version, or -ENOMEM. Only success needs opf_label_fini().
+ */
+int opf_label_decode(struct opf_label *label, const uint8_t *bytes);
+
+#endif

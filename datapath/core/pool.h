@@ -1,0 +1,32 @@
+/*
+ * Data buffers for devices, shared by all tenants of one core.
+ *
+ * Each holder draws on an account. Besides its quota, an account may hold only a fraction of what
+ * is still free, so that even many frozen hosts leave buffers for the others.
+ */
+#ifndef OPF_POOL_H
+#define OPF_POOL_H
+
+#include "core/util.h"
+
+#define OPF_POOL_MIN_SHIFT 12
+#define OPF_POOL_SIZES 9
+#define OPF_POOL_MAX_BUFFER (1u << (OPF_POOL_MIN_SHIFT + OPF_POOL_SIZES - 1))
+
+struct opf_pool {
+	/* Where buffers come from: aligned to 4 KiB, and fit for DMA if the devices need that. */
+	void *(*alloc)(size_t size);
+	void (*free)(void *buffer);
+	size_t size, quota;
+	size_t held, cached;
+	void *cache[OPF_POOL_SIZES]; /* Stacks, so that the buffer handed out is the warmest. */
+};
+
+/* A buffer of at least `length` bytes with any contents, or NULL if `account` must wait. */
+void *opf_pool_get(struct opf_pool *pool, size_t *account, uint32_t length);
+void opf_pool_put(struct opf_pool *pool, size_t *account, void *buffer, uint32_t length);
+
+/* Frees the cached buffers. */
+void opf_pool_trim(struct opf_pool *pool);
+
+#endif

@@ -1,0 +1,108 @@
+/*
+ * The host's end of one NVMe/TCP connection, without its socket.
+ *
+ * Its owner moves bytes through `reader` and `writer`, and collects finished commands with
+ * opf_queue_reap(). Each command submitted is reaped exactly once. Nothing here is thread-safe.
+ */
+#ifndef OPF_QUEUE_H
+#define OPF_QUEUE_H
+
+#include "core/reader.h"
+#include "core/writer.h"
+
+enum opf_priority {
+	OPF_PRIORITY_TENANT, /* The class that the target says the tenant has. */
+	OPF_PRIORITY_LS,
+	OPF_PRIORITY_TC,
+};
+
+struct opf_command {
+	/* The owner's, from submission to reaping. */
+	void (*callback)(void *argument, int status);
+	void *argument;
+	uint32_t age;
+
+	int status;
+	uint64_t result;
+	STAILQ_ENTRY(opf_command) link;
+	uint8_t *data;
+	uint32_t length;
+	uint32_t moved;	    /* Bytes received, or queued for sending. */
+	uint32_t solicited; /* The end of the range that the target has asked for. */
+	uint16_t cid;
+	uint8_t direction;
+	bool active, staged, answered, in_window, urgent, corrupt;
+	bool exact; /* Success with less than `length` moved is a failure. */
+	struct opf_out capsule_out, data_out;
+};
+
+STAILQ_HEAD(opf_command_list, opf_command);
+
+struct opf_outcome {
+	void (*callback)(void *argument, int status);
+	void *argument;
+	int status;	 /* 0, an NVMe status, or a negative errno if the connection failed. */
+	uint64_t result; /* Dwords 0 and 1. */
+};
+
+struct opf_queue {
+	/* The owner's to set, at any time. */
+	uint32_t capsule_size;
+	uint16_t window; /* 0 follows the target's advice. */
+
+	bool negotiated, opf;
+	int error; /* A negative errno once the connection has failed. */
+	const char *why;
+	uint32_t advice, max_data_pdu;
+	uint64_t completions; /* PDUs that completed one command or more. */
+
+	struct opf_command *commands, *incoming;
+	uint16_t depth, active;
+	struct opf_command_list spare;
+	struct opf_command_list staged; /* TC commands of a window that is not closed yet. */
+	struct opf_command_list sent;	/* TC commands of closed windows, in order. */
+	struct opf_command_list done;
+	uint16_t staged_count, sent_count;
+
+	struct opf_reader reader;
+	struct opf_writer writer;
+	struct opf_out control_out;
+	struct opf_pdu_init init;
+};
+
+/* Queues the ICReq. Commands may be submitted once `negotiated`. Returns 0 or -ENOMEM. */
+int opf_queue_init(struct opf_queue *queue, uint16_t depth, uint8_t digests, bool offer_opf);
+void opf_queue_fini(struct opf_queue *queue);
+
+/*
+ * Queues `cmd`, filling in its ID and data pointer. Returns NULL if the queue is full or has
+ * failed. The two halves of a fused command must be submitted with no write between them.
+ */
+struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
+				     uint32_t length, enum opf_priority priority);
+
+/*
+ * Closes the window being filled, so that it can be written. Unless `force`d, leaves it to fill
+ * while a whole window is in flight: the caller flushes again when that one completes.
+ */
+void opf_queue_flush(struct opf_queue *queue, bool force);
+
+/* Takes the next finished command's outcome and frees its slot. False if there is none. */
+bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome);
+
+/* Ends the connection. Every unanswered command finishes with `error`. */
+void opf_queue_fail(struct opf_queue *queue, int error, const char *why);
+
+/* The command `cid` if it is submitted and unanswered, or NULL. */
+struct opf_command *opf_queue_pending(struct opf_queue *queue, uint16_t cid);
+
+/* The index in `commands` that the next submission gets. The queue must not be full. */
+static inline size_t opf_queue_next_slot(const struct opf_queue *queue)
+{
+	return STAILQ_FIRST(&queue->spare) - queue->commands;
+}
+
+/* The window in force: 1 if the target does not speak oPF. */
+uint16_t opf_queue_window(const struct opf_queue *queue);
+
+#endif

@@ -1,0 +1,128 @@
+#include "core/sched.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A tenant's turn: enough small reads to fill one efficient socket write. */
+#define QUANTUM (128 * OPF_KIB)
+
+void opf_device_init(struct opf_device *device)
+{
+	*device = (struct opf_device){.tc_limit = OPF_DEFAULT_TC_LIMIT};
+	TAILQ_INIT(&device->tenants);
+}
+
+uint32_t opf_default_latency_budget(enum opf_class class)
+{
+	return class == OPF_CLASS_LATENCY ? 8 : 2;
+}
+
+void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
+{
+	memset(tenant, 0, sizeof(*tenant));
+	tenant->class = OPF_CLASS_THROUGHPUT;
+	tenant->window = OPF_DEFAULT_WINDOW;
+	tenant->latency_budget = opf_default_latency_budget(tenant->class);
+	tenant->device = device;
+	TAILQ_INIT(&tenant->queue);
+	TAILQ_INIT(&tenant->ready);
+}
+
+bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, size_t *account)
+{
+	uint8_t *buffer;
+
+	if (req->account || !req->length)
+		return true;
+	buffer = opf_pool_get(pool, account, req->length);
+	if (!buffer)
+		return false;
+	if (req->data) {
+		memcpy(buffer, req->data, req->length);
+		free(req->data);
+	} else if (opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST) {
+		/* A device may succeed without filling the buffer, which others have used. */
+		memset(buffer, 0, req->length);
+	}
+	req->data = buffer;
+	req->capacity = req->length;
+	req->account = account;
+	return true;
+}
+
+void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool)
+{
+	if (req->account)
+		opf_pool_put(pool, req->account, req->data, req->capacity);
+	else
+		free(req->data);
+	req->data = NULL;
+	req->account = NULL;
+}
+
+static struct opf_request *first(struct opf_tenant *tenant)
+{
+	struct opf_request *req = TAILQ_FIRST(&tenant->ready);
+
+	return req ? req : TAILQ_FIRST(&tenant->queue);
+}
+
+static struct opf_request_list *list_of(struct opf_tenant *tenant, const struct opf_request *req)
+{
+	return req->state == OPF_REQ_READY ? &tenant->ready : &tenant->queue;
+}
+
+void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
+		       enum opf_request_state state)
+{
+	if (!first(tenant)) {
+		/* Debt outlives an idle spell; credit does not. */
+		tenant->deficit = opf_min(tenant->deficit, 0) + QUANTUM;
+		TAILQ_INSERT_TAIL(&tenant->device->tenants, tenant, link);
+		tenant->device->backlogged++;
+	}
+	req->state = state;
+	TAILQ_INSERT_TAIL(list_of(tenant, req), req, link);
+}
+
+void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req)
+{
+	TAILQ_REMOVE(list_of(tenant, req), req, link);
+	if (!first(tenant)) {
+		TAILQ_REMOVE(&tenant->device->tenants, tenant, link);
+		tenant->device->backlogged--;
+	}
+}
+
+static void end_turn(struct opf_device *device, struct opf_tenant *tenant)
+{
+	TAILQ_REMOVE(&device->tenants, tenant, link);
+	TAILQ_INSERT_TAIL(&device->tenants, tenant, link);
+}
+
+struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool)
+{
+	uint32_t blocked = 0;
+
+	while (blocked < device->backlogged && device->tc_executing < device->tc_limit) {
+		struct opf_tenant *tenant = TAILQ_FIRST(&device->tenants);
+		struct opf_request *req = first(tenant);
+
+		if (req->state == OPF_REQ_READY) {
+			opf_sched_remove(tenant, req);
+			return req;
+		}
+		if (tenant->deficit <= 0) {
+			tenant->deficit += QUANTUM;
+			blocked = 0;
+		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
+			tenant->deficit -= opf_sched_cost(req);
+			opf_sched_remove(tenant, req);
+			return req;
+		} else {
+			blocked++;
+		}
+		end_turn(device, tenant);
+	}
+	return NULL;
+}

@@ -1,0 +1,76 @@
+/* Tenants, their buffers, and whose TC request a device runs next. */
+#ifndef OPF_SCHED_H
+#define OPF_SCHED_H
+
+#include "core/histogram.h"
+#include "core/pool.h"
+#include "core/request.h"
+
+#define OPF_DEFAULT_TC_LIMIT 32
+
+/* Separate, so that no kind of buffer can crowd out another that it waits for. */
+enum opf_account {
+	OPF_ACCOUNT_CAPSULE,
+	OPF_ACCOUNT_LS,
+	OPF_ACCOUNT_TC,
+	OPF_ACCOUNTS,
+};
+
+struct opf_tenant_stats {
+	uint64_t ios, errors, bytes_read, bytes_written;
+	uint64_t completions; /* PDUs that completed one command or more. */
+	uint64_t ls_ios;      /* Served as LS. */
+	uint64_t demoted;     /* Asked for LS past the budget, and served as TC. */
+	struct opf_histogram ls_latency, tc_latency;
+};
+
+struct opf_tenant {
+	enum opf_class class;
+	uint16_t window;
+	uint32_t latency_budget;
+	struct opf_device *device;
+
+	TAILQ_ENTRY(opf_tenant) link;
+	struct opf_request_list queue;
+	struct opf_request_list ready; /* Their data has come. They hold buffers, so go first. */
+	int64_t deficit;
+	uint32_t ls_active;
+	size_t held[OPF_ACCOUNTS];
+	struct opf_tenant_stats stats;
+};
+
+struct opf_device {
+	/*
+	 * Completions leave the back end first in, first out, so an LS request waits for all TC
+	 * work ahead of it there. This bounds that work.
+	 */
+	uint32_t tc_limit;
+	uint32_t tc_executing;
+	uint32_t backlogged;
+	TAILQ_HEAD(, opf_tenant) tenants; /* Those with queued requests, in turn. */
+	TAILQ_ENTRY(opf_device) link;
+};
+
+void opf_device_init(struct opf_device *device);
+void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device);
+uint32_t opf_default_latency_budget(enum opf_class class);
+
+/* `state` is OPF_REQ_QUEUED or OPF_REQ_READY. */
+void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
+		       enum opf_request_state state);
+void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
+
+/* Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now. */
+struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool);
+
+/* What a request counts for in fair shares and in batch sizes. */
+static inline uint32_t opf_sched_cost(const struct opf_request *req)
+{
+	return opf_max(req->length, 4 * OPF_KIB);
+}
+
+/* Makes sure that `req` has a pool buffer if it moves data. False if `account` must wait. */
+bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, size_t *account);
+void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool);
+
+#endif

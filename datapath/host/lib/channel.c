@@ -1,0 +1,111 @@
+/* Moves a queue's bytes through its socket. */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "host/lib/host.h"
+
+/* Bounded, so that a thread with many hosts gets back to its LS ones soon. */
+#define BATCH (128 * OPF_KIB)
+#define MAX_VECTORS 256
+
+static void sleep_on(int fd, short events, uint64_t deadline_ns)
+{
+	struct pollfd watched = {.fd = fd, .events = events};
+	uint64_t now = opf_clock_ns(), left = deadline_ns > now ? deadline_ns - now : 0;
+	struct timespec timeout = {left / OPF_NS_PER_S, left % OPF_NS_PER_S};
+
+	ppoll(&watched, 1, &timeout, NULL);
+}
+
+static int connect_to(int fd, const struct addrinfo *address, uint64_t deadline_ns)
+{
+	int on = 1;
+
+	if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
+		return -errno;
+	while (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EISCONN) {
+		if (errno != EINPROGRESS && errno != EALREADY && errno != EINTR)
+			return -errno;
+		if (opf_clock_ns() >= deadline_ns)
+			return -ETIMEDOUT;
+		sleep_on(fd, POLLOUT, deadline_ns);
+	}
+	return 0;
+}
+
+int opf_socket_connect(const struct addrinfo *addresses, uint64_t deadline_ns)
+{
+	int rc = -EADDRNOTAVAIL;
+
+	for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
+		int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+		rc = fd < 0 ? -errno : connect_to(fd, address, deadline_ns);
+		if (!rc)
+			return fd;
+		if (fd >= 0)
+			close(fd);
+	}
+	return rc;
+}
+
+static void lost(struct opf_channel *channel, int error)
+{
+	opf_queue_fail(&channel->queue, -error, "the connection to the target was lost");
+}
+
+void opf_channel_receive(struct opf_channel *channel)
+{
+	/* One for all of a thread's hosts, so that it stays in the cache. */
+	static _Thread_local uint8_t scratch[BATCH + 4 * OPF_KIB];
+	struct opf_queue *queue = &channel->queue;
+	struct iovec iov[2];
+	struct msghdr message = {.msg_iov = iov};
+	ssize_t length;
+
+	if (queue->error)
+		return;
+	message.msg_iovlen = opf_reader_vectors(&queue->reader, scratch, sizeof(scratch), iov);
+	length = recvmsg(channel->fd, &message, 0);
+	if (length > 0)
+		opf_reader_received(&queue->reader, iov, length);
+	else if (length == 0)
+		lost(channel, ECONNRESET);
+	else if (errno != EAGAIN && errno != EINTR)
+		lost(channel, errno);
+}
+
+bool opf_channel_send(struct opf_channel *channel)
+{
+	struct opf_writer *writer = &channel->queue.writer;
+	struct iovec iov[MAX_VECTORS];
+	struct msghdr message = {.msg_iov = iov};
+	size_t size = BATCH;
+	ssize_t length;
+
+	if (opf_writer_empty(writer))
+		return true;
+	message.msg_iovlen = opf_writer_vectors(writer, iov, MAX_VECTORS, &size);
+	length = sendmsg(channel->fd, &message, MSG_NOSIGNAL);
+	if (length >= 0)
+		opf_writer_written(writer, length);
+	else if (errno != EAGAIN && errno != EINTR)
+		lost(channel, errno);
+	return (size_t)length == size;
+}
+
+void opf_channel_sleep(const struct opf_channel *channel, uint64_t deadline_ns)
+{
+	sleep_on(channel->fd, opf_writer_empty(&channel->queue.writer) ? POLLIN : POLLIN | POLLOUT,
+		 deadline_ns);
+}
+
+void opf_channel_close(struct opf_channel *channel)
+{
+	if (channel->fd >= 0)
+		close(channel->fd);
+	opf_queue_fini(&channel->queue);
+}

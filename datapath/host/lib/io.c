@@ -1,0 +1,201 @@
+/* Turns the API's requests into NVMe commands. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/lib/host.h"
+
+#define MAX_BLOCKS 65536
+#define DATASET_DEALLOCATE 0x4
+
+void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size)
+{
+	const struct opf_queue *queue = &host->io.queue;
+	const struct opf_info all = {
+		.size = host->size,
+		.completions = queue->completions,
+		.block_size = 1u << host->block_shift,
+		.max_io_size = host->max_io_size,
+		.depth = queue->depth,
+		.outstanding = queue->active,
+		.window = opf_queue_window(queue),
+		.has_opf = queue->opf,
+	};
+
+	memset(info, 0, size);
+	memcpy(info, &all, opf_min(size, sizeof(all)));
+}
+
+int opf_set_window(struct opf_host *host, uint32_t window)
+{
+	if (window > OPF_MAX_DEPTH)
+		return -EINVAL;
+	host->io.queue.window = window;
+	return 0;
+}
+
+/* Whether `places` more commands with these flags can be queued: 0 or a negative errno. */
+static int check_queue(const struct opf_host *host, unsigned flags, unsigned places)
+{
+	const struct opf_queue *queue = &host->io.queue;
+
+	if (flags & ~(OPF_LS | OPF_TC | OPF_FUA) || (flags & OPF_LS && flags & OPF_TC))
+		return -EINVAL;
+	return queue->error ?: queue->active + places > queue->depth ? -EAGAIN : 0;
+}
+
+static int check_range(const struct opf_host *host, uint64_t offset, uint64_t length, uint64_t max)
+{
+	if (!length || (offset | length) & ((1u << host->block_shift) - 1))
+		return -EINVAL;
+	return length > max ? -E2BIG : 0;
+}
+
+static struct opf_cmd block_command(const struct opf_host *host, uint8_t opcode, uint64_t offset,
+				    uint64_t length, unsigned flags)
+{
+	uint64_t block = offset >> host->block_shift;
+
+	return (struct opf_cmd){
+		.opcode = opcode,
+		.nsid = host->nsid,
+		.cdw10 = block,
+		.cdw11 = block >> 32,
+		.cdw12 =
+			((length >> host->block_shift) - 1) | (flags & OPF_FUA ? OPF_CDW12_FUA : 0),
+	};
+}
+
+/* The caller has checked the queue. */
+static int submit(struct opf_host *host, const struct opf_cmd *cmd, const void *data,
+		  uint32_t length, unsigned flags, opf_callback callback, void *argument)
+{
+	enum opf_priority priority = OPF_PRIORITY_TENANT;
+	struct opf_command *command;
+
+	if (flags & (OPF_LS | OPF_TC))
+		priority = flags & OPF_LS ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
+	command = opf_queue_submit(&host->io.queue, cmd, (void *)data, length, priority);
+	command->callback = callback;
+	command->argument = argument;
+	return command->cid;
+}
+
+static int transfer(struct opf_host *host, uint8_t opcode, const void *buffer, uint64_t offset,
+		    size_t length, unsigned flags, opf_callback callback, void *argument)
+{
+	struct opf_cmd cmd = block_command(host, opcode, offset, length, flags);
+	int rc = buffer ? check_range(host, offset, length, host->max_io_size) : -EINVAL;
+
+	rc = rc ?: check_queue(host, flags, 1);
+	return rc ?: submit(host, &cmd, buffer, length, flags, callback, argument);
+}
+
+int opf_read(struct opf_host *host, void *buffer, uint64_t offset, size_t length, unsigned flags,
+	     opf_callback callback, void *argument)
+{
+	return transfer(host, OPF_OP_READ, buffer, offset, length, flags, callback, argument);
+}
+
+int opf_write(struct opf_host *host, const void *buffer, uint64_t offset, size_t length,
+	      unsigned flags, opf_callback callback, void *argument)
+{
+	return transfer(host, OPF_OP_WRITE, buffer, offset, length, flags, callback, argument);
+}
+
+int opf_flush(struct opf_host *host, unsigned flags, opf_callback callback, void *argument)
+{
+	struct opf_cmd cmd = {.opcode = OPF_OP_FLUSH, .nsid = host->nsid};
+
+	return check_queue(host, flags, 1) ?:
+					     submit(host, &cmd, NULL, 0, flags, callback, argument);
+}
+
+int opf_write_zeroes(struct opf_host *host, uint64_t offset, uint64_t length, unsigned flags,
+		     opf_callback callback, void *argument)
+{
+	struct opf_cmd cmd = block_command(host, OPF_OP_WRITE_ZEROES, offset, length, flags);
+	int rc = check_range(host, offset, length, (uint64_t)MAX_BLOCKS << host->block_shift);
+
+	rc = rc ?: check_queue(host, flags, 1);
+	return rc ?: submit(host, &cmd, NULL, 0, flags, callback, argument);
+}
+
+int opf_deallocate(struct opf_host *host, uint64_t offset, uint64_t length, unsigned flags,
+		   opf_callback callback, void *argument)
+{
+	struct opf_cmd cmd = {
+		.opcode = OPF_OP_DATASET, .nsid = host->nsid, .cdw11 = DATASET_DEALLOCATE};
+	int rc = check_range(host, offset, length, (uint64_t)UINT32_MAX << host->block_shift);
+	struct opf_dataset_range *range;
+
+	rc = rc ?: check_queue(host, flags, 1);
+	if (rc)
+		return rc;
+	range = &host->ranges[opf_queue_next_slot(&host->io.queue)];
+	range->blocks = length >> host->block_shift;
+	range->first_block = offset >> host->block_shift;
+	return submit(host, &cmd, range, sizeof(*range), flags, callback, argument);
+}
+
+struct fused {
+	opf_callback callback;
+	void *argument;
+	int status, finished;
+};
+
+static void fused_half_done(void *argument, int status)
+{
+	struct fused *fused = argument;
+
+	/* Report the half that failed, and not the one that fell with it. */
+	if (status && (!fused->status || fused->status == OPF_SC_FUSED_FAILED))
+		fused->status = status;
+	if (++fused->finished < 2)
+		return;
+	if (fused->callback)
+		fused->callback(fused->argument, fused->status);
+	free(fused);
+}
+
+int opf_compare_and_write(struct opf_host *host, const void *expected, const void *buffer,
+			  uint64_t offset, size_t length, unsigned flags, opf_callback callback,
+			  void *argument)
+{
+	struct opf_cmd compare = block_command(host, OPF_OP_COMPARE, offset, length, 0);
+	struct opf_cmd write = block_command(host, OPF_OP_WRITE, offset, length, flags);
+	int rc =
+		expected && buffer ? check_range(host, offset, length, host->max_io_size) : -EINVAL;
+	struct fused *fused;
+
+	rc = rc ?: check_queue(host, flags, 2);
+	if (rc)
+		return rc;
+	fused = malloc(sizeof(*fused));
+	if (!fused)
+		return -ENOMEM;
+	*fused = (struct fused){.callback = callback, .argument = argument};
+	compare.flags = OPF_CMD_FUSE_FIRST;
+	write.flags = OPF_CMD_FUSE_SECOND;
+	rc = submit(host, &compare, expected, length, flags, fused_half_done, fused);
+	submit(host, &write, buffer, length, flags, fused_half_done, fused);
+	return rc;
+}
+
+int opf_abort(struct opf_host *host, int ticket)
+{
+	struct opf_cmd cmd = {.opcode = OPF_OP_ABORT, .cdw10 = 1 | (uint32_t)ticket << 16};
+	struct opf_queue *admin = &host->admin.queue;
+	int rc;
+
+	if (ticket < 0 || ticket > UINT16_MAX || !opf_queue_pending(&host->io.queue, ticket))
+		return -ENOENT;
+	rc = opf_push(host);
+	if (rc)
+		return rc;
+	opf_host_serve_admin(host);
+	if (!opf_queue_submit(admin, &cmd, NULL, 0, OPF_PRIORITY_LS))
+		return admin->error ?: -EAGAIN;
+	opf_channel_send(&host->admin);
+	return 0;
+}

@@ -1,0 +1,157 @@
+/* Making progress: polled, blocking, or from an event loop. */
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "host/lib/host.h"
+
+int opf_host_reap(struct opf_host *host)
+{
+	struct opf_outcome outcome;
+	int count = 0;
+
+	for (; opf_queue_reap(&host->io.queue, &outcome); count++) {
+		if (outcome.callback)
+			outcome.callback(outcome.argument, outcome.status);
+	}
+	return count;
+}
+
+void opf_host_serve_admin(struct opf_host *host)
+{
+	struct opf_queue *admin = &host->admin.queue;
+	struct opf_outcome outcome;
+
+	opf_channel_send(&host->admin);
+	opf_channel_receive(&host->admin);
+	while (opf_queue_reap(admin, &outcome))
+		continue;
+	if (admin->error)
+		opf_queue_fail(&host->io.queue, admin->error, admin->why);
+}
+
+/* Age is counted in ticks, so that time in which the application did not poll is not held against
+ * the target. */
+static void age_commands(struct opf_queue *queue, uint32_t timeout_ms)
+{
+	for (uint16_t slot = 0; queue->active && slot < queue->depth; slot++) {
+		struct opf_command *command = &queue->commands[slot];
+
+		if (command->active && command->age++ > timeout_ms / OPF_TICK_MS)
+			opf_queue_fail(queue, -ETIMEDOUT, "the target did not answer in time");
+	}
+}
+
+static void arm_timer(const struct opf_host *host)
+{
+	/* A time of zero would disarm it. */
+	uint64_t ns = host->tick_ns ?: 1;
+	struct itimerspec when = {.it_value = {ns / OPF_NS_PER_S, ns % OPF_NS_PER_S}};
+
+	timerfd_settime(host->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+static void tick(struct opf_host *host, uint64_t now)
+{
+	const struct opf_cmd keep_alive = {.opcode = OPF_OP_KEEP_ALIVE};
+
+	if (now >= host->keep_alive_ns &&
+	    opf_queue_submit(&host->admin.queue, &keep_alive, NULL, 0, OPF_PRIORITY_LS))
+		host->keep_alive_ns = now + host->keep_alive_ms * OPF_NS_PER_MS / 4;
+	age_commands(&host->admin.queue, host->timeout_ms);
+	age_commands(&host->io.queue, host->timeout_ms);
+	opf_host_serve_admin(host);
+	host->tick_ns = now + OPF_TICK_MS * OPF_NS_PER_MS;
+	if (host->timer_fd >= 0)
+		arm_timer(host);
+}
+
+static void watch_output(struct opf_host *host)
+{
+	bool wanted = !opf_writer_empty(&host->io.queue.writer);
+	struct epoll_event event = {.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN};
+
+	if (host->epoll_fd >= 0 && wanted != host->watching_output &&
+	    epoll_ctl(host->epoll_fd, EPOLL_CTL_MOD, host->io.fd, &event) == 0)
+		host->watching_output = wanted;
+}
+
+static int progress(struct opf_host *host, bool receive)
+{
+	struct opf_queue *queue = &host->io.queue;
+	uint64_t now = opf_clock_ns();
+	bool due = now >= host->tick_ns;
+	int count;
+
+	if (receive || due)
+		opf_channel_receive(&host->io);
+	if (due)
+		tick(host, now);
+	count = opf_host_reap(host);
+	opf_queue_flush(queue, false);
+	opf_channel_send(&host->io);
+	/* Sending can finish requests too: by failing, or by letting go of their buffers. */
+	while (!STAILQ_EMPTY(&queue->done)) {
+		count += opf_host_reap(host);
+		opf_queue_flush(queue, false);
+	}
+	watch_output(host);
+	return count ?: queue->error;
+}
+
+int opf_poll(struct opf_host *host)
+{
+	return progress(host, host->io.queue.active || host->epoll_fd >= 0);
+}
+
+int opf_wait(struct opf_host *host, int timeout_ms)
+{
+	uint64_t deadline =
+		timeout_ms < 0 ? UINT64_MAX : opf_clock_ns() + timeout_ms * OPF_NS_PER_MS;
+	int rc;
+
+	while (!(rc = progress(host, true)) && opf_clock_ns() < deadline)
+		opf_channel_sleep(&host->io, opf_min(deadline, host->tick_ns));
+	return rc;
+}
+
+int opf_push(struct opf_host *host)
+{
+	opf_queue_flush(&host->io.queue, true);
+	while (!opf_writer_empty(&host->io.queue.writer) && opf_channel_send(&host->io))
+		continue;
+	watch_output(host);
+	return host->io.queue.error;
+}
+
+int opf_fd(struct opf_host *host)
+{
+	struct epoll_event readable = {.events = EPOLLIN};
+	int epoll_fd, timer_fd, error;
+
+	if (host->epoll_fd >= 0)
+		return host->epoll_fd;
+	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (epoll_fd < 0)
+		return -errno;
+	timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (timer_fd < 0 || epoll_ctl(epoll_fd, EPOLL_CTL_ADD, timer_fd, &readable) ||
+	    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, host->io.fd, &readable)) {
+		error = errno;
+		if (timer_fd >= 0)
+			close(timer_fd);
+		close(epoll_fd);
+		return -error;
+	}
+	host->epoll_fd = epoll_fd;
+	host->timer_fd = timer_fd;
+	arm_timer(host);
+	watch_output(host);
+	return epoll_fd;
+}
+
+const char *opf_error(const struct opf_host *host)
+{
+	return host->io.queue.why;
+}

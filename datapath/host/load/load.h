@@ -1,0 +1,101 @@
+/* opf-load: many tenants' workloads from one thread. docs/load-generator.md has the manual. */
+#ifndef OPF_LOAD_H
+#define OPF_LOAD_H
+
+#include <stdio.h>
+
+#include "core/histogram.h"
+#include "host/opf.h"
+
+struct workload {
+	const char *name;
+	struct opf_options connection;
+	unsigned priority; /* OPF_LS, OPF_TC or neither. */
+	bool reads, writes, random, fill, verify;
+	uint32_t read_percent, io_size;
+	uint64_t rate; /* I/Os a second, or 0. */
+};
+
+struct settings {
+	double seconds, warmup;
+	uint64_t seed;
+	struct workload *workloads;
+	size_t count;
+};
+
+enum phase {
+	PHASE_FILL,  /* Writing the whole volume once. */
+	PHASE_RUN,   /* The workload, whether measured or not. */
+	PHASE_CHECK, /* Reading the whole volume back. */
+	PHASE_DRAIN, /* Submitting nothing. */
+};
+
+struct io {
+	struct tenant *tenant;
+	uint8_t *buffer;
+	uint64_t unit, submitted_ns;
+	bool is_read;
+	SLIST_ENTRY(io) link;
+};
+
+/* What was seen between the start and the end of the measurement. */
+struct measurement {
+	uint64_t reads, writes, completions;
+	struct opf_histogram latency;
+};
+
+/* What each unit of the volume should hold. A unit is one I/O's worth. */
+struct ledger {
+	uint32_t *versions;
+	bool *busy;
+	uint64_t key;
+};
+
+struct tenant {
+	const struct workload *workload;
+	struct opf_host *host;
+	struct opf_info info;
+	uint64_t units, cursor, random;
+	struct io *ios;
+	uint8_t *buffers;
+	SLIST_HEAD(, io) idle;
+	uint32_t outstanding;
+
+	enum phase phase;
+	uint64_t due_ns, interval_ns; /* The rate limit. */
+	uint64_t measure_from_ns, measure_until_ns;
+	struct measurement measured;
+
+	struct ledger ledger;
+	uint64_t verified, errors;
+	char first_error[256];
+};
+
+/* options.c: exits with a message on bad input. */
+void load_parse(int argc, char **argv, struct settings *settings);
+__attribute__((noreturn, format(printf, 1, 2))) void load_die(const char *format, ...);
+void *load_alloc(size_t count, size_t size);
+
+/* tenant.c */
+/* Connects, or exits with a message. */
+void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed);
+void tenant_close(struct tenant *tenant);
+void tenant_enter(struct tenant *tenant, enum phase phase);
+/* Submits what is due and polls. Returns whether anything completed. */
+bool tenant_step(struct tenant *tenant);
+/* Whether it has nothing outstanding and nothing left to submit in its phase. */
+bool tenant_done(const struct tenant *tenant);
+
+/* ledger.c */
+void ledger_init(struct ledger *ledger, uint64_t units, uint64_t key);
+void ledger_fini(struct ledger *ledger);
+/* Fills `buffer` with the next version of `unit`. */
+void ledger_stamp(struct ledger *ledger, uint64_t unit, void *buffer, size_t length);
+/* After a failed write: the unit may hold anything until it is written again. */
+void ledger_forget(struct ledger *ledger, uint64_t unit);
+bool ledger_matches(const struct ledger *ledger, uint64_t unit, const void *buffer, size_t length);
+
+/* report.c */
+void load_report(FILE *out, const struct settings *settings, const struct tenant *tenants);
+
+#endif

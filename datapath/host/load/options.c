@@ -1,0 +1,219 @@
+#include <errno.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/load/load.h"
+
+static const char usage[] =
+	"Usage: opf-load [OPTION]... --tenant NAME [OPTION]... [--tenant NAME [OPTION]...]...\n"
+	"Runs a workload for each tenant from one thread, and prints the results as JSON.\n"
+	"\n"
+	"  --seconds S         time measured (10)\n"
+	"  --warmup S          time before that (1)\n"
+	"  --seed N            of offsets, the mix and the data (1)\n"
+	"\n"
+	"A tenant's options; before the first --tenant they apply to all:\n"
+	"  --address HOST      the target (127.0.0.1)\n"
+	"  --port N            (4420)\n"
+	"  --subnqn NQN        required\n"
+	"  --hostnqn NQN, --hostid UUID, --nsid N\n"
+	"  --class CLASS       latency or throughput (as the target says)\n"
+	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
+	"  --read-percent N    for rw and randrw (50)\n"
+	"  --io-size BYTES     (4096)\n"
+	"  --depth N           (1)\n"
+	"  --window N          (as the target says)\n"
+	"  --rate N            at most N I/Os a second\n"
+	"  --timeout S         for connecting and for each I/O (30)\n"
+	"  --fill              first write the whole volume\n"
+	"  --verify            fill, check every read, and read all back at the end\n"
+	"  --plain             do not offer oPF\n"
+	"  --header-digest, --data-digest\n"
+	"\n"
+	"Writing patterns, --fill and --verify overwrite the volume.\n"
+	"Exits with 1 if an I/O failed or was wrong, and with 2 if the run could not start.\n";
+
+#define VALUE(name) {name, required_argument, NULL, 0}
+#define FLAG(name) {name, no_argument, NULL, 0}
+
+static const struct option options[] = {
+	VALUE("seconds"),      VALUE("warmup"),	      VALUE("seed"),	   VALUE("tenant"),
+	VALUE("address"),      VALUE("port"),	      VALUE("subnqn"),	   VALUE("hostnqn"),
+	VALUE("hostid"),       VALUE("nsid"),	      VALUE("class"),	   VALUE("pattern"),
+	VALUE("read-percent"), VALUE("io-size"),      VALUE("depth"),	   VALUE("window"),
+	VALUE("rate"),	       VALUE("timeout"),      FLAG("fill"),	   FLAG("verify"),
+	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
+	{NULL, 0, NULL, 0},
+};
+
+void load_die(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	fputs("opf-load: ", stderr);
+	vfprintf(stderr, format, arguments);
+	fputc('\n', stderr);
+	va_end(arguments);
+	exit(2);
+}
+
+void *load_alloc(size_t count, size_t size)
+{
+	void *memory = calloc(count, size);
+
+	if (!memory)
+		load_die("out of memory");
+	return memory;
+}
+
+static uint64_t integer(const char *name, uint64_t low, uint64_t high)
+{
+	uint64_t value;
+	char *end;
+
+	errno = 0;
+	value = strtoull(optarg, &end, 10);
+	if (errno || *end || !*optarg || strchr(optarg, '-') || value < low || value > high)
+		load_die("--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
+			 name, low, high, optarg);
+	return value;
+}
+
+static double duration(const char *name, double low)
+{
+	char *end;
+	double value = strtod(optarg, &end);
+
+	if (*end || !*optarg || !(value >= low && value <= 1e6))
+		load_die("--%s takes seconds from %g to 1000000, not '%s'", name, low, optarg);
+	return value;
+}
+
+static unsigned priority(void)
+{
+	if (strcmp(optarg, "latency") == 0)
+		return OPF_LS;
+	if (strcmp(optarg, "throughput") == 0)
+		return OPF_TC;
+	load_die("--class takes latency or throughput, not '%s'", optarg);
+}
+
+static void set_pattern(struct workload *w)
+{
+	const char *kind;
+
+	w->random = strncmp(optarg, "rand", 4) == 0;
+	kind = w->random ? optarg + 4 : optarg;
+	w->reads = strcmp(kind, "read") == 0 || strcmp(kind, "rw") == 0;
+	w->writes = strcmp(kind, "write") == 0 || strcmp(kind, "rw") == 0;
+	if (!w->reads && !w->writes)
+		load_die("--pattern takes read, write, rw or a rand form of them, not '%s'",
+			 optarg);
+}
+
+#define IS(option) (strcmp(name, option) == 0)
+
+static void set_connection(struct opf_options *c, const char *name)
+{
+	if (IS("address"))
+		c->address = optarg;
+	else if (IS("port"))
+		c->port = integer(name, 1, UINT16_MAX);
+	else if (IS("subnqn"))
+		c->subnqn = optarg;
+	else if (IS("hostnqn"))
+		c->hostnqn = optarg;
+	else if (IS("hostid"))
+		c->hostid = optarg;
+	else if (IS("nsid"))
+		c->nsid = integer(name, 1, UINT32_MAX - 1);
+	else if (IS("depth"))
+		c->depth = integer(name, 1, 1024);
+	else if (IS("window"))
+		c->window = integer(name, 1, 1024);
+	else if (IS("timeout"))
+		c->timeout_ms = duration(name, 0.1) * 1000;
+	else if (IS("plain"))
+		c->flags |= OPF_PLAIN;
+	else if (IS("header-digest"))
+		c->flags |= OPF_HEADER_DIGEST;
+	else if (IS("data-digest"))
+		c->flags |= OPF_DATA_DIGEST;
+}
+
+static void set_workload(struct workload *w, const char *name)
+{
+	if (IS("class"))
+		w->priority = priority();
+	else if (IS("pattern"))
+		set_pattern(w);
+	else if (IS("read-percent"))
+		w->read_percent = integer(name, 0, 100);
+	else if (IS("io-size"))
+		w->io_size = integer(name, 512, 32 * OPF_MIB);
+	else if (IS("rate"))
+		w->rate = integer(name, 1, 100000000);
+	else if (IS("fill"))
+		w->fill = true;
+	else if (IS("verify"))
+		w->verify = true;
+	else
+		set_connection(&w->connection, name);
+}
+
+static void finish(struct settings *settings)
+{
+	if (!settings->count)
+		load_die("name at least one --tenant; see --help");
+	for (struct workload *w = settings->workloads; w < settings->workloads + settings->count;
+	     w++) {
+		if (!w->connection.subnqn)
+			load_die("%s: --subnqn is required", w->name);
+		if (w->reads != w->writes)
+			w->read_percent = w->reads ? 100 : 0;
+	}
+}
+
+void load_parse(int argc, char **argv, struct settings *settings)
+{
+	struct workload defaults = {
+		.connection = OPF_OPTIONS(.address = "127.0.0.1", .depth = 1),
+		.reads = true,
+		.read_percent = 50,
+		.io_size = 4 * OPF_KIB,
+	};
+	struct workload *current = &defaults;
+	int index, found;
+
+	*settings = (struct settings){.seconds = 10, .warmup = 1, .seed = 1};
+	settings->workloads = load_alloc(argc, sizeof(*settings->workloads));
+	while ((found = getopt_long(argc, argv, "", options, &index)) == 0) {
+		const char *name = options[index].name;
+
+		if (IS("help")) {
+			fputs(usage, stdout);
+			exit(0);
+		} else if (IS("seconds")) {
+			settings->seconds = duration(name, 0.001);
+		} else if (IS("warmup")) {
+			settings->warmup = duration(name, 0);
+		} else if (IS("seed")) {
+			settings->seed = integer(name, 0, UINT64_MAX);
+		} else if (IS("tenant")) {
+			current = &settings->workloads[settings->count++];
+			*current = defaults;
+			current->name = optarg;
+		} else {
+			set_workload(current, name);
+		}
+	}
+	if (found != -1)
+		load_die("see --help");
+	if (optind < argc)
+		load_die("unexpected argument '%s'; see --help", argv[optind]);
+	finish(settings);
+}

@@ -1,0 +1,68 @@
+/* The results as JSON. */
+#include <inttypes.h>
+
+#include "host/load/load.h"
+
+#define FORMAT_VERSION 1
+
+static void write_string(FILE *out, const char *text)
+{
+	fputc('"', out);
+	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+		if (*c < ' ' || *c == '"' || *c == '\\')
+			fprintf(out, "\\u%04x", *c);
+		else
+			fputc(*c, out);
+	}
+	fputc('"', out);
+}
+
+static void write_histogram(FILE *out, const struct opf_histogram *histogram)
+{
+	const char *separator = "";
+
+	fprintf(out, "{\"sum_ns\": %" PRIu64 ", \"buckets\": [", histogram->sum_ns);
+	for (unsigned i = 0; i < OPF_HISTOGRAM_BUCKETS; i++) {
+		if (!histogram->counts[i])
+			continue;
+		fprintf(out, "%s[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]", separator,
+			opf_histogram_floor(i), opf_histogram_floor(i + 1), histogram->counts[i]);
+		separator = ",";
+	}
+	fputs("]}", out);
+}
+
+static void write_tenant(FILE *out, const struct tenant *tenant, double seconds)
+{
+	const struct measurement *measured = &tenant->measured;
+	double iops = (measured->reads + measured->writes) / seconds;
+
+	fputs("  {\"name\": ", out);
+	write_string(out, tenant->workload->name);
+	fprintf(out, ", \"opf\": %s, \"window\": %u", tenant->info.has_opf ? "true" : "false",
+		tenant->info.window);
+	fprintf(out, ", \"iops\": %.3f, \"bytes_per_s\": %.0f", iops,
+		iops * tenant->workload->io_size);
+	fprintf(out, ", \"reads\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"completions\": %" PRIu64,
+		measured->reads, measured->writes, measured->completions);
+	fprintf(out, ", \"verified\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",
+		tenant->verified, tenant->errors);
+	if (tenant->errors)
+		write_string(out, tenant->first_error);
+	else
+		fputs("null", out);
+	fputs(",\n   \"latency\": ", out);
+	write_histogram(out, &measured->latency);
+	fputc('}', out);
+}
+
+void load_report(FILE *out, const struct settings *settings, const struct tenant *tenants)
+{
+	fprintf(out, "{\"version\": %d, \"seconds\": %.9g, \"tenants\": [\n", FORMAT_VERSION,
+		settings->seconds);
+	for (size_t i = 0; i < settings->count; i++) {
+		write_tenant(out, &tenants[i], settings->seconds);
+		fputs(i + 1 < settings->count ? ",\n" : "\n", out);
+	}
+	fputs("]}\n", out);
+}

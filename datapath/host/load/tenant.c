@@ -1,0 +1,228 @@
+/* One tenant's closed loop of I/O. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "host/load/load.h"
+
+#define HUGE_PAGE (2 * OPF_MIB)
+
+static uint8_t *make_buffers(size_t size, uint64_t *random)
+{
+	size_t alignment = size >= HUGE_PAGE / 4 ? HUGE_PAGE : 4 * OPF_KIB;
+	uint64_t *words;
+
+	size = (size + alignment - 1) / alignment * alignment;
+	words = aligned_alloc(alignment, size);
+	if (!words)
+		load_die("out of memory for %zu bytes of buffers", size);
+	/* As SPDK's tools have. */
+	madvise(words, size, MADV_HUGEPAGE);
+	/* Random, so that no device gains by compressing it. */
+	for (size_t i = 0; i < size / sizeof(*words); i++)
+		words[i] = opf_random(random);
+	return (uint8_t *)words;
+}
+
+static void check_fit(const struct workload *w, const struct opf_info *info)
+{
+	if (info->depth < w->connection.depth)
+		load_die("%s: the target grants a depth of %u, not %u", w->name, info->depth,
+			 w->connection.depth);
+	if (w->io_size % info->block_size)
+		load_die("%s: --io-size %u is not a multiple of the block size, %u", w->name,
+			 w->io_size, info->block_size);
+	if (w->io_size > opf_min(info->max_io_size, info->size))
+		load_die("%s: --io-size %u is past the target's limit of %" PRIu64, w->name,
+			 w->io_size, opf_min(info->max_io_size, info->size));
+	if (w->verify && info->size / w->io_size < info->depth)
+		load_die("%s: --verify needs a volume of at least depth times I/O size", w->name);
+}
+
+void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed)
+{
+	char why[512];
+
+	tenant->workload = workload;
+	tenant->random = seed;
+	tenant->phase = PHASE_DRAIN;
+	if (opf_connect(&workload->connection, &tenant->host, why, sizeof(why)))
+		load_die("%s: %s", workload->name, why);
+	opf_get_info(tenant->host, &tenant->info, sizeof(tenant->info));
+	check_fit(workload, &tenant->info);
+	tenant->units = tenant->info.size / workload->io_size;
+	tenant->interval_ns = workload->rate ? OPF_NS_PER_S / workload->rate : 0;
+	tenant->ios = load_alloc(tenant->info.depth, sizeof(*tenant->ios));
+	tenant->buffers =
+		make_buffers((size_t)tenant->info.depth * workload->io_size, &tenant->random);
+	for (size_t i = 0; i < tenant->info.depth; i++) {
+		tenant->ios[i].tenant = tenant;
+		tenant->ios[i].buffer = tenant->buffers + i * workload->io_size;
+		SLIST_INSERT_HEAD(&tenant->idle, &tenant->ios[i], link);
+	}
+	if (workload->verify)
+		ledger_init(&tenant->ledger, tenant->units, opf_random(&tenant->random));
+}
+
+void tenant_close(struct tenant *tenant)
+{
+	opf_disconnect(tenant->host);
+	ledger_fini(&tenant->ledger);
+	free(tenant->ios);
+	free(tenant->buffers);
+}
+
+void tenant_enter(struct tenant *tenant, enum phase phase)
+{
+	const struct workload *workload = tenant->workload;
+	bool skipped = (phase == PHASE_FILL && !workload->fill && !workload->verify) ||
+		       (phase == PHASE_CHECK && !workload->verify);
+
+	tenant->phase = skipped || opf_error(tenant->host) ? PHASE_DRAIN : phase;
+	tenant->cursor = 0;
+	tenant->due_ns = opf_clock_ns();
+}
+
+__attribute__((format(printf, 2, 3))) static void note_error(struct tenant *tenant,
+							     const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (!tenant->errors++)
+		vsnprintf(tenant->first_error, sizeof(tenant->first_error), format, arguments);
+	va_end(arguments);
+}
+
+/* Whether `io` succeeded with the right data. */
+static bool judge(struct tenant *tenant, const struct io *io, int status)
+{
+	const struct workload *workload = tenant->workload;
+	uint64_t offset = io->unit * workload->io_size;
+
+	if (status < 0)
+		note_error(tenant, "%s", opf_error(tenant->host));
+	else if (status)
+		note_error(tenant, "%s at byte %" PRIu64 ": %s (status 0x%03x)",
+			   io->is_read ? "read" : "write", offset, opf_strstatus(status), status);
+	if (!workload->verify)
+		return !status;
+	tenant->ledger.busy[io->unit] = false;
+	if (status && !io->is_read)
+		ledger_forget(&tenant->ledger, io->unit);
+	if (status || !io->is_read)
+		return !status;
+	if (!ledger_matches(&tenant->ledger, io->unit, io->buffer, workload->io_size)) {
+		note_error(tenant, "read at byte %" PRIu64 ": wrong data", offset);
+		return false;
+	}
+	tenant->verified++;
+	return true;
+}
+
+static void submit_due(struct tenant *tenant, uint64_t now);
+
+static void io_done(void *argument, int status)
+{
+	struct io *io = argument;
+	struct tenant *tenant = io->tenant;
+	uint64_t now = opf_clock_ns();
+
+	if (judge(tenant, io, status) && now >= tenant->measure_from_ns &&
+	    now < tenant->measure_until_ns) {
+		tenant->measured.reads += io->is_read;
+		tenant->measured.writes += !io->is_read;
+		opf_histogram_add(&tenant->measured.latency, now - io->submitted_ns);
+	}
+	tenant->outstanding--;
+	SLIST_INSERT_HEAD(&tenant->idle, io, link);
+	if (status < 0)
+		tenant->phase = PHASE_DRAIN;
+	submit_due(tenant, now);
+}
+
+static uint64_t random_below(struct tenant *tenant, uint64_t limit)
+{
+	return (unsigned __int128)opf_random(&tenant->random) * limit >> 64;
+}
+
+static void choose(struct tenant *tenant, struct io *io)
+{
+	const struct workload *workload = tenant->workload;
+
+	if (tenant->phase != PHASE_RUN) {
+		io->is_read = tenant->phase == PHASE_CHECK;
+		io->unit = tenant->cursor++;
+		if (tenant->cursor == tenant->units)
+			tenant->phase = PHASE_DRAIN;
+		return;
+	}
+	io->is_read = random_below(tenant, 100) < workload->read_percent;
+	/* Two I/Os at once on one unit would have no defined outcome to verify. */
+	do {
+		io->unit = workload->random ? random_below(tenant, tenant->units) : tenant->cursor;
+		if (++tenant->cursor == tenant->units)
+			tenant->cursor = 0;
+	} while (workload->verify && tenant->ledger.busy[io->unit]);
+}
+
+static void submit(struct tenant *tenant, struct io *io, uint64_t now)
+{
+	const struct workload *workload = tenant->workload;
+	unsigned priority = tenant->phase == PHASE_RUN ? workload->priority : OPF_TC;
+	uint32_t size = workload->io_size;
+	int rc;
+
+	choose(tenant, io);
+	if (workload->verify) {
+		tenant->ledger.busy[io->unit] = true;
+		if (!io->is_read)
+			ledger_stamp(&tenant->ledger, io->unit, io->buffer, size);
+	}
+	io->submitted_ns = now;
+	rc = io->is_read ? opf_read(tenant->host, io->buffer, io->unit * size, size, priority,
+				    io_done, io) :
+			   opf_write(tenant->host, io->buffer, io->unit * size, size, priority,
+				     io_done, io);
+	if (rc >= 0) {
+		SLIST_REMOVE_HEAD(&tenant->idle, link);
+		tenant->outstanding++;
+	} else {
+		note_error(tenant, "%s", opf_error(tenant->host) ?: opf_strstatus(rc));
+		tenant->phase = PHASE_DRAIN;
+	}
+}
+
+static bool rate_allows(struct tenant *tenant, uint64_t now)
+{
+	/* Make up for short delays, but never with a long burst. */
+	uint64_t slack = 10 * OPF_NS_PER_MS;
+
+	if (!tenant->interval_ns || tenant->phase != PHASE_RUN)
+		return true;
+	if (now < tenant->due_ns)
+		return false;
+	tenant->due_ns = opf_max(tenant->due_ns, now - slack) + tenant->interval_ns;
+	return true;
+}
+
+static void submit_due(struct tenant *tenant, uint64_t now)
+{
+	while (tenant->phase != PHASE_DRAIN && !SLIST_EMPTY(&tenant->idle) &&
+	       rate_allows(tenant, now))
+		submit(tenant, SLIST_FIRST(&tenant->idle), now);
+}
+
+bool tenant_step(struct tenant *tenant)
+{
+	if (!SLIST_EMPTY(&tenant->idle))
+		submit_due(tenant, opf_clock_ns());
+	return opf_poll(tenant->host) > 0;
+}
+
+bool tenant_done(const struct tenant *tenant)
+{
+	return tenant->phase == PHASE_DRAIN && !tenant->outstanding;
+}

@@ -1,0 +1,143 @@
+/*
+ * libopf: an NVMe/TCP host with request priorities, for any user on any Linux machine.
+ *
+ * A host is one controller with one I/O queue on one namespace. It has no thread of its own:
+ * requests are sent, and callbacks fire, inside opf_poll() and opf_wait(). Use a host from one
+ * thread at a time, and call one of those two at least every few seconds, for the keep-alive.
+ *
+ * Against a target that does not speak oPF, priorities and windows have no effect.
+ */
+#ifndef OPF_H
+#define OPF_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct opf_host;
+
+/* Flags of a connection. */
+#define OPF_HEADER_DIGEST 0x1u
+#define OPF_DATA_DIGEST 0x2u
+#define OPF_PLAIN 0x4u /* Do not offer oPF: be an ordinary NVMe/TCP host. */
+
+/* Zero or NULL selects the default. Start from OPF_OPTIONS(), which sets `size`. */
+struct opf_options {
+	size_t size;
+	const char *address; /* A name, or an IPv4 or IPv6 address. Required. */
+	const char *subnqn;  /* Required. */
+	const char *hostnqn; /* Default: made from the host ID. */
+	const char *hostid;  /* A UUID. Default: random. */
+	uint32_t port;	     /* Default: 4420. */
+	uint32_t nsid;	     /* Default: 1. */
+	uint32_t depth;	     /* At most 1,024; the target may grant less. Default: 128. */
+	uint32_t window;     /* Default: whatever the target says, as it changes. */
+	uint32_t flags;
+	uint32_t timeout_ms;	/* For connecting, and for each request. Default: 30 s. */
+	uint32_t keep_alive_ms; /* How long the target waits for a sign of life. Default: 30 s. */
+	uint32_t reserved;
+};
+
+#define OPF_OPTIONS(...) ((struct opf_options){.size = sizeof(struct opf_options), __VA_ARGS__})
+
+/* Returns 0, or a negative errno with a sentence in `why`, which may be NULL. */
+int opf_connect(const struct opf_options *options, struct opf_host **host, char *why,
+		size_t why_size);
+
+/* Outstanding requests complete with -ECANCELED first. Must not be called from a callback. */
+void opf_disconnect(struct opf_host *host);
+
+struct opf_info {
+	uint64_t size;	      /* Of the namespace, in bytes. */
+	uint64_t completions; /* PDUs received that completed one request or more. */
+	uint32_t block_size, max_io_size;
+	uint32_t depth, outstanding;
+	uint32_t window;  /* In force now. */
+	uint32_t has_opf; /* Both ends speak it. */
+};
+
+/* Pass sizeof(*info) as `size`. */
+void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size);
+
+/* Applies from the next window on. 0 follows the target again. Returns 0 or -EINVAL. */
+int opf_set_window(struct opf_host *host, uint32_t window);
+
+/*
+ * Flags of a request. With neither OPF_LS nor OPF_TC it has its tenant's class.
+ *
+ * An LS request overtakes all that waits, and completes by itself. TC requests complete a window at
+ * a time, in the order of their submission. As always in NVMe, outstanding requests may execute in
+ * any order: a Flush covers only the writes that had completed before it was submitted.
+ */
+#define OPF_LS 0x1u
+#define OPF_TC 0x2u
+#define OPF_FUA 0x4u /* A write completes only once it is on the medium. */
+
+/*
+ * `status` is 0, an NVMe status as (type << 8 | code), or a negative errno if the connection
+ * failed, in which case a write may or may not have happened.
+ */
+typedef void (*opf_callback)(void *argument, int status);
+
+/*
+ * Each of these returns a ticket (0 or more), and then `callback`, unless NULL, fires exactly once.
+ * Until it does, the buffer belongs to libopf. Or it returns a negative errno, and nothing fires:
+ * -EAGAIN if the queue is full, -EINVAL for a range that is not whole blocks or for bad flags,
+ * -E2BIG past `max_io_size`, or the error with which the connection failed. Ranges are in bytes.
+ */
+int opf_read(struct opf_host *host, void *buffer, uint64_t offset, size_t length, unsigned flags,
+	     opf_callback callback, void *argument);
+int opf_write(struct opf_host *host, const void *buffer, uint64_t offset, size_t length,
+	      unsigned flags, opf_callback callback, void *argument);
+int opf_flush(struct opf_host *host, unsigned flags, opf_callback callback, void *argument);
+/* At most 65,536 blocks. */
+int opf_write_zeroes(struct opf_host *host, uint64_t offset, uint64_t length, unsigned flags,
+		     opf_callback callback, void *argument);
+int opf_deallocate(struct opf_host *host, uint64_t offset, uint64_t length, unsigned flags,
+		   opf_callback callback, void *argument);
+/* Atomic. Takes two places in the queue, and fails with status 0x285 if `expected` is not there. */
+int opf_compare_and_write(struct opf_host *host, const void *expected, const void *buffer,
+			  uint64_t offset, size_t length, unsigned flags, opf_callback callback,
+			  void *argument);
+
+/*
+ * Asks the target to abort a request, whose callback then tells: status 0x007 if it was in time.
+ * Returns 0, -ENOENT if the request is not outstanding, or another negative errno.
+ */
+int opf_abort(struct opf_host *host, int ticket);
+
+/*
+ * Sends and receives a batch without blocking, and fires callbacks, which may submit more. Returns
+ * the number of requests completed, or a negative errno once the connection has failed and the last
+ * callback has fired.
+ *
+ * While a full window is in flight, TC requests that do not fill another wait for more.
+ */
+int opf_poll(struct opf_host *host);
+
+/* As opf_poll(), but sleeps until a request completes or `timeout_ms` passes (-1: no limit). */
+int opf_wait(struct opf_host *host, int timeout_ms);
+
+/* Sends all that was submitted now, as far as the socket takes it. Fires no callback. */
+int opf_push(struct opf_host *host);
+
+/*
+ * A descriptor for an event loop, or a negative errno. Call opf_poll() whenever it is readable, and
+ * after submitting. It belongs to the host.
+ */
+int opf_fd(struct opf_host *host);
+
+/* Why the connection failed, or NULL if it has not. */
+const char *opf_error(const struct opf_host *host);
+
+/* Describes a callback's status or a negative errno. */
+const char *opf_strstatus(int status);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

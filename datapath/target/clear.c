@@ -1,0 +1,47 @@
+#include "target/clear.h"
+
+#define FIRST_STEP OPF_MIB
+#define MAX_STEP (1024 * OPF_MIB)
+/* A memory device does the work inside the call. Steps grow while the call stays this short. */
+#define SHORT_CALL_NS (50 * OPF_NS_PER_US)
+
+static void next_step(struct opf_clear *clear);
+
+static void step_done(struct spdk_bdev_io *io, bool success, void *argument)
+{
+	struct opf_clear *clear = argument;
+
+	spdk_bdev_free_io(io);
+	if (success)
+		next_step(clear);
+	else
+		clear->done(clear, -EIO);
+}
+
+static void next_step(struct opf_clear *clear)
+{
+	uint64_t at = clear->offset, length = clear->length, began = opf_clock_ns();
+	int rc;
+
+	if (!clear->length)
+		return clear->done(clear, 0);
+	if (clear->cancelled && *clear->cancelled)
+		return clear->done(clear, -ECANCELED);
+	if (clear->volume)
+		at = opf_label_locate(clear->label, clear->volume, clear->offset, &length);
+	length = opf_min(length, opf_min(clear->length, clear->step));
+	clear->offset += length;
+	clear->length -= length;
+	rc = (clear->deallocate ? spdk_bdev_unmap : spdk_bdev_write_zeroes)(
+		clear->desc, clear->channel, at, length, step_done, clear);
+	if (rc)
+		return clear->done(clear, rc);
+	if (clear->step < MAX_STEP && opf_clock_ns() - began < SHORT_CALL_NS)
+		clear->step *= 2;
+}
+
+void opf_clear_start(struct opf_clear *clear)
+{
+	clear->step = FIRST_STEP;
+	next_step(clear);
+}

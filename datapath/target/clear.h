@@ -1,0 +1,26 @@
+/* Zeroes or deallocates a range of a bdev in steps, so that the reactor is never held for long. */
+#ifndef OPF_CLEAR_H
+#define OPF_CLEAR_H
+
+#include "spdk/bdev.h"
+
+#include "core/label.h"
+
+struct opf_clear {
+	struct spdk_bdev_desc *desc;
+	struct spdk_io_channel *channel;
+	/* If set, the range is of this volume's bytes; otherwise of the bdev's. */
+	const struct opf_label *label;
+	const struct opf_label_volume *volume;
+	uint64_t offset, length;
+	bool deallocate;
+	const bool *cancelled; /* May be NULL. */
+	/* Always fires, with 0 or a negative errno. */
+	void (*done)(struct opf_clear *clear, int rc);
+
+	uint64_t step;
+};
+
+void opf_clear_start(struct opf_clear *clear);
+
+#endif

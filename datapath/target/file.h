@@ -1,0 +1,11 @@
+/* A bdev on a file, whose Flush and Deallocate are real and run off the reactor. */
+#ifndef OPF_FILE_H
+#define OPF_FILE_H
+
+/*
+ * Registers the existing file `path` as the bdev `name`, and locks it. Returns 0, -EWOULDBLOCK if
+ * it is locked already, -EINVAL if it is not a regular file of a block or more, or another errno.
+ */
+int opf_file_open(const char *name, const char *path);
+
+#endif

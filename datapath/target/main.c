@@ -1,0 +1,41 @@
+/* opf-target: SPDK's NVMe-oF target, with our transport ("OPF") beside its own ("TCP"). */
+#include "spdk/event.h"
+#include "spdk/stdinc.h"
+
+#include "core/util.h"
+
+static int no_option(int option, char *value)
+{
+	(void)option;
+	(void)value;
+	return -EINVAL;
+}
+
+static void no_usage(void)
+{
+}
+
+static void started(void *unused)
+{
+	(void)unused;
+}
+
+int main(int argc, char **argv)
+{
+	struct spdk_app_opts opts;
+	int rc;
+
+	spdk_app_opts_init(&opts);
+	opts.name = "opf-target";
+	/* A trace buffer needs locked memory, and stays in /dev/shm after a crash. */
+	opts.num_entries = 0;
+	/* A core dump would hold tenants' data, so that is left to the operator's ulimit. */
+	opts.enable_coredump = false;
+	rc = spdk_app_parse_args(argc, argv, &opts, "", NULL, no_option, no_usage);
+	if (rc != SPDK_APP_PARSE_ARGS_SUCCESS)
+		return rc == SPDK_APP_PARSE_ARGS_HELP ? 0 : 2;
+	opf_raise_descriptor_limit();
+	rc = spdk_app_start(&opts, started, NULL);
+	spdk_app_fini();
+	return rc;
+}

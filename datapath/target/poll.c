@@ -1,0 +1,179 @@
+/*
+ * The transport's turn on the reactor.
+ *
+ * LS work is done whenever it is seen. TC work is done a batch at a time, in two alternating steps
+ * (read and start; write), with a look at the sockets before each. So an LS request waits for one
+ * step at most, and TC gets at least every other turn.
+ */
+#include <sys/epoll.h>
+
+#include "spdk/thread.h"
+
+#include "target/transport.h"
+
+#define MAX_EVENTS 256
+/* What a system call counts for in a batch, besides its bytes. */
+#define CALL_COST (8 * OPF_KIB)
+#define URGENT_CALLS 64
+/* SPDK delivers eight completions between two turns. This many turns empty a full device. */
+#define MAX_YIELDS 8
+#define SLEEP_MS 1
+#define MESSAGE_SPIN_NS (100 * OPF_NS_PER_US)
+#define SWEEP_NS (100 * OPF_NS_PER_MS)
+
+static struct {
+	uint64_t awake_until_ns, sweep_ns, busy_ticks;
+	unsigned yields;
+	bool tc_deferred, write_next;
+} state;
+
+static void stay_awake(uint64_t ns)
+{
+	state.awake_until_ns = opf_max(state.awake_until_ns, opf_target.engine.now_ns + ns);
+}
+
+/* Keep-alives do not count: a few hundred idle hosts would never let the target sleep. */
+static void note_traffic(const struct opf_link *link)
+{
+	if (link->conn.tenant)
+		stay_awake(opf_target.spin_ns);
+}
+
+static size_t read_links(struct opf_link_list *list, size_t budget)
+{
+	struct opf_link *link, *last = TAILQ_LAST(list, opf_link_list);
+	size_t cost = 0;
+
+	while (cost < budget && (link = TAILQ_FIRST(list))) {
+		note_traffic(link);
+		cost += CALL_COST + opf_link_read(link);
+		if (link == last)
+			break;
+	}
+	return cost;
+}
+
+static size_t write_links(struct opf_conn_list *list, size_t budget)
+{
+	struct opf_conn *conn;
+	size_t cost = 0;
+
+	while (cost < budget && (conn = TAILQ_FIRST(list))) {
+		note_traffic(opf_link_of_conn(conn));
+		cost += CALL_COST + opf_link_write(opf_link_of_conn(conn));
+	}
+	return cost;
+}
+
+static bool write_urgent(void)
+{
+	return write_links(&opf_target.engine.urgent_writers, URGENT_CALLS * CALL_COST);
+}
+
+/* SPDK's reactor never sleeps, so we do, whenever neither we nor SPDK's messages are busy. */
+static bool may_sleep(void)
+{
+	const struct opf_engine *engine = &opf_target.engine;
+	struct spdk_thread_stats stats;
+
+	if (engine->now_ns < state.awake_until_ns || engine->ls_executing || engine->tc_executing)
+		return false;
+	if (spdk_thread_get_stats(&stats) == 0 && stats.busy_tsc != state.busy_ticks) {
+		state.busy_ticks = stats.busy_tsc;
+		stay_awake(MESSAGE_SPIN_NS);
+		return false;
+	}
+	return TAILQ_EMPTY(&opf_target.urgent_readers) && TAILQ_EMPTY(&opf_target.bulk_readers) &&
+	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers);
+}
+
+static void look_at_sockets(void)
+{
+	struct epoll_event events[MAX_EVENTS];
+	int timeout = may_sleep() ? SLEEP_MS : 0;
+	int count = epoll_wait(opf_target.epoll_fd, events, MAX_EVENTS, timeout);
+
+	if (timeout)
+		opf_target.engine.now_ns = opf_clock_ns();
+	for (int i = 0; i < count; i++) {
+		struct opf_link *link = events[i].data.ptr;
+
+		if (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+			link->hung_up = true;
+		if (events[i].events & EPOLLIN || link->hung_up)
+			opf_link_set_readable(link, true);
+		if (events[i].events & EPOLLOUT && link->conn.blocked)
+			opf_conn_written(&link->conn, 0, false);
+	}
+}
+
+static bool tc_intake(void)
+{
+	bool read = read_links(&opf_target.bulk_readers, opf_target.batch);
+
+	if (!opf_engine_dispatch(&opf_target.engine, opf_target.batch))
+		return read;
+	stay_awake(opf_target.spin_ns);
+	return true;
+}
+
+static bool tc_step(void)
+{
+	struct opf_conn_list *writers = &opf_target.engine.bulk_writers;
+
+	if (!state.write_next || TAILQ_EMPTY(writers)) {
+		state.write_next = true;
+		if (tc_intake())
+			return true;
+	}
+	state.write_next = false;
+	return write_links(writers, opf_target.batch);
+}
+
+static void sweep(void)
+{
+	struct opf_link *link, *next;
+
+	state.sweep_ns = opf_target.engine.now_ns + SWEEP_NS;
+	TAILQ_FOREACH_SAFE(link, &opf_target.links, link, next) {
+		const char *why = opf_conn_overdue(&link->conn);
+
+		if (why)
+			opf_link_end(link, why);
+	}
+}
+
+/* While completions pour in, let them: an LS one may be among them, and the batch stays whole. */
+static bool yield_to_completions(void)
+{
+	const struct opf_engine *engine = &opf_target.engine;
+	bool more = opf_target.completed && (engine->ls_executing || engine->tc_executing);
+
+	opf_target.completed = false;
+	state.yields = more && state.yields < MAX_YIELDS ? state.yields + 1 : 0;
+	return state.yields;
+}
+
+int opf_target_poll(void)
+{
+	struct opf_engine *engine = &opf_target.engine;
+	uint32_t ls_before = engine->ls_executing;
+	bool busy;
+
+	engine->now_ns = opf_clock_ns();
+	busy = write_urgent();
+	if (yield_to_completions())
+		return 1;
+	look_at_sockets();
+	busy |= read_links(&opf_target.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
+	busy |= write_urgent();
+
+	/* A fast device has the answer to a new LS request ready by the next turn. */
+	state.tc_deferred = !state.tc_deferred && engine->ls_executing > ls_before;
+	if (!state.tc_deferred)
+		busy |= tc_step();
+	if (engine->now_ns >= state.sweep_ns)
+		sweep();
+	opf_links_reap();
+	return busy;
+}

@@ -1,0 +1,33 @@
+/* What our JSON-RPC methods share. docs/rpc.md lists them. */
+#ifndef OPF_RPC_H
+#define OPF_RPC_H
+
+#include "spdk/rpc.h"
+#include "spdk/string.h"
+#include "spdk/util.h"
+
+#define OPF_RPC_UNSET UINT32_MAX
+
+#define OPF_RPC_REQUIRED(type, member, kind) \
+	{#member, offsetof(type, member), spdk_json_decode_##kind, false}
+#define OPF_RPC_OPTIONAL(type, member, kind) \
+	{#member, offsetof(type, member), spdk_json_decode_##kind, true}
+
+#define opf_rpc_decode(request, params, decoders, out) \
+	opf_rpc_decode_n(request, params, decoders, SPDK_COUNTOF(decoders), out)
+#define opf_rpc_refuse(request, ...) \
+	spdk_jsonrpc_send_error_response_fmt(request, SPDK_JSONRPC_ERROR_INVALID_PARAMS, \
+					     __VA_ARGS__)
+
+/* Decodes `params`, which may be NULL. If it returns false, it has answered with the reason. */
+bool opf_rpc_decode_n(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
+		      const struct spdk_json_object_decoder *decoders, size_t count, void *out);
+
+/* Whether `value` is unset or from `low` to `high`. If not, it has answered with the reason. */
+bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint32_t value,
+		      uint32_t low, uint32_t high);
+
+/* Answers `request` with true, or with the negative errno `rc` and `why`, which may be NULL. */
+void opf_rpc_reply(void *request, int rc, const char *why);
+
+#endif

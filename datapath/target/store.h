@@ -1,0 +1,53 @@
+/* A device that holds volumes: a claimed bdev and its label. Used from the RPC thread only. */
+#ifndef OPF_STORE_H
+#define OPF_STORE_H
+
+#include "spdk/bdev_module.h"
+
+#include "core/label.h"
+
+/* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
+typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
+
+struct opf_commit {
+	STAILQ_ENTRY(opf_commit) link;
+	void (*done)(struct opf_commit *commit, int rc);
+};
+
+STAILQ_HEAD(opf_commit_list, opf_commit);
+
+struct opf_store {
+	TAILQ_ENTRY(opf_store) link;
+	struct spdk_bdev *bdev;
+	struct spdk_bdev_desc *desc;
+	struct spdk_io_channel *channel;
+	struct spdk_thread *thread;
+	struct opf_label label;
+	bool has_label, ready, closing, committing;
+	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */
+
+	uint8_t *buffer; /* Both copies' worth. */
+	size_t label_length;
+	unsigned first_copy, step;
+	struct opf_commit_list writing, waiting;
+};
+
+TAILQ_HEAD(opf_store_list, opf_store);
+extern struct opf_store_list opf_stores;
+
+/* Opens the bdev `name` by its label and exposes its volumes. With `format`, erases it instead. */
+void opf_store_open(const char *name, bool format, opf_done_fn done, void *argument);
+
+/* The open store on the bdev `name`, or NULL. */
+struct opf_store *opf_store_find(const char *name);
+
+/* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
+void opf_store_commit(struct opf_store *store, struct opf_commit *commit);
+
+/* Drops one of `users`. */
+void opf_store_put(struct opf_store *store);
+
+/* Withdraws the store's volumes, and lets go of the bdev once they are gone. */
+void opf_store_close(struct opf_store *store);
+
+#endif

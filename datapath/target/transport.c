@@ -1,0 +1,199 @@
+/* The table of operations by which SPDK knows the transport. */
+#include "target/transport.h"
+
+#include <sys/epoll.h>
+
+#include "spdk/env.h"
+#include "spdk/log.h"
+#include "spdk/string.h"
+
+struct opf_target opf_target;
+
+static uint32_t home_core;
+static struct spdk_nvmf_transport_poll_group *home_group;
+
+static void *buffer_alloc(size_t size)
+{
+	return spdk_dma_malloc(size, 4 * OPF_KIB, NULL);
+}
+
+static void conn_failed(struct opf_conn *conn, const char *why)
+{
+	opf_link_end(opf_link_of_conn(conn), why);
+}
+
+/* Before main(), since options and tenants can be set before the transport exists. */
+__attribute__((constructor)) static void target_init(void)
+{
+	static const struct opf_engine_ops ops = {opf_command_execute, conn_failed};
+
+	opf_engine_init(&opf_target.engine, &ops);
+	opf_target.engine.pool.alloc = buffer_alloc;
+	opf_target.engine.pool.free = spdk_dma_free;
+	opf_target.batch = OPF_DEFAULT_BATCH;
+	opf_target.spin_ns = 20 * OPF_NS_PER_MS;
+	TAILQ_INIT(&opf_target.links);
+	TAILQ_INIT(&opf_target.ending);
+	TAILQ_INIT(&opf_target.urgent_readers);
+	TAILQ_INIT(&opf_target.bulk_readers);
+}
+
+static void opts_init(struct spdk_nvmf_transport_opts *opts)
+{
+	opts->max_queue_depth = OPF_MAX_DEPTH + 1;
+	opts->max_aq_depth = 128;
+	opts->max_qpairs_per_ctrlr = 128;
+	opts->in_capsule_data_size = opf_target.engine.config.capsule_size;
+	opts->max_io_size = opf_target.engine.config.max_io_size;
+	/* We own our buffers, but SPDK insists on a shared pool. */
+	opts->io_unit_size = 4 * OPF_KIB;
+	opts->num_shared_buffers = 1;
+	opts->buf_cache_size = 0;
+}
+
+static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
+{
+	struct spdk_nvmf_transport *transport;
+
+	if (!spdk_u32_is_pow2(opts->max_io_size) || opts->max_io_size < 8 * OPF_KIB ||
+	    opts->max_io_size > OPF_POOL_MAX_BUFFER) {
+		SPDK_ERRLOG("max_io_size must be a power of two from 8 KiB to 1 MiB\n");
+		return NULL;
+	}
+	if (opts->in_capsule_data_size > opts->max_io_size || opts->in_capsule_data_size % 16) {
+		SPDK_ERRLOG("in_capsule_data_size must be a multiple of 16, up to max_io_size\n");
+		return NULL;
+	}
+	if (opts->dif_insert_or_strip) {
+		SPDK_ERRLOG("dif_insert_or_strip is not supported\n");
+		return NULL;
+	}
+	transport = calloc(1, sizeof(*transport));
+	if (!transport || (opf_target.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
+		SPDK_ERRLOG("Cannot create the transport: %s\n", spdk_strerror(errno));
+		free(transport);
+		return NULL;
+	}
+	opf_target.engine.config.max_io_size = opts->max_io_size;
+	opf_target.engine.config.capsule_size = opts->in_capsule_data_size;
+	home_core = spdk_env_get_current_core();
+	return transport;
+}
+
+static int destroy(struct spdk_nvmf_transport *transport)
+{
+	opf_listeners_close();
+	opf_links_reap();
+	opf_commands_fini();
+	opf_pool_trim(&opf_target.engine.pool);
+	close(opf_target.epoll_fd);
+	free(transport);
+	return 0;
+}
+
+static void listener_discover(struct spdk_nvmf_transport *transport,
+			      struct spdk_nvme_transport_id *trid,
+			      struct spdk_nvmf_discovery_log_page_entry *entry)
+{
+	(void)transport;
+	entry->trtype = SPDK_NVMF_TRTYPE_TCP;
+	entry->adrfam = trid->adrfam;
+	entry->treq.secure_channel = SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_REQUIRED;
+	entry->tsas.tcp.sectype = SPDK_NVME_TCP_SECURITY_NONE;
+	spdk_strcpy_pad(entry->trsvcid, trid->trsvcid, sizeof(entry->trsvcid), ' ');
+	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
+}
+
+static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_transport *transport)
+{
+	struct spdk_nvmf_transport_poll_group *group = calloc(1, sizeof(*group));
+
+	(void)transport;
+	if (spdk_env_get_current_core() == home_core)
+		home_group = group;
+	return group;
+}
+
+static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
+{
+	if (group == home_group)
+		home_group = NULL;
+	free(group);
+}
+
+static struct spdk_nvmf_transport_poll_group *group_choose(struct spdk_nvmf_qpair *qpair)
+{
+	(void)qpair;
+	return home_group;
+}
+
+static int group_add(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
+{
+	return group == home_group ? opf_link_attach(opf_link_of(qpair)) : -EINVAL;
+}
+
+static int group_remove(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
+{
+	(void)group;
+	opf_link_of(qpair)->disconnecting = true;
+	opf_link_end(opf_link_of(qpair), NULL);
+	return 0;
+}
+
+static int group_poll(struct spdk_nvmf_transport_poll_group *group)
+{
+	if (group == home_group)
+		return opf_target_poll();
+	usleep(1000);
+	return 0;
+}
+
+static void qpair_fini(struct spdk_nvmf_qpair *qpair)
+{
+	group_remove(NULL, qpair);
+	opf_link_of(qpair)->released = true;
+}
+
+static int peer_trid(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *trid)
+{
+	return opf_address_to_trid(&opf_link_of(qpair)->peer, trid);
+}
+
+static int local_trid(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *trid)
+{
+	return opf_address_to_trid(&opf_link_of(qpair)->local, trid);
+}
+
+/* SPDK's access check compares this with the subsystem's listeners, name of transport and all. */
+static int listen_trid(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport_id *trid)
+{
+	*trid = opf_link_of(qpair)->listener;
+	return 0;
+}
+
+static const struct spdk_nvmf_transport_ops ops = {
+	.name = "OPF",
+	.type = SPDK_NVME_TRANSPORT_TCP,
+	.opts_init = opts_init,
+	.create = create,
+	.destroy = destroy,
+	.listen = opf_listener_add,
+	.stop_listen = opf_listener_remove,
+	.accept = opf_listeners_accept,
+	.listener_discover = listener_discover,
+	.poll_group_create = group_create,
+	.get_optimal_poll_group = group_choose,
+	.poll_group_destroy = group_destroy,
+	.poll_group_add = group_add,
+	.poll_group_remove = group_remove,
+	.poll_group_poll = group_poll,
+	.req_free = opf_command_drop,
+	.req_complete = opf_command_complete,
+	.qpair_fini = qpair_fini,
+	.qpair_get_peer_trid = peer_trid,
+	.qpair_get_local_trid = local_trid,
+	.qpair_get_listen_trid = listen_trid,
+	.qpair_abort_request = opf_command_abort,
+};
+
+SPDK_NVMF_TRANSPORT_REGISTER(opf, &ops)

@@ -1,0 +1,124 @@
+/* RPCs for the transport's options. */
+#include "target/rpc.h"
+#include "target/tenants.h"
+#include "target/transport.h"
+
+struct options {
+	char *execute;
+	uint32_t batch_size, tenant_buffer_size;
+	uint32_t spin_us, drain_timeout_us, connect_timeout_ms, stall_timeout_ms;
+};
+
+static struct options current_options(void)
+{
+	const struct opf_engine *engine = &opf_target.engine;
+
+	return (struct options){
+		.batch_size = opf_target.batch,
+		.tenant_buffer_size = engine->pool.quota,
+		.spin_us = opf_target.spin_ns / OPF_NS_PER_US,
+		.drain_timeout_us = engine->config.drain_timeout_ns / OPF_NS_PER_US,
+		.connect_timeout_ms = engine->config.connect_timeout_ns / OPF_NS_PER_MS,
+		.stall_timeout_ms = engine->config.stall_timeout_ns / OPF_NS_PER_MS,
+	};
+}
+
+static bool options_valid(struct spdk_jsonrpc_request *request, const struct options *o)
+{
+	if (o->execute && strcmp(o->execute, "on_arrival") && strcmp(o->execute, "on_drain")) {
+		opf_rpc_refuse(request, "execute must be on_arrival or on_drain, not %s",
+			       o->execute);
+		return false;
+	}
+	/* Two fused commands of the largest size must fit in a tenant's buffers. */
+	return opf_rpc_in_range(request, "tenant_buffer_size", o->tenant_buffer_size,
+				2 * OPF_POOL_MAX_BUFFER, 16 * OPF_MIB) &&
+	       opf_rpc_in_range(request, "batch_size", o->batch_size, 4 * OPF_KIB, OPF_MIB) &&
+	       opf_rpc_in_range(request, "drain_timeout_us", o->drain_timeout_us, 1, 60000000) &&
+	       opf_rpc_in_range(request, "connect_timeout_ms", o->connect_timeout_ms, 1, 3600000) &&
+	       opf_rpc_in_range(request, "stall_timeout_ms", o->stall_timeout_ms, 1, 3600000);
+}
+
+static void rpc_set_options(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_OPTIONAL(struct options, execute, string),
+		OPF_RPC_OPTIONAL(struct options, batch_size, uint32),
+		OPF_RPC_OPTIONAL(struct options, tenant_buffer_size, uint32),
+		OPF_RPC_OPTIONAL(struct options, spin_us, uint32),
+		OPF_RPC_OPTIONAL(struct options, drain_timeout_us, uint32),
+		OPF_RPC_OPTIONAL(struct options, connect_timeout_ms, uint32),
+		OPF_RPC_OPTIONAL(struct options, stall_timeout_ms, uint32),
+	};
+	struct opf_engine *engine = &opf_target.engine;
+	struct options o = current_options();
+
+	if (opf_rpc_decode(request, params, decoders, &o) && options_valid(request, &o)) {
+		if (o.execute)
+			engine->config.execute_on_drain = strcmp(o.execute, "on_drain") == 0;
+		opf_target.batch = o.batch_size;
+		opf_target.spin_ns = o.spin_us * OPF_NS_PER_US;
+		engine->pool.quota = o.tenant_buffer_size;
+		engine->config.drain_timeout_ns = o.drain_timeout_us * OPF_NS_PER_US;
+		engine->config.connect_timeout_ns = o.connect_timeout_ms * OPF_NS_PER_MS;
+		engine->config.stall_timeout_ns = o.stall_timeout_ms * OPF_NS_PER_MS;
+		opf_rpc_reply(request, 0, NULL);
+	}
+	free(o.execute);
+}
+SPDK_RPC_REGISTER("opf_set_options", rpc_set_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
+
+static void rpc_get_options(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+	bool on_drain = opf_target.engine.config.execute_on_drain;
+	struct options o = current_options();
+
+	(void)params;
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "execute", on_drain ? "on_drain" : "on_arrival");
+	spdk_json_write_named_uint32(w, "batch_size", o.batch_size);
+	spdk_json_write_named_uint32(w, "tenant_buffer_size", o.tenant_buffer_size);
+	spdk_json_write_named_uint32(w, "spin_us", o.spin_us);
+	spdk_json_write_named_uint32(w, "drain_timeout_us", o.drain_timeout_us);
+	spdk_json_write_named_uint32(w, "connect_timeout_ms", o.connect_timeout_ms);
+	spdk_json_write_named_uint32(w, "stall_timeout_ms", o.stall_timeout_ms);
+	spdk_json_write_object_end(w);
+	spdk_jsonrpc_end_result(request, w);
+}
+SPDK_RPC_REGISTER("opf_get_options", rpc_get_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
+
+struct limit {
+	char *bdev;
+	uint32_t tc_limit;
+};
+
+static void set_limit(struct spdk_jsonrpc_request *request, const struct limit *limit)
+{
+	struct opf_device *device;
+
+	if (!spdk_bdev_get_by_name(limit->bdev))
+		return opf_rpc_reply(request, -ENODEV, "there is no such bdev");
+	device = opf_devices_get(limit->bdev);
+	if (device)
+		device->tc_limit = limit->tc_limit;
+	opf_rpc_reply(request, device ? 0 : -ENOMEM, NULL);
+}
+
+static void rpc_set_tc_limit(struct spdk_jsonrpc_request *request,
+			     const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct limit, bdev, string),
+		OPF_RPC_REQUIRED(struct limit, tc_limit, uint32),
+	};
+	struct limit limit = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &limit) &&
+	    opf_rpc_in_range(request, "tc_limit", limit.tc_limit, 1, 4096))
+		set_limit(request, &limit);
+	free(limit.bdev);
+}
+SPDK_RPC_REGISTER("opf_set_tc_limit", rpc_set_tc_limit, SPDK_RPC_RUNTIME)

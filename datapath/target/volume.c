@@ -1,0 +1,282 @@
+/*
+ * Creating and deleting volumes. A crash at any step leaves a label that tells the truth: a volume
+ * is exposed only once it is recorded, and its extents are free only once they are zero.
+ */
+#include "target/volume.h"
+
+#include "spdk/log.h"
+#include "spdk/string.h"
+#include "spdk/thread.h"
+
+static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_volume *entry)
+{
+	struct opf_volume *volume = calloc(1, sizeof(*volume));
+
+	if (volume) {
+		volume->store = store;
+		volume->entry = entry;
+		entry->owner = volume;
+		store->users++;
+	}
+	return volume;
+}
+
+/* Frees `volume` unless it is in use. Its entry in the label, if any, stays. */
+static void volume_release(struct opf_volume *volume)
+{
+	struct opf_store *store = volume->store;
+
+	if (volume->exposed || volume->busy)
+		return;
+	if (volume->entry)
+		volume->entry->owner = NULL;
+	free(volume);
+	opf_store_put(store);
+}
+
+static void begin(struct opf_volume *volume, opf_done_fn done, void *argument)
+{
+	volume->busy = true;
+	volume->done = done;
+	volume->argument = argument;
+}
+
+static void end(struct opf_volume *volume, int rc, const char *why)
+{
+	volume->done(volume->argument, rc, why);
+	volume->busy = false;
+	volume_release(volume);
+}
+
+static void commit(struct opf_volume *volume, void (*then)(struct opf_commit *commit, int rc))
+{
+	volume->commit.done = then;
+	opf_store_commit(volume->store, &volume->commit);
+}
+
+static struct opf_volume *volume_of(struct opf_commit *commit)
+{
+	return opf_container_of(commit, struct opf_volume, commit);
+}
+
+static void forget(struct opf_volume *volume)
+{
+	opf_label_remove(&volume->store->label, volume->entry);
+	volume->entry = NULL;
+}
+
+static struct opf_label_volume *find(struct opf_store *store, const char *name, bool wiping)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		if (entry->wiping == wiping && strcmp(entry->name, name) == 0)
+			break;
+	}
+	return entry;
+}
+
+/* Creating */
+
+static void creation_undone(struct opf_commit *commit, int rc)
+{
+	end(volume_of(commit), rc ?: -EIO,
+	    rc ? "cannot write the label" : "the volume could not be recorded and exposed");
+}
+
+static void recorded(struct opf_commit *recording, int rc)
+{
+	struct opf_volume *volume = volume_of(recording);
+
+	if (!rc && !volume->store->closing && opf_volume_register(volume) == 0)
+		return end(volume, 0, NULL);
+	forget(volume);
+	commit(volume, creation_undone);
+}
+
+static const char *creation_error(int rc)
+{
+	switch (rc) {
+	case -ENOSPC:
+		return "the device has too little free space";
+	case -EMFILE:
+		return "the device has as many volumes as its label can hold";
+	case -EINVAL:
+		return "a volume needs a name of 1 to 95 bytes, and a size of one or more whole blocks";
+	default:
+		return NULL;
+	}
+}
+
+void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+		       uint64_t size, opf_done_fn done, void *argument)
+{
+	struct opf_label_volume *entry;
+	struct opf_volume *volume;
+	int rc;
+
+	if (find(store, name, false) || spdk_bdev_get_by_name(name))
+		return done(argument, -EEXIST, "a volume or another bdev has that name");
+	rc = opf_label_add(&store->label, name, uuid->u.raw, size, &entry);
+	if (rc)
+		return done(argument, rc, creation_error(rc));
+	volume = volume_new(store, entry);
+	if (!volume) {
+		opf_label_remove(&store->label, entry);
+		return done(argument, -ENOMEM, NULL);
+	}
+	begin(volume, done, argument);
+	commit(volume, recorded);
+}
+
+/* Deleting */
+
+static void freed(struct opf_commit *commit, int rc)
+{
+	end(volume_of(commit), rc, "cannot write the label");
+}
+
+static void wipe_flushed(struct spdk_bdev_io *io, bool success, void *volume)
+{
+	if (io)
+		spdk_bdev_free_io(io);
+	if (!success)
+		return end(volume, -EIO, "cannot wipe the volume");
+	forget(volume);
+	commit(volume, freed);
+}
+
+static void wiped(struct opf_clear *clear, int rc)
+{
+	struct opf_volume *volume = opf_container_of(clear, struct opf_volume, clear);
+	struct opf_store *store = volume->store;
+
+	if (rc || !spdk_bdev_io_type_supported(store->bdev, SPDK_BDEV_IO_TYPE_FLUSH))
+		wipe_flushed(NULL, !rc, volume);
+	else if (spdk_bdev_flush_blocks(store->desc, store->channel, 0,
+					spdk_bdev_get_num_blocks(store->bdev), wipe_flushed,
+					volume))
+		wipe_flushed(NULL, false, volume);
+}
+
+static void marked(struct opf_commit *commit, int rc)
+{
+	struct opf_volume *volume = volume_of(commit);
+	struct opf_store *store = volume->store;
+
+	if (rc)
+		return end(volume, rc, "cannot write the label");
+	volume->clear = (struct opf_clear){
+		.desc = store->desc,
+		.channel = store->channel,
+		.label = &store->label,
+		.volume = volume->entry,
+		.length = volume->entry->size,
+		.cancelled = &store->closing,
+		.done = wiped,
+	};
+	opf_clear_start(&volume->clear);
+}
+
+static void mark_for_wiping(struct opf_volume *volume)
+{
+	volume->entry->wiping = true;
+	commit(volume, marked);
+}
+
+/* SPDK still touches the bdev after its destructor, so this runs as a message. */
+static void after_withdrawal(void *argument)
+{
+	struct opf_volume *volume = argument;
+
+	volume->exposed = false;
+	if (volume->busy)
+		mark_for_wiping(volume);
+	else
+		volume_release(volume);
+}
+
+void opf_volume_withdrawn(struct opf_volume *volume)
+{
+	spdk_thread_send_msg(volume->store->thread, after_withdrawal, volume);
+}
+
+static void withdraw(struct opf_volume *volume)
+{
+	if (!volume->withdrawing) {
+		volume->withdrawing = true;
+		spdk_bdev_unregister(&volume->bdev, NULL, NULL);
+	}
+}
+
+static void delete_entry(struct opf_store *store, struct opf_label_volume *entry, opf_done_fn done,
+			 void *argument)
+{
+	struct opf_volume *volume = entry->owner ?: volume_new(store, entry);
+
+	if (!volume)
+		return done(argument, -ENOMEM, NULL);
+	if (volume->busy)
+		return done(argument, -EBUSY, "the volume is being created or deleted");
+	begin(volume, done, argument);
+	if (volume->exposed)
+		withdraw(volume);
+	else
+		mark_for_wiping(volume);
+}
+
+void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument)
+{
+	struct opf_label_volume *entry = find(store, name, false) ?: find(store, name, true);
+
+	if (entry)
+		delete_entry(store, entry, done, argument);
+	else
+		done(argument, -ENOENT, "there is no such volume");
+}
+
+/* With the store */
+
+static void resumed_wipe_done(void *unused, int rc, const char *why)
+{
+	(void)unused;
+	if (rc)
+		SPDK_ERRLOG("A deleted volume's space is not free yet: %s\n",
+			    why ?: spdk_strerror(-rc));
+}
+
+int opf_volumes_expose(struct opf_store *store)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		struct opf_volume *volume;
+		int rc;
+
+		if (entry->wiping) {
+			delete_entry(store, entry, resumed_wipe_done, NULL);
+			continue;
+		}
+		volume = volume_new(store, entry);
+		if (!volume)
+			return -ENOMEM;
+		rc = opf_volume_register(volume);
+		if (rc) {
+			volume_release(volume);
+			return rc;
+		}
+	}
+	return 0;
+}
+
+void opf_volumes_withdraw(struct opf_store *store)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		struct opf_volume *volume = entry->owner;
+
+		if (volume && volume->exposed)
+			withdraw(volume);
+	}
+}

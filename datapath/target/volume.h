@@ -1,0 +1,40 @@
+/* A volume: a bdev that maps a list of extents onto a store's device. */
+#ifndef OPF_VOLUME_H
+#define OPF_VOLUME_H
+
+#include "target/clear.h"
+#include "target/store.h"
+
+struct opf_volume {
+	struct spdk_bdev bdev;
+	struct opf_store *store;
+	struct opf_label_volume *entry;
+	bool exposed; /* `bdev` is registered. */
+	bool withdrawing;
+
+	/* The one operation in progress: creation, or deletion and its wipe. */
+	bool busy;
+	struct opf_commit commit;
+	struct opf_clear clear;
+	opf_done_fn done;
+	void *argument;
+};
+
+/* volume.c */
+void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+		       uint64_t size, opf_done_fn done, void *argument);
+/* `done` fires once the extents are wiped and free. If that fails, call it again. */
+void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument);
+/* Registers the volumes of a store just opened, and resumes its wipes. */
+int opf_volumes_expose(struct opf_store *store);
+void opf_volumes_withdraw(struct opf_store *store);
+/* SPDK has finished with the volume's bdev. */
+void opf_volume_withdrawn(struct opf_volume *volume);
+
+/* volume_bdev.c */
+extern struct spdk_bdev_module opf_volume_module;
+int opf_volume_register(struct opf_volume *volume);
+/* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
+struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
+
+#endif

@@ -1,0 +1,168 @@
+/* RPCs for files, devices and volumes. */
+#include "target/file.h"
+#include "target/rpc.h"
+#include "target/volume.h"
+
+struct params {
+	char *bdev, *path, *name, *uuid;
+	uint64_t size;
+};
+
+static void params_free(struct params *p)
+{
+	free(p->bdev);
+	free(p->path);
+	free(p->name);
+	free(p->uuid);
+}
+
+static const char *file_error(int rc)
+{
+	if (rc == -EWOULDBLOCK)
+		return "the file is locked: this or another target has it open";
+	return rc == -EINVAL ? "not a regular file of 4 KiB or more, or an empty name" : NULL;
+}
+
+static void rpc_file_open(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, name, string),
+		OPF_RPC_REQUIRED(struct params, path, string),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		int rc = opf_file_open(p.name, p.path);
+
+		opf_rpc_reply(request, rc, file_error(rc));
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_file_open", rpc_file_open, SPDK_RPC_RUNTIME)
+
+static void open_device(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
+			bool format)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		opf_store_open(p.bdev, format, opf_rpc_reply, request);
+	params_free(&p);
+}
+
+static void rpc_device_open(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	open_device(request, params, false);
+}
+SPDK_RPC_REGISTER("opf_device_open", rpc_device_open, SPDK_RPC_RUNTIME)
+
+static void rpc_device_format(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	open_device(request, params, true);
+}
+SPDK_RPC_REGISTER("opf_device_format", rpc_device_format, SPDK_RPC_RUNTIME)
+
+static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
+{
+	char text[SPDK_UUID_STRING_LEN];
+
+	spdk_uuid_fmt_lower(text, sizeof(text), (const struct spdk_uuid *)bytes);
+	spdk_json_write_named_string(w, "uuid", text);
+}
+
+static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store)
+{
+	const struct opf_label *label = &store->label;
+	const struct opf_label_volume *volume;
+	uint64_t extent_size = label->extent_size;
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(store->bdev));
+	write_uuid(w, label->uuid);
+	spdk_json_write_named_uint32(w, "block_size", label->block_size);
+	spdk_json_write_named_uint64(w, "extent_size", extent_size);
+	spdk_json_write_named_uint64(w, "size", extent_size * label->extent_count);
+	spdk_json_write_named_uint64(w, "free", extent_size * label->free_extents);
+	spdk_json_write_named_array_begin(w, "volumes");
+	TAILQ_FOREACH(volume, &label->volumes, link) {
+		spdk_json_write_object_begin(w);
+		spdk_json_write_named_string(w, "name", volume->name);
+		write_uuid(w, volume->uuid);
+		spdk_json_write_named_uint64(w, "size", volume->size);
+		spdk_json_write_named_bool(w, "wiping", volume->wiping);
+		spdk_json_write_object_end(w);
+	}
+	spdk_json_write_array_end(w);
+	spdk_json_write_object_end(w);
+}
+
+static void rpc_device_list(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+	const struct opf_store *store;
+
+	(void)params;
+	spdk_json_write_array_begin(w);
+	TAILQ_FOREACH(store, &opf_stores, link) {
+		if (store->ready)
+			write_device(w, store);
+	}
+	spdk_json_write_array_end(w);
+	spdk_jsonrpc_end_result(request, w);
+}
+SPDK_RPC_REGISTER("opf_device_list", rpc_device_list, SPDK_RPC_RUNTIME)
+
+/* Answers the request if there is none. */
+static struct opf_store *find_store(struct spdk_jsonrpc_request *request, const char *bdev)
+{
+	struct opf_store *store = opf_store_find(bdev);
+
+	if (!store)
+		opf_rpc_reply(request, -ENODEV, "no device of that name is open");
+	return store;
+}
+
+static const struct spdk_json_object_decoder volume_decoders[] = {
+	OPF_RPC_REQUIRED(struct params, bdev, string),
+	OPF_RPC_REQUIRED(struct params, name, string),
+	OPF_RPC_REQUIRED(struct params, size, uint64),
+	OPF_RPC_REQUIRED(struct params, uuid, string),
+};
+#define NAME_DECODERS 2
+
+static void rpc_volume_create(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	struct opf_store *store;
+	struct params p = {0};
+	struct spdk_uuid uuid;
+
+	if (opf_rpc_decode(request, params, volume_decoders, &p) &&
+	    (store = find_store(request, p.bdev))) {
+		if (spdk_uuid_parse(&uuid, p.uuid))
+			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
+		else
+			opf_volume_create(store, p.name, &uuid, p.size, opf_rpc_reply, request);
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_create", rpc_volume_create, SPDK_RPC_RUNTIME)
+
+static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	struct opf_store *store;
+	struct params p = {0};
+
+	if (opf_rpc_decode_n(request, params, volume_decoders, NAME_DECODERS, &p) &&
+	    (store = find_store(request, p.bdev)))
+		opf_volume_delete(store, p.name, opf_rpc_reply, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_delete", rpc_volume_delete, SPDK_RPC_RUNTIME)
