@@ -1,0 +1,54 @@
+# make run    set everything up and compare oPF with stock SPDK
+# make test   set everything up, then lint, type-check and test
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+JOBS := $(shell nproc)
+
+RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) python3-venv
+TEST_PACKAGES := git libcmocka-dev
+C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
+
+.PHONY: run test lint format lock clean run-packages test-packages
+.NOTPARALLEL:
+
+run: run-packages $(VENV)/.ready
+	$(BIN)/nvmeopf run quickstart
+
+test: run-packages test-packages lint
+	$(MAKE) -s -C datapath -j$(JOBS) test
+	$(BIN)/nvmeopf build
+	$(BIN)/pytest
+
+lint: $(VENV)/.ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh
+
+format: $(VENV)/.ready
+	$(BIN)/ruff format
+	$(BIN)/ruff check --fix
+	@$(BIN)/clang-format -i $(C_FILES)
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+lock:
+	uv pip compile --quiet --universal --python-version 3.10 --extra dev --no-header \
+		--no-annotate pyproject.toml --output-file requirements.lock
+
+run-packages:
+	@scripts/install-packages.sh $(RUN_PACKAGES)
+
+test-packages:
+	@scripts/install-packages.sh $(TEST_PACKAGES)
+
+$(VENV)/.ready: pyproject.toml requirements.lock
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+clean:
+	rm -rf $(VENV) dist datapath/build

@@ -1,0 +1,3 @@
+from nvmeopf.cli.main import main
+
+main()

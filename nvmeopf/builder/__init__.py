@@ -1,0 +1,1 @@
+"""Builds the data path into a cache."""

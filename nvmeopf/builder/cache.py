@@ -1,0 +1,194 @@
+"""Builds SPDK and the data path, each into a folder named by the digest of what it is built from.
+
+A folder gets its name in one rename, once it is complete, so whatever is in the cache is whole.
+"""
+
+import fcntl
+import hashlib
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from nvmeopf.builder.packages import compiler, require_packages
+from nvmeopf.errors import BuildError
+from nvmeopf.node.machine import usable_cores
+from nvmeopf.node.workspace import Workspace, tail, workspace
+from nvmeopf.paths import cache_dir, shipped
+
+_SOURCES = ("Makefile", "core/**/*", "host/**/*", "target/**/*")
+# Settings of a calling make, or for other projects, must not shape a cached build.
+_CLEAN_ENV = [
+    word
+    for name in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR")
+    for word in ("-u", name)
+]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A finished build. `path` holds bin/, lib/ and include/."""
+
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def target(self) -> Path:
+        return self.path / "bin" / "opf-target"
+
+    @property
+    def load(self) -> Path:
+        return self.path / "bin" / "opf-load"
+
+    @property
+    def perf(self) -> Path:
+        return self.path / "bin" / "spdk-perf"
+
+    @property
+    def libopf(self) -> Path:
+        return self.path / "lib" / "libopf.so"
+
+
+def _files(root: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_file())
+
+
+def _digest(root: Path, patterns: Iterable[str], context: str = "") -> str:
+    digest = hashlib.sha256(context.encode())
+    for path in _files(root, patterns):
+        digest.update(f"\0{path.relative_to(root)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _toolchain(sources: Path) -> str:
+    try:
+        version = subprocess.check_output([*compiler(), "--version"], text=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        require_packages(sources / "packages.txt")
+        raise BuildError(f"the compiler does not run: {error}") from error
+    return f"{compiler()} {version} {platform.machine()} {platform.libc_ver()}"
+
+
+@contextmanager
+def _locked(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            notify("Waiting for another build")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock
+
+
+@dataclass
+class _Job:
+    """One locked visit to the cache."""
+
+    cache: Path
+    space: Workspace
+    lock: IO[str]
+
+    def run(self, what: str, *command: str) -> None:
+        log = self.cache / "build.log"
+        log.write_text("")
+        process = self.space.spawn(
+            ["env", *_CLEAN_ENV, *command], stdout=log, hold=[self.lock], orphan_signal="TERM"
+        )
+        if process.wait():
+            raise BuildError(f"{what} failed:\n{tail(log, 12)}\nThe whole log is in {log}")
+
+    def make(self, what: str, *arguments: str) -> None:
+        jobs = f"-j{len(usable_cores())}"
+        self.run(what, "make", jobs, f"CC={shlex.join(compiler())}", *arguments)
+
+    def publish(self, built: Path, destination: Path) -> None:
+        incoming = self.cache / "incoming"
+        shutil.rmtree(incoming, ignore_errors=True)
+        incoming.mkdir()
+        moved = Path(shutil.move(built, incoming))
+        # After a power cut too, the name must not be there without the contents.
+        subprocess.run(["sync", "--file-system", incoming], check=True)
+        moved.rename(destination)
+        incoming.rmdir()
+
+
+def _fetch(job: _Job, archive: Path) -> None:
+    given = os.environ.get("NVMEOPF_SPDK_ARCHIVE")
+    setting = [f"NVMEOPF_SPDK_ARCHIVE={Path(given).absolute()}"] if given else []
+    job.run("getting SPDK's source", *setting, "sh", "src/spdk/fetch.sh", "fetched.tar.gz")
+    job.publish(job.space.path / "fetched.tar.gz", archive)
+
+
+def _build_spdk(job: _Job, archive: Path, destination: Path) -> None:
+    work = job.space.path
+    # Checks the digest again: the cached archive may be years old.
+    job.run(
+        f"checking {archive} (delete it to fetch it again)",
+        *(f"NVMEOPF_SPDK_ARCHIVE={archive}", "sh", "src/spdk/fetch.sh", "source.tar.gz"),
+    )
+    job.make(
+        "building SPDK",
+        *("-C", "src/spdk", f"ARCHIVE={work}/source.tar.gz"),
+        *(f"WORK={work}/tree", f"PREFIX={work}/built"),
+    )
+    job.publish(work / "built", destination)
+
+
+def _build_datapath(job: _Job, spdk: Path, destination: Path) -> None:
+    work = job.space.path
+    (work / "spdk").symlink_to(spdk)
+    job.make("building the data path", "-C", "src", "BUILD=../out", "SPDK=../spdk")
+    shutil.rmtree(work / "out" / "obj")
+    job.publish(work / "out", destination)
+
+
+def _work_parent(cache: Path) -> Path | None:
+    """Makefiles cannot work under a path with spaces and the like."""
+    parent = cache / "work"
+    if not re.fullmatch(r"[\w/.+-]+", str(parent.resolve()), re.ASCII):
+        return None
+    shutil.rmtree(parent, ignore_errors=True)
+    parent.mkdir(exist_ok=True)
+    return parent
+
+
+def build(notify: Callable[[str], None] = lambda _: None) -> Build:
+    """Return the build for today's sources and compiler, making it first if it is not cached.
+
+    `notify` is told of each slow step.
+    """
+    sources, cache = shipped("datapath"), cache_dir()
+    archive = cache / f"spdk-source-{_digest(sources, ['spdk/pin'])}.tar.gz"
+    spdk = cache / f"spdk-{_digest(sources, ['spdk/**/*'], _toolchain(sources))}"
+    result = Build(cache / f"datapath-{_digest(sources, _SOURCES, spdk.name)}")
+    if result.path.exists():
+        return result
+    require_packages(sources / "packages.txt")
+    try:
+        with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
+            job = _Job(cache, space, lock)
+            ignored = shutil.ignore_patterns("build", "tests")
+            shutil.copytree(sources, space.path / "src", ignore=ignored)
+            if not spdk.exists() and not archive.exists():
+                notify("Getting SPDK's source from Debian's source package")
+                _fetch(job, archive)
+            if not spdk.exists():
+                notify("Building SPDK")
+                _build_spdk(job, archive, spdk)
+            if not result.path.exists():
+                notify("Building the data path")
+                _build_datapath(job, spdk, result.path)
+    except OSError as error:
+        raise BuildError(f"cannot build in {cache}: {error}") from error
+    return result

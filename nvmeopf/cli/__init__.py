@@ -1,0 +1,1 @@
+"""The nvmeopf command."""

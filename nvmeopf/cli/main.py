@@ -1,0 +1,88 @@
+"""The commands. Heavy modules are imported by the command that needs them."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from types import FrameType
+
+import click
+
+from nvmeopf.builder.cache import build
+from nvmeopf.errors import InputError, NvmeopfError
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def notify(message: str) -> None:
+    click.echo(message, err=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="nvmeopf")
+def cli() -> None:
+    """Multi-tenant NVMe over TCP with priorities."""
+
+
+@cli.command("build")
+@_json_option
+def build_command(as_json: bool) -> None:
+    """Build the data path into the cache. Other commands do this when they need to."""
+    built = build(notify)
+    parts = {
+        name: str(getattr(built, name)) for name in ("path", "target", "load", "perf", "libopf")
+    }
+    click.echo(json.dumps(parts, indent=2) if as_json else built.path)
+
+
+@cli.command("run")
+@click.argument("experiment")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="The folder for the results (default: a new one under results/). "
+    "If it holds part of this run, the run resumes.",
+)
+@_json_option
+def run_command(experiment: str, out: Path | None, as_json: bool) -> None:
+    """Run EXPERIMENT: a YAML file, or a shipped name such as quickstart."""
+    from nvmeopf.cli.experiments import run
+
+    run(experiment, out, as_json=as_json)
+
+
+@cli.command("report")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@_json_option
+def report_command(folder: Path, as_json: bool) -> None:
+    """Print the comparison of the run in DIR, and write its results.csv and report.html again."""
+    from nvmeopf.cli.experiments import report
+
+    report(folder, as_json=as_json)
+
+
+class _Interrupted(BaseException):
+    """Unlike KeyboardInterrupt, click lets this through, and it knows its signal."""
+
+    def __init__(self, number: int) -> None:
+        self.signal = signal.Signals(number)
+
+
+def _interrupt(number: int, _frame: FrameType | None) -> None:
+    raise _Interrupted(number)
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # nohup sets SIGHUP to be ignored, and means it.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    try:
+        cli(prog_name="nvmeopf")
+    except _Interrupted as interruption:
+        notify(f"nvmeopf: interrupted by {interruption.signal.name}")
+        sys.exit(128 + interruption.signal)
+    except (NvmeopfError, OSError) as error:
+        notify(f"nvmeopf: error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

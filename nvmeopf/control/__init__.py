@@ -1,0 +1,1 @@
+"""Starts SPDK targets and provisions devices and tenants on them."""

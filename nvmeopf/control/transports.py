@@ -1,0 +1,62 @@
+"""The settings of each stack's transport. docs/benchmarks.md has how stock's were chosen."""
+
+from typing import Any
+
+from nvmeopf.control.models import TargetSpec
+from nvmeopf.units import KIB, MIB
+
+# SPDK's own pools, and with room to spare, the opf transport's buffers.
+_BASE_MEMORY = 768 * MIB
+_STOCK_IN_CAPSULE = 16 * KIB
+
+Call = tuple[str, dict[str, Any]]
+
+
+def transport_name(spec: TargetSpec) -> str:
+    return "OPF" if spec.stack == "opf" else "TCP"
+
+
+def _stock_options(spec: TargetSpec) -> dict[str, Any]:
+    io_size = 1 << (max(spec.max_io_size, 8 * KIB) - 1).bit_length()
+    unit = min(io_size, 128 * KIB)
+    # Enough that no request waits for a buffer, within a gibibyte.
+    enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
+    in_capsule = spec.transport.in_capsule_size or _STOCK_IN_CAPSULE
+    return {
+        "max_queue_depth": max(spec.max_depth + 1, 128),
+        "max_io_size": max(io_size, 128 * KIB),
+        "io_unit_size": unit,
+        "in_capsule_data_size": in_capsule,
+        "num_shared_buffers": spec.transport.shared_buffers or max(enough, 512),
+        "c2h_success": spec.transport.c2h_success is not False,
+    }
+
+
+def startup_calls(spec: TargetSpec) -> list[Call]:
+    """What to call before SPDK's subsystems start."""
+    # The discovery subsystem takes one place.
+    calls: list[Call] = [
+        ("nvmf_set_max_subsystems", {"max_subsystems": max(spec.max_hosts + 1, 1024)})
+    ]
+    if spec.stack == "stock":
+        pipe = {"impl_name": "posix", "enable_recv_pipe": spec.transport.recv_pipe is not False}
+        return [*calls, ("sock_impl_set_options", pipe)]
+    options = {"execute": spec.execute, "batch_size": spec.transport.batch_size}
+    return [*calls, ("opf_set_options", options)]
+
+
+def transport_options(spec: TargetSpec) -> dict[str, Any]:
+    if spec.stack == "stock":
+        return _stock_options(spec)
+    return {"in_capsule_data_size": spec.transport.in_capsule_size}
+
+
+def memory_needed(spec: TargetSpec) -> int:
+    """Address space for SPDK. Only what it touches takes memory."""
+    needed = _BASE_MEMORY + spec.device_memory
+    if spec.stack == "stock":
+        options = _stock_options(spec)
+        needed += options["num_shared_buffers"] * (options["io_unit_size"] + 8 * KIB)
+        per_queue = options["max_queue_depth"] * (options["in_capsule_data_size"] + 4 * KIB)
+        needed += 2 * spec.max_hosts * per_queue
+    return needed

@@ -1,0 +1,1 @@
+"""Reads experiment files and runs them."""

@@ -1,0 +1,154 @@
+"""Expands an experiment file into the points to measure, and checks every one of them."""
+
+import copy
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from nvmeopf.control.models import Model, Number
+from nvmeopf.experiment.devices import device_problem
+from nvmeopf.experiment.document import Document, KeyPath, read_document
+from nvmeopf.experiment.problems import first_problem, unknown_key
+from nvmeopf.experiment.setup import MAX_TENANTS, Setup
+
+MAX_POINTS = 10_000
+
+
+class _Outline(Model):
+    """The keys that say which points there are, and so cannot be swept."""
+
+    sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={})
+    cases: list[dict[str, Any]] = Field(default=[{}], min_length=1)
+    repeats: Annotated[int, Number, Field(ge=1, le=1000)] = 3
+
+
+@dataclass(frozen=True)
+class _Override:
+    key: str
+    value: Any
+    origin: KeyPath
+
+
+@dataclass(frozen=True)
+class Point:
+    setup: Setup
+    # The value of each swept key; None where it has no effect.
+    labels: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    document: Document
+    # Comparable points are adjacent, so that they run close together in time.
+    points: list[Point]
+    repeats: int
+
+    @property
+    def name(self) -> str:
+        return self.document.path.stem
+
+
+def _outline(document: Document) -> _Outline:
+    known = [*Setup.model_fields, *_Outline.model_fields]
+    for key in document.data:
+        if key not in known:
+            raise document.error((key,), unknown_key(key, known))
+    given = {key: value for key, value in document.data.items() if key in _Outline.model_fields}
+    try:
+        outline = _Outline.model_validate(given)
+    except ValidationError as error:
+        raise document.error(*first_problem(_Outline, error)) from error
+    size = len(outline.cases) * math.prod(map(len, outline.sweep.values()))
+    if size > MAX_POINTS:
+        raise document.error(("sweep",), f"has {size:,} points, and the limit is {MAX_POINTS:,}")
+    return outline
+
+
+def _combinations(outline: _Outline) -> Iterator[list[_Override]]:
+    axes = [
+        [_Override(key, value, ("sweep", key, str(index))) for index, value in enumerate(values)]
+        for key, values in outline.sweep.items()
+    ]
+    for number, case in enumerate(outline.cases):
+        fixed = [_Override(key, value, ("cases", str(number), key)) for key, value in case.items()]
+        for swept in itertools.product(*axes):
+            yield [*swept, *fixed]
+
+
+def _paths(document: Document, data: dict[str, Any], override: _Override) -> list[KeyPath]:
+    path = tuple(override.key.split("."))
+    if path[0] in _Outline.model_fields:
+        raise document.error(override.origin, "cannot be swept", override.key)
+    groups = data.get("tenants")
+    if path[0] != "tenants" or len(path) < 3 or not isinstance(groups, dict):
+        return [path]
+    if path[1] == "*":
+        return [("tenants", name, *path[2:]) for name in groups]
+    if path[1] not in groups:
+        problem = f"there is no group {path[1]!r}; the groups are {', '.join(groups)}"
+        raise document.error(override.origin, problem, override.key)
+    return [path]
+
+
+def _assign(document: Document, data: dict[str, Any], path: KeyPath, override: _Override) -> None:
+    for key in path[:-1]:
+        data = data.setdefault(key, {})
+        if not isinstance(data, dict):
+            raise document.error(override.origin, f"{key} has no keys", override.key)
+    data[path[-1]] = copy.deepcopy(override.value)
+
+
+def _whole_problem(setup: Setup, has_ratio: bool) -> tuple[KeyPath, str] | None:
+    if not 0 < setup.tenant_count <= MAX_TENANTS:
+        problem = f"must count 1 to {MAX_TENANTS:,} tenants in all, not {setup.tenant_count:,}"
+        return ("ratio" if has_ratio else "tenants",), problem
+    return device_problem(setup)
+
+
+def _setup(document: Document, overrides: list[_Override]) -> Setup:
+    data = {key: value for key, value in document.data.items() if key in Setup.model_fields}
+    data = copy.deepcopy(data)
+    origins: list[tuple[KeyPath, KeyPath]] = []
+    for override in overrides:
+        for path in _paths(document, data, override):
+            _assign(document, data, path, override)
+            origins.insert(0, (path, override.origin))
+    try:
+        given = Setup.model_validate(data)
+        setup = given.effective()
+        found = _whole_problem(setup, given.ratio is not None)
+        if found is None:
+            return setup
+    except ValidationError as error:
+        found = first_problem(Setup, error)
+    key, problem = found
+    related = (origin for path, origin in origins if path[: len(key)] == key[: len(path)])
+    raise document.error(next(related, key), problem, ".".join(key))
+
+
+def _value_at(data: Any, key: str) -> Any:
+    for part in key.split("."):
+        data = data.get(part) if isinstance(data, dict) else None
+    return data
+
+
+def read_plan(path: Path) -> Plan:
+    """Raises InputError, naming the key and its line, unless every point can run."""
+    document = read_document(path)
+    outline = _outline(document)
+    keys = list(dict.fromkeys(itertools.chain(outline.sweep, *outline.cases)))
+    workloads: dict[str, dict[str, Point]] = {}
+    for overrides in _combinations(outline):
+        setup = _setup(document, overrides)
+        labels = {key: _value_at(document.data, key) for key in keys}
+        labels |= {override.key: override.value for override in overrides}
+        comparable = workloads.setdefault(setup.workload().model_dump_json(), {})
+        point = comparable.setdefault(setup.model_dump_json(), Point(setup, labels))
+        point.labels.update({key: None for key in keys if point.labels[key] != labels[key]})
+    points = [point for comparable in workloads.values() for point in comparable.values()]
+    return Plan(document, points, outline.repeats)

@@ -1,0 +1,1 @@
+"""The machine that targets and tools run on."""

@@ -1,0 +1,97 @@
+"""A temporary folder and child processes that do not outlive this process, however it ends."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+# Waits until every holder of its standard input has gone, and only then removes the folder.
+_JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
+_GRACE_SECONDS = 10
+
+
+class Workspace:
+    """Get one from `workspace()`."""
+
+    def __init__(self, path: Path, lifeline: int, cleanup: ExitStack) -> None:
+        self.path = path
+        self._lifeline = lifeline
+        self._cleanup = cleanup
+
+    def spawn(
+        self,
+        command: Sequence[str | Path],
+        *,
+        stdout: Path,
+        stderr: Path | None = None,
+        core: int | None = None,
+        env: Mapping[str, str] | None = None,
+        hold: Sequence[IO[str]] = (),
+        orphan_signal: str = "KILL",
+    ) -> subprocess.Popen[bytes]:
+        """Start a process in the workspace, with its output appended to files.
+
+        The kernel sends it `orphan_signal` if the calling thread dies. It has a session of its own,
+        so that Ctrl-C reaches only us and we end things in order. It keeps the files in `hold`
+        open, and with them their locks.
+        """
+        pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
+        with stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
+            process = subprocess.Popen(
+                ["setpriv", "--pdeathsig", orphan_signal, *pinned, *command],
+                cwd=self.path,
+                env={**os.environ, **(env or {})},
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                pass_fds=[self._lifeline, *(file.fileno() for file in hold)],
+                start_new_session=True,
+            )
+        self._cleanup.callback(stop, process)
+        return process
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    """End a spawned process and its children: politely, and then by force."""
+    if process.poll() is not None:
+        return
+    try:
+        os.killpg(process.pid, signal.SIGTERM)
+        os.killpg(process.pid, signal.SIGCONT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
+
+
+def tail(log: Path, lines: int) -> str:
+    return "\n".join(log.read_text(errors="replace").strip().splitlines()[-lines:])
+
+
+@contextmanager
+def workspace(parent: Path | None = None) -> Iterator[Workspace]:
+    """A private folder under `parent`, or under the system's temporary folder."""
+    path = Path(tempfile.mkdtemp(prefix="nvmeopf-", dir=parent)).absolute()
+    janitor = subprocess.Popen(
+        ["sh", "-c", _JANITOR, "nvmeopf-janitor", path],
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    assert janitor.stdin is not None
+    with janitor, ExitStack() as cleanup:
+        yield Workspace(path, janitor.stdin.fileno(), cleanup)

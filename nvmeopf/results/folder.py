@@ -1,0 +1,109 @@
+"""A run's folder: run.json says what was planned, and raw/ has a file for each measurement."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nvmeopf.errors import InputError
+from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
+
+_OUTPUTS = ("results.csv", "report.html", "raw")
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace `path` so that a crash leaves the old contents or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+class ResultFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.csv = path / "results.csv"
+        self.report = path / "report.html"
+        self._record = path / "run.json"
+
+    def _raw(self, point: int, repeat: int) -> Path:
+        return self.path / "raw" / f"point{point}-repeat{repeat}.json"
+
+    def has(self, point: int, repeat: int) -> bool:
+        return self._raw(point, repeat).exists()
+
+    def add(self, measurement: Measurement) -> None:
+        path = self._raw(measurement.point, measurement.repeat)
+        path.parent.mkdir(exist_ok=True)
+        write_whole(path, measurement.model_dump_json())
+
+    def _read_record(self) -> RunRecord:
+        if not self._record.is_file():
+            raise InputError(f"{self.path} holds no run: it has no run.json")
+        try:
+            stored = json.loads(self._record.read_bytes())
+            if stored["version"] > VERSION:
+                raise InputError(f"{self.path} was written by a later version of nvmeopf")
+            return RunRecord.model_validate(stored)
+        except (ValueError, LookupError, TypeError) as error:
+            raise InputError(f"{self._record} is damaged, or is not nvmeopf's") from error
+
+    def _read_measurement(self, point: int, repeat: int) -> Measurement:
+        path = self._raw(point, repeat)
+        try:
+            return Measurement.model_validate_json(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged; delete it to have it measured again") from error
+
+    def read(self) -> Run:
+        record = self._read_record()
+        measurements = [
+            self._read_measurement(point, repeat)
+            for point in range(len(record.points))
+            for repeat in range(record.repeats)
+            if self.has(point, repeat)
+        ]
+        return Run(record=record, measurements=measurements)
+
+    def _begin(self, record: RunRecord) -> None:
+        if not self._record.exists():
+            for name in _OUTPUTS:
+                if (self.path / name).exists():
+                    raise InputError(f"{self.path} has a {name} already; choose another --out")
+        elif (stored := self.read()).measurements:
+            self._check_same(stored.record, record)
+            return
+        write_whole(self._record, record.model_dump_json(indent=1))
+
+    def _check_same(self, stored: RunRecord, record: RunRecord) -> None:
+        differences = {
+            "a different experiment": (stored.points, stored.repeats)
+            != (record.points, record.repeats),
+            "a run with another build of the data path": stored.build != record.build,
+            "a run on another machine, or on other cores": stored.machine != record.machine,
+        }
+        for what, differs in differences.items():
+            if differs:
+                raise InputError(f"{self.path} holds {what}; choose another --out")
+
+    @contextmanager
+    def recording(self, record: RunRecord) -> Iterator[None]:
+        """Start `record` here, or resume it, and keep other runs out meanwhile."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        except OSError as error:
+            raise InputError(f"cannot use {self.path} for results: {error.strerror}") from error
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise InputError(f"another run is writing to {self.path}") from error
+            self._begin(record)
+            yield
+        finally:
+            os.close(descriptor)
