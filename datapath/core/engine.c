@@ -251,7 +251,7 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch)
 	TAILQ_FOREACH(device, &engine->devices, link) {
 		uint32_t cost = 0;
 
-		while (cost < batch && (req = opf_sched_next(device, &engine->pool))) {
+		while (cost < batch && (req = opf_sched_next(device, &engine->pool, batch))) {
 			/* Asking for data takes no time worth counting. */
 			cost += req->missing ? 0 : opf_sched_cost(req);
 			start(req);

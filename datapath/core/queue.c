@@ -7,6 +7,8 @@
 #define SLOT_MASK 0x7ff
 _Static_assert(OPF_MAX_DEPTH <= SLOT_MASK, "ID 0xffff is reserved");
 
+#define PLAIN_BATCH_BYTES (128 * OPF_KIB)
+
 static struct opf_queue *queue_of(struct opf_reader *reader)
 {
 	return opf_container_of(reader, struct opf_queue, reader);
@@ -28,34 +30,48 @@ static void send_capsule(struct opf_queue *queue, struct opf_command *command)
 }
 
 /* Only closed windows are ever sent, so the target never waits for a drain from this host. */
-static void close_window(struct opf_queue *queue)
+static void send_staged(struct opf_queue *queue)
 {
 	struct opf_command *command;
 
 	STAILQ_FOREACH(command, &queue->staged, link) {
-		if (!STAILQ_NEXT(command, link))
+		if (command->in_window && !STAILQ_NEXT(command, link))
 			command->capsule_out.pdu.common.flags |= OPF_PDU_DRAIN;
 		command->staged = false;
 		send_capsule(queue, command);
 	}
-	STAILQ_CONCAT(&queue->sent, &queue->staged);
-	queue->sent_count += queue->staged_count;
+	if (queue->opf)
+		STAILQ_CONCAT(&queue->sent, &queue->staged);
+	else
+		STAILQ_INIT(&queue->staged);
 	queue->staged_count = 0;
+}
+
+/*
+ * How many TC commands of `length` bytes are sent together. A target without oPF gains from batches
+ * too, which makes them part of a fair baseline.
+ */
+static uint32_t batch_size(const struct opf_queue *queue, uint32_t length)
+{
+	uint32_t most = PLAIN_BATCH_BYTES / opf_max(length, PLAIN_BATCH_BYTES / OPF_DEFAULT_WINDOW);
+
+	return queue->opf ? opf_queue_window(queue) : opf_min(most, queue->depth / 4u);
 }
 
 void opf_queue_flush(struct opf_queue *queue, bool force)
 {
-	if (queue->staged_count && (force || queue->sent_count < opf_queue_window(queue)))
-		close_window(queue);
+	const struct opf_command *first = STAILQ_FIRST(&queue->staged);
+	uint32_t in_flight = queue->active - queue->staged_count;
+
+	if (first && (force || in_flight < batch_size(queue, first->length)))
+		send_staged(queue);
 }
 
-static uint8_t priority_flag(const struct opf_queue *queue, enum opf_priority priority)
+static enum opf_priority resolve(const struct opf_queue *queue, enum opf_priority priority)
 {
-	if (priority == OPF_PRIORITY_TENANT)
-		priority = queue->advice & OPF_ADVICE_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
-	if (!queue->opf)
-		return 0;
-	return priority == OPF_PRIORITY_LS ? OPF_PDU_LS : OPF_PDU_TC;
+	if (priority != OPF_PRIORITY_TENANT || !queue->opf)
+		return priority;
+	return queue->advice & OPF_ADVICE_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
 }
 
 static void describe_data(const struct opf_queue *queue, struct opf_command *command)
@@ -79,7 +95,9 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 	struct opf_command *command = STAILQ_FIRST(&queue->spare);
 	bool fused = cmd->flags & OPF_CMD_FUSE_MASK;
 	/* Fused commands must be adjacent: no window may part them, and nothing may overtake. */
-	uint8_t flag = fused ? 0 : priority_flag(queue, priority);
+	bool ls = !fused && resolve(queue, priority) == OPF_PRIORITY_LS;
+	bool tc = !fused && resolve(queue, priority) == OPF_PRIORITY_TC;
+	uint8_t flags = (ls ? OPF_PDU_LS : 0) | (tc ? OPF_PDU_TC : 0);
 
 	if (!command || queue->error)
 		return NULL;
@@ -94,22 +112,23 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 	command->active = true;
 	command->answered = command->corrupt = false;
 	command->exact = cmd->opcode == OPF_OP_READ || command->direction == OPF_DIR_TO_TARGET;
-	command->in_window = command->staged = flag == OPF_PDU_TC;
-	command->urgent = fused || flag == OPF_PDU_LS;
+	command->staged = tc;
+	command->in_window = tc && queue->opf;
+	command->urgent = fused || ls;
 	command->capsule_out.pdu.command = (struct opf_pdu_command){
-		.common = {.type = OPF_PDU_COMMAND, .flags = flag},
+		.common = {.type = OPF_PDU_COMMAND, .flags = queue->opf ? flags : 0},
 		.cmd = *cmd,
 	};
 	command->capsule_out.pdu.command.cmd.cid = command->cid;
 	describe_data(queue, command);
 
-	if (!command->in_window) {
+	if (!command->staged) {
 		send_capsule(queue, command);
 		return command;
 	}
 	STAILQ_INSERT_TAIL(&queue->staged, command, link);
-	if (++queue->staged_count >= opf_queue_window(queue))
-		close_window(queue);
+	if (++queue->staged_count >= batch_size(queue, command->length))
+		send_staged(queue);
 	return command;
 }
 
@@ -139,7 +158,6 @@ static void deliver(struct opf_queue *queue, struct opf_command *command)
 	}
 	while ((command = STAILQ_FIRST(&queue->sent)) && is_settled(command)) {
 		STAILQ_REMOVE_HEAD(&queue->sent, link);
-		queue->sent_count--;
 		STAILQ_INSERT_TAIL(&queue->done, command, link);
 	}
 }
@@ -166,7 +184,7 @@ void opf_queue_fail(struct opf_queue *queue, int error, const char *why)
 	queue->error = error;
 	queue->why = why;
 	opf_reader_stop(&queue->reader);
-	close_window(queue);
+	send_staged(queue);
 	opf_writer_clear(&queue->writer);
 	for (struct opf_command *c = queue->commands; c < queue->commands + queue->depth; c++) {
 		if (!c->active || is_settled(c))

@@ -62,7 +62,7 @@ struct opf_queue {
 	struct opf_command_list staged; /* TC commands of a window that is not closed yet. */
 	struct opf_command_list sent;	/* TC commands of closed windows, in order. */
 	struct opf_command_list done;
-	uint16_t staged_count, sent_count;
+	uint16_t staged_count;
 
 	struct opf_reader reader;
 	struct opf_writer writer;

@@ -3,9 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A tenant's turn: enough small reads to fill one efficient socket write. */
-#define QUANTUM (128 * OPF_KIB)
-
 void opf_device_init(struct opf_device *device)
 {
 	*device = (struct opf_device){.tc_limit = OPF_DEFAULT_TC_LIMIT};
@@ -77,7 +74,7 @@ void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 {
 	if (!first(tenant)) {
 		/* Debt outlives an idle spell; credit does not. */
-		tenant->deficit = opf_min(tenant->deficit, 0) + QUANTUM;
+		tenant->deficit = opf_min(tenant->deficit, 0);
 		TAILQ_INSERT_TAIL(&tenant->device->tenants, tenant, link);
 		tenant->device->backlogged++;
 	}
@@ -100,7 +97,8 @@ static void end_turn(struct opf_device *device, struct opf_tenant *tenant)
 	TAILQ_INSERT_TAIL(&device->tenants, tenant, link);
 }
 
-struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool)
+struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
+				   uint32_t quantum)
 {
 	uint32_t blocked = 0;
 
@@ -113,7 +111,7 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 			return req;
 		}
 		if (tenant->deficit <= 0) {
-			tenant->deficit += QUANTUM;
+			tenant->deficit += quantum;
 			blocked = 0;
 		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
 			tenant->deficit -= opf_sched_cost(req);

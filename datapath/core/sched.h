@@ -6,7 +6,7 @@
 #include "core/pool.h"
 #include "core/request.h"
 
-#define OPF_DEFAULT_TC_LIMIT 32
+#define OPF_DEFAULT_TC_LIMIT 128
 
 /* Separate, so that no kind of buffer can crowd out another that it waits for. */
 enum opf_account {
@@ -60,8 +60,12 @@ void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 		       enum opf_request_state state);
 void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
 
-/* Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now. */
-struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool);
+/*
+ * Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now.
+ * Tenants take turns of `quantum` bytes.
+ */
+struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
+				   uint32_t quantum);
 
 /* What a request counts for in fair shares and in batch sizes. */
 static inline uint32_t opf_sched_cost(const struct opf_request *req)

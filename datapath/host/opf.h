@@ -5,7 +5,8 @@
  * requests are sent, and callbacks fire, inside opf_poll() and opf_wait(). Use a host from one
  * thread at a time, and call one of those two at least every few seconds, for the keep-alive.
  *
- * Against a target that does not speak oPF, priorities and windows have no effect.
+ * Against a target that does not speak oPF there are no windows, and requests complete in any
+ * order. Priorities then only decide what is sent first, and that TC requests go in batches.
  */
 #ifndef OPF_H
 #define OPF_H

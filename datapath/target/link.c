@@ -6,8 +6,8 @@
 #include "target/tenants.h"
 #include "target/transport.h"
 
-#define MAX_VECTORS 256
-#define SCRATCH_SIZE (256 * OPF_KIB)
+#define MAX_VECTORS 512
+#define SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
 
 struct opf_link *opf_link_create(int fd, const struct spdk_nvme_transport_id *listener)
 {

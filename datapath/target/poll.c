@@ -16,7 +16,7 @@
 #define CALL_COST (8 * OPF_KIB)
 #define URGENT_CALLS 64
 /* SPDK delivers eight completions between two turns. This many turns empty a full device. */
-#define MAX_YIELDS 8
+#define MAX_YIELDS 16
 #define SLEEP_MS 1
 #define MESSAGE_SPIN_NS (100 * OPF_NS_PER_US)
 #define SWEEP_NS (100 * OPF_NS_PER_MS)

@@ -11,7 +11,7 @@
 
 #include "core/conn.h"
 
-#define OPF_DEFAULT_BATCH (128 * OPF_KIB)
+#define OPF_DEFAULT_BATCH (512 * OPF_KIB)
 
 /* A connection: to SPDK a queue pair, to the engine a conn. */
 struct opf_link {
