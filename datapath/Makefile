@@ -32,7 +32,7 @@ host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD
 target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
 
 test: $(TESTS)
-	@set -e; for test in $^; do echo $$test; $$test; done
+	@failed=0; for test in $^; do echo $$test; $$test || failed=1; done; exit $$failed
 
 clean:
 	rm -rf $(BUILD)

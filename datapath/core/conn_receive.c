@@ -85,11 +85,13 @@ static uint16_t plan_transfer(struct opf_request *req)
 static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 {
 	struct opf_conn *conn = req->conn;
+	struct opf_pool *pool = &conn->engine->pool;
 
-	if (conn->tenant) {
+	/* Capsules must not use up the buffers that the requests queued ahead of them need. */
+	if (conn->tenant && pool->held < pool->size / 2) {
 		size_t *account = &conn->tenant->held[OPF_ACCOUNT_CAPSULE];
 
-		req->data = opf_pool_get(&conn->engine->pool, account, carried);
+		req->data = opf_pool_get(pool, account, carried);
 		req->account = req->data ? account : NULL;
 	}
 	if (!req->data && !(req->data = malloc(carried)))

@@ -12,7 +12,7 @@ void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops
 		.config.drain_timeout_ns = 5 * OPF_NS_PER_MS,
 		.config.connect_timeout_ns = 10 * OPF_NS_PER_S,
 		.config.stall_timeout_ns = 30 * OPF_NS_PER_S,
-		.pool.size = 128 * OPF_MIB,
+		.pool.size = 256 * OPF_MIB,
 		.pool.quota = 4 * OPF_MIB,
 	};
 	TAILQ_INIT(&engine->devices);

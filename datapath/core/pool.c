@@ -1,6 +1,6 @@
 #include "core/pool.h"
 
-#define SHARE_OF_FREE 8
+#define SHARE_OF_FREE 32
 
 static unsigned size_index(uint32_t length)
 {
@@ -28,7 +28,7 @@ static bool may_take(const struct opf_pool *pool, size_t account, size_t size)
 	size_t left = pool->size - pool->held;
 
 	if (!account)
-		return size <= left;
+		return size <= left / 2;
 	return account + size <= opf_min(pool->quota, left / SHARE_OF_FREE);
 }
 

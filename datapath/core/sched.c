@@ -110,11 +110,14 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 			opf_sched_remove(tenant, req);
 			return req;
 		}
-		if (tenant->deficit <= 0) {
+		if (tenant->deficit <= 0)
 			tenant->deficit += quantum;
+		if (tenant->deficit <= 0) {
 			blocked = 0;
 		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
 			tenant->deficit -= opf_sched_cost(req);
+			if (tenant->deficit <= 0)
+				end_turn(device, tenant);
 			opf_sched_remove(tenant, req);
 			return req;
 		} else {

@@ -20,12 +20,12 @@ bool opf_rpc_decode_n(struct spdk_jsonrpc_request *request, const struct spdk_js
 	return false;
 }
 
-bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint32_t value,
+bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint64_t value,
 		      uint32_t low, uint32_t high)
 {
-	if (value == OPF_RPC_UNSET || (value >= low && value <= high))
+	if (value >= low && value <= high)
 		return true;
-	opf_rpc_refuse(request, "%s must be from %u to %u, not %u", name, low, high, value);
+	opf_rpc_refuse(request, "%s must be from %u to %u, not %" PRIu64, name, low, high, value);
 	return false;
 }
 

@@ -6,8 +6,6 @@
 #include "spdk/string.h"
 #include "spdk/util.h"
 
-#define OPF_RPC_UNSET UINT32_MAX
-
 #define OPF_RPC_REQUIRED(type, member, kind) \
 	{#member, offsetof(type, member), spdk_json_decode_##kind, false}
 #define OPF_RPC_OPTIONAL(type, member, kind) \
@@ -23,8 +21,8 @@
 bool opf_rpc_decode_n(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
 		      const struct spdk_json_object_decoder *decoders, size_t count, void *out);
 
-/* Whether `value` is unset or from `low` to `high`. If not, it has answered with the reason. */
-bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint32_t value,
+/* Whether `value` is from `low` to `high`. If not, it has answered with the reason. */
+bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint64_t value,
 		      uint32_t low, uint32_t high);
 
 /* Answers `request` with true, or with the negative errno `rc` and `why`, which may be NULL. */

@@ -7,17 +7,19 @@ static const char *const class_names[] = {
 	[OPF_CLASS_LATENCY] = "latency",
 };
 
+#define UNSET UINT64_MAX
+
 struct policy {
 	char *subnqn, *hostnqn, *class;
-	uint32_t window, latency_budget;
+	uint64_t window, latency_budget;
 };
 
 static const struct spdk_json_object_decoder policy_decoders[] = {
 	OPF_RPC_REQUIRED(struct policy, subnqn, string),
 	OPF_RPC_OPTIONAL(struct policy, hostnqn, string),
 	OPF_RPC_OPTIONAL(struct policy, class, string),
-	OPF_RPC_OPTIONAL(struct policy, window, uint32),
-	OPF_RPC_OPTIONAL(struct policy, latency_budget, uint32),
+	OPF_RPC_OPTIONAL(struct policy, window, uint64),
+	OPF_RPC_OPTIONAL(struct policy, latency_budget, uint64),
 };
 #define NAME_DECODERS 2
 
@@ -47,9 +49,9 @@ static void set_policy(struct spdk_jsonrpc_request *request, const struct policy
 	tenant = &entry->tenant;
 	if (policy->class)
 		tenant->class = latency ? OPF_CLASS_LATENCY : OPF_CLASS_THROUGHPUT;
-	if (policy->window != OPF_RPC_UNSET)
+	if (policy->window != UNSET)
 		tenant->window = policy->window;
-	if (policy->latency_budget != OPF_RPC_UNSET) {
+	if (policy->latency_budget != UNSET) {
 		tenant->latency_budget = policy->latency_budget;
 		entry->own_budget = true;
 	}
@@ -58,13 +60,19 @@ static void set_policy(struct spdk_jsonrpc_request *request, const struct policy
 	opf_rpc_reply(request, 0, NULL);
 }
 
+static bool unset_or_in_range(struct spdk_jsonrpc_request *request, const char *name,
+			      uint64_t value, uint32_t low)
+{
+	return value == UNSET || opf_rpc_in_range(request, name, value, low, OPF_MAX_DEPTH);
+}
+
 static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
 {
-	struct policy policy = {.window = OPF_RPC_UNSET, .latency_budget = OPF_RPC_UNSET};
+	struct policy policy = {.window = UNSET, .latency_budget = UNSET};
 
 	if (opf_rpc_decode(request, params, policy_decoders, &policy) &&
-	    opf_rpc_in_range(request, "window", policy.window, 1, OPF_MAX_DEPTH) &&
-	    opf_rpc_in_range(request, "latency_budget", policy.latency_budget, 0, OPF_MAX_DEPTH))
+	    unset_or_in_range(request, "window", policy.window, 1) &&
+	    unset_or_in_range(request, "latency_budget", policy.latency_budget, 0))
 		set_policy(request, &policy);
 	policy_free(&policy);
 }

@@ -94,7 +94,8 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 					    spdk_bdev_get_num_blocks(store->bdev), child_done, io);
 		break;
 	default:
-		rc = -ENOTSUP;
+		return spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_GENERIC,
+							 SPDK_NVME_SC_INVALID_OPCODE);
 	}
 	if (rc)
 		fail(io, rc);
