@@ -14,6 +14,6 @@ cases:
   - transport.shared_buffers: 511
   - transport.recv_pipe: false
   - transport.c2h_success: false
-seconds: 1.5
-warmup: 0.3
-repeats: 5
+seconds: 1
+warmup: 0.2
+repeats: 13

@@ -50,7 +50,7 @@ class TransportOptions(Model):
     batch_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
     tc_limit: Annotated[int, Number, Field(ge=1, le=4096)] | None = None
     # Only for the stock stack.
-    shared_buffers: Annotated[int, Number, Field(ge=64, le=65536)] | None = None
+    shared_buffers: Annotated[int, Number, Field(ge=16, le=65536)] | None = None
     recv_pipe: bool | None = None
     c2h_success: bool | None = None
 

@@ -7,7 +7,7 @@ from nvmeopf.units import KIB, MIB
 
 # SPDK's own pools, and with room to spare, the opf transport's buffers.
 _BASE_MEMORY = 768 * MIB
-_STOCK_IN_CAPSULE = 16 * KIB
+_STOCK_FEW_BUFFERS = 64
 
 Call = tuple[str, dict[str, Any]]
 
@@ -19,15 +19,18 @@ def transport_name(spec: TargetSpec) -> str:
 def _stock_options(spec: TargetSpec) -> dict[str, Any]:
     io_size = 1 << (max(spec.max_io_size, 8 * KIB) - 1).bit_length()
     unit = min(io_size, 128 * KIB)
-    # Enough that no request waits for a buffer, within a gibibyte.
+    # A real device wants enough that no request waits for one, within a gibibyte. A memory
+    # device is a quarter faster with so few that they stay in the CPU's cache.
     enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
-    in_capsule = spec.transport.in_capsule_size or _STOCK_IN_CAPSULE
+    buffers = _STOCK_FEW_BUFFERS if spec.device_memory else max(enough, 512)
+    in_capsule = spec.transport.in_capsule_size or min(io_size, 16 * KIB)
     return {
         "max_queue_depth": max(spec.max_depth + 1, 128),
         "max_io_size": max(io_size, 128 * KIB),
         "io_unit_size": unit,
         "in_capsule_data_size": in_capsule,
-        "num_shared_buffers": spec.transport.shared_buffers or max(enough, 512),
+        "num_shared_buffers": spec.transport.shared_buffers or buffers,
+        "buf_cache_size": 0,
         "c2h_success": spec.transport.c2h_success is not False,
     }
 

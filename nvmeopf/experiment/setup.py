@@ -52,7 +52,9 @@ class Device(Model):
     @field_validator("path")
     @classmethod
     def _only_for_files(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return path.expanduser() if path and info.data.get("kind") == "file" else None
+        if path and info.data.get("kind") == "memory":
+            raise ValueError("only a file device has a path; add kind: file")
+        return path.expanduser() if path else None
 
 
 class Group(Model):

@@ -1,0 +1,106 @@
+"""A real target, with shorthand for putting devices, tenants and hosts on it."""
+
+import json
+import subprocess
+import time
+from contextlib import closing
+
+from nvmeopf import build
+from nvmeopf.control import provision
+from nvmeopf.control.models import FileDevice, MemoryDevice, Policy, Tenant
+from nvmeopf.units import MIB
+from tests.support.libopf import Host
+from tests.support.rawhost import Controller
+
+
+def eventually(condition, seconds=30):
+    """Wait until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return found
+
+
+class Bench:
+    def __init__(self, target, cleanup):
+        self.target, self.call, self._cleanup = target, target.call, cleanup
+
+    def memory(self, name="ram", size=128 * MIB):
+        provision.add_device(self.target, MemoryDevice(name=name, size=size))
+        return self
+
+    def file(self, path, size=None):
+        """Open `path` as the device "disk"; with a size, create and format it."""
+        if size:
+            with path.open("xb") as file:
+                file.truncate(size)
+        provision.add_device(self.target, FileDevice(name="disk", path=path), erase=bool(size))
+        return self
+
+    def slow_device(self):
+        """The device "slow", which is fast until `delay()` says otherwise."""
+        self.call("bdev_malloc_create", name="behind", num_blocks=8192, block_size=4096)
+        latencies = {f"{at}_{op}_latency": 0 for at in ("avg", "p99") for op in ("read", "write")}
+        self.call("bdev_delay_create", name="slow", base_bdev_name="behind", **latencies)
+        self.call("opf_device_format", bdev="slow")
+
+    def delay(self, operation, seconds):
+        for kind in (f"avg_{operation}", f"p99_{operation}"):
+            latency = {"latency_type": kind, "latency_us": int(seconds * 1e6)}
+            self.call("bdev_delay_update_latency", delay_bdev_name="slow", **latency)
+
+    def faulty_device(self):
+        """The device "EE_sound", which works until `inject()` says otherwise."""
+        self.call("bdev_malloc_create", name="sound", num_blocks=8192, block_size=4096)
+        self.call("bdev_error_create", base_name="sound")
+        self.call("opf_device_format", bdev="EE_sound")
+        return "EE_sound"
+
+    def inject(self, operation, count=1):
+        fault = {"io_type": operation, "error_type": "failure", "num": count}
+        self.call("bdev_error_inject_error", name="EE_sound", **fault)
+
+    def tenant(self, name="t", tenant_class="throughput", device="ram", size=8 * MIB, **policy):
+        policy = Policy(tenant_class=tenant_class, **policy)
+        tenant = Tenant(name=name, device=device, size=size, policy=policy)
+        provision.add_tenant(self.target, tenant)
+        return tenant
+
+    def counts(self, tenant):
+        return provision.tenant_counts(self.target, tenant)
+
+    def _address(self, tenant):
+        where = {"address": self.target.spec.address, "port": self.target.port}
+        return {**where, "subnqn": tenant.subnqn, **tenant.hosts[0].model_dump()}
+
+    def host(self, tenant, **options):
+        return self._cleanup.enter_context(closing(Host(**{**self._address(tenant), **options})))
+
+    def controller(self, tenant, subnqn=None, **options):
+        controller = Controller(self.target, subnqn or tenant.subnqn, tenant.hosts[0], **options)
+        return self._cleanup.enter_context(closing(controller))
+
+    def queue(self, tenant, **options):
+        return self.controller(tenant).io_queue(**options)
+
+    def start_load(self, shared, workloads):
+        """Start opf-load with each tenant of `workloads` and its options."""
+        command = [build().load, "--warmup=0", *shared.split()]
+        for tenant, options in workloads.items():
+            address = [f"--{key}={value}" for key, value in self._address(tenant).items()]
+            command += [f"--tenant={tenant.name}", *address, *options.split()]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        process = self._cleanup.enter_context(subprocess.Popen(command, **pipes))
+        self._cleanup.callback(process.kill)
+        return process
+
+    def load(self, shared, workloads):
+        return finish_load(self.start_load(shared, workloads))
+
+
+def finish_load(process, status=0):
+    """Each tenant's results by name."""
+    output, errors = process.communicate(timeout=120)
+    assert process.returncode == status, errors
+    return {tenant["name"]: tenant for tenant in json.loads(output)["tenants"]}

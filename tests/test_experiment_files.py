@@ -1,0 +1,145 @@
+"""Reading an experiment: which points it makes, and how it is refused."""
+
+import pytest
+
+from nvmeopf import InputError
+from nvmeopf.experiment.document import shipped_experiments
+from nvmeopf.experiment.plan import read_plan
+from nvmeopf.units import parse_size
+from nvmeopf.window import pick_window
+
+GROUPS = """\
+tenants:
+  ls: {class: latency, pattern: randread}
+  tc: {class: throughput, count: 4}
+"""
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def read(text):
+        path = tmp_path / "e.yaml"
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_plan(path)
+
+    return read
+
+
+def test_only_tenants_are_required(plan):
+    (point,) = plan(GROUPS).points
+    ls, tc = point.setup.tenants.values()
+    assert (point.setup.stack, point.setup.device.kind) == ("opf", "memory")
+    assert (ls.depth, ls.window, tc.depth, tc.window, tc.io_size) == (1, None, 128, 32, 4096)
+
+
+@pytest.mark.parametrize("name", shipped_experiments())
+def test_shipped_experiments_are_valid(name):
+    assert len(read_plan(shipped_experiments()[name]).points) > 1
+
+
+def test_points_that_differ_to_no_effect_run_once_and_comparable_ones_are_adjacent(plan):
+    sweep = "{stack: [stock, opf], tenants.tc.pattern: [read, write], tenants.tc.window: [1, 8]}"
+    labels = [tuple(point.labels.values()) for point in plan(f"{GROUPS}sweep: {sweep}").points]
+    assert labels == [
+        *(("stock", "read", None), ("opf", "read", 1), ("opf", "read", 8)),
+        *(("stock", "write", None), ("opf", "write", 1), ("opf", "write", 8)),
+    ]
+
+
+def test_an_unquoted_ratio_is_literal_counts(plan):
+    points = plan(f"{GROUPS}sweep:\n  ratio: [1:4, 2:2, 0:4]").points
+    counts = [{name: group.count for name, group in p.setup.tenants.items()} for p in points]
+    assert counts == [{"ls": 1, "tc": 4}, {"ls": 2, "tc": 2}, {"tc": 4}]
+
+
+def test_a_star_sets_every_group_and_cases_cross_the_sweep(plan):
+    text = GROUPS + "sweep: {tenants.*.io_size: [8k, 16KiB]}\ncases: [{}, {host: plain}]"
+    found = [
+        (point.setup.host, [group.io_size for group in point.setup.tenants.values()])
+        for point in plan(text).points
+    ]
+    assert found == [(host, [size] * 2) for size in (8192, 16384) for host in ("opf", "plain")]
+
+
+def test_a_file_saved_on_windows_with_anchors_and_capitals_reads_the_same(plan):
+    text = """\
+tenants:
+  ls: &base {class: Latency, pattern: RandRead, io_size: 4K}
+  tc: {<<: *base, class: THROUGHPUT, pattern: read, count: 4, window: Auto}
+"""
+    expected = plan(GROUPS).points
+    assert plan("\ufeff" + text.replace("\n", "\r\n")).points == expected
+    assert plan(text.encode("utf-16")).points == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "a mapping with at least the key tenants"),
+        ("seconds: 1", "tenants: this key is required"),
+        ("tenants: {}", "line 1: tenants: must not be empty"),
+        ("tenants: [a]", "line 1: tenants: must be a mapping"),
+        (
+            "tenants:\n  a: {clas: latency}",
+            "line 2: tenants.a.clas: unknown key; did you mean class",
+        ),
+        ("tenants:\n  a: {class: fast}", "tenants.a.class: must be 'latency' or 'throughput'"),
+        ("tenants:\n  a: {class: latency, depth: 0}", "tenants.a.depth: must be greater than"),
+        ("tenants:\n  a: {class: latency, depth: true}", "tenants.a.depth: must be a number"),
+        ("tenants:\n  a: {class: latency, io_size: 5000}", "io_size: must be a multiple of 4KiB"),
+        ("tenants:\n  a: {class: latency, io_size: 4KB}", "io_size: '4KB' is ambiguous"),
+        ("tenants:\n  a: {class: latency, window: big}", "window: must be auto or a number"),
+        ("tenants:\n  a: {class: latency, count: 0}", "tenants: must count 1 to 1,000 tenants"),
+        ("tenants:\n  =cmd(): {class: latency}", "the group name '=cmd()'"),
+        (GROUPS + "secnds: 1", "line 4: secnds: unknown key; did you mean seconds?"),
+        (GROUPS + "seconds: .nan", "line 4: seconds: must be a finite number"),
+        (GROUPS + "repeats: 0", "line 4: repeats: must be greater than"),
+        (
+            GROUPS + "seconds: 1\nseconds: 2",
+            'line 5: not valid YAML: found duplicate key "seconds"',
+        ),
+        (GROUPS + "stack: [a", "not valid YAML"),
+        (GROUPS + "stack: kernel", "line 4: stack: must be 'opf' or 'stock', not 'kernel'"),
+        (GROUPS + "ratio: 4", "ratio: must be two counts"),
+        (GROUPS + "  more: {class: latency}\nratio: 1:4", "ratio: needs one latency group"),
+        (GROUPS + "device: {size: 1MiB}", "device.size: must be at least 13MiB"),
+        (GROUPS + "device: {size: 900TiB}", "device.size: 900TiB is more than"),
+        (GROUPS + "device: {path: /tmp}", "device.path: only a file device has a path"),
+        (GROUPS + "device: {kind: file, path: /no/such/x}", "device.path: there is no folder"),
+        (GROUPS + "sweep: {stack: opf}", "sweep.stack: must be a valid list"),
+        (GROUPS + "sweep: {stack: []}", "sweep.stack: must not be empty"),
+        (GROUPS + "sweep: {repeats: [1]}", "repeats: cannot be swept"),
+        (GROUPS + "sweep: {stak: [opf]}", "line 4: stak: unknown key; did you mean stack?"),
+        (GROUPS + "sweep: {tenants.xx.depth: [1]}", "tenants.xx.depth: there is no group 'xx'"),
+        (
+            GROUPS + "sweep:\n  tenants.tc.depth:\n  - 1\n  - -1",
+            "line 7: tenants.tc.depth: must be",
+        ),
+        (GROUPS + f"sweep: {{seconds: {[1] * 101}, warmup: {[1] * 101}}}", "has 10,201 points"),
+        (b"tenants: \xff\xfe\xfa", "not valid YAML"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_key_and_line(plan, text, message):
+    with pytest.raises(InputError) as caught:
+        plan(text)
+    assert message in str(caught.value)
+
+
+def test_a_file_of_nested_aliases_is_refused_before_it_fills_memory(plan):
+    levels = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
+    with pytest.raises(InputError, match="too large"):
+        plan("\n".join(["a0: &a0 [x]", *levels]))
+
+
+@pytest.mark.parametrize(
+    "text", [4096, "4096", "4k", "4K", "4KiB", "4 kib", "4096B", "0.00390625M"]
+)
+def test_sizes(text):
+    assert parse_size(text) == 4096
+
+
+@pytest.mark.parametrize(
+    ("io_size", "depth", "window"), [(4096, 128, 32), (4096, 16, 4), (4096, 1, 1), (65536, 128, 2)]
+)
+def test_the_automatic_window_leaves_room_for_several_in_flight(io_size, depth, window):
+    assert pick_window(io_size=io_size, depth=depth) == window

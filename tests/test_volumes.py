@@ -1,0 +1,222 @@
+"""Volumes on real files: what survives, what is wiped, and what is refused."""
+
+import os
+import struct
+import subprocess
+
+import pytest
+from crc32c import crc32c
+
+from nvmeopf import RpcError
+from nvmeopf.control import provision
+from nvmeopf.units import MIB
+from tests.support.bench import eventually
+from tests.support.libopf import FUA
+
+BLOCK = 4096
+COPY = 4 * MIB
+
+
+def crash(bench):
+    bench.target.process.kill()
+    bench.target.process.wait()
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def version_1_label(volumes, *, version=1, generation=1, extents=16):
+    """The format of docs/volumes.md, written without the data path's help."""
+    body = b""
+    for name, size, wiping, runs in volumes:
+        body += struct.pack("<96s16sQII", name.encode(), os.urandom(16), size, wiping, len(runs))
+        body += b"".join(struct.pack("<II", *run) for run in runs)
+    fields = (64 + len(body), version, len(volumes), generation, b"u" * 16, BLOCK, MIB, extents)
+    checked = struct.pack("<IIIQ16sIII4x", *fields) + body
+    return b"NVMEOPF\n" + struct.pack("<I", crc32c(checked)) + checked
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "a disk, 'quoted'.img"
+
+
+@pytest.fixture
+def filled(start_target, path):
+    """A tenant with flushed data, on a file whose target was then killed."""
+    bench = start_target().file(path, 24 * MIB)
+    tenant, data = bench.tenant(device="disk", size=2 * MIB), os.urandom(MIB)
+    host = bench.host(tenant)
+    host.write(MIB // 2, data)
+    assert host.wait(host.submit("flush")) == [0]
+    crash(bench)
+    return tenant, data
+
+
+def reopened(start_target, path, tenant, **settings):
+    bench = start_target(**settings).file(path)
+    provision.export_tenant(bench.target, tenant)
+    return bench
+
+
+def test_a_volume_survives_its_target_with_its_identity(start_target, path, filled):
+    tenant, data = filled
+    bench = reopened(start_target, path, tenant)
+    assert bench.host(tenant).read(MIB // 2, MIB) == data
+    (volume,) = provision.describe_device(bench.target, "disk")["volumes"]
+    assert (volume["uuid"], volume["size"]) == (str(tenant.uuid), tenant.size)
+
+
+def test_either_copy_of_the_label_is_enough_and_mends_the_other(start_target, path, filled):
+    tenant, data = filled
+    for copy in (0, 1):
+        overwrite(path, copy * COPY + 70, b"damage")
+        bench = reopened(start_target, path, tenant)
+        assert bench.host(tenant).read(MIB // 2, MIB) == data
+        crash(bench)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"somebody's file system", "has no label"),
+        (version_1_label([])[:30], "damaged"),
+        (version_1_label([], version=2), "later version"),
+        (version_1_label([], extents=999), "smaller than its label says"),
+    ],
+    ids=["foreign", "damaged", "later", "shrunk"],
+)
+def test_a_device_that_cannot_be_opened_is_left_alone(start_target, path, contents, message):
+    original = contents.ljust(24 * MIB, b"\x07")
+    path.write_bytes(original)
+    with pytest.raises(RpcError, match=message):
+        start_target().file(path)
+    assert path.read_bytes() == original
+
+
+def test_a_version_1_label_opens_and_its_interrupted_wipe_resumes(start_target, path):
+    volumes = [("live", 2 * MIB, 0, [(5, 1), (0, 1)]), ("deleted", 2 * MIB, 1, [(2, 2)])]
+    copies = [version_1_label([], generation=6), version_1_label(volumes, generation=7)]
+    extents = b"".join(bytes([index + 1]) * MIB for index in range(16))
+    path.write_bytes(b"".join(copy.ljust(COPY, b"\0") for copy in copies) + extents)
+    bench = start_target().file(path)
+    eventually(lambda: provision.describe_device(bench.target, "disk")["free"] == 14 * MIB)
+    assert path.read_bytes()[2 * COPY :] == extents[: 2 * MIB] + bytes(2 * MIB) + extents[4 * MIB :]
+    assert bench.call("bdev_get_bdevs", name="live")[0]["num_blocks"] == 2 * MIB // BLOCK
+
+
+def test_a_file_is_locked_against_its_own_target_and_others(start_target, path):
+    first = start_target().file(path, 16 * MIB)
+    with pytest.raises(RpcError, match="locked"):
+        first.call("opf_file_open", name="again", path=str(path))
+    with pytest.raises(RpcError, match="locked"):
+        start_target().file(path)
+    with pytest.raises(RpcError, match="in use"):
+        first.call("opf_device_format", bdev="disk")
+
+
+@pytest.mark.parametrize("kind", ["memory", "file"])
+def test_a_new_tenant_reads_zeros_where_a_deleted_one_wrote(start_target, path, kind):
+    bench = start_target()
+    bench.file(path, 14 * MIB) if kind == "file" else bench.memory("disk", 14 * MIB)
+    old = bench.tenant("old", device="disk", size=2 * MIB)
+    kept = bench.host(bench.tenant("kept", device="disk", size=MIB))
+    kept.write(0, b"k" * MIB)
+    host = bench.host(old)
+    host.write(0, b"o" * MIB)
+    host.write(MIB, b"o" * MIB)
+    provision.remove_tenant(bench.target, old)
+    assert host.wait(host.start_read(0, BLOCK))[0] < 0
+
+    new = bench.host(bench.tenant("new", device="disk", size=5 * MIB))
+    assert {new.read(at * MIB, MIB) for at in range(5)} == {bytes(MIB)}
+    # Across the gap that "kept" makes in it.
+    data = os.urandom(MIB)
+    new.write(3 * MIB // 2, data)
+    assert new.read(3 * MIB // 2, MIB) == data
+    assert new.wait(new.submit("write_zeroes", numbers=(MIB, 2 * MIB))) == [0]
+    assert new.read(3 * MIB // 2, MIB) == bytes(MIB)
+    assert kept.read(0, MIB) == b"k" * MIB
+
+
+def test_a_volume_reserves_its_size(bench):
+    bench.tenant("large", size=119 * MIB + BLOCK)
+    with pytest.raises(RpcError, match="too little free space"):
+        bench.tenant("small", size=BLOCK)
+    with pytest.raises(RpcError, match="has that name"):
+        bench.tenant("large", size=BLOCK)
+
+
+def test_space_is_not_freed_until_a_wipe_has_succeeded(bench):
+    device = bench.faulty_device()
+    tenant = bench.tenant(device=device)
+    free = provision.describe_device(bench.target, device)["free"]
+    bench.inject("flush")
+    with pytest.raises(RpcError, match="cannot write the label"):
+        provision.remove_tenant(bench.target, tenant)
+    assert provision.describe_device(bench.target, device)["free"] == free
+    bench.call("opf_volume_delete", bdev=device, name=tenant.volume)
+    assert provision.describe_device(bench.target, device)["free"] == free + tenant.size
+
+
+def test_deallocate_punches_a_hole(start_target, path):
+    bench = start_target().file(path, 16 * MIB)
+    host = bench.host(bench.tenant(device="disk"))
+    host.write(0, b"x" * MIB, FUA)
+    before = path.stat().st_blocks
+    assert host.wait(host.submit("deallocate", numbers=(BLOCK, MIB - BLOCK))) == [0]
+    assert host.read(0, 2 * BLOCK) == b"x" * BLOCK + bytes(BLOCK)
+    assert path.stat().st_blocks < before
+
+
+def test_a_fua_write_fails_if_its_flush_does(bench):
+    host = bench.host(bench.tenant(device=bench.faulty_device()))
+    bench.inject("flush")
+    host.write(0, bytes(BLOCK))
+    assert host.wait(host.start_write(0, bytes(BLOCK), FUA)) == [0x006]
+
+
+def test_flush_and_fua_sync_the_file_off_the_reactor(start_target, path, tmp_path):
+    bench = start_target().file(path, 16 * MIB)
+    host, pid, trace = (
+        bench.host(bench.tenant(device="disk")),
+        bench.target.process.pid,
+        tmp_path / "t",
+    )
+    command = ["strace", "-f", "-e", "trace=fdatasync", "-o", trace, "-p", str(pid)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
+        try:
+            assert "attached" in strace.stderr.readline()
+            host.write(0, bytes(BLOCK))
+            host.write(0, bytes(BLOCK), FUA)
+            assert host.wait(host.submit("flush")) == [0]
+        finally:
+            strace.terminate()
+    threads = [
+        int(line.split()[0]) for line in trace.read_text().splitlines() if "fdatasync(" in line
+    ]
+    assert len(threads) == 2
+    assert pid not in threads
+
+
+def test_compare_on_a_file(start_target, path):
+    """SPDK compares in a buffer of its own, which direct I/O would refuse."""
+    bench = start_target().file(path, 16 * MIB)
+    host = bench.host(bench.tenant(device="disk"))
+    assert host.wait(
+        host.submit("compare_and_write", [bytes(BLOCK), b"n" * BLOCK], (0, BLOCK))
+    ) == [0]
+    assert host.read(0, BLOCK) == b"n" * BLOCK
+
+
+def test_a_device_removed_under_io_fails_only_its_tenants(bench):
+    bench.memory("other", 16 * MIB)
+    doomed, safe = bench.tenant("doomed", device="other"), bench.tenant("safe")
+    bench.start_load("--seconds=600", {doomed: "--pattern=rw --depth=32"})
+    eventually(lambda: bench.counts(doomed)["ios"])
+    bench.call("bdev_malloc_delete", name="other")
+    eventually(lambda: bench.counts(doomed)["errors"])
+    assert bench.host(safe).read(0, BLOCK) == bytes(BLOCK)
