@@ -7,10 +7,9 @@ sweep:
   tenants.tc.pattern: [read, write]
 cases:
   - {}
-  - transport.in_capsule_size: 4KiB
-  - transport.in_capsule_size: 32KiB
+  - transport.in_capsule_size: 16KiB
   - transport.in_capsule_size: 128KiB
-  - transport.shared_buffers: 64
+  - transport.shared_buffers: 32
   - transport.shared_buffers: 511
   - transport.recv_pipe: false
   - transport.c2h_success: false

@@ -10,7 +10,10 @@
 #include "core/sched.h"
 
 struct opf_engine_ops {
-	/* Runs `req`, and calls opf_request_complete() exactly once, perhaps before returning. */
+	/*
+	 * Runs `req`, and calls opf_request_complete() exactly once, perhaps before returning. A
+	 * buffer bound for the host may hold another tenant's data: success must overwrite it all.
+	 */
 	void (*execute)(struct opf_request *req);
 	/*
 	 * The host broke the protocol. Write what `conn` still has queued if that is possible at

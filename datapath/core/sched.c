@@ -37,9 +37,6 @@ bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, siz
 	if (req->data) {
 		memcpy(buffer, req->data, req->length);
 		free(req->data);
-	} else if (opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST) {
-		/* A device may succeed without filling the buffer, which others have used. */
-		memset(buffer, 0, req->length);
 	}
 	req->data = buffer;
 	req->capacity = req->length;

@@ -1,6 +1,7 @@
 /* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
 #include "target/tenants.h"
 #include "target/transport.h"
+#include "target/volume.h"
 
 /* A request while SPDK has it. SPDK's own is large, so the few in use are shared and stay warm. */
 struct call {
@@ -125,22 +126,33 @@ static void connect_end(struct opf_link *link, const struct call *call, bool suc
 	}
 }
 
-/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
-static void trim_to_blocks(struct call *call)
+/* The bdev that a Read, Write or Compare goes to. NULL for other commands, and if there is none. */
+static struct spdk_bdev *block_target(struct call *call)
 {
-	struct opf_request *req = call->req;
-	uint8_t opcode = req->cmd.opcode;
+	const struct opf_cmd *cmd = &call->req->cmd;
 	struct spdk_io_channel *channel;
 	struct spdk_bdev_desc *desc;
-	struct spdk_bdev *bdev;
-	uint64_t length;
+	struct spdk_bdev *bdev = NULL;
 
-	if (opcode != OPF_OP_READ && opcode != OPF_OP_WRITE && opcode != OPF_OP_COMPARE)
-		return;
-	if (spdk_nvmf_request_get_bdev(req->cmd.nsid, &call->nvmf, &bdev, &desc, &channel))
-		return;
-	length = ((req->cmd.cdw12 & 0xffff) + UINT64_C(1)) * spdk_bdev_get_block_size(bdev);
-	req->length = opf_min(req->length, length);
+	if (cmd->opcode == OPF_OP_READ || cmd->opcode == OPF_OP_WRITE ||
+	    cmd->opcode == OPF_OP_COMPARE)
+		spdk_nvmf_request_get_bdev(cmd->nsid, &call->nvmf, &bdev, &desc, &channel);
+	return bdev;
+}
+
+static void prepare_buffer(struct call *call)
+{
+	struct opf_request *req = call->req;
+	struct spdk_bdev *bdev = block_target(call);
+	uint64_t blocks = (req->cmd.cdw12 & 0xffff) + 1;
+
+	/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
+	if (bdev)
+		req->length = opf_min(req->length, blocks * spdk_bdev_get_block_size(bdev));
+	/* Some succeed without filling the buffer, which other tenants have used. */
+	if (req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST &&
+	    !(bdev && opf_volume_fills_reads(bdev)))
+		memset(req->data, 0, req->length);
 }
 
 void opf_command_execute(struct opf_request *req)
@@ -157,7 +169,7 @@ void opf_command_execute(struct opf_request *req)
 	if (!call)
 		return opf_request_complete(req, OPF_SC_INTERNAL, 0);
 	if (link->conn.tenant)
-		trim_to_blocks(call);
+		prepare_buffer(call);
 	else if (opf_cmd_is_connect(&req->cmd))
 		refusal = connect_begin(link, req);
 	if (refusal)

@@ -1,9 +1,9 @@
 /*
  * The transport's turn on the reactor.
  *
- * LS work is done whenever it is seen. TC work is done a batch at a time, in two alternating steps
- * (read and start; write), with a look at the sockets before each. So an LS request waits for one
- * step at most, and TC gets at least every other turn.
+ * LS work is done whenever it is seen. TC work is done a batch at a time: one is read and started,
+ * and on a later turn what has finished is written. The sockets are looked at before each batch, so
+ * an LS request waits for one at most, and TC is put off for one turn at most.
  */
 #include <sys/epoll.h>
 
@@ -107,27 +107,21 @@ static void look_at_sockets(void)
 	}
 }
 
-static bool tc_intake(void)
+static bool start_batch(void)
 {
 	bool read = read_links(&opf_target.bulk_readers, opf_target.batch);
 
+	state.write_next = true;
 	if (!opf_engine_dispatch(&opf_target.engine, opf_target.batch))
 		return read;
 	stay_awake(opf_target.spin_ns);
 	return true;
 }
 
-static bool tc_step(void)
+static bool write_batch(void)
 {
-	struct opf_conn_list *writers = &opf_target.engine.bulk_writers;
-
-	if (!state.write_next || TAILQ_EMPTY(writers)) {
-		state.write_next = true;
-		if (tc_intake())
-			return true;
-	}
 	state.write_next = false;
-	return write_links(writers, opf_target.batch);
+	return write_links(&opf_target.engine.bulk_writers, opf_target.batch);
 }
 
 static void sweep(void)
@@ -164,6 +158,8 @@ int opf_target_poll(void)
 	busy = write_urgent();
 	if (yield_to_completions())
 		return 1;
+	if (state.write_next && write_batch())
+		return 1;
 	look_at_sockets();
 	busy |= read_links(&opf_target.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
 	busy |= write_urgent();
@@ -171,7 +167,7 @@ int opf_target_poll(void)
 	/* A fast device has the answer to a new LS request ready by the next turn. */
 	state.tc_deferred = !state.tc_deferred && engine->ls_executing > ls_before;
 	if (!state.tc_deferred)
-		busy |= tc_step();
+		busy |= start_batch();
 	if (engine->now_ns >= state.sweep_ns)
 		sweep();
 	opf_links_reap();

@@ -11,6 +11,7 @@ struct opf_volume {
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
+	bool fills_reads;
 
 	/* The one operation in progress: creation, or deletion and its wipe. */
 	bool busy;
@@ -36,5 +37,7 @@ extern struct spdk_bdev_module opf_volume_module;
 int opf_volume_register(struct opf_volume *volume);
 /* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
+/* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
+bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
 
 #endif

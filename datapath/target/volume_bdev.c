@@ -141,9 +141,11 @@ static const struct spdk_bdev_fn_table functions = {
 int opf_volume_register(struct opf_volume *volume)
 {
 	const struct opf_label *label = &volume->store->label;
+	const char *kind = volume->store->bdev->module->name;
 	struct spdk_bdev *bdev = &volume->bdev;
 	int rc;
 
+	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0;
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";
@@ -165,6 +167,13 @@ struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev)
 	const struct opf_volume *volume = bdev->ctxt;
 
 	return bdev->module == &opf_volume_module ? volume->store->bdev : bdev;
+}
+
+bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module && volume->fills_reads;
 }
 
 static int module_init(void)

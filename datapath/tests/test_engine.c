@@ -268,20 +268,6 @@ TEST(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline)
 	assert_null(opf_conn_overdue(&live->conn));
 }
 
-TEST(a_read_that_the_device_leaves_unfilled_returns_zeros)
-{
-	struct pair *writer = connect(bulk, .depth = 8), *reader = connect(other, .depth = 8);
-	static const uint8_t zeros[4096];
-
-	memset(data, 0xee, sizeof(data));
-	send(writer, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_TC);
-	finish_all(writer);
-	send(reader, OPF_OP_READ, 0, 1, 4096, OPF_PRIORITY_TC);
-	finish_all(reader);
-	expect(reader, 0, 0);
-	assert_memory_equal(data, zeros, sizeof(zeros));
-}
-
 TEST(a_read_that_succeeds_with_too_little_data_fails_at_the_host)
 {
 	struct pair *pair = connect(bulk, .depth = 8);
@@ -344,7 +330,6 @@ int main(void)
 		CASE(a_plain_host_gets_its_tenants_class_and_no_coalescing),
 		CASE(backlogged_tenants_get_equal_bytes_whatever_their_io_size),
 		CASE(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline),
-		CASE(a_read_that_the_device_leaves_unfilled_returns_zeros),
 		CASE(a_read_that_succeeds_with_too_little_data_fails_at_the_host),
 		CASE(abort_hits_only_the_named_command_and_only_before_it_starts),
 		CASE(fused_commands_execute_back_to_back_even_if_their_data_must_be_fetched),

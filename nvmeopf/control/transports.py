@@ -23,7 +23,7 @@ def _stock_options(spec: TargetSpec) -> dict[str, Any]:
     # device is a quarter faster with so few that they stay in the CPU's cache.
     enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
     buffers = _STOCK_FEW_BUFFERS if spec.device_memory else max(enough, 512)
-    in_capsule = spec.transport.in_capsule_size or min(io_size, 16 * KIB)
+    in_capsule = spec.transport.in_capsule_size or min(spec.max_io_size, 16 * KIB)
     return {
         "max_queue_depth": max(spec.max_depth + 1, 128),
         "max_io_size": max(io_size, 128 * KIB),
