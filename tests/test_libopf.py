@@ -150,6 +150,15 @@ def test_verify_notices_one_wrong_block(bench):
     assert (result["errors"], result["first_error"]) == (1, f"read at byte {5 * MIB}: wrong data")
 
 
+def test_a_connection_lost_between_two_ios_is_an_error(bench):
+    tenant = bench.tenant()
+    process = bench.start_load("--seconds=2.99", {tenant: "--rate=1"})
+    eventually(lambda: bench.counts(tenant)["ios"] >= 3)
+    bench.target.process.kill()
+    bench.target.process.wait()
+    assert "lost" in finish_load(process, status=1)["t"]["first_error"]
+
+
 def test_failed_ios_are_not_throughput(bench):
     tenant = bench.tenant(device=bench.faulty_device())
     bench.inject("read", 2**31)

@@ -12,6 +12,7 @@ from nvmeopf.control import provision
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.libopf import FUA
+from tests.support.rawhost import command
 
 BLOCK = 4096
 COPY = 4 * MIB
@@ -186,8 +187,8 @@ def test_flush_and_fua_sync_the_file_off_the_reactor(start_target, path, tmp_pat
         bench.target.process.pid,
         tmp_path / "t",
     )
-    command = ["strace", "-f", "-e", "trace=fdatasync", "-o", trace, "-p", str(pid)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as strace:
+    tracer = ["strace", "-f", "-e", "trace=fdatasync", "-o", trace, "-p", str(pid)]
+    with subprocess.Popen(tracer, stderr=subprocess.PIPE, text=True) as strace:
         try:
             assert "attached" in strace.stderr.readline()
             host.write(0, bytes(BLOCK))
@@ -220,3 +221,32 @@ def test_a_device_removed_under_io_fails_only_its_tenants(bench):
     bench.call("bdev_malloc_delete", name="other")
     eventually(lambda: bench.counts(doomed)["errors"])
     assert bench.host(safe).read(0, BLOCK) == bytes(BLOCK)
+
+
+def test_tenants_removed_with_io_in_the_device_leave_the_target_whole(start_target, monkeypatch):
+    # glibc then fills what is freed, so that a later use of it does not go unnoticed.
+    monkeypatch.setenv("MALLOC_PERTURB_", "165")
+    bench = start_target()
+    bench.slow_device()
+    for _ in range(5):
+        bench.delay("read", 0)
+        tenant = bench.tenant(device="slow", size=MIB)
+        host = bench.host(tenant)
+        bench.delay("read", 0.2)
+        request = host.start_read(0, BLOCK)
+        host.call("push")
+        eventually(lambda tenant=tenant: bench.counts(tenant)["buffer_bytes"])
+        provision.remove_tenant(bench.target, tenant)
+        assert host.wait(request)[0] < 0
+    assert bench.call("opf_tenant_list") == []
+
+
+def test_a_flood_of_deallocates_takes_turns_with_other_tenants(bench):
+    loud = bench.tenant("loud", "latency")
+    queue, other = bench.queue(loud), bench.host(bench.tenant("other"))
+    ranges = struct.pack("<IIQ", 0, 8 * MIB // BLOCK, 0) * 256
+    for cid in range(100):
+        queue.send(command(0x09, cid, length=len(ranges), in_capsule=True, dwords=(255, 4)), ranges)
+    assert queue.receive().status == 0
+    other.write(0, b"x" * BLOCK)
+    assert bench.counts(loud)["ios"] < 100

@@ -80,7 +80,7 @@ static uint16_t plan_transfer(struct opf_request *req)
 
 /*
  * Data in a capsule cannot wait in the socket, where it would hold up whatever follows it. Past its
- * tenant's quota it waits on the heap, which the queue's depth bounds.
+ * tenant's quota it waits on the heap.
  */
 static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 {
@@ -94,9 +94,18 @@ static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 		req->data = opf_pool_get(pool, account, carried);
 		req->account = req->data ? account : NULL;
 	}
-	if (!req->data && !(req->data = malloc(carried)))
-		req->status = OPF_SC_INTERNAL;
 	req->capacity = carried;
+	if (req->data)
+		return req->data;
+	if (conn->tenant && conn->tenant->spilled + carried > conn->engine->config.spill_limit)
+		return fail(conn, OPF_FATAL_LIMIT, "the tenant has too much write data waiting");
+	req->data = malloc(carried);
+	if (!req->data) {
+		req->status = OPF_SC_INTERNAL;
+	} else if (conn->tenant) {
+		req->spilled = &conn->tenant->spilled;
+		*req->spilled += carried;
+	}
 	return req->data;
 }
 

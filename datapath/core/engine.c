@@ -9,6 +9,7 @@ void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops
 		.ops = ops,
 		.config.max_io_size = OPF_POOL_MAX_BUFFER,
 		.config.capsule_size = 16 * OPF_KIB,
+		.config.spill_limit = 256 * OPF_MIB,
 		.config.drain_timeout_ns = 5 * OPF_NS_PER_MS,
 		.config.connect_timeout_ns = 10 * OPF_NS_PER_S,
 		.config.stall_timeout_ns = 30 * OPF_NS_PER_S,
@@ -36,6 +37,7 @@ static void count_executing(struct opf_request *req, int change)
 	} else if (req->lane == OPF_LANE_TC) {
 		conn->engine->tc_executing += change;
 		conn->tenant->device->tc_executing += change;
+		conn->tenant->clearing += opf_request_clears(req) ? change : 0;
 	}
 }
 
@@ -122,7 +124,7 @@ static void admit_ls(struct opf_request *req)
 	struct opf_conn *conn = req->conn;
 	struct opf_tenant *tenant = conn->tenant;
 
-	if (tenant->ls_active >= tenant->latency_budget ||
+	if (tenant->ls_active >= tenant->latency_budget || opf_request_clears(req) ||
 	    !opf_request_take_buffer(req, &conn->engine->pool, &tenant->held[OPF_ACCOUNT_LS])) {
 		tenant->stats.demoted++;
 		return admit_tc(req);

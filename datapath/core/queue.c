@@ -61,7 +61,7 @@ static uint32_t batch_size(const struct opf_queue *queue, uint32_t length)
 void opf_queue_flush(struct opf_queue *queue, bool force)
 {
 	const struct opf_command *first = STAILQ_FIRST(&queue->staged);
-	uint32_t in_flight = queue->active - queue->staged_count;
+	uint32_t in_flight = queue->tc_active - queue->staged_count;
 
 	if (first && (force || in_flight < batch_size(queue, first->length)))
 		send_staged(queue);
@@ -112,7 +112,8 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 	command->active = true;
 	command->answered = command->corrupt = false;
 	command->exact = cmd->opcode == OPF_OP_READ || command->direction == OPF_DIR_TO_TARGET;
-	command->staged = tc;
+	command->tc = command->staged = tc;
+	queue->tc_active += tc;
 	command->in_window = tc && queue->opf;
 	command->urgent = fused || ls;
 	command->capsule_out.pdu.command = (struct opf_pdu_command){
@@ -173,6 +174,7 @@ bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome)
 					command->result};
 	command->active = false;
 	queue->active--;
+	queue->tc_active -= command->tc;
 	STAILQ_INSERT_HEAD(&queue->spare, command, link);
 	return true;
 }

@@ -31,7 +31,7 @@ struct opf_command {
 	uint32_t solicited; /* The end of the range that the target has asked for. */
 	uint16_t cid;
 	uint8_t direction;
-	bool active, staged, answered, in_window, urgent, corrupt;
+	bool active, tc, staged, answered, in_window, urgent, corrupt;
 	bool exact; /* Success with less than `length` moved is a failure. */
 	struct opf_out capsule_out, data_out;
 };
@@ -57,7 +57,7 @@ struct opf_queue {
 	uint64_t completions; /* PDUs that completed one command or more. */
 
 	struct opf_command *commands, *incoming;
-	uint16_t depth, active;
+	uint16_t depth, active, tc_active;
 	struct opf_command_list spare;
 	struct opf_command_list staged; /* TC commands of a window that is not closed yet. */
 	struct opf_command_list sent;	/* TC commands of closed windows, in order. */

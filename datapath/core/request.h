@@ -33,6 +33,7 @@ struct opf_request {
 	struct opf_request *partner;
 
 	uint8_t *data;
+	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
 	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
 	uint32_t capacity;
 	uint32_t length;  /* To transfer. The back end may lower it. */
@@ -46,6 +47,12 @@ struct opf_request {
 };
 
 TAILQ_HEAD(opf_request_list, opf_request);
+
+/* Deallocate and Write Zeroes: a few bytes on the wire that can mean gigabytes of work. */
+static inline bool opf_request_clears(const struct opf_request *req)
+{
+	return req->cmd.opcode == OPF_OP_DATASET || req->cmd.opcode == OPF_OP_WRITE_ZEROES;
+}
 
 static inline bool opf_request_is_urgent(const struct opf_request *req)
 {

@@ -36,7 +36,7 @@ bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, siz
 		return false;
 	if (req->data) {
 		memcpy(buffer, req->data, req->length);
-		free(req->data);
+		opf_request_drop_buffer(req, pool);
 	}
 	req->data = buffer;
 	req->capacity = req->length;
@@ -50,8 +50,10 @@ void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool)
 		opf_pool_put(pool, req->account, req->data, req->capacity);
 	else
 		free(req->data);
+	if (req->spilled)
+		*req->spilled -= req->capacity;
 	req->data = NULL;
-	req->account = NULL;
+	req->account = req->spilled = NULL;
 }
 
 static struct opf_request *first(struct opf_tenant *tenant)
@@ -103,6 +105,11 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 		struct opf_tenant *tenant = TAILQ_FIRST(&device->tenants);
 		struct opf_request *req = first(tenant);
 
+		if (tenant->clearing && opf_request_clears(req)) {
+			blocked++;
+			end_turn(device, tenant);
+			continue;
+		}
 		if (req->state == OPF_REQ_READY) {
 			opf_sched_remove(tenant, req);
 			return req;

@@ -35,6 +35,8 @@ struct opf_tenant {
 	struct opf_request_list ready; /* Their data has come. They hold buffers, so go first. */
 	int64_t deficit;
 	uint32_t ls_active;
+	uint32_t clearing; /* Executing requests that clear. Another waits until there is none. */
+	size_t spilled;	   /* Capsule data on the heap. */
 	size_t held[OPF_ACCOUNTS];
 	struct opf_tenant_stats stats;
 };

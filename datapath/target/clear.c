@@ -1,5 +1,7 @@
 #include "target/clear.h"
 
+#include "target/sleep.h"
+
 #define FIRST_STEP OPF_MIB
 #define MAX_STEP (1024 * OPF_MIB)
 /* A memory device does the work inside the call. Steps grow while the call stays this short. */
@@ -20,7 +22,7 @@ static void step_done(struct spdk_bdev_io *io, bool success, void *argument)
 
 static void next_step(struct opf_clear *clear)
 {
-	uint64_t at = clear->offset, length = clear->length, began = opf_clock_ns();
+	uint64_t at = clear->offset, length = clear->length, began = opf_clock_ns(), ended;
 	int rc;
 
 	if (!clear->length)
@@ -36,7 +38,9 @@ static void next_step(struct opf_clear *clear)
 		clear->desc, clear->channel, at, length, step_done, clear);
 	if (rc)
 		return clear->done(clear, rc);
-	if (clear->step < MAX_STEP && opf_clock_ns() - began < SHORT_CALL_NS)
+	ended = opf_clock_ns();
+	opf_stay_awake(ended + OPF_STEP_NS);
+	if (clear->step < MAX_STEP && ended - began < SHORT_CALL_NS)
 		clear->step *= 2;
 }
 

@@ -7,8 +7,7 @@
  */
 #include <sys/epoll.h>
 
-#include "spdk/thread.h"
-
+#include "target/sleep.h"
 #include "target/transport.h"
 
 #define MAX_EVENTS 256
@@ -17,26 +16,24 @@
 #define URGENT_CALLS 64
 /* SPDK delivers eight completions between two turns. This many turns empty a full device. */
 #define MAX_YIELDS 16
-#define SLEEP_MS 1
-#define MESSAGE_SPIN_NS (100 * OPF_NS_PER_US)
 #define SWEEP_NS (100 * OPF_NS_PER_MS)
 
 static struct {
-	uint64_t awake_until_ns, sweep_ns, busy_ticks;
+	uint64_t sweep_ns;
 	unsigned yields;
 	bool tc_deferred, write_next;
 } state;
 
-static void stay_awake(uint64_t ns)
+static void stay_awake(void)
 {
-	state.awake_until_ns = opf_max(state.awake_until_ns, opf_target.engine.now_ns + ns);
+	opf_stay_awake(opf_target.engine.now_ns + opf_target.spin_ns);
 }
 
 /* Keep-alives do not count: a few hundred idle hosts would never let the target sleep. */
 static void note_traffic(const struct opf_link *link)
 {
 	if (link->conn.tenant)
-		stay_awake(opf_target.spin_ns);
+		stay_awake();
 }
 
 static size_t read_links(struct opf_link_list *list, size_t budget)
@@ -70,27 +67,19 @@ static bool write_urgent(void)
 	return write_links(&opf_target.engine.urgent_writers, URGENT_CALLS * CALL_COST);
 }
 
-/* SPDK's reactor never sleeps, so we do, whenever neither we nor SPDK's messages are busy. */
-static bool may_sleep(void)
+static bool is_idle(void)
 {
 	const struct opf_engine *engine = &opf_target.engine;
-	struct spdk_thread_stats stats;
 
-	if (engine->now_ns < state.awake_until_ns || engine->ls_executing || engine->tc_executing)
-		return false;
-	if (spdk_thread_get_stats(&stats) == 0 && stats.busy_tsc != state.busy_ticks) {
-		state.busy_ticks = stats.busy_tsc;
-		stay_awake(MESSAGE_SPIN_NS);
-		return false;
-	}
-	return TAILQ_EMPTY(&opf_target.urgent_readers) && TAILQ_EMPTY(&opf_target.bulk_readers) &&
+	return !engine->ls_executing && !engine->tc_executing &&
+	       TAILQ_EMPTY(&opf_target.urgent_readers) && TAILQ_EMPTY(&opf_target.bulk_readers) &&
 	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers);
 }
 
 static void look_at_sockets(void)
 {
 	struct epoll_event events[MAX_EVENTS];
-	int timeout = may_sleep() ? SLEEP_MS : 0;
+	int timeout = is_idle() ? opf_sleep_ms(opf_target.engine.now_ns) : 0;
 	int count = epoll_wait(opf_target.epoll_fd, events, MAX_EVENTS, timeout);
 
 	if (timeout)
@@ -114,7 +103,7 @@ static bool start_batch(void)
 	state.write_next = true;
 	if (!opf_engine_dispatch(&opf_target.engine, opf_target.batch))
 		return read;
-	stay_awake(opf_target.spin_ns);
+	stay_awake();
 	return true;
 }
 

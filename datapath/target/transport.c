@@ -9,9 +9,6 @@
 
 struct opf_target opf_target;
 
-static uint32_t home_core;
-static struct spdk_nvmf_transport_poll_group *home_group;
-
 static void *buffer_alloc(size_t size)
 {
 	return spdk_dma_malloc(size, 4 * OPF_KIB, NULL);
@@ -31,7 +28,7 @@ __attribute__((constructor)) static void target_init(void)
 	opf_target.engine.pool.alloc = buffer_alloc;
 	opf_target.engine.pool.free = spdk_dma_free;
 	opf_target.batch = OPF_DEFAULT_BATCH;
-	opf_target.spin_ns = 20 * OPF_NS_PER_MS;
+	opf_target.spin_ns = 10 * OPF_NS_PER_MS;
 	TAILQ_INIT(&opf_target.links);
 	TAILQ_INIT(&opf_target.ending);
 	TAILQ_INIT(&opf_target.urgent_readers);
@@ -76,7 +73,6 @@ static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 	}
 	opf_target.engine.config.max_io_size = opts->max_io_size;
 	opf_target.engine.config.capsule_size = opts->in_capsule_data_size;
-	home_core = spdk_env_get_current_core();
 	return transport;
 }
 
@@ -106,30 +102,19 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 
 static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_transport *transport)
 {
-	struct spdk_nvmf_transport_poll_group *group = calloc(1, sizeof(*group));
-
 	(void)transport;
-	if (spdk_env_get_current_core() == home_core)
-		home_group = group;
-	return group;
+	return calloc(1, sizeof(struct spdk_nvmf_transport_poll_group));
 }
 
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 {
-	if (group == home_group)
-		home_group = NULL;
 	free(group);
-}
-
-static struct spdk_nvmf_transport_poll_group *group_choose(struct spdk_nvmf_qpair *qpair)
-{
-	(void)qpair;
-	return home_group;
 }
 
 static int group_add(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
 {
-	return group == home_group ? opf_link_attach(opf_link_of(qpair)) : -EINVAL;
+	(void)group;
+	return opf_link_attach(opf_link_of(qpair));
 }
 
 static int group_remove(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
@@ -142,10 +127,8 @@ static int group_remove(struct spdk_nvmf_transport_poll_group *group, struct spd
 
 static int group_poll(struct spdk_nvmf_transport_poll_group *group)
 {
-	if (group == home_group)
-		return opf_target_poll();
-	usleep(1000);
-	return 0;
+	(void)group;
+	return opf_target_poll();
 }
 
 static void qpair_fini(struct spdk_nvmf_qpair *qpair)
@@ -182,7 +165,6 @@ static const struct spdk_nvmf_transport_ops ops = {
 	.accept = opf_listeners_accept,
 	.listener_discover = listener_discover,
 	.poll_group_create = group_create,
-	.get_optimal_poll_group = group_choose,
 	.poll_group_destroy = group_destroy,
 	.poll_group_add = group_add,
 	.poll_group_remove = group_remove,

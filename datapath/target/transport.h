@@ -1,8 +1,8 @@
 /*
  * The SPDK transport "OPF": sockets and SPDK's generic layer around the core's engine.
  *
- * All of it runs on the core that created the transport, which also serves RPCs. So there are no
- * locks, although SPDK calls in from two of its lightweight threads.
+ * The target has one core, which also serves RPCs. So there are no locks, although SPDK calls in
+ * from two of its lightweight threads.
  */
 #ifndef OPF_TRANSPORT_H
 #define OPF_TRANSPORT_H

@@ -12,6 +12,7 @@ struct opf_volume {
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
 	bool fills_reads;
+	TAILQ_HEAD(, spdk_bdev_io) clears; /* The first is under way. */
 
 	/* The one operation in progress: creation, or deletion and its wipe. */
 	bool busy;

@@ -47,10 +47,16 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 		fail(io, rc);
 }
 
+/* A Deallocate has up to 256 ranges, which SPDK submits at once. They run one after another. */
 static void cleared(struct opf_clear *clear, int rc)
 {
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(clear);
+	struct opf_volume *volume = volume_of(io);
+	struct spdk_bdev_io *next = TAILQ_NEXT(io, module_link);
 
+	TAILQ_REMOVE(&volume->clears, io, module_link);
+	if (next)
+		opf_clear_start((struct opf_clear *)next->driver_ctx);
 	if (rc)
 		fail(io, rc);
 	else
@@ -60,7 +66,7 @@ static void cleared(struct opf_clear *clear, int rc)
 static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	struct opf_clear *clear = (struct opf_clear *)io->driver_ctx;
-	const struct opf_volume *volume = volume_of(io);
+	struct opf_volume *volume = volume_of(io);
 
 	*clear = (struct opf_clear){
 		.desc = volume->store->desc,
@@ -72,7 +78,9 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP,
 		.done = cleared,
 	};
-	opf_clear_start(clear);
+	TAILQ_INSERT_TAIL(&volume->clears, io, module_link);
+	if (TAILQ_FIRST(&volume->clears) == io)
+		opf_clear_start(clear);
 }
 
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
@@ -146,6 +154,7 @@ int opf_volume_register(struct opf_volume *volume)
 	int rc;
 
 	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0;
+	TAILQ_INIT(&volume->clears);
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";

@@ -146,6 +146,42 @@ TEST(a_part_filled_window_waits_only_behind_a_full_one)
 	assert_int_equal(reap_all(pair), 2);
 }
 
+TEST(ls_in_flight_holds_no_tc_back)
+{
+	struct pair *pair = connect(quick, .depth = 16, .window = 4);
+
+	send(pair, OPF_OP_READ, 0, 6, 512, OPF_PRIORITY_LS);
+	pair_submit(pair, OPF_OP_FLUSH, 9, NULL, 0, OPF_PRIORITY_TC);
+	pair_settle(rig, pair);
+	assert_int_equal(rig->engine.tc_executing, 1);
+}
+
+TEST(a_tenant_clears_one_range_at_a_time_and_never_as_ls)
+{
+	struct pair *pair = connect(quick, .depth = 16);
+
+	send(pair, OPF_OP_WRITE_ZEROES, 0, 8, 0, OPF_PRIORITY_LS);
+	assert_int_equal(rig->executing_count, 1);
+	assert_int_equal(rig->engine.tc_executing, 1);
+	finish_all(pair);
+	assert_int_equal(reap_all(pair), 8);
+}
+
+TEST(write_data_that_piles_up_past_the_limit_ends_the_connection)
+{
+	struct pair *pair = connect(bulk, .depth = 64);
+
+	rig->device.tc_limit = 1;
+	rig->engine.pool.quota = 16 * OPF_KIB;
+	rig->engine.config.spill_limit = 64 * OPF_KIB;
+	send(pair, OPF_OP_WRITE, 0, 20, 4096, OPF_PRIORITY_TC);
+	assert_null(pair->failure);
+	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_TC);
+	assert_non_null(pair->failure);
+	opf_conn_close(&pair->conn);
+	assert_int_equal(bulk->spilled, 0);
+}
+
 static void strip_drain(struct pair *pair, bool to_target, uint8_t *bytes, size_t length)
 {
 	(void)pair;
@@ -322,6 +358,9 @@ int main(void)
 		CASE(the_target_changes_the_window_at_run_time),
 		CASE(a_change_of_class_reaches_a_host_that_only_reads),
 		CASE(a_part_filled_window_waits_only_behind_a_full_one),
+		CASE(ls_in_flight_holds_no_tc_back),
+		CASE(a_tenant_clears_one_range_at_a_time_and_never_as_ls),
+		CASE(write_data_that_piles_up_past_the_limit_ends_the_connection),
 		CASE(on_drain_holds_requests_and_closes_a_window_left_open),
 		CASE(ls_passes_a_full_device_and_the_bytes_queued_before_it),
 		CASE(ls_leaves_the_host_before_tc_that_was_submitted_earlier),

@@ -334,7 +334,7 @@ static void one_run(uint64_t seed, enum ending ending)
 		pair_free(run.rig, run.pairs[i]);
 	}
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
-		check(run.tenants[i]->ls_active == 0);
+		check(run.tenants[i]->ls_active == 0 && run.tenants[i]->spilled == 0);
 		free(run.tenants[i]);
 	}
 	rig_free(run.rig);

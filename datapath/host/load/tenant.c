@@ -74,17 +74,6 @@ void tenant_close(struct tenant *tenant)
 	free(tenant->buffers);
 }
 
-void tenant_enter(struct tenant *tenant, enum phase phase)
-{
-	const struct workload *workload = tenant->workload;
-	bool skipped = (phase == PHASE_FILL && !workload->fill && !workload->verify) ||
-		       (phase == PHASE_CHECK && !workload->verify);
-
-	tenant->phase = skipped || opf_error(tenant->host) ? PHASE_DRAIN : phase;
-	tenant->cursor = 0;
-	tenant->due_ns = opf_clock_ns();
-}
-
 __attribute__((format(printf, 2, 3))) static void note_error(struct tenant *tenant,
 							     const char *format, ...)
 {
@@ -94,6 +83,20 @@ __attribute__((format(printf, 2, 3))) static void note_error(struct tenant *tena
 	if (!tenant->errors++)
 		vsnprintf(tenant->first_error, sizeof(tenant->first_error), format, arguments);
 	va_end(arguments);
+}
+
+void tenant_enter(struct tenant *tenant, enum phase phase)
+{
+	const struct workload *workload = tenant->workload;
+	bool skipped = (phase == PHASE_FILL && !workload->fill && !workload->verify) ||
+		       (phase == PHASE_CHECK && !workload->verify);
+
+	/* A connection can also be lost while there is no request to fail with it. */
+	if (opf_error(tenant->host) && !tenant->errors)
+		note_error(tenant, "%s", opf_error(tenant->host));
+	tenant->phase = skipped || opf_error(tenant->host) ? PHASE_DRAIN : phase;
+	tenant->cursor = 0;
+	tenant->due_ns = opf_clock_ns();
 }
 
 /* Whether `io` succeeded with the right data. */
