@@ -20,7 +20,7 @@ def _stock_options(spec: TargetSpec) -> dict[str, Any]:
     io_size = 1 << (max(spec.max_io_size, 8 * KIB) - 1).bit_length()
     unit = min(io_size, 128 * KIB)
     # A real device wants enough that no request waits for one, within a gibibyte. A memory
-    # device is a quarter faster with so few that they stay in the CPU's cache.
+    # device gets so few that they stay in the CPU's cache.
     enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
     buffers = _STOCK_FEW_BUFFERS if spec.device_memory else max(enough, 512)
     in_capsule = spec.transport.in_capsule_size or min(spec.max_io_size, 16 * KIB)
