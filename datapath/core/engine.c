@@ -124,11 +124,14 @@ static void admit_ls(struct opf_request *req)
 	struct opf_conn *conn = req->conn;
 	struct opf_tenant *tenant = conn->tenant;
 
+	if (!opf_tenant_under_caps(tenant, conn->engine->now_ns))
+		return admit_tc(req);
 	if (tenant->ls_active >= tenant->latency_budget || opf_request_clears(req) ||
 	    !opf_request_take_buffer(req, &conn->engine->pool, &tenant->held[OPF_ACCOUNT_LS])) {
 		tenant->stats.demoted++;
 		return admit_tc(req);
 	}
+	opf_tenant_charge(tenant, req, conn->engine->now_ns);
 	req->lane = OPF_LANE_LS;
 	tenant->ls_active++;
 	conn->last_was_ls = true;
@@ -253,7 +256,8 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch)
 	TAILQ_FOREACH(device, &engine->devices, link) {
 		uint32_t cost = 0;
 
-		while (cost < batch && (req = opf_sched_next(device, &engine->pool, batch))) {
+		while (cost < batch &&
+		       (req = opf_sched_next(device, &engine->pool, batch, engine->now_ns))) {
 			/* Asking for data takes no time worth counting. */
 			cost += req->missing ? 0 : opf_sched_cost(req);
 			start(req);

@@ -23,20 +23,20 @@ struct stored_header {
 	uint32_t block_size, extent_size, extent_count, reserved;
 };
 
-/* Followed by its runs. */
+/* Followed by its runs and its note. */
 struct stored_volume {
 	char name[OPF_VOLUME_NAME_SIZE];
 	uint8_t uuid[16];
 	uint64_t size;
-	uint32_t wiping, run_count;
+	uint32_t wiping, run_count, note_length, reserved;
 };
 
 #define CHECKED_FROM offsetof(struct stored_header, length)
 
 _Static_assert(sizeof(struct stored_header) + OPF_LABEL_MAX_VOLUMES * sizeof(struct stored_volume) +
-			       MAX_EXTENTS * sizeof(struct opf_run) <=
+			       MAX_EXTENTS * sizeof(struct opf_run) + OPF_LABEL_NOTE_SPACE <=
 		       OPF_LABEL_SIZE,
-	       "the most fragmented label fits");
+	       "the fullest and most fragmented label fits");
 
 static bool is_power_of_two(uint32_t value)
 {
@@ -90,7 +90,7 @@ static uint64_t extents_for(const struct opf_label *label, uint64_t size)
 	return size / label->extent_size + (size % label->extent_size != 0);
 }
 
-/* Adds a volume with no extents yet, and room for `run_count` runs. */
+/* Adds a volume with no extents yet. */
 static int append(struct opf_label *label, const struct stored_volume *stored,
 		  struct opf_label_volume **added)
 {
@@ -102,13 +102,10 @@ static int append(struct opf_label *label, const struct stored_volume *stored,
 	if (label->volume_count == OPF_LABEL_MAX_VOLUMES)
 		return -EMFILE;
 	volume = calloc(1, sizeof(*volume));
-	if (!volume || !(volume->runs = calloc(stored->run_count, sizeof(*volume->runs)))) {
-		free(volume);
+	if (!volume)
 		return -ENOMEM;
-	}
 	memcpy(volume->name, stored->name, sizeof(volume->name));
 	memcpy(volume->uuid, stored->uuid, sizeof(volume->uuid));
-	volume->size = stored->size;
 	volume->wiping = stored->wiping;
 	TAILQ_INSERT_TAIL(&label->volumes, volume, link);
 	label->volume_count++;
@@ -116,11 +113,41 @@ static int append(struct opf_label *label, const struct stored_volume *stored,
 	return 0;
 }
 
+static int make_room_for_runs(struct opf_label_volume *volume, uint32_t more)
+{
+	struct opf_run *runs = reallocarray(volume->runs, volume->run_count + more, sizeof(*runs));
+
+	if (!runs)
+		return -ENOMEM;
+	volume->runs = runs;
+	return 0;
+}
+
 static void take(struct opf_label *label, struct opf_label_volume *volume, struct opf_run run)
 {
+	struct opf_run *last = volume->run_count ? &volume->runs[volume->run_count - 1] : NULL;
+
 	memset(label->used + run.first, true, run.count);
 	label->free_extents -= run.count;
-	volume->runs[volume->run_count++] = run;
+	if (last && last->first + last->count == run.first)
+		last->count += run.count;
+	else
+		volume->runs[volume->run_count++] = run;
+}
+
+/* Frees the volume's last `extents` extents, or all if it has fewer. */
+static void give_back(struct opf_label *label, struct opf_label_volume *volume, uint64_t extents)
+{
+	while (extents && volume->run_count) {
+		struct opf_run *last = &volume->runs[volume->run_count - 1];
+		uint32_t count = opf_min(extents, last->count);
+
+		last->count -= count;
+		memset(label->used + last->first + last->count, false, count);
+		label->free_extents += count;
+		volume->run_count -= !last->count;
+		extents -= count;
+	}
 }
 
 /* The first free run from extent `from` on, cut to `wanted` extents. There must be one. */
@@ -136,40 +163,87 @@ static struct opf_run free_run(const struct opf_label *label, uint32_t from, uin
 	return run;
 }
 
-int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
-		  struct opf_label_volume **added)
+static int reserve(struct opf_label *label, struct opf_label_volume *volume, uint64_t extents)
 {
-	struct stored_volume stored = {.size = size};
-	uint64_t extents = extents_for(label, size);
 	struct opf_run run = {0, 0};
-	int rc;
+	uint32_t run_count = 0;
 
-	if (strlen(name) >= sizeof(stored.name))
-		return -EINVAL;
 	if (extents > label->free_extents)
 		return -ENOSPC;
-	strcpy(stored.name, name);
-	memcpy(stored.uuid, uuid, sizeof(stored.uuid));
-	for (uint32_t left = extents; left; left -= run.count, stored.run_count++)
+	for (uint32_t left = extents; left; left -= run.count, run_count++)
 		run = free_run(label, run.first + run.count, left);
-	rc = append(label, &stored, added);
-	if (rc)
-		return rc;
+	if (make_room_for_runs(volume, run_count))
+		return -ENOMEM;
 	run = (struct opf_run){0, 0};
 	for (uint32_t left = extents; left; left -= run.count) {
 		run = free_run(label, run.first + run.count, left);
-		take(label, *added, run);
+		take(label, volume, run);
 	}
 	return 0;
 }
 
+int opf_label_resize(struct opf_label *label, struct opf_label_volume *volume, uint64_t size)
+{
+	uint64_t held = extents_for(label, volume->size), wanted = extents_for(label, size);
+	int rc = 0;
+
+	if (!size || size % label->block_size)
+		return -EINVAL;
+	if (wanted > held)
+		rc = reserve(label, volume, wanted - held);
+	else
+		give_back(label, volume, held - wanted);
+	if (!rc)
+		volume->size = size;
+	return rc;
+}
+
+static uint32_t note_length(const struct opf_label_volume *volume)
+{
+	return volume->note ? strlen(volume->note) : 0;
+}
+
+static int copy_note(struct opf_label *label, struct opf_label_volume *volume, const char *note,
+		     size_t length)
+{
+	uint32_t others = label->note_bytes - note_length(volume);
+	char *copy = NULL;
+
+	if (length > OPF_LABEL_MAX_NOTE || others + length > OPF_LABEL_NOTE_SPACE)
+		return -E2BIG;
+	if (length && !(copy = strndup(note, length)))
+		return -ENOMEM;
+	free(volume->note);
+	volume->note = copy;
+	label->note_bytes = others + note_length(volume);
+	return 0;
+}
+
+int opf_label_set_note(struct opf_label *label, struct opf_label_volume *volume, const char *note)
+{
+	return copy_note(label, volume, note, note ? strlen(note) : 0);
+}
+
+int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
+		  struct opf_label_volume **added)
+{
+	struct stored_volume stored = {.size = size};
+	int rc;
+
+	if (strlen(name) >= sizeof(stored.name))
+		return -EINVAL;
+	strcpy(stored.name, name);
+	memcpy(stored.uuid, uuid, sizeof(stored.uuid));
+	rc = append(label, &stored, added);
+	if (!rc && (rc = opf_label_resize(label, *added, size)))
+		opf_label_remove(label, *added);
+	return rc;
+}
+
 void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume)
 {
-	for (const struct opf_run *run = volume->runs; run < volume->runs + volume->run_count;
-	     run++) {
-		memset(label->used + run->first, false, run->count);
-		label->free_extents += run->count;
-	}
+	give_back(label, volume, UINT64_MAX);
+	opf_label_set_note(label, volume, NULL);
 	TAILQ_REMOVE(&label->volumes, volume, link);
 	label->volume_count--;
 	free(volume->runs);
@@ -207,6 +281,7 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 			.size = volume->size,
 			.wiping = volume->wiping,
 			.run_count = volume->run_count,
+			.note_length = note_length(volume),
 		};
 		size_t runs = volume->run_count * sizeof(*volume->runs);
 
@@ -215,6 +290,8 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 		memcpy(bytes + header.length, &stored, sizeof(stored));
 		memcpy(bytes + header.length + sizeof(stored), volume->runs, runs);
 		header.length += sizeof(stored) + runs;
+		memcpy(bytes + header.length, volume->note ?: "", stored.note_length);
+		header.length += stored.note_length;
 	}
 	memcpy(header.magic, MAGIC, sizeof(header.magic));
 	memcpy(header.uuid, label->uuid, sizeof(header.uuid));
@@ -239,10 +316,11 @@ static int decode_volume(struct opf_label *label, const uint8_t **next, const ui
 	*next += sizeof(stored);
 	if (!stored.run_count || stored.run_count > (end - *next) / sizeof(struct opf_run))
 		return -EINVAL;
-	rc = append(label, &stored, &volume);
+	rc = append(label, &stored, &volume) ?: make_room_for_runs(volume, stored.run_count);
 	if (rc)
 		return rc;
-	while (volume->run_count < stored.run_count) {
+	volume->size = stored.size;
+	for (uint32_t i = 0; i < stored.run_count; i++) {
 		struct opf_run run;
 
 		memcpy(&run, *next, sizeof(run));
@@ -252,7 +330,12 @@ static int decode_volume(struct opf_label *label, const uint8_t **next, const ui
 			return -EINVAL;
 		take(label, volume, run);
 	}
-	return free_before - label->free_extents == extents_for(label, stored.size) ? 0 : -EINVAL;
+	if (free_before - label->free_extents != extents_for(label, stored.size) ||
+	    stored.note_length > (size_t)(end - *next))
+		return -EINVAL;
+	*next += stored.note_length;
+	return copy_note(label, volume, (const char *)*next - stored.note_length,
+			 stored.note_length);
 }
 
 int opf_label_decode(struct opf_label *label, const uint8_t *bytes)

@@ -9,6 +9,8 @@
 #define OPF_LABEL_DATA_START (2 * OPF_LABEL_SIZE)
 #define OPF_LABEL_MAX_VOLUMES 4096
 #define OPF_VOLUME_NAME_SIZE 96
+#define OPF_LABEL_MAX_NOTE (16 * OPF_KIB)
+#define OPF_LABEL_NOTE_SPACE (1500 * OPF_KIB) /* For all of a device's notes. */
 
 /* Adjacent extents. */
 struct opf_run {
@@ -24,13 +26,14 @@ struct opf_label_volume {
 	bool wiping; /* Deleted, but its extents may not read as zero yet. */
 	uint32_t run_count;
 	struct opf_run *runs;
+	char *note; /* Text that its owner keeps with it, or NULL. */
 };
 
 struct opf_label {
 	uint64_t generation;
 	uint8_t uuid[16];
 	uint32_t block_size, extent_size, extent_count;
-	uint32_t free_extents, volume_count;
+	uint32_t free_extents, volume_count, note_bytes;
 	bool *used;
 	TAILQ_HEAD(, opf_label_volume) volumes;
 };
@@ -44,6 +47,12 @@ void opf_label_fini(struct opf_label *label);
 int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
 		  struct opf_label_volume **added);
 void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume);
+
+/* Reserves or frees extents at the volume's end. Returns 0, -ENOSPC, -EINVAL or -ENOMEM. */
+int opf_label_resize(struct opf_label *label, struct opf_label_volume *volume, uint64_t size);
+
+/* Copies `note`, which may be NULL. Returns 0, -E2BIG or -ENOMEM. */
+int opf_label_set_note(struct opf_label *label, struct opf_label_volume *volume, const char *note);
 
 /* Where byte `offset` of `volume` is on the device, and how many `adjacent` bytes start there. */
 uint64_t opf_label_locate(const struct opf_label *label, const struct opf_label_volume *volume,

@@ -41,7 +41,7 @@ struct opf_request {
 
 	uint16_t status;
 	uint8_t state, lane;
-	bool in_window, owns_cid;
+	bool in_window, owns_cid, throttled;
 	uint64_t arrived_ns;
 	struct opf_out data_out, response_out;
 };

@@ -19,6 +19,7 @@ void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
 	memset(tenant, 0, sizeof(*tenant));
 	tenant->class = OPF_CLASS_THROUGHPUT;
 	tenant->window = OPF_DEFAULT_WINDOW;
+	tenant->weight = 1;
 	tenant->latency_budget = opf_default_latency_budget(tenant->class);
 	tenant->device = device;
 	TAILQ_INIT(&tenant->queue);
@@ -96,16 +97,40 @@ static void end_turn(struct opf_device *device, struct opf_tenant *tenant)
 	TAILQ_INSERT_TAIL(&device->tenants, tenant, link);
 }
 
-struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
-				   uint32_t quantum)
+/* Of the tenants that could start something now. */
+static uint32_t top_weight(const struct opf_device *device, uint64_t now_ns)
 {
-	uint32_t blocked = 0;
+	const struct opf_tenant *tenant;
+	uint32_t top = 1;
+
+	TAILQ_FOREACH(tenant, &device->tenants, link) {
+		if (tenant->weight > top && opf_tenant_under_caps(tenant, now_ns))
+			top = tenant->weight;
+	}
+	return top;
+}
+
+static bool must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64_t now_ns)
+{
+	if (tenant->clearing && opf_request_clears(req))
+		return true;
+	if (req->state == OPF_REQ_READY || opf_tenant_under_caps(tenant, now_ns))
+		return false;
+	tenant->stats.throttled += !req->throttled;
+	req->throttled = true;
+	return true;
+}
+
+struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
+				   uint32_t quantum, uint64_t now_ns)
+{
+	uint32_t blocked = 0, top = 0;
 
 	while (blocked < device->backlogged && device->tc_executing < device->tc_limit) {
 		struct opf_tenant *tenant = TAILQ_FIRST(&device->tenants);
 		struct opf_request *req = first(tenant);
 
-		if (tenant->clearing && opf_request_clears(req)) {
+		if (must_wait(tenant, req, now_ns)) {
 			blocked++;
 			end_turn(device, tenant);
 			continue;
@@ -114,11 +139,14 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 			opf_sched_remove(tenant, req);
 			return req;
 		}
-		if (tenant->deficit <= 0)
-			tenant->deficit += quantum;
+		if (tenant->deficit <= 0) {
+			top = top ?: top_weight(device, now_ns);
+			tenant->deficit += opf_max((uint64_t)quantum * tenant->weight / top, 1u);
+		}
 		if (tenant->deficit <= 0) {
 			blocked = 0;
 		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
+			opf_tenant_charge(tenant, req, now_ns);
 			tenant->deficit -= opf_sched_cost(req);
 			if (tenant->deficit <= 0)
 				end_turn(device, tenant);

@@ -2,11 +2,13 @@
 #ifndef OPF_SCHED_H
 #define OPF_SCHED_H
 
+#include "core/cap.h"
 #include "core/histogram.h"
 #include "core/pool.h"
 #include "core/request.h"
 
 #define OPF_DEFAULT_TC_LIMIT 128
+#define OPF_MAX_WEIGHT 1000
 
 /* Separate, so that no kind of buffer can crowd out another that it waits for. */
 enum opf_account {
@@ -21,13 +23,15 @@ struct opf_tenant_stats {
 	uint64_t completions; /* PDUs that completed one command or more. */
 	uint64_t ls_ios;      /* Served as LS. */
 	uint64_t demoted;     /* Asked for LS past the budget, and served as TC. */
+	uint64_t throttled;   /* Waited for a cap. */
 	struct opf_histogram ls_latency, tc_latency;
 };
 
 struct opf_tenant {
 	enum opf_class class;
-	uint16_t window;
+	uint16_t window, weight;
 	uint32_t latency_budget;
+	struct opf_cap iops_cap, bytes_cap;
 	struct opf_device *device;
 
 	TAILQ_ENTRY(opf_tenant) link;
@@ -64,10 +68,23 @@ void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
 
 /*
  * Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now.
- * Tenants take turns of `quantum` bytes.
+ * Tenants take turns: the heaviest of `quantum` bytes, and the others of less by their weight.
  */
 struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
-				   uint32_t quantum);
+				   uint32_t quantum, uint64_t now_ns);
+
+static inline bool opf_tenant_under_caps(const struct opf_tenant *tenant, uint64_t now_ns)
+{
+	return opf_cap_allows(&tenant->iops_cap, now_ns) &&
+	       opf_cap_allows(&tenant->bytes_cap, now_ns);
+}
+
+static inline void opf_tenant_charge(struct opf_tenant *tenant, const struct opf_request *req,
+				     uint64_t now_ns)
+{
+	opf_cap_charge(&tenant->iops_cap, now_ns, 1);
+	opf_cap_charge(&tenant->bytes_cap, now_ns, req->length);
+}
 
 /* What a request counts for in fair shares and in batch sizes. */
 static inline uint32_t opf_sched_cost(const struct opf_request *req)

@@ -1,4 +1,5 @@
 /* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
+#include "target/access.h"
 #include "target/tenants.h"
 #include "target/transport.h"
 #include "target/volume.h"
@@ -94,17 +95,20 @@ static uint16_t connect_begin(struct opf_link *link, const struct opf_request *r
 
 	if (req->length != sizeof(*identity))
 		return OPF_SC_INVALID_FIELD;
+	link->identified = false;
 	memcpy(identity, req->data, sizeof(*identity));
 	if (!memchr(identity->subnqn, 0, OPF_NQN_MAX + 1) ||
 	    !memchr(identity->hostnqn, 0, OPF_NQN_MAX + 1))
 		return OPF_SC_CONNECT_INVALID;
+	if (!opf_access_allows_source(link))
+		return OPF_SC_CONNECT_HOST;
 	if (req->cmd.connect.qid) {
 		link->admin = find_admin_queue(identity);
 		if (!link->admin)
 			return OPF_SC_CONNECT_INVALID;
 		link->admin->io_queues++;
 	}
-	link->connecting = true;
+	link->identified = link->connecting = true;
 	return 0;
 }
 

@@ -5,6 +5,7 @@
 
 #include "spdk/bdev_module.h"
 #include "spdk/env.h"
+#include "spdk/json.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
@@ -26,6 +27,7 @@ STAILQ_HEAD(task_list, task);
 
 struct file {
 	struct spdk_bdev bdev;
+	char *path;
 	int fd;
 	/* The worker makes the calls that block. */
 	pthread_t worker;
@@ -279,6 +281,7 @@ static void file_free(void *argument)
 	if (file->fd >= 0)
 		close(file->fd);
 	free(file->bdev.name);
+	free(file->path);
 	free(file);
 }
 
@@ -295,7 +298,13 @@ static int destruct(void *argument)
 	return 0;
 }
 
+static int describe(void *file, struct spdk_json_write_ctx *w)
+{
+	return spdk_json_write_named_string(w, "path", ((struct file *)file)->path);
+}
+
 static const struct spdk_bdev_fn_table functions = {
+	.dump_info_json = describe,
 	.destruct = destruct,
 	.submit_request = submit,
 	.io_type_supported = supports,
@@ -338,12 +347,13 @@ int opf_file_open(const char *name, const char *path)
 		.bdev.fn_table = &functions,
 		.bdev.write_cache = 1,
 		.bdev.blocklen = BLOCK_SIZE,
+		.path = strdup(path),
 		.fd = -1,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 		.tasks = STAILQ_HEAD_INITIALIZER(file->tasks),
 	};
-	rc = file->bdev.name ? open_locked(file, path) : -ENOMEM;
+	rc = file->bdev.name && file->path ? open_locked(file, path) : -ENOMEM;
 	/* A thread would otherwise inherit the reactor's core, and wait there for time slices. */
 	rc = rc ?: -(intptr_t)spdk_call_unaffinitized(start_worker, file);
 	if (rc) {
@@ -356,6 +366,16 @@ int opf_file_open(const char *name, const char *path)
 	if (rc)
 		destruct(file);
 	return rc;
+}
+
+void opf_file_close(const char *name, void (*done)(void *argument, int rc), void *argument)
+{
+	struct spdk_bdev *bdev = spdk_bdev_get_by_name(name);
+
+	if (bdev && bdev->module == &module)
+		spdk_bdev_unregister(bdev, done, argument);
+	else
+		done(argument, -ENODEV);
 }
 
 static int module_init(void)

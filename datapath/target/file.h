@@ -8,4 +8,7 @@
  */
 int opf_file_open(const char *name, const char *path);
 
+/* Removes the bdev and all that is on it. `done` fires once, with 0 or a negative errno. */
+void opf_file_close(const char *name, void (*done)(void *argument, int rc), void *argument);
+
 #endif

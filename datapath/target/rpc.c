@@ -21,11 +21,12 @@ bool opf_rpc_decode_n(struct spdk_jsonrpc_request *request, const struct spdk_js
 }
 
 bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint64_t value,
-		      uint32_t low, uint32_t high)
+		      uint64_t low, uint64_t high)
 {
 	if (value >= low && value <= high)
 		return true;
-	opf_rpc_refuse(request, "%s must be from %u to %u, not %" PRIu64, name, low, high, value);
+	opf_rpc_refuse(request, "%s must be from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, name,
+		       low, high, value);
 	return false;
 }
 

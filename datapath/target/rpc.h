@@ -23,7 +23,7 @@ bool opf_rpc_decode_n(struct spdk_jsonrpc_request *request, const struct spdk_js
 
 /* Whether `value` is from `low` to `high`. If not, it has answered with the reason. */
 bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, uint64_t value,
-		      uint32_t low, uint32_t high);
+		      uint64_t low, uint64_t high);
 
 /* Answers `request` with true, or with the negative errno `rc` and `why`, which may be NULL. */
 void opf_rpc_reply(void *request, int rc, const char *why);

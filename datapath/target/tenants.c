@@ -9,6 +9,11 @@ struct named_device {
 };
 
 struct opf_tenant_list opf_tenants = TAILQ_HEAD_INITIALIZER(opf_tenants);
+const char *const opf_class_names[2] = {
+	[OPF_CLASS_THROUGHPUT] = "throughput",
+	[OPF_CLASS_LATENCY] = "latency",
+};
+static uint64_t last_id;
 
 struct opf_device *opf_devices_get(const char *name)
 {
@@ -46,6 +51,7 @@ struct opf_tenant_entry *opf_tenants_get(const char *subnqn, const char *hostnqn
 	if (entry || !(entry = calloc(1, sizeof(*entry))))
 		return entry;
 	opf_tenant_init(&entry->tenant, NULL);
+	entry->id = ++last_id;
 	snprintf(entry->subnqn, sizeof(entry->subnqn), "%s", subnqn);
 	snprintf(entry->hostnqn, sizeof(entry->hostnqn), "%s", hostnqn);
 	TAILQ_INSERT_TAIL(&opf_tenants, entry, link);

@@ -5,6 +5,7 @@
 #include "spdk/nvmf.h"
 
 #include "core/sched.h"
+#include "target/sources.h"
 
 /*
  * A connection belongs to the entry for its subsystem and host NQN, or else to its subsystem's
@@ -12,17 +13,20 @@
  */
 struct opf_tenant_entry {
 	struct opf_tenant tenant;
+	uint64_t id; /* Higher for each new entry. */
 	char subnqn[OPF_NQN_MAX + 1];
 	char hostnqn[OPF_NQN_MAX + 1]; /* Empty for all other hosts. */
 	bool own_budget;	       /* Set explicitly, so a change of class leaves it alone. */
 	uint32_t connections;	       /* Open I/O queues. */
 	uint32_t links;		       /* Those, and closed ones that are not gone yet. */
 	bool deleted;
+	struct opf_sources sources;
 	TAILQ_ENTRY(opf_tenant_entry) link;
 };
 
 TAILQ_HEAD(opf_tenant_list, opf_tenant_entry);
 extern struct opf_tenant_list opf_tenants;
+extern const char *const opf_class_names[2];
 
 struct opf_tenant_entry *opf_tenants_find(const char *subnqn, const char *hostnqn);
 

@@ -23,6 +23,7 @@ struct opf_link {
 
 	/* Who connected, from the Connect command. */
 	struct opf_connect_data identity;
+	bool identified;
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
 	struct opf_tenant_entry *tenant;
@@ -33,6 +34,7 @@ struct opf_link {
 
 	bool connecting;    /* Its Connect is with SPDK. */
 	bool ending;	    /* In the list of links to tear down. */
+	bool evicted;	    /* An RPC waits until it is gone. */
 	bool disconnecting; /* SPDK has begun to drop the queue pair. */
 	bool released;	    /* SPDK has finished with it. */
 };

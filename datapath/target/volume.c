@@ -1,12 +1,14 @@
 /*
- * Creating and deleting volumes. A crash at any step leaves a label that tells the truth: a volume
- * is exposed only once it is recorded, and its extents are free only once they are zero.
+ * A volume's life. A crash at any step leaves a label that tells the truth: extents are exposed
+ * only once they are recorded, and free only once they are zero.
  */
 #include "target/volume.h"
 
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
+
+#define BUSY "the volume is being created, changed or deleted"
 
 static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_volume *entry)
 {
@@ -44,7 +46,7 @@ static void begin(struct opf_volume *volume, opf_done_fn done, void *argument)
 static void end(struct opf_volume *volume, int rc, const char *why)
 {
 	volume->done(volume->argument, rc, why);
-	volume->busy = false;
+	volume->busy = volume->deleting = false;
 	volume_release(volume);
 }
 
@@ -94,13 +96,15 @@ static void recorded(struct opf_commit *recording, int rc)
 	commit(volume, creation_undone);
 }
 
-static const char *creation_error(int rc)
+static const char *label_error(int rc)
 {
 	switch (rc) {
 	case -ENOSPC:
 		return "the device has too little free space";
 	case -EMFILE:
 		return "the device has as many volumes as its label can hold";
+	case -E2BIG:
+		return "the note is too long, or the device's label has no room for it";
 	case -EINVAL:
 		return "a volume needs a name of 1 to 95 bytes, and a size of one or more whole blocks";
 	default:
@@ -109,7 +113,7 @@ static const char *creation_error(int rc)
 }
 
 void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
-		       uint64_t size, opf_done_fn done, void *argument)
+		       uint64_t size, const char *note, opf_done_fn done, void *argument)
 {
 	struct opf_label_volume *entry;
 	struct opf_volume *volume;
@@ -119,14 +123,64 @@ void opf_volume_create(struct opf_store *store, const char *name, const struct s
 		return done(argument, -EEXIST, "a volume or another bdev has that name");
 	rc = opf_label_add(&store->label, name, uuid->u.raw, size, &entry);
 	if (rc)
-		return done(argument, rc, creation_error(rc));
-	volume = volume_new(store, entry);
-	if (!volume) {
+		return done(argument, rc, label_error(rc));
+	rc = opf_label_set_note(&store->label, entry, note);
+	if (rc || !(volume = volume_new(store, entry))) {
 		opf_label_remove(&store->label, entry);
-		return done(argument, -ENOMEM, NULL);
+		return done(argument, rc ?: -ENOMEM, label_error(rc));
 	}
 	begin(volume, done, argument);
 	commit(volume, recorded);
+}
+
+/* Updating */
+
+static void end_update(struct opf_volume *volume, int rc, const char *why)
+{
+	struct opf_label *label = &volume->store->label;
+
+	/* No host has seen the new extents, so they are still zero. */
+	if (rc) {
+		opf_label_resize(label, volume->entry, volume->old_size);
+		opf_label_set_note(label, volume->entry, volume->old_note);
+	} else if (volume->entry->size != volume->old_size && !volume->withdrawing) {
+		spdk_bdev_notify_blockcnt_change(&volume->bdev,
+						 volume->entry->size / label->block_size);
+	}
+	free(volume->old_note);
+	end(volume, rc, why);
+}
+
+static void updated(struct opf_commit *commit, int rc)
+{
+	end_update(volume_of(commit), rc, "cannot write the label");
+}
+
+void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+		       opf_done_fn done, void *argument)
+{
+	struct opf_label_volume *entry = find(store, name, false);
+	struct opf_volume *volume = entry ? entry->owner : NULL;
+	int rc;
+
+	if (!volume)
+		return done(argument, -ENOENT, "there is no such volume");
+	if (volume->busy)
+		return done(argument, -EBUSY, BUSY);
+	if (size && size < entry->size)
+		return done(argument, -EINVAL, "a volume cannot shrink");
+	volume->old_size = entry->size;
+	volume->old_note = strdup(entry->note ?: "");
+	if (!volume->old_note)
+		return done(argument, -ENOMEM, NULL);
+	begin(volume, done, argument);
+	rc = opf_label_resize(&store->label, entry, size ?: entry->size);
+	if (!rc && note)
+		rc = opf_label_set_note(&store->label, entry, note);
+	if (rc)
+		end_update(volume, rc, label_error(rc));
+	else
+		commit(volume, updated);
 }
 
 /* Deleting */
@@ -190,7 +244,7 @@ static void after_withdrawal(void *argument)
 	struct opf_volume *volume = argument;
 
 	volume->exposed = false;
-	if (volume->busy)
+	if (volume->deleting)
 		mark_for_wiping(volume);
 	else
 		volume_release(volume);
@@ -217,8 +271,9 @@ static void delete_entry(struct opf_store *store, struct opf_label_volume *entry
 	if (!volume)
 		return done(argument, -ENOMEM, NULL);
 	if (volume->busy)
-		return done(argument, -EBUSY, "the volume is being created or deleted");
+		return done(argument, -EBUSY, BUSY);
 	begin(volume, done, argument);
+	volume->deleting = true;
 	if (volume->exposed)
 		withdraw(volume);
 	else

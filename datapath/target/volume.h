@@ -14,8 +14,10 @@ struct opf_volume {
 	bool fills_reads;
 	TAILQ_HEAD(, spdk_bdev_io) clears; /* The first is under way. */
 
-	/* The one operation in progress: creation, or deletion and its wipe. */
-	bool busy;
+	/* The one operation in progress: creation, an update, or deletion and its wipe. */
+	bool busy, deleting;
+	uint64_t old_size; /* What an update that fails goes back to. */
+	char *old_note;
 	struct opf_commit commit;
 	struct opf_clear clear;
 	opf_done_fn done;
@@ -24,7 +26,10 @@ struct opf_volume {
 
 /* volume.c */
 void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
-		       uint64_t size, opf_done_fn done, void *argument);
+		       uint64_t size, const char *note, opf_done_fn done, void *argument);
+/* Grows it unless `size` is 0, and replaces its note unless `note` is NULL: both, or neither. */
+void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+		       opf_done_fn done, void *argument);
 /* `done` fires once the extents are wiped and free. If that fails, call it again. */
 void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument);
 /* Registers the volumes of a store just opened, and resumes its wipes. */

@@ -4,7 +4,7 @@
 #include "target/volume.h"
 
 struct params {
-	char *bdev, *path, *name, *uuid;
+	char *bdev, *path, *name, *uuid, *note;
 	uint64_t size;
 };
 
@@ -14,6 +14,7 @@ static void params_free(struct params *p)
 	free(p->path);
 	free(p->name);
 	free(p->uuid);
+	free(p->note);
 }
 
 static const char *file_error(int rc)
@@ -39,6 +40,24 @@ static void rpc_file_open(struct spdk_jsonrpc_request *request, const struct spd
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_file_open", rpc_file_open, SPDK_RPC_RUNTIME)
+
+static void file_closed(void *request, int rc)
+{
+	opf_rpc_reply(request, rc, NULL);
+}
+
+static void rpc_file_close(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, name, string),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		opf_file_close(p.name, file_closed, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_file_close", rpc_file_close, SPDK_RPC_RUNTIME)
 
 static void open_device(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
 			bool format)
@@ -75,7 +94,8 @@ static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
 	spdk_json_write_named_string(w, "uuid", text);
 }
 
-static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store)
+static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store,
+			 const char *only)
 {
 	const struct opf_label *label = &store->label;
 	const struct opf_label_volume *volume;
@@ -90,11 +110,14 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *
 	spdk_json_write_named_uint64(w, "free", extent_size * label->free_extents);
 	spdk_json_write_named_array_begin(w, "volumes");
 	TAILQ_FOREACH(volume, &label->volumes, link) {
+		if (only && strcmp(only, volume->name) != 0)
+			continue;
 		spdk_json_write_object_begin(w);
 		spdk_json_write_named_string(w, "name", volume->name);
 		write_uuid(w, volume->uuid);
 		spdk_json_write_named_uint64(w, "size", volume->size);
 		spdk_json_write_named_bool(w, "wiping", volume->wiping);
+		spdk_json_write_named_string(w, "note", volume->note ?: "");
 		spdk_json_write_object_end(w);
 	}
 	spdk_json_write_array_end(w);
@@ -104,17 +127,24 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *
 static void rpc_device_list(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
 {
-	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_OPTIONAL(struct params, name, string),
+	};
 	const struct opf_store *store;
+	struct params p = {0};
 
-	(void)params;
-	spdk_json_write_array_begin(w);
-	TAILQ_FOREACH(store, &opf_stores, link) {
-		if (store->ready)
-			write_device(w, store);
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+
+		spdk_json_write_array_begin(w);
+		TAILQ_FOREACH(store, &opf_stores, link) {
+			if (store->ready)
+				write_device(w, store, p.name);
+		}
+		spdk_json_write_array_end(w);
+		spdk_jsonrpc_end_result(request, w);
 	}
-	spdk_json_write_array_end(w);
-	spdk_jsonrpc_end_result(request, w);
+	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_device_list", rpc_device_list, SPDK_RPC_RUNTIME)
 
@@ -133,6 +163,7 @@ static const struct spdk_json_object_decoder volume_decoders[] = {
 	OPF_RPC_REQUIRED(struct params, name, string),
 	OPF_RPC_REQUIRED(struct params, size, uint64),
 	OPF_RPC_REQUIRED(struct params, uuid, string),
+	OPF_RPC_OPTIONAL(struct params, note, string),
 };
 #define NAME_DECODERS 2
 
@@ -148,11 +179,30 @@ static void rpc_volume_create(struct spdk_jsonrpc_request *request,
 		if (spdk_uuid_parse(&uuid, p.uuid))
 			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
 		else
-			opf_volume_create(store, p.name, &uuid, p.size, opf_rpc_reply, request);
+			opf_volume_create(store, p.name, &uuid, p.size, p.note, opf_rpc_reply,
+					  request);
 	}
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_volume_create", rpc_volume_create, SPDK_RPC_RUNTIME)
+
+static void rpc_volume_update(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_REQUIRED(struct params, name, string),
+		OPF_RPC_OPTIONAL(struct params, size, uint64),
+		OPF_RPC_OPTIONAL(struct params, note, string),
+	};
+	struct opf_store *store;
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p) && (store = find_store(request, p.bdev)))
+		opf_volume_update(store, p.name, p.size, p.note, opf_rpc_reply, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_update", rpc_volume_update, SPDK_RPC_RUNTIME)
 
 static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)

@@ -286,6 +286,74 @@ TEST(backlogged_tenants_get_equal_bytes_whatever_their_io_size)
 	assert_in_range(bytes[1], bytes[0] - 192 * OPF_KIB, bytes[0] + 192 * OPF_KIB);
 }
 
+TEST(backlogged_tenants_share_by_weight)
+{
+	struct pair *light = connect(bulk, .depth = 1024), *heavy = connect(other, .depth = 1024);
+	uint32_t count[2] = {0};
+
+	other->weight = 4;
+	rig->device.tc_limit = 1;
+	send(light, OPF_OP_READ, 0, 1024, 4096, OPF_PRIORITY_TC);
+	send(heavy, OPF_OP_READ, 0, 1024, 4096, OPF_PRIORITY_TC);
+	while (count[1] < 1000) {
+		count[rig->executing[0]->conn == &heavy->conn]++;
+		rig_finish(rig, 0, 0);
+		pair_settle(rig, light);
+		pair_settle(rig, heavy);
+	}
+	/* The first to arrive had a whole turn before it had company. */
+	assert_in_range(count[0], 240, 250 + 32);
+}
+
+/* Lets `ms` pass a millisecond at a time, with a back end that takes none. */
+static void run_for(struct pair *pair, uint32_t ms)
+{
+	while (ms--) {
+		rig->engine.now_ns += OPF_NS_PER_MS;
+		finish_all(pair);
+	}
+}
+
+TEST(a_cap_holds_a_tenant_to_its_rate_and_no_other)
+{
+	struct pair *capped = connect(bulk, .depth = 1024, .plain = true);
+	struct pair *unbound = connect(other, .depth = 64);
+
+	opf_cap_set(&bulk->iops_cap, 300);
+	send(capped, OPF_OP_READ, 0, 1024, 512, OPF_PRIORITY_TENANT);
+	run_for(capped, 2000);
+	assert_in_range(reap_all(capped), 600 + 15, 600 + 16);
+	assert_in_range(bulk->stats.throttled, 600, 601);
+	send(unbound, OPF_OP_READ, 0, 64, 512, OPF_PRIORITY_TC);
+	finish_all(unbound);
+	assert_int_equal(reap_all(unbound), 64);
+}
+
+TEST(a_cap_on_bytes_binds_ls_too_and_lifting_it_takes_effect_at_once)
+{
+	struct pair *pair = connect(quick, .depth = 8);
+
+	opf_cap_set(&quick->bytes_cap, 64 * OPF_KIB);
+	send(pair, OPF_OP_READ, 0, 8, 64 * OPF_KIB, OPF_PRIORITY_LS);
+	run_for(pair, 2000);
+	assert_int_equal(quick->stats.ios, 3);
+	assert_int_equal(quick->stats.demoted, 0);
+	opf_cap_set(&quick->bytes_cap, 0);
+	finish_all(pair);
+	assert_int_equal(reap_all(pair), 8);
+}
+
+TEST(idle_time_buys_only_a_short_burst)
+{
+	struct pair *pair = connect(bulk, .depth = 128, .plain = true);
+
+	opf_cap_set(&bulk->iops_cap, 1000);
+	rig->engine.now_ns += 3600 * OPF_NS_PER_S;
+	send(pair, OPF_OP_READ, 0, 128, 512, OPF_PRIORITY_TENANT);
+	finish_all(pair);
+	assert_int_equal(reap_all(pair), 51);
+}
+
 TEST(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline)
 {
 	struct pair *frozen = connect(bulk, .depth = 512), *live = connect(other, .depth = 8);
@@ -368,6 +436,10 @@ int main(void)
 		CASE(ls_past_the_budget_is_served_as_tc_across_connections),
 		CASE(a_plain_host_gets_its_tenants_class_and_no_coalescing),
 		CASE(backlogged_tenants_get_equal_bytes_whatever_their_io_size),
+		CASE(backlogged_tenants_share_by_weight),
+		CASE(a_cap_holds_a_tenant_to_its_rate_and_no_other),
+		CASE(a_cap_on_bytes_binds_ls_too_and_lifting_it_takes_effect_at_once),
+		CASE(idle_time_buys_only_a_short_burst),
 		CASE(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline),
 		CASE(a_read_that_succeeds_with_too_little_data_fails_at_the_host),
 		CASE(abort_hits_only_the_named_command_and_only_before_it_starts),

@@ -31,6 +31,7 @@ static int set_up(void **state)
 	add("kept", OPF_MIB + 4096)->wiping = true;
 	opf_label_remove(&label, gone);
 	split = add("split", 5 * OPF_MIB);
+	assert_int_equal(opf_label_set_note(&label, split, "a note"), 0);
 	opf_label_encode(&label, bytes);
 	return 0;
 }
@@ -83,6 +84,45 @@ TEST(a_volume_that_is_refused_takes_nothing)
 	assert_int_equal(label.free_extents, 0);
 }
 
+TEST(growth_keeps_what_was_mapped_and_can_be_undone)
+{
+	static uint8_t again[OPF_LABEL_SIZE];
+	uint64_t adjacent;
+
+	assert_int_equal(opf_label_resize(&label, split, 14 * OPF_MIB + 4096), -ENOSPC);
+	assert_int_equal(opf_label_resize(&label, split, 14 * OPF_MIB), 0);
+	assert_int_equal(opf_label_locate(&label, split, 2 * OPF_MIB, &adjacent),
+			 OPF_LABEL_DATA_START + 4 * OPF_MIB);
+	assert_int_equal(adjacent, 12 * OPF_MIB);
+	assert_int_equal(opf_label_resize(&label, split, 5 * OPF_MIB), 0);
+	assert_int_equal(label.free_extents, 9);
+	assert_memory_equal(again, bytes, opf_label_encode(&label, again));
+}
+
+TEST(notes_never_outgrow_the_label)
+{
+	static char note[OPF_LABEL_MAX_NOTE + 2];
+	struct opf_label large, copy;
+	struct opf_label_volume *volume;
+	int rc;
+
+	memset(note, 'n', sizeof(note) - 1);
+	assert_int_equal(opf_label_set_note(&label, split, note), -E2BIG);
+	assert_string_equal(split->note, "a note");
+	assert_int_equal(opf_label_init(&large, UINT64_C(1) << 30, 4096, uuid), 0);
+	do
+		assert_int_equal(opf_label_add(&large, "v", uuid, 4096, &volume), 0);
+	while (!(rc = opf_label_set_note(&large, volume, note + 1)));
+	assert_int_equal(rc, -E2BIG);
+	opf_label_remove(&large, TAILQ_FIRST(&large.volumes));
+	assert_int_equal(opf_label_set_note(&large, volume, note + 1), 0);
+	opf_label_encode(&large, bytes);
+	assert_int_equal(opf_label_decode(&copy, bytes), 0);
+	assert_int_equal(copy.note_bytes, large.note_bytes);
+	opf_label_fini(&copy);
+	opf_label_fini(&large);
+}
+
 TEST(a_label_reads_back_as_written)
 {
 	static uint8_t again[OPF_LABEL_SIZE];
@@ -91,6 +131,7 @@ TEST(a_label_reads_back_as_written)
 	assert_int_equal(opf_label_decode(&copy, bytes), 0);
 	assert_string_equal(TAILQ_FIRST(&copy.volumes)->name, "kept");
 	assert_true(TAILQ_FIRST(&copy.volumes)->wiping);
+	assert_string_equal(TAILQ_NEXT(TAILQ_FIRST(&copy.volumes), link)->note, "a note");
 	assert_int_equal(copy.free_extents, 9);
 	assert_int_equal(opf_label_encode(&copy, again), 4096);
 	assert_memory_equal(again, bytes, 4096);
@@ -163,6 +204,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CASE(a_volume_fills_gaps_and_maps_across_them),
 		CASE(a_volume_that_is_refused_takes_nothing),
+		CASE(growth_keeps_what_was_mapped_and_can_be_undone),
+		CASE(notes_never_outgrow_the_label),
 		CASE(a_label_reads_back_as_written),
 		CASE(any_changed_byte_is_noticed),
 		CASE(a_later_version_is_told_apart_from_damage),
