@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) python3-venv
-TEST_PACKAGES := git libcmocka-dev strace
+TEST_PACKAGES := fuse3 git libcmocka-dev postgresql strace
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test lint format lock clean run-packages test-packages

@@ -6,7 +6,39 @@ class NvmeopfError(Exception):
 
 
 class InputError(NvmeopfError):
-    """A file, name or value that the user gave is wrong. Nothing was changed."""
+    """A file, name or value that the user gave is wrong. Nothing was changed.
+
+    `field` is the dotted path of the key at fault, if there is one.
+    """
+
+    def __init__(self, problem: str, field: str | None = None) -> None:
+        super().__init__(f"{field}: {problem}" if field else problem)
+        self.problem = problem
+        self.field = field
+
+
+class NotFoundError(InputError):
+    """There is no such thing, or none that the caller may see."""
+
+
+class ConflictError(InputError):
+    """The request is well formed, but clashes with what exists."""
+
+
+class NoSpaceError(ConflictError):
+    """No device has room."""
+
+
+class TooLargeError(InputError):
+    """The request is larger than the API accepts."""
+
+
+class AuthenticationError(InputError):
+    """The token is missing, unknown or revoked."""
+
+
+class ForbiddenError(InputError):
+    """The token's role does not allow this."""
 
 
 class BuildError(NvmeopfError):
@@ -27,3 +59,11 @@ class RpcError(TargetError):
 
 class RunError(NvmeopfError):
     """An experiment could not be carried through."""
+
+
+class StoreError(NvmeopfError):
+    """The state database cannot be opened, read or written."""
+
+
+class ServerError(NvmeopfError):
+    """The REST API cannot be reached, or has failed."""

@@ -1,5 +1,6 @@
-"""Where nvmeopf finds what it ships and keeps what it builds."""
+"""Where nvmeopf finds what it ships and keeps its builds and its state."""
 
+import os
 from pathlib import Path
 
 import platformdirs
@@ -15,3 +16,11 @@ def shipped(folder: str) -> Path:
 
 def cache_dir() -> Path:
     return platformdirs.user_cache_path("nvmeopf").absolute()
+
+
+def default_home() -> Path:
+    return platformdirs.user_state_path("nvmeopf").absolute()
+
+
+def home_dir() -> Path:
+    return Path(os.environ.get("NVMEOPF_HOME") or default_home()).expanduser().absolute()

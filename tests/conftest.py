@@ -10,6 +10,7 @@ from nvmeopf.control.target import running_target
 from nvmeopf.node.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import Bench
+from tests.support.home import Home
 
 
 def _expect_clean_exit(target):
@@ -43,3 +44,23 @@ def own_tmp():
     """A TMPDIR that is short enough to hold sockets, and marks a command's processes."""
     with tempfile.TemporaryDirectory(prefix="opf-test-") as folder:
         yield Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    """A developer's own home, store or server must never meet a test."""
+    for name in ("HOME", "DATABASE_URL", "SERVER", "TOKEN", "CA_FILE", "CLIENT_CERT"):
+        monkeypatch.delenv(f"NVMEOPF_{name}", raising=False)
+
+
+@pytest.fixture
+def new_home(tmp_path):
+    """Makes homes with nothing in them."""
+    with ExitStack() as cleanup:
+        yield lambda name="home", **options: Home(tmp_path / name, cleanup, **options)
+
+
+@pytest.fixture
+def home(new_home):
+    """A home whose target "t" is up, with the file device "d"."""
+    return new_home().up()

@@ -9,8 +9,8 @@ from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
 from nvmeopf.experiment.plan import read_plan
 from nvmeopf.experiment.runner import describe_run
+from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.histogram import Histogram
 from nvmeopf.results.records import Measurement, TenantResult
 from tests.support.command import rows
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nvmeopf import InputError
-from nvmeopf.experiment.document import shipped_experiments
+from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.plan import read_plan
 from nvmeopf.units import parse_size
 from nvmeopf.window import pick_window

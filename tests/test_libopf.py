@@ -10,9 +10,9 @@ import subprocess
 import pytest
 
 from nvmeopf import build
+from nvmeopf.histogram import Histogram
 from nvmeopf.node.machine import free_port
 from nvmeopf.paths import shipped
-from nvmeopf.results.histogram import Histogram
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.libopf import LS, TC, Host

@@ -8,7 +8,7 @@ import pytest
 from nvmeopf import RpcError, TargetError
 from nvmeopf.control import provision, rpc
 from nvmeopf.control.models import Policy
-from nvmeopf.results.histogram import Histogram
+from nvmeopf.histogram import Histogram
 from tests.support.bench import eventually, finish_load
 from tests.support.libopf import LS
 

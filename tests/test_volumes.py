@@ -33,8 +33,10 @@ def version_1_label(volumes, *, version=1, generation=1, extents=16):
     """The format of docs/volumes.md, written without the data path's help."""
     body = b""
     for name, size, wiping, runs in volumes:
-        body += struct.pack("<96s16sQII", name.encode(), os.urandom(16), size, wiping, len(runs))
-        body += b"".join(struct.pack("<II", *run) for run in runs)
+        note = f"about {name}".encode()
+        record = (name.encode(), os.urandom(16), size, wiping, len(runs), len(note))
+        body += struct.pack("<96s16sQIII4x", *record)
+        body += b"".join(struct.pack("<II", *run) for run in runs) + note
     fields = (64 + len(body), version, len(volumes), generation, b"u" * 16, BLOCK, MIB, extents)
     checked = struct.pack("<IIIQ16sIII4x", *fields) + body
     return b"NVMEOPF\n" + struct.pack("<I", crc32c(checked)) + checked
@@ -107,6 +109,7 @@ def test_a_version_1_label_opens_and_its_interrupted_wipe_resumes(start_target, 
     eventually(lambda: provision.describe_device(bench.target, "disk")["free"] == 14 * MIB)
     assert path.read_bytes()[2 * COPY :] == extents[: 2 * MIB] + bytes(2 * MIB) + extents[4 * MIB :]
     assert bench.call("bdev_get_bdevs", name="live")[0]["num_blocks"] == 2 * MIB // BLOCK
+    assert provision.describe_device(bench.target, "disk")["volumes"][0]["note"] == "about live"
 
 
 def test_a_file_is_locked_against_its_own_target_and_others(start_target, path):
@@ -144,11 +147,11 @@ def test_a_new_tenant_reads_zeros_where_a_deleted_one_wrote(start_target, path, 
 
 
 def test_a_volume_reserves_its_size(bench):
-    bench.tenant("large", size=119 * MIB + BLOCK)
+    large = bench.tenant("large", size=119 * MIB + BLOCK)
     with pytest.raises(RpcError, match="too little free space"):
         bench.tenant("small", size=BLOCK)
     with pytest.raises(RpcError, match="has that name"):
-        bench.tenant("large", size=BLOCK)
+        provision.add_tenant(bench.target, large)
 
 
 def test_space_is_not_freed_until_a_wipe_has_succeeded(bench):

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from nvmeopf.results.histogram import Histogram
+from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantResult
 from nvmeopf.results.table import label_text
 

@@ -8,28 +8,22 @@ from datetime import datetime
 from pathlib import Path
 
 import click
-from rich import box, progress
+from rich import progress
 from rich.console import Console
-from rich.table import Table
 
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import PointSummary, describe_point
 from nvmeopf.builder.cache import build
+from nvmeopf.cli.output import plain_console, print_table, table
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.document import find_experiment
+from nvmeopf.experiment.catalog import find_experiment
 from nvmeopf.experiment.plan import read_plan
 from nvmeopf.experiment.runner import Progress, check_room, describe_run, run_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import RunRecord
 
-_UNBOUNDED = 500
 _BAR_WIDTH = 20
-
-
-def _console(*, stderr: bool = False) -> Console:
-    """One that prints users' text as it is."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager
@@ -61,17 +55,8 @@ def _progress_bar(record: RunRecord, console: Console) -> Iterator[Callable[[Pro
 
 def _print_table(summaries: list[PointSummary]) -> None:
     headings, rows = comparison.table(summaries)
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for index, heading in enumerate(headings):
-        is_text = index < comparison.TEXT_COLUMNS
-        two_lines = "\n".join(heading.split(" ", 1))
-        table.add_column(two_lines, justify="left" if is_text else "right", overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    console = _console()
-    if not console.is_terminal:
-        console.width = _UNBOUNDED
-    console.print(table, soft_wrap=False)
+    two_lines = ["\n".join(heading.split(" ", 1)) for heading in headings]
+    print_table(table(two_lines, rows, numbers=range(comparison.TEXT_COLUMNS, len(headings))))
 
 
 def report(path: Path, *, as_json: bool) -> list[PointSummary]:
@@ -102,7 +87,7 @@ def _keep_partial(folder: ResultFolder, experiment: str, console: Console) -> No
 
 
 def run(experiment: str, out: Path | None, *, as_json: bool) -> None:
-    console = _console(stderr=True)
+    console = plain_console(stderr=True)
     plan = read_plan(find_experiment(experiment))
     folder = ResultFolder(out or Path("results", f"{plan.name}-{datetime.now():%Y%m%d-%H%M%S}"))
     check_room(plan, folder.path)

@@ -9,23 +9,28 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
+from nvmeopf.cli import access, cluster, serve, tenants, top
+from nvmeopf.cli.backend import server_options
+from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-
-
-def notify(message: str) -> None:
-    click.echo(message, err=True)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nvmeopf")
+@server_options
 def cli() -> None:
     """Multi-tenant NVMe over TCP with priorities."""
 
 
+for _command in (
+    *(cluster.up, cluster.down, cluster.status_command, tenants.tenant_group),
+    *(access.token_group, access.audit, serve.serve_command, top.top),
+):
+    cli.add_command(_command)
+
+
 @cli.command("build")
-@_json_option
+@json_option
 def build_command(as_json: bool) -> None:
     """Build the data path into the cache. Other commands do this when they need to."""
     built = build(notify)
@@ -44,7 +49,7 @@ def build_command(as_json: bool) -> None:
     help="The folder for the results (default: a new one under results/). "
     "If it holds part of this run, the run resumes.",
 )
-@_json_option
+@json_option
 def run_command(experiment: str, out: Path | None, as_json: bool) -> None:
     """Run EXPERIMENT: a YAML file, or a shipped name such as quickstart."""
     from nvmeopf.cli.experiments import run
@@ -54,7 +59,7 @@ def run_command(experiment: str, out: Path | None, as_json: bool) -> None:
 
 @cli.command("report")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@_json_option
+@json_option
 def report_command(folder: Path, as_json: bool) -> None:
     """Print the comparison of the run in DIR, and write its results.csv and report.html again."""
     from nvmeopf.cli.experiments import report

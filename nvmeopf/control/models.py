@@ -1,19 +1,24 @@
 """What targets, devices and tenants are made from."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
+from nvmeopf.problems import quote
 from nvmeopf.units import parse_size
 
 BLOCK_SIZE = 4096
 MAX_DEPTH = 1024
 MAX_IO_SIZE = 1024 * 1024
 
-_SUBNQN_PREFIX = "nqn.2026-12.org.nvmeopf:"
-_HOSTNQN_PREFIX = "nqn.2014-08.org.nvmexpress:uuid:"
+DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
+SUBNQN_PREFIX = "nqn.2026-12.org.nvmeopf:"
+UUID_NQN_PREFIX = "nqn.2014-08.org.nvmexpress:uuid:"
+
+_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 
 
 def _lower(value: Any) -> Any:
@@ -26,11 +31,24 @@ def _not_a_bool(value: Any) -> Any:
     return value
 
 
+def is_name(text: str) -> bool:
+    return re.fullmatch(_NAME, text) is not None
+
+
+def _name(text: str) -> str:
+    if not is_name(text):
+        raise ValueError(
+            "must be 1 to 63 letters, digits, '.', '-' and '_', and start with a letter or digit, "
+            f"not {quote(text)}"
+        )
+    return text
+
+
 AnyCase = BeforeValidator(_lower)
 Number = BeforeValidator(_not_a_bool)
 
 Size = Annotated[int, BeforeValidator(parse_size)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+Name = Annotated[str, AfterValidator(_name), Field(json_schema_extra={"pattern": f"^{_NAME}$"})]
 TenantClass = Annotated[Literal["latency", "throughput"], AnyCase]
 Stack = Annotated[Literal["opf", "stock"], AnyCase]
 Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
@@ -86,7 +104,7 @@ class Host(Model):
     @classmethod
     def generate(cls) -> "Host":
         hostid = uuid4()
-        return cls(hostnqn=f"{_HOSTNQN_PREFIX}{hostid}", hostid=hostid)
+        return cls(hostnqn=f"{UUID_NQN_PREFIX}{hostid}", hostid=hostid)
 
 
 class Policy(Model):
@@ -95,6 +113,16 @@ class Policy(Model):
     tenant_class: TenantClass
     window: Window | None = None
     latency_budget: LatencyBudget | None = None
+    weight: int = 1
+    # 0 is no cap, and an empty list of networks allows all.
+    max_iops: int = 0
+    max_bytes_per_s: int = 0
+    allow: tuple[str, ...] = ()
+
+
+def volume_name(name: str, uuid: UUID) -> str:
+    """Differs for a later tenant of the same name, which a deleted one's hosts must not reach."""
+    return f"{name}:{uuid.hex[:12]}"
 
 
 class Tenant(Model):
@@ -105,16 +133,17 @@ class Tenant(Model):
     size: Annotated[Size, Field(gt=0, multiple_of=BLOCK_SIZE)]
     policy: Policy
     uuid: UUID = Field(default_factory=uuid4)
-    hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),), min_length=1)
-
-    @property
-    def subnqn(self) -> str:
-        return f"{_SUBNQN_PREFIX}{self.name}"
+    hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),))
+    # Kept with the volume, in its device's label.
+    note: str = ""
 
     @property
     def volume(self) -> str:
-        """The name of its bdev, which no device can have."""
-        return f"volume/{self.name}"
+        return volume_name(self.name, self.uuid)
+
+    @property
+    def subnqn(self) -> str:
+        return SUBNQN_PREFIX + self.volume
 
     @property
     def serial(self) -> str:

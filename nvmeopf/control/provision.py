@@ -1,11 +1,14 @@
 """Puts devices and tenants on a running target, of either stack."""
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
+from nvmeopf.control import steps
+from nvmeopf.control.live import Live, observe
 from nvmeopf.control.models import BLOCK_SIZE, FileDevice, MemoryDevice, Policy, Tenant
+from nvmeopf.control.rpc import Call
 from nvmeopf.control.target import Target
-from nvmeopf.control.transports import transport_name
+from nvmeopf.control.transports import listen_address
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.units import MIB
 
@@ -37,72 +40,55 @@ def describe_device(target: Target, name: str) -> dict[str, Any]:
     raise TargetError(f"the target has no device {name!r}")
 
 
+def _run(target: Target, calls: list[Call]) -> None:
+    for method, params in calls:
+        known = len(target.logged_errors())
+        try:
+            target.call(method, **params)
+        except RpcError as error:
+            reasons = [str(error), *target.logged_errors()[known:]]
+            raise RpcError("; ".join(reasons), error.code) from error
+
+
 def set_policy(target: Target, tenant: Tenant, policy: Policy) -> None:
     """Takes effect at once, on connected hosts too. The stock stack has no policies."""
     if target.spec.stack == "opf":
-        settings = {"class": policy.tenant_class, **policy.model_dump(exclude={"tenant_class"})}
-        target.call("opf_tenant_set", subnqn=tenant.subnqn, **settings)
+        _run(target, steps.set_policy(tenant.subnqn, policy, Live()))
 
 
 def listen(target: Target, subnqn: str) -> None:
-    address = {
-        "trtype": transport_name(target.spec),
-        "adrfam": "IPv6" if ":" in target.spec.address else "IPv4",
-        "traddr": target.spec.address,
-        "trsvcid": str(target.port),
-    }
-    known = len(target.logged_errors())
-    try:
-        target.call("nvmf_subsystem_add_listener", nqn=subnqn, listen_address=address)
-    except RpcError as error:
-        reasons = "; ".join(target.logged_errors()[known:]) or str(error)
-        raise RpcError(f"cannot listen on port {target.port}: {reasons}", error.code) from error
+    _run(target, [steps.listen(subnqn, listen_address(target.spec, target.port))])
 
 
-def _undo(target: Target, method: str, **params: str) -> None:
-    with suppress(TargetError):
-        target.call(method, **params)
+def _withdraw(target: Target, tenant: Tenant) -> None:
+    _run(target, steps.withdraw(tenant.subnqn, observe(target.rpc_socket, tenant)))
 
 
 def export_tenant(target: Target, tenant: Tenant) -> None:
     """Offer a tenant's existing volume to its hosts. If that fails, nothing of it is left."""
-    # Linux rejects a namespace whose identity changes, and SPDK would make up a new one each time.
-    namespace = {"bdev_name": tenant.volume, "uuid": str(tenant.uuid), "nguid": tenant.uuid.hex}
-    with ExitStack() as undo:
-        target.call(
-            "nvmf_create_subsystem",
-            nqn=tenant.subnqn,
-            serial_number=tenant.serial,
-            model_number="nvmeopf",
-            max_namespaces=1,
-        )
-        undo.callback(_undo, target, "nvmf_delete_subsystem", nqn=tenant.subnqn)
-        undo.callback(_undo, target, "opf_tenant_delete", subnqn=tenant.subnqn)
-        set_policy(target, tenant, tenant.policy)
-        target.call("nvmf_subsystem_add_ns", nqn=tenant.subnqn, namespace=namespace)
-        for host in tenant.hosts:
-            target.call("nvmf_subsystem_add_host", nqn=tenant.subnqn, host=host.hostnqn)
-        listen(target, tenant.subnqn)
-        undo.pop_all()
+    try:
+        _run(target, steps.export(tenant, listen_address(target.spec, target.port), Live()))
+    except RpcError:
+        with suppress(TargetError):
+            _withdraw(target, tenant)
+        raise
 
 
 def add_tenant(target: Target, tenant: Tenant) -> None:
     """Create a tenant's volume and export it. If that fails, nothing of it is left."""
-    volume = {"bdev": tenant.device, "name": tenant.volume}
-    target.call("opf_volume_create", **volume, size=tenant.size, uuid=str(tenant.uuid))
+    _run(target, [steps.create_volume(tenant)])
     try:
         export_tenant(target, tenant)
     except RpcError:
-        _undo(target, "opf_volume_delete", **volume)
+        with suppress(TargetError):
+            _run(target, [steps.delete_volume(tenant)])
         raise
 
 
 def remove_tenant(target: Target, tenant: Tenant) -> None:
     """Disconnect a tenant's hosts and destroy its data."""
-    target.call("nvmf_delete_subsystem", nqn=tenant.subnqn)
-    if target.spec.stack == "opf":
-        target.call("opf_tenant_delete", subnqn=tenant.subnqn)
-    target.call("opf_volume_delete", bdev=tenant.device, name=tenant.volume)
+    _withdraw(target, tenant)
+    _run(target, [steps.delete_volume(tenant)])
 
 
 def tenant_counts(target: Target, tenant: Tenant) -> dict[str, Any]:

@@ -1,51 +1,105 @@
-"""JSON-RPC to an SPDK target."""
+"""JSON-RPC to an SPDK target.
 
+A TargetError that is not an RpcError leaves open whether the calls took effect.
+"""
+
+import json
 import logging
 import socket
-import threading
-from contextlib import suppress
+import time
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from spdk.rpc.client import JSONRPCClient, JSONRPCException
+from spdk.rpc.client import JSONRPCClient
 
 from nvmeopf.errors import RpcError, TargetError
 
+Call = tuple[str, dict[str, Any]]
+_Key = TypeVar("_Key")
 
-def _interrupt(connection: socket.socket) -> None:
-    with suppress(OSError):
-        connection.shutdown(socket.SHUT_RDWR)
+_TIMEOUT = 60
+# What SPDK answers while a subsystem is in the middle of another change.
+_SUBSYSTEM_BUSY = "Internal error"
+_BUSY_SECONDS = 10
 
 
-def _exchange(path: Path, method: str, params: dict[str, Any], timeout: float) -> Any:
-    """One call on a connection of its own, since the client would mistake a late reply for the
-    next one's. The timer is there because the client counts its timeout in CPU time.
-    """
-    try:
-        client = JSONRPCClient(str(path), timeout=timeout, log_level=logging.CRITICAL)
-    finally:
+class _Client(JSONRPCClient):  # type: ignore[misc]
+    """SPDK's client with a deadline. Its own recv() counts CPU time and matches no IDs."""
+
+    def __init__(self, path: Path, timeout: float) -> None:
+        self._deadline = time.monotonic() + timeout
+        super().__init__(str(path), log_level=logging.CRITICAL)
+
+    def _connect(self, path: str, _port: None) -> None:
         # Each client adds a handler to a logger that outlives it.
-        logging.getLogger(f"JSONRPCClient({path})").handlers.clear()
-    timer = threading.Timer(timeout, _interrupt, [client.sock])
-    with client.sock:
-        timer.start()
+        self.get_logger().handlers.clear()
+        self.sock = socket.socket(socket.AF_UNIX)
         try:
-            client.send(method, params)
-            return client.recv()
-        finally:
-            timer.cancel()
+            self._socket().connect(path)
+        except OSError:
+            self.close()
+            raise
+
+    def _socket(self) -> socket.socket:
+        sock: socket.socket = self.sock
+        sock.settimeout(max(self._deadline - time.monotonic(), 0.001))
+        return sock
+
+    def replies(self, count: int) -> Iterator[dict[str, Any]]:
+        """Each is one line."""
+        with self.sock.makefile("rb") as lines:
+            for _ in range(count):
+                self._socket()
+                yield json.loads(lines.readline())
+
+    def close(self) -> None:
+        self.sock.close()
 
 
-def call(path: Path, method: str, params: dict[str, Any], timeout: float = 60) -> Any:
-    """Call `method`, leaving out parameters that are None.
+def given(params: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in params.items() if value is not None}
 
-    A TargetError that is not an RpcError leaves open whether the call took effect.
-    """
-    given = {key: value for key, value in params.items() if value is not None}
-    try:
-        reply = _exchange(path, method, given, timeout)
-    except (JSONRPCException, OSError) as error:
-        raise TargetError(f"the target did not answer {method}") from error
+
+def _outcome(method: str, reply: dict[str, Any]) -> Any:
     if "error" in reply:
-        raise RpcError(f"{method}: {reply['error']['message'].strip()}", reply["error"]["code"])
+        return RpcError(f"{method}: {reply['error']['message'].strip()}", reply["error"]["code"])
     return reply["result"]
+
+
+def call_all(path: Path, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
+    """Each call's result or RpcError. They are sent at once, since SPDK looks only every 4 ms."""
+    try:
+        with closing(_Client(path, timeout)) as client:
+            ids = [client.add_request(method, given(params)) for method, params in calls]
+            client.flush()
+            replies = {reply["id"]: reply for reply in client.replies(len(calls))}
+        return [_outcome(call[0], replies[id_]) for call, id_ in zip(calls, ids, strict=True)]
+    except (OSError, ValueError, KeyError) as error:
+        raise TargetError(f"the target did not answer {calls[0][0]}") from error
+
+
+def call(path: Path, method: str, params: dict[str, Any], timeout: float = _TIMEOUT) -> Any:
+    """Call `method`, leaving out parameters that are None."""
+    (outcome,) = call_all(path, [(method, params)], timeout)
+    if isinstance(outcome, RpcError):
+        raise outcome
+    return outcome
+
+
+def call_in_step(path: Path, sequences: Mapping[_Key, Sequence[Call]]) -> dict[_Key, RpcError]:
+    """Run the sequences side by side, each in order. Returns the errors that stopped some."""
+    left = {key: deque(calls) for key, calls in sequences.items() if calls}
+    errors: dict[_Key, RpcError] = {}
+    patience = time.monotonic() + _BUSY_SECONDS
+    while left:
+        outcomes = call_all(path, [calls[0] for calls in left.values()])
+        for key, outcome in zip(left, outcomes, strict=True):
+            if not isinstance(outcome, RpcError):
+                left[key].popleft()
+            elif not str(outcome).endswith(_SUBSYSTEM_BUSY) or time.monotonic() > patience:
+                errors[key] = outcome
+        left = {key: calls for key, calls in left.items() if calls and key not in errors}
+    return errors

@@ -49,9 +49,21 @@ class Target:
             )
 
     def logged_errors(self) -> list[str]:
-        """SPDK answers many calls with "Invalid parameters" and gives the reason only here."""
-        lines = self.log.read_text(errors="replace").splitlines()
-        return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
+        return logged_errors(self.log)
+
+
+def logged_errors(log: Path) -> list[str]:
+    """SPDK answers many calls with "Invalid parameters" and gives the reason only here."""
+    lines = log.read_text(errors="replace").splitlines()
+    return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
+
+
+def target_command(build: Build, spec: TargetSpec, rpc_socket: Path) -> list[str]:
+    memory = math.ceil(transports.memory_needed(spec) / (2 * MIB)) * 2
+    return [
+        *(str(build.target), "--rpc-socket", str(rpc_socket)),
+        *("--cpumask", hex(1 << spec.core), "--mem-size", str(memory)),
+    ]
 
 
 def _await_rpc(target: Target) -> None:
@@ -70,8 +82,8 @@ def _configure(target: Target) -> None:
         for method, params in transports.startup_calls(spec):
             target.call(method, **params)
         target.call("framework_start_init")
-        options = transports.transport_options(spec)
-        target.call("nvmf_create_transport", trtype=transports.transport_name(spec), **options)
+        method, params = transports.creation_call(spec)
+        target.call(method, **params)
     except RpcError as error:
         reasons = "; ".join([str(error), *target.logged_errors()])
         raise TargetError(f"the target did not start: {reasons}") from error
@@ -83,11 +95,7 @@ def running_target(build: Build, spec: TargetSpec) -> Iterator[Target]:
     parent = None if len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH else Path("/tmp")
     with workspace(parent) as space:
         rpc_socket, log = space.path / "rpc.sock", space.path / "target.log"
-        memory = math.ceil(transports.memory_needed(spec) / (2 * MIB)) * 2
-        command = [
-            *(str(build.target), "--wait-for-rpc", "--rpc-socket", str(rpc_socket)),
-            *("--cpumask", hex(1 << spec.core), "--mem-size", str(memory)),
-        ]
+        command = [*target_command(build, spec, rpc_socket), "--wait-for-rpc"]
         process = space.spawn(command, stdout=log, env={"SPDK_NO_HUGE": "1"})
         target = Target(spec, spec.port or free_port(spec.address), process, rpc_socket, log)
         _await_rpc(target)

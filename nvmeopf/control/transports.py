@@ -3,17 +3,25 @@
 from typing import Any
 
 from nvmeopf.control.models import TargetSpec
+from nvmeopf.control.rpc import Call
 from nvmeopf.units import KIB, MIB
 
 # SPDK's own pools, and with room to spare, the opf transport's buffers.
 _BASE_MEMORY = 768 * MIB
 _STOCK_FEW_BUFFERS = 64
 
-Call = tuple[str, dict[str, Any]]
-
 
 def transport_name(spec: TargetSpec) -> str:
     return "OPF" if spec.stack == "opf" else "TCP"
+
+
+def listen_address(spec: TargetSpec, port: int) -> dict[str, str]:
+    return {
+        "trtype": transport_name(spec),
+        "adrfam": "IPv6" if ":" in spec.address else "IPv4",
+        "traddr": spec.address,
+        "trsvcid": str(port),
+    }
 
 
 def _stock_options(spec: TargetSpec) -> dict[str, Any]:
@@ -48,10 +56,10 @@ def startup_calls(spec: TargetSpec) -> list[Call]:
     return [*calls, ("opf_set_options", options)]
 
 
-def transport_options(spec: TargetSpec) -> dict[str, Any]:
-    if spec.stack == "stock":
-        return _stock_options(spec)
-    return {"in_capsule_data_size": spec.transport.in_capsule_size}
+def creation_call(spec: TargetSpec) -> Call:
+    own = {"in_capsule_data_size": spec.transport.in_capsule_size}
+    options = _stock_options(spec) if spec.stack == "stock" else own
+    return "nvmf_create_transport", {"trtype": transport_name(spec), **options}
 
 
 def memory_needed(spec: TargetSpec) -> int:

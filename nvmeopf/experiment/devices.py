@@ -6,8 +6,8 @@ from pathlib import Path
 
 from nvmeopf.control.models import FileDevice, MemoryDevice
 from nvmeopf.control.provision import LABEL_SIZE, MIN_EXTENT
+from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.document import KeyPath
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.node.machine import available_memory
 from nvmeopf.node.workspace import workspace

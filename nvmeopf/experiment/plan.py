@@ -11,10 +11,10 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from nvmeopf.control.models import Model, Number
+from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.experiment.devices import device_problem
-from nvmeopf.experiment.document import Document, KeyPath, read_document
-from nvmeopf.experiment.problems import first_problem, unknown_key
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
+from nvmeopf.problems import first_problem, unknown_key
 
 MAX_POINTS = 10_000
 
@@ -62,7 +62,7 @@ def _outline(document: Document) -> _Outline:
     try:
         outline = _Outline.model_validate(given)
     except ValidationError as error:
-        raise document.error(*first_problem(_Outline, error)) from error
+        raise document.error(*first_problem(_Outline, error.errors())) from error
     size = len(outline.cases) * math.prod(map(len, outline.sweep.values()))
     if size > MAX_POINTS:
         raise document.error(("sweep",), f"has {size:,} points, and the limit is {MAX_POINTS:,}")
@@ -125,7 +125,7 @@ def _setup(document: Document, overrides: list[_Override]) -> Setup:
         if found is None:
             return setup
     except ValidationError as error:
-        found = first_problem(Setup, error)
+        found = first_problem(Setup, error.errors())
     key, problem = found
     related = (origin for path, origin in origins if path[: len(key)] == key[: len(path)])
     raise document.error(next(related, key), problem, ".".join(key))
@@ -139,7 +139,7 @@ def _value_at(data: Any, key: str) -> Any:
 
 def read_plan(path: Path) -> Plan:
     """Raises InputError, naming the key and its line, unless every point can run."""
-    document = read_document(path)
+    document = read_document(path, "an experiment", "tenants")
     outline = _outline(document)
     keys = list(dict.fromkeys(itertools.chain(outline.sweep, *outline.cases)))
     workloads: dict[str, dict[str, Point]] = {}

@@ -28,11 +28,16 @@ def _siblings(core: int) -> str:
     return path.read_text() if path.exists() else str(core)
 
 
+def target_cores() -> list[int]:
+    """The cores that a target can run on, best first. Core 0 takes most interrupts."""
+    cores = [core for core in usable_cores() if core < _SPDK_CORES]
+    return sorted(cores, key=lambda core: core == 0)
+
+
 def two_cores() -> tuple[int, int]:
     """A core for a target and one for its load: separate physical ones if there are any."""
-    cores = usable_cores()
-    # Core 0 takes most interrupts, so it is the last choice.
-    target, *others = sorted(cores, key=lambda core: (core >= _SPDK_CORES, core == 0))
+    target = (target_cores() or usable_cores())[0]
+    others = sorted(set(usable_cores()) - {target}, key=lambda core: (core == 0, core))
     apart = [core for core in others if _siblings(core) != _siblings(target)]
     return target, (apart or others or [target])[0]
 
@@ -41,9 +46,13 @@ def available_memory() -> int:
     return int((_proc_field("/proc/meminfo", "MemAvailable") or "0").split()[0]) * KIB
 
 
+def listening_socket(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family)
+
+
 def free_port(address: str) -> int:
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
-        probe.bind((address, 0))
+    with listening_socket(address, 0) as probe:
         return int(probe.getsockname()[1])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nvmeopf.results.histogram import Histogram
+from nvmeopf.histogram import Histogram
 
 VERSION = 1
 

@@ -78,7 +78,8 @@ class Bench:
         return self._cleanup.enter_context(closing(Host(**{**self._address(tenant), **options})))
 
     def controller(self, tenant, subnqn=None, **options):
-        controller = Controller(self.target, subnqn or tenant.subnqn, tenant.hosts[0], **options)
+        where = self.target.spec.address, self.target.port
+        controller = Controller(where, subnqn or tenant.subnqn, tenant.hosts[0], **options)
         return self._cleanup.enter_context(closing(controller))
 
     def queue(self, tenant, **options):
@@ -86,17 +87,23 @@ class Bench:
 
     def start_load(self, shared, workloads):
         """Start opf-load with each tenant of `workloads` and its options."""
-        command = [build().load, "--warmup=0", *shared.split()]
-        for tenant, options in workloads.items():
-            address = [f"--{key}={value}" for key, value in self._address(tenant).items()]
-            command += [f"--tenant={tenant.name}", *address, *options.split()]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        process = self._cleanup.enter_context(subprocess.Popen(command, **pipes))
-        self._cleanup.callback(process.kill)
-        return process
+        tenants = [(each.name, self._address(each), options) for each, options in workloads.items()]
+        return start_load(self._cleanup, shared, tenants)
 
     def load(self, shared, workloads):
         return finish_load(self.start_load(shared, workloads))
+
+
+def start_load(cleanup, shared, tenants):
+    """Start opf-load. Each tenant is a name, where it connects to, and its options."""
+    command = [build().load, "--warmup=0", *shared.split()]
+    for name, where, options in tenants:
+        command += [f"--tenant={name}", *(f"--{key}={value}" for key, value in where.items())]
+        command += options.split()
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = cleanup.enter_context(subprocess.Popen(command, **pipes))
+    cleanup.callback(process.kill)
+    return process
 
 
 def finish_load(process, status=0):

@@ -112,8 +112,8 @@ class Wire:
 
 
 class Queue(Wire):
-    def __init__(self, address, port, *, opf=False, digests=0, alignment=0):
-        super().__init__(socket.create_connection((address, port)))
+    def __init__(self, address, port, *, opf=False, digests=0, alignment=0, source=None):
+        super().__init__(socket.create_connection((address, port), 20, source and (source, 0)))
         fields = struct.pack("<HBBI108x4s", 0, alignment, digests, 0, b"oPF1" if opf else b"")
         self.sock.sendall(self.encode(IC_REQ, fields))
         self.greeting = self.receive()
@@ -154,8 +154,8 @@ class Queue(Wire):
 class Controller:
     """An enabled controller's admin queue, and its I/O queues."""
 
-    def __init__(self, target, subnqn, host, keep_alive_ms=0):
-        self.where, self.subnqn, self.host = (target.spec.address, target.port), subnqn, host
+    def __init__(self, where, subnqn, host, keep_alive_ms=0):
+        self.where, self.subnqn, self.host = where, subnqn, host
         self.admin = Queue(*self.where)
         self.queues = []
         connected = self.admin.connect(subnqn, host, keep_alive_ms=keep_alive_ms)

@@ -9,8 +9,9 @@ from pydantic import BaseModel
 
 
 class Histogram(BaseModel):
+    """Each bucket is `[from_ns, below_ns, count]`. Empty ones are left out."""
+
     sum_ns: int = 0
-    # Each is the least value, the exclusive bound, and a count. Empty buckets are left out.
     buckets: list[tuple[int, int, int]] = []
 
     @classmethod
@@ -21,6 +22,13 @@ class Histogram(BaseModel):
             sum_ns += histogram.sum_ns
             counts.update({(low, high): count for low, high, count in histogram.buckets})
         return cls(sum_ns=sum_ns, buckets=[(*edges, counts[edges]) for edges in sorted(counts)])
+
+    def since(self, earlier: "Histogram") -> "Histogram":
+        """What was added after `earlier`, which is an older copy of this one."""
+        before = {low: count for low, _, count in earlier.buckets}
+        added = [(low, high, count - before.get(low, 0)) for low, high, count in self.buckets]
+        buckets = [bucket for bucket in added if bucket[2] > 0]
+        return Histogram(sum_ns=self.sum_ns - earlier.sum_ns, buckets=buckets)
 
     @property
     def samples(self) -> int:

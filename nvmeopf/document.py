@@ -1,4 +1,4 @@
-"""An experiment's YAML as plain data, with the line of every key."""
+"""A YAML file as plain data, with the line of every key."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,6 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from nvmeopf.errors import InputError
-from nvmeopf.paths import shipped
 
 KeyPath = tuple[str, ...]
 
@@ -33,26 +32,12 @@ class Document:
         return InputError(f"{place}: {key or '.'.join(where)}: {problem}")
 
 
-def shipped_experiments() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(shipped("experiments").glob("*.yaml"))}
-
-
-def find_experiment(name: str) -> Path:
-    """The file `name`, or else the shipped experiment of that name."""
-    path, known = Path(name), shipped_experiments()
-    if name in known and not path.is_file():
-        return known[name]
-    if not path.exists():
-        raise InputError(f"{name} is neither a file nor a shipped experiment ({', '.join(known)})")
-    return path
-
-
 def _parse(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES + 1)
         if len(content) > _MAX_BYTES:
-            raise InputError(f"{path}: an experiment file has at most 1 MiB")
+            raise InputError(f"{path}: the file may have at most 1 MiB")
         # YAML 1.2, in which 1:4 is text and not a number in base 60.
         return YAML().load(content)
     except OSError as error:
@@ -80,10 +65,11 @@ def _plain(value: Any, where: KeyPath, document: Document) -> Any:
     return next((kind(value) for kind in (int, float) if isinstance(value, kind)), str(value))
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, what: str, required: str) -> Document:
+    """Read `what`, such as "a cluster", which has at least the key `required`."""
     parsed = _parse(path)
     if not isinstance(parsed, CommentedMap):
-        raise InputError(f"{path}: an experiment is a mapping with at least the key tenants")
+        raise InputError(f"{path}: {what} is a mapping with at least the key {required}")
     document = Document(path)
     document.data = _plain(parsed, (), document)
     return document

@@ -1,0 +1,38 @@
+"""The application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from nvmeopf.api import access, cluster, monitoring, tenants
+from nvmeopf.api.dependencies import ANY_ROUTE
+from nvmeopf.api.errors import handle_errors
+from nvmeopf.api.limits import BodyLimit
+from nvmeopf.api.settings import Settings
+from nvmeopf.service.service import Service
+
+_DESCRIPTION = """
+Hands out NVMe/TCP volumes with a latency or throughput class.
+
+Every error is `{"error": {"code", "message", "field"}}`, and a 4xx has changed nothing.
+A list is `{"items", "next"}`: pass `next` as `after` for the following page.
+A size is a number of bytes, or text such as `"10GiB"`.
+"""
+
+
+def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
+    app = FastAPI(
+        title="nvmeopf",
+        version=version("nvmeopf"),
+        description=_DESCRIPTION,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service, app.state.settings = service, settings or Settings()
+    for module in (tenants, cluster, access):
+        app.include_router(module.router, prefix="/v1", responses=ANY_ROUTE)
+    app.include_router(monitoring.router)
+    app.add_middleware(BodyLimit, max_bytes=app.state.settings.max_request_bytes)
+    handle_errors(app)
+    return app

@@ -1,0 +1,126 @@
+"""/v1/cluster, /v1/status, /v1/nodes, /v1/targets and /v1/devices"""
+
+from fastapi import APIRouter
+
+from nvmeopf.api.dependencies import After, Caller, Limit, failures
+from nvmeopf.schema import cluster as schema
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+
+router = APIRouter(tags=["cluster"])
+
+
+@router.get("/status")
+def get_status(service: Caller) -> schema.Status:
+    """Every target with its devices, and all that is not as it should be."""
+    return service.cluster.status()
+
+
+@router.get("/cluster")
+def get_cluster(service: Caller) -> schema.ClusterSpec:
+    """The stored cluster, as a cluster file."""
+    return service.cluster.spec()
+
+
+@router.post("/cluster/up", responses=failures(400, 409))
+def bring_up(service: Caller, request: schema.Up) -> schema.Status:
+    """If something new does not work, nothing is changed.
+
+    If something stored does not work, all else comes up, and `problems` says what did not.
+    """
+    return service.cluster.up(request)
+
+
+@router.post("/cluster/down")
+def bring_down(service: Caller) -> schema.Status:
+    """Stops every target. Files keep their data."""
+    return service.cluster.down()
+
+
+@router.get("/nodes")
+def list_nodes(
+    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
+) -> Page[schema.Node]:
+    """By name."""
+    return service.cluster.nodes(after, limit)
+
+
+@router.post("/nodes", status_code=201, responses=failures(400, 409))
+def add_node(service: Caller, new: schema.NewNode) -> schema.Node:
+    """An address of the server's machine, for targets to listen on."""
+    return service.cluster.add_node(new)
+
+
+@router.get("/nodes/{name}", responses=failures(404))
+def get_node(service: Caller, name: str) -> schema.Node:
+    """With its address."""
+    return service.cluster.node(name)
+
+
+@router.delete("/nodes/{name}", status_code=204, responses=failures(404, 409))
+def remove_node(service: Caller, name: str) -> None:
+    """It must have no targets."""
+    service.cluster.remove_node(name)
+
+
+@router.get("/targets")
+def list_targets(
+    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
+) -> Page[schema.Target]:
+    """By name."""
+    return service.cluster.targets(after, limit)
+
+
+@router.post("/targets", status_code=201, responses=failures(400, 409))
+def add_target(service: Caller, new: schema.NewTarget) -> schema.Target:
+    """It is running when this answers."""
+    return service.cluster.add_target(new)
+
+
+@router.get("/targets/{name}", responses=failures(404))
+def get_target(service: Caller, name: str) -> schema.Target:
+    """With its state and devices."""
+    return service.cluster.target(name)
+
+
+@router.delete("/targets/{name}", status_code=204, responses=failures(404, 409))
+def remove_target(service: Caller, name: str) -> None:
+    """Stops and forgets a target that has no tenants. Its files stay."""
+    service.cluster.remove_target(name)
+
+
+@router.post("/targets/{name}/start", responses=failures(404))
+def start_target(service: Caller, name: str) -> schema.Target:
+    """Starts it if need be, and reconciles it. If it fails, `problem` says why."""
+    return service.cluster.start_target(name)
+
+
+@router.post("/targets/{name}/stop", responses=failures(404))
+def stop_target(service: Caller, name: str) -> schema.Target:
+    """It stays stopped until it is started."""
+    return service.cluster.stop_target(name)
+
+
+@router.get("/devices")
+def list_devices(
+    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
+) -> Page[schema.Device]:
+    """By target and name."""
+    return service.cluster.devices(after, limit)
+
+
+@router.post("/targets/{target}/devices", status_code=201, responses=failures(400, 404, 409))
+def add_device(service: Caller, target: str, new: schema.NewDevice) -> schema.Device:
+    """A file that holds data is refused. To adopt or erase one, use /v1/cluster/up."""
+    return service.cluster.add_device(target, new)
+
+
+@router.get("/targets/{target}/devices/{name}", responses=failures(404))
+def get_device(service: Caller, target: str, name: str) -> schema.Device:
+    """With its free space."""
+    return service.cluster.device(target, name)
+
+
+@router.delete("/targets/{target}/devices/{name}", status_code=204, responses=failures(404, 409))
+def remove_device(service: Caller, target: str, name: str) -> None:
+    """Closes and forgets a device that has no tenants. Its file stays."""
+    service.cluster.remove_device(target, name)

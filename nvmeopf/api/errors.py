@@ -1,0 +1,53 @@
+"""Gives every error the one shape."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.problems import first_problem
+from nvmeopf.schema.failures import Failure, Problem, to_wire
+
+
+def _respond(status: int, failure: Failure, headers: Mapping[str, str] | None = None) -> Response:
+    # As ASCII, since a user's text may not be valid Unicode.
+    return Response(json.dumps(failure.model_dump()), status, headers, "application/json")
+
+
+def _http_failure(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    code = "internal" if status == 500 else HTTPStatus(status).name.lower()
+    return _respond(status, Failure(error=Problem(code=code, message=message)), headers)
+
+
+def error_response(error: NvmeopfError) -> Response:
+    status, failure = to_wire(error)
+    return _respond(status, failure, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+def _invalid(error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    if first["type"] == "json_invalid":
+        return _http_failure(400, f"the body is not JSON: {first['ctx']['error']}")
+    where, problem = first_problem(None, error.errors())
+    if where == ("body",) and first["type"] != "value_error":
+        problem = "the body must be a JSON object, with 'Content-Type: application/json'"
+    return error_response(InputError(problem, ".".join(where[1:]) or None))
+
+
+async def _handle(_request: Request, error: Exception) -> Response:
+    if isinstance(error, NvmeopfError):
+        return error_response(error)
+    if isinstance(error, RequestValidationError):
+        return _invalid(error)
+    if isinstance(error, HTTPException):
+        return _http_failure(error.status_code, error.detail, error.headers)
+    return _http_failure(500, "the server failed; its log says how")
+
+
+def handle_errors(app: FastAPI) -> None:
+    for kind in (NvmeopfError, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _handle)

@@ -1,0 +1,115 @@
+"""/healthz and /metrics. Metrics are rebuilt at each scrape, so a deleted tenant disappears."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from nvmeopf.api.dependencies import Credentials, caller, failures
+from nvmeopf.errors import ForbiddenError
+from nvmeopf.histogram import Histogram
+from nvmeopf.schema.base import Output, every
+from nvmeopf.schema.stats import Stats
+from nvmeopf.service.service import Service
+
+router = APIRouter(tags=["monitoring"])
+
+_LABELS = ["tenant", "class", "target"]
+# The target's own buckets end at these too, so no count is estimated: 8 µs to 8.6 s.
+_BOUNDS_NS = [2**power for power in range(13, 34)]
+_COUNTERS = {
+    "ios": ("ios", "I/O commands that succeeded. Its rate is IOPS."),
+    "errors": ("errors", "I/O commands that failed."),
+    "read_bytes": ("bytes_read", "Bytes read."),
+    "written_bytes": ("bytes_written", "Bytes written."),
+    "completions": ("completions", "PDUs that completed one command or more."),
+    "demoted": ("demoted", "Commands that asked to be latency-sensitive past the budget."),
+    "throttled": ("throttled", "Times that work had to wait for a cap."),
+}
+
+
+class Health(Output):
+    status: Literal["ok"]
+
+
+def _cumulative(histogram: Histogram) -> list[tuple[str, float]]:
+    def below(bound: int) -> int:
+        return sum(count for _, high, count in histogram.buckets if high <= bound)
+
+    return [
+        *((str(bound / 1e9), below(bound)) for bound in _BOUNDS_NS),
+        ("+Inf", histogram.samples),
+    ]
+
+
+def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
+    tenants = [([each.name, each.tenant_class, each.target], each) for each in stats.tenants]
+    for name, (key, meaning) in _COUNTERS.items():
+        counter = CounterMetricFamily(f"nvmeopf_tenant_{name}", meaning, labels=_LABELS)
+        for labels, tenant in tenants:
+            counter.add_metric(labels, getattr(tenant, key))
+        yield counter
+    links = GaugeMetricFamily("nvmeopf_tenant_connections", "Open I/O queues.", labels=_LABELS)
+    latency = HistogramMetricFamily(
+        "nvmeopf_tenant_latency_seconds",
+        "From a command's arrival at the target to the write of its completion.",
+        labels=[*_LABELS, "served_as"],
+    )
+    for labels, tenant in tenants:
+        links.add_metric(labels, tenant.connections)
+        for served_as, found in (("latency", tenant.ls_latency), ("throughput", tenant.tc_latency)):
+            if found.buckets or served_as == tenant.tenant_class:
+                latency.add_metric([*labels, served_as], _cumulative(found), found.sum_ns / 1e9)
+    yield from (links, latency)
+
+
+def _device_metrics(service: Service) -> Iterator[Metric]:
+    try:
+        devices = list(every(service.cluster.devices))
+    except ForbiddenError:
+        return
+    for key, meaning in (("capacity", "What volumes can have."), ("free", "Not yet reserved.")):
+        gauge = GaugeMetricFamily(
+            f"nvmeopf_device_{key}_bytes", meaning, labels=["target", "device"]
+        )
+        for device in devices:
+            gauge.add_metric([device.target, device.name], getattr(device, f"{key}_bytes"))
+        yield gauge
+
+
+@dataclass
+class _Scrape(Collector):
+    service: Service
+
+    def collect(self) -> Iterator[Metric]:
+        stats = self.service.stats()
+        up = GaugeMetricFamily("nvmeopf_target_up", "1 if it answers.", labels=["target"])
+        for name, answered in stats.targets.items():
+            up.add_metric([name], answered)
+        yield from (up, *_device_metrics(self.service), *_tenant_metrics(stats))
+
+
+@router.get("/healthz", responses=failures(503))
+def get_health(request: Request) -> Health:
+    """Whether the API and its store work. It needs no token, and says nothing of targets."""
+    request.app.state.service.check_store()
+    return Health(status="ok")
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=failures(401, 503))
+def get_metrics(request: Request, credentials: Credentials) -> PlainTextResponse:
+    """For Prometheus. A tenant token sees only its own."""
+    state = request.app.state
+    is_public = state.settings.public_metrics and not credentials
+    text = generate_latest(_Scrape(state.service if is_public else caller(request, credentials)))
+    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

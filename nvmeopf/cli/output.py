@@ -1,0 +1,49 @@
+"""Printing, for people and for programs."""
+
+import json
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+from pydantic import BaseModel
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_UNBOUNDED = 500
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def notify(message: str) -> None:
+    click.echo(message, err=True)
+
+
+def plain_console(*, stderr: bool = False) -> Console:
+    """One that prints users' text as it is."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def print_json(value: BaseModel | Sequence[BaseModel]) -> None:
+    if isinstance(value, BaseModel):
+        click.echo(value.model_dump_json(indent=2))
+    else:
+        click.echo(json.dumps([item.model_dump(mode="json") for item in value], indent=2))
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], numbers: Collection[int] = ()
+) -> Table:
+    """`numbers` are the columns to align right. None is shown as a dash."""
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for index, heading in enumerate(headings):
+        made.add_column(heading, justify="right" if index in numbers else "left", overflow="fold")
+    for row in rows:
+        made.add_row(*("-" if cell is None else str(cell) for cell in row))
+    return made
+
+
+def print_table(made: Table) -> None:
+    console = plain_console()
+    if not console.is_terminal:
+        console.width = _UNBOUNDED
+    console.print(made, soft_wrap=False)

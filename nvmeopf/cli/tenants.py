@@ -1,0 +1,188 @@
+"""nvmeopf tenant"""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from nvmeopf.cli.backend import backend, server_options
+from nvmeopf.cli.output import json_option, print_json, print_table, table
+from nvmeopf.errors import InputError
+from nvmeopf.problems import parse
+from nvmeopf.schema.base import every
+from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.units import format_size
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_HOST = "NQN[,HOSTID]"
+_CLASS = "latency|throughput"
+_TERMS = [
+    ("--weight", "N", "Its share of a busy device, 1 to 1000."),
+    ("--window", "N|auto", "Throughput requests to one completion."),
+    ("--latency-budget", "N|auto", "Latency-sensitive requests in flight."),
+    ("--max-iops", "N|none", "A cap on I/Os a second."),
+    ("--max-bytes-per-s", "SIZE|none", "A cap on bandwidth, such as 100MiB."),
+]
+
+
+def _terms(command: _Command) -> _Command:
+    command = click.option(
+        "--allow",
+        metavar="NETWORK|any",
+        multiple=True,
+        help="Where its hosts may connect from, such as 192.0.2.0/24. Repeat it for more.",
+    )(command)
+    for name, metavar, meaning in reversed(_TERMS):
+        command = click.option(name, metavar=metavar, help=meaning)(command)
+    return command
+
+
+def _host(text: str) -> dict[str, str]:
+    hostnqn, comma, hostid = text.partition(",")
+    return ({} if hostnqn == "new" else {"hostnqn": hostnqn}) | (
+        {"hostid": hostid} if comma else {}
+    )
+
+
+def _number(text: str) -> int | str | None:
+    """What is no number stays text, for the model to refuse."""
+    try:
+        return None if text.lower() in ("none", "auto") else int(text)
+    except ValueError:
+        return text
+
+
+def _value(key: str, given: Any) -> Any:
+    if key in ("hosts", "add_hosts"):
+        return [_host(text) for text in given]
+    if key == "allow":
+        return [] if given == ("any",) else list(given)
+    is_term = any(f"--{key.replace('_', '-')}" == name for name, _, _ in _TERMS)
+    return _number(given) if is_term else given
+
+
+def _request(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: _value(key, given) for key, given in options.items() if given not in (None, ())}
+
+
+def _bandwidth(tenant: Tenant) -> str | None:
+    return f"{format_size(tenant.max_bytes_per_s)}/s" if tenant.max_bytes_per_s else None
+
+
+def _print(tenant: Tenant, *, as_json: bool) -> None:
+    if as_json:
+        return print_json(tenant)
+    hosts = [f"{host.hostnqn},{host.hostid}" for host in tenant.hosts]
+    facts = [
+        ("Tenant", tenant.name),
+        ("State", f"{tenant.state}: {tenant.problem}" if tenant.problem else tenant.state),
+        ("Class", tenant.tenant_class),
+        ("Volume", f"{format_size(tenant.size_bytes)} on {tenant.target}/{tenant.device}"),
+        ("Weight", tenant.weight),
+        ("Window", f"{tenant.window}{' (auto)' * tenant.window_is_auto}"),
+        ("Latency budget", tenant.latency_budget),
+        ("IOPS cap", tenant.max_iops or "none"),
+        ("Bandwidth cap", _bandwidth(tenant) or "none"),
+        ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
+        ("Subsystem", tenant.connect.subnqn),
+        *(("Host", host) for host in hosts or ["none"]),
+    ]
+    for label, value in facts:
+        click.echo(f"{label:<16}{value}")
+    if tenant.connect.command:
+        click.echo(f"\n{tenant.connect.command}")
+    return None
+
+
+@click.group("tenant")
+@server_options
+def tenant_group() -> None:
+    """Register, change and remove tenants."""
+
+
+@tenant_group.command()
+@click.argument("name")
+@click.option("--class", "class", metavar=_CLASS, required=True)
+@click.option("--size", metavar="SIZE", required=True, help="Of its volume, such as 10GiB.")
+@_terms
+@click.option(
+    "--host",
+    "hosts",
+    metavar=_HOST,
+    multiple=True,
+    help="A host's existing identity, or `new`. Repeat it for more. Default: one new host.",
+)
+@click.option("--target", help="Default: by class balance and free space.")
+@click.option("--device")
+@json_option
+@server_options
+def add(as_json: bool, **options: Any) -> None:
+    """Give NAME a volume, and print how to connect to it."""
+    new = parse(NewTenant, _request(options))
+    _print(backend().tenants.create(new), as_json=as_json)
+
+
+@tenant_group.command("list")
+@json_option
+@server_options
+def list_command(as_json: bool) -> None:
+    """List the tenants."""
+    tenants = list(every(backend().tenants.page))
+    if as_json:
+        return print_json(tenants)
+    rows = [
+        [
+            *(each.name, each.tenant_class, each.state, f"{each.target}/{each.device}"),
+            *(format_size(each.size_bytes), each.weight, each.window, each.max_iops),
+            _bandwidth(each),
+        ]
+        for each in tenants
+    ]
+    headings = ["Tenant", "Class", "State", "Device", "Size", "Weight", "Window"]
+    return print_table(table([*headings, "IOPS cap", "Bandwidth cap"], rows, numbers=range(4, 9)))
+
+
+@tenant_group.command()
+@click.argument("name")
+@json_option
+@server_options
+def show(name: str, as_json: bool) -> None:
+    """Show NAME, and how to connect to it."""
+    _print(backend().tenants.get(name), as_json=as_json)
+
+
+@tenant_group.command("set")
+@click.argument("name")
+@click.option("--class", "class", metavar=_CLASS)
+@click.option("--size", metavar="SIZE", help="Grow its volume to this.")
+@_terms
+@click.option("--add-host", "add_hosts", metavar=f"{_HOST}|new", multiple=True)
+@click.option("--remove-host", "remove_hosts", metavar="NQN", multiple=True)
+@json_option
+@server_options
+def set_command(name: str, as_json: bool, **options: Any) -> None:
+    """Change NAME, at once and under I/O. --allow replaces the list."""
+    if not (request := _request(options)):
+        raise InputError("nothing to change; see nvmeopf tenant set --help")
+    change = parse(TenantChange, request)
+    _print(backend().tenants.update(name, change), as_json=as_json)
+
+
+@tenant_group.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask.")
+@json_option
+@server_options
+def rm(name: str, yes: bool, as_json: bool) -> None:
+    """Disconnect NAME and DESTROY its data."""
+    tenants = backend().tenants
+    if not yes:
+        question = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
+        if not sys.stdin.isatty():
+            raise InputError(f"this {question}; add --yes to go ahead")
+        click.confirm(f"This {question}. Go ahead?", abort=True, err=True)
+    tenants.delete(name)
+    click.echo(json.dumps({"removed": name}) if as_json else f"Removed {name}.")

@@ -1,0 +1,110 @@
+"""nvmeopf top"""
+
+import time
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+import click
+from pydantic import Field
+from rich.live import Live
+from rich.table import Table
+
+from nvmeopf.cli.backend import backend, server_options
+from nvmeopf.cli.output import json_option, plain_console, print_json, print_table, table
+from nvmeopf.histogram import Histogram
+from nvmeopf.schema.base import Output
+from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.units import MIB
+
+# A percentile is shown only with this many samples beyond it.
+_BEYOND = 10
+
+
+class Rates(Output):
+    name: str
+    tenant_class: str = Field(alias="class")
+    target: str
+    connections: int
+    iops: float
+    read_bytes_per_s: float
+    write_bytes_per_s: float
+    mean_us: float | None
+    p99_us: float | None
+    errors: int
+
+
+class Sample(Output):
+    tenants: list[Rates]
+    targets: dict[str, bool]
+
+
+def _rates(old: TenantStats, new: TenantStats) -> Rates:
+    seconds = new.time - old.time
+    latency = Histogram.merge(
+        [new.ls_latency.since(old.ls_latency), new.tc_latency.since(old.tc_latency)]
+    )
+    return Rates(
+        name=new.name,
+        tenant_class=new.tenant_class,
+        target=new.target,
+        connections=new.connections,
+        iops=(new.ios - old.ios) / seconds,
+        read_bytes_per_s=(new.bytes_read - old.bytes_read) / seconds,
+        write_bytes_per_s=(new.bytes_written - old.bytes_written) / seconds,
+        mean_us=latency.mean_us,
+        p99_us=latency.percentile_us(99, beyond=_BEYOND),
+        errors=new.errors - old.errors,
+    )
+
+
+def _samples(ask: Callable[[], Stats], interval: float) -> Iterator[Sample]:
+    """A tenant that is new, or whose counts began again, is left out of that one sample."""
+    stats = ask()
+    while True:
+        before = {tenant.name: tenant for tenant in stats.tenants}
+        time.sleep(interval)
+        stats = ask()
+        rates = [
+            _rates(old, new)
+            for new in stats.tenants
+            if (old := before.get(new.name)) and old.ios <= new.ios and old.time < new.time
+        ]
+        yield Sample(tenants=sorted(rates, key=lambda each: -each.iops), targets=stats.targets)
+
+
+def _table(sample: Sample) -> Table:
+    rows = [
+        [
+            *(each.name, each.tenant_class, each.target, each.connections, f"{each.iops:,.0f}"),
+            *(f"{rate / MIB:,.1f}" for rate in (each.read_bytes_per_s, each.write_bytes_per_s)),
+            *(None if us is None else f"{us:,.0f}" for us in (each.mean_us, each.p99_us)),
+            each.errors,
+        ]
+        for each in sample.tenants
+    ]
+    headings = ["Tenant", "Class", "Target", "Conns", "IOPS", "Read\nMiB/s", "Write\nMiB/s"]
+    made = table([*headings, "Mean\nµs", "p99\nµs", "Errors"], rows, numbers=range(3, 10))
+    if silent := [name for name, answered in sample.targets.items() if not answered]:
+        made.title = f"Not answering: {', '.join(silent)}"
+    return made
+
+
+@click.command()
+@click.option("--interval", type=click.FloatRange(0.1, 3600), default=1, metavar="SECONDS")
+@click.option(
+    "--count",
+    type=click.IntRange(1),
+    help="Stop after this many samples. Default: never on a terminal, and 1 elsewhere.",
+)
+@json_option
+@server_options
+def top(interval: float, count: int | None, as_json: bool) -> None:
+    """Show each tenant's I/O as its target sees it, the busiest first."""
+    console, samples = plain_console(), _samples(backend().stats, interval)
+    if console.is_terminal and not as_json:
+        with Live(console=console, auto_refresh=False) as live:
+            for sample in islice(samples, count):
+                live.update(_table(sample), refresh=True)
+        return
+    for sample in islice(samples, count or 1):
+        print_json(sample) if as_json else print_table(_table(sample))

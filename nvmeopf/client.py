@@ -1,0 +1,251 @@
+"""The REST API from Python. It has the methods of Service, and raises the same errors."""
+
+import os
+import ssl
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from nvmeopf.control.models import is_name
+from nvmeopf.errors import AuthenticationError, InputError, NotFoundError, ServerError
+from nvmeopf.problems import quote
+from nvmeopf.schema import cluster
+from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.failures import Failure, from_wire
+from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+_RETRY_PAUSES = (0.2, 1)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+def _path(kind: str, name: str) -> str:
+    """A name such as ".." must not turn into another route."""
+    if not is_name(name):
+        raise NotFoundError(f"there is no {kind} {quote(name)}")
+    return f"/{kind}s/{name}"
+
+
+@dataclass(frozen=True)
+class _Wire:
+    http: httpx.Client
+
+    def _parse(self, model: type[_Model], response: httpx.Response) -> _Model:
+        try:
+            return model.model_validate_json(response.content)
+        except ValidationError as error:
+            status = f"{response.status_code} {response.reason_phrase}"
+            raise ServerError(f"{response.url} answered {status}, but not as nvmeopf") from error
+
+    def send(
+        self, method: str, path: str, body: BaseModel | None = None, **options: Any
+    ) -> httpx.Response:
+        content = body.model_dump(mode="json", exclude_unset=True) if body else None
+        try:
+            response = self.http.request(method, path, json=content, **options)
+        except httpx.HTTPError as error:
+            raise ServerError(f"no answer from {self.http.base_url}: {error}") from error
+        if not response.is_success:
+            raise from_wire(self._parse(Failure, response).error)
+        return response
+
+    def ask(
+        self,
+        model: type[_Model],
+        method: str,
+        path: str,
+        body: BaseModel | None = None,
+        **options: Any,
+    ) -> _Model:
+        return self._parse(model, self.send(method, path, body, **options))
+
+    def page(self, model: type[_Model], path: str, after: str | None, limit: int) -> _Model:
+        return self.ask(model, "GET", path, params={"after": after or "", "limit": limit})
+
+
+@dataclass(frozen=True)
+class Tenants:
+    _wire: _Wire
+
+    def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
+        """Tries again if the answer is lost, which never makes a second volume."""
+        headers = {"Idempotency-Key": idempotency_key or str(uuid4())}
+        for pause in _RETRY_PAUSES:
+            try:
+                return self._wire.ask(Tenant, "POST", "/tenants", new, headers=headers)
+            except ServerError:
+                time.sleep(pause)
+        return self._wire.ask(Tenant, "POST", "/tenants", new, headers=headers)
+
+    def get(self, name: str) -> Tenant:
+        return self._wire.ask(Tenant, "GET", _path("tenant", name))
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Tenant]:
+        return self._wire.page(Page[Tenant], "/tenants", after, limit)
+
+    def update(self, name: str, change: TenantChange) -> Tenant:
+        return self._wire.ask(Tenant, "PATCH", _path("tenant", name), change)
+
+    def delete(self, name: str) -> None:
+        self._wire.send("DELETE", _path("tenant", name))
+
+
+@dataclass(frozen=True)
+class Cluster:
+    _wire: _Wire
+
+    def up(self, request: cluster.Up | None = None) -> cluster.Status:
+        return self._wire.ask(cluster.Status, "POST", "/cluster/up", request or cluster.Up())
+
+    def down(self) -> cluster.Status:
+        return self._wire.ask(cluster.Status, "POST", "/cluster/down")
+
+    def status(self) -> cluster.Status:
+        return self._wire.ask(cluster.Status, "GET", "/status")
+
+    def spec(self) -> cluster.ClusterSpec:
+        return self._wire.ask(cluster.ClusterSpec, "GET", "/cluster")
+
+    def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Node]:
+        return self._wire.page(Page[cluster.Node], "/nodes", after, limit)
+
+    def node(self, name: str) -> cluster.Node:
+        return self._wire.ask(cluster.Node, "GET", _path("node", name))
+
+    def add_node(self, new: cluster.NewNode) -> cluster.Node:
+        return self._wire.ask(cluster.Node, "POST", "/nodes", new)
+
+    def remove_node(self, name: str) -> None:
+        self._wire.send("DELETE", _path("node", name))
+
+    def targets(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Target]:
+        return self._wire.page(Page[cluster.Target], "/targets", after, limit)
+
+    def target(self, name: str) -> cluster.Target:
+        return self._wire.ask(cluster.Target, "GET", _path("target", name))
+
+    def add_target(self, new: cluster.NewTarget) -> cluster.Target:
+        return self._wire.ask(cluster.Target, "POST", "/targets", new)
+
+    def remove_target(self, name: str) -> None:
+        self._wire.send("DELETE", _path("target", name))
+
+    def start_target(self, name: str) -> cluster.Target:
+        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/start")
+
+    def stop_target(self, name: str) -> cluster.Target:
+        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/stop")
+
+    def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Device]:
+        return self._wire.page(Page[cluster.Device], "/devices", after, limit)
+
+    def device(self, target: str, name: str) -> cluster.Device:
+        path = _path("target", target) + _path("device", name)
+        return self._wire.ask(cluster.Device, "GET", path)
+
+    def add_device(self, target: str, new: cluster.NewDevice) -> cluster.Device:
+        return self._wire.ask(cluster.Device, "POST", f"{_path('target', target)}/devices", new)
+
+    def remove_device(self, target: str, name: str) -> None:
+        self._wire.send("DELETE", _path("target", target) + _path("device", name))
+
+
+@dataclass(frozen=True)
+class Tokens:
+    _wire: _Wire
+
+    def create(self, new: NewToken) -> IssuedToken:
+        return self._wire.ask(IssuedToken, "POST", "/tokens", new)
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Token]:
+        return self._wire.page(Page[Token], "/tokens", after, limit)
+
+    def revoke(self, name: str) -> None:
+        self._wire.send("DELETE", _path("token", name))
+
+
+@dataclass(frozen=True)
+class Audit:
+    _wire: _Wire
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
+        return self._wire.page(Page[AuditEntry], "/audit", after, limit)
+
+
+def _tls(ca_file: Path | None, certificate: Path | None) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+        if certificate:
+            context.load_cert_chain(certificate)
+    except OSError as error:
+        files = " or ".join(str(file) for file in (ca_file, certificate) if file)
+        raise InputError(f"cannot use {files} for TLS: {error}") from error
+    return context
+
+
+def _base_url(url: str) -> httpx.URL:
+    try:
+        parsed = httpx.URL(f"{url.rstrip('/')}/v1")
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise InputError(str(error), "server") from error
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise InputError(f"{quote(url)} is not a URL such as http://127.0.0.1:8420", "server")
+    return parsed
+
+
+class Client:
+    """A server at `url`. `token` defaults to NVMEOPF_TOKEN.
+
+    `ca_file` is trusted in place of the system's authorities. `certificate` is a PEM file with
+    the client's certificate and key, for a server that asks for one.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        *,
+        ca_file: Path | None = None,
+        certificate: Path | None = None,
+        timeout: float = 300,
+    ) -> None:
+        base = _base_url(url)
+        token = (token or os.environ.get("NVMEOPF_TOKEN", "")).strip()
+        if not token or not token.isascii() or not token.isprintable():
+            raise AuthenticationError("a server needs a token: set NVMEOPF_TOKEN")
+        http = httpx.Client(
+            base_url=base,
+            headers={"Authorization": f"Bearer {token}"},
+            verify=_tls(ca_file, certificate),
+            timeout=httpx.Timeout(timeout, connect=10),
+            # A proxy's loopback is not ours.
+            trust_env=base.host not in _LOOPBACK,
+        )
+        self._wire = _Wire(http)
+        self.tenants = Tenants(self._wire)
+        self.cluster = Cluster(self._wire)
+        self.tokens = Tokens(self._wire)
+        self.audit = Audit(self._wire)
+
+    def stats(self) -> Stats:
+        return self._wire.ask(Stats, "GET", "/stats")
+
+    def tenant_stats(self, name: str) -> TenantStats:
+        return self._wire.ask(TenantStats, "GET", f"{_path('tenant', name)}/stats")
+
+    def close(self) -> None:
+        self._wire.http.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,56 @@
+"""What a running target has now, by its own account."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nvmeopf.control import rpc
+from nvmeopf.control.models import Tenant
+from nvmeopf.errors import RpcError
+
+Record = dict[str, Any]
+
+# I/O waits while the target writes an answer, so each is kept short.
+_PAGE = 64
+
+
+@dataclass(frozen=True)
+class Live:
+    """Records as docs/rpc.md has them: by name, by device and name, and by NQN."""
+
+    devices: dict[str, Record] = field(default_factory=dict)
+    volumes: dict[tuple[str, str], Record] = field(default_factory=dict)
+    subsystems: dict[str, Record] = field(default_factory=dict)
+    policies: dict[str, Record] = field(default_factory=dict)
+
+
+def observe(rpc_socket: Path, only: Tenant | None = None) -> Live:
+    """Every device, and all else that the target has or that belongs to `only`."""
+    subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
+    calls: list[rpc.Call] = [
+        ("opf_device_list", {"name": volume}),
+        ("nvmf_get_subsystems", {"nqn": subnqn}),
+        ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
+    ]
+    devices, subsystems, policies = outcomes = rpc.call_all(rpc_socket, calls)
+    for outcome in outcomes:
+        if isinstance(outcome, RpcError):
+            raise outcome
+    return Live(
+        {device["bdev"]: device for device in devices},
+        {(each["bdev"], volume["name"]): volume for each in devices for volume in each["volumes"]},
+        {subsystem["nqn"]: subsystem for subsystem in subsystems},
+        {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
+    )
+
+
+def counts(rpc_socket: Path, subnqn: str | None, precision: int) -> Iterator[Record]:
+    """The counts of one subsystem or of all, with 2^`precision` buckets to a power of two."""
+    query = {"subnqn": subnqn, "precision": precision, "limit": _PAGE, "after": 0}
+    while True:
+        page = rpc.call(rpc_socket, "opf_tenant_list", query, timeout=3)
+        yield from (entry for entry in page if not entry["hostnqn"])
+        if len(page) < _PAGE:
+            return
+        query["after"] = page[-1]["id"]

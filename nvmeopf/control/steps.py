@@ -1,0 +1,99 @@
+"""The calls that take a target from what it has to what a tenant should have.
+
+They are in an order that is safe to stop at any point: a host gets in only once its policy is set.
+"""
+
+from nvmeopf.control.live import Live, Record
+from nvmeopf.control.models import Policy, Tenant
+from nvmeopf.control.rpc import Call, given
+
+
+def create_volume(tenant: Tenant) -> Call:
+    where = {"bdev": tenant.device, "name": tenant.volume, "uuid": str(tenant.uuid)}
+    return "opf_volume_create", {**where, "size": tenant.size, "note": tenant.note}
+
+
+def update_volume(tenant: Tenant, volume: Record) -> list[Call]:
+    size = max(tenant.size, volume["size"])
+    if (size, tenant.note) == (volume["size"], volume["note"]):
+        return []
+    where = {"bdev": tenant.device, "name": tenant.volume}
+    return [("opf_volume_update", {**where, "size": size, "note": tenant.note})]
+
+
+def delete_volume(tenant: Tenant) -> Call:
+    return "opf_volume_delete", {"bdev": tenant.device, "name": tenant.volume}
+
+
+def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
+    settings = given(policy.model_dump(mode="json"))
+    settings["class"] = settings.pop("tenant_class")
+    if settings.items() <= live.policies.get(subnqn, {}).items():
+        return []
+    return [("opf_tenant_set", {"subnqn": subnqn, **settings})]
+
+
+def listen(subnqn: str, address: dict[str, str]) -> Call:
+    return "nvmf_subsystem_add_listener", {"nqn": subnqn, "listen_address": address}
+
+
+def evict(subnqn: str | None) -> Call:
+    """Returns once hosts that are no longer allowed have no connection and no I/O left."""
+    return "opf_evict", {"subnqn": subnqn}
+
+
+def _create_subsystem(tenant: Tenant) -> Call:
+    identity = {"serial_number": tenant.serial, "model_number": "nvmeopf"}
+    return "nvmf_create_subsystem", {"nqn": tenant.subnqn, **identity, "max_namespaces": 1}
+
+
+def _set_namespace(tenant: Tenant, subsystem: Record) -> list[Call]:
+    present = [namespace["bdev_name"] for namespace in subsystem.get("namespaces", ())]
+    if present == [tenant.volume]:
+        return []
+    # Linux rejects a namespace whose identity changes, and SPDK would make up a new one each time.
+    namespace = {"bdev_name": tenant.volume, "uuid": str(tenant.uuid), "nguid": tenant.uuid.hex}
+    remove: Call = ("nvmf_subsystem_remove_ns", {"nqn": tenant.subnqn, "nsid": 1})
+    add: Call = ("nvmf_subsystem_add_ns", {"nqn": tenant.subnqn, "namespace": namespace})
+    return [remove, add] if present else [add]
+
+
+def _set_hosts(tenant: Tenant, subsystem: Record) -> list[Call]:
+    nqn = tenant.subnqn
+    present = [host["nqn"] for host in subsystem.get("hosts", ())]
+    wanted = [host.hostnqn for host in tenant.hosts]
+    calls: list[Call] = [
+        ("nvmf_subsystem_remove_host", {"nqn": nqn, "host": host})
+        for host in present
+        if host not in wanted
+    ]
+    if subsystem.get("allow_any_host"):
+        calls.append(("nvmf_subsystem_allow_any_host", {"nqn": nqn, "allow_any_host": False}))
+    return calls + [
+        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": host})
+        for host in wanted
+        if host not in present
+    ]
+
+
+def export(tenant: Tenant, address: dict[str, str], live: Live) -> list[Call]:
+    """Offer the tenant's volume at `address`, to its hosts alone. Follow it with evict()."""
+    subsystem = live.subsystems.get(tenant.subnqn, {})
+    calls = [] if subsystem else [_create_subsystem(tenant)]
+    if address["trtype"] == "OPF":
+        calls += set_policy(tenant.subnqn, tenant.policy, live)
+    calls += _set_namespace(tenant, subsystem) + _set_hosts(tenant, subsystem)
+    listeners = {(at["traddr"], at["trsvcid"]) for at in subsystem.get("listen_addresses", ())}
+    if (address["traddr"], address["trsvcid"]) not in listeners:
+        calls.append(listen(tenant.subnqn, address))
+    return calls
+
+
+def withdraw(subnqn: str, live: Live) -> list[Call]:
+    """Cut a subsystem's connections and forget it. Its volume stays."""
+    calls: list[Call] = []
+    if subnqn in live.subsystems:
+        calls += [("nvmf_delete_subsystem", {"nqn": subnqn}), evict(subnqn)]
+    if subnqn in live.policies:
+        calls.append(("opf_tenant_delete", {"subnqn": subnqn}))
+    return calls

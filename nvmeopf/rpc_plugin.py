@@ -1,0 +1,89 @@
+"""Our RPCs for SPDK's own command: `spdk-rpc --plugin nvmeopf.rpc_plugin`. See docs/rpc.md."""
+
+import argparse
+import json
+from functools import partial
+from typing import Any
+
+from nvmeopf.units import parse_size
+
+
+def size(text: str) -> int:
+    """argparse calls a bad value by this function's name."""
+    return parse_size(text)
+
+
+_TEXT: dict[str, Any] = {}
+_NUMBER = {"type": int}
+_SIZE = {"type": size}
+
+_METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
+    "opf_tenant_set": (
+        "Create or change a tenant's policy",
+        {
+            "subnqn": _TEXT,
+            "--hostnqn": _TEXT,
+            "--class": {"choices": ["latency", "throughput"]},
+            "--window": _NUMBER,
+            "--latency-budget": _NUMBER,
+            "--weight": _NUMBER,
+            "--max-iops": _NUMBER,
+            "--max-bytes-per-s": _SIZE,
+            "--allow": {"nargs": "*", "metavar": "NETWORK"},
+        },
+    ),
+    "opf_tenant_list": (
+        "List tenants' policies and counts",
+        {
+            "--subnqn": _TEXT,
+            "--after": _NUMBER,
+            "--limit": _NUMBER,
+            "--precision": _NUMBER,
+            "--histograms": {"action": argparse.BooleanOptionalAction},
+        },
+    ),
+    "opf_tenant_delete": ("Forget a tenant's policy", {"subnqn": _TEXT, "--hostnqn": _TEXT}),
+    "opf_evict": ("Disconnect hosts that are no longer allowed", {"--subnqn": _TEXT}),
+    "opf_get_options": ("Show the transport's options", {}),
+    "opf_set_options": (
+        "Change the transport's options",
+        {
+            "--execute": {"choices": ["on_arrival", "on_drain"]},
+            "--batch-size": _SIZE,
+            "--tenant-buffer-size": _SIZE,
+            "--spin-us": _NUMBER,
+            "--drain-timeout-us": _NUMBER,
+            "--connect-timeout-ms": _NUMBER,
+            "--stall-timeout-ms": _NUMBER,
+        },
+    ),
+    "opf_set_tc_limit": ("Bound a device's TC requests", {"bdev": _TEXT, "tc_limit": _NUMBER}),
+    "opf_file_open": ("Make a bdev of a file", {"name": _TEXT, "path": _TEXT}),
+    "opf_file_close": ("Remove a file's bdev", {"name": _TEXT}),
+    "opf_device_format": ("ERASE a bdev and open it as a device", {"bdev": _TEXT}),
+    "opf_device_open": ("Open a device by its label", {"bdev": _TEXT}),
+    "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),
+    "opf_volume_create": (
+        "Create a volume",
+        {"bdev": _TEXT, "name": _TEXT, "size": _SIZE, "uuid": _TEXT, "--note": _TEXT},
+    ),
+    "opf_volume_update": (
+        "Grow a volume or change its note",
+        {"bdev": _TEXT, "name": _TEXT, "--size": _SIZE, "--note": _TEXT},
+    ),
+    "opf_volume_delete": ("DESTROY a volume", {"bdev": _TEXT, "name": _TEXT}),
+}
+
+
+def _call(method: str, keys: list[str], arguments: argparse.Namespace) -> None:
+    params = {key: value for key in keys if (value := getattr(arguments, key)) is not None}
+    result = arguments.client.call(method, params)
+    if result not in (True, None):
+        print(json.dumps(result, indent=2))
+
+
+def spdk_rpc_plugin_initialize(subparsers: Any) -> None:
+    for method, (summary, arguments) in _METHODS.items():
+        parser = subparsers.add_parser(method, help=summary, description=summary)
+        keys = [parser.add_argument(name, **options).dest for name, options in arguments.items()]
+        parser.set_defaults(func=partial(_call, method, keys))

@@ -1,0 +1,1 @@
+"""What users send and get back: one set of models for REST, the client and the command."""

@@ -1,0 +1,67 @@
+"""What the other models are built from."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated, Generic, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from nvmeopf.control.models import BLOCK_SIZE
+from nvmeopf.units import format_size, parse_size
+
+_Item = TypeVar("_Item")
+
+MAX_SIZE = 2**50
+DEFAULT_PAGE = 100
+MAX_PAGE = 1000
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+
+class Output(BaseModel):
+    """Ignores keys that it does not know, so that a client can talk to a later server."""
+
+    model_config = ConfigDict(
+        frozen=True, validate_by_name=True, serialize_by_alias=True, use_attribute_docstrings=True
+    )
+
+
+class Page(Output, Generic[_Item]):
+    items: list[_Item]
+    next: str | None = Field(description="The next page's `after`, or null on the last page.")
+
+
+def every(page: Callable[[str | None, int], Page[_Item]]) -> Iterator[_Item]:
+    """The items of all pages, as in `every(client.tenants.page)`."""
+    after = None
+    while True:
+        found = page(after, MAX_PAGE)
+        yield from found.items
+        if not (after := found.next):
+            return
+
+
+def _whole_blocks(value: object) -> int:
+    size = parse_size(value)
+    if not 0 < size <= MAX_SIZE or size % BLOCK_SIZE:
+        raise ValueError(
+            f"must be a multiple of {format_size(BLOCK_SIZE)}, from that to "
+            f"{format_size(MAX_SIZE)}, not {format_size(size)}"
+        )
+    return size
+
+
+def bytes_schema(*examples: str) -> WithJsonSchema:
+    kinds = [{"type": "integer", "minimum": 0}, {"type": "string"}]
+    return WithJsonSchema({"anyOf": kinds, "examples": list(examples)}, mode="validation")
+
+
+Blocks = Annotated[int, BeforeValidator(_whole_blocks), bytes_schema("10GiB")]

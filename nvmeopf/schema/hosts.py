@@ -1,0 +1,74 @@
+"""Who may connect to a tenant: hosts by NQN, and source addresses."""
+
+import ipaddress
+import re
+from contextlib import suppress
+from typing import Annotated
+from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
+
+from pydantic import AfterValidator, Field
+
+from nvmeopf.control.models import UUID_NQN_PREFIX, Host
+from nvmeopf.problems import quote
+from nvmeopf.schema.base import Input
+
+MAX_HOSTS = 32
+MAX_SOURCES = 32
+
+_MAX_NQN = 223
+_LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,60}[A-Za-z0-9])?"
+# Visible ASCII but the comma, at which Linux splits its connect options.
+_NQN = rf"nqn\.[0-9]{{4}}-[0-9]{{2}}\.{_LABEL}(?:\.{_LABEL})*:[!-+\--~]+"
+_UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+
+
+def _nqn(text: str) -> str:
+    if len(text) > _MAX_NQN:
+        raise ValueError(f"an NQN has at most {_MAX_NQN} characters, not {len(text)}")
+    if text.startswith(UUID_NQN_PREFIX):
+        if not re.fullmatch(_UUID, text.removeprefix(UUID_NQN_PREFIX)):
+            raise ValueError(f"an NQN that starts {UUID_NQN_PREFIX} must end in a UUID")
+    elif not re.fullmatch(_NQN, text):
+        raise ValueError(
+            f"{quote(text)} is not an NQN such as nqn.2026-01.org.example:host1, "
+            "without spaces or commas"
+        )
+    return text
+
+
+def _network(text: str) -> str:
+    with suppress(ValueError):
+        interface = ipaddress.ip_interface(text)
+        if interface.ip == interface.network.network_address and "%" not in text:
+            return str(interface.network)
+    raise ValueError(f"{quote(text)} is not an IP address, or a network such as 192.0.2.0/24")
+
+
+Nqn = Annotated[
+    str,
+    AfterValidator(_nqn),
+    Field(json_schema_extra={"pattern": f"^{_NQN}$", "maxLength": _MAX_NQN}),
+]
+Sources = Annotated[
+    list[Annotated[str, AfterValidator(_network), Field(examples=["192.0.2.0/24"])]],
+    Field(max_length=MAX_SOURCES),
+]
+
+
+class NewHost(Input):
+    hostnqn: Nqn | None = None
+    """As in the host's /etc/nvme/hostnqn. Left out, it is made from `hostid`."""
+    hostid: UUID | None = None
+    """As in /etc/nvme/hostid. Left out, it follows from `hostnqn`, or else is new."""
+
+    def resolve(self) -> Host:
+        if not self.hostnqn:
+            hostid = self.hostid or uuid4()
+            return Host(hostnqn=f"{UUID_NQN_PREFIX}{hostid}", hostid=hostid)
+        # Linux refuses one host NQN with two IDs, so every tenant must arrive at the same one.
+        uuid = self.hostnqn.removeprefix(UUID_NQN_PREFIX)
+        derived = UUID(uuid) if uuid != self.hostnqn else uuid5(NAMESPACE_URL, self.hostnqn)
+        return Host(hostnqn=self.hostnqn, hostid=self.hostid or derived)
+
+
+NewHosts = Annotated[list[NewHost], Field(max_length=MAX_HOSTS)]

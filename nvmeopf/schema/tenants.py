@@ -1,0 +1,142 @@
+"""Tenants."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+from uuid import UUID
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from nvmeopf.control.models import MAX_DEPTH, Host, Name, TenantClass
+from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
+from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
+from nvmeopf.units import parse_size
+
+MAX_WEIGHT = 1000
+
+TenantState = Literal["creating", "active", "updating", "deleting", "failed", "offline"]
+
+
+def _auto_is_none(value: Any) -> Any:
+    return None if isinstance(value, str) and value.lower() == "auto" else value
+
+
+_WINDOWS = [{"type": "integer", "minimum": 1, "maximum": MAX_DEPTH}, {"enum": ["auto", None]}]
+_ZeroIsNone = AfterValidator(lambda cap: cap or None)
+
+Weight = Annotated[
+    int,
+    Field(
+        strict=True,
+        ge=1,
+        le=MAX_WEIGHT,
+        description="Its share of a busy device, against other tenants' throughput work.",
+    ),
+]
+Window = Annotated[
+    Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)] | None,
+    BeforeValidator(_auto_is_none),
+    WithJsonSchema({"anyOf": _WINDOWS}),
+    Field(description="Throughput requests to one completion."),
+]
+LatencyBudget = Annotated[
+    Annotated[int, Field(strict=True, ge=0, le=MAX_DEPTH)] | None,
+    Field(description="Latency-sensitive requests in flight. Null is its class's default."),
+]
+MaxIops = Annotated[
+    Annotated[int, Field(strict=True, ge=0, le=MAX_SIZE)] | None,
+    _ZeroIsNone,
+    Field(description="Null or 0 is no cap."),
+]
+MaxBandwidth = Annotated[
+    Annotated[int, Field(le=MAX_SIZE), BeforeValidator(parse_size), bytes_schema("100MiB")] | None,
+    _ZeroIsNone,
+    Field(description="Reads and writes together. Null or 0 is no cap."),
+]
+
+
+class Terms(Input):
+    """How a tenant is served."""
+
+    tenant_class: TenantClass = Field(alias="class")
+    weight: Weight = 1
+    window: Window = None
+    latency_budget: LatencyBudget = None
+    max_iops: MaxIops = None
+    max_bytes_per_s: MaxBandwidth = None
+    allow: Sources = Field(default=[])
+    """The addresses and networks that its hosts may connect from. Empty allows all."""
+
+
+class NewTenant(Terms):
+    """A tenant to register."""
+
+    name: Name = Field(examples=["db"])
+    size: Blocks
+    hosts: NewHosts = Field(default=[NewHost()])
+    """Left out, it gets one host with a new NQN."""
+    target: Name | None = None
+    """Left out, it is chosen by class balance and free space."""
+    device: Name | None = None
+
+
+def _unset(**options: Any) -> Any:
+    """A default that stands for "not given". Null is refused, and the schema has no default."""
+    return Field(default_factory=lambda: None, **options)
+
+
+class TenantChange(Input):
+    """What is left out stays. All of it can change under I/O."""
+
+    tenant_class: TenantClass = _unset(alias="class")
+    size: Blocks = _unset()
+    """A volume can only grow."""
+    weight: Weight = _unset()
+    window: Window = None
+    latency_budget: LatencyBudget = None
+    max_iops: MaxIops = None
+    max_bytes_per_s: MaxBandwidth = None
+    allow: Sources = _unset()
+    """Replaces the list. Connections from elsewhere are cut before the answer."""
+    hosts: NewHosts = _unset()
+    """Replaces the list. Other hosts' connections are cut before the answer."""
+    add_hosts: NewHosts = _unset()
+    remove_hosts: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
+
+
+class Connect(Output):
+    """What the tenant's first host needs. The host's keys are null if it has none."""
+
+    address: str
+    port: int
+    subnqn: str
+    hostnqn: str | None
+    hostid: UUID | None
+    command: str | None
+    """For a Linux host, quoted for a shell."""
+
+
+class Tenant(Output):
+    """A volume in a subsystem of its own."""
+
+    name: str
+    tenant_class: TenantClass = Field(alias="class")
+    state: TenantState
+    problem: str | None
+    """Why it is failed."""
+    uuid: UUID
+    """The namespace's UUID and NGUID. It never changes."""
+    serial: str
+    target: str
+    device: str
+    size_bytes: int
+    block_size: int
+    weight: int
+    window: int
+    window_is_auto: bool
+    latency_budget: int
+    max_iops: int | None
+    max_bytes_per_s: int | None
+    hosts: list[Host]
+    allow: list[str]
+    connect: Connect
+    created: datetime

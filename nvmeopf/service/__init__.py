@@ -1,0 +1,1 @@
+"""The one layer behind the REST API and the command line."""

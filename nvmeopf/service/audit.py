@@ -1,0 +1,66 @@
+"""Who asked for which change, and how it ended."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+from sqlalchemy import select, update
+
+from nvmeopf.control.models import is_name
+from nvmeopf.errors import InputError
+from nvmeopf.problems import quote
+from nvmeopf.schema.access import AuditEntry
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.service.context import Context
+from nvmeopf.service.paging import check_page, page_of
+from nvmeopf.store.tables import AuditRow
+
+
+def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
+    with context.database.transaction() as session:
+        ending = {"outcome": outcome, "error": error}
+        session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))
+
+
+@contextmanager
+def audited(
+    context: Context, action: str, subject: str = "", request: BaseModel | None = None
+) -> Iterator[None]:
+    """The entry is stored before the block runs, so a crash cannot hide a change."""
+    is_plain = not subject or all(is_name(part) for part in subject.split("/", 1))
+    entry = AuditRow(
+        actor=context.actor,
+        action=action,
+        subject=subject if is_plain else quote(subject),
+        request=request.model_dump(mode="json", exclude_unset=True) if request else {},
+        outcome="unfinished",
+    )
+    with context.database.transaction() as session:
+        session.add(entry)
+    try:
+        yield
+    except Exception as error:
+        outcome = "refused" if isinstance(error, InputError) else "failed"
+        _finish(context, entry, outcome, str(error))
+        raise
+    _finish(context, entry, "ok")
+
+
+@dataclass(frozen=True)
+class Audit:
+    _context: Context
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
+        """Newest first."""
+        self._context.require_admin()
+        check_page(after, limit)
+        query = select(AuditRow).order_by(AuditRow.id.desc()).limit(limit + 1)
+        if after:
+            if not after.isdecimal() or len(after) > 18:
+                raise InputError("must be the `next` of an earlier page", "after")
+            query = query.where(AuditRow.id < int(after))
+        with self._context.database.transaction() as session:
+            rows = session.scalars(query).all()
+        entries = [AuditEntry.model_validate(row, from_attributes=True) for row in rows]
+        return page_of(entries, limit, lambda entry: str(entry.id))

@@ -1,0 +1,63 @@
+"""Works out a tenant's settings from a request, and refuses what may not be."""
+
+import math
+from collections.abc import Sequence
+
+from nvmeopf.control.models import Host
+from nvmeopf.errors import ConflictError, ForbiddenError, InputError
+from nvmeopf.schema.hosts import MAX_HOSTS, NewHost
+from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
+from nvmeopf.service.records import Settings
+
+
+def _with_hosts(
+    hosts: Sequence[Host], new: Sequence[NewHost], field: str, known: Sequence[Host] = ()
+) -> list[Host]:
+    """A host that is named again without an ID keeps the one it has."""
+    ids = {host.hostnqn: host.hostid for host in (*known, *hosts)}
+    result = {host.hostnqn: host for host in hosts}
+    for index, asked in enumerate(new):
+        hostid = asked.hostid or ids.get(asked.hostnqn or "")
+        host = asked.model_copy(update={"hostid": hostid}).resolve()
+        if result.setdefault(host.hostnqn, host) != host:
+            raise ConflictError(f"{host.hostnqn} already has another ID", f"{field}.{index}.hostid")
+    if len(result) > MAX_HOSTS:
+        raise ConflictError(f"a tenant may have at most {MAX_HOSTS} hosts", field)
+    return list(result.values())
+
+
+def initial(new: NewTenant) -> Settings:
+    terms = {name: getattr(new, name) for name in Terms.model_fields}
+    return Settings(**terms, hosts=_with_hosts([], new.hosts, "hosts"))
+
+
+def changed(old: Settings, change: TenantChange) -> Settings:
+    hosts = old.hosts
+    if "hosts" in change.model_fields_set:
+        hosts = _with_hosts([], change.hosts, "hosts", known=hosts)
+    for index, hostnqn in enumerate(change.remove_hosts or ()):
+        if all(host.hostnqn != hostnqn for host in hosts):
+            raise InputError(f"the tenant has no host {hostnqn}", f"remove_hosts.{index}")
+        hosts = [host for host in hosts if host.hostnqn != hostnqn]
+    hosts = _with_hosts(hosts, change.add_hosts or (), "add_hosts")
+    terms = {
+        name: getattr(change, name) for name in change.model_fields_set & {*Terms.model_fields}
+    }
+    return old.model_copy(update={**terms, "hosts": hosts})
+
+
+def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
+    """A tenant may change its window and give things up, but only an admin can give it more."""
+    before, after = old.policy(), new.policy()
+    gains = {
+        "class": (old.tenant_class, new.tenant_class) == ("throughput", "latency"),
+        "size": grows,
+        "weight": new.weight > old.weight,
+        "latency_budget": (after.latency_budget or 0) > (before.latency_budget or 0),
+        "max_iops": (new.max_iops or math.inf) > (old.max_iops or math.inf),
+        "max_bytes_per_s": (new.max_bytes_per_s or math.inf) > (old.max_bytes_per_s or math.inf),
+        "allow": new.allow != old.allow,
+        "hosts": not set(new.hosts) <= set(old.hosts),
+    }
+    if field := next((field for field, is_gain in gains.items() if is_gain), None):
+        raise ForbiddenError("only an admin can grant this", field)

@@ -1,0 +1,191 @@
+"""Nodes, targets and devices: bringing them up and down, and changing them one at a time."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import update
+
+from nvmeopf.errors import ConflictError, InputError, NotFoundError
+from nvmeopf.problems import parse, quote
+from nvmeopf.schema import cluster as schema
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.service import layout, status
+from nvmeopf.service.audit import audited
+from nvmeopf.service.context import Context
+from nvmeopf.service.converge import wipe_all
+from nvmeopf.service.paging import page_from_all
+from nvmeopf.service.placement import inventory
+from nvmeopf.service.reconcile import reconcile
+from nvmeopf.service.rollout import roll_out
+from nvmeopf.store.tables import TargetRow
+
+
+def _set_should_run(context: Context, names: Collection[str], value: bool) -> None:
+    with context.database.transaction() as session:
+        session.execute(update(TargetRow).where(TargetRow.name.in_(names)).values(should_run=value))
+
+
+def _start(context: Context, names: Collection[str], *, adopt: bool = False) -> None:
+    _set_should_run(context, names, True)
+    for name in names:
+        reconcile(context, name, adopt=adopt)
+
+
+def _stop(context: Context, names: Collection[str]) -> None:
+    _set_should_run(context, names, False)
+    for name in names:
+        with context.lock_target(name):
+            context.daemon(name).stop()
+
+
+def _member(collection: dict[str, Any], kind: str, name: str) -> Any:
+    if name not in collection:
+        raise NotFoundError(f"there is no {kind} {quote(name)}")
+    return collection[name]
+
+
+def _add(collection: dict[str, Any], kind: str, name: str, new: BaseModel) -> None:
+    if name in collection:
+        raise ConflictError(f"a {kind} named {name} already exists", "name")
+    collection[name] = new.model_dump(exclude={"name"})
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Only for admins."""
+
+    _context: Context
+
+    @contextmanager
+    def _changing(self, action: str, subject: str, request: BaseModel | None) -> Iterator[None]:
+        with audited(self._context, action, subject, request):
+            self._context.require_admin()
+            with self._context.lock_cluster():
+                yield
+
+    @contextmanager
+    def _editing(
+        self, action: str, subject: str, request: BaseModel | None = None, within: str = ""
+    ) -> Iterator[dict[str, Any]]:
+        """The block edits the cluster file. Errors name their field from the key `within` on."""
+        with self._changing(action, subject, request):
+            edited = self.spec().model_dump()
+            yield edited
+            try:
+                _start(self._context, roll_out(self._context, parse(schema.ClusterSpec, edited)))
+            except InputError as error:
+                field = f"{error.field or ''}.".removeprefix(f"{within}.").rstrip(".")
+                raise type(error)(error.problem, field or None) from error
+
+    def up(self, request: schema.Up | None = None) -> schema.Status:
+        """Store the cluster, start its targets and restore their tenants.
+
+        If something new does not work, nothing is changed. If something stored does not, all
+        else comes up, and the status has its problem.
+        """
+        context, request = self._context, request or schema.Up()
+        with self._changing("cluster.up", "", request):
+            spec = request.cluster or layout.stored_spec(context) or layout.fallback_spec(context)
+            roll_out(context, spec, adopt=request.adopt, erase=request.erase)
+            _start(context, spec.targets, adopt=request.adopt)
+        for name in spec.targets:
+            wipe_all(context, name)
+        return self.status()
+
+    def down(self) -> schema.Status:
+        """Stop every target of this home, known to the store or not. Files keep their data."""
+        context = self._context
+        with self._changing("cluster.down", "", None):
+            folders = {folder.name for folder in (context.home / "targets").glob("*")}
+            _stop(context, sorted(folders | inventory(context).targets.keys()))
+        return self.status()
+
+    def status(self) -> schema.Status:
+        self._context.require_admin()
+        return status.status(self._context)
+
+    def spec(self) -> schema.ClusterSpec:
+        """The stored cluster, as a cluster file."""
+        self._context.require_admin()
+        return layout.stored_spec(self._context) or schema.ClusterSpec(nodes={}, targets={})
+
+    def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Node]:
+        nodes = [schema.Node(name=name, **dict(node)) for name, node in self.spec().nodes.items()]
+        return page_from_all(nodes, after, limit, lambda node: node.name)
+
+    def node(self, name: str) -> schema.Node:
+        return schema.Node(name=name, **dict(_member(self.spec().nodes, "node", name)))
+
+    def add_node(self, new: schema.NewNode) -> schema.Node:
+        with self._editing("node.add", new.name, new) as spec:
+            _add(spec["nodes"], "node", new.name, new)
+        return self.node(new.name)
+
+    def remove_node(self, name: str) -> None:
+        with self._editing("node.remove", name) as spec:
+            _member(spec["nodes"], "node", name)
+            if users := [key for key, target in spec["targets"].items() if target["node"] == name]:
+                raise ConflictError(f"the node {name} has targets: {', '.join(users)}")
+            del spec["nodes"][name]
+
+    def targets(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Target]:
+        return page_from_all(self.status().targets, after, limit, lambda target: target.name)
+
+    def target(self, name: str) -> schema.Target:
+        self._context.require_admin()
+        found = inventory(self._context)
+        _member(found.targets, "target", name)
+        return status.target_view(self._context, found, name)
+
+    def add_target(self, new: schema.NewTarget) -> schema.Target:
+        """It is started too."""
+        with self._editing("target.add", new.name, new, f"targets.{new.name}") as spec:
+            _add(spec["targets"], "target", new.name, new)
+        return self.target(new.name)
+
+    def remove_target(self, name: str) -> None:
+        """Stop and forget a target that has no tenants. Its files stay."""
+        with self._editing("target.remove", name, within=f"targets.{name}") as spec:
+            _member(spec["targets"], "target", name)
+            del spec["targets"][name]
+
+    def start_target(self, name: str) -> schema.Target:
+        with self._changing("target.start", name, None):
+            _member(self.spec().targets, "target", name)
+            _start(self._context, [name])
+        wipe_all(self._context, name)
+        return self.target(name)
+
+    def stop_target(self, name: str) -> schema.Target:
+        with self._changing("target.stop", name, None):
+            _member(self.spec().targets, "target", name)
+            _stop(self._context, [name])
+        return self.target(name)
+
+    def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Device]:
+        self._context.require_admin()
+        devices = [status.device_view(usage) for usage in inventory(self._context).usage.values()]
+        return page_from_all(devices, after, limit, lambda each: f"{each.target}/{each.name}")
+
+    def device(self, target: str, name: str) -> schema.Device:
+        devices = {device.name: device for device in self.target(target).devices}
+        found: schema.Device = _member(devices, "device", name)
+        return found
+
+    def add_device(self, target: str, new: schema.NewDevice) -> schema.Device:
+        """Its target is started if it is not running."""
+        within = f"targets.{target}.devices.{new.name}"
+        with self._editing("device.add", f"{target}/{new.name}", new, within) as spec:
+            _add(_member(spec["targets"], "target", target)["devices"], "device", new.name, new)
+        return self.device(target, new.name)
+
+    def remove_device(self, target: str, name: str) -> None:
+        """Close and forget a device that has no tenants. Its file stays."""
+        within = f"targets.{target}.devices.{name}"
+        with self._editing("device.remove", f"{target}/{name}", within=within) as spec:
+            devices = _member(spec["targets"], "target", target)["devices"]
+            _member(devices, "device", name)
+            del devices[name]

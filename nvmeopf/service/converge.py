@@ -1,0 +1,98 @@
+"""Makes a running target match stored tenants, and records how that went."""
+
+import errno
+from collections.abc import Sequence
+from contextlib import suppress
+
+from sqlalchemy import delete, select, update
+
+from nvmeopf.control import rpc, steps
+from nvmeopf.control.live import Live, observe
+from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.service.context import Context
+from nvmeopf.service.records import desired
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+
+LEAVING = ("deleting", "wiping")
+
+
+def _steps(
+    row: TenantRow, device: DeviceRow, address: dict[str, str], live: Live
+) -> list[rpc.Call]:
+    tenant = desired(row)
+    if row.state in LEAVING:
+        return steps.withdraw(tenant.subnqn, live)
+    if device.name not in live.devices:
+        raise TargetError(f"its device {device.name}: {device.problem or 'it is not open'}")
+    volume = live.volumes.get((device.name, tenant.volume))
+    if volume and not volume["wiping"]:
+        # Growth is last, because it alone cannot be undone.
+        return steps.export(tenant, address, live) + steps.update_volume(tenant, volume)
+    # An empty volume must never stand in for one that held data.
+    if volume or (row.state != "creating" and device.kind != "memory"):
+        raise TargetError(f"its volume is gone from the device {device.name}")
+    return [steps.create_volume(tenant), *steps.export(tenant, address, live)]
+
+
+def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
+    with context.database.transaction() as session:
+        for row, error in row_errors.items():
+            done = "wiping" if row.state in LEAVING else "active"
+            # The label wins if the store is an older copy.
+            volume = live.volumes.get((row.device_name, row.volume), {})
+            values = {
+                "state": row.state if error else done,
+                "problem": str(error) if error else None,
+                "size": max(row.size, volume.get("size", 0)),
+            }
+            if any(getattr(row, key) != value for key, value in values.items()):
+                session.execute(update(TenantRow).where(TenantRow.uuid == row.uuid).values(values))
+
+
+def converge(
+    context: Context, target: TargetRow, rows: Sequence[TenantRow], live: Live
+) -> dict[TenantRow, TargetError]:
+    """Returns why it failed for some. The others are not held up. Hold the target's lock."""
+    daemon, devices = context.daemon(target.name), {row.name: row for row in target.devices}
+    address = daemon.listen_address
+    errors: dict[TenantRow, TargetError] = {}
+    sequences = {}
+    for row in rows:
+        try:
+            sequences[row] = _steps(row, devices[row.device_name], address, live)
+        except TargetError as error:
+            errors[row] = error
+    errors.update(rpc.call_in_step(daemon.rpc_socket, sequences))
+    # Always, since whoever removed a host may have died before this.
+    rpc.call(daemon.rpc_socket, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
+    _record(context, {row: errors.get(row) for row in rows}, live)
+    return errors
+
+
+def converge_one(context: Context, row: TenantRow) -> None:
+    with context.database.transaction() as session:
+        target = session.get_one(TargetRow, row.target_name)
+    live = observe(context.daemon(target.name).rpc_socket, desired(row))
+    if errors := converge(context, target, [row], live):
+        raise errors[row]
+
+
+def wipe(context: Context, row: TenantRow) -> None:
+    """Free a deleted tenant's space if that can be done now. It takes long, so hold no lock."""
+    with suppress(TargetError):
+        try:
+            rpc.call(context.daemon(row.target_name).rpc_socket, *steps.delete_volume(desired(row)))
+        except RpcError as error:
+            if error.code != -errno.ENOENT:
+                raise
+        with context.database.transaction() as session:
+            session.execute(delete(TenantRow).where(TenantRow.uuid == row.uuid))
+
+
+def wipe_all(context: Context, target: str) -> None:
+    query = select(TenantRow).where(TenantRow.target_name == target, TenantRow.state == "wiping")
+    with context.database.transaction() as session:
+        rows = session.scalars(query).all()
+    if rows and context.daemon(target).answers():
+        for row in rows:
+            wipe(context, row)

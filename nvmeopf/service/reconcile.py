@@ -1,0 +1,130 @@
+"""Makes one target match the store: its process, its devices and its tenants."""
+
+from sqlalchemy import select, update
+
+from nvmeopf.builder.cache import build
+from nvmeopf.control import rpc, steps
+from nvmeopf.control.daemon import Daemon
+from nvmeopf.control.live import Live, observe
+from nvmeopf.control.models import SUBNQN_PREFIX, TargetSpec
+from nvmeopf.errors import BuildError, RpcError, TargetError
+from nvmeopf.node.machine import target_cores
+from nvmeopf.service import devices, records
+from nvmeopf.service.context import Context
+from nvmeopf.service.converge import converge
+from nvmeopf.service.placement import MAX_TENANTS
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+
+
+def launch_spec(context: Context, target: TargetRow) -> TargetSpec:
+    """Unless its core is named, it gets the one with the fewest running targets."""
+    others = (Daemon(folder) for folder in (context.home / "targets").glob("*"))
+    taken = [other.spec.core for other in others if other.pid]
+    return TargetSpec(
+        address=target.node.address,
+        port=target.port,
+        core=min(target.cores or target_cores(), key=taken.count),
+        device_memory=sum(device.size for device in target.devices if device.kind == "memory"),
+        max_hosts=MAX_TENANTS,
+    )
+
+
+def ensure_running(context: Context, target: TargetRow) -> None:
+    daemon = context.daemon(target.name)
+    try:
+        daemon.await_start()
+    except TargetError:
+        if daemon.pid:
+            raise
+        daemon.start(build(context.notify), launch_spec(context, target))
+
+
+def _open_device(daemon: Daemon, device: DeviceRow) -> str | None:
+    """Returns why it could not."""
+    try:
+        found = devices.describe(daemon, device) or devices.open_device(daemon, device)
+    except RpcError as error:
+        return str(error)
+    if device.path and found["uuid"] != str(device.uuid):
+        devices.close(daemon, device)
+        return f"{device.path} has the label of another device"
+    return None
+
+
+def _tenants_of(context: Context, target: str) -> list[TenantRow]:
+    with context.database.transaction() as session:
+        return list(session.scalars(select(TenantRow).where(TenantRow.target_name == target)))
+
+
+def _adopt(context: Context, target: TargetRow, live: Live) -> None:
+    stored = {device.name for device in target.devices}
+    with context.database.transaction() as session:
+        uuids = set(session.scalars(select(TenantRow.uuid)))
+        names = set(session.scalars(select(TenantRow.name).where(TenantRow.state != "wiping")))
+        for (device, _), volume in live.volumes.items():
+            if device in stored and not volume["wiping"]:
+                row = records.from_label(target.name, device, volume)
+                if row and row.uuid not in uuids and row.name not in names:
+                    session.add(row)
+                    names.add(row.name)
+
+
+def _record_devices(context: Context, target: TargetRow, rows: list[TenantRow], live: Live) -> None:
+    known = {(row.device_name, row.volume) for row in rows}
+    with context.database.transaction() as session:
+        for device in target.devices:
+            device.unknown_volumes = {
+                name: volume["size"]
+                for (on, name), volume in live.volumes.items()
+                if on == device.name and (on, name) not in known and not volume["wiping"]
+            }
+            session.add(device)
+
+
+def _remove_strays(daemon: Daemon, rows: list[TenantRow], live: Live) -> None:
+    """Our own subsystems with nothing behind them. A volume that the store lacks stays served."""
+    kept = {row.subnqn for row in rows} | {SUBNQN_PREFIX + name for _, name in live.volumes}
+    found = {nqn for nqn in (*live.subsystems, *live.policies) if nqn.startswith(SUBNQN_PREFIX)}
+    rpc.call_in_step(daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in found - kept})
+
+
+def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
+    daemon = context.daemon(target.name)
+    ensure_running(context, target)
+    pid, live = daemon.pid, observe(daemon.rpc_socket)
+    uuids = {name: device["uuid"] for name, device in live.devices.items()}
+    doubtful = [device for device in target.devices if uuids.get(device.name) != str(device.uuid)]
+    for device in target.devices:
+        device.problem = _open_device(daemon, device) if device in doubtful else None
+    if doubtful:
+        live = observe(daemon.rpc_socket)
+    if adopt:
+        _adopt(context, target, live)
+    rows = _tenants_of(context, target.name)
+    _record_devices(context, target, rows, live)
+    converge(context, target, rows, live)
+    _remove_strays(daemon, rows, live)
+    return pid
+
+
+def _record(context: Context, name: str, **values: object) -> None:
+    with context.database.transaction() as session:
+        session.execute(update(TargetRow).where(TargetRow.name == name).values(values))
+
+
+def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
+    """Safe at any time. What cannot be done is recorded as a problem of its target, device or
+    tenant. To adopt, hold the cluster's lock.
+    """
+    with context.lock_target(name):
+        with context.database.transaction() as session:
+            target = session.get(TargetRow, name)
+        if not target or not target.should_run:
+            return
+        try:
+            pid = _restore(context, target, adopt)
+        except (TargetError, BuildError, OSError) as error:
+            _record(context, name, problem=str(error))
+        else:
+            if (target.restored_pid, target.problem) != (pid, None):
+                _record(context, name, restored_pid=pid, problem=None)

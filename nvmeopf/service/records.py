@@ -1,0 +1,139 @@
+"""A stored tenant as a target needs it, as its device's label notes it, and as users see it."""
+
+import shlex
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import Field, ValidationError
+from sqlalchemy import Select, select
+
+from nvmeopf.control import models
+from nvmeopf.control.live import Record
+from nvmeopf.control.models import BLOCK_SIZE, Host, Name, Policy, is_name
+from nvmeopf.errors import NotFoundError
+from nvmeopf.problems import quote
+from nvmeopf.schema.tenants import Connect, Tenant, Terms
+from nvmeopf.service.context import Context
+from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.units import KIB
+from nvmeopf.window import pick_window
+
+# As in datapath/core/sched.h.
+_DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
+
+
+class Settings(Terms):
+    """All that an operator chose for a tenant but its place and size."""
+
+    hosts: list[Host] = Field(default=[])
+
+    @classmethod
+    def of(cls, row: TenantRow) -> "Settings":
+        return cls.model_validate({name: getattr(row, name) for name in cls.model_fields})
+
+    def columns(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=False, include=set(Settings.model_fields))
+
+    def policy(self) -> Policy:
+        is_latency = self.tenant_class == "latency"
+        budget = self.latency_budget
+        return Policy(
+            tenant_class=self.tenant_class,
+            window=self.window or pick_window(io_size=4 * KIB, depth=1 if is_latency else 128),
+            latency_budget=_DEFAULT_BUDGETS[self.tenant_class] if budget is None else budget,
+            weight=self.weight,
+            max_iops=self.max_iops or 0,
+            max_bytes_per_s=self.max_bytes_per_s or 0,
+            allow=tuple(self.allow),
+        )
+
+
+class _Note(Settings):
+    """See docs/volumes.md."""
+
+    version: Literal[1]
+    name: Name
+
+
+def desired(row: TenantRow) -> models.Tenant:
+    settings = Settings.of(row)
+    note = _Note(version=1, name=row.name, **dict(settings))
+    return models.Tenant(
+        name=row.name,
+        uuid=row.uuid,
+        device=row.device_name,
+        size=row.size,
+        policy=settings.policy(),
+        hosts=tuple(settings.hosts),
+        note=note.model_dump_json(exclude_none=True),
+    )
+
+
+def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
+    """The tenant that a volume's note describes, if it has one that we can read."""
+    try:
+        note = _Note.model_validate_json(volume["note"])
+    except ValidationError:
+        return None
+    uuid = UUID(volume["uuid"])
+    if models.volume_name(note.name, uuid) != volume["name"]:
+        return None
+    place = {"target_name": target, "device_name": device, "size": volume["size"]}
+    return TenantRow(uuid=uuid, name=note.name, state="active", **place, **note.columns())
+
+
+def visible(context: Context) -> Select[TenantRow]:
+    query = select(TenantRow).where(TenantRow.state != "wiping")
+    return query.where(TenantRow.uuid == context.only_tenant) if context.only_tenant else query
+
+
+def find(context: Context, name: str) -> TenantRow | None:
+    if not is_name(name):
+        return None
+    with context.database.transaction() as session:
+        return session.scalar(visible(context).where(TenantRow.name == name))
+
+
+def require(context: Context, name: str) -> TenantRow:
+    if row := find(context, name):
+        return row
+    raise NotFoundError(f"there is no tenant {quote(name)}")
+
+
+def _connect(tenant: models.Tenant, target: TargetRow) -> Connect:
+    where = {"address": target.node.address, "port": target.port, "subnqn": tenant.subnqn}
+    if not tenant.hosts:
+        return Connect(**where, hostnqn=None, hostid=None, command=None)
+    host = tenant.hosts[0]
+    command = [
+        *("nvme", "connect", "-t", "tcp", "-a", target.node.address, "-s", str(target.port)),
+        *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
+    ]
+    return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=shlex.join(command))
+
+
+def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
+    tenant = desired(row)
+    state = "offline" if not is_served else "failed" if row.problem else row.state
+    return Tenant(
+        name=row.name,
+        tenant_class=row.tenant_class,
+        state="deleting" if row.state == "deleting" else state,
+        problem=row.problem,
+        uuid=row.uuid,
+        serial=tenant.serial,
+        target=row.target_name,
+        device=row.device_name,
+        size_bytes=row.size,
+        block_size=BLOCK_SIZE,
+        weight=row.weight,
+        window=tenant.policy.window,
+        window_is_auto=row.window is None,
+        latency_budget=tenant.policy.latency_budget,
+        max_iops=row.max_iops,
+        max_bytes_per_s=row.max_bytes_per_s,
+        hosts=tenant.hosts,
+        allow=row.allow,
+        connect=_connect(tenant, target),
+        created=row.created,
+    )

@@ -1,0 +1,101 @@
+"""The way in."""
+
+import copy
+import getpass
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from nvmeopf.errors import StoreError
+from nvmeopf.paths import home_dir
+from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.service import stats
+from nvmeopf.service.audit import Audit
+from nvmeopf.service.cluster import Cluster
+from nvmeopf.service.context import Context
+from nvmeopf.service.tenants import Tenants
+from nvmeopf.service.tokens import Tokens, authenticate
+from nvmeopf.service.watch import watch
+from nvmeopf.store.database import Database
+
+
+def _login() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return str(os.getuid())
+
+
+class Service:
+    """A home on this machine, as its owner: an admin. Any number of threads and processes can
+    use one home at once.
+
+    `home` and `database_url` default to NVMEOPF_HOME and NVMEOPF_DATABASE_URL. `notify` is told
+    of slow steps.
+    """
+
+    def __init__(
+        self,
+        home: Path | str | None = None,
+        database_url: str | None = None,
+        notify: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        home = Path(home).absolute() if home else home_dir()
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            database = Database(home, database_url or os.environ.get("NVMEOPF_DATABASE_URL"))
+        except OSError as error:
+            raise StoreError(
+                f"cannot keep state in {error.filename or home}: {error.strerror}"
+            ) from error
+        self._context = Context(home, database, notify, f"user:{_login()}")
+
+    def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> "Service":
+        """The home with a token's rights. New files go only in it and in `device_folders`."""
+        narrowed = copy.copy(self)
+        context = authenticate(self._context, token)
+        narrowed._context = replace(context, device_folders=tuple(device_folders))
+        return narrowed
+
+    @property
+    def tenants(self) -> Tenants:
+        return Tenants(self._context)
+
+    @property
+    def cluster(self) -> Cluster:
+        return Cluster(self._context)
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self._context)
+
+    @property
+    def audit(self) -> Audit:
+        return Audit(self._context)
+
+    def stats(self) -> Stats:
+        return stats.all_stats(self._context)
+
+    def tenant_stats(self, name: str) -> TenantStats:
+        return stats.tenant_stats(self._context, name)
+
+    def check_store(self) -> None:
+        """Raise StoreError unless the store answers."""
+        self._context.database.ping()
+
+    def watch(self, stop: threading.Event) -> None:
+        """Restart targets that die and mend what drifts, until `stop` is set."""
+        self._context.require_admin()
+        watch(self._context, stop)
+
+    def close(self) -> None:
+        """Targets go on running."""
+        self._context.database.close()
+
+    def __enter__(self) -> "Service":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

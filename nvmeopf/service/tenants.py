@@ -1,0 +1,183 @@
+"""Registering, changing and deleting tenants."""
+
+import errno
+import hashlib
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import delete, select, update
+
+from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.service import changes, placement, records
+from nvmeopf.service.audit import audited
+from nvmeopf.service.context import Context
+from nvmeopf.service.converge import converge_one, wipe
+from nvmeopf.service.paging import check_page, page_of
+from nvmeopf.store.tables import TargetRow, TenantRow, TokenRow
+
+_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _is_full(error: TargetError) -> bool:
+    return isinstance(error, RpcError) and error.code in _FULL
+
+
+def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
+    names = {row.target_name for row in rows}
+    with context.database.transaction() as session:
+        found = session.scalars(select(TargetRow).where(TargetRow.name.in_(names))).all()
+    targets = {target.name: (target, placement.is_served(context, target)) for target in found}
+    return [
+        records.view(row, targets[row.target_name][0], is_served=targets[row.target_name][1])
+        for row in rows
+        if row.target_name in targets
+    ]
+
+
+def _store(context: Context, row: TenantRow, **values: Any) -> None:
+    with context.database.transaction() as session:
+        session.execute(update(TenantRow).where(TenantRow.uuid == row.uuid).values(values))
+        if values["state"] == "deleting":
+            session.execute(delete(TokenRow).where(TokenRow.tenant_uuid == row.uuid))
+    for key, value in values.items():
+        setattr(row, key, value)
+
+
+def _apply(context: Context, row: TenantRow) -> None:
+    """Tell the target. One that is not running has no connections, and hears when it starts."""
+    try:
+        converge_one(context, row)
+    except TargetError:
+        if context.daemon(row.target_name).pid:
+            raise
+        if row.state == "deleting":
+            _store(context, row, state="wiping")
+
+
+def _withdraw(context: Context, row: TenantRow) -> None:
+    _store(context, row, state="deleting")
+    _apply(context, row)
+
+
+def _claim(context: Context, new: NewTenant, key: str | None, held: ExitStack) -> TenantRow:
+    """Store the tenant, or find it if this is a retry. Its target's lock is left in `held`."""
+    settings, digest = changes.initial(new), _digest(new.model_dump_json())
+    with context.lock_cluster():
+        if row := records.find(context, new.name):
+            is_retry = row.state == "creating" or (key and row.request_key == _digest(key))
+            if row.state == "deleting":
+                raise ConflictError(f"the tenant {new.name} is still being deleted", "name")
+            if not is_retry or row.request_digest != digest:
+                raise ConflictError(f"a tenant named {new.name} already exists", "name")
+            held.enter_context(context.lock_target(row.target_name, shared=True))
+            return records.require(context, new.name)
+        device = placement.place(context, new)
+        held.enter_context(context.lock_target(device.target_name, shared=True))
+        row = TenantRow(
+            uuid=uuid4(),
+            name=new.name,
+            state="creating",
+            target_name=device.target_name,
+            device_name=device.name,
+            size=new.size,
+            request_digest=digest,
+            request_key=key and _digest(key),
+            **settings.columns(),
+        )
+        with context.database.transaction() as session:
+            session.add(row)
+        return row
+
+
+def _create(context: Context, new: NewTenant, key: str | None) -> None:
+    with ExitStack() as held:
+        row = _claim(context, new, key, held)
+        try:
+            if row.state == "creating":
+                converge_one(context, row)
+        except TargetError as error:
+            with suppress(TargetError):
+                _withdraw(context, row)
+                held.close()
+                wipe(context, row)
+            if _is_full(error):
+                raise NoSpaceError(str(error), "size") from error
+            raise TargetError(f"{new.name} was not created: {error}") from error
+
+
+def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> None:
+    with ExitStack() as claiming:
+        if change.size:
+            claiming.enter_context(context.lock_cluster())
+        target = records.require(context, name).target_name
+        held.enter_context(context.lock_target(target, shared=True))
+        row = records.require(context, name)
+        if row.state == "deleting":
+            raise ConflictError(f"the tenant {name} is being deleted")
+        old, old_size = records.Settings.of(row), row.size
+        new, size = changes.changed(old, change), change.size or row.size
+        if context.only_tenant:
+            changes.refuse_gains(old, new, grows=size > old_size)
+        if size != old_size:
+            placement.check_growth(context, row, size)
+        state = "creating" if row.state == "creating" else "updating"
+        _store(context, row, state=state, size=size, **new.columns())
+    try:
+        _apply(context, row)
+    except TargetError as error:
+        if not _is_full(error):
+            raise TargetError(f"the change is stored, but not yet in force: {error}") from error
+        _store(context, row, state=state, size=old_size, **old.columns())
+        _apply(context, row)
+        raise NoSpaceError(str(error), "size" if size > old_size else None) from error
+
+
+@dataclass(frozen=True)
+class Tenants:
+    _context: Context
+
+    def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
+        """The same request with the same key again gives the same tenant."""
+        with audited(self._context, "tenant.create", new.name, new):
+            self._context.require_admin()
+            with self._context.lock_tenant(new.name):
+                _create(self._context, new, idempotency_key)
+                return self.get(new.name)
+
+    def get(self, name: str) -> Tenant:
+        return _views(self._context, [records.require(self._context, name)])[0]
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Tenant]:
+        check_page(after, limit)
+        query = records.visible(self._context).where(TenantRow.name > (after or ""))
+        with self._context.database.transaction() as session:
+            rows = session.scalars(query.order_by(TenantRow.name).limit(limit + 1)).all()
+        return page_of(_views(self._context, rows), limit, lambda tenant: tenant.name)
+
+    def update(self, name: str, change: TenantChange) -> Tenant:
+        context = self._context
+        with audited(context, "tenant.update", name, change), context.lock_tenant(name):
+            with ExitStack() as held:
+                _update(context, name, change, held)
+            return self.get(name)
+
+    def delete(self, name: str) -> None:
+        """Cut its connections, revoke its tokens and destroy its data."""
+        context = self._context
+        with audited(context, "tenant.delete", name):
+            with context.lock_tenant(name):
+                row = records.require(context, name)
+                context.require_admin()
+                with context.lock_target(row.target_name, shared=True):
+                    if records.find(context, name):
+                        _withdraw(context, row)
+            wipe(context, row)

@@ -1,0 +1,1 @@
+"""What the cluster should be, in SQLite or PostgreSQL."""

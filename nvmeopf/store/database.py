@@ -1,0 +1,105 @@
+"""Opens the store, and brings its format up to date."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy.orm import Session
+
+from nvmeopf.errors import InputError, StoreError
+from nvmeopf.node.locks import named_lock
+
+# The newest migration. Alembic takes long to import, so it is asked only if the store differs.
+REVISION = "0001"
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def _parse_url(given: str) -> URL:
+    try:
+        url = make_url(given)
+    except (ArgumentError, ValueError):
+        # Without the text, which may hold a password.
+        raise InputError("is not a URL", "NVMEOPF_DATABASE_URL") from None
+    if url.drivername in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    is_file = url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:")
+    if not is_file and url.get_backend_name() != "postgresql":
+        raise InputError("must start postgresql://, or name an SQLite file", "NVMEOPF_DATABASE_URL")
+    return url
+
+
+def _set_up_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def _create_engine(url: URL) -> Engine:
+    if url.get_backend_name() == "sqlite":
+        # It has the tenants' NQNs, which are all that it takes to reach their data.
+        if not (file := Path(str(url.database))).exists():
+            file.touch(0o600)
+        engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
+        event.listen(engine, "connect", _set_up_sqlite)
+        return engine
+    try:
+        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    except (ImportError, ArgumentError) as error:
+        raise StoreError(f"{error}; for PostgreSQL, pip install 'nvmeopf[postgres]'") from error
+
+
+def _revision(connection: Connection) -> str | None:
+    if not inspect(connection).has_table("alembic_version"):
+        return None
+    return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _migrate(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        # Python's driver would run each CREATE TABLE outside any transaction.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+class Database:
+    def __init__(self, home: Path, url: str | None = None) -> None:
+        self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
+        self.engine = _create_engine(self.url)
+        with self._translated(), named_lock(home / "locks", "store"), self.engine.begin() as link:
+            found = _revision(link)
+            if found and found > REVISION:
+                raise StoreError(f"the store has format {found}: it needs a later nvmeopf")
+            if found != REVISION:
+                _migrate(link)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except SQLAlchemyError as error:
+            cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
+            is_file = self.url.get_backend_name() == "sqlite"
+            where = self.url.database if is_file else self.url.set(query={}).render_as_string()
+            raise StoreError(f"cannot use the store {where}: {cause}") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        """Commits when the block ends well. Its rows stay readable afterwards."""
+        with self._translated(), Session(self.engine, expire_on_commit=False) as session:
+            yield session
+            session.commit()
+
+    def ping(self) -> None:
+        with self.transaction() as session:
+            session.execute(text("SELECT version_num FROM alembic_version"))
+
+    def close(self) -> None:
+        self.engine.dispose()

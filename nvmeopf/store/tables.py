@@ -1,0 +1,179 @@
+"""The tables. A change here needs a migration, and a new REVISION in database.py."""
+
+from datetime import datetime, timezone
+from typing import Any, ClassVar
+from uuid import UUID
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    MetaData,
+    Text,
+    TypeDecorator,
+    text,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+from nvmeopf.control.models import SUBNQN_PREFIX, volume_name
+
+
+class _Utc(TypeDecorator[datetime]):
+    """SQLite forgets time zones."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+def _now() -> datetime:
+    return datetime.now(timezone.utc)
+
+
+class Row(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {str: Text, int: BigInteger, datetime: _Utc}
+
+
+class NodeRow(Row):
+    __tablename__ = "nodes"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    address: Mapped[str]
+
+
+class TargetRow(Row):
+    __tablename__ = "targets"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    node_name: Mapped[str] = mapped_column(ForeignKey("nodes.name"))
+    port: Mapped[int]
+    cores: Mapped[list[int]] = mapped_column(JSON)
+    should_run: Mapped[bool]
+    # The process that the reconciler last gave its devices and tenants.
+    restored_pid: Mapped[int | None]
+    problem: Mapped[str | None]
+
+    node: Mapped[NodeRow] = relationship(lazy="joined")
+    devices: Mapped[list["DeviceRow"]] = relationship(
+        lazy="selectin", order_by="DeviceRow.name", cascade="all, delete-orphan"
+    )
+
+
+class DeviceRow(Row):
+    __tablename__ = "devices"
+
+    target_name: Mapped[str] = mapped_column(ForeignKey("targets.name"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    path: Mapped[str | None]
+    size: Mapped[int]
+    # From its label.
+    uuid: Mapped[UUID]
+    capacity: Mapped[int]
+    extent_size: Mapped[int]
+    # The size of each volume that is not a tenant's, by name.
+    unknown_volumes: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
+    problem: Mapped[str | None]
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.target_name}/{self.name}"
+
+    def reserved_for(self, size: int) -> int:
+        return -(-size // self.extent_size) * self.extent_size
+
+
+_NOT_WIPING = text("state != 'wiping'")
+
+
+class TenantRow(Row):
+    """A change is stored before the target hears of it, so whoever comes next can finish it.
+
+    creating  Its volume may not exist yet.
+    active    The target had all of it when last asked.
+    updating  The target may lack a change.
+    deleting  Its hosts may still be connected.
+    wiping    It is gone for users and its name is free. Its space is not yet.
+    """
+
+    __tablename__ = "tenants"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["target_name", "device_name"], ["devices.target_name", "devices.name"]
+        ),
+        Index(
+            "uq_tenants_name",
+            "name",
+            unique=True,
+            sqlite_where=_NOT_WIPING,
+            postgresql_where=_NOT_WIPING,
+        ),
+    )
+
+    uuid: Mapped[UUID] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    state: Mapped[str]
+    problem: Mapped[str | None]
+    target_name: Mapped[str]
+    device_name: Mapped[str]
+    size: Mapped[int]
+    tenant_class: Mapped[str]
+    weight: Mapped[int]
+    window: Mapped[int | None]
+    latency_budget: Mapped[int | None]
+    max_iops: Mapped[int | None]
+    max_bytes_per_s: Mapped[int | None]
+    hosts: Mapped[list[dict[str, str]]] = mapped_column(JSON)
+    allow: Mapped[list[str]] = mapped_column(JSON)
+    # What tells a retry of its creation from another request for the name.
+    request_digest: Mapped[str | None]
+    request_key: Mapped[str | None]
+    created: Mapped[datetime] = mapped_column(default=_now)
+
+    @property
+    def volume(self) -> str:
+        return volume_name(self.name, self.uuid)
+
+    @property
+    def subnqn(self) -> str:
+        return SUBNQN_PREFIX + self.volume
+
+
+class TokenRow(Row):
+    __tablename__ = "tokens"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    # Not its name, which a later tenant may have.
+    tenant_uuid: Mapped[UUID | None] = mapped_column(ForeignKey("tenants.uuid", ondelete="CASCADE"))
+    created: Mapped[datetime] = mapped_column(default=_now)
+
+    tenant: Mapped[TenantRow | None] = relationship(lazy="joined")
+
+
+class AuditRow(Row):
+    __tablename__ = "audit"
+
+    id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+    time: Mapped[datetime] = mapped_column(default=_now)
+    actor: Mapped[str]
+    action: Mapped[str]
+    subject: Mapped[str]
+    request: Mapped[dict[str, Any]] = mapped_column(JSON)
+    outcome: Mapped[str]
+    error: Mapped[str | None]

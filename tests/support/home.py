@@ -1,0 +1,178 @@
+"""A real home, with shorthand for its cluster, its tenants and their hosts."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+from contextlib import closing, suppress
+
+import httpx
+
+from nvmeopf import Client, NewTenant, NewToken, Service, TenantChange, Up, every
+from nvmeopf.control import rpc
+from nvmeopf.control.daemon import Daemon
+from nvmeopf.control.live import observe
+from nvmeopf.control.models import DISCOVERY_NQN
+from nvmeopf.node.machine import free_port
+from tests.support.bench import eventually, start_load
+from tests.support.command import NVMEOPF, nvmeopf
+from tests.support.libopf import Host
+from tests.support.rawhost import Controller
+
+
+def file_device(size="64MiB", **more):
+    return {"kind": "file", "size": size, **more}
+
+
+def target_spec(**devices):
+    return {"port": free_port("127.0.0.1"), "devices": devices or {"d": file_device()}}
+
+
+def address_of(tenant, host=0):
+    where = tenant.connect.model_dump(include={"address", "port", "subnqn"})
+    return {**where, **tenant.hosts[host].model_dump()}
+
+
+class Home:
+    def __init__(self, path, cleanup, database_url=None):
+        self.path, self.cleanup = path, cleanup
+        self.env = {"NVMEOPF_HOME": str(path), "NVMEOPF_DATABASE_URL": database_url or ""}
+        self.reopen()
+        cleanup.callback(self._end_targets)
+
+    def reopen(self):
+        self.service = Service(self.path, self.env["NVMEOPF_DATABASE_URL"])
+        self.cleanup.callback(self.service.close)
+        self.tenants, self.cluster = self.service.tenants, self.service.cluster
+
+    def _end_targets(self):
+        """Whatever a test did to them, they stop when asked."""
+        for daemon in map(Daemon, self.path.glob("targets/*")):
+            if pid := daemon.pid:
+                try:
+                    os.kill(pid, signal.SIGCONT)
+                    os.kill(pid, signal.SIGTERM)
+                    eventually(lambda daemon=daemon: not daemon.pid)
+                finally:
+                    daemon.stop()
+
+    def up(self, adopt=False, erase=(), **targets):
+        """With no targets: the stored ones, or else "t"."""
+        if not targets and not self.cluster.spec().targets:
+            targets = {"t": target_spec()}
+        cluster = {"targets": targets} if targets else None
+        assert self.cluster.up(Up(cluster=cluster, adopt=adopt, erase=list(erase))).problems == []
+        return self
+
+    def lose_store(self):
+        self.service.close()
+        for file in self.path.glob("state.db*"):
+            file.unlink()
+        self.reopen()
+
+    def daemon(self, target="t"):
+        return Daemon(self.path / "targets" / target)
+
+    def call(self, method, target="t", **params):
+        return rpc.call(self.daemon(target).rpc_socket, method, params)
+
+    def live(self, target="t"):
+        return observe(self.daemon(target).rpc_socket)
+
+    def kill_target(self, target="t"):
+        pid = self.daemon(target).pid
+        os.kill(pid, signal.SIGKILL)
+        eventually(lambda: self.daemon(target).pid != pid)
+
+    def add(self, name="a", tenant_class="throughput", size="4MiB", **more):
+        return self.tenants.create(
+            NewTenant(name=name, tenant_class=tenant_class, size=size, **more)
+        )
+
+    def set(self, name, **change):
+        return self.tenants.update(name, TenantChange(**change))
+
+    def all(self):
+        return list(every(self.tenants.page))
+
+    def snapshot(self):
+        """All that a refused request must leave as it was."""
+        status = self.cluster.status()
+        live = [self.live(target.name) for target in status.targets if target.pid]
+        held = [(each.devices, each.subsystems, list(each.policies)) for each in live]
+        return status, self.all(), held, sorted(self.path.glob("devices/**/*.img"))
+
+    def assert_consistent(self):
+        """The targets have exactly what the store says, and no space has leaked."""
+        tenants, status = self.all(), self.cluster.status()
+        assert {tenant.state for tenant in tenants} <= {"active"}
+        assert status.problems == []
+        for target in status.targets:
+            live, own = self.live(target.name), [t for t in tenants if t.target == target.name]
+            nqns = {tenant.connect.subnqn for tenant in own}
+            assert set(live.subsystems) - {DISCOVERY_NQN} == nqns == set(live.policies)
+            volumes = sorted((volume["uuid"], volume["size"]) for volume in live.volumes.values())
+            assert volumes == sorted((str(tenant.uuid), tenant.size_bytes) for tenant in own)
+            for device in target.devices:
+                assert device.free_bytes == live.devices[device.name]["free"]
+
+    def host(self, tenant, host=0, **options):
+        return self.cleanup.enter_context(closing(Host(**address_of(tenant, host), **options)))
+
+    def controller(self, tenant, subnqn=None):
+        where = tenant.connect.address, tenant.connect.port
+        controller = Controller(where, subnqn or tenant.connect.subnqn, tenant.hosts[0])
+        return self.cleanup.enter_context(closing(controller))
+
+    def start_load(self, shared, tenant, options="", host=0):
+        return start_load(self.cleanup, shared, [(tenant.name, address_of(tenant, host), options)])
+
+    def command(self, *arguments, env=None, **options):
+        return nvmeopf(*arguments, env={**self.env, **(env or {})}, **options)
+
+    def json(self, *arguments, **options):
+        return json.loads(self.command(*arguments, "--json", **options)[0])
+
+    def token(self, name, role="admin"):
+        return self.service.tokens.create(NewToken(name=name, role=role)).token
+
+    def serve(self, *arguments, port=0):
+        return Server(self, [*map(str, arguments), "--port", str(port)])
+
+
+class Server:
+    """`nvmeopf serve`, with `http` as an admin."""
+
+    def __init__(self, home, arguments):
+        self._cleanup = home.cleanup
+        number = len(list(home.path.glob("serve-*.log")))
+        self.log, self.token = home.path / f"serve-{number}.log", home.token(f"admin{number}")
+        with self.log.open("w") as log:
+            command, env = [*NVMEOPF, "serve", *arguments], {**os.environ, **home.env}
+            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+        self._cleanup.callback(self._stop)
+        self.url = eventually(self._announced)[1]
+        self.http = self.http_as(self.token)
+
+    def _announced(self):
+        assert self.process.poll() is None, self.log.read_text()
+        return re.search(r"Serving on (\S+)\n", self.log.read_text())
+
+    def _stop(self):
+        self.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(30)
+        self.process.kill()
+        assert "Traceback" not in self.log.read_text(), self.log.read_text()[-4000:]
+
+    def http_as(self, token, **options):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        http = httpx.Client(
+            base_url=self.url, headers=headers, timeout=60, trust_env=False, **options
+        )
+        self._cleanup.callback(http.close)
+        return http
+
+    def client(self, token=None, **options):
+        return self._cleanup.enter_context(Client(self.url, token or self.token, **options))

@@ -1,0 +1,55 @@
+"""Runs an operation in a process of its own, and kills it or its target at a chosen step."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+from contextlib import suppress
+
+from sqlalchemy import event
+from sqlalchemy.orm import Session
+
+from nvmeopf import Service, TargetError
+from nvmeopf.control import rpc
+from nvmeopf.control.daemon import Daemon
+from tests.support.bench import eventually
+
+_FINISHED_FIRST = 3
+
+_processes = multiprocessing.get_context("forkserver")
+_processes.set_forkserver_preload([__name__])
+
+
+def _run(home, operation, arguments, victim, at):
+    steps, daemon = itertools.count(), Daemon(home / "targets" / "t")
+
+    def step():
+        if next(steps) == at:
+            os.kill(os.getpid() if victim == "api" else daemon.pid, signal.SIGKILL)
+            eventually(lambda: not daemon.pid)
+
+    def flush(client, send=rpc._Client.flush):
+        """The target has the call, but its answer is not in yet."""
+        send(client)
+        step()
+
+    def wrote(session, *_):
+        session.info["wrote"] = True
+
+    rpc._Client.flush = flush
+    event.listen(Session, "after_flush", wrote)
+    event.listen(Session, "do_orm_execute", lambda state: state.is_select or wrote(state.session))
+    event.listen(Session, "after_commit", lambda session: session.info.get("wrote") and step())
+    with suppress(TargetError):
+        getattr(Service(home).tenants, operation)(*arguments)
+    sys.exit(0 if next(steps) > at else _FINISHED_FIRST)
+
+
+def interrupted(home, operation, arguments, victim, at):
+    """Whether it had as many steps. A step is a write to the store or a call to the target."""
+    process = _processes.Process(target=_run, args=(home.path, operation, arguments, victim, at))
+    process.start()
+    process.join()
+    assert process.exitcode in (_FINISHED_FIRST, -signal.SIGKILL if victim == "api" else 0)
+    return process.exitcode != _FINISHED_FIRST

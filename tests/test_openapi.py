@@ -1,0 +1,37 @@
+"""The server against its own OpenAPI, by schemathesis."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+# Hosts that share an NQN, sizes that are no whole blocks and devices that are not there are
+# wrong in ways that a schema cannot say.
+_NOT_CHECKED = "positive_data_acceptance"
+# Made-up nodes and targets would listen on made-up addresses and ports.
+_STARTS_TARGETS = "^(add_target|bring_up)$"
+_STOPS_THE_REST = "^(bring_down|stop_target|remove_target|remove_device|revoke_token)$"
+
+
+def schemathesis(server, folder, *options):
+    command = [
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
+        *("--header", f"Authorization: Bearer {server.token}", "--seed", "1", "--no-color"),
+        *("--checks", "all", "--exclude-checks", _NOT_CHECKED, "--max-examples", "15"),
+        *("--suppress-health-check", "all", "--request-timeout", "60", *options),
+    ]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
+    home.add("db")
+    server = home.serve()
+    skipped = f"{_STARTS_TARGETS}|{_STOPS_THE_REST}"
+    schemathesis(server, tmp_path, "--exclude-operation-id-regex", skipped)
+    home.up().assert_consistent()
+    # Only with input that breaks the schema, which must start nothing.
+    schemathesis(
+        server, tmp_path, "--include-operation-id-regex", _STARTS_TARGETS, "--mode", "negative"
+    )
+    assert [folder.name for folder in home.path.glob("targets/*")] == ["t"]
+    schemathesis(server, tmp_path, "--include-operation-id-regex", _STOPS_THE_REST)

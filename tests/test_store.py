@@ -1,0 +1,94 @@
+"""The store's format, on SQLite and on a real PostgreSQL."""
+
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from uuid import uuid4
+
+import psycopg
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+
+from nvmeopf import Service, StoreError
+from nvmeopf.store.database import MIGRATIONS, REVISION, Database
+from nvmeopf.store.tables import Row
+from tests.support.bench import eventually
+from tests.support.churn import churn
+from tests.support.postgres import postgres
+from tests.support.scribe import store, undisturbed
+
+
+@pytest.fixture(scope="module")
+def server_url():
+    with postgres() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(server_url):
+    name = f"db{uuid4().hex}"
+    with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+    return f"{server_url}/{name}"
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_the_migrations_make_the_tables_even_when_many_start_at_once(tmp_path, request, kind):
+    url = request.getfixturevalue("postgres_url") if kind == "postgres" else None
+    with ThreadPoolExecutor(4) as pool:
+        databases = list(pool.map(Database, [tmp_path] * 4, [url] * 4))
+    with databases[0].engine.connect() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
+    for database in databases:
+        database.close()
+    assert ScriptDirectory(MIGRATIONS).get_current_head() == REVISION
+
+
+def test_a_later_or_damaged_store_is_refused_and_left_alone(tmp_path):
+    Service(tmp_path).close()
+    file = tmp_path / "state.db"
+    with closing(sqlite3.connect(file)) as connection, connection:
+        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    for contents, message in (
+        (file.read_bytes(), "later nvmeopf"),
+        (b"junk" * 999, "not a database"),
+    ):
+        file.write_bytes(contents)
+        with pytest.raises(StoreError, match=message):
+            Service(tmp_path)
+        assert file.read_bytes() == contents
+
+
+def test_an_unreachable_database_is_named_without_its_password(tmp_path, server_url):
+    url = f"{server_url}/missing".replace("opf@", "opf:hunter2@")
+    with pytest.raises(StoreError, match=r"missing.* does not exist") as caught:
+        Service(tmp_path, url)
+    assert "hunter2" not in str(caught.value)
+
+
+def test_several_workers_share_postgresql(new_home, postgres_url):
+    home = new_home(database_url=postgres_url).up()
+    server = home.serve("--workers", 3)
+
+    def post(name):
+        new = {"name": name, "class": "latency", "size": "10MiB"}
+        return server.http_as(server.token).post("/v1/tenants", json=new).status_code
+
+    with undisturbed(home.host(home.add("busy"))), ThreadPoolExecutor(12) as pool:
+        churn([server.client() for _ in range(8)], 3)
+        assert sorted(pool.map(post, ["same"] * 12)) == [201] + [409] * 11
+        # There is room for four more.
+        assert sorted(pool.map(post, map(str, range(12)))) == [201] * 4 + [409] * 8
+    tenants = home.all()
+    data = store(home.host(tenants[0]))
+    with psycopg.connect(postgres_url) as connection:
+        others = "datname = current_database() AND pid <> pg_backend_pid()"
+        connection.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+    home.kill_target()
+    eventually(lambda: home.all() == tenants)
+    assert home.host(tenants[0]).read(0, len(data)) == data
+    home.assert_consistent()
+    assert server.http.delete("/v1/tenants/%00").status_code == 404
+    assert not (home.path / "state.db").exists()
