@@ -80,9 +80,14 @@ static struct opf_label_volume *find(struct opf_store *store, const char *name, 
 
 /* Creating */
 
+/* Until a write succeeds the medium may have the volume, so it stays listed as one to wipe. */
 static void creation_undone(struct opf_commit *commit, int rc)
 {
-	end(volume_of(commit), rc ?: -EIO,
+	struct opf_volume *volume = volume_of(commit);
+
+	if (!rc)
+		forget(volume);
+	end(volume, rc ?: -EIO,
 	    rc ? "cannot write the label" : "the volume could not be recorded and exposed");
 }
 
@@ -92,7 +97,7 @@ static void recorded(struct opf_commit *recording, int rc)
 
 	if (!rc && !volume->store->closing && opf_volume_register(volume) == 0)
 		return end(volume, 0, NULL);
-	forget(volume);
+	volume->entry->wiping = true;
 	commit(volume, creation_undone);
 }
 

@@ -34,13 +34,14 @@ def _run(home, operation, arguments, victim, at):
         send(client)
         step()
 
-    def wrote(session, *_):
-        session.info["wrote"] = True
+    def committed(session):
+        if session.info.get("wrote"):
+            step()
 
     rpc._Client.flush = flush
-    event.listen(Session, "after_flush", wrote)
-    event.listen(Session, "do_orm_execute", lambda state: state.is_select or wrote(state.session))
-    event.listen(Session, "after_commit", lambda session: session.info.get("wrote") and step())
+    event.listen(Session, "after_flush", lambda session, _: session.info.update(wrote=True))
+    event.listen(Session, "do_orm_execute", lambda s: s.session.info.update(wrote=not s.is_select))
+    event.listen(Session, "after_commit", committed)
     with suppress(TargetError):
         getattr(Service(home).tenants, operation)(*arguments)
     sys.exit(0 if next(steps) > at else _FINISHED_FIRST)
@@ -51,5 +52,5 @@ def interrupted(home, operation, arguments, victim, at):
     process = _processes.Process(target=_run, args=(home.path, operation, arguments, victim, at))
     process.start()
     process.join()
-    assert process.exitcode in (_FINISHED_FIRST, -signal.SIGKILL if victim == "api" else 0)
+    assert process.exitcode in (_FINISHED_FIRST, -signal.SIGKILL if victim == "api" else 0), at
     return process.exitcode != _FINISHED_FIRST

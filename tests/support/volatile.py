@@ -11,7 +11,8 @@ import random
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import mfusepy
 
@@ -105,7 +106,7 @@ class Volatile:
 @contextmanager
 def volatile_drive(folder):
     folder.mkdir()
-    root = __file__.removesuffix("support/volatile.py") + ".."
+    root = Path(__file__).parents[2]
     with subprocess.Popen([sys.executable, "-m", __name__, folder], cwd=root) as server:
         try:
             eventually(lambda: os.path.ismount(folder) or server.poll() is not None)
@@ -116,4 +117,6 @@ def volatile_drive(folder):
 
 
 if __name__ == "__main__":
-    mfusepy.FUSE(_Drive(), sys.argv[1], foreground=True, nothreads=True)
+    # It reports the signal that ends it as an error.
+    with suppress(RuntimeError):
+        mfusepy.FUSE(_Drive(), sys.argv[1], foreground=True, nothreads=True)
