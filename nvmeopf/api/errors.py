@@ -7,6 +7,7 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 from nvmeopf.errors import InputError, NvmeopfError
 from nvmeopf.problems import first_problem
@@ -38,13 +39,21 @@ def _invalid(error: RequestValidationError) -> Response:
     return error_response(InputError(problem, ".".join(where[1:]) or None))
 
 
-async def _handle(_request: Request, error: Exception) -> Response:
+def _allowed(request: Request) -> dict[str, str]:
+    """Starlette would name only the methods of the first route with this path."""
+    paths = request.app.openapi()["paths"].items()
+    found = (methods for path, methods in paths if compile_path(path)[0].match(request.url.path))
+    return {"Allow": ", ".join(next(found, ["get"])).upper()}
+
+
+async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, NvmeopfError):
         return error_response(error)
     if isinstance(error, RequestValidationError):
         return _invalid(error)
     if isinstance(error, HTTPException):
-        return _http_failure(error.status_code, error.detail, error.headers)
+        headers = _allowed(request) if error.status_code == 405 else error.headers
+        return _http_failure(error.status_code, error.detail, headers)
     return _http_failure(500, "the server failed; its log says how")
 
 

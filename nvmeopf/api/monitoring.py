@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from fastapi import APIRouter, Request
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Request, Response
 from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -24,6 +23,7 @@ from nvmeopf.service.service import Service
 
 router = APIRouter(tags=["monitoring"])
 
+_TEXT = {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}
 _LABELS = ["tenant", "class", "target"]
 # The target's own buckets end at these too, so no count is estimated: 8 µs to 8.6 s.
 _BOUNDS_NS = [2**power for power in range(13, 34)]
@@ -106,10 +106,10 @@ def get_health(request: Request) -> Health:
     return Health(status="ok")
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses=failures(401, 503))
-def get_metrics(request: Request, credentials: Credentials) -> PlainTextResponse:
+@router.get("/metrics", response_class=Response, responses=_TEXT | failures(401, 503))
+def get_metrics(request: Request, credentials: Credentials) -> Response:
     """For Prometheus. A tenant token sees only its own."""
     state = request.app.state
     is_public = state.settings.public_metrics and not credentials
     text = generate_latest(_Scrape(state.service if is_public else caller(request, credentials)))
-    return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+    return Response(text, media_type="text/plain; version=0.0.4")

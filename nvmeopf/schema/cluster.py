@@ -35,7 +35,7 @@ def _one_core(cores: list[int]) -> list[int]:
     return cores
 
 
-_EmptyIsDefault = BeforeValidator(lambda value: {} if value is None else value)
+_OnlyNames = Field(json_schema_extra={"additionalProperties": False})
 
 
 class NodeSpec(Input):
@@ -48,6 +48,12 @@ class NodeSpec(Input):
         if isinstance(data, dict) and "ssh" in data:
             raise ValueError("ssh is not supported: a node is this machine")
         return data
+
+
+# As in a file's bare `store1:`.
+_EmptyIsDefault = BeforeValidator(
+    lambda value: {} if value is None else value, json_schema_input_type=NodeSpec | None
+)
 
 
 class DeviceSpec(Input):
@@ -75,15 +81,17 @@ class TargetSpec(Input):
         Annotated[list[Annotated[int, Field(strict=True, ge=0)]], AfterValidator(_one_core)] | None
     ) = None
     """One core. Left out, it is chosen when the target starts."""
-    devices: dict[Name, DeviceSpec] = Field(default={})
+    devices: Annotated[dict[Name, DeviceSpec], _OnlyNames] = Field(default={})
 
 
 class ClusterSpec(Input):
     """A cluster file."""
 
     version: Annotated[int, Field(strict=True, ge=1, le=1)] = 1
-    nodes: dict[Name, Annotated[NodeSpec, _EmptyIsDefault]] = Field(default={"local": NodeSpec()})
-    targets: dict[Name, TargetSpec]
+    nodes: Annotated[dict[Name, Annotated[NodeSpec, _EmptyIsDefault]], _OnlyNames] = Field(
+        default={"local": NodeSpec()}
+    )
+    targets: Annotated[dict[Name, TargetSpec], _OnlyNames]
 
 
 class NewNode(NodeSpec):
