@@ -1,0 +1,225 @@
+"""500 tenants on one target. Usage: python THIS [registration] [restore] [idle]
+
+It works in a folder under the current one, so that the store and the device are on a real disk.
+"""
+
+import ctypes
+import json
+import os
+import random
+import resource
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from nvmeopf import Client, NewTenant, NewToken, ServerError, Service, Tenant, Up, build, every
+from nvmeopf.errors import RunError
+from nvmeopf.node.machine import free_port, two_cores
+
+TENANTS = 500
+REGISTRATIONS = 1000
+RESTARTS = 7
+PAIRS = 200
+NVMEOPF = [sys.executable, "-m", "nvmeopf"]
+# As Linux hosts have it.
+KEEP_ALIVE_MS = 5000
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", ctypes.c_size_t),
+        *((name, ctypes.c_char_p) for name in ("address", "subnqn", "hostnqn", "hostid")),
+        *((name, ctypes.c_uint32) for name in ("port", "nsid", "depth", "window", "flags")),
+        *((name, ctypes.c_uint32) for name in ("timeout_ms", "keep_alive_ms", "reserved")),
+    )
+
+
+@contextmanager
+def connected(tenants: list[Tenant]) -> Iterator[Callable[[], None]]:
+    """A libopf host for each. Call the result now and then, for their keep-alives."""
+    library, hosts = ctypes.CDLL(str(build().libopf)), list[ctypes.c_void_p]()
+
+    def tend() -> None:
+        if any(library.opf_poll(host) < 0 for host in hosts):
+            raise RunError("an idle host lost its connection")
+
+    with ExitStack() as cleanup:
+        for tenant in tenants:
+            to, host = tenant.connect, ctypes.c_void_p()
+            names = (str(text).encode() for text in (to.address, to.subnqn, to.hostnqn, to.hostid))
+            options = Options(ctypes.sizeof(Options), *names, to.port, keep_alive_ms=KEEP_ALIVE_MS)
+            if library.opf_connect(ctypes.byref(options), ctypes.byref(host), None, 0):
+                raise RunError(f"cannot connect to {tenant.name}")
+            cleanup.callback(library.opf_disconnect, host)
+            hosts.append(host)
+            if len(hosts) % 50 == 0:
+                tend()
+        yield tend
+
+
+def new_tenant(name: str, size: str = "64MiB", device: str = "disk") -> NewTenant:
+    tenant_class = "latency" if name.endswith("0") else "throughput"
+    return NewTenant(name=name, tenant_class=tenant_class, size=size, device=device)
+
+
+@contextmanager
+def home_with(count: int) -> Iterator[tuple[Service, dict[str, str]]]:
+    """And the environment that names it."""
+    devices = {
+        "disk": {"kind": "file", "size": "64GiB"},
+        "ram": {"kind": "memory", "size": "72MiB"},
+    }
+    target = {"port": free_port("127.0.0.1"), "cores": [two_cores()[0]], "devices": devices}
+    os.environ.pop("NVMEOPF_DATABASE_URL", None)
+    os.environ.pop("NVMEOPF_SERVER", None)
+    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder, Service(folder) as service:
+        try:
+            service.cluster.up(Up(cluster={"targets": {"t": target}}))
+            for index in range(count):
+                service.tenants.create(new_tenant(f"t{index}"))
+            yield service, {**os.environ, "NVMEOPF_HOME": folder}
+        finally:
+            service.cluster.down()
+
+
+@contextmanager
+def running(command: list[str], env: dict[str, str] | None = None) -> Iterator[None]:
+    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield
+            if process.poll() is not None:
+                raise RunError(f"{command} ended early")
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def served(service: Service, env: dict[str, str]) -> Iterator[Client]:
+    port, token = free_port("127.0.0.1"), service.tokens.create(NewToken(name="b", role="admin"))
+    with (
+        running([*NVMEOPF, "serve", "--port", str(port)], env),
+        Client(f"http://127.0.0.1:{port}", token.token) as client,
+    ):
+        for _ in range(300):
+            with suppress(ServerError):
+                client.cluster.status()
+                break
+            time.sleep(0.1)
+        yield client
+
+
+def load_command(tenant: Tenant, *options: str) -> list[str]:
+    where = tenant.connect.model_dump(exclude={"command"})
+    pinned = ["taskset", "--cpu-list", str(two_cores()[1]), str(build().load)]
+    return [*pinned, *options, f"--tenant={tenant.name}", *(f"--{k}={v}" for k, v in where.items())]
+
+
+def time_registrations(client: Client, label: str) -> None:
+    times, began, before = [], time.monotonic(), client.tenant_stats("busy").ios
+    for index in range(REGISTRATIONS):
+        new, start = new_tenant(f"n{index}"), time.monotonic()
+        client.tenants.create(new)
+        times.append(1000 * (time.monotonic() - start))
+        client.tenants.delete(new.name)
+    kiops = (client.tenant_stats("busy").ios - before) / (time.monotonic() - began) / 1000
+    p50, p99 = (statistics.quantiles(times, n=100)[index] for index in (49, 98))
+    print(
+        f"registration, {label} ({kiops:.0f} KIOPS): p50 {p50:.0f} ms, p99 {p99:.0f} ms, ", end=""
+    )
+    print(f"worst {max(times):.0f} ms", flush=True)
+
+
+def registration() -> None:
+    with home_with(TENANTS - 1) as (service, env), served(service, env) as client:
+        for device, size in (("disk", "1GiB"), ("ram", "64MiB")):
+            busy = client.tenants.create(new_tenant("busy", size, device))
+            with running(load_command(busy, "--seconds=3600", "--pattern=randrw", "--depth=128")):
+                time_registrations(client, f"load on {device}")
+            client.tenants.delete("busy")
+
+
+def time_restores(service: Service, label: str, restart: Callable[[], object]) -> None:
+    tenants, times = list(every(service.tenants.page)), []
+    for _ in range(RESTARTS):
+        # At any moment between two looks of the server's.
+        time.sleep(1 + random.random())
+        pid, began = service.cluster.target("t").pid, time.monotonic()
+        assert pid
+        os.kill(pid, signal.SIGKILL)
+        restart()
+        while (target := service.cluster.target("t")).pid == pid or target.state != "running":
+            time.sleep(0.05)
+        with connected(tenants):
+            times.append(time.monotonic() - began)
+    print(f"restore by {label}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s")
+
+
+def restore() -> None:
+    with home_with(TENANTS) as (service, env):
+        up = [*NVMEOPF, "up"]
+        time_restores(service, "up", lambda: subprocess.check_output(up, env=env))
+        with served(service, env):
+            time_restores(service, "serve", lambda: None)
+
+
+def busy_iops(tenant: Tenant, pid: int, tend: Callable[[], None]) -> float:
+    """Its target runs only meanwhile, so that the two never share their core."""
+    command = load_command(tenant, "--warmup=0.1", "--seconds=0.3", "--pattern=read", "--depth=128")
+    os.kill(pid, signal.SIGCONT)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as load:
+        time.sleep(0.25)
+        tend()
+        output = load.communicate()[0]
+    os.kill(pid, signal.SIGSTOP)
+    if load.returncode:
+        raise RunError("an I/O failed")
+    return float(json.loads(output)["tenants"][0]["iops"])
+
+
+def idle() -> None:
+    with home_with(0) as (empty, _), home_with(TENANTS) as (full, _):
+        idlers = list(every(full.tenants.page))
+        sides = [
+            (
+                each.tenants.create(new_tenant("busy", device="ram")),
+                each.cluster.target("t").pid or 0,
+            )
+            for each in (empty, full)
+        ]
+        with connected(idlers) as tend:
+            pairs = []
+            for repeat in range(PAIRS):
+                found = {
+                    side: busy_iops(*sides[side], tend) for side in (repeat % 2, 1 - repeat % 2)
+                }
+                pairs.append((found[0], found[1]))
+            os.kill(sides[1][1], signal.SIGCONT)
+            if sum(tenant.connections for tenant in full.stats().tenants) < TENANTS:
+                raise RunError("the idle hosts did not stay connected")
+    costs = [100 * (1 - beside / alone) for alone, beside in pairs]
+    medians = [statistics.median(random.choices(costs, k=PAIRS)) for _ in range(2000)]
+    low, *_, high = statistics.quantiles(medians, n=40)
+    alone, beside = (statistics.median(side) / 1000 for side in zip(*pairs, strict=True))
+    print(f"busy tenant: {alone:.0f} KIOPS alone, {beside:.0f} beside {TENANTS} idle ones")
+    print(f"cost: {statistics.median(costs):.1f}% (95% interval {low:.1f} to {high:.1f})")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (registration, restore, idle)}
+    if set(sys.argv[1:]) - parts.keys():
+        sys.exit(__doc__)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    build(print)
+    for name in sys.argv[1:] or parts:
+        parts[name]()
+
+
+if __name__ == "__main__":
+    main()
