@@ -145,7 +145,7 @@ def registration() -> None:
 
 
 def time_restores(service: Service, label: str, restart: Callable[[], object]) -> None:
-    tenants, times = list(every(service.tenants.page)), []
+    tenants, restored, in_use = list(every(service.tenants.page)), [], []
     for _ in range(RESTARTS):
         # At any moment between two looks of the server's.
         time.sleep(1 + random.random())
@@ -155,9 +155,11 @@ def time_restores(service: Service, label: str, restart: Callable[[], object]) -
         restart()
         while (target := service.cluster.target("t")).pid == pid or target.state != "running":
             time.sleep(0.05)
+        restored.append(time.monotonic() - began)
         with connected(tenants):
-            times.append(time.monotonic() - began)
-    print(f"restore by {label}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s")
+            in_use.append(time.monotonic() - began)
+    for what, times in (("restored", restored), ("and connected one by one", in_use)):
+        print(f"{label}, {what}: median {statistics.median(times):.1f} s, worst {max(times):.1f} s")
 
 
 def restore() -> None:

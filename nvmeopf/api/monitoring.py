@@ -34,7 +34,7 @@ _COUNTERS = {
     "written_bytes": ("bytes_written", "Bytes written."),
     "completions": ("completions", "PDUs that completed one command or more."),
     "demoted": ("demoted", "Commands that asked to be latency-sensitive past the budget."),
-    "throttled": ("throttled", "Times that work had to wait for a cap."),
+    "throttled": ("throttled", "Commands that had to wait for a cap."),
 }
 
 

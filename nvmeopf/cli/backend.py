@@ -51,6 +51,11 @@ def server_options(command: _Command) -> _Command:
     return command
 
 
+def is_given(name: str) -> bool:
+    """On the command line, and not only in the environment."""
+    return _variable(name) in click.get_current_context().meta
+
+
 def setting(name: str) -> str | None:
     given: str | None = click.get_current_context().meta.get(_variable(name))
     return given or os.environ.get(_variable(name))
@@ -67,6 +72,6 @@ def backend() -> "Client | Service":
             certificate=Path(certificate) if certificate else None,
         )
         return context.with_resource(client)
-    if _variable("token") in context.meta:
+    if is_given("token"):
         raise InputError("needs --server; without one you are the home's admin", "--token")
     return context.with_resource(nvmeopf.Service(notify=notify))

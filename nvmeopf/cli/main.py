@@ -10,7 +10,7 @@ import click
 
 from nvmeopf.builder.cache import build
 from nvmeopf.cli import access, cluster, serve, tenants, top
-from nvmeopf.cli.backend import server_options
+from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
 
@@ -18,8 +18,12 @@ from nvmeopf.errors import InputError, NvmeopfError
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="nvmeopf")
 @server_options
-def cli() -> None:
+@click.pass_context
+def cli(context: click.Context) -> None:
     """Multi-tenant NVMe over TCP with priorities."""
+    command = context.invoked_subcommand
+    if command in ("build", "run", "report", "serve") and is_given("server"):
+        raise InputError(f"{command} works only on this machine", "--server")
 
 
 for _command in (

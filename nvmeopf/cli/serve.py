@@ -1,5 +1,7 @@
 """nvmeopf serve"""
 
+import signal
+import sys
 from pathlib import Path
 
 import click
@@ -54,4 +56,6 @@ def serve_command(
         device_folders=list(device_folder),
     )
     tls = Tls(tls_cert, tls_key, tls_client_ca) if tls_cert else None
+    # This is how a server ordinarily ends, and a supervisor reads any other status as failure.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     serve(host, port, workers=workers, tls=tls, settings=settings)

@@ -70,7 +70,7 @@ def _outcome(method: str, reply: dict[str, Any]) -> Any:
 
 
 def call_all(path: Path, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
-    """Each call's result or RpcError. They are sent at once, since SPDK looks only every 4 ms."""
+    """Each call's result or RpcError. They are sent at once, since SPDK looks only now and then."""
     try:
         with closing(_Client(path, timeout)) as client:
             ids = [client.add_request(method, given(params)) for method, params in calls]

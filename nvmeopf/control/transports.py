@@ -53,7 +53,9 @@ def startup_calls(spec: TargetSpec) -> list[Call]:
         pipe = {"impl_name": "posix", "enable_recv_pipe": spec.transport.recv_pipe is not False}
         return [*calls, ("sock_impl_set_options", pipe)]
     options = {"execute": spec.execute, "batch_size": spec.transport.batch_size}
-    return [*calls, ("opf_set_options", options)]
+    # At SPDK's 10 ms, hundreds of hosts that connect one after another would take many seconds.
+    accepting = {"acceptor_poll_rate": 1000}
+    return [*calls, ("nvmf_set_config", accepting), ("opf_set_options", options)]
 
 
 def creation_call(spec: TargetSpec) -> Call:

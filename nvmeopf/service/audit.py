@@ -18,7 +18,7 @@ from nvmeopf.store.tables import AuditRow
 
 
 def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
-    with context.database.transaction() as session:
+    with context.database.transaction(sync=False) as session:
         ending = {"outcome": outcome, "error": error}
         session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))
 
@@ -36,7 +36,8 @@ def audited(
         request=request.model_dump(mode="json", exclude_unset=True) if request else {},
         outcome="unfinished",
     )
-    with context.database.transaction() as session:
+    # The change's own commit syncs it. On a busy disk each sync takes tens of milliseconds.
+    with context.database.transaction(sync=False) as session:
         session.add(entry)
     try:
         yield

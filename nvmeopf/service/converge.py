@@ -35,7 +35,8 @@ def _steps(
 
 
 def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
-    with context.database.transaction() as session:
+    # If a power cut loses this, the next pass finds the same.
+    with context.database.transaction(sync=False) as session:
         for row, error in row_errors.items():
             done = "wiping" if row.state in LEAVING else "active"
             # The label wins if the store is an older copy.
@@ -85,7 +86,7 @@ def wipe(context: Context, row: TenantRow) -> None:
         except RpcError as error:
             if error.code != -errno.ENOENT:
                 raise
-        with context.database.transaction() as session:
+        with context.database.transaction(sync=False) as session:
             session.execute(delete(TenantRow).where(TenantRow.uuid == row.uuid))
 
 

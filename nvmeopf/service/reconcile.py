@@ -107,7 +107,7 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
     return pid
 
 
-def _record(context: Context, name: str, **values: object) -> None:
+def record_target(context: Context, name: str, **values: object) -> None:
     with context.database.transaction() as session:
         session.execute(update(TargetRow).where(TargetRow.name == name).values(values))
 
@@ -124,7 +124,7 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
         try:
             pid = _restore(context, target, adopt)
         except (TargetError, BuildError, OSError) as error:
-            _record(context, name, problem=str(error))
+            record_target(context, name, problem=str(error))
         else:
             if (target.restored_pid, target.problem) != (pid, None):
-                _record(context, name, restored_pid=pid, problem=None)
+                record_target(context, name, restored_pid=pid, problem=None)

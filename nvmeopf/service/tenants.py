@@ -65,7 +65,10 @@ def _apply(context: Context, row: TenantRow) -> None:
 
 def _withdraw(context: Context, row: TenantRow) -> None:
     _store(context, row, state="deleting")
-    _apply(context, row)
+    try:
+        _apply(context, row)
+    except TargetError as error:
+        raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
 
 
 def _claim(context: Context, new: NewTenant, key: str | None, held: ExitStack) -> TenantRow:

@@ -13,7 +13,7 @@ from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.placement import is_served
-from nvmeopf.service.reconcile import reconcile
+from nvmeopf.service.reconcile import reconcile, record_target
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
@@ -30,6 +30,7 @@ class _TargetWatch:
         self._last_pass = -float("inf")
         # Doubles while passes do not help.
         self._pause = 0
+        self._pid: int | None = None
         self._unfinished: set[tuple[UUID, str]] = set()
         self.thread: threading.Thread | None = None
 
@@ -53,16 +54,26 @@ class _TargetWatch:
             reconcile(self._context, self._name)
         wipe_all(self._context, self._name)
 
+    def _tend(self, target: TargetRow) -> None:
+        daemon = self._context.daemon(self._name)
+        pid, last_pid = daemon.pid, self._pid
+        self._pid = pid
+        if pid and pid == target.restored_pid and not daemon.answers() and daemon.pid == pid:
+            # A pass would only hang, with the target's lock. This steers new tenants elsewhere.
+            record_target(self._context, self._name, problem=f"it does not answer (pid {pid})")
+            return
+        needs_care = self._needs_care(target)
+        has_died = not pid and bool(last_pid or not target.problem)
+        self._pause = self._pause if needs_care and not has_died else 0
+        wait = self._pause if needs_care else _FULL_PASS_SECONDS
+        if time.monotonic() >= self._last_pass + wait:
+            self._pass(has_died)
+            self._last_pass = time.monotonic()
+            self._pause = min(2 * self._pause or _TICK_SECONDS, _FULL_PASS_SECONDS)
+
     def tick(self, target: TargetRow) -> None:
         try:
-            needs_care = self._needs_care(target)
-            has_died = not target.problem and not self._context.daemon(self._name).pid
-            self._pause = self._pause if needs_care and not has_died else 0
-            wait = self._pause if needs_care else _FULL_PASS_SECONDS
-            if time.monotonic() >= self._last_pass + wait:
-                self._pass(has_died)
-                self._last_pass = time.monotonic()
-                self._pause = min(2 * self._pause or _TICK_SECONDS, _FULL_PASS_SECONDS)
+            self._tend(target)
         except NvmeopfError as error:
             _log.error("Cannot reconcile the target %s: %s", self._name, error)
 

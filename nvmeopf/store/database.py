@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
@@ -31,18 +32,18 @@ def _parse_url(given: str) -> URL:
     return url
 
 
-def _set_up_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+def _set_up_sqlite(connection: sqlite3.Connection, _record: object, *, sync: bool) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
-    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
 
 
-def _create_engine(url: URL) -> Engine:
+def _create_engine(url: URL, *, sync: bool) -> Engine:
     if url.get_backend_name() == "sqlite":
         # It has the tenants' NQNs, which are all that it takes to reach their data.
         if not (file := Path(str(url.database))).exists():
             file.touch(0o600)
         engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
-        event.listen(engine, "connect", _set_up_sqlite)
+        event.listen(engine, "connect", partial(_set_up_sqlite, sync=sync))
         return engine
     try:
         return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
@@ -72,7 +73,9 @@ def _migrate(connection: Connection) -> None:
 class Database:
     def __init__(self, home: Path, url: str | None = None) -> None:
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
-        self.engine = _create_engine(self.url)
+        self.engine = _create_engine(self.url, sync=True)
+        is_file = self.url.get_backend_name() == "sqlite"
+        self._unsynced = _create_engine(self.url, sync=False) if is_file else self.engine
         with self._translated(), named_lock(home / "locks", "store"), self.engine.begin() as link:
             found = _revision(link)
             if found and found > REVISION:
@@ -91,9 +94,13 @@ class Database:
             raise StoreError(f"cannot use the store {where}: {cause}") from error
 
     @contextmanager
-    def transaction(self) -> Iterator[Session]:
-        """Commits when the block ends well. Its rows stay readable afterwards."""
-        with self._translated(), Session(self.engine, expire_on_commit=False) as session:
+    def transaction(self, *, sync: bool = True) -> Iterator[Session]:
+        """Commits when the block ends well. Its rows stay readable afterwards.
+
+        Without `sync` the commit survives a crash, and a power cut once a later one has synced.
+        """
+        engine = self.engine if sync else self._unsynced
+        with self._translated(), Session(engine, expire_on_commit=False) as session:
             yield session
             session.commit()
 
@@ -103,3 +110,4 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._unsynced.dispose()
