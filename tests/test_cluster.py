@@ -242,3 +242,10 @@ def test_a_version_1_note_is_adopted_and_a_later_one_left_alone(home):
     (tenant,) = home.up(adopt=True).all()
     assert (tenant.name, tenant.weight, tenant.connect.hostnqn) == ("old", 3, host["hostnqn"])
     assert home.cluster.device("t", "d").unknown_volumes == [volume["name"]]
+
+
+def test_a_server_mends_drift_by_itself(home):
+    tenant = home.add("a", "latency")
+    home.call("opf_tenant_set", subnqn=tenant.connect.subnqn, weight=9)
+    home.serve()
+    eventually(lambda: home.live().policies[tenant.connect.subnqn]["weight"] == 1)

@@ -92,7 +92,7 @@ def test_bad_options_say_why_and_change_nothing(bench):
 def test_a_busy_port_is_named_and_the_tenant_is_undone(start_target, stack):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         bench = start_target(stack=stack, port=taken.getsockname()[1]).memory()
-        with pytest.raises(RpcError, match=f"cannot listen on port {bench.target.port}"):
+        with pytest.raises(RpcError, match=f"{bench.target.port}.*Address already in use"):
             bench.tenant()
     assert provision.describe_device(bench.target, "ram")["volumes"] == []
     assert bench.call("opf_tenant_list") == []
@@ -111,3 +111,20 @@ def test_a_dead_target_says_how_it_died(bench):
     bench.target.process.kill()
     with pytest.raises(TargetError, match="the opf target was killed by signal 9"):
         bench.call("opf_tenant_list")
+
+
+def test_weights_share_a_device_that_is_the_bottleneck(bench):
+    bench.slow_device()
+    light, heavy = (bench.tenant(f"w{n}", device="slow", weight=n) for n in (1, 3))
+    bench.call("opf_set_tc_limit", bdev="slow", tc_limit=4)
+    bench.delay("read", 0.002)
+    bench.start_load("--seconds=600", dict.fromkeys((light, heavy), "--depth=256 --window=1"))
+    eventually(lambda: bench.counts(light)["ios"] and bench.counts(heavy)["ios"])
+
+    def done():
+        return [entry["ios"] for entry in bench.call("opf_tenant_list")]
+
+    first = done()
+    eventually(lambda: done()[0] > first[0] + 700)
+    shares = [now - then for now, then in zip(done(), first, strict=True)]
+    assert shares[1] / shares[0] == pytest.approx(3, rel=0.2)

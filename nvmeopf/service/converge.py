@@ -16,7 +16,7 @@ from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 LEAVING = ("deleting", "wiping")
 
 
-def _steps(
+def steps_for(
     row: TenantRow, device: DeviceRow, address: dict[str, str], live: Live
 ) -> list[rpc.Call]:
     tenant = desired(row)
@@ -60,7 +60,7 @@ def converge(
     sequences = {}
     for row in rows:
         try:
-            sequences[row] = _steps(row, devices[row.device_name], address, live)
+            sequences[row] = steps_for(row, devices[row.device_name], address, live)
         except TargetError as error:
             errors[row] = error
     errors.update(rpc.call_in_step(daemon.rpc_socket, sequences))

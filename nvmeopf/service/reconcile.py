@@ -51,7 +51,7 @@ def _open_device(daemon: Daemon, device: DeviceRow) -> str | None:
     return None
 
 
-def _tenants_of(context: Context, target: str) -> list[TenantRow]:
+def tenants_of(context: Context, target: str) -> list[TenantRow]:
     with context.database.transaction() as session:
         return list(session.scalars(select(TenantRow).where(TenantRow.target_name == target)))
 
@@ -69,23 +69,20 @@ def _adopt(context: Context, target: TargetRow, live: Live) -> None:
                     names.add(row.name)
 
 
-def _record_devices(context: Context, target: TargetRow, rows: list[TenantRow], live: Live) -> None:
-    known = {(row.device_name, row.volume) for row in rows}
-    with context.database.transaction() as session:
-        for device in target.devices:
-            device.unknown_volumes = {
-                name: volume["size"]
-                for (on, name), volume in live.volumes.items()
-                if on == device.name and (on, name) not in known and not volume["wiping"]
-            }
-            session.add(device)
+def unknown_volumes(device: DeviceRow, rows: list[TenantRow], live: Live) -> dict[str, int]:
+    known = {row.volume for row in rows if row.device_name == device.name}
+    return {
+        name: volume["size"]
+        for (on, name), volume in live.volumes.items()
+        if on == device.name and name not in known and not volume["wiping"]
+    }
 
 
-def _remove_strays(daemon: Daemon, rows: list[TenantRow], live: Live) -> None:
+def strays(rows: list[TenantRow], live: Live) -> set[str]:
     """Our own subsystems with nothing behind them. A volume that the store lacks stays served."""
     kept = {row.subnqn for row in rows} | {SUBNQN_PREFIX + name for _, name in live.volumes}
     found = {nqn for nqn in (*live.subsystems, *live.policies) if nqn.startswith(SUBNQN_PREFIX)}
-    rpc.call_in_step(daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in found - kept})
+    return found - kept
 
 
 def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
@@ -100,10 +97,15 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
         live = observe(daemon.rpc_socket)
     if adopt:
         _adopt(context, target, live)
-    rows = _tenants_of(context, target.name)
-    _record_devices(context, target, rows, live)
+    rows = tenants_of(context, target.name)
+    with context.database.transaction() as session:
+        for device in target.devices:
+            device.unknown_volumes = unknown_volumes(device, rows, live)
+            session.add(device)
     converge(context, target, rows, live)
-    _remove_strays(daemon, rows, live)
+    rpc.call_in_step(
+        daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)}
+    )
     return pid
 
 

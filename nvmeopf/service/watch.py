@@ -12,64 +12,73 @@ from nvmeopf.errors import NvmeopfError
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
-from nvmeopf.service.placement import is_served
+from nvmeopf.service.drift import drift
 from nvmeopf.service.reconcile import reconcile, record_target
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
-_FULL_PASS_SECONDS = 30
+# Between two full comparisons, and at most between two tries at something broken.
+_LONG_SECONDS = 30
 
 _log = logging.getLogger("nvmeopf")
 
 
 class _TargetWatch:
-    """A full pass costs the target's I/O a moment, so between two it looks only for signs."""
+    """Reconciling holds up changes to the target's tenants, so it waits for a reason."""
 
     def __init__(self, context: Context, name: str) -> None:
         self._context, self._name = context, name
-        self._last_pass = -float("inf")
-        # Doubles while passes do not help.
-        self._pause = 0
+        self._next_comparison = self._next_try = 0.0
+        self._pause = _TICK_SECONDS
         self._pid: int | None = None
         self._unfinished: set[tuple[UUID, str]] = set()
+        self._drifted: set[str] = set()
         self.thread: threading.Thread | None = None
 
-    def _needs_care(self, target: TargetRow) -> bool:
+    def _is_stuck(self) -> bool:
+        """A change that is seen only once is simply under way."""
         query = select(TenantRow.uuid, TenantRow.state).where(
             TenantRow.target_name == self._name, TenantRow.state != "active"
         )
         with self._context.database.transaction() as session:
             unfinished = {(uuid, state) for uuid, state in session.execute(query)}
-        # A change that is seen only once is simply under way.
         stuck, self._unfinished = unfinished & self._unfinished, unfinished
-        broken = target.problem or any(device.problem for device in target.devices)
-        return bool(stuck or broken) or not is_served(self._context, target)
+        return bool(stuck)
 
-    def _pass(self, has_died: bool) -> None:
-        if has_died:
-            _log.warning("The target %s is not running. Starting it", self._name)
-            with audited(self._context, "target.restart", self._name):
-                reconcile(self._context, self._name)
-        else:
-            reconcile(self._context, self._name)
+    def _has_drifted(self, target: TargetRow) -> bool:
+        """A difference counts if the next tick finds it too."""
+        if earlier := self._drifted:
+            self._drifted = set()
+            return bool(earlier & drift(self._context, target))
+        if time.monotonic() >= self._next_comparison:
+            self._next_comparison = time.monotonic() + _LONG_SECONDS
+            self._drifted = drift(self._context, target)
+        return False
+
+    def _reconcile(self) -> None:
+        reconcile(self._context, self._name)
         wipe_all(self._context, self._name)
+        self._next_try = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _LONG_SECONDS)
 
     def _tend(self, target: TargetRow) -> None:
         daemon = self._context.daemon(self._name)
         pid, last_pid = daemon.pid, self._pid
-        self._pid = pid
-        if pid and pid == target.restored_pid and not daemon.answers() and daemon.pid == pid:
-            # A pass would only hang, with the target's lock. This steers new tenants elsewhere.
-            record_target(self._context, self._name, problem=f"it does not answer (pid {pid})")
-            return
-        needs_care = self._needs_care(target)
-        has_died = not pid and bool(last_pid or not target.problem)
-        self._pause = self._pause if needs_care and not has_died else 0
-        wait = self._pause if needs_care else _FULL_PASS_SECONDS
-        if time.monotonic() >= self._last_pass + wait:
-            self._pass(has_died)
-            self._last_pass = time.monotonic()
-            self._pause = min(2 * self._pause or _TICK_SECONDS, _FULL_PASS_SECONDS)
+        self._pid, is_served = pid, pid is not None and pid == target.restored_pid
+        is_broken = target.problem or any(device.problem for device in target.devices)
+        if not pid and (last_pid or not target.problem):
+            _log.warning("The target %s is not running. Starting it", self._name)
+            with audited(self._context, "target.restart", self._name):
+                self._reconcile()
+        elif is_served and not daemon.answers():
+            # Reconciling would only hang, with the target's lock. This steers new tenants away.
+            if daemon.pid == pid:
+                record_target(self._context, self._name, problem=f"it does not answer (pid {pid})")
+        elif self._is_stuck() or is_broken or not is_served or self._has_drifted(target):
+            if time.monotonic() >= self._next_try:
+                self._reconcile()
+        else:
+            self._pause, self._next_try = _TICK_SECONDS, 0
 
     def tick(self, target: TargetRow) -> None:
         try:

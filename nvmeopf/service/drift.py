@@ -1,0 +1,32 @@
+"""Looks for differences between the store and a target, without holding up anyone's change."""
+
+import time
+
+from nvmeopf.control import rpc, steps
+from nvmeopf.control.live import observe
+from nvmeopf.errors import TargetError
+from nvmeopf.service.context import Context
+from nvmeopf.service.converge import steps_for
+from nvmeopf.service.reconcile import strays, tenants_of, unknown_volumes
+from nvmeopf.store.tables import TargetRow
+
+
+def drift(context: Context, target: TargetRow) -> set[str]:
+    """Names of what differs. With no lock held, that includes any change that is under way."""
+    daemon, devices = context.daemon(target.name), {row.name: row for row in target.devices}
+    rows, live = tenants_of(context, target.name), observe(daemon.rpc_socket)
+    found, address = strays(rows, live), daemon.listen_address
+    for device in target.devices:
+        found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
+        if device.name not in live.devices:
+            found.add(device.name)
+    for row in rows:
+        # Lets requests have the interpreter.
+        time.sleep(0.001)
+        try:
+            if row.problem or steps_for(row, devices[row.device_name], address, live):
+                found.add(row.volume)
+        except (TargetError, KeyError):
+            found.add(row.volume)
+    rpc.call(daemon.rpc_socket, *steps.evict(None))
+    return found
