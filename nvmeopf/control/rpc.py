@@ -48,6 +48,10 @@ class _Client(JSONRPCClient):  # type: ignore[misc]
         sock.settimeout(max(self._deadline - time.monotonic(), 0.001))
         return sock
 
+    def flush(self) -> None:
+        """Its own indents each request, with an encoder that is many times slower."""
+        self._socket().sendall("".join(map(json.dumps, self._reqs)).encode())
+
     def replies(self, count: int) -> Iterator[dict[str, Any]]:
         """Each is one line."""
         with self.sock.makefile("rb") as lines:

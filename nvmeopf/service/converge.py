@@ -3,8 +3,10 @@
 import errno
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy.orm import Session
 
 from nvmeopf.control import rpc, steps
 from nvmeopf.control.live import Live, observe
@@ -14,6 +16,9 @@ from nvmeopf.service.records import desired
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 
 LEAVING = ("deleting", "wiping")
+
+_TENANTS = TenantRow.metadata.tables[TenantRow.__tablename__]
+_UPDATE = update(_TENANTS).where(_TENANTS.c.uuid == bindparam("which"))
 
 
 def steps_for(
@@ -34,6 +39,13 @@ def steps_for(
     return [steps.create_volume(tenant), *steps.export(tenant, address, live)]
 
 
+def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:
+    """In the store and in `row`. A wiped tenant's row may be gone from the store at any time."""
+    session.execute(_UPDATE, {"which": row.uuid, **values})
+    for key, value in values.items():
+        setattr(row, key, value)
+
+
 def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
     # If a power cut loses this, the next pass finds the same.
     with context.database.transaction(sync=False) as session:
@@ -47,7 +59,7 @@ def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], l
                 "size": max(row.size, volume.get("size", 0)),
             }
             if any(getattr(row, key) != value for key, value in values.items()):
-                session.execute(update(TenantRow).where(TenantRow.uuid == row.uuid).values(values))
+                save(session, row, values)
 
 
 def converge(
@@ -64,15 +76,14 @@ def converge(
         except TargetError as error:
             errors[row] = error
     errors.update(rpc.call_in_step(daemon.rpc_socket, sequences))
-    # Always, since whoever removed a host may have died before this.
-    rpc.call(daemon.rpc_socket, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
+    # Even if no host was removed now: whoever removed one may have died before this.
+    if live.subsystems:
+        rpc.call(daemon.rpc_socket, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
     _record(context, {row: errors.get(row) for row in rows}, live)
     return errors
 
 
-def converge_one(context: Context, row: TenantRow) -> None:
-    with context.database.transaction() as session:
-        target = session.get_one(TargetRow, row.target_name)
+def converge_one(context: Context, target: TargetRow, row: TenantRow) -> None:
     live = observe(context.daemon(target.name).rpc_socket, desired(row))
     if errors := converge(context, target, [row], live):
         raise errors[row]

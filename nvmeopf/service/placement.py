@@ -100,7 +100,7 @@ def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
     return NoSpaceError(f"no space for {wanted}: the device {best.name} has {free} free", "size")
 
 
-def place(context: Context, new: NewTenant) -> DeviceRow:
+def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
     """The fewest tenants of its class on the target, then on the device, then the most space."""
     found = inventory(context)
     named = _named(found, new)
@@ -120,7 +120,8 @@ def place(context: Context, new: NewTenant) -> DeviceRow:
         on_target = classes[usage.device.target_name][new.tenant_class]
         return on_target, usage.classes[new.tenant_class], -usage.free
 
-    return min(roomy, key=crowding).device
+    device = min(roomy, key=crowding).device
+    return found.targets[device.target_name], device
 
 
 def check_growth(context: Context, row: TenantRow, size: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, select
 
 from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
@@ -16,7 +16,7 @@ from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 from nvmeopf.service import changes, placement, records
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
-from nvmeopf.service.converge import converge_one, wipe
+from nvmeopf.service.converge import converge_one, save, wipe
 from nvmeopf.service.paging import check_page, page_of
 from nvmeopf.store.tables import TargetRow, TenantRow, TokenRow
 
@@ -43,19 +43,22 @@ def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
     ]
 
 
+def _target_of(context: Context, row: TenantRow) -> TargetRow:
+    with context.database.transaction() as session:
+        return session.get_one(TargetRow, row.target_name)
+
+
 def _store(context: Context, row: TenantRow, **values: Any) -> None:
     with context.database.transaction() as session:
-        session.execute(update(TenantRow).where(TenantRow.uuid == row.uuid).values(values))
+        save(session, row, values)
         if values["state"] == "deleting":
             session.execute(delete(TokenRow).where(TokenRow.tenant_uuid == row.uuid))
-    for key, value in values.items():
-        setattr(row, key, value)
 
 
 def _apply(context: Context, row: TenantRow) -> None:
     """Tell the target. One that is not running has no connections, and hears when it starts."""
     try:
-        converge_one(context, row)
+        converge_one(context, _target_of(context, row), row)
     except TargetError:
         if context.daemon(row.target_name).pid:
             raise
@@ -71,7 +74,9 @@ def _withdraw(context: Context, row: TenantRow) -> None:
         raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
 
 
-def _claim(context: Context, new: NewTenant, key: str | None, held: ExitStack) -> TenantRow:
+def _claim(
+    context: Context, new: NewTenant, key: str | None, held: ExitStack
+) -> tuple[TargetRow, TenantRow]:
     """Store the tenant, or find it if this is a retry. Its target's lock is left in `held`."""
     settings, digest = changes.initial(new), _digest(new.model_dump_json())
     with context.lock_cluster():
@@ -82,13 +87,14 @@ def _claim(context: Context, new: NewTenant, key: str | None, held: ExitStack) -
             if not is_retry or row.request_digest != digest:
                 raise ConflictError(f"a tenant named {new.name} already exists", "name")
             held.enter_context(context.lock_target(row.target_name, shared=True))
-            return records.require(context, new.name)
-        device = placement.place(context, new)
+            return _target_of(context, row), records.require(context, new.name)
+        target, device = placement.place(context, new)
         held.enter_context(context.lock_target(device.target_name, shared=True))
         row = TenantRow(
             uuid=uuid4(),
             name=new.name,
             state="creating",
+            problem=None,
             target_name=device.target_name,
             device_name=device.name,
             size=new.size,
@@ -98,15 +104,15 @@ def _claim(context: Context, new: NewTenant, key: str | None, held: ExitStack) -
         )
         with context.database.transaction() as session:
             session.add(row)
-        return row
+        return target, row
 
 
-def _create(context: Context, new: NewTenant, key: str | None) -> None:
+def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
     with ExitStack() as held:
-        row = _claim(context, new, key, held)
+        target, row = _claim(context, new, key, held)
         try:
             if row.state == "creating":
-                converge_one(context, row)
+                converge_one(context, target, row)
         except TargetError as error:
             with suppress(TargetError):
                 _withdraw(context, row)
@@ -115,6 +121,7 @@ def _create(context: Context, new: NewTenant, key: str | None) -> None:
             if _is_full(error):
                 raise NoSpaceError(str(error), "size") from error
             raise TargetError(f"{new.name} was not created: {error}") from error
+        return records.view(row, target, is_served=placement.is_served(context, target))
 
 
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> None:
@@ -153,8 +160,7 @@ class Tenants:
         with audited(self._context, "tenant.create", new.name, new):
             self._context.require_admin()
             with self._context.lock_tenant(new.name):
-                _create(self._context, new, idempotency_key)
-                return self.get(new.name)
+                return _create(self._context, new, idempotency_key)
 
     def get(self, name: str) -> Tenant:
         return _views(self._context, [records.require(self._context, name)])[0]
