@@ -3,10 +3,12 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from nvmeopf.node.workspace import workspace
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, nvmeopf, rows, start
 
@@ -156,3 +158,23 @@ def test_an_interrupted_run_resumes_and_another_experiment_is_kept_out(experimen
     assert sorted({row["repeat"] for row in rows(out)}) == ["0", "1", "2", "3"]
     other = experiment("seconds: 2")
     assert "a different experiment" in nvmeopf("run", other, "--out", out, status=2)[1]
+
+
+def test_ctrl_c_just_as_a_child_starts_still_ends_it(monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def interrupted(*arguments, **options):
+        started.append(popen(*arguments, **options))
+        signal.raise_signal(signal.SIGINT)
+        return started[0]
+
+    def spawn():
+        with workspace() as space:
+            monkeypatch.setattr(subprocess, "Popen", interrupted)
+            space.spawn(["sleep", "60"], stdout=space.path / "log")
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        spawn()
+    signal.signal(signal.SIGINT, previous)
+    assert started[0].returncode == -signal.SIGTERM

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,23 @@ from typing import IO
 # Waits until every holder of its standard input has gone, and only then removes the folder.
 _JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
 _GRACE_SECONDS = 10
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Puts off Python's signal handlers. A blocked signal would stay blocked in a child."""
+    arrived: list[int] = []
+    try:
+        with ExitStack() as restore:
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                handler = signal.getsignal(number)
+                if callable(handler) and threading.current_thread() is threading.main_thread():
+                    restore.callback(signal.signal, number, handler)
+                    signal.signal(number, lambda number, _: arrived.append(number))
+            yield
+    finally:
+        for late in arrived:
+            signal.raise_signal(late)
 
 
 class Workspace:
@@ -40,7 +58,8 @@ class Workspace:
         open, and with them their locks.
         """
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
-        with stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
+        # Ctrl-C in between would leave a child that nobody ends and the janitor waits for.
+        with _uninterrupted(), stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
             process = subprocess.Popen(
                 ["setpriv", "--pdeathsig", orphan_signal, *pinned, *command],
                 cwd=self.path,
@@ -51,7 +70,7 @@ class Workspace:
                 pass_fds=[self._lifeline, *(file.fileno() for file in hold)],
                 start_new_session=True,
             )
-        self._cleanup.callback(stop, process)
+            self._cleanup.callback(stop, process)
         return process
 
 
