@@ -19,7 +19,7 @@ run: run-packages $(VENV)/.ready
 test: run-packages test-packages lint
 	$(MAKE) -s -C datapath -j$(JOBS) test
 	$(BIN)/nvmeopf build
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check
