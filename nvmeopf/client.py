@@ -193,10 +193,10 @@ def _tls(ca_file: Path | None, certificate: Path | None) -> ssl.SSLContext:
 
 def _base_url(url: str) -> httpx.URL:
     try:
-        parsed = httpx.URL(f"{url.rstrip('/')}/v1")
+        parsed = httpx.URL(f"{url.rstrip('/').removesuffix('/v1')}/v1")
     except (httpx.InvalidURL, UnicodeError) as error:
         raise InputError(str(error), "server") from error
-    if parsed.scheme not in ("http", "https") or not parsed.host:
+    if parsed.scheme not in ("http", "https") or not parsed.host or (parsed.port or 0) > 65535:
         raise InputError(f"{quote(url)} is not a URL such as http://127.0.0.1:8420", "server")
     return parsed
 

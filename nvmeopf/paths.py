@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from nvmeopf.errors import InputError
+
 _PACKAGE = Path(__file__).resolve().parent
 
 
@@ -22,5 +24,12 @@ def default_home() -> Path:
     return platformdirs.user_state_path("nvmeopf").absolute()
 
 
+def expand_user(text: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise InputError(f"{text!r} starts at the home of a user who does not exist") from None
+
+
 def home_dir() -> Path:
-    return Path(os.environ.get("NVMEOPF_HOME") or default_home()).expanduser().absolute()
+    return expand_user(os.environ.get("NVMEOPF_HOME") or str(default_home())).absolute()

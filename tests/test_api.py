@@ -176,6 +176,11 @@ def test_a_tenant_sees_only_itself_and_can_only_give_things_up(home, server):
     for field, values in gains.items():
         for value in values:
             assert refusal(me.patch("/v1/tenants/me", json={field: value})) == (403, field)
+    home.set("me", tenant_class="latency", latency_budget=None)
+    assert refusal(me.patch("/v1/tenants/me", json={"latency_budget": 8})) == (
+        403,
+        "latency_budget",
+    )
     less = {"weight": 4, "max_iops": 999, "window": 8, "latency_budget": 0, "hosts": []}
     assert less.items() <= me.patch("/v1/tenants/me", json=less).json().items()
 

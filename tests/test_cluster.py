@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from nvmeopf import ConflictError, NewDevice, NewNode, NewTarget, TargetError, Up
+from nvmeopf import ConflictError, NewDevice, NewNode, NewTarget, StoreError, TargetError, Up
 from nvmeopf.control.models import SUBNQN_PREFIX, Host
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
@@ -83,18 +83,98 @@ def test_a_lost_store_is_rebuilt_from_the_labels_only_when_asked(home, target_su
 
 def test_an_older_copy_of_the_store_destroys_nothing(home):
     home.add("a")
-    home.service.close()
-    shutil.copy(home.path / "state.db", home.path / "backup")
-    home.set("a", size="8MiB")
+    home.back_up_store()
+    changed = home.set("a", size="8MiB", hosts=[{}], max_iops=70)
     later = home.add("later")
-    home.lose_store()
-    home.service.close()
-    (home.path / "backup").replace(home.path / "state.db")
+    home.restore_store()
     with undisturbed(home.host(later)):
         (warning,) = home.cluster.up().warnings
         assert "--adopt" in warning
-        assert home.tenants.get("a").size_bytes == 8 * MIB
+        assert home.tenants.get("a") == changed
         home.up(adopt=True).assert_consistent()
+
+
+def test_an_old_backup_adopts_devices_that_were_added_or_erased_since(home):
+    home.back_up_store()
+    home.cluster.add_device("t", NewDevice(name="e", **file_device()))
+    home.up(erase=["t/d"])
+    tenants = [home.add(name, device=name) for name in "de"]
+    home.restore_store()
+    with undisturbed(home.host(tenants[0])):
+        with pytest.raises(ConflictError, match="--adopt"):
+            home.cluster.add_node(NewNode(name="n"))
+        assert "another device" in home.cluster.start_target("t").devices[0].problem
+        home.up(adopt=True).assert_consistent()
+    assert [tenant.uuid for tenant in home.all()] == [tenant.uuid for tenant in tenants]
+
+
+def test_adopting_makes_no_stand_in_for_a_disk_that_is_away_and_takes_the_rest(new_home, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    home = new_home().up(t=target_spec(d=file_device(path=disk / "d.img"), e=file_device()))
+    away, _ = (home.add(name, device=name) for name in "de")
+    data = store(home.host(away))
+    home.cluster.down()
+    disk.rename(tmp_path / "unmounted")
+    disk.mkdir()
+    home.lose_store()
+    with pytest.raises(ConflictError, match="No such file"):
+        home.cluster.up()
+    (problem,) = home.cluster.up(Up(adopt=True)).problems
+    assert ("t/d" in problem, [t.name for t in home.all()], list(disk.iterdir())) == (
+        True,
+        ["e"],
+        [],
+    )
+    (tmp_path / "unmounted").replace(disk)
+    assert home.up(adopt=True).host(away).read(0, len(data)) == data
+
+
+def test_nothing_is_erased_by_a_command_that_is_refused(home, tmp_path):
+    (file := tmp_path / "f.img").write_bytes(contents := b"x" * 16 * MIB)
+    spec = home.cluster.spec().model_dump()["targets"]["t"]
+    spec["devices"] = {"a": file_device(None, path=file), "d": file_device(path=tmp_path / "moved")}
+    with pytest.raises(ConflictError, match="down first"):
+        home.up(t=spec, erase=["t/a", "t/d"])
+    assert file.read_bytes() == contents
+
+
+def test_a_copied_home_has_its_own_devices(home, new_home):
+    tenant = home.add()
+    data = store(home.host(tenant))
+    home.cluster.down()
+    home.service.close()
+    shutil.copytree(home.path, home.path.with_name("copy"))
+    copy = new_home("copy").up()
+    copy.tenants.delete("a")
+    copy.cluster.down()
+    assert home.up().host(tenant).read(0, len(data)) == data
+
+
+def test_a_device_stays_until_its_deleted_tenants_are_wiped(home):
+    home.add()
+    home.cluster.down()
+    home.tenants.delete("a")
+    with pytest.raises(ConflictError, match="deleted tenants' data"):
+        home.cluster.remove_device("t", "d")
+    home.up().cluster.remove_device("t", "d")
+
+
+def test_a_file_that_is_deleted_while_open_is_reported_and_gets_no_tenants(home):
+    tenant = home.add()
+    (home.path / "devices/t/d.img").unlink()
+    (problem,) = home.cluster.up().problems
+    assert "deleted while open" in problem
+    with pytest.raises(TargetError, match="deleted while open"):
+        home.add("b")
+    store(home.host(tenant))
+
+
+def test_a_full_home_leaves_the_cluster_as_it_was(home):
+    before = home.snapshot()
+    (home.path / "cluster.json.new").symlink_to("/dev/full")
+    with pytest.raises(StoreError, match="No space"):
+        home.cluster.add_device("t", NewDevice(name="e", **file_device()))
+    assert home.snapshot() == before
 
 
 def test_down_stops_a_target_that_the_store_has_forgotten(home):
@@ -144,8 +224,11 @@ def test_a_file_with_data_is_formatted_only_when_named(new_home, tmp_path):
     home, file = new_home(), tmp_path / "ext4.img"
     contents = bytes(12 * MIB) + b"somebody's data".ljust(4 * MIB, b"\0")
     file.write_bytes(contents)
-    spec = target_spec(new=file_device(), d=file_device("16MiB", path=file))
-    for adopt in (False, True):
+    foreign = file_device("16MiB", path=file)
+    for adopt, spec in (
+        (True, target_spec(d=foreign)),
+        (False, target_spec(e=file_device(), d=foreign)),
+    ):
         with pytest.raises(ConflictError, match=r"devices\.d\.path: .*no label.*--erase t/d"):
             home.up(t=spec, adopt=adopt)
     assert file.read_bytes() == contents

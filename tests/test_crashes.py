@@ -78,6 +78,15 @@ def test_a_create_that_was_cut_short_is_finished_by_the_same_request_without_a_k
     home.assert_consistent()
 
 
+def test_a_retry_that_fails_leaves_a_volume_that_may_be_in_use(home):
+    new = NewTenant(name="a", tenant_class="latency", size=MIB)
+    assert interrupted(home, "create", (new,), "api", 1)
+    home.cluster.down()
+    with pytest.raises(TargetError, match="stored, but not yet served"):
+        home.tenants.create(new)
+    assert home.up().tenants.get("a").state == "active"
+
+
 @victims
 def test_a_grow_killed_at_each_step_has_one_size_or_the_other_and_its_data(home, victim):
     bystander, (tenant, data) = filled(home, "bystander"), filled(home, "a")

@@ -56,7 +56,7 @@ def git_url(tmp_path):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_quickstart_runs(source, home, tmp_path):
+def test_quickstart_and_the_service_run(source, home, tmp_path):
     venv, out = home / f"venv-{source.__name__}", home / f"out-{source.__name__}"
     subprocess.run([PYTHON, "-m", "venv", venv], check=True, umask=0o022)
     pinned = ["--constraint", ROOT / "requirements.lock"]
@@ -69,3 +69,10 @@ def test_quickstart_runs(source, home, tmp_path):
     assert {(row["stack"], row["valid"]) for row in found} == {("stock", "true"), ("opf", "true")}
     assert all(float(row["iops"]) > 0 for row in found)
     assert "data:image/png" in (out / "report.html").read_text()
+
+    try:
+        as_ordinary_user(home, venv / "bin" / "nvmeopf", "up")
+        new = ["tenant", "add", source.__name__, "--class=latency", "--size=1GiB"]
+        assert "nvme connect" in as_ordinary_user(home, venv / "bin" / "nvmeopf", *new)
+    finally:
+        as_ordinary_user(home, venv / "bin" / "nvmeopf", "down")

@@ -91,4 +91,10 @@ def test_several_workers_share_postgresql(new_home, postgres_url):
     assert home.host(tenants[0]).read(0, len(data)) == data
     home.assert_consistent()
     assert server.http.delete("/v1/tenants/%00").status_code == 404
+    assert (
+        home.add("same-host", size="4KiB", hosts=[{"hostnqn": tenants[0].connect.hostnqn}]).hosts
+        == tenants[0].hosts
+    )
+    with pytest.raises(StoreError, match="this home's store is postgresql://"):
+        Service(home.path)
     assert not (home.path / "state.db").exists()

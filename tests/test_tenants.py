@@ -104,7 +104,9 @@ def test_hosts_keep_their_own_identity_and_share_the_volume(home):
     ]
     tenant = home.add("a", hosts=hosts)
     assert [host.hostid for host in tenant.hosts[:2]] == [hostid, uuid]
-    assert home.add("b", hosts=hosts[2:]).hosts[0] == tenant.hosts[2]
+    assert (
+        home.add("b", hosts=[{"hostnqn": each["hostnqn"]} for each in hosts]).hosts == tenant.hosts
+    )
     assert shlex.split(tenant.connect.command)[-4:] == [
         "-q",
         hosts[0]["hostnqn"],

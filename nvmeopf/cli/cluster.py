@@ -8,6 +8,7 @@ from nvmeopf.cli.backend import backend, server_options, setting
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
 from nvmeopf.document import Document, read_document
 from nvmeopf.errors import InputError, TargetError
+from nvmeopf.paths import expand_user
 from nvmeopf.problems import parse
 from nvmeopf.schema.cluster import ClusterSpec, Status, Target, Up
 from nvmeopf.units import round_size
@@ -60,9 +61,7 @@ def _cluster(document: Document) -> ClusterSpec:
         each for target in data["targets"].values() for each in target["devices"].values()
     ):
         if device["path"]:
-            own = Path(device["path"])
-            own = own.expanduser() if own.parts[:1] == ("~",) else own
-            device["path"] = str(document.path.parent.resolve() / own)
+            device["path"] = str(document.path.parent.resolve() / expand_user(device["path"]))
     return parse(ClusterSpec, data)
 
 

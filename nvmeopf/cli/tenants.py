@@ -116,11 +116,13 @@ def tenant_group() -> None:
     help="A host's existing identity, or `new`. Repeat it for more. Default: one new host.",
 )
 @click.option("--target", help="Default: by class balance and free space.")
-@click.option("--device")
+@click.option("--device", metavar="[TARGET/]DEVICE")
 @json_option
 @server_options
 def add(as_json: bool, **options: Any) -> None:
     """Give NAME a volume, and print how to connect to it."""
+    if "/" in (options["device"] or "") and not options["target"]:
+        options["target"], options["device"] = options["device"].split("/", 1)
     new = parse(NewTenant, _request(options))
     _print(backend().tenants.create(new), as_json=as_json)
 

@@ -1,5 +1,6 @@
 """nvmeopf top"""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -11,6 +12,7 @@ from rich.table import Table
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import json_option, plain_console, print_json, print_table, table
+from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output
 from nvmeopf.schema.stats import Stats, TenantStats
@@ -100,6 +102,8 @@ def _table(sample: Sample) -> Table:
 @server_options
 def top(interval: float, count: int | None, as_json: bool) -> None:
     """Show each tenant's I/O as its target sees it, the busiest first."""
+    if math.isnan(interval):
+        raise InputError("must be a number", "--interval")
     console, samples = plain_console(), _samples(backend().stats, interval)
     if console.is_terminal and not as_json:
         with Live(console=console, auto_refresh=False) as live:

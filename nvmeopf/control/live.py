@@ -33,7 +33,7 @@ def observe(rpc_socket: Path, only: Tenant | None = None) -> Live:
         ("nvmf_get_subsystems", {"nqn": subnqn}),
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
     ]
-    devices, subsystems, policies = outcomes = rpc.call_all(rpc_socket, calls)
+    devices, subsystems, policies = outcomes = rpc.call_all(rpc_socket, calls, timeout=10)
     for outcome in outcomes:
         if isinstance(outcome, RpcError):
             raise outcome

@@ -26,6 +26,8 @@ def _address(text: str) -> str:
 def _path(text: str) -> str:
     if not text.isprintable() or not 0 < len(text) < 1024:
         raise ValueError(f"{quote(text)} is not a path of 1 to 1023 printable characters")
+    if text.endswith("/"):
+        raise ValueError(f"{quote(text)} is a folder; name a file")
     return text
 
 

@@ -7,14 +7,20 @@ from nvmeopf.control.models import Host
 from nvmeopf.errors import ConflictError, ForbiddenError, InputError
 from nvmeopf.schema.hosts import MAX_HOSTS, NewHost
 from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
-from nvmeopf.service.records import Settings
+from nvmeopf.service.context import Context
+from nvmeopf.service.records import Settings, host_ids
 
 
 def _with_hosts(
-    hosts: Sequence[Host], new: Sequence[NewHost], field: str, known: Sequence[Host] = ()
+    context: Context,
+    hosts: Sequence[Host],
+    new: Sequence[NewHost],
+    field: str,
+    known: Sequence[Host] = (),
 ) -> list[Host]:
-    """A host that is named again without an ID keeps the one it has."""
-    ids = {host.hostnqn: host.hostid for host in (*known, *hosts)}
+    """A host that is named without an ID keeps the one that it has, here or elsewhere."""
+    ids = host_ids(context, (each.hostnqn for each in new if each.hostnqn and not each.hostid))
+    ids |= {host.hostnqn: host.hostid for host in (*known, *hosts)}
     result = {host.hostnqn: host for host in hosts}
     for index, asked in enumerate(new):
         hostid = asked.hostid or ids.get(asked.hostnqn or "")
@@ -26,34 +32,39 @@ def _with_hosts(
     return list(result.values())
 
 
-def initial(new: NewTenant) -> Settings:
+def initial(context: Context, new: NewTenant) -> Settings:
     terms = {name: getattr(new, name) for name in Terms.model_fields}
-    return Settings(**terms, hosts=_with_hosts([], new.hosts, "hosts"))
+    return Settings(**terms, hosts=_with_hosts(context, [], new.hosts, "hosts"))
 
 
-def changed(old: Settings, change: TenantChange) -> Settings:
+def changed(context: Context, old: Settings, change: TenantChange) -> Settings:
     hosts = old.hosts
     if "hosts" in change.model_fields_set:
-        hosts = _with_hosts([], change.hosts, "hosts", known=hosts)
+        hosts = _with_hosts(context, [], change.hosts, "hosts", known=hosts)
     for index, hostnqn in enumerate(change.remove_hosts or ()):
         if all(host.hostnqn != hostnqn for host in hosts):
             raise InputError(f"the tenant has no host {hostnqn}", f"remove_hosts.{index}")
         hosts = [host for host in hosts if host.hostnqn != hostnqn]
-    hosts = _with_hosts(hosts, change.add_hosts or (), "add_hosts")
+    hosts = _with_hosts(context, hosts, change.add_hosts or (), "add_hosts")
     terms = {
         name: getattr(change, name) for name in change.model_fields_set & {*Terms.model_fields}
     }
     return old.model_copy(update={**terms, "hosts": hosts})
 
 
+def _budget(settings: Settings, tenant_class: str) -> int:
+    return settings.model_copy(update={"tenant_class": tenant_class}).policy().latency_budget or 0
+
+
 def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
     """A tenant may change its window and give things up, but only an admin can give it more."""
-    before, after = old.policy(), new.policy()
+    # Also as a throughput tenant, or it could pin its budget against a later demotion.
+    classes = {new.tenant_class, "throughput"}
     gains = {
         "class": (old.tenant_class, new.tenant_class) == ("throughput", "latency"),
         "size": grows,
         "weight": new.weight > old.weight,
-        "latency_budget": (after.latency_budget or 0) > (before.latency_budget or 0),
+        "latency_budget": any(_budget(new, each) > _budget(old, each) for each in classes),
         "max_iops": (new.max_iops or math.inf) > (old.max_iops or math.inf),
         "max_bytes_per_s": (new.max_bytes_per_s or math.inf) > (old.max_bytes_per_s or math.inf),
         "allow": new.allow != old.allow,

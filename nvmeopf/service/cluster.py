@@ -12,7 +12,7 @@ from nvmeopf.errors import ConflictError, InputError, NotFoundError
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
-from nvmeopf.service import layout, status
+from nvmeopf.service import fallback, layout, status
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
@@ -37,8 +37,12 @@ def _start(context: Context, names: Collection[str], *, adopt: bool = False) -> 
 def _stop(context: Context, names: Collection[str]) -> None:
     _set_should_run(context, names, False)
     for name in names:
+        daemon = context.daemon(name)
+        # Whoever waits for a hung target holds its lock.
+        if daemon.pid and not daemon.answers():
+            daemon.stop()
         with context.lock_target(name):
-            context.daemon(name).stop()
+            daemon.stop()
 
 
 def _member(collection: dict[str, Any], kind: str, name: str) -> Any:
@@ -72,7 +76,7 @@ class Cluster:
     ) -> Iterator[dict[str, Any]]:
         """The block edits the cluster file. Errors name their field from the key `within` on."""
         with self._changing(action, subject, request):
-            edited = self.spec().model_dump()
+            edited = fallback.known_spec(self._context).model_dump()
             yield edited
             try:
                 _start(self._context, roll_out(self._context, parse(schema.ClusterSpec, edited)))
@@ -88,7 +92,7 @@ class Cluster:
         """
         context, request = self._context, request or schema.Up()
         with self._changing("cluster.up", "", request):
-            spec = request.cluster or layout.stored_spec(context) or layout.fallback_spec(context)
+            spec = request.cluster or fallback.fallback_spec(context)
             roll_out(context, spec, adopt=request.adopt, erase=request.erase)
             _start(context, spec.targets, adopt=request.adopt)
         for name in spec.targets:
@@ -110,7 +114,7 @@ class Cluster:
     def spec(self) -> schema.ClusterSpec:
         """The stored cluster, as a cluster file."""
         self._context.require_admin()
-        return layout.stored_spec(self._context) or schema.ClusterSpec(nodes={}, targets={})
+        return layout.stored_spec(self._context)
 
     def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Node]:
         nodes = [schema.Node(name=name, **dict(node)) for name, node in self.spec().nodes.items()]
@@ -167,7 +171,10 @@ class Cluster:
 
     def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Device]:
         self._context.require_admin()
-        devices = [status.device_view(usage) for usage in inventory(self._context).usage.values()]
+        devices = [
+            status.device_view(self._context, usage)
+            for usage in inventory(self._context).usage.values()
+        ]
         return page_from_all(devices, after, limit, lambda each: f"{each.target}/{each.name}")
 
     def device(self, target: str, name: str) -> schema.Device:

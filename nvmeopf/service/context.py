@@ -10,6 +10,7 @@ from nvmeopf.control.daemon import Daemon
 from nvmeopf.errors import ForbiddenError
 from nvmeopf.node.locks import named_lock
 from nvmeopf.store.database import Database
+from nvmeopf.store.tables import DeviceRow
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class Context:
 
     def daemon(self, target: str) -> Daemon:
         return Daemon(self.home / "targets" / target)
+
+    def file_of(self, device: DeviceRow) -> Path | None:
+        return self.home / "devices" / device.path if device.path else None
 
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", f"tenant {name}")

@@ -27,9 +27,9 @@ def steps_for(
     tenant = desired(row)
     if row.state in LEAVING:
         return steps.withdraw(tenant.subnqn, live)
-    if device.name not in live.devices:
-        raise TargetError(f"its device {device.name}: {device.problem or 'it is not open'}")
     volume = live.volumes.get((device.name, tenant.volume))
+    if device.name not in live.devices or (device.problem and not volume):
+        raise TargetError(f"its device {device.name}: {device.problem or 'it is not open'}")
     if volume and not volume["wiping"]:
         # Growth is last, because it alone cannot be undone.
         return steps.export(tenant, address, live) + steps.update_volume(tenant, volume)
@@ -46,18 +46,12 @@ def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:
         setattr(row, key, value)
 
 
-def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
+def _record(context: Context, row_errors: dict[TenantRow, TargetError | None]) -> None:
     # If a power cut loses this, the next pass finds the same.
     with context.database.transaction(sync=False) as session:
         for row, error in row_errors.items():
             done = "wiping" if row.state in LEAVING else "active"
-            # The label wins if the store is an older copy.
-            volume = live.volumes.get((row.device_name, row.volume), {})
-            values = {
-                "state": row.state if error else done,
-                "problem": str(error) if error else None,
-                "size": max(row.size, volume.get("size", 0)),
-            }
+            values = {"state": row.state if error else done, "problem": error and str(error)}
             if any(getattr(row, key) != value for key, value in values.items()):
                 save(session, row, values)
 
@@ -79,7 +73,7 @@ def converge(
     # Even if no host was removed now: whoever removed one may have died before this.
     if live.subsystems:
         rpc.call(daemon.rpc_socket, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
-    _record(context, {row: errors.get(row) for row in rows}, live)
+    _record(context, {row: errors.get(row) for row in rows})
     return errors
 
 

@@ -2,38 +2,21 @@
 
 import errno
 import os
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nvmeopf.control import rpc
-from nvmeopf.control.daemon import Daemon
 from nvmeopf.control.live import Record
 from nvmeopf.control.models import BLOCK_SIZE
 from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.service.context import Context
 from nvmeopf.store.tables import DeviceRow
 
 # A filesystem that cannot punch holes has to write every zero.
 _FORMAT_SECONDS = 3600
-
-
-def describe(daemon: Daemon, device: DeviceRow) -> Record | None:
-    """The device with its volumes, if it is open."""
-    devices: list[Record] = rpc.call(daemon.rpc_socket, "opf_device_list", {})
-    return next((found for found in devices if found["bdev"] == device.name), None)
-
-
-def is_backed_as_stored(daemon: Daemon, device: DeviceRow) -> bool:
-    """Whether the open device of that name is this file, or this much memory."""
-    (bdev,) = rpc.call(daemon.rpc_socket, "bdev_get_bdevs", {"name": device.name})
-    backing = bdev["driver_specific"].get("path"), bdev["num_blocks"]
-    return backing == (device.path, device.size // BLOCK_SIZE)
-
-
-def close(daemon: Daemon, device: DeviceRow) -> None:
-    """However far its opening got."""
-    method = "opf_file_close" if device.path else "bdev_malloc_delete"
-    with suppress(RpcError):
-        rpc.call(daemon.rpc_socket, method, {"name": device.name})
 
 
 def create_file(path: Path, size: int, undo: ExitStack) -> None:
@@ -51,8 +34,8 @@ def create_file(path: Path, size: int, undo: ExitStack) -> None:
                 os.close(descriptor)
 
 
-def _is_all_holes(path: str) -> bool:
-    with Path(path).open("rb") as file:
+def _is_all_holes(path: Path) -> bool:
+    with path.open("rb") as file:
         try:
             os.lseek(file.fileno(), 0, os.SEEK_DATA)
         except OSError as error:
@@ -60,27 +43,65 @@ def _is_all_holes(path: str) -> bool:
     return False
 
 
-def open_device(
-    daemon: Daemon, device: DeviceRow, *, format_blank: bool = False, erase: bool = False
-) -> Record:
-    """Open it by its label. Memory is always formatted, and a file only as the flags allow."""
-    socket, name = daemon.rpc_socket, device.name
-    close(daemon, device)
-    try:
-        if device.path:
-            rpc.call(socket, "opf_file_open", {"name": name, "path": device.path})
-        else:
-            blocks = {"num_blocks": device.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
-            rpc.call(socket, "bdev_malloc_create", {"name": name, **blocks})
-        # Looked at only now that the target holds the file's lock.
-        if erase or not device.path or (format_blank and _is_all_holes(device.path)):
-            rpc.call(socket, "opf_device_format", {"bdev": name}, timeout=_FORMAT_SECONDS)
-        else:
-            rpc.call(socket, "opf_device_open", {"bdev": name})
-    except RpcError as error:
-        close(daemon, device)
-        reason = str(error).partition(": ")[2]
-        raise RpcError(f"cannot open {device.path or 'it'}: {reason}", error.code) from error
-    if found := describe(daemon, device):
-        return found
-    raise TargetError(f"the device {name} closed as soon as it was open")
+@dataclass(frozen=True)
+class LiveDevice:
+    """A device as its target has it."""
+
+    context: Context
+    row: DeviceRow
+
+    @property
+    def file(self) -> Path | None:
+        return self.context.file_of(self.row)
+
+    def _call(self, method: str, timeout: float = 60, /, **params: Any) -> Any:
+        return rpc.call(
+            self.context.daemon(self.row.target_name).rpc_socket, method, params, timeout
+        )
+
+    @contextmanager
+    def _closed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except RpcError as error:
+            self.close()
+            reason = str(error).partition(": ")[2]
+            raise RpcError(f"cannot open {self.file or 'it'}: {reason}", error.code) from error
+
+    def label(self) -> Record | None:
+        """With its volumes, if it is open."""
+        devices: list[Record] = self._call("opf_device_list")
+        return next((found for found in devices if found["bdev"] == self.row.name), None)
+
+    def is_as_stored(self) -> bool:
+        """Whether the open device of this name is this file, or this much memory."""
+        (bdev,) = self._call("bdev_get_bdevs", name=self.row.name)
+        backing = bdev["driver_specific"].get("path"), bdev["num_blocks"]
+        return backing == (self.file and str(self.file), self.row.size // BLOCK_SIZE)
+
+    def close(self) -> None:
+        """However far its opening got."""
+        with suppress(TargetError):
+            self._call("opf_file_close" if self.file else "bdev_malloc_delete", name=self.row.name)
+
+    def attach(self) -> None:
+        """Take the file's lock, or the memory. Nothing is written."""
+        self.close()
+        with self._closed_on_failure():
+            if self.file:
+                self._call("opf_file_open", name=self.row.name, path=str(self.file))
+            else:
+                blocks = {"num_blocks": self.row.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
+                self._call("bdev_malloc_create", name=self.row.name, **blocks)
+
+    def open(self, *, format_blank: bool = False, erase: bool = False) -> Record:
+        """By its label. Memory is always formatted, and a file only as the flags allow."""
+        self.attach()
+        with self._closed_on_failure():
+            if erase or not self.file or (format_blank and _is_all_holes(self.file)):
+                self._call("opf_device_format", _FORMAT_SECONDS, bdev=self.row.name)
+            else:
+                self._call("opf_device_open", bdev=self.row.name)
+        if found := self.label():
+            return found
+        raise TargetError(f"the device {self.row.name} closed as soon as it was open")

@@ -7,7 +7,7 @@ from nvmeopf.control.live import observe
 from nvmeopf.errors import TargetError
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import steps_for
-from nvmeopf.service.reconcile import strays, tenants_of, unknown_volumes
+from nvmeopf.service.reconcile import device_problem, strays, tenants_of, unknown_volumes
 from nvmeopf.store.tables import TargetRow
 
 
@@ -18,7 +18,8 @@ def drift(context: Context, target: TargetRow) -> set[str]:
     found, address = strays(rows, live), daemon.listen_address
     for device in target.devices:
         found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
-        if device.name not in live.devices:
+        label = live.devices.get(device.name)
+        if not label or device_problem(context, device, label):
             found.add(device.name)
     for row in rows:
         # Lets requests have the interpreter.

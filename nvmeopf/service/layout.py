@@ -1,35 +1,25 @@
 """Turns a cluster file into rows and back, and refuses one that cannot be."""
 
-import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
 
 from sqlalchemy import select
 
-from nvmeopf.document import read_document
 from nvmeopf.errors import ForbiddenError, InputError
-from nvmeopf.node.machine import available_memory, listening_socket, target_cores
-from nvmeopf.paths import default_home
-from nvmeopf.problems import parse
+from nvmeopf.node.machine import available_memory, target_cores
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, NodeSpec, TargetSpec
 from nvmeopf.service.context import Context
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
-from nvmeopf.units import GIB, MIB, format_size
+from nvmeopf.units import MIB, format_size
 
 _MIN_DEVICE = 9 * MIB
-_DEFAULT_SIZE = 100 * GIB
-_NVME_PORT = 4420
-# Below the ports that the kernel hands to outgoing connections.
-_OTHER_PORTS = range(20000, 30000)
 
 
-def stored_spec(context: Context) -> ClusterSpec | None:
-    with context.database.transaction() as session:
-        nodes = session.scalars(select(NodeRow).order_by(NodeRow.name)).all()
-        targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
-    if not nodes:
-        return None
+def spec_of(
+    nodes: Iterable[NodeRow], targets: Iterable[TargetRow], folder: Path = Path()
+) -> ClusterSpec:
+    """Relative paths are put under `folder`."""
     return ClusterSpec(
         nodes={node.name: NodeSpec(address=node.address) for node in nodes},
         targets={
@@ -38,7 +28,9 @@ def stored_spec(context: Context) -> ClusterSpec | None:
                 port=target.port,
                 cores=target.cores or None,
                 devices={
-                    row.name: DeviceSpec(kind=row.kind, path=row.path, size=row.size)
+                    row.name: DeviceSpec(
+                        kind=row.kind, path=row.path and folder / row.path, size=row.size
+                    )
                     for row in target.devices
                 },
             )
@@ -47,41 +39,18 @@ def stored_spec(context: Context) -> ClusterSpec | None:
     )
 
 
-def save_copy(context: Context) -> None:
-    """So that the devices can be found again if the store is lost."""
-    spec = stored_spec(context) or ClusterSpec(targets={})
-    draft = context.home / "cluster.json.new"
-    with draft.open("w", encoding="utf-8") as file:
-        print(spec.model_dump_json(indent=2, exclude_none=True), file=file, flush=True)
-        os.fsync(file.fileno())
-    draft.replace(context.home / "cluster.json")
-
-
-def _default_port(context: Context) -> int:
-    """Each home starts from its own, so that it stays free while that home is down."""
-    if (daemon := context.daemon("local")).pid:
-        return daemon.spec.port or _NVME_PORT
-    offset = int.from_bytes(hashlib.sha256(os.fsencode(context.home)).digest()[:4], "little")
-    first = _NVME_PORT if context.home == default_home() else _OTHER_PORTS[offset % 10000]
-    for port in range(first, first + 100):
-        with suppress(OSError), listening_socket("127.0.0.1", port):
-            return port
-    return first
-
-
-def fallback_spec(context: Context) -> ClusterSpec:
-    """For a home whose store has no cluster: the last one that it had, or else the default."""
-    if (copy := context.home / "cluster.json").exists():
-        return parse(ClusterSpec, read_document(copy, "a cluster", "targets").data)
-    devices = {"disk": DeviceSpec(kind="file", size=_DEFAULT_SIZE)}
-    return ClusterSpec(targets={"local": TargetSpec(port=_default_port(context), devices=devices)})
+def stored_spec(context: Context) -> ClusterSpec:
+    with context.database.transaction() as session:
+        nodes = session.scalars(select(NodeRow).order_by(NodeRow.name)).all()
+        targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
+    return spec_of(nodes, targets, context.home / "devices")
 
 
 def device_field(device: DeviceRow, key: str = "") -> str:
     return f"targets.{device.target_name}.devices.{device.name}.{key}".rstrip(".")
 
 
-def _check_file(context: Context, device: DeviceRow, path: Path) -> None:
+def _check_file(context: Context, device: DeviceRow, path: Path, may_be_away: bool) -> None:
     own, field = context.home / "devices", device_field(device, "path")
     if context.device_folders is not None:
         folders, real = (own, *context.device_folders), Path(os.path.realpath(path))
@@ -89,7 +58,7 @@ def _check_file(context: Context, device: DeviceRow, path: Path) -> None:
             raise ForbiddenError("is outside the server's device folders (--device-folder)", field)
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file", field)
-    if not path.parent.is_dir() and not path.parent.resolve().is_relative_to(own.resolve()):
+    if not (may_be_away or path.parent.is_dir() or path.is_relative_to(own)):
         raise InputError(f"there is no folder {path.parent}", field)
     if found := path.stat().st_size if path.exists() else 0:
         if device.size not in (0, found):
@@ -98,12 +67,12 @@ def _check_file(context: Context, device: DeviceRow, path: Path) -> None:
         device.size = found - found % 4096
 
 
-def check_device(context: Context, device: DeviceRow) -> None:
+def check_device(context: Context, device: DeviceRow, *, may_be_away: bool) -> None:
     """For one that is new or is to be erased. Fills in the size of a file that exists."""
     size_field = device_field(device, "size")
     try:
-        if device.path:
-            _check_file(context, device, Path(device.path))
+        if file := context.file_of(device):
+            _check_file(context, device, file, may_be_away)
     except (OSError, RuntimeError) as error:
         raise InputError(str(error), device_field(device, "path")) from error
     if not device.size:
@@ -120,7 +89,9 @@ def check_device(context: Context, device: DeviceRow) -> None:
 def _device_row(context: Context, target: str, name: str, spec: DeviceSpec) -> DeviceRow:
     row = DeviceRow(target_name=target, name=name, kind=spec.kind, path=None, size=spec.size or 0)
     if spec.kind == "file":
-        row.path = str(context.home / "devices" / (spec.path or f"{target}/{name}.img"))
+        own = context.home / "devices"
+        path = Path(os.path.normpath(own / (spec.path or f"{target}/{name}.img")))
+        row.path = str(path.relative_to(own) if path.is_relative_to(own) else path)
     elif spec.path:
         raise InputError("only a file device has a path", device_field(row, "path"))
     return row
@@ -162,9 +133,8 @@ def rows_for(context: Context, spec: ClusterSpec) -> tuple[list[NodeRow], list[T
             problem = f"the target {other} has port {target.port} too"
             raise InputError(problem, f"targets.{target.name}.port")
         for device in target.devices:
-            first = (
-                files.setdefault(os.path.realpath(device.path), device) if device.path else device
-            )
+            file = context.file_of(device)
+            first = files.setdefault(os.path.realpath(file), device) if file else device
             if first is not device:
                 problem = f"the device {first.full_name} is the same file"
                 raise InputError(problem, device_field(device, "path"))

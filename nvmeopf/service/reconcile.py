@@ -5,13 +5,14 @@ from sqlalchemy import select, update
 from nvmeopf.builder.cache import build
 from nvmeopf.control import rpc, steps
 from nvmeopf.control.daemon import Daemon
-from nvmeopf.control.live import Live, observe
+from nvmeopf.control.live import Live, Record, observe
 from nvmeopf.control.models import SUBNQN_PREFIX, TargetSpec
 from nvmeopf.errors import BuildError, RpcError, TargetError
 from nvmeopf.node.machine import target_cores
-from nvmeopf.service import devices, records
+from nvmeopf.service import records
 from nvmeopf.service.context import Context
-from nvmeopf.service.converge import converge
+from nvmeopf.service.converge import converge, save
+from nvmeopf.service.devices import LiveDevice
 from nvmeopf.service.placement import MAX_TENANTS
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 
@@ -39,16 +40,28 @@ def ensure_running(context: Context, target: TargetRow) -> None:
         daemon.start(build(context.notify), launch_spec(context, target))
 
 
-def _open_device(daemon: Daemon, device: DeviceRow) -> str | None:
-    """Returns why it could not."""
+def device_problem(context: Context, device: DeviceRow, label: Record) -> str | None:
+    """What is wrong with one that is open."""
+    file = context.file_of(device)
+    if file and label["uuid"] != str(device.uuid):
+        return f"{file} has the label of another device; if it is the right one: nvmeopf up --adopt"
+    if file and not file.exists():
+        return f"{file} was moved or deleted while open. If deleted, its data ends with the target"
+    return None
+
+
+def _open_device(context: Context, row: DeviceRow, live: Live) -> str | None:
+    """Returns what is wrong with it. One that is already serving is never closed."""
+    if row.name in live.devices:
+        return device_problem(context, row, live.devices[row.name])
+    device = LiveDevice(context, row)
     try:
-        found = devices.describe(daemon, device) or devices.open_device(daemon, device)
+        problem = device_problem(context, row, device.open())
     except RpcError as error:
         return str(error)
-    if device.path and found["uuid"] != str(device.uuid):
-        devices.close(daemon, device)
-        return f"{device.path} has the label of another device"
-    return None
+    if problem:
+        device.close()
+    return problem
 
 
 def tenants_of(context: Context, target: str) -> list[TenantRow]:
@@ -89,11 +102,9 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
     daemon = context.daemon(target.name)
     ensure_running(context, target)
     pid, live = daemon.pid, observe(daemon.rpc_socket)
-    uuids = {name: device["uuid"] for name, device in live.devices.items()}
-    doubtful = [device for device in target.devices if uuids.get(device.name) != str(device.uuid)]
     for device in target.devices:
-        device.problem = _open_device(daemon, device) if device in doubtful else None
-    if doubtful:
+        device.problem = _open_device(context, device, live)
+    if any(device.name not in live.devices for device in target.devices):
         live = observe(daemon.rpc_socket)
     if adopt:
         _adopt(context, target, live)
@@ -102,6 +113,9 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
         for device in target.devices:
             device.unknown_volumes = unknown_volumes(device, rows, live)
             session.add(device)
+        for row in rows:
+            if newer := records.newer_in_label(row, live):
+                save(session, row, newer)
     converge(context, target, rows, live)
     rpc.call_in_step(
         daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)}

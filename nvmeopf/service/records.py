@@ -1,14 +1,17 @@
 """A stored tenant as a target needs it, as its device's label notes it, and as users see it."""
 
+import json
 import shlex
+import time
+from collections.abc import Iterable
 from typing import Any, Literal
 from uuid import UUID
 
 from pydantic import Field, ValidationError
-from sqlalchemy import Select, select
+from sqlalchemy import Select, Text, cast, select
 
 from nvmeopf.control import models
-from nvmeopf.control.live import Record
+from nvmeopf.control.live import Live, Record
 from nvmeopf.control.models import BLOCK_SIZE, Host, Name, Policy, is_name
 from nvmeopf.errors import NotFoundError
 from nvmeopf.problems import quote
@@ -53,11 +56,17 @@ class _Note(Settings):
 
     version: Literal[1]
     name: Name
+    revision: int = 0
+
+
+def next_revision(last: int = 0) -> int:
+    """From the clock, so that it also passes what an old copy of the store has not seen."""
+    return max(last + 1, time.time_ns() // 1000)
 
 
 def desired(row: TenantRow) -> models.Tenant:
     settings = Settings.of(row)
-    note = _Note(version=1, name=row.name, **dict(settings))
+    note = _Note(version=1, name=row.name, revision=row.revision, **dict(settings))
     return models.Tenant(
         name=row.name,
         uuid=row.uuid,
@@ -79,7 +88,20 @@ def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
     if models.volume_name(note.name, uuid) != volume["name"]:
         return None
     place = {"target_name": target, "device_name": device, "size": volume["size"]}
-    return TenantRow(uuid=uuid, name=note.name, state="active", **place, **note.columns())
+    identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
+    return TenantRow(state="active", **identity, **place, **note.columns())
+
+
+def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:
+    """The columns that the label has later values for, as when the store is an old backup."""
+    volume = live.volumes.get((row.device_name, row.volume))
+    if not volume:
+        return {}
+    newer = {"size": volume["size"]} if volume["size"] > row.size else {}
+    noted = from_label(row.target_name, row.device_name, volume)
+    if noted and noted.revision > row.revision:
+        newer |= {"revision": noted.revision, **Settings.of(noted).columns()}
+    return newer
 
 
 def visible(context: Context) -> Select[TenantRow]:
@@ -98,6 +120,17 @@ def require(context: Context, name: str) -> TenantRow:
     if row := find(context, name):
         return row
     raise NotFoundError(f"there is no tenant {quote(name)}")
+
+
+def host_ids(context: Context, hostnqns: Iterable[str]) -> dict[str, UUID]:
+    """The IDs that these hosts have at any tenant. Linux refuses one host NQN with two."""
+    found: dict[str, UUID] = {}
+    for nqn in hostnqns:
+        has_it = cast(TenantRow.hosts, Text).contains(json.dumps(nqn), autoescape=True)
+        with context.database.transaction() as session:
+            lists = session.scalars(select(TenantRow.hosts).where(has_it)).all()
+        found |= {host["hostnqn"]: UUID(host["hostid"]) for hosts in lists for host in hosts}
+    return found
 
 
 def _connect(tenant: models.Tenant, target: TargetRow) -> Connect:

@@ -42,7 +42,7 @@ class Service:
         database_url: str | None = None,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        home = Path(home).absolute() if home else home_dir()
+        home = Path(os.path.normpath(Path(home).absolute() if home else home_dir()))
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
             database = Database(home, database_url or os.environ.get("NVMEOPF_DATABASE_URL"))

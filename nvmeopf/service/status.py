@@ -2,7 +2,6 @@
 
 import shutil
 from contextlib import suppress
-from pathlib import Path
 
 from sqlalchemy import select
 
@@ -13,32 +12,35 @@ from nvmeopf.store.tables import TargetRow, TenantRow
 from nvmeopf.units import round_size
 
 
-def _warning(usage: Usage) -> str | None:
-    if count := len(usage.device.unknown_volumes):
-        return f"it has volumes that the store does not know ({count}): try nvmeopf up --adopt"
-    if not usage.device.path:
+def _warning(context: Context, usage: Usage) -> str | None:
+    if names := sorted(usage.device.unknown_volumes):
+        listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+        return (
+            f"it has volumes that the store does not know ({listed}). nvmeopf up --adopt takes "
+            "back each one whose name no tenant has"
+        )
+    if not (path := context.file_of(usage.device)):
         return "it is memory: its tenants' data ends with the target" if usage.reserved else None
     with suppress(OSError):
-        path = Path(usage.device.path)
         short = usage.reserved - path.stat().st_blocks * 512 - shutil.disk_usage(path).free
         if short > 0:
             return f"its volumes reserve {round_size(short)} more than its filesystem has room for"
     return None
 
 
-def device_view(usage: Usage) -> Device:
+def device_view(context: Context, usage: Usage) -> Device:
     device = usage.device
     return Device(
         name=device.name,
         target=device.target_name,
         kind=device.kind,
-        path=device.path,
+        path=(file := context.file_of(device)) and str(file),
         capacity_bytes=device.capacity,
         free_bytes=usage.free,
         wiping_bytes=usage.wiping,
         unknown_volumes=sorted(device.unknown_volumes),
         problem=device.problem,
-        warning=_warning(usage),
+        warning=_warning(context, usage),
     )
 
 
@@ -70,7 +72,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         port=target.port,
         cores=[daemon.spec.core] if pid else target.cores,
         tenants={each: classes[each] for each in ("latency", "throughput")},
-        devices=[device_view(usage) for usage in found.devices(name)],
+        devices=[device_view(context, usage) for usage in found.devices(name)],
     )
 
 

@@ -74,45 +74,61 @@ def _withdraw(context: Context, row: TenantRow) -> None:
         raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
 
 
+def _check_retry(row: TenantRow, digest: str, key: str | None) -> None:
+    if row.state == "deleting":
+        raise ConflictError(f"the tenant {row.name} is still being deleted", "name")
+    is_retry = row.state == "creating" or (key and row.request_key == _digest(key))
+    if not is_retry or row.request_digest != digest:
+        raise ConflictError(f"a tenant named {row.name} already exists", "name")
+
+
+def _finish_creating(context: Context, row: TenantRow) -> Tenant:
+    """If this fails the tenant stays, since its hosts may have been using it meanwhile."""
+    with context.lock_target(row.target_name, shared=True):
+        row = records.require(context, row.name)
+        if row.state == "creating":
+            try:
+                converge_one(context, _target_of(context, row), row)
+            except TargetError as error:
+                raise TargetError(f"{row.name} is stored, but not yet served: {error}") from error
+        return _views(context, [row])[0]
+
+
 def _claim(
     context: Context, new: NewTenant, key: str | None, held: ExitStack
 ) -> tuple[TargetRow, TenantRow]:
-    """Store the tenant, or find it if this is a retry. Its target's lock is left in `held`."""
-    settings, digest = changes.initial(new), _digest(new.model_dump_json())
-    with context.lock_cluster():
-        if row := records.find(context, new.name):
-            is_retry = row.state == "creating" or (key and row.request_key == _digest(key))
-            if row.state == "deleting":
-                raise ConflictError(f"the tenant {new.name} is still being deleted", "name")
-            if not is_retry or row.request_digest != digest:
-                raise ConflictError(f"a tenant named {new.name} already exists", "name")
-            held.enter_context(context.lock_target(row.target_name, shared=True))
-            return _target_of(context, row), records.require(context, new.name)
-        target, device = placement.place(context, new)
-        held.enter_context(context.lock_target(device.target_name, shared=True))
-        row = TenantRow(
-            uuid=uuid4(),
-            name=new.name,
-            state="creating",
-            problem=None,
-            target_name=device.target_name,
-            device_name=device.name,
-            size=new.size,
-            request_digest=digest,
-            request_key=key and _digest(key),
-            **settings.columns(),
-        )
-        with context.database.transaction() as session:
-            session.add(row)
-        return target, row
+    """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
+    settings = changes.initial(context, new)
+    target, device = placement.place(context, new)
+    held.enter_context(context.lock_target(target.name, shared=True))
+    row = TenantRow(
+        uuid=uuid4(),
+        name=new.name,
+        state="creating",
+        problem=None,
+        target_name=target.name,
+        device_name=device.name,
+        size=new.size,
+        revision=records.next_revision(),
+        request_digest=_digest(new.model_dump_json()),
+        request_key=key and _digest(key),
+        **settings.columns(),
+    )
+    with context.database.transaction() as session:
+        session.add(row)
+    return target, row
 
 
 def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
     with ExitStack() as held:
-        target, row = _claim(context, new, key, held)
+        with context.lock_cluster():
+            if not (earlier := records.find(context, new.name)):
+                target, row = _claim(context, new, key, held)
+        if earlier:
+            _check_retry(earlier, _digest(new.model_dump_json()), key)
+            return _finish_creating(context, earlier)
         try:
-            if row.state == "creating":
-                converge_one(context, target, row)
+            converge_one(context, target, row)
         except TargetError as error:
             with suppress(TargetError):
                 _withdraw(context, row)
@@ -134,13 +150,14 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         if row.state == "deleting":
             raise ConflictError(f"the tenant {name} is being deleted")
         old, old_size = records.Settings.of(row), row.size
-        new, size = changes.changed(old, change), change.size or row.size
+        new, size = changes.changed(context, old, change), change.size or row.size
         if context.only_tenant:
             changes.refuse_gains(old, new, grows=size > old_size)
         if size != old_size:
             placement.check_growth(context, row, size)
         state = "creating" if row.state == "creating" else "updating"
-        _store(context, row, state=state, size=size, **new.columns())
+        revision = row.revision if new == old else records.next_revision(row.revision)
+        _store(context, row, state=state, size=size, revision=revision, **new.columns())
     try:
         _apply(context, row)
     except TargetError as error:

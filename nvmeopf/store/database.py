@@ -24,12 +24,16 @@ def _parse_url(given: str) -> URL:
     except (ArgumentError, ValueError):
         # Without the text, which may hold a password.
         raise InputError("is not a URL", "NVMEOPF_DATABASE_URL") from None
-    if url.drivername in ("postgres", "postgresql"):
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
         return url.set(drivername="postgresql+psycopg")
-    is_file = url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:")
-    if not is_file and url.get_backend_name() != "postgresql":
-        raise InputError("must start postgresql://, or name an SQLite file", "NVMEOPF_DATABASE_URL")
-    return url
+    if (
+        url.drivername != "sqlite"
+        or url.host
+        or url.query
+        or url.database in (None, "", ":memory:")
+    ):
+        raise InputError("must be postgresql://... or sqlite:///FILE", "NVMEOPF_DATABASE_URL")
+    return url.set(database=str(Path(str(url.database)).absolute()))
 
 
 def _set_up_sqlite(connection: sqlite3.Connection, _record: object, *, sync: bool) -> None:
@@ -73,8 +77,13 @@ def _migrate(connection: Connection) -> None:
 class Database:
     def __init__(self, home: Path, url: str | None = None) -> None:
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
-        self.engine = _create_engine(self.url, sync=True)
         is_file = self.url.get_backend_name() == "sqlite"
+        public = self.url.set(drivername="postgresql", query={})._replace(password=None)
+        self._place = str(self.url.database) if is_file else public.render_as_string()
+        self._name = self._place.removeprefix(f"{home}/")
+        self._binding = home / "store-name"
+        self._check_binding()
+        self.engine = _create_engine(self.url, sync=True)
         self._unsynced = _create_engine(self.url, sync=False) if is_file else self.engine
         with self._translated(), named_lock(home / "locks", "store"), self.engine.begin() as link:
             found = _revision(link)
@@ -83,15 +92,27 @@ class Database:
             if found != REVISION:
                 _migrate(link)
 
+    def _check_binding(self) -> None:
+        """With a forgotten or mistyped URL, a second store would take the tenants for strangers."""
+        bound = self._binding.read_text().strip() if self._binding.exists() else ""
+        if bound not in ("", self._name):
+            raise StoreError(
+                f"this home's store is {bound}, not {self._name}: see NVMEOPF_DATABASE_URL. "
+                f"If the store has moved, delete {self._binding}"
+            )
+
+    def bind_home(self) -> None:
+        """From now on the home refuses any other store."""
+        if not self._binding.exists():
+            self._binding.write_text(f"{self._name}\n")
+
     @contextmanager
     def _translated(self) -> Iterator[None]:
         try:
             yield
         except SQLAlchemyError as error:
             cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
-            is_file = self.url.get_backend_name() == "sqlite"
-            where = self.url.database if is_file else self.url.set(query={}).render_as_string()
-            raise StoreError(f"cannot use the store {where}: {cause}") from error
+            raise StoreError(f"cannot use the store {self._place}: {cause}") from error
 
     @contextmanager
     def transaction(self, *, sync: bool = True) -> Iterator[Session]:

@@ -79,6 +79,7 @@ class DeviceRow(Row):
     target_name: Mapped[str] = mapped_column(ForeignKey("targets.name"), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[str]
+    # Relative if it is under the home's devices/, so that a home can be moved or copied.
     path: Mapped[str | None]
     size: Mapped[int]
     # From its label.
@@ -139,6 +140,8 @@ class TenantRow(Row):
     max_bytes_per_s: Mapped[int | None]
     hosts: Mapped[list[dict[str, str]]] = mapped_column(JSON)
     allow: Mapped[list[str]] = mapped_column(JSON)
+    # Higher after each change of the above. Its volume's note has it too.
+    revision: Mapped[int]
     # What tells a retry of its creation from another request for the name.
     request_digest: Mapped[str | None]
     request_key: Mapped[str | None]

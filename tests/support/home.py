@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 from contextlib import closing, suppress
@@ -70,6 +71,14 @@ class Home:
         for file in self.path.glob("state.db*"):
             file.unlink()
         self.reopen()
+
+    def back_up_store(self):
+        self.service.close()
+        shutil.copy(self.path / "state.db", self.path / "backup")
+
+    def restore_store(self):
+        self.service.close()
+        (self.path / "backup").replace(self.path / "state.db")
 
     def daemon(self, target="t"):
         return Daemon(self.path / "targets" / target)

@@ -61,6 +61,7 @@ def _tenants() -> None:
         sa.Column("max_bytes_per_s", sa.BigInteger),
         sa.Column("hosts", sa.JSON, nullable=False),
         sa.Column("allow", sa.JSON, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("request_digest", sa.Text),
         sa.Column("request_key", sa.Text),
         sa.Column("created", sa.DateTime(timezone=True), nullable=False),
