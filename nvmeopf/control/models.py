@@ -102,8 +102,8 @@ class Host(Model):
     hostid: UUID
 
     @classmethod
-    def generate(cls) -> "Host":
-        hostid = uuid4()
+    def generate(cls, hostid: UUID | None = None) -> "Host":
+        hostid = hostid or uuid4()
         return cls(hostnqn=f"{UUID_NQN_PREFIX}{hostid}", hostid=hostid)
 
 

@@ -4,7 +4,7 @@ import ipaddress
 import re
 from contextlib import suppress
 from typing import Annotated
-from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
+from uuid import NAMESPACE_URL, UUID, uuid5
 
 from pydantic import AfterValidator, Field
 
@@ -63,8 +63,7 @@ class NewHost(Input):
 
     def resolve(self) -> Host:
         if not self.hostnqn:
-            hostid = self.hostid or uuid4()
-            return Host(hostnqn=f"{UUID_NQN_PREFIX}{hostid}", hostid=hostid)
+            return Host.generate(self.hostid)
         # Linux refuses one host NQN with two IDs, so every tenant must arrive at the same one.
         uuid = self.hostnqn.removeprefix(UUID_NQN_PREFIX)
         derived = UUID(uuid) if uuid != self.hostnqn else uuid5(NAMESPACE_URL, self.hostnqn)

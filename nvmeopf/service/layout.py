@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from nvmeopf.control.models import BLOCK_SIZE
 from nvmeopf.errors import ForbiddenError, InputError
 from nvmeopf.node.machine import available_memory, target_cores
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, NodeSpec, TargetSpec
@@ -64,7 +65,7 @@ def _check_file(context: Context, device: DeviceRow, path: Path, may_be_away: bo
         if device.size not in (0, found):
             problem = f"{path} has {format_size(found)}, and a device cannot be resized"
             raise InputError(problem, device_field(device, "size"))
-        device.size = found - found % 4096
+        device.size = found - found % BLOCK_SIZE
 
 
 def check_device(context: Context, device: DeviceRow, *, may_be_away: bool) -> None:

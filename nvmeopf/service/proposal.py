@@ -32,6 +32,14 @@ class Proposal:
     def devices(self) -> dict[tuple[str, str], DeviceRow]:
         return {(row.target_name, row.name): row for each in self.targets for row in each.devices}
 
+    @property
+    def removed_devices(self) -> set[tuple[str, str]]:
+        return self.old.usage.keys() - self.devices.keys()
+
+    @property
+    def removed_targets(self) -> set[str]:
+        return self.old.targets.keys() - {target.name for target in self.targets}
+
     def stored(self, device: DeviceRow) -> DeviceRow | None:
         usage = self.old.usage.get((device.target_name, device.name))
         return usage.device if usage else None

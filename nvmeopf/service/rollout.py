@@ -110,15 +110,14 @@ def _prepare_all(proposal: Proposal, undo: ExitStack) -> None:
 
 
 def _save(proposal: Proposal) -> None:
-    wanted = proposal.devices
     with proposal.context.database.transaction() as session:
-        for target, device in proposal.old.usage.keys() - wanted.keys():
+        for target, device in proposal.removed_devices:
             # Only deleted tenants, whose space will now never be handed out.
             session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
         for row in (*proposal.nodes, *proposal.targets):
             session.merge(row)
             session.flush()
-        for name in proposal.old.targets.keys() - {target.name for target in proposal.targets}:
+        for name in proposal.removed_targets:
             session.delete(session.get_one(TargetRow, name))
         session.flush()
         kept = [node.name for node in proposal.nodes]
@@ -127,9 +126,9 @@ def _save(proposal: Proposal) -> None:
 
 def _retire(proposal: Proposal) -> None:
     """Files stay, with whatever they hold."""
-    for name in proposal.old.targets.keys() - {target.name for target in proposal.targets}:
+    for name in proposal.removed_targets:
         proposal.context.daemon(name).stop()
-    for key in proposal.old.usage.keys() - proposal.devices.keys():
+    for key in proposal.removed_devices:
         LiveDevice(proposal.context, proposal.old.usage[key].device).close()
 
 
@@ -143,10 +142,9 @@ def roll_out(
     proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
     check_devices(proposal)
     touched = [target for target in targets if proposal.is_touched(target)]
-    shrunk = {target for target, _ in proposal.old.usage.keys() - proposal.devices.keys()}
-    gone = proposal.old.targets.keys() - spec.targets.keys()
+    shrunk = {target for target, _ in proposal.removed_devices}
     with ExitStack() as locks, ExitStack() as undo:
-        for name in sorted({target.name for target in touched} | shrunk | gone):
+        for name in sorted({target.name for target in touched} | shrunk | proposal.removed_targets):
             locks.enter_context(context.lock_target(name))
         for target in touched:
             check_target(context, target)
