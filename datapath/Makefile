@@ -13,7 +13,7 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
 CORE := $(call objects,obj,core/*.c)
-LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/reader.c core/writer.c core/crc32c.c)
+LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/tuner*.c core/reader.c core/writer.c core/crc32c.c)
 LOAD := $(call objects,obj,host/load/*.c)
 TARGET := $(call objects,obj,target/*.c)
 TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/*.c)

@@ -25,6 +25,9 @@ struct opf_host;
 #define OPF_DATA_DIGEST 0x2u
 #define OPF_PLAIN 0x4u /* Do not offer oPF: be an ordinary NVMe/TCP host. */
 
+/* In place of a window: start from the one in force, and climb to the one with most throughput. */
+#define OPF_WINDOW_ADAPTIVE UINT32_MAX
+
 /* Zero or NULL selects the default. Start from OPF_OPTIONS(), which sets `size`. */
 struct opf_options {
 	size_t size;
@@ -63,7 +66,10 @@ struct opf_info {
 /* Pass sizeof(*info) as `size`. */
 void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size);
 
-/* Applies from the next window on. 0 follows the target again. Returns 0 or -EINVAL. */
+/*
+ * Applies from the next window on. 0 follows the target again, and OPF_WINDOW_ADAPTIVE lets it
+ * change at any drain. Returns 0 or -EINVAL.
+ */
 int opf_set_window(struct opf_host *host, uint32_t window);
 
 /*

@@ -112,7 +112,8 @@ static int take_options(struct setup *setup, const struct opf_options *given)
 		return fail(setup, -EINVAL, "address and subnqn are required");
 	if (o->port > UINT16_MAX)
 		return fail(setup, -EINVAL, "port %u is past 65535", o->port);
-	if (o->depth > OPF_MAX_DEPTH || o->window > OPF_MAX_DEPTH)
+	if (o->depth > OPF_MAX_DEPTH ||
+	    (o->window > OPF_MAX_DEPTH && o->window != OPF_WINDOW_ADAPTIVE))
 		return fail(setup, -EINVAL, "depth and window are at most %d", OPF_MAX_DEPTH);
 	if (o->flags & ~(OPF_HEADER_DIGEST | OPF_DATA_DIGEST | OPF_PLAIN))
 		return fail(setup, -EINVAL, "unknown flags 0x%x", o->flags);
@@ -301,7 +302,7 @@ static int open_io_queue(struct setup *setup)
 	if (rc)
 		return rc;
 	host->io.queue.capsule_size = setup->capsule_size;
-	host->io.queue.window = setup->options.window;
+	opf_set_window(host, setup->options.window);
 	host->io.queue.completions = 0;
 	host->ranges = calloc(setup->depth, sizeof(*host->ranges));
 	return host->ranges ? 0 : fail(setup, -ENOMEM, "out of memory");

@@ -4,6 +4,7 @@
 #include <netdb.h>
 
 #include "core/queue.h"
+#include "core/tuner.h"
 #include "host/opf.h"
 
 #define OPF_TICK_MS 100
@@ -24,6 +25,8 @@ struct opf_host {
 	uint32_t nsid, block_shift, max_io_size;
 	uint64_t size;
 	struct opf_dataset_range *ranges; /* One for each place in the I/O queue. */
+	bool adaptive;
+	struct opf_tuner tuner;
 
 	uint32_t timeout_ms, keep_alive_ms;
 	uint64_t tick_ns, keep_alive_ns; /* When each is next due. */

@@ -28,9 +28,15 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 
 int opf_set_window(struct opf_host *host, uint32_t window)
 {
-	if (window > OPF_MAX_DEPTH)
+	struct opf_queue *queue = &host->io.queue;
+
+	if (window > OPF_MAX_DEPTH && window != OPF_WINDOW_ADAPTIVE)
 		return -EINVAL;
-	host->io.queue.window = window;
+	host->adaptive = window == OPF_WINDOW_ADAPTIVE;
+	if (host->adaptive)
+		opf_tuner_init(&host->tuner, opf_queue_window(queue), queue->depth, opf_clock_ns());
+	else
+		queue->window = window;
 	return 0;
 }
 

@@ -96,6 +96,8 @@ static int progress(struct opf_host *host, bool receive)
 		count += opf_host_reap(host);
 		opf_queue_flush(queue, false);
 	}
+	if (count && host->adaptive)
+		queue->window = opf_tuner_drained(&host->tuner, count, now);
 	watch_output(host);
 	return count ?: queue->error;
 }

@@ -11,7 +11,7 @@ struct workload {
 	const char *name;
 	struct opf_options connection;
 	unsigned priority; /* OPF_LS, OPF_TC or neither. */
-	bool reads, writes, random, fill, verify;
+	bool reads, writes, random, fill, fragment, verify, scan;
 	uint32_t read_percent, io_size;
 	uint64_t rate; /* I/Os a second, or 0. */
 };
@@ -19,15 +19,18 @@ struct workload {
 struct settings {
 	double seconds, warmup;
 	uint64_t seed;
+	uint64_t samples; /* Measuring goes on until the LS tenants together have this many. */
+	const char *start_after;
 	struct workload *workloads;
 	size_t count;
 };
 
 enum phase {
-	PHASE_FILL,  /* Writing the whole volume once. */
-	PHASE_RUN,   /* The workload, whether measured or not. */
-	PHASE_CHECK, /* Reading the whole volume back. */
-	PHASE_DRAIN, /* Submitting nothing. */
+	PHASE_FILL,	/* Writing the whole volume once. */
+	PHASE_FRAGMENT, /* Writing as much again twice, at random places. */
+	PHASE_RUN,	/* The workload, whether measured or not. */
+	PHASE_CHECK,	/* Reading the whole volume back. */
+	PHASE_DRAIN,	/* Submitting nothing. */
 };
 
 struct io {
@@ -71,6 +74,21 @@ struct tenant {
 	char first_error[256];
 };
 
+/* The scanning tenants together, in all the turns of one window. */
+struct scanned {
+	uint32_t window;
+	uint64_t ios, ns;
+};
+
+struct scan {
+	struct tenant *tenants;
+	size_t tenant_count, count;
+	struct scanned windows[11], *current; /* Powers of two up to 1,024. */
+	uint32_t had_turn;		      /* A bit for each, in this round. */
+	bool settled, waited;
+	uint64_t depths, random, since_ns, since_ios, seen_ios;
+};
+
 /* options.c: exits with a message on bad input. */
 void load_parse(int argc, char **argv, struct settings *settings);
 __attribute__((noreturn, format(printf, 1, 2))) void load_die(const char *format, ...);
@@ -95,7 +113,15 @@ void ledger_stamp(struct ledger *ledger, uint64_t unit, void *buffer, size_t len
 void ledger_forget(struct ledger *ledger, uint64_t unit);
 bool ledger_matches(const struct ledger *ledger, uint64_t unit, const void *buffer, size_t length);
 
+/* scan.c */
+void scan_init(struct scan *scan, struct tenant *tenants, size_t count, uint64_t seed);
+/* Call it after each round of polling in the measured time. */
+void scan_step(struct scan *scan, uint64_t now);
+/* Whether every window has had a whole turn. */
+bool scan_has_all(const struct scan *scan);
+
 /* report.c */
-void load_report(FILE *out, const struct settings *settings, const struct tenant *tenants);
+void load_report(FILE *out, double seconds, const struct tenant *tenants, size_t count,
+		 const struct scan *scan);
 
 #endif

@@ -1,5 +1,6 @@
 /* The phases of a run, and the order in which tenants are polled. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "host/load/load.h"
 
@@ -11,6 +12,7 @@ struct run {
 	size_t count;
 	struct tenant **ls, **others;
 	size_t ls_count, other_count;
+	struct scan scan;
 };
 
 static void step_ls(const struct run *run)
@@ -75,24 +77,67 @@ static void count_completions(const struct run *run)
 	}
 }
 
-static void measure(const struct run *run, const struct settings *settings)
+static void await_start(const struct run *run, const char *file)
 {
-	uint64_t from = opf_clock_ns() + (uint64_t)(settings->warmup * OPF_NS_PER_S);
-	uint64_t until = from + (uint64_t)(settings->seconds * OPF_NS_PER_S);
+	fputs("Ready to start\n", stderr);
+	while (access(file, F_OK)) {
+		step_all(run);
+		usleep(1000);
+	}
+}
 
+static void set_measured_time(const struct run *run, uint64_t from, uint64_t until)
+{
 	for (size_t i = 0; i < run->count; i++) {
 		run->tenants[i].measure_from_ns = from;
 		run->tenants[i].measure_until_ns = until;
 	}
+}
+
+/* Whether to go on past the time asked for. After an error, more may never come. */
+static bool wants_more(const struct run *run, uint64_t wanted)
+{
+	uint64_t samples = 0;
+
+	for (size_t i = 0; i < run->count; i++) {
+		if (run->tenants[i].errors)
+			return false;
+	}
+	for (size_t i = 0; i < run->ls_count; i++)
+		samples += run->ls[i]->measured.reads + run->ls[i]->measured.writes;
+	return (run->ls_count && samples < wanted) || !scan_has_all(&run->scan);
+}
+
+/* Returns the seconds measured. */
+static double measure(struct run *run, const struct settings *settings)
+{
+	uint64_t from = opf_clock_ns() + (uint64_t)(settings->warmup * OPF_NS_PER_S);
+	uint64_t until = from + (uint64_t)(settings->seconds * OPF_NS_PER_S), now;
+
+	set_measured_time(run, from, until);
 	enter(run, PHASE_RUN);
 	run_until(run, from);
 	count_completions(run);
-	run_until(run, until);
+	while (!all_done(run) && (now = opf_clock_ns()) < until) {
+		scan_step(&run->scan, now);
+		step_all(run);
+	}
+	if (wants_more(run, settings->samples)) {
+		/* The round of polling that crossed `until` was not counted. Nor is its time. */
+		uint64_t resumed = opf_clock_ns();
+
+		set_measured_time(run, from, UINT64_MAX);
+		while (wants_more(run, settings->samples)) {
+			scan_step(&run->scan, opf_clock_ns());
+			step_all(run);
+		}
+		until += opf_clock_ns() - resumed;
+	}
 	count_completions(run);
-	run_to_end(run, PHASE_DRAIN);
 	/* Should every tenant have stopped early, what follows is still not measured. */
-	for (size_t i = 0; i < run->count; i++)
-		run->tenants[i].measure_until_ns = 0;
+	set_measured_time(run, 0, 0);
+	run_to_end(run, PHASE_DRAIN);
+	return (double)(until - from) / OPF_NS_PER_S;
 }
 
 static void open_all(struct run *run, const struct settings *settings)
@@ -113,6 +158,7 @@ static void open_all(struct run *run, const struct settings *settings)
 		/* For the keep-alives of those connected so far. */
 		step_all(run);
 	}
+	scan_init(&run->scan, run->tenants, run->count, seed);
 }
 
 int main(int argc, char **argv)
@@ -120,14 +166,18 @@ int main(int argc, char **argv)
 	struct settings settings;
 	struct run run = {0};
 	bool failed = false;
+	double seconds;
 
 	load_parse(argc, argv, &settings);
 	opf_raise_descriptor_limit();
 	open_all(&run, &settings);
 	run_to_end(&run, PHASE_FILL);
-	measure(&run, &settings);
+	run_to_end(&run, PHASE_FRAGMENT);
+	if (settings.start_after)
+		await_start(&run, settings.start_after);
+	seconds = measure(&run, &settings);
 	run_to_end(&run, PHASE_CHECK);
-	load_report(stdout, &settings, run.tenants);
+	load_report(stdout, seconds, run.tenants, run.count, &run.scan);
 	if (fflush(stdout))
 		load_die("cannot write the results: %m");
 	for (struct tenant *t = run.tenants; t < run.tenants + run.count; t++) {

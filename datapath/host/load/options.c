@@ -13,6 +13,8 @@ static const char usage[] =
 	"\n"
 	"  --seconds S         time measured (10)\n"
 	"  --warmup S          time before that (1)\n"
+	"  --samples N         measure on until the latency tenants together have N I/Os\n"
+	"  --start-after FILE  once connected, say so on standard error and wait for FILE\n"
 	"  --seed N            of offsets, the mix and the data (1)\n"
 	"\n"
 	"A tenant's options; before the first --tenant they apply to all:\n"
@@ -25,15 +27,16 @@ static const char usage[] =
 	"  --read-percent N    for rw and randrw (50)\n"
 	"  --io-size BYTES     (4096)\n"
 	"  --depth N           (1)\n"
-	"  --window N          (as the target says)\n"
+	"  --window N          or adaptive, or scan to measure every one (as the target says)\n"
 	"  --rate N            at most N I/Os a second\n"
 	"  --timeout S         for connecting and for each I/O (30)\n"
 	"  --fill              first write the whole volume\n"
+	"  --fragment          after that, write twice as much at random places\n"
 	"  --verify            fill, check every read, and read all back at the end\n"
 	"  --plain             do not offer oPF\n"
 	"  --header-digest, --data-digest\n"
 	"\n"
-	"Writing patterns, --fill and --verify overwrite the volume.\n"
+	"Writing patterns, --fill, --fragment and --verify overwrite the volume.\n"
 	"Exits with 1 if an I/O failed or was wrong, and with 2 if the run could not start.\n";
 
 #define VALUE(name) {name, required_argument, NULL, 0}
@@ -46,7 +49,7 @@ static const struct option options[] = {
 	VALUE("read-percent"), VALUE("io-size"),      VALUE("depth"),	   VALUE("window"),
 	VALUE("rate"),	       VALUE("timeout"),      FLAG("fill"),	   FLAG("verify"),
 	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
-	{NULL, 0, NULL, 0},
+	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   {NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -115,6 +118,15 @@ static void set_pattern(struct workload *w)
 			 optarg);
 }
 
+static void set_window(struct workload *w)
+{
+	w->scan = strcmp(optarg, "scan") == 0;
+	if (strcmp(optarg, "adaptive") == 0)
+		w->connection.window = OPF_WINDOW_ADAPTIVE;
+	else
+		w->connection.window = w->scan ? 0 : integer("window", 1, 1024);
+}
+
 #define IS(option) (strcmp(name, option) == 0)
 
 static void set_connection(struct opf_options *c, const char *name)
@@ -133,8 +145,6 @@ static void set_connection(struct opf_options *c, const char *name)
 		c->nsid = integer(name, 1, UINT32_MAX - 1);
 	else if (IS("depth"))
 		c->depth = integer(name, 1, 1024);
-	else if (IS("window"))
-		c->window = integer(name, 1, 1024);
 	else if (IS("timeout"))
 		c->timeout_ms = duration(name, 0.1) * 1000;
 	else if (IS("plain"))
@@ -157,6 +167,10 @@ static void set_workload(struct workload *w, const char *name)
 		w->io_size = integer(name, 512, 32 * OPF_MIB);
 	else if (IS("rate"))
 		w->rate = integer(name, 1, 100000000);
+	else if (IS("window"))
+		set_window(w);
+	else if (IS("fragment"))
+		w->fragment = true;
 	else if (IS("fill"))
 		w->fill = true;
 	else if (IS("verify"))
@@ -201,6 +215,10 @@ void load_parse(int argc, char **argv, struct settings *settings)
 			settings->seconds = duration(name, 0.001);
 		} else if (IS("warmup")) {
 			settings->warmup = duration(name, 0);
+		} else if (IS("samples")) {
+			settings->samples = integer(name, 0, UINT32_MAX);
+		} else if (IS("start-after")) {
+			settings->start_after = optarg;
 		} else if (IS("seed")) {
 			settings->seed = integer(name, 0, UINT64_MAX);
 		} else if (IS("tenant")) {

@@ -56,13 +56,30 @@ static void write_tenant(FILE *out, const struct tenant *tenant, double seconds)
 	fputc('}', out);
 }
 
-void load_report(FILE *out, const struct settings *settings, const struct tenant *tenants)
+static void write_scan(FILE *out, const struct scan *scan)
 {
-	fprintf(out, "{\"version\": %d, \"seconds\": %.9g, \"tenants\": [\n", FORMAT_VERSION,
-		settings->seconds);
-	for (size_t i = 0; i < settings->count; i++) {
-		write_tenant(out, &tenants[i], settings->seconds);
-		fputs(i + 1 < settings->count ? ",\n" : "\n", out);
+	const char *separator = "";
+
+	fputs("\"scan\": {", out);
+	for (const struct scanned *s = scan->windows; s < scan->windows + scan->count; s++) {
+		if (!s->ns)
+			continue;
+		fprintf(out, "%s\"%u\": %.3f", separator, s->window,
+			(double)s->ios * OPF_NS_PER_S / s->ns);
+		separator = ", ";
+	}
+	fputc('}', out);
+}
+
+void load_report(FILE *out, double seconds, const struct tenant *tenants, size_t count,
+		 const struct scan *scan)
+{
+	fprintf(out, "{\"version\": %d, \"seconds\": %.9g, ", FORMAT_VERSION, seconds);
+	write_scan(out, scan);
+	fputs(", \"tenants\": [\n", out);
+	for (size_t i = 0; i < count; i++) {
+		write_tenant(out, &tenants[i], seconds);
+		fputs(i + 1 < count ? ",\n" : "\n", out);
 	}
 	fputs("]}\n", out);
 }

@@ -89,6 +89,7 @@ void tenant_enter(struct tenant *tenant, enum phase phase)
 {
 	const struct workload *workload = tenant->workload;
 	bool skipped = (phase == PHASE_FILL && !workload->fill && !workload->verify) ||
+		       (phase == PHASE_FRAGMENT && !workload->fragment) ||
 		       (phase == PHASE_CHECK && !workload->verify);
 
 	/* A connection can also be lost while there is no request to fail with it. */
@@ -155,6 +156,15 @@ static void choose(struct tenant *tenant, struct io *io)
 {
 	const struct workload *workload = tenant->workload;
 
+	if (tenant->phase == PHASE_FRAGMENT) {
+		io->is_read = false;
+		do
+			io->unit = random_below(tenant, tenant->units);
+		while (workload->verify && tenant->ledger.busy[io->unit]);
+		if (++tenant->cursor == 2 * tenant->units)
+			tenant->phase = PHASE_DRAIN;
+		return;
+	}
 	if (tenant->phase != PHASE_RUN) {
 		io->is_read = tenant->phase == PHASE_CHECK;
 		io->unit = tenant->cursor++;
