@@ -6,7 +6,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 JOBS := $(shell nproc)
 
-RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) python3-venv
+RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 python3-venv
 TEST_PACKAGES := fuse3 git libcmocka-dev postgresql strace
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 

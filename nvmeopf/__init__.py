@@ -37,18 +37,28 @@ from nvmeopf.schema.cluster import (
 from nvmeopf.schema.hosts import NewHost
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.window import WindowChoice, Workload
+from nvmeopf.window.policies import add_window_policy
 
 if TYPE_CHECKING:
+    from nvmeopf.analysis.frames import compare, figures, load, plot, summary
     from nvmeopf.client import Client
+    from nvmeopf.experiment.sweep import Estimate, RunResult, dry_run, run
     from nvmeopf.service.service import Service
 else:
 
     def __getattr__(name: str) -> object:
-        """These two take long to import, and no command needs both."""
-        modules = {"Client": "nvmeopf.client", "Service": "nvmeopf.service.service"}
-        if name not in modules:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(modules[name]), name)
+        """These take long to import, and no command needs them all."""
+        modules = {
+            "analysis.frames": ("compare", "figures", "load", "plot", "summary"),
+            "client": ("Client",),
+            "experiment.sweep": ("Estimate", "RunResult", "dry_run", "run"),
+            "service.service": ("Service",),
+        }
+        for module, names in modules.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 __version__ = version("nvmeopf")
@@ -62,6 +72,7 @@ __all__ = [
     "ClusterSpec",
     "ConflictError",
     "Device",
+    "Estimate",
     "ForbiddenError",
     "InputError",
     "IssuedToken",
@@ -78,6 +89,7 @@ __all__ = [
     "Page",
     "RpcError",
     "RunError",
+    "RunResult",
     "ServerError",
     "Service",
     "Stats",
@@ -91,7 +103,17 @@ __all__ = [
     "Token",
     "TooLargeError",
     "Up",
+    "WindowChoice",
+    "Workload",
     "__version__",
+    "add_window_policy",
     "build",
+    "compare",
+    "dry_run",
     "every",
+    "figures",
+    "load",
+    "plot",
+    "run",
+    "summary",
 ]

@@ -61,6 +61,10 @@ class RunError(NvmeopfError):
     """An experiment could not be carried through."""
 
 
+class DeadlineError(RunError):
+    """A measurement took longer than it may."""
+
+
 class StoreError(NvmeopfError):
     """The state database cannot be opened, read or written."""
 

@@ -1,4 +1,4 @@
-"""Sizes as people write them."""
+"""Sizes and link speeds as people write them."""
 
 import re
 from fractions import Fraction
@@ -9,6 +9,10 @@ GIB = 1024 * MIB
 
 _PREFIXES = "KMGT"
 _SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(IB|B)?|B)?", re.IGNORECASE | re.ASCII)
+_SPEED = re.compile(
+    r"(\d{1,9}(?:\.\d{1,9})?) *([MGT])(BPS|B/S|BITS?(?:/S)?|BE?)?", re.IGNORECASE | re.ASCII
+)
+_SPEED_UNITS = {"T": 10**12, "G": 10**9, "M": 10**6}
 
 
 def parse_size(value: object) -> int:
@@ -40,3 +44,19 @@ def round_size(size: float) -> str:
     """The size to three or four digits, for people to read."""
     power = next((power for power in range(len(_PREFIXES), 0, -1) if size >= KIB**power), 0)
     return f"{size / KIB**power:.4g}{_PREFIXES[power - 1]}iB" if power else f"{size:.0f}"
+
+
+def parse_speed(value: object) -> int:
+    """Bits a second from "10G", "10Gbps", "10Gbit/s" or "10GbE". A bare number could be any."""
+    match = _SPEED.fullmatch(str(value).strip())
+    if not match:
+        raise ValueError(f"{str(value)[:40]!r} is not a link speed; write it like 10Gbps or 100M")
+    number, prefix, suffix = match.groups()
+    if suffix in ("B", "B/s", "Bps"):
+        raise ValueError(f"{value!r} reads as bytes; write bits a second, like 10Gbps")
+    return int(Fraction(number) * _SPEED_UNITS[prefix.upper()])
+
+
+def format_speed(bits_per_s: float) -> str:
+    prefix = next((name for name, unit in _SPEED_UNITS.items() if bits_per_s >= unit), "M")
+    return f"{bits_per_s / _SPEED_UNITS[prefix]:.4g}{prefix}bps"

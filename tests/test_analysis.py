@@ -128,6 +128,6 @@ def test_results_of_a_later_version_or_damaged_ones_are_refused(store):
     (folder.path / "raw" / "point0-repeat0.json").write_text("{")
     with pytest.raises(InputError, match=r"point0-repeat0\.json is damaged"):
         folder.read()
-    (folder.path / "run.json").write_text(json.dumps({"version": 2}))
+    (folder.path / "run.json").write_text(json.dumps({"version": 3}))
     with pytest.raises(InputError, match="later version"):
         folder.read()

@@ -56,6 +56,7 @@ def test_a_run_gives_a_table_a_csv_and_a_report(experiment, tmp_path, own_tmp, k
     assert windows == {("stock", ""), ("opf", "1"), ("opf", "16")}
     assert (out / "report.html").read_text().count("data:image/png") >= 2
     assert {item.name for item in out.iterdir()} == {
+        "figures",
         "raw",
         "report.html",
         "results.csv",

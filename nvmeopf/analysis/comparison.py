@@ -3,14 +3,14 @@
 from dataclasses import asdict
 from typing import Any
 
+from nvmeopf.analysis.cautions import warnings as warnings
 from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread
-from nvmeopf.results.records import Run
 
 UNKNOWN = "-"
 TEXT_COLUMNS = 2
 
 
-def _number(value: float | None) -> str:
+def number(value: float | None) -> str:
     if value is None:
         return UNKNOWN
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
@@ -19,7 +19,7 @@ def _number(value: float | None) -> str:
 def _kiops(side: ClassSummary | None) -> str:
     if not side or not side.iops:
         return UNKNOWN
-    median, low, high = (_number(value / 1000) for value in asdict(side.iops).values())
+    median, low, high = (number(value / 1000) for value in asdict(side.iops).values())
     return median if len(side.iops_by_repeat) == 1 else f"{median} ({low}-{high})"
 
 
@@ -30,16 +30,17 @@ def _times(ratio: Spread | float | None) -> str:
 
 
 def _cells(summary: PointSummary) -> dict[str, str]:
-    ls, tc = summary.ls, summary.tc
+    ls, tc, cpu = summary.ls, summary.tc, summary.cpu_us_per_io("target")
     return {
         "Workload": summary.workload,
         "Stack": summary.series + (" (invalid)" if summary.invalid_reason else ""),
         "TC KIOPS": _kiops(tc),
         "TC vs stock": _times(summary.throughput_ratio),
-        "LS p50 µs": _number(ls.percentile(50) if ls else None),
-        "LS p99 µs": _number(ls.percentile(99) if ls else None),
+        "LS p50 µs": number(ls.percentile(50) if ls else None),
+        "LS p99 µs": number(ls.percentile(99) if ls else None),
         "p99 vs stock": _times(summary.p99_ratio),
-        "Compl. per TC I/O": _number(tc.completions_per_io if tc else None),
+        "Compl. per TC I/O": number(tc.completions_per_io if tc else None),
+        "Target µs per I/O": number(cpu.median if cpu else None),
     }
 
 
@@ -60,30 +61,75 @@ def findings(summaries: list[PointSummary]) -> list[str]:
     for summary in summaries:
         parts = []
         if ratio := summary.throughput_ratio:
-            spread = f" ({ratio.low:.2f} to {ratio.high:.2f})" if ratio.low < ratio.high else ""
-            parts.append(f"{ratio.median:.2f} times stock's TC throughput{spread}")
+            parts.append(f"{ratio.median:.2f} times stock's TC throughput{_range(ratio)}")
         if summary.p99_ratio:
             parts.append(f"{summary.p99_ratio:.2f} times stock's LS p99")
         if parts:
             workload = "" if summary.workload == "all" else f"{summary.workload}; "
-            sentences.append(f"{workload}{summary.series}: {' and '.join(parts)}.")
+            doubt = " The difference in throughput is within the noise." * _is_noise(summary)
+            sentences.append(f"{workload}{summary.series}: {' and '.join(parts)}.{doubt}")
     return sentences
 
 
-def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
-    found = [
-        f"Point {one.index} ({one.workload}; {one.series}) is invalid: {one.invalid_reason}"
-        for one in summaries
-        if one.invalid_reason
+def _range(ratio: Spread) -> str:
+    return f" ({ratio.low:.2f} to {ratio.high:.2f})" if ratio.low < ratio.high else ""
+
+
+def _is_noise(summary: PointSummary) -> bool:
+    interval = summary.throughput_interval
+    return interval is not None and interval.verdict == "within the noise"
+
+
+def _overall(family: str, members: list[PointSummary]) -> str:
+    """Its median over workloads, with the worst and the best."""
+    if len(members) == 1:
+        return findings(members)[0]
+    speeds = [ratio.median for one in members if (ratio := one.throughput_ratio)]
+    tails = [one.p99_ratio for one in members if one.p99_ratio]
+    parts = [
+        f"{spread.median:.2f} times stock's {what}{_range(spread)}"
+        for what, spread in (("TC throughput", Spread.of(speeds)), ("LS p99", Spread.of(tails)))
+        if spread
     ]
-    if run.missing:
-        found.append(f"The run is incomplete: {run.missing} measurements are missing.")
-    if run.record.target_core == run.record.load_core:
-        found.append(
-            "The cores are oversubscribed: the target and the load generator shared one, "
-            "so these figures measure the operating system's scheduler."
+    losses = {
+        "slower than stock": sum(speed < 1 for speed in speeds),
+        "within the noise of stock's throughput": sum(map(_is_noise, members)),
+        "worse than stock in LS p99": sum(tail > 1 for tail in tails),
+    }
+    but = ", and ".join(f"{what} in {count}" for what, count in losses.items() if count)
+    sentence = f"{family}: {' and '.join(parts)}, in the median of {len(members)} workloads."
+    return f"{sentence} It is {but}." if but else sentence
+
+
+def _extremes(summaries: list[PointSummary]) -> list[str]:
+    """For a run with no baseline."""
+    speeds = [
+        (side.iops.median, one) for one in summaries if (side := one.tc or one.ls) and side.iops
+    ]
+    sentences = []
+    for word, pick in (("fastest", max), ("slowest", min))[: len(speeds)]:
+        iops, one = pick(speeds, key=lambda pair: pair[0])
+        name = one.series if one.workload == "all" else f"{one.workload}; {one.series}"
+        p99 = one.ls.percentile(99) if one.ls else None
+        sentences.append(
+            f"{f'The {word} point is ' if len(speeds) > 1 else ''}{name}: "
+            f"{number(iops / 1000)} KIOPS{' of TC I/O' if one.tc else ''}"
+            f"{f', with an LS p99 of {number(p99)} µs' if p99 else ''}."
         )
-    return found
+    return sentences or ["No point has a valid measurement."]
+
+
+def _is_default(summary: PointSummary) -> bool:
+    return summary.family in ("oPF", "oPF, window auto")
+
+
+def lead(summaries: list[PointSummary]) -> list[str]:
+    """What the run found: a sentence for each series, with oPF as it comes by default first."""
+    families: dict[str, list[PointSummary]] = {}
+    for one in sorted(summaries, key=_is_default, reverse=True):
+        if one.throughput_ratio or one.p99_ratio:
+            families.setdefault(one.family, []).append(one)
+    return [_overall(*family) for family in families.items()] or _extremes(summaries)
 
 
 def _class_json(side: ClassSummary | None) -> dict[str, Any] | None:
@@ -95,13 +141,15 @@ def _class_json(side: ClassSummary | None) -> dict[str, Any] | None:
         "p50_us": side.percentile(50),
         "p99_us": side.percentile(99),
         "p999_us": side.percentile(99.9),
+        "p9999_us": side.percentile(99.99),
         "samples": side.latency.samples,
         "completions_per_io": side.completions_per_io,
     }
 
 
 def as_json(summary: PointSummary) -> dict[str, Any]:
-    ratio = summary.throughput_ratio
+    ratio, interval = summary.throughput_ratio, summary.throughput_interval
+    target, hosts = summary.cpu_us_per_io("target"), summary.cpu_us_per_io("hosts")
     return {
         "point": summary.index,
         "stack": summary.point.stack,
@@ -112,4 +160,7 @@ def as_json(summary: PointSummary) -> dict[str, Any]:
         "baseline": summary.baseline.index if summary.baseline else None,
         "throughput_ratio": asdict(ratio) if ratio else None,
         "p99_ratio": summary.p99_ratio,
+        "throughput_interval": asdict(interval) if interval else None,
+        "target_cpu_us_per_io": asdict(target) if target else None,
+        "host_cpu_us_per_io": asdict(hosts) if hosts else None,
     }

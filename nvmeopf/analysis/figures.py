@@ -1,42 +1,37 @@
-"""The report's plots."""
+"""The plots that any run gets, and the choice among them."""
 
 import itertools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import textwrap
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
+from nvmeopf.analysis import style
+from nvmeopf.analysis.charts import draw_chart
+from nvmeopf.analysis.comparison import number
+from nvmeopf.analysis.metrics import METRICS, Metric, metric_for
+from nvmeopf.analysis.scans import scan_map
+from nvmeopf.analysis.style import Look, Plot, literal
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
+from nvmeopf.results.charts import Chart, MetricName
+from nvmeopf.results.records import Run
+from nvmeopf.results.table import label_text
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
-_OPF_COLOURS = ("#56B4E9", "#0072B2", "#009E73", "#E69F00", "#CC79A7", "#D55E00", "#F0E442")
-_STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
 _MAX_TAIL_PANELS = 12
+# Past this, a plot with a bar for each point is of no use; the table has them all.
+_MAX_BARS = 200
+_MAX_BARS_BESIDE_CHARTS = 24
+# A key with this many values gets a chart unasked.
+_LONG_SWEEP = 4
 _WIDTH = 9
 
-Bar = tuple[float, Spread | None]
 
-
-@dataclass(frozen=True)
-class Plot:
-    title: str
-    caption: str
-    figure: Figure
-
-
-def _literal(text: str) -> str:
-    """Matplotlib reads text between dollar signs as mathematics."""
-    return text.replace("$", r"\$")
-
-
-def _colours(summaries: list[PointSummary]) -> dict[str, str]:
-    palettes = {"stock": itertools.cycle(_STOCK_COLOURS), "opf": itertools.cycle(_OPF_COLOURS)}
-    stacks = {summary.series: summary.point.stack for summary in summaries}
-    return {series: next(palettes[stack]) for series, stack in stacks.items()}
+def _looks(summaries: list[PointSummary]) -> dict[str, Look]:
+    return style.looks({summary.family: summary.point.stack for summary in summaries})
 
 
 def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
@@ -45,70 +40,52 @@ def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
 
 
 def _tidy(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_axisbelow(True)
-    axes.grid(axis="x", color="#E5E5E5")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    style.tidy(axes)
+    axes.grid(axis="x", color=style.GRID)
+    axes.xaxis.set_major_formatter(style.PLAIN_NUMBERS)
 
 
-def _legend(figure: Figure, shown: list[PointSummary], colours: dict[str, str]) -> None:
-    names = dict.fromkeys(summary.series for summary in shown)
-    handles = [Patch(color=colours[name], label=_literal(name)) for name in names]
-    columns = 4 if max(map(len, names)) < 24 else 2
+def _fill(look: Look) -> dict[str, Any]:
+    return {"facecolor": look.colour, "hatch": look.hatch, "edgecolor": "white"}
+
+
+def _legend(figure: Figure, shown: list[PointSummary], looks: dict[str, Look]) -> None:
+    names = list(dict.fromkeys(summary.family for summary in shown))
+    handles = [Patch(label=literal(name), **_fill(looks[name])) for name in names]
+    columns = style.legend_columns(names, _WIDTH)
     figure.legend(handles=handles, loc="outside upper center", ncols=columns, frameon=False)
 
 
-def _draw_bar(axes: Axes, position: float, bar: Bar, colour: str) -> None:
-    value, spread = bar
-    axes.barh(position, value, height=0.85, color=colour)
-    if spread and spread.low < spread.high:
-        axes.plot([spread.low, spread.high], [position] * 2, color="black", marker="|", lw=1)
-    text = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-    end = (max(value, spread.high if spread else 0), position)
-    axes.annotate(text, end, xytext=(5, 0), textcoords="offset points", va="center")
+def _draw_bar(axes: Axes, position: float, bar: Spread, look: Look) -> None:
+    axes.barh(position, bar.median, height=0.85, **_fill(look))
+    if bar.low < bar.high:
+        axes.plot([bar.low, bar.high], [position] * 2, color="black", marker="|", lw=1)
+    placing: dict[str, Any] = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
+    axes.annotate(number(bar.median), (bar.high, position), **placing)
 
 
-def _bars(
-    summaries: list[PointSummary], bar_of: Callable[[PointSummary], Bar | None], label: str
-) -> Figure | None:
-    bars = {summary.index: bar for summary in summaries if (bar := bar_of(summary))}
+def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
+    bars = {summary.index: bar for summary in summaries if (bar := metric.of(summary))}
     shown = [summary for summary in summaries if summary.index in bars]
     if not shown:
         return None
-    groups, colours = _by_workload(shown), _colours(summaries)
-    height = 1.2 + 0.27 * (len(shown) + len(groups)) + 0.06 * len(colours)
+    groups, looks = _by_workload(shown), _looks(summaries)
+    height = 1.2 + 0.27 * (len(shown) + len(groups)) + 0.06 * len(looks)
     figure = Figure(figsize=(_WIDTH, height), layout="constrained")
     axes = figure.subplots()
     start, centres = 0.0, []
     for group in groups:
         for offset, summary in enumerate(group):
-            _draw_bar(axes, start + offset, bars[summary.index], colours[summary.series])
+            _draw_bar(axes, start + offset, bars[summary.index], looks[summary.family])
         centres.append(start + (len(group) - 1) / 2)
         start += len(group) + 0.8
-    axes.set_yticks(centres, [_literal(group[0].workload) for group in groups])
+    axes.set_yticks(centres, [literal(textwrap.fill(group[0].workload, 40)) for group in groups])
     axes.invert_yaxis()
-    axes.set_xlabel(label)
+    axes.set_xlabel(metric.label)
     axes.margins(x=0.08)
     _tidy(axes)
-    _legend(figure, shown, colours)
+    _legend(figure, shown, looks)
     return figure
-
-
-def _throughput(summary: PointSummary) -> Bar | None:
-    if not summary.tc or not (iops := summary.tc.iops):
-        return None
-    return iops.median / 1000, Spread(iops.median / 1000, iops.low / 1000, iops.high / 1000)
-
-
-def _p99(summary: PointSummary) -> Bar | None:
-    if not summary.ls or not (p99 := summary.ls.percentile(99)):
-        return None
-    return p99, summary.ls.percentile_spread(99)
-
-
-def _completions(summary: PointSummary) -> Bar | None:
-    per_io = summary.tc.completions_per_io if summary.tc else None
-    return None if per_io is None else (per_io, None)
 
 
 def _tail_curve(summary: PointSummary) -> list[tuple[float, float]]:
@@ -127,7 +104,7 @@ def _tail_curve(summary: PointSummary) -> list[tuple[float, float]]:
 
 def _tails(summaries: list[PointSummary]) -> Figure | None:
     shown = [summary for summary in summaries if len(_tail_curve(summary)) > 1]
-    groups, colours = _by_workload(shown), _colours(summaries)
+    groups, looks = _by_workload(shown), _looks(summaries)
     if not 0 < len(groups) <= _MAX_TAIL_PANELS:
         return None
     columns = min(len(groups), 2)
@@ -139,41 +116,64 @@ def _tails(summaries: list[PointSummary]) -> Figure | None:
             axes.set_visible(False)
             continue
         for summary in group:
-            axes.loglog(*zip(*_tail_curve(summary), strict=True), color=colours[summary.series])
-        axes.set(title=_literal(group[0].workload), xlabel="LS latency (µs)")
+            colour = looks[summary.family].colour
+            axes.loglog(*zip(*_tail_curve(summary), strict=True), color=colour)
+        axes.set(title=literal(group[0].workload), xlabel="LS latency (µs)")
         axes.tick_params(labelbottom=True)
         _tidy(axes)
-        axes.grid(axis="y", color="#E5E5E5")
+        axes.grid(axis="y", color=style.GRID)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}%"))
     for axes in panels[:, 0]:
         axes.set_ylabel("Requests that took longer")
-    _legend(figure, shown, colours)
+    _legend(figure, shown, looks)
     return figure
 
 
 def plots(summaries: list[PointSummary]) -> list[Plot]:
-    """The plots that this run has data for."""
+    """Those with a bar or a curve for each point, as far as the run has data for them."""
+
+    def bars(name: str, title: str, metric: Metric) -> tuple[str, str, Figure | None, str]:
+        return title, metric.caption, _bars(summaries, metric), name
+
+    ends = f"Pooled over repeats. Each curve ends where {SAMPLES_BEYOND} samples are left."
     candidates = [
-        (
-            "Throughput of the TC tenants",
-            "All TC tenants together. Bars are medians of the repeats, lines their range.",
-            _bars(summaries, _throughput, "Thousand I/Os a second (more is better)"),
-        ),
-        (
-            "99th percentile latency of the LS tenants",
-            "Bars come from all repeats' samples pooled. Lines are the range of single repeats, "
-            "where each has enough samples.",
-            _bars(summaries, _p99, "Microseconds (less is better)"),
-        ),
-        (
-            "Latency distribution of the LS tenants",
-            f"Pooled over repeats. Each curve ends where {SAMPLES_BEYOND} samples are left.",
-            _tails(summaries),
-        ),
-        (
-            "Completions for each TC I/O",
-            "PDUs that completed requests: responses, and read data that stands for one.",
-            _bars(summaries, _completions, "Completion PDUs per I/O"),
-        ),
+        bars("throughput", "Throughput of the TC tenants together", METRICS["tc_iops"]),
+        bars("latency-p99", "99th percentile latency of the LS tenants", METRICS["ls_p99"]),
+        ("Latency distribution of the LS tenants", ends, _tails(summaries), "latency-tail"),
+        bars("completions", "Completions for each TC I/O", METRICS["tc_completions"]),
     ]
-    return [Plot(title, caption, figure) for title, caption, figure in candidates if figure]
+    return [Plot(title, text, figure, name) for title, text, figure, name in candidates if figure]
+
+
+def _usual_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
+    """Along the key with most values, with a panel for each value of the next."""
+    places = [place for summary in summaries for place in summary.point.places]
+    counts = {key: len({label_text(place[key]) for place in places}) for key in places[0]}
+    keys = sorted(counts.keys() - {"stack"}, key=lambda key: (-counts[key], key))
+    if not keys or counts[keys[0]] < _LONG_SWEEP:
+        return {}
+    columns = next((key for key in keys[1:] if 1 < counts[key] < _LONG_SWEEP), None)
+    wanted: dict[str, MetricName] = {"throughput-sweep": "tc_iops", "latency-sweep": "ls_tail"}
+    return {
+        name: Chart(x=keys[0], y=metric, columns=columns)
+        for name, metric in wanted.items()
+        if any(map(metric_for(metric, summaries).of, summaries))
+    }
+
+
+def all_plots(run: Run, summaries: list[PointSummary]) -> list[Plot]:
+    """The experiment's own figures first."""
+    scans = scan_map(summaries)
+    unscanned = [one for one in summaries if not any(each.scan for each in one.measurements)]
+    charts = run.record.figures or (_usual_charts(unscanned) if unscanned else {})
+    found = [plot for item in charts.items() if (plot := draw_chart(*item, summaries))]
+    others = []
+    if scans:
+        caption = "The windows took turns within each measurement. The frame marks auto's choice."
+        others.append(Plot("Throughput by window", caption, scans, "window-scan"))
+    if len(unscanned) <= (_MAX_BARS_BESIDE_CHARTS if found else _MAX_BARS):
+        others += plots(unscanned)
+    found += [plot for plot in others if plot.name not in charts]
+    for plot in found:
+        style.add_conditions(plot.figure, run, summaries)
+    return found

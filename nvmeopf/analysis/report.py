@@ -1,28 +1,25 @@
-"""Writes a run's results.csv and its self-contained report.html."""
+"""Writes a run's results.csv, its figures and its self-contained report.html."""
 
 import base64
 import io
 
 import jinja2
-from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
-from nvmeopf.analysis import comparison
-from nvmeopf.analysis.figures import plots
+from nvmeopf.analysis import cautions, comparison
+from nvmeopf.analysis.figures import all_plots
+from nvmeopf.analysis.naming import link_name
+from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.results.folder import ResultFolder, write_whole
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import to_csv
 
-# Past this, a plot with a bar for each point is of no use; the table has them all.
-_MAX_PLOTTED = 200
 _MAX_FINDINGS = 8
 
 
-def _data_url(figure: Figure) -> str:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=150, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(image.getvalue()).decode()
+def _data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def _as_yaml(data: object) -> str:
@@ -31,7 +28,7 @@ def _as_yaml(data: object) -> str:
     return text.getvalue()
 
 
-def _html(run: Run, summaries: list[PointSummary]) -> str:
+def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, bytes]]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nvmeopf.analysis", "."),
         autoescape=True,
@@ -39,25 +36,39 @@ def _html(run: Run, summaries: list[PointSummary]) -> str:
         trim_blocks=True,
     )
     environment.filters.update(data_url=_data_url, as_yaml=_as_yaml)
+    points = run.record.points
     headings, rows = comparison.table(summaries)
-    findings = comparison.findings(summaries)
+    lead, findings = comparison.lead(summaries)[:_MAX_FINDINGS], comparison.findings(summaries)
     return environment.get_template("report.html.jinja").render(
         record=run.record,
-        devices=sorted({point.setup["device"]["kind"] for point in run.record.points}),
-        warnings=comparison.warnings(run, summaries),
-        findings=findings if len(findings) <= _MAX_FINDINGS else [],
+        devices=sorted({point.setup["device"]["kind"] for point in points}),
+        links=list(dict.fromkeys(map(link_name, points))),
+        tools=sorted({point.setup["tool"] for point in points}),
+        warnings=cautions.warnings(run, summaries),
+        lead=lead,
+        findings=findings if len(lead) < len(findings) <= _MAX_FINDINGS else [],
         headings=headings,
         rows=rows,
         text_columns=comparison.TEXT_COLUMNS,
-        plots=plots(summaries) if len(summaries) <= _MAX_PLOTTED else [],
+        pictures=pictures,
         samples_beyond=SAMPLES_BEYOND,
     )
 
 
+def _write_figure(folder: ResultFolder, plot: Plot) -> bytes:
+    """Returns its PNG."""
+    folder.figures.mkdir(exist_ok=True)
+    files = {file_format: render(plot.figure, file_format) for file_format in FORMATS}
+    for file_format, content in files.items():
+        write_whole(folder.figures / f"{plot.name}.{file_format}", content)
+    return files["png"]
+
+
 def write_report(folder: ResultFolder) -> tuple[Run, list[PointSummary]]:
-    """Derive both files from what the folder has stored."""
+    """Derive them all from what the folder has stored."""
     run = folder.read()
     summaries = summarise(run)
     write_whole(folder.csv, to_csv(run))
-    write_whole(folder.report, _html(run, summaries))
+    pictures = [(plot, _write_figure(folder, plot)) for plot in all_plots(run, summaries)]
+    write_whole(folder.report, _html(run, summaries, pictures))
     return run, summaries

@@ -3,10 +3,12 @@
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
+from nvmeopf.analysis.intervals import Interval, ratio_interval
+from nvmeopf.analysis.naming import describe_point, describe_series
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantResult
-from nvmeopf.results.table import label_text
 
 # A percentile is shown only with this many samples beyond it.
 SAMPLES_BEYOND = 10
@@ -23,6 +25,9 @@ class Spread:
         found = sorted(values)
         return cls(statistics.median(found), found[0], found[-1]) if found else None
 
+    def times(self, factor: float) -> "Spread":
+        return Spread(self.median * factor, self.low * factor, self.high * factor)
+
 
 @dataclass(frozen=True)
 class ClassSummary:
@@ -34,6 +39,10 @@ class ClassSummary:
     # Pooled over tenants and repeats.
     latency: Histogram
     completions_per_io: float | None
+
+    @property
+    def latencies(self) -> dict[int, Histogram]:
+        return dict(zip(self.iops_by_repeat, self.latency_by_repeat, strict=True))
 
     @property
     def iops(self) -> Spread | None:
@@ -59,6 +68,21 @@ class PointSummary:
     ls: ClassSummary | None
     tc: ClassSummary | None
     baseline: "PointSummary | None" = field(default=None, repr=False)
+    # The series, whichever window its policy chose for this workload.
+    family: str = ""
+    # Those that count: none, if the point is invalid.
+    measurements: list[Measurement] = field(default_factory=list, repr=False)
+
+    def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> Spread | None:
+        return Spread.of(filter(None, (one.cpu_us_per_io(side) for one in self.measurements)))
+
+    @property
+    def throughput_interval(self) -> Interval | None:
+        """Of mean TC throughput over stock's."""
+        if not (self.tc and self.baseline and self.baseline.tc):
+            return None
+        ours, theirs = self.tc.iops_by_repeat, self.baseline.tc.iops_by_repeat
+        return ratio_interval(theirs, ours, statistics.fmean, paired=True)
 
     @property
     def throughput_ratio(self) -> Spread | None:
@@ -99,45 +123,14 @@ def _summarise_class(
     )
 
 
-def _belongs_to_stack(key: str) -> bool:
-    first, last = key.split(".")[0], key.split(".")[-1]
-    return first in ("stack", "host", "execute", "transport") or last in (
-        "window",
-        "latency_budget",
-    )
-
-
-def _describe(point: PointRecord, keys: list[str], swept: list[str]) -> list[str]:
-    """Each key by its last part, unless that would be ambiguous."""
-    endings = [key.split(".")[-1] for key in swept]
-    words = []
-    for key in keys:
-        ending, value = key.split(".")[-1], point.labels[key]
-        name = ending if endings.count(ending) == 1 else key.removeprefix("tenants.")
-        if value is not None:
-            words.append(label_text(value) if name == "pattern" else f"{name} {label_text(value)}")
-    return words
-
-
-def describe_point(point: PointRecord, swept: list[str]) -> tuple[str, str]:
-    """Names for a point's workload and for its series."""
-    windows = sorted({tenant.window for tenant in point.tenants if tenant.window})
-    settings = [key for key in swept if _belongs_to_stack(key) and key != "stack"]
-    if len(windows) <= 1:
-        settings = [key for key in settings if not key.endswith(".window")]
-    series = ["oPF" if point.stack == "opf" else "stock"]
-    series += [f"window {windows[0]}"] if len(windows) == 1 else []
-    workload = _describe(point, [key for key in swept if not _belongs_to_stack(key)], swept)
-    return ", ".join(workload) or "all", ", ".join(series + _describe(point, settings, swept))
-
-
-def _summarise_point(run: Run, index: int) -> PointSummary:
-    point, measurements = run.record.points[index], run.of_point(index)
+def _summarise_point(run: Run, index: int, measurements: list[Measurement]) -> PointSummary:
+    point, swept = run.record.points[index], run.record.swept_keys
     reason = next(filter(None, (found.invalid_reason for found in measurements)), None)
     usable = [] if reason else measurements
-    workload, series = describe_point(point, run.record.swept_keys)
+    workload, series = describe_point(point, swept)
     ls, tc = (_summarise_class(point, usable, name) for name in ("latency", "throughput"))
-    return PointSummary(index, point, workload, series, reason, ls, tc)
+    family = describe_series(point, swept, exact=False)
+    return PointSummary(index, point, workload, series, reason, ls, tc, None, family, usable)
 
 
 def _speed(summary: PointSummary) -> float:
@@ -147,7 +140,7 @@ def _speed(summary: PointSummary) -> float:
 
 def summarise(run: Run) -> list[PointSummary]:
     """Each oPF point's baseline is the fastest stock point with its workload."""
-    summaries = [_summarise_point(run, index) for index in range(len(run.record.points))]
+    summaries = [_summarise_point(run, *each) for each in enumerate(run.by_point())]
     stock = sorted((one for one in summaries if one.point.stack == "stock"), key=_speed)
     fastest = {one.point.workload: one for one in stock}
     for summary in summaries:

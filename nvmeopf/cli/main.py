@@ -3,13 +3,12 @@
 import json
 import signal
 import sys
-from pathlib import Path
 from types import FrameType
 
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, serve, tenants, top
+from nvmeopf.cli import access, cluster, research, serve, tenants, top
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -22,13 +21,14 @@ from nvmeopf.errors import InputError, NvmeopfError
 def cli(context: click.Context) -> None:
     """Multi-tenant NVMe over TCP with priorities."""
     command = context.invoked_subcommand
-    if command in ("build", "run", "report", "serve") and is_given("server"):
+    if command in ("build", "run", "report", "compare", "tune", "serve") and is_given("server"):
         raise InputError(f"{command} works only on this machine", "--server")
 
 
 for _command in (
     *(cluster.up, cluster.down, cluster.status_command, tenants.tenant_group),
     *(access.token_group, access.audit, serve.serve_command, top.top),
+    *(research.run_command, research.report_command, research.compare_command),
 ):
     cli.add_command(_command)
 
@@ -42,33 +42,6 @@ def build_command(as_json: bool) -> None:
         name: str(getattr(built, name)) for name in ("path", "target", "load", "perf", "libopf")
     }
     click.echo(json.dumps(parts, indent=2) if as_json else built.path)
-
-
-@cli.command("run")
-@click.argument("experiment")
-@click.option(
-    "--out",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="The folder for the results (default: a new one under results/). "
-    "If it holds part of this run, the run resumes.",
-)
-@json_option
-def run_command(experiment: str, out: Path | None, as_json: bool) -> None:
-    """Run EXPERIMENT: a YAML file, or a shipped name such as quickstart."""
-    from nvmeopf.cli.experiments import run
-
-    run(experiment, out, as_json=as_json)
-
-
-@cli.command("report")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@json_option
-def report_command(folder: Path, as_json: bool) -> None:
-    """Print the comparison of the run in DIR, and write its results.csv and report.html again."""
-    from nvmeopf.cli.experiments import report
-
-    report(folder, as_json=as_json)
 
 
 class _Interrupted(BaseException):

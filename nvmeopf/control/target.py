@@ -4,7 +4,7 @@ import math
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -90,13 +90,13 @@ def _configure(target: Target) -> None:
 
 
 @contextmanager
-def running_target(build: Build, spec: TargetSpec) -> Iterator[Target]:
+def running_target(build: Build, spec: TargetSpec, enter: Sequence[str] = ()) -> Iterator[Target]:
     """A target with its transport and no devices. It ends with the block, or with this thread."""
     parent = None if len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH else Path("/tmp")
     with workspace(parent) as space:
         rpc_socket, log = space.path / "rpc.sock", space.path / "target.log"
         command = [*target_command(build, spec, rpc_socket), "--wait-for-rpc"]
-        process = space.spawn(command, stdout=log, env={"SPDK_NO_HUGE": "1"})
+        process = space.spawn(command, stdout=log, env={"SPDK_NO_HUGE": "1"}, enter=enter)
         target = Target(spec, spec.port or free_port(spec.address), process, rpc_socket, log)
         _await_rpc(target)
         _configure(target)

@@ -1,37 +1,61 @@
-"""One measurement: a fresh target and device, the tenants, and the load generator."""
+"""One measurement: a fresh link, target and device, the tenants, and the tool."""
 
-import json
-import os
-import select
-import subprocess
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
 
 from nvmeopf.builder.cache import Build
 from nvmeopf.control import provision
 from nvmeopf.control.models import Policy, TargetSpec, Tenant
 from nvmeopf.control.target import Target, running_target
-from nvmeopf.errors import RunError
+from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment.devices import device_size, scratch_device
-from nvmeopf.experiment.setup import Group, Setup
+from nvmeopf.experiment.launch import Watch, launch
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.experiment.tools.base import Job, Results
+from nvmeopf.experiment.tools.load import preparations
+from nvmeopf.node.link import Link, shaped_link
 from nvmeopf.node.machine import two_cores
-from nvmeopf.node.workspace import describe_exit, tail, workspace
-from nvmeopf.results.records import TenantResult
-from nvmeopf.units import MIB
+from nvmeopf.results.records import CpuUse, Measurement, TenantResult
+from nvmeopf.units import GIB, MIB
 
-# Rare, because on two cores our own waking up shows in the tail latency.
-_TICK_SECONDS = 0.5
+_NVME_PORT = 4420
 _SLACK_SECONDS = 120
 _SLOWEST_FILL = 10 * MIB
+_SLOWEST_SAMPLES = 20
+# What a measurement usually takes around its I/O.
+_START_SECONDS = 0.4
+_USUAL_FILL = 0.6 * GIB
+_PASSES = {"none": 0, "fill": 1, "fragment": 3}
 
 
-def _target_spec(setup: Setup) -> TargetSpec:
+class _UnpreparedError(RunError):
+    """An I/O failed before the measurement began."""
+
+
+def _preparing_seconds(setup: Setup, bytes_per_s: float) -> float:
+    passes = _PASSES[setup.prepare] + 2 * setup.options.verify
+    return passes * device_size(setup) / min(bytes_per_s, (setup.link or float("inf")) / 8)
+
+
+def usual_seconds(setup: Setup) -> float:
+    """Unless `samples` makes it longer."""
+    return _START_SECONDS + _preparing_seconds(setup, _USUAL_FILL) + setup.warmup + setup.seconds
+
+
+def _allowed_seconds(setup: Setup) -> float:
+    slack = _SLACK_SECONDS + 2 * _preparing_seconds(setup, _SLOWEST_FILL)
+    return setup.deadline or slack + setup.warmup + setup.seconds + setup.samples / _SLOWEST_SAMPLES
+
+
+def _target_spec(setup: Setup, link: Link) -> TargetSpec:
     groups = setup.tenants.values()
     return TargetSpec(
         stack=setup.stack,
+        address=link.address,
+        port=None if setup.link is None else _NVME_PORT,
         core=two_cores()[0],
         execute=setup.execute,
         transport=setup.transport,
@@ -49,7 +73,7 @@ def _add_tenants(target: Target, device: str, setup: Setup) -> list[Tenant]:
     for name, _, group in setup.members():
         policy = Policy(
             tenant_class=group.tenant_class,
-            window=group.window,
+            window=group.window and group.chosen_window,
             latency_budget=group.latency_budget,
         )
         tenants.append(Tenant(name=name, device=device, size=size, policy=policy))
@@ -58,72 +82,57 @@ def _add_tenants(target: Target, device: str, setup: Setup) -> list[Tenant]:
 
 
 @contextmanager
-def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Target, list[Tenant]]]:
-    """A target with the setup's tenants. A file device without a path goes under `folder`."""
+def _job(build: Build, setup: Setup, folder: Path) -> Iterator[Job]:
     with (
         scratch_device(setup, folder) as device,
-        running_target(build, _target_spec(setup)) as target,
+        shaped_link(setup.link) as link,
+        running_target(build, _target_spec(setup, link), link.target_end) as target,
     ):
         provision.add_device(target, device, erase=True)
-        yield target, _add_tenants(target, device.name, setup)
+        yield Job(build, setup, target, _add_tenants(target, device.name, setup), link.host_end)
 
 
-def _options(values: dict[str, Any]) -> list[str]:
-    return [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in values.items()
-        if value is not None and value is not False
-    ]
+def _run_tool(job: Job, watch: Watch) -> tuple[Results, CpuUse | None]:
+    for command in preparations(job):
+        outputs, _ = launch(job, [command], watch, measured=False)
+        if reason := TOOLS["load"].read(job, outputs).first_error:
+            raise _UnpreparedError(f"preparing the volumes failed: {reason}")
+    tool = TOOLS[job.setup.tool]
+    outputs, cpu = launch(job, tool.commands(job), watch, measured=True)
+    return tool.read(job, outputs), cpu
 
 
-def _tenant_options(tenant: Tenant, group: Group) -> list[str]:
-    """With no window: the host learns that from the target, as a real tenant's does."""
-    values = {
-        "tenant": tenant.name,
-        "subnqn": tenant.subnqn,
-        "hostnqn": tenant.hosts[0].hostnqn,
-        "hostid": tenant.hosts[0].hostid,
-        "class": group.tenant_class,
-        "pattern": group.pattern,
-        "read-percent": group.read_percent,
-        "io-size": group.io_size,
-        "depth": group.queue_depth,
-        "rate": group.rate,
-    }
-    return _options(values)
+def measure(
+    build: Build, setup: Setup, folder: Path, place: tuple[int, int], tick: Callable[[float], None]
+) -> tuple[Measurement, str]:
+    """The measurement of a point and repeat, and its transcript. A file device without a path goes
+    under `folder`. `tick` is told now and then how far the I/O is, from 0 to 1.
+    """
+    watch = Watch(_allowed_seconds(setup), tick)
+    results, cpu, failure = Results([]), None, None
+    with _job(build, setup, folder) as job:
+        try:
+            results, cpu = _run_tool(job, watch)
+        except (DeadlineError, _UnpreparedError) as error:
+            failure = str(error)
+        watch.transcript += ["The target's log:\n", job.target.log.read_text(errors="replace")]
+    measurement = Measurement(
+        point=place[0],
+        repeat=place[1],
+        tenants=results.tenants,
+        failure=failure,
+        finished=datetime.now(timezone.utc),
+        cpu=cpu,
+        scan=results.scan,
+    )
+    return measurement, "".join(watch.transcript)
 
 
-def _command(build: Build, setup: Setup, target: Target, tenants: list[Tenant]) -> list[str]:
-    shared = {
-        "address": target.spec.address,
-        "port": target.port,
-        "seconds": setup.seconds,
-        "warmup": setup.warmup,
-        "plain": setup.host == "plain",
-        "fill": setup.prepare == "fill",
-        "verify": setup.options.verify,
-        "header-digest": setup.options.header_digest,
-        "data-digest": setup.options.data_digest,
-    }
-    command = [str(build.load), *_options(shared)]
-    for tenant, (_, _, group) in zip(tenants, setup.members(), strict=True):
-        command += _tenant_options(tenant, group)
-    return command
-
-
-def _wait(process: subprocess.Popen[bytes], setup: Setup, tick: Callable[[], None]) -> int:
-    allowed = setup.warmup + setup.seconds + _SLACK_SECONDS + device_size(setup) / _SLOWEST_FILL
-    deadline = time.monotonic() + allowed
-    # Popen.wait() with a timeout would wake up twenty times a second.
-    ended = os.pidfd_open(process.pid)
-    try:
-        while not select.select([ended], [], [], _TICK_SECONDS)[0]:
-            if time.monotonic() > deadline:
-                raise RunError(f"the load generator did not finish in {allowed:.0f} s")
-            tick()
-    finally:
-        os.close(ended)
-    return process.wait()
+@contextmanager
+def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Target, list[Tenant]]]:
+    """A target on loopback with the setup's tenants, for any number of `generate_load()`."""
+    with _job(build, setup.model_copy(update={"link": None}), folder) as job:
+        yield job.target, job.tenants
 
 
 def generate_load(
@@ -134,14 +143,5 @@ def generate_load(
     tick: Callable[[], None] = lambda: None,
 ) -> list[TenantResult]:
     """Run the setup's workloads, calling `tick` now and then. Failed I/Os are in the results."""
-    with workspace() as space:
-        output, log = space.path / "load.json", space.path / "load.log"
-        command = _command(build, setup, target, tenants)
-        process = space.spawn(command, stdout=output, stderr=log, core=two_cores()[1])
-        status = _wait(process, setup, tick)
-        target.check_alive(patience=1 if status else 0)
-        if status in (0, 1):
-            with suppress(ValueError):
-                found = json.loads(output.read_text())["tenants"]
-                return [TenantResult.model_validate(tenant) for tenant in found]
-        raise RunError(f"the load generator {describe_exit(status)}. {tail(log, 6)}".strip())
+    watch = Watch(_allowed_seconds(setup), lambda _: tick())
+    return _run_tool(Job(build, setup, target, tenants), watch)[0].tenants

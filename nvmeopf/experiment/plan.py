@@ -4,17 +4,21 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from nvmeopf.control.models import Model, Number
+from nvmeopf.control.models import Model, Name, Number
 from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.experiment.devices import device_problem
+from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
+from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.problems import first_problem, unknown_key
+from nvmeopf.results.charts import Chart
+from nvmeopf.window.rule import Calibration
 
 MAX_POINTS = 10_000
 
@@ -25,6 +29,14 @@ class _Outline(Model):
     sweep: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default={})
     cases: list[dict[str, Any]] = Field(default=[{}], min_length=1)
     repeats: Annotated[int, Number, Field(ge=1, le=1000)] = 3
+    figures: dict[Name, Chart] = Field(default={}, max_length=50)
+
+    @property
+    def keys(self) -> list[str]:
+        return list(dict.fromkeys(itertools.chain(self.sweep, *self.cases)))
+
+
+_KEYS = [*Setup.model_fields, *_Outline.model_fields]
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Point:
     setup: Setup
     # The value of each swept key; None where it has no effect.
     labels: dict[str, Any]
+    # Each set of swept values that led to it.
+    combinations: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,8 @@ class Plan:
     # Comparable points are adjacent, so that they run close together in time.
     points: list[Point]
     repeats: int
+    figures: dict[str, Chart] = field(default_factory=dict)
+    scale: str | None = None
 
     @property
     def name(self) -> str:
@@ -54,10 +70,9 @@ class Plan:
 
 
 def _outline(document: Document) -> _Outline:
-    known = [*Setup.model_fields, *_Outline.model_fields]
     for key in document.data:
-        if key not in known:
-            raise document.error((key,), unknown_key(key, known))
+        if key not in _KEYS:
+            raise document.error((key,), unknown_key(key, [*_KEYS, "scales"]))
     given = {key: value for key, value in document.data.items() if key in _Outline.model_fields}
     try:
         outline = _Outline.model_validate(given)
@@ -65,15 +80,21 @@ def _outline(document: Document) -> _Outline:
         raise document.error(*first_problem(_Outline, error.errors())) from error
     size = len(outline.cases) * math.prod(map(len, outline.sweep.values()))
     if size > MAX_POINTS:
-        raise document.error(("sweep",), f"has {size:,} points, and the limit is {MAX_POINTS:,}")
+        problem = f"has {size:,} points, and the limit is {MAX_POINTS:,}"
+        raise document.error(("sweep" if outline.sweep else "cases",), problem)
+    for name, chart in outline.figures.items():
+        if problem_at := chart.problem(outline.keys):
+            raise document.error(("figures", name, problem_at[0]), problem_at[1])
     return outline
 
 
-def _combinations(outline: _Outline) -> Iterator[list[_Override]]:
+def _combinations(outline: _Outline, *, ends_only: bool) -> Iterator[list[_Override]]:
     axes = [
         [_Override(key, value, ("sweep", key, str(index))) for index, value in enumerate(values)]
         for key, values in outline.sweep.items()
     ]
+    if ends_only:
+        axes = [axis[:1] + axis[1:][-1:] for axis in axes]
     for number, case in enumerate(outline.cases):
         fixed = [_Override(key, value, ("cases", str(number), key)) for key, value in case.items()]
         for swept in itertools.product(*axes):
@@ -82,7 +103,7 @@ def _combinations(outline: _Outline) -> Iterator[list[_Override]]:
 
 def _paths(document: Document, data: dict[str, Any], override: _Override) -> list[KeyPath]:
     path = tuple(override.key.split("."))
-    if path[0] in _Outline.model_fields:
+    if path[0] in (*_Outline.model_fields, "scales"):
         raise document.error(override.origin, "cannot be swept", override.key)
     groups = data.get("tenants")
     if path[0] != "tenants" or len(path) < 3 or not isinstance(groups, dict):
@@ -107,10 +128,14 @@ def _whole_problem(setup: Setup, has_ratio: bool) -> tuple[KeyPath, str] | None:
     if not 0 < setup.tenant_count <= MAX_TENANTS:
         problem = f"must count 1 to {MAX_TENANTS:,} tenants in all, not {setup.tenant_count:,}"
         return ("ratio" if has_ratio else "tenants",), problem
-    return device_problem(setup)
+    if setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
+        return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
+    return device_problem(setup) or TOOLS[setup.tool].problem(setup)
 
 
-def _setup(document: Document, overrides: list[_Override]) -> Setup:
+def _setup(
+    document: Document, overrides: list[_Override], calibration: Calibration | None
+) -> Setup:
     data = {key: value for key, value in document.data.items() if key in Setup.model_fields}
     data = copy.deepcopy(data)
     origins: list[tuple[KeyPath, KeyPath]] = []
@@ -120,7 +145,7 @@ def _setup(document: Document, overrides: list[_Override]) -> Setup:
             origins.insert(0, (path, override.origin))
     try:
         given = Setup.model_validate(data)
-        setup = given.effective()
+        setup = given.effective(calibration)
         found = _whole_problem(setup, given.ratio is not None)
         if found is None:
             return setup
@@ -137,18 +162,31 @@ def _value_at(data: Any, key: str) -> Any:
     return data
 
 
-def read_plan(path: Path) -> Plan:
+def _identity(setup: Setup) -> str:
+    """A policy's point is its own, even where another has the same window by number."""
+    return f"{setup.model_dump_json()} {[group.window_policy for group in setup.tenants.values()]}"
+
+
+def plan_of(
+    document: Document, scale: str | None = None, calibration: Calibration | None = None
+) -> Plan:
     """Raises InputError, naming the key and its line, unless every point can run."""
-    document = read_document(path, "an experiment", "tenants")
+    document = at_scale(document, scale, _KEYS)
     outline = _outline(document)
-    keys = list(dict.fromkeys(itertools.chain(outline.sweep, *outline.cases)))
+    keys = outline.keys
     workloads: dict[str, dict[str, Point]] = {}
-    for overrides in _combinations(outline):
-        setup = _setup(document, overrides)
+    for overrides in _combinations(outline, ends_only=scale == SMOKE):
+        setup = _setup(document, overrides, calibration)
+        setup = briefly(setup) if scale == SMOKE else setup
         labels = {key: _value_at(document.data, key) for key in keys}
         labels |= {override.key: override.value for override in overrides}
         comparable = workloads.setdefault(setup.workload().model_dump_json(), {})
-        point = comparable.setdefault(setup.model_dump_json(), Point(setup, labels))
+        point = comparable.setdefault(_identity(setup), Point(setup, dict(labels)))
         point.labels.update({key: None for key in keys if point.labels[key] != labels[key]})
+        point.combinations.append(labels)
     points = [point for comparable in workloads.values() for point in comparable.values()]
-    return Plan(document, points, outline.repeats)
+    return Plan(document, points, 1 if scale == SMOKE else outline.repeats, outline.figures, scale)
+
+
+def read_plan(path: Path, scale: str | None = None, calibration: Calibration | None = None) -> Plan:
+    return plan_of(read_document(path, "an experiment", "tenants"), scale, calibration)

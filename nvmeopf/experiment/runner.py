@@ -1,8 +1,10 @@
 """Runs a plan's measurements in order, storing each as it finishes."""
 
 import os
+import platform
+import re
 import shutil
-import time
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -11,12 +13,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from nvmeopf.builder.cache import Build
+from nvmeopf.builder.packages import compiler
 from nvmeopf.experiment.devices import device_size, file_folder
-from nvmeopf.experiment.measure import generate_load, provisioned
+from nvmeopf.experiment.measure import measure
 from nvmeopf.experiment.plan import Plan, Point
+from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.node import machine
+from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement, PointRecord, RunRecord, TenantRecord
+from nvmeopf.schema.workload import read_percent_of
 from nvmeopf.units import format_size
 
 
@@ -51,6 +57,8 @@ def _point_record(point: Point, workload: int) -> PointRecord:
             io_size=group.io_size,
             depth=group.queue_depth,
             window=group.window,
+            window_policy=group.window_policy,
+            read_percent=read_percent_of(group.pattern, group.read_percent),
         )
         for name, group_name, group in point.setup.members()
     ]
@@ -60,7 +68,15 @@ def _point_record(point: Point, workload: int) -> PointRecord:
         labels=point.labels,
         tenants=tenants,
         setup=point.setup.model_dump(mode="json", by_alias=True),
+        combinations=point.combinations,
+        tool_cores=TOOLS[point.setup.tool].cores(point.setup),
     )
+
+
+def _versions() -> dict[str, str]:
+    pin = re.findall(r"^SPDK_VERSION=(.*)", (shipped("datapath") / "spdk/pin").read_text(), re.M)
+    compiled_by = subprocess.check_output([*compiler(), "--version"], text=True).splitlines()[0]
+    return {"SPDK": pin[0], "compiler": compiled_by, "Python": platform.python_version()}
 
 
 def describe_run(plan: Plan, build: Build) -> RunRecord:
@@ -81,16 +97,24 @@ def describe_run(plan: Plan, build: Build) -> RunRecord:
         experiment=plan.document.data,
         repeats=plan.repeats,
         points=points,
+        scale=plan.scale,
+        figures=plan.figures,
+        versions=_versions(),
     )
 
 
-def _order(plan: Plan) -> list[tuple[int, int]]:
-    """Every point once per repeat, every other repeat backwards, so that drift favours none."""
+def remaining(plan: Plan, kept: list[Measurement]) -> list[tuple[int, int]]:
+    """The points and repeats still to measure, in order. One that failed to finish is among them.
+
+    Each repeat has every point, and every other one runs backwards, so that drift favours none.
+    """
     points = range(len(plan.points))
+    finished = {(found.point, found.repeat) for found in kept if not found.failure}
     return [
         (point, repeat)
         for repeat in range(plan.repeats)
         for point in (reversed(points) if repeat % 2 else points)
+        if (point, repeat) not in finished
     ]
 
 
@@ -98,20 +122,12 @@ def run_plan(
     plan: Plan, build: Build, folder: ResultFolder, progress: Callable[[Progress], None]
 ) -> None:
     """Make the measurements that `folder` does not have yet."""
-    order = _order(plan)
+    left, total = remaining(plan, folder.read().measurements), len(plan.points) * plan.repeats
 
-    def tick(done: int, began: float) -> None:
-        point, repeat = order[done]
-        setup = plan.points[point].setup
-        fraction = min((time.monotonic() - began) / (setup.warmup + setup.seconds), 1)
-        progress(Progress(done + fraction, len(order), point, repeat))
+    def tick(done: int, place: tuple[int, int], fraction: float) -> None:
+        progress(Progress(done + min(fraction, 0.99), total, *place))
 
-    for done, (point, repeat) in enumerate(order):
-        if folder.has(point, repeat):
-            continue
-        setup = plan.points[point].setup
-        progress(Progress(done, len(order), point, repeat))
-        with provisioned(build, setup, folder.path) as (target, tenants):
-            on_tick = partial(tick, done, time.monotonic())
-            results = generate_load(build, setup, target, tenants, on_tick)
-        folder.add(Measurement(point=point, repeat=repeat, tenants=results))
+    for done, place in enumerate(left, start=total - len(left)):
+        tick(done, place, 0)
+        setup = plan.points[place[0]].setup
+        folder.add(*measure(build, setup, folder.path, place, partial(tick, done, place)))

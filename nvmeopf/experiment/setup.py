@@ -1,15 +1,14 @@
 """One point of an experiment: its file with every swept key set. See docs/experiments.md."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator
 
 from nvmeopf.control.models import (
-    BLOCK_SIZE,
     MAX_DEPTH,
-    MAX_IO_SIZE,
     AnyCase,
     Execute,
     LatencyBudget,
@@ -19,29 +18,28 @@ from nvmeopf.control.models import (
     Stack,
     TenantClass,
     TransportOptions,
-    Window,
 )
-from nvmeopf.units import format_size
+from nvmeopf.problems import quote
+from nvmeopf.schema.window import Workload
+from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio
 from nvmeopf.window import pick_window
+from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
+from nvmeopf.window.rule import Calibration, choose
 
 MAX_TENANTS = 1000
 
-Pattern = Annotated[Literal["read", "write", "rw", "randread", "randwrite", "randrw"], AnyCase]
 
-
-def _auto_is_none(value: Any) -> Any:
-    if isinstance(value, str) and not value.strip().isdecimal():
-        if value.lower() != "auto":
-            raise ValueError(f"must be auto or a number from 1 to {MAX_DEPTH}, not {value!r}")
-        return None
-    return value
-
-
-def _parse_ratio(value: Any) -> tuple[int, int]:
-    match = re.fullmatch(r"\s*(\d+)\s*:\s*(\d+)\s*", str(value), re.ASCII)
-    if not match:
-        raise ValueError(f"must be two counts, LS:TC, such as 1:4, not {value!r}")
-    return int(match[1]), int(match[2])
+def _parse_window(value: Any) -> int | str | None:
+    """A number, or the name of a policy. None is auto."""
+    text = "auto" if value is None else str(value).strip().lower().removesuffix(".0")
+    if re.fullmatch(r"\d{1,4}", text, re.ASCII) and 1 <= int(text) <= MAX_DEPTH:
+        return int(text)
+    if text in BUILT_IN or text in own_policies():
+        return None if text == "auto" else text
+    others = ", ".join([*BUILT_IN[1:], *own_policies()])
+    raise ValueError(
+        f"must be auto or a number from 1 to {MAX_DEPTH}, or one of {others}, not {quote(value)}"
+    )
 
 
 class Device(Model):
@@ -63,31 +61,42 @@ class Group(Model):
     tenant_class: TenantClass = Field(alias="class")
     count: Annotated[int, Number, Field(ge=0, le=MAX_TENANTS)] = 1
     pattern: Pattern = "read"
-    read_percent: Annotated[int, Number, Field(ge=0, le=100)] = 50
-    io_size: Size = 4096
-    depth: Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)] | None = None
-    window: Annotated[Window | None, BeforeValidator(_auto_is_none)] = None
+    read_percent: Percent = 50
+    io_size: IoSize = 4096
+    depth: Depth | None = None
+    window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
     rate: Annotated[int, Number, Field(ge=1, le=100_000_000)] | None = None
     latency_budget: LatencyBudget | None = None
-
-    @field_validator("io_size")
-    @classmethod
-    def _whole_blocks(cls, size: int) -> int:
-        if size % BLOCK_SIZE or not 0 < size <= MAX_IO_SIZE:
-            raise ValueError(
-                f"must be a multiple of {format_size(BLOCK_SIZE)} up to "
-                f"{format_size(MAX_IO_SIZE)}, not {format_size(size)}"
-            )
-        return size
+    _window_policy: str | None = PrivateAttr(default=None)
 
     @property
     def queue_depth(self) -> int:
         return self.depth or (1 if self.tenant_class == "latency" else 128)
 
     @property
+    def window_policy(self) -> str | None:
+        """In an effective setup, the policy that gave `window`."""
+        return self._window_policy
+
+    @property
     def chosen_window(self) -> int:
-        wanted = self.window or pick_window(io_size=self.io_size, depth=self.queue_depth)
-        return min(wanted, self.queue_depth)
+        """Unless the setup is effective, the window that it would get if it were alone."""
+        if isinstance(self.window, int):
+            return min(self.window, self.queue_depth)
+        return pick_window(io_size=self.io_size, depth=self.queue_depth)
+
+    def with_window(self, workload: Workload | None, calibration: Calibration | None) -> "Group":
+        """With a number for its window; or with none, if there is no workload to coalesce."""
+        policy, window = None, None
+        if workload and isinstance(self.window, int):
+            policy, window = self.window_policy, self.window
+        elif workload and (policy := str(self.window or "auto")) in BUILT_IN:
+            window = choose(workload, calibration).window
+        elif workload and policy:
+            window = apply_policy(policy, workload)
+        group = self.model_copy(update={"window": window and min(window, self.queue_depth)})
+        group._window_policy = policy
+        return group
 
 
 class LoadOptions(Model):
@@ -98,17 +107,20 @@ class LoadOptions(Model):
 
 class Setup(Model):
     tenants: dict[str, Group] = Field(min_length=1)
-    ratio: Annotated[tuple[int, int], BeforeValidator(_parse_ratio)] | None = None
+    ratio: Ratio | None = None
     device: Device = Device()
-    prepare: Annotated[Literal["fill", "none"], AnyCase] = "fill"
+    prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
     stack: Stack = "opf"
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
+    link: LinkSpeed = None
     execute: Execute = "on_arrival"
     transport: TransportOptions = TransportOptions()
     tool: Annotated[Literal["load"], AnyCase] = "load"
     options: LoadOptions = LoadOptions()
     seconds: Annotated[float, Number, Field(ge=0.01, le=86400)] = 10
     warmup: Annotated[float, Number, Field(ge=0, le=86400)] = 1
+    samples: Annotated[int, Number, Field(ge=0, le=100_000_000)] = 0
+    deadline: Annotated[float, Number, Field(gt=0, le=1_000_000)] | None = None
 
     @field_validator("tenants", mode="before")
     @classmethod
@@ -155,19 +167,38 @@ class Setup(Model):
             "count": self.ratio[0 if is_latency else 1] if self.ratio else group.count,
             "depth": group.queue_depth,
             "read_percent": group.read_percent if group.pattern.endswith("rw") else 50,
-            "window": group.chosen_window if self.coalesces and not is_latency else None,
             "latency_budget": group.latency_budget if self.stack == "opf" else None,
         }
         return group.model_copy(update=changes)
 
-    def effective(self) -> "Setup":
+    def _picker_input(self, group: Group, groups: Collection[Group]) -> Workload | None:
+        if not self.coalesces or group.tenant_class == "latency":
+            return None
+        latency = sum(each.count for each in groups if each.tenant_class == "latency")
+        return Workload(
+            pattern=group.pattern,
+            read_percent=group.read_percent,
+            io_size=group.io_size,
+            depth=group.queue_depth,
+            ratio=(latency, sum(each.count for each in groups) - latency),
+            link=self.link,
+        )
+
+    def effective(self, calibration: Calibration | None = None) -> "Setup":
         """What would really run, so that setups which differ to no effect are equal."""
         groups = {name: self._effective_group(group) for name, group in self.tenants.items()}
+        groups = {
+            name: group.with_window(self._picker_input(group, groups.values()), calibration)
+            for name, group in groups.items()
+            if group.count
+        }
+        has_latency = any(group.tenant_class == "latency" for group in groups.values())
         is_opf = self.stack == "opf"
         foreign = ["shared_buffers", "recv_pipe", "c2h_success"]
         foreign = foreign if is_opf else ["batch_size", "tc_limit"]
         changes = {
-            "tenants": {name: group for name, group in groups.items() if group.count},
+            "tenants": groups,
+            "samples": self.samples if has_latency else 0,
             "ratio": None,
             "host": self.host if is_opf else "plain",
             "execute": self.execute if self.coalesces else "on_arrival",

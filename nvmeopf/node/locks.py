@@ -8,7 +8,7 @@ import fcntl
 import hashlib
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,19 +19,25 @@ def set_lock(descriptor: int, kind: int, byte: int = 0) -> None:
     fcntl.fcntl(descriptor, fcntl.F_OFD_SETLKW, _FLOCK.pack(kind, os.SEEK_SET, byte, 1, 0))
 
 
-def is_locked(descriptor: int) -> bool:
-    probe = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 1, 0)
+def is_locked(descriptor: int, byte: int = 0) -> bool:
+    probe = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
     return bool(
         _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, probe))[0] != fcntl.F_UNLCK
     )
 
 
 @contextmanager
-def named_lock(file: Path, name: str, *, shared: bool = False) -> Iterator[None]:
-    """Wait for the lock `name`. One empty file holds any number of them."""
+def named_lock(
+    file: Path, name: str, *, shared: bool = False, waiting: Callable[[], None] | None = None
+) -> Iterator[None]:
+    """Wait for the lock `name`, after calling `waiting` if it is taken. One empty file holds any
+    number of them.
+    """
     digest = hashlib.sha256(name.encode(errors="surrogatepass")).digest()
     byte = 2 * int.from_bytes(digest[:7], "little")
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb", 0) as opened:
+        if waiting and is_locked(opened.fileno(), byte):
+            waiting()
         # Everyone passes the next byte first, so that sharers cannot starve one who waits alone.
         set_lock(opened.fileno(), fcntl.F_WRLCK, byte + 1)
         set_lock(opened.fileno(), fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)

@@ -3,9 +3,10 @@
 import os
 import platform
 import socket
+from contextlib import suppress
 from pathlib import Path
 
-from nvmeopf.units import KIB
+from nvmeopf.units import GIB, KIB
 
 # SPDK and DPDK are built for this many cores.
 _SPDK_CORES = 128
@@ -34,12 +35,19 @@ def target_cores() -> list[int]:
     return sorted(cores, key=lambda core: core == 0)
 
 
-def two_cores() -> tuple[int, int]:
-    """A core for a target and one for its load: separate physical ones if there are any."""
+def split_cores() -> tuple[int, list[int]]:
+    """A core for a target, and those for its load: one of each other physical core, if any."""
     target = (target_cores() or usable_cores())[0]
     others = sorted(set(usable_cores()) - {target}, key=lambda core: (core == 0, core))
-    apart = [core for core in others if _siblings(core) != _siblings(target)]
-    return target, (apart or others or [target])[0]
+    physical: dict[str, int] = {}
+    for core in (target, *others):
+        physical.setdefault(_siblings(core), core)
+    return target, list(physical.values())[1:] or others or [target]
+
+
+def two_cores() -> tuple[int, int]:
+    target, others = split_cores()
+    return target, others[0]
 
 
 def available_memory() -> int:
@@ -56,10 +64,28 @@ def free_port(address: str) -> int:
         return int(probe.getsockname()[1])
 
 
+def _setting(path: str) -> str | None:
+    return Path(path).read_text().strip() if Path(path).exists() else None
+
+
+def _distribution() -> str | None:
+    with suppress(OSError):
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    return None
+
+
 def facts() -> dict[str, str]:
     """What a reader of a measurement needs to know about where it was made."""
-    return {
+    memory = int((_proc_field("/proc/meminfo", "MemTotal") or "0").split()[0]) * KIB
+    flags = (_proc_field("/proc/cpuinfo", "flags") or "").split()
+    found = {
         "cpu": _proc_field("/proc/cpuinfo", "model name") or platform.machine(),
         "cores": str(len(usable_cores())),
         "kernel": platform.release(),
+        "distribution": _distribution(),
+        "memory": f"{memory / GIB:.0f}GiB",
+        "virtual": "yes" if "hypervisor" in flags else None,
+        "governor": _setting("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "congestion_control": _setting("/proc/sys/net/ipv4/tcp_congestion_control"),
     }
+    return {name: value for name, value in found.items() if value}

@@ -50,18 +50,19 @@ class Workspace:
         env: Mapping[str, str] | None = None,
         hold: Sequence[IO[str]] = (),
         orphan_signal: str = "KILL",
+        enter: Sequence[str] = (),
     ) -> subprocess.Popen[bytes]:
         """Start a process in the workspace, with its output appended to files.
 
         The kernel sends it `orphan_signal` if the calling thread dies. It has a session of its own,
         so that Ctrl-C reaches only us and we end things in order. It keeps the files in `hold`
-        open, and with them their locks.
+        open, and with them their locks. `enter` is a command that runs the rest in a namespace.
         """
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
         # Ctrl-C in between would leave a child that nobody ends and the janitor waits for.
         with _uninterrupted(), stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
             process = subprocess.Popen(
-                ["setpriv", "--pdeathsig", orphan_signal, *pinned, *command],
+                [*enter, "setpriv", "--pdeathsig", orphan_signal, *pinned, *command],
                 cwd=self.path,
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,

@@ -10,14 +10,14 @@ from pathlib import Path
 from nvmeopf.errors import InputError
 from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
 
-_OUTPUTS = ("results.csv", "report.html", "raw")
+_OUTPUTS = ("results.csv", "report.html", "figures", "raw")
 
 
-def write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str | bytes) -> None:
     """Replace `path` so that a crash leaves the old contents or the new."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
+    with partial.open("wb") as file:
+        file.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
@@ -28,6 +28,7 @@ class ResultFolder:
         self.path = path
         self.csv = path / "results.csv"
         self.report = path / "report.html"
+        self.figures = path / "figures"
         self._record = path / "run.json"
 
     def _raw(self, point: int, repeat: int) -> Path:
@@ -36,9 +37,12 @@ class ResultFolder:
     def has(self, point: int, repeat: int) -> bool:
         return self._raw(point, repeat).exists()
 
-    def add(self, measurement: Measurement) -> None:
+    def add(self, measurement: Measurement, transcript: str | None = None) -> None:
+        """`transcript` is what the tools and the target printed."""
         path = self._raw(measurement.point, measurement.repeat)
         path.parent.mkdir(exist_ok=True)
+        if transcript is not None:
+            write_whole(path.with_suffix(".log"), transcript)
         write_whole(path, measurement.model_dump_json())
 
     def _read_record(self) -> RunRecord:
@@ -69,22 +73,24 @@ class ResultFolder:
         ]
         return Run(record=record, measurements=measurements)
 
-    def _begin(self, record: RunRecord) -> None:
+    def kept(self, record: RunRecord) -> list[Measurement]:
+        """What the folder has of `record`. Raises InputError if it holds anything else."""
         if not self._record.exists():
             for name in _OUTPUTS:
                 if (self.path / name).exists():
                     raise InputError(f"{self.path} has a {name} already; choose another --out")
-        elif (stored := self.read()).measurements:
+            return []
+        if (stored := self.read()).measurements:
             self._check_same(stored.record, record)
-            return
-        write_whole(self._record, record.model_dump_json(indent=1))
+        return stored.measurements
 
     def _check_same(self, stored: RunRecord, record: RunRecord) -> None:
         differences = {
-            "a different experiment": (stored.points, stored.repeats)
-            != (record.points, record.repeats),
             "a run with another build of the data path": stored.build != record.build,
+            "a run by another version of nvmeopf": stored.nvmeopf != record.nvmeopf,
             "a run on another machine, or on other cores": stored.machine != record.machine,
+            "a different experiment": (stored.points, stored.repeats, stored.figures)
+            != (record.points, record.repeats, record.figures),
         }
         for what, differs in differences.items():
             if differs:
@@ -103,7 +109,8 @@ class ResultFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise InputError(f"another run is writing to {self.path}") from error
-            self._begin(record)
+            if not self.kept(record):
+                write_whole(self._record, record.model_dump_json(indent=1))
             yield
         finally:
             os.close(descriptor)

@@ -1,13 +1,17 @@
-"""The stored form of a run. A change that an older reader would misread needs a new VERSION."""
+"""The stored form of a run. A change that an older reader would misread needs a new VERSION.
+
+A field with a default is one that version 1 lacks.
+"""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from nvmeopf.histogram import Histogram
+from nvmeopf.results.charts import Chart
 
-VERSION = 1
+VERSION = 2
 
 
 class TenantRecord(BaseModel):
@@ -18,6 +22,10 @@ class TenantRecord(BaseModel):
     io_size: int
     depth: int
     window: int | None
+    # What chose the window, unless the experiment gave a number.
+    window_policy: str | None = None
+    # Of the I/Os that it really makes, whatever the pattern.
+    read_percent: int | None = None
 
 
 class PointRecord(BaseModel):
@@ -27,6 +35,18 @@ class PointRecord(BaseModel):
     labels: dict[str, Any]
     tenants: list[TenantRecord]
     setup: dict[str, Any]
+    # Each set of swept values that led to this point.
+    combinations: list[dict[str, Any]] = []
+    # The cores of each of the tool's processes.
+    tool_cores: list[list[int]] = []
+
+    @property
+    def link(self) -> int | None:
+        return self.setup.get("link")
+
+    @property
+    def places(self) -> list[dict[str, Any]]:
+        return self.combinations or [self.labels]
 
 
 class RunRecord(BaseModel):
@@ -41,6 +61,9 @@ class RunRecord(BaseModel):
     experiment: dict[str, Any]
     repeats: int
     points: list[PointRecord]
+    scale: str | None = None
+    figures: dict[str, Chart] = {}
+    versions: dict[str, str] = {}
 
     @property
     def swept_keys(self) -> list[str]:
@@ -48,15 +71,15 @@ class RunRecord(BaseModel):
 
 
 class TenantResult(BaseModel):
-    """One tenant in opf-load's output."""
+    """One tenant as opf-load reports it. What another tool does not tell is None."""
 
     name: str
     opf: bool
     window: int
     iops: float
     bytes_per_s: float
-    reads: int
-    writes: int
+    reads: int | None
+    writes: int | None
     completions: int
     verified: int
     errors: int
@@ -64,16 +87,35 @@ class TenantResult(BaseModel):
     latency: Histogram
 
 
+def first_error(tenants: list[TenantResult]) -> str | None:
+    return next((f"{one.name}: {one.first_error}" for one in tenants if one.errors), None)
+
+
+class CpuUse(BaseModel):
+    """Seconds of CPU time in each second that was measured."""
+
+    target: float
+    hosts: float
+
+
 class Measurement(BaseModel):
     point: int
     repeat: int
-    # In the order of the point's tenants.
+    # In the order of the point's tenants. Empty if there is a `failure`.
     tenants: list[TenantResult]
+    failure: str | None = None
+    finished: datetime | None = None
+    cpu: CpuUse | None = None
+    # With `window: scan`, the IOPS of those tenants together by window.
+    scan: dict[int, float] = {}
+
+    def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> float | None:
+        iops = sum(tenant.iops for tenant in self.tenants)
+        return getattr(self.cpu, side) * 1e6 / iops if self.cpu and iops else None
 
     @property
     def invalid_reason(self) -> str | None:
-        failed = (tenant for tenant in self.tenants if tenant.errors)
-        return next((f"{tenant.name}: {tenant.first_error}" for tenant in failed), None)
+        return self.failure or first_error(self.tenants)
 
 
 class Run(BaseModel):
@@ -82,6 +124,12 @@ class Run(BaseModel):
 
     def of_point(self, point: int) -> list[Measurement]:
         return [found for found in self.measurements if found.point == point]
+
+    def by_point(self) -> list[list[Measurement]]:
+        found: list[list[Measurement]] = [[] for _ in self.record.points]
+        for measurement in self.measurements:
+            found[measurement.point].append(measurement)
+        return found
 
     @property
     def missing(self) -> int:

@@ -1,6 +1,8 @@
 """results.csv: one row for each point, repeat and tenant."""
 
+import itertools
 import json
+from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -12,7 +14,10 @@ _COLUMNS = [
     *("point", "repeat", "stack", "node", "group", "tenant", "class", "pattern", "io_size"),
     *("depth", "window", "iops", "bytes_per_s", "mean_us", *_PERCENTILES, "samples"),
     *("completions", "errors", "valid", "invalid_reason"),
+    *("window_policy", "target_cpu_us_per_io", "host_cpu_us_per_io"),
 ]
+_FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS if "_us" in name)]
+_COUNTS = ["window", "samples", "completions", "errors"]
 
 
 def label_text(value: Any) -> str:
@@ -27,25 +32,31 @@ def _cell(value: Any) -> str | None:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
-def _figures(result: TenantResult) -> dict[str, float | None]:
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 3)
+
+
+def _figures(measurement: Measurement, result: TenantResult) -> dict[str, float | None]:
     latency = result.latency
     times = {name: latency.percentile_us(at, beyond=1) for name, at in _PERCENTILES.items()}
     times["mean_us"] = latency.mean_us
+    times["target_cpu_us_per_io"] = measurement.cpu_us_per_io("target")
+    times["host_cpu_us_per_io"] = measurement.cpu_us_per_io("hosts")
     return {
         "iops": result.iops,
         "bytes_per_s": round(result.bytes_per_s),
         "samples": latency.samples,
         "completions": result.completions,
-        **{name: None if time is None else round(time, 3) for name, time in times.items()},
+        **{name: _rounded(time) for name, time in times.items()},
     }
 
 
 def _row(
-    point: PointRecord, measurement: Measurement, tenant: TenantRecord, result: TenantResult
+    point: PointRecord, measurement: Measurement, tenant: TenantRecord, result: TenantResult | None
 ) -> dict[str, Any]:
     reason = measurement.invalid_reason
+    has_window = tenant.window is not None and tenant.window_policy != "scan"
     return {
-        **{key: _cell(value) for key, value in point.labels.items()},
         "point": measurement.point,
         "repeat": measurement.repeat,
         "stack": point.stack,
@@ -56,19 +67,38 @@ def _row(
         "pattern": tenant.pattern,
         "io_size": tenant.io_size,
         "depth": tenant.depth,
-        "window": None if tenant.window is None else result.window,
-        **({} if reason else _figures(result)),
-        "errors": result.errors,
-        "valid": "false" if reason else "true",
+        "window": result.window if result and has_window else None,
+        "window_policy": tenant.window_policy,
+        **(_figures(measurement, result) if result and not reason else {}),
+        "errors": result.errors if result else None,
+        "valid": not reason,
         "invalid_reason": reason,
     }
 
 
-def to_csv(run: Run) -> str:
+def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
     rows = []
     for measurement in run.measurements:
         point = run.record.points[measurement.point]
-        for tenant, result in zip(point.tenants, measurement.tenants, strict=True):
-            rows.append(_row(point, measurement, tenant, result))
+        labels = {key: label(value) for key, value in point.labels.items()}
+        for tenant, result in itertools.zip_longest(point.tenants, measurement.tenants):
+            rows.append(labels | _row(point, measurement, tenant, result))
     columns = list(dict.fromkeys([*_COLUMNS, *run.record.swept_keys]))
-    return pd.DataFrame(rows, columns=columns, dtype=object).to_csv(index=False)
+    return pd.DataFrame(rows, columns=columns, dtype=object)
+
+
+def plain_label(value: Any) -> Any:
+    """One that pandas can group by."""
+    return label_text(value) if isinstance(value, dict | list) else value
+
+
+def to_frame(run: Run) -> pd.DataFrame:
+    """The CSV's rows, with numbers as numbers and `valid` as a truth value."""
+    frame = _table(run, plain_label).infer_objects()
+    return frame.astype(dict.fromkeys(_FLOATS, float) | dict.fromkeys(_COUNTS, "Int64"))
+
+
+def to_csv(run: Run) -> str:
+    frame = _table(run, _cell)
+    frame["valid"] = ["true" if is_valid else "false" for is_valid in frame["valid"]]
+    return frame.to_csv(index=False)

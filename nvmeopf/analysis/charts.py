@@ -1,0 +1,201 @@
+"""A metric against a swept key, in a grid of panels."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
+
+from nvmeopf.analysis import style
+from nvmeopf.analysis.metrics import metric_for
+from nvmeopf.analysis.naming import describe_rest, describe_value, short_key
+from nvmeopf.analysis.style import Look, Plot, literal
+from nvmeopf.analysis.summary import PointSummary, Spread
+from nvmeopf.results.charts import Chart
+from nvmeopf.results.table import label_text
+from nvmeopf.units import parse_size
+
+# Beyond these nothing could be read.
+_MAX_PANELS, _MAX_SERIES = 36, 24
+_LOG_FROM = 30
+_X_LABELS = {"ratio": "Tenants (LS:TC)", "window": "Window (requests)", "io_size": "I/O size"}
+
+# Each series's value at each x. None stands for a point that has none to show.
+Panel = dict[str, dict[str, Spread | None]]
+
+
+@dataclass
+class _Grid:
+    """By row and column."""
+
+    panels: dict[tuple[str, str], Panel] = field(default_factory=dict)
+    # Each x, in order, with its number if it has one.
+    xs: dict[str, float | None] = field(default_factory=dict)
+    stacks: dict[str, str] = field(default_factory=dict)
+
+    def names(self, axis: int) -> list[str]:
+        return list(dict.fromkeys(place[axis] for place in self.panels))
+
+    @property
+    def values(self) -> list[float]:
+        cells = (
+            cell
+            for panel in self.panels.values()
+            for row in panel.values()
+            for cell in row.values()
+        )
+        return [cell.median for cell in cells if cell]
+
+
+def _as_number(key: str, value: Any) -> float | None:
+    if isinstance(value, int | float) and not isinstance(value, bool) and key != "link":
+        return value
+    with suppress(ValueError):
+        return parse_size(value) if key.endswith("size") else None
+    return None
+
+
+def _gather(chart: Chart, summaries: list[PointSummary]) -> _Grid:
+    grid, metric = _Grid(), metric_for(chart.y, summaries)
+    for summary in summaries:
+        point, value = summary.point, metric.of(summary)
+        if not value and (chart.y == "tc_speedup" and point.stack == "stock"):
+            continue
+        for place in point.places:
+            row, column = (
+                describe_value(point, key, place[key], list(place)) if key else ""
+                for key in (chart.rows, chart.columns)
+            )
+            x = "default" if place[chart.x] is None else label_text(place[chart.x])
+            series = describe_rest(point, place, chart.keys.values())
+            grid.panels.setdefault((row, column), {}).setdefault(series, {})[x] = value
+            grid.xs[x] = _as_number(chart.x, place[chart.x])
+            grid.stacks[series] = point.stack
+    return grid
+
+
+def _errors(cells: list[Spread]) -> list[list[float]]:
+    return [[c.median - c.low for c in cells], [c.high - c.median for c in cells]]
+
+
+def _draw_lines(axes: Axes, panel: Panel, xs: dict[str, float], looks: dict[str, Look]) -> None:
+    for series, row in panel.items():
+        shown = sorted(((xs[x], cell) for x, cell in row.items() if cell), key=lambda pair: pair[0])
+        at, cells, look = [x for x, _ in shown], [cell for _, cell in shown], looks[series]
+        medians, name = [cell.median for cell in cells], literal(series)
+        if len(cells) > 1 and all(cell is cells[0] for cell in cells):
+            # One measurement, to which x does not apply.
+            axes.plot(at, medians, color=look.colour, linestyle="--", label=name)
+            axes.fill_between(at, cells[0].low, cells[0].high, color=look.colour, alpha=0.18, lw=0)
+        elif cells:
+            marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": 4.5}
+            axes.errorbar(
+                at, medians, _errors(cells), elinewidth=0.7, capsize=2, label=name, **marks
+            )
+    if 0 < 8 * min(xs.values()) <= max(xs.values()):
+        axes.set_xscale("log", base=2)
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
+    axes.set_xticks(list(xs.values()), [literal(x) for x in xs])
+
+
+def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]) -> None:
+    """Bars; or marks on a logarithmic axis, where a bar's length would mean nothing."""
+    width = 0.84 / len(looks)
+    for index, (series, look) in enumerate(looks.items()):
+        offset = (index + 0.5) * width - 0.42
+        row = {xs.index(x) + offset: cell for x, cell in panel.get(series, {}).items()}
+        at, cells = [x for x in row if row[x]], [cell for cell in row.values() if cell]
+        medians, name = [cell.median for cell in cells], literal(series)
+        if cells and axes.get_yscale() == "log":
+            marks: dict[str, Any] = {
+                "color": look.colour,
+                "marker": look.marker,
+                "markersize": 5,
+                "linestyle": "",
+            }
+            axes.errorbar(at, medians, _errors(cells), elinewidth=0.7, label=name, **marks)
+        elif cells:
+            fill: dict[str, Any] = {
+                "color": look.colour,
+                "hatch": look.hatch,
+                "edgecolor": "white",
+                "lw": 0.3,
+            }
+            axes.bar(
+                at, medians, width, yerr=_errors(cells), error_kw={"lw": 0.7}, label=name, **fill
+            )
+        for x in (x for x in row if not row[x]):
+            where: dict[str, Any] = {
+                "transform": axes.get_xaxis_transform(),
+                "rotation": 90,
+                "ha": "center",
+            }
+            axes.text(x, 0.02, "n/a", fontsize=6, color="#555555", **where)
+    axes.set_xticks(range(len(xs)), [literal(x) for x in xs])
+    axes.set_xlim(-0.55, len(xs) - 0.45)
+    if sum(map(len, xs)) > 40:
+        axes.tick_params(axis="x", labelrotation=45)
+
+
+def _draw_panel(axes: Axes, panel: Panel, grid: _Grid) -> None:
+    values, looks = grid.values, style.looks(grid.stacks)
+    if values and 0 < _LOG_FROM * min(values) <= max(values):
+        axes.set_yscale("log")
+        is_wide = max(values) > 1000 * min(values)
+        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 3)))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    numbers = {x: number for x, number in grid.xs.items() if number is not None}
+    if len(numbers) == len(grid.xs) > 1:
+        _draw_lines(axes, panel, numbers, looks)
+    else:
+        _draw_groups(axes, panel, list(grid.xs), looks)
+    style.tidy(axes)
+    axes.grid(axis="y", color=style.GRID)
+    axes.yaxis.set_major_formatter(style.PLAIN_NUMBERS)
+
+
+def _add_legend(figure: Figure, grid: _Grid, width: float) -> None:
+    handles = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    if names := [name for name in map(literal, grid.stacks) if name in handles]:
+        placing: dict[str, Any] = {
+            "loc": "outside upper center",
+            "ncols": style.legend_columns(names, width),
+        }
+        figure.legend([handles[name] for name in names], names, frameon=False, **placing)
+
+
+def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot | None:
+    """None if it would have too many panels or series."""
+    grid, metric = _gather(chart, summaries), metric_for(chart.y, summaries)
+    rows, columns = grid.names(0), grid.names(1)
+    if not 0 < len(rows) * len(columns) <= _MAX_PANELS or len(grid.stacks) > _MAX_SERIES:
+        return None
+    width = max(6.0, 0.6 + 3.1 * len(columns))
+    legend_rows = math.ceil(len(grid.stacks) / style.legend_columns(list(grid.stacks), width))
+    figure = Figure(
+        figsize=(width, 0.6 + 0.25 * legend_rows + 2.4 * len(rows)), layout="constrained"
+    )
+    panels = figure.subplots(len(rows), len(columns), sharey=True, squeeze=False)
+    key = short_key(chart.x, list(summaries[0].point.labels))
+    for (row, column), panel in grid.panels.items():
+        axes = panels[rows.index(row), columns.index(column)]
+        _draw_panel(axes, panel, grid)
+        axes.set_title(literal(", ".join(filter(None, (column, row)))), fontsize=10)
+    for axes in panels[-1]:
+        axes.set_xlabel(literal(_X_LABELS.get(key, key.replace("_", " ").capitalize())))
+    for axes in panels[:, 0]:
+        axes.set_ylabel(metric.label)
+    if panels[0, 0].get_yscale() == "linear":
+        panels[0, 0].set_ylim(bottom=0)
+    _add_legend(figure, grid, width)
+    caption = f"{metric.caption} n/a marks a point that is invalid, or has too few samples."
+    is_whole = all(metric.of(one) or one.point.stack == "stock" for one in summaries)
+    title = chart.title or f"{metric.name} by {key}"
+    return Plot(title, metric.caption if is_whole else caption, figure, name)

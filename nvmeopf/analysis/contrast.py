@@ -1,0 +1,155 @@
+"""Sets the points of one run against the like points of another, or of the same run."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nvmeopf.analysis import cautions
+from nvmeopf.analysis.intervals import Interval, ratio_interval
+from nvmeopf.analysis.naming import short_key
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
+from nvmeopf.errors import InputError
+from nvmeopf.histogram import Histogram
+from nvmeopf.problems import quote
+from nvmeopf.results.folder import ResultFolder
+from nvmeopf.results.table import label_text
+from nvmeopf.units import parse_size, parse_speed
+
+# How long a point ran is no part of what it is.
+_DURATIONS = ("seconds", "warmup", "samples", "deadline")
+
+
+@dataclass(frozen=True)
+class Difference:
+    a: PointSummary
+    b: PointSummary
+    metric: str
+    value_a: float
+    value_b: float
+    # Of B over A.
+    interval: Interval
+
+    @property
+    def workload(self) -> str:
+        return " against ".join(dict.fromkeys((self.a.workload, self.b.workload)))
+
+    def as_row(self) -> dict[str, Any]:
+        return {
+            "workload": self.workload,
+            "a": self.a.series,
+            "b": self.b.series,
+            "metric": self.metric,
+            "value_a": self.value_a,
+            "value_b": self.value_b,
+            **vars(self.interval),
+            "verdict": self.interval.verdict,
+        }
+
+
+def _canonical(value: Any) -> str:
+    """The same for 4k and 4096, and for 10G and 10Gbps."""
+    text = label_text(value).lower()
+    with suppress(ValueError):
+        return f"{parse_speed(text)} bit/s"
+    with suppress(ValueError):
+        return str(parse_size(text))
+    return text
+
+
+class Side:
+    """A run's points, or those of them that have the swept values `where`."""
+
+    def __init__(self, path: Path, where: Mapping[str, Any] | None = None) -> None:
+        self.path, self.run = path, ResultFolder(path).read()
+        self.summaries = summarise(self.run)
+        self.where = {self._full_key(key): value for key, value in (where or {}).items()}
+        self.places = [
+            (one, place)
+            for one in self.summaries
+            for place in one.point.places
+            if all(_canonical(place[key]) == _canonical(value) for key, value in self.where.items())
+        ]
+        if not self.places:
+            wanted = " and ".join(f"{key} {quote(value)}" for key, value in self.where.items())
+            raise InputError(f"{path} has no point with {wanted}")
+
+    def _full_key(self, key: str) -> str:
+        swept = self.run.record.swept_keys
+        if found := [each for each in swept if key in (each, short_key(each, swept))]:
+            return found[0]
+        raise InputError(f"{self.path} does not sweep {quote(key)}, only {', '.join(swept) or '-'}")
+
+
+def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict):
+            yield from _flat(value, f"{prefix}{key}.")
+        elif value is not None and f"{prefix}{key}" not in _DURATIONS:
+            yield f"{prefix}{key}", value
+
+
+def _differing(a: PointSummary, b: PointSummary) -> set[str]:
+    return {key for key, _ in set(_flat(a.point.setup)) ^ set(_flat(b.point.setup))}
+
+
+def _pairs(a: Side, b: Side) -> list[tuple[PointSummary, PointSummary]]:
+    """Those that agree in each key that both sweep. Of several, only the most alike."""
+    both = set(a.run.record.swept_keys) & set(b.run.record.swept_keys)
+    keys = sorted(both - {*a.where, *b.where})
+    groups: dict[tuple[str, ...], tuple[list[PointSummary], list[PointSummary]]] = {}
+    for index, side in enumerate((a, b)):
+        for one, place in side.places:
+            groups.setdefault(tuple(_canonical(place[key]) for key in keys), ([], []))[
+                index
+            ].append(one)
+    pairs: dict[tuple[int, int], tuple[PointSummary, PointSummary]] = {}
+    for firsts, seconds in groups.values():
+        found = [(x, y, len(_differing(x, y))) for x in firsts for y in seconds]
+        least = min((distance for _, _, distance in found), default=0)
+        pairs |= {(x.index, y.index): (x, y) for x, y, distance in found if distance == least}
+    if not pairs:
+        raise InputError(f"{a.path} and {b.path} have no point with the same {', '.join(keys)}")
+    return list(pairs.values())
+
+
+def _percentile(percent: float, latencies: list[Histogram]) -> float | None:
+    return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND)
+
+
+def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[Difference]:
+    series: list[tuple[str, Any, Any, Any]] = []
+    if a.tc and b.tc:
+        series.append(("tc_iops", a.tc.iops_by_repeat, b.tc.iops_by_repeat, statistics.fmean))
+    if a.ls and b.ls:
+        for name, percent in (("ls_p50_us", 50), ("ls_p99_us", 99)):
+            series.append((name, a.ls.latencies, b.ls.latencies, partial(_percentile, percent)))
+    for name, first, second, statistic in series:
+        if interval := ratio_interval(first, second, statistic, paired=paired):
+            values = (statistic(list(side.values())) for side in (first, second))
+            yield Difference(a, b, name, next(values), next(values), interval)
+
+
+def contrast(a: Side, b: Side) -> tuple[list[Difference], list[str]]:
+    """The differences, and warnings about them."""
+    is_one_run = a.path.samefile(b.path)
+    pairs = _pairs(a, b)
+    found = [each for pair in pairs for each in _differences(*pair, paired=is_one_run)]
+    notes = [
+        f"{side.path}: {warning}"
+        for side in (a, b)[is_one_run:]
+        for warning in cautions.warnings(side.run, side.summaries)
+    ]
+    if not is_one_run:
+        notes.append("The runs were not interleaved, so any drift of the machine is in the ratios.")
+        if a.run.record.machine != b.run.record.machine:
+            notes.append("They ran on different machines.")
+        if keys := sorted({key for pair in pairs for key in _differing(*pair)}):
+            notes.append(f"Their points differ in {', '.join(keys)}.")
+        for index, side in enumerate((a, b)):
+            left = {one.index for one, _ in side.places} - {pair[index].index for pair in pairs}
+            notes += [f"{side.path} has {len(left)} points with no counterpart."] * bool(left)
+    return found, notes

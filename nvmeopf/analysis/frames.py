@@ -1,0 +1,92 @@
+"""A run's folder as pandas frames and matplotlib figures, for notebooks."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from nvmeopf.analysis import style
+from nvmeopf.analysis.charts import draw_chart
+from nvmeopf.analysis.contrast import Side, contrast
+from nvmeopf.analysis.figures import all_plots
+from nvmeopf.analysis.metrics import METRICS
+from nvmeopf.analysis.summary import summarise
+from nvmeopf.errors import InputError
+from nvmeopf.problems import parse
+from nvmeopf.results.charts import Chart
+from nvmeopf.results.folder import ResultFolder
+from nvmeopf.results.records import Run
+from nvmeopf.results.table import plain_label, to_frame
+
+Folder = str | os.PathLike[str]
+
+
+def _read(folder: Folder) -> Run:
+    return ResultFolder(Path(folder)).read()
+
+
+def load(folder: Folder) -> pd.DataFrame:
+    """One row for each point, repeat and tenant, with the columns of results.csv."""
+    return to_frame(_read(folder))
+
+
+def summary(folder: Folder) -> pd.DataFrame:
+    """One row for each point, with a column for each metric of a figure, in that metric's unit.
+
+    Take percentiles from here: these come from merged histograms, and an average of load()'s is
+    not a percentile.
+    """
+    rows = [
+        {
+            "point": one.index,
+            "workload": one.workload,
+            "series": one.family,
+            **{key: plain_label(value) for key, value in one.point.labels.items()},
+            **{
+                name: (found := metric.of(one)) and found.median for name, metric in METRICS.items()
+            },
+            "valid": not one.invalid_reason,
+        }
+        for one in summarise(_read(folder))
+    ]
+    return pd.DataFrame(rows).astype(dict.fromkeys(METRICS, float))
+
+
+def figures(folder: Folder) -> dict[str, Figure]:
+    """The report's, by name."""
+    run = _read(folder)
+    return {each.name: each.figure for each in all_plots(run, summarise(run))}
+
+
+def plot(
+    folder: Folder, x: str, y: str = "tc_iops", rows: str | None = None, columns: str | None = None
+) -> Figure:
+    """The metric `y` against the swept key `x`, as an experiment's `figures` would draw it."""
+    run, chart = _read(folder), parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns})
+    if problem := chart.problem(run.record.swept_keys):
+        raise InputError(problem[1], problem[0])
+    summaries = summarise(run)
+    if not (drawn := draw_chart("", chart, summaries)):
+        raise InputError("that figure would have no series, or too many series or panels to read")
+    style.add_conditions(drawn.figure, run, summaries)
+    return drawn.figure
+
+
+def compare(
+    a: Folder,
+    b: Folder,
+    where_a: Mapping[str, Any] | None = None,
+    where_b: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """B over A with a 95% confidence interval, for each pair of like points and each metric.
+
+    `where_a` and `where_b` pick points by swept values, as in `{"window": "auto"}`.
+    """
+    differences, notes = contrast(Side(Path(a), where_a), Side(Path(b), where_b))
+    for note in notes:
+        warnings.warn(note, stacklevel=2)
+    return pd.DataFrame([difference.as_row() for difference in differences])

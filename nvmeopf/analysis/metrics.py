@@ -1,0 +1,88 @@
+"""What a figure can have on its y axis."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
+from nvmeopf.results.charts import MetricName
+
+_MEDIANS = "Medians of the repeats, with their range."
+_POOLED = (
+    "From all repeats' samples pooled; lines are the range of single repeats, where each has "
+    f"{SAMPLES_BEYOND} samples beyond the percentile."
+)
+_PERCENTILES = {"ls_p9999": 99.99, "ls_p999": 99.9, "ls_p99": 99, "ls_p50": 50}
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    unit: str
+    # A value that has no spread is its own low and high.
+    of: Callable[[PointSummary], Spread | None]
+    caption: str = _MEDIANS
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.unit})"
+
+
+def _scaled(spread: Spread | None, factor: float) -> Spread | None:
+    return spread.times(factor) if spread else None
+
+
+def _percentile(percent: float, summary: PointSummary) -> Spread | None:
+    if not summary.ls or not (pooled := summary.ls.percentile(percent)):
+        return None
+    each = summary.ls.percentile_spread(percent)
+    return Spread(pooled, min(each.low, pooled), max(each.high, pooled)) if each else _exact(pooled)
+
+
+def _exact(value: float | None) -> Spread | None:
+    return None if value is None else Spread(value, value, value)
+
+
+def _mean(summary: PointSummary) -> Spread | None:
+    latencies = summary.ls.latency_by_repeat if summary.ls else []
+    return Spread.of(filter(None, (latency.mean_us for latency in latencies)))
+
+
+def _speedup(summary: PointSummary) -> Spread | None:
+    return summary.throughput_ratio
+
+
+METRICS: dict[str, Metric] = {
+    "tc_iops": Metric(
+        "TC throughput", "KIOPS", lambda one: _scaled(one.tc.iops if one.tc else None, 1e-3)
+    ),
+    "tc_bandwidth": Metric(
+        "TC bandwidth", "MiB/s", lambda one: _scaled(one.tc.bytes_per_s if one.tc else None, 2**-20)
+    ),
+    "tc_speedup": Metric("TC throughput", "times stock's", _speedup),
+    "tc_completions": Metric(
+        "Completions",
+        "PDUs per TC I/O",
+        lambda one: _exact(one.tc.completions_per_io if one.tc else None),
+        "PDUs that completed requests: responses, and read data that stands for one.",
+    ),
+    "ls_iops": Metric(
+        "LS throughput", "KIOPS", lambda one: _scaled(one.ls.iops if one.ls else None, 1e-3)
+    ),
+    "ls_mean": Metric("LS mean latency", "µs", _mean),
+    **{
+        name: Metric(f"LS p{percent:g}", "µs", partial(_percentile, percent), _POOLED)
+        for name, percent in _PERCENTILES.items()
+    },
+    "target_cpu": Metric("Target CPU", "µs per I/O", lambda one: one.cpu_us_per_io("target")),
+    "host_cpu": Metric("Host CPU", "µs per I/O", lambda one: one.cpu_us_per_io("hosts")),
+}
+
+
+def metric_for(name: MetricName, summaries: list[PointSummary]) -> Metric:
+    """`ls_tail` is the highest percentile that every point has the samples for."""
+    if name != "ls_tail":
+        return METRICS[name]
+    measured = [one for one in summaries if one.ls]
+    tails = (METRICS[each] for each in _PERCENTILES)
+    return next((tail for tail in tails if all(map(tail.of, measured))), METRICS["ls_p50"])

@@ -1,0 +1,101 @@
+"""The look that all figures share, and their files."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+from nvmeopf.analysis.cautions import is_oversubscribed, unreached_links
+from nvmeopf.analysis.summary import PointSummary
+from nvmeopf.results.records import Run
+from nvmeopf.units import format_speed
+
+FORMATS = ("png", "pdf", "svg")
+GRID = "#E5E5E5"
+PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
+_OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442")
+_STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
+_HATCHES = ("", "///", "...", "xxx", "\\\\\\")
+_MARKERS = "osD^vP*X<>"
+# Publishers refuse Type 3 fonts. With no date and fixed IDs, the same data gives the same bytes.
+_FILE_SETTINGS: Any = {"pdf.fonttype": 42, "svg.hashsalt": "nvmeopf"}
+_METADATA = {"png": {"Software": None}, "pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    caption: str
+    figure: Figure
+    # Of its files.
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    # Series that must share a colour differ in these.
+    hatch: str
+    marker: str
+
+
+def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
+    """For each series, from its stack."""
+    palettes = {
+        stack: itertools.cycle(itertools.product(_HATCHES, colours))
+        for stack, colours in (("stock", _STOCK_COLOURS), ("opf", _OPF_COLOURS))
+    }
+    found = {}
+    for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):
+        hatch, colour = next(palettes[stack])
+        found[series] = Look(colour, hatch, marker)
+    return found
+
+
+def literal(text: str) -> str:
+    """Matplotlib reads text between dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_axisbelow(True)
+
+
+def legend_columns(names: list[str], width: float) -> int:
+    """As many as fit in `width` inches."""
+    return max(1, min(len(names), int(width / (0.7 + 0.075 * max(map(len, names))))))
+
+
+def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> None:
+    """What must stay with a figure that is copied out of its report."""
+    notes = []
+    if links := sorted({point.link for point in run.record.points if point.link}):
+        notes.append(f"Link shaped on one machine: {', '.join(map(format_speed, links))}.")
+    if unreached := sorted(unreached_links(summaries)):
+        notes.append(f"Not reached: {', '.join(map(format_speed, unreached))}.")
+    if is_oversubscribed(run.record):
+        notes.append("Cores oversubscribed.")
+    if run.record.scale == "smoke":
+        notes.append("Smoke scale.")
+    if notes:
+        figure.supxlabel(" ".join(notes), x=0.995, ha="right", fontsize=8, color="#555555")
+
+
+def render(figure: Figure, file_format: str) -> bytes:
+    file = io.BytesIO()
+    with matplotlib.rc_context(_FILE_SETTINGS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure.savefig(file, format=file_format, dpi=200, metadata=_METADATA[file_format])
+    # It is laid out now, and that is most of the time that a file takes.
+    figure.set_layout_engine("none")
+    return file.getvalue()

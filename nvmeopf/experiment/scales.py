@@ -1,0 +1,53 @@
+"""One file at several sizes: an entry of `scales` is laid over the rest."""
+
+from collections.abc import Collection
+from typing import Any
+
+from nvmeopf.document import Document
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.problems import quote, unknown_key
+
+# The file as it stands, and the least that still takes every path through it.
+FULL, SMOKE = "full", "smoke"
+
+_SMOKE_SECONDS, _SMOKE_WARMUP = 0.1, 0.02
+
+
+def _merge(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: _merge(base.get(key), value) for key, value in over.items()}
+
+
+def _scales(document: Document, known_keys: Collection[str]) -> dict[str, dict[str, Any]]:
+    scales = document.data.get("scales", {})
+    if not isinstance(scales, dict):
+        raise document.error(("scales",), "must be a mapping of names to what each changes")
+    for name, changes in scales.items():
+        if not isinstance(changes, dict):
+            raise document.error(("scales", name), "must be a mapping of keys to values")
+        if name.lower() in (FULL, SMOKE):
+            raise document.error(("scales", name), "is built in; choose another name")
+        for key in changes:
+            if key not in known_keys:
+                raise document.error(("scales", name, key), unknown_key(key, list(known_keys)))
+    return scales
+
+
+def at_scale(document: Document, scale: str | None, known_keys: Collection[str]) -> Document:
+    """Without `scales`. What the scale sets keeps the line that it has there."""
+    scales = _scales(document, known_keys)
+    data = {key: value for key, value in document.data.items() if key != "scales"}
+    if scale in (None, FULL, SMOKE):
+        return Document(document.path, data, document.lines)
+    if scale not in scales:
+        names = ", ".join([FULL, *scales, SMOKE])
+        raise document.error(("scales",), f"there is no scale {quote(scale)}, only {names}")
+    own = {path[2:]: line for path, line in document.lines.items() if path[:2] == ("scales", scale)}
+    return Document(document.path, _merge(data, scales[scale]), document.lines | own)
+
+
+def briefly(setup: Setup) -> Setup:
+    """A point at the smoke scale."""
+    seconds, warmup = min(setup.seconds, _SMOKE_SECONDS), min(setup.warmup, _SMOKE_WARMUP)
+    return setup.model_copy(update={"seconds": seconds, "warmup": warmup, "samples": 0})

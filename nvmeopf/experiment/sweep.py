@@ -1,0 +1,132 @@
+"""An experiment from its file to its report. The command, REST and Python all come through here."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from nvmeopf.builder.cache import build
+from nvmeopf.experiment.catalog import Experiment, document_of
+from nvmeopf.experiment.measure import usual_seconds
+from nvmeopf.experiment.plan import Plan, plan_of
+from nvmeopf.experiment.runner import Progress, check_room, describe_run, remaining, run_plan
+from nvmeopf.node.link import shaped_link
+from nvmeopf.node.locks import named_lock
+from nvmeopf.paths import home_dir
+from nvmeopf.results.folder import ResultFolder
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """It can stand for its folder, as in `load(run("quickstart"))`."""
+
+    path: Path
+    # A sentence for each point at which I/O failed or time ran out.
+    invalid: list[str]
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    points: int
+    repeats: int
+    # Those still to make, and the time that they take.
+    measurements: int
+    seconds: float
+    # Some go on until they have their samples.
+    may_take_longer: bool
+
+
+def make_plan(experiment: Experiment, scale: str | None = None, home: Path | None = None) -> Plan:
+    return plan_of(document_of(experiment), scale)
+
+
+def default_folder(plan: Plan) -> Path:
+    return Path("results", f"{plan.name}-{datetime.now():%Y%m%d-%H%M%S}")
+
+
+def estimate(plan: Plan, out: Path | None) -> Estimate:
+    check_room(plan, out or default_folder(plan))
+    is_used = out and out.is_dir() and any(out.iterdir())
+    kept = ResultFolder(out).kept(describe_run(plan, build())) if out and is_used else []
+    setups = [plan.points[point].setup for point, _ in remaining(plan, kept)]
+    return Estimate(
+        points=len(plan.points),
+        repeats=plan.repeats,
+        measurements=len(setups),
+        seconds=round(sum(map(usual_seconds, setups)), 1),
+        may_take_longer=any(setup.samples for setup in setups),
+    )
+
+
+def dry_run(
+    experiment: Experiment,
+    *,
+    scale: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    home: Path | None = None,
+) -> Estimate:
+    """Check an experiment, and say what `run()` would do."""
+    return estimate(make_plan(experiment, scale, home), Path(out) if out else None)
+
+
+@contextmanager
+def _turn(home: Path, notify: Callable[[str], None]) -> Iterator[None]:
+    """Two runs at once would measure each other."""
+    with ExitStack() as held:
+        # Where there can be no home, no run has the lock.
+        with suppress(OSError):
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            message = "Waiting for another run on this node"
+            lock = named_lock(home / "locks", "measuring", waiting=lambda: notify(message))
+            held.enter_context(lock)
+        yield
+
+
+def carry_out(
+    plan: Plan,
+    folder: ResultFolder,
+    home: Path,
+    progress: Callable[[Progress], None],
+    notify: Callable[[str], None],
+) -> RunResult:
+    """However it ends, the results, figures and report show what has been measured."""
+    from nvmeopf.analysis import cautions, report
+
+    check_room(plan, folder.path)
+    # If no link can be made, say so now and not hours into the sweep.
+    with shaped_link(max(point.setup.link or 0 for point in plan.points) or None):
+        pass
+    built = build(notify)
+    with folder.recording(describe_run(plan, built)), _turn(home, notify):
+        try:
+            run_plan(plan, built, folder, progress)
+        except BaseException:
+            if folder.read().measurements:
+                report.write_report(folder)
+            raise
+        _, summaries = report.write_report(folder)
+    return RunResult(folder.path, cautions.invalid_points(summaries))
+
+
+def run(
+    experiment: Experiment,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    scale: str | None = None,
+    home: Path | None = None,
+    progress: Callable[[Progress], None] = lambda _: None,
+    notify: Callable[[str], None] = lambda _: None,
+) -> RunResult:
+    """Run a file, a shipped experiment or a dict; or resume it, if `out` holds a part.
+
+    It waits for any other run of `home`, whose calibration `window: auto` uses. `notify` is told of
+    slow steps.
+    """
+    plan = make_plan(experiment, scale, home)
+    folder = ResultFolder(Path(out) if out else default_folder(plan))
+    return carry_out(plan, folder, home or home_dir(), progress, notify)

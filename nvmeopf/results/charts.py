@@ -1,0 +1,49 @@
+"""A figure that an experiment asks for."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nvmeopf.control.models import AnyCase, Model
+from nvmeopf.problems import quote
+
+MetricName = Literal[
+    "tc_iops",
+    "tc_bandwidth",
+    "tc_speedup",
+    "tc_completions",
+    "ls_iops",
+    "ls_mean",
+    "ls_p50",
+    "ls_p99",
+    "ls_p999",
+    "ls_p9999",
+    "ls_tail",
+    "target_cpu",
+    "host_cpu",
+]
+
+
+class Chart(Model):
+    """`x`, `rows` and `columns` are swept keys. All the others make the series."""
+
+    x: str
+    y: Annotated[MetricName, AnyCase] = "tc_iops"
+    rows: str | None = None
+    columns: str | None = None
+    title: Annotated[str, Field(max_length=200)] | None = None
+
+    @property
+    def keys(self) -> dict[str, str]:
+        given = {"x": self.x, "rows": self.rows, "columns": self.columns}
+        return {role: key for role, key in given.items() if key is not None}
+
+    def problem(self, swept: list[str]) -> tuple[str, str] | None:
+        """The field at fault and why, if it cannot be drawn from these swept keys."""
+        for role, key in self.keys.items():
+            if key not in swept:
+                known = ", ".join(swept) or "there is none"
+                return role, f"must be a swept key ({known}), not {quote(key)}"
+            if role != "x" and list(self.keys.values()).count(key) > 1:
+                return role, f"{key} is used twice"
+        return None
