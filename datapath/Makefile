@@ -1,4 +1,4 @@
-# make          SPDK, the target and the host side, into BUILD
+# make          SPDK, the target and both kinds of host, into BUILD
 # make host     only libopf and opf-load, which need no SPDK
 # make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer
 
@@ -13,9 +13,14 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
 CORE := $(call objects,obj,core/*.c)
-LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/reader.c core/writer.c core/crc32c.c)
+LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/tuner*.c core/reader.c \
+	core/writer.c core/crc32c.c)
 LOAD := $(call objects,obj,host/load/*.c)
 TARGET := $(call objects,obj,target/*.c)
+DRIVER := $(call objects,obj,host/spdk/*.c)
+PERF := $(call objects,obj,host/spdk/perf/*.c)
+# The rest of perf is the same in both binaries.
+PERF_COMMON := $(BUILD)/obj/perf.o $(filter-out %/driver_opf.o %/driver_stock.o,$(PERF))
 TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/*.c)
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
 
@@ -25,11 +30,17 @@ SPDK_WHOLE := $(addprefix -lspdk_,nvmf bdev bdev_rpc bdev_malloc bdev_null bdev_
 	$(addprefix -lrte_,eal mempool mempool_ring bus_pci)
 SPDK_REST := $(addprefix -lspdk_,event nvme vmd env_dpdk thread trace notify conf rpc jsonrpc json \
 	util log) $(addprefix -lrte_,ring mbuf pci kvargs telemetry)
+# What an application of the NVMe driver links after the driver itself.
+DRIVER_WHOLE := -lspdk_env_dpdk $(addprefix -lrte_,eal mempool mempool_ring bus_pci)
+DRIVER_REST := $(addprefix -lspdk_,vmd util log) $(addprefix -lrte_,ring mbuf pci kvargs telemetry)
+driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--no-whole-archive \
+	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
-.PHONY: all host target test clean
-all: host target
+.PHONY: all host target spdk-host test clean
+all: host target spdk-host
 host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD)/include/opf.h
 target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
+spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
 
 test: $(TESTS)
 	@failed=0; for test in $^; do echo $$test; $$test || failed=1; done; exit $$failed
@@ -41,8 +52,16 @@ $(BUILD)/spdk/.installed: $(wildcard spdk/pin spdk/Makefile spdk/patches/*)
 	$(MAKE) -C spdk PREFIX=$(abspath $(@D)) WORK=$(abspath $(BUILD))/spdk-work \
 		ARCHIVE=$(abspath $(BUILD))/spdk-source.tar.gz
 
-$(TARGET): OWN_CFLAGS += -isystem $(SPDK)/include
-$(TARGET): $(SPDK)/.installed
+$(TARGET) $(DRIVER) $(PERF): OWN_CFLAGS += -isystem $(SPDK)/include
+$(TARGET) $(DRIVER) $(PERF): $(SPDK)/.installed
+# NDEBUG is for the driver's inline functions, which SPDK's own build compiles with it.
+$(DRIVER): OWN_CFLAGS += -isystem $(SPDK)/private -DNDEBUG
+
+# SPDK's code, which is not written to our warnings.
+$(BUILD)/obj/perf.o: $(SPDK)/.installed Makefile
+	@mkdir -p $(@D)
+	$(CC) $(OWN_CFLAGS) -Wno-error -Wno-unused-parameter -Wno-sign-compare -DNDEBUG -DHAVE_LIBAIO \
+		-isystem $(SPDK)/include $(CFLAGS) -c $(SPDK)/private/perf.c -o $@
 
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -58,8 +77,32 @@ $(BUILD)/bin/opf-target: $(TARGET) $(CORE)
 		-Wl,--whole-archive $(SPDK_WHOLE) -Wl,--no-whole-archive $(SPDK_REST) -Wl,--end-group \
 		-pthread -laio -lnuma -luuid -ldl -lrt -lm
 
-$(BUILD)/bin/spdk-perf: $(SPDK)/.installed
-	install -D $(SPDK)/bin/spdk-perf $@
+$(BUILD)/bin/spdk-perf: $(PERF_COMMON) $(filter %/driver_stock.o,$(PERF))
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -L$(SPDK)/lib -laio \
+		$(call driver_libs,$(addprefix -lspdk_,nvme sock sock_posix json jsonrpc rpc))
+
+$(BUILD)/bin/opf-perf: $(PERF_COMMON) $(filter %/driver_opf.o,$(PERF)) $(BUILD)/lib/libspdk_nvme_opf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) -L$(BUILD)/lib -L$(SPDK)/lib -laio \
+		$(call driver_libs,-lspdk_nvme_opf)
+
+# SPDK's NVMe driver, with our transport in place of its TCP one.
+$(BUILD)/lib/libspdk_nvme_opf.a: $(DRIVER) $(LIBRARY)
+	install -D -m 644 $(SPDK)/lib/libspdk_nvme.a $@
+	$(AR) d $@ nvme_tcp.o
+	$(AR) qs $@ $^
+
+# With the headers and libraries that it names, by paths that hold wherever BUILD is moved.
+$(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc: $(BUILD)/lib/libspdk_nvme_opf.a host/spdk/nvme_opf.h
+	install -D -m 644 -t $(BUILD)/include/spdk $(SPDK)/include/spdk/*.h host/spdk/nvme_opf.h
+	install -D -m 644 -t $(BUILD)/lib/spdk $(SPDK)/LICENSE \
+		$(patsubst -l%,$(SPDK)/lib/lib%.a,$(DRIVER_WHOLE) $(DRIVER_REST))
+	@mkdir -p $(@D)
+	. spdk/pin && printf '%s\n' 'Name: spdk_nvme_opf' "Version: $$SPDK_VERSION" \
+		'Description: The NVMe driver of SPDK, speaking oPF over TCP' \
+		'Cflags: -I$${pcfiledir}/../../include' \
+		'Libs: -L$${pcfiledir}/.. -L$${pcfiledir}/../spdk $(call driver_libs,-lspdk_nvme_opf)' >$@
 
 $(BUILD)/bin/opf-load: $(LOAD) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)

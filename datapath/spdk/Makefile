@@ -1,5 +1,5 @@
 # Builds the parts of SPDK that we use, with SPDK's own makefiles and flags, into PREFIX:
-# include/, lib/ and bin/spdk-perf.
+# include/, lib/, and in private/ the NVMe driver's own headers and perf's source.
 
 HERE := $(patsubst %/,%,$(dir $(abspath $(lastword $(MAKEFILE_LIST)))))
 WORK ?= $(HERE)/../build/spdk-work
@@ -15,12 +15,13 @@ STAMPS := $(DIRS:%=$(TREE)/%/.built)
 # SPDK's makefiles stamp the binaries with the commit of any git checkout above them.
 SUBMAKE = GIT_DIR=/nonexistent $(MAKE)
 
-$(PREFIX)/.installed: $(TREE)/build/examples/perf
+$(PREFIX)/.installed: $(STAMPS)
 	rm -rf $(PREFIX)
-	mkdir -p $(PREFIX)/include $(PREFIX)/lib $(PREFIX)/bin
+	mkdir -p $(PREFIX)/include $(PREFIX)/lib $(PREFIX)/private
 	cp -r $(TREE)/include/spdk $(PREFIX)/include/
 	cp $(TREE)/build/lib/*.a $(TREE)/dpdk/build/lib/*.a $(PREFIX)/lib/
-	cp $< $(PREFIX)/bin/spdk-perf
+	cp -r $(TREE)/include/spdk_internal $(TREE)/lib/nvme/nvme_internal.h \
+		$(TREE)/examples/nvme/perf/perf.c $(PREFIX)/private/
 	cp $(TREE)/LICENSE $(PREFIX)/
 	touch $@
 
@@ -31,7 +32,7 @@ $(ARCHIVE): $(HERE)/pin
 # Writes what SPDK's ./configure would, without its probes for parts that we leave out.
 $(TREE)/.configured: $(ARCHIVE) $(PATCHES) $(HERE)/Makefile
 	rm -rf $(TREE)
-	mkdir -p $(TREE)/build/lib $(TREE)/build/examples
+	mkdir -p $(TREE)/build/lib
 	tar -xf $(ARCHIVE) -C $(TREE) --no-same-owner --strip-components=3
 	for patch in $(PATCHES); do patch -d $(TREE) -p1 --fuzz=0 <$$patch || exit 1; done
 	printf '%s\n' CONFIG_ARCH=$(MARCH) CONFIG_ENV=$(TREE)/lib/env_dpdk \
@@ -53,8 +54,5 @@ $(TREE)/lib/env_dpdk/.built: $(TREE)/.dpdk
 $(STAMPS): $(TREE)/.configured
 	+$(SUBMAKE) -C $(@D)
 	touch $@
-
-$(TREE)/build/examples/perf: $(STAMPS)
-	+$(SUBMAKE) -C $(TREE)/examples/nvme/perf
 
 .DELETE_ON_ERROR:

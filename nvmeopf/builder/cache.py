@@ -55,6 +55,10 @@ class Build:
         return self.path / "bin" / "spdk-perf"
 
     @property
+    def opf_perf(self) -> Path:
+        return self.path / "bin" / "opf-perf"
+
+    @property
     def libopf(self) -> Path:
         return self.path / "lib" / "libopf.so"
 
