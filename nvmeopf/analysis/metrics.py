@@ -48,8 +48,13 @@ def _mean(summary: PointSummary) -> Spread | None:
     return Spread.of(filter(None, (latency.mean_us for latency in latencies)))
 
 
-def _speedup(summary: PointSummary) -> Spread | None:
-    return summary.throughput_ratio
+def _completion_rate(summary: PointSummary) -> Spread | None:
+    side = summary.tc
+    return (
+        _scaled(side.iops, side.completions_per_io / 1000)
+        if side and side.completions_per_io
+        else None
+    )
 
 
 METRICS: dict[str, Metric] = {
@@ -59,13 +64,14 @@ METRICS: dict[str, Metric] = {
     "tc_bandwidth": Metric(
         "TC bandwidth", "MiB/s", lambda one: _scaled(one.tc.bytes_per_s if one.tc else None, 2**-20)
     ),
-    "tc_speedup": Metric("TC throughput", "times stock's", _speedup),
+    "tc_speedup": Metric("TC throughput", "times stock's", lambda one: one.throughput_ratio),
     "tc_completions": Metric(
         "Completions",
         "PDUs per TC I/O",
         lambda one: _exact(one.tc.completions_per_io if one.tc else None),
         "PDUs that completed requests: responses, and read data that stands for one.",
     ),
+    "tc_completion_rate": Metric("TC completions", "thousand PDUs a second", _completion_rate),
     "ls_iops": Metric(
         "LS throughput", "KIOPS", lambda one: _scaled(one.ls.iops if one.ls else None, 1e-3)
     ),

@@ -115,7 +115,7 @@ class Setup(Model):
     link: LinkSpeed = None
     execute: Execute = "on_arrival"
     transport: TransportOptions = TransportOptions()
-    tool: Annotated[Literal["load"], AnyCase] = "load"
+    tool: Annotated[Literal["load", "perf"], AnyCase] = "load"
     options: LoadOptions = LoadOptions()
     seconds: Annotated[float, Number, Field(ge=0.01, le=86400)] = 10
     warmup: Annotated[float, Number, Field(ge=0, le=86400)] = 1

@@ -12,6 +12,7 @@ MetricName = Literal[
     "tc_bandwidth",
     "tc_speedup",
     "tc_completions",
+    "tc_completion_rate",
     "ls_iops",
     "ls_mean",
     "ls_p50",

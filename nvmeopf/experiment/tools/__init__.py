@@ -2,5 +2,6 @@
 
 from nvmeopf.experiment.tools.base import Tool
 from nvmeopf.experiment.tools.load import Load
+from nvmeopf.experiment.tools.perf import Perf
 
-TOOLS: dict[str, Tool] = {"load": Load()}
+TOOLS: dict[str, Tool] = {"load": Load(), "perf": Perf()}

@@ -1,0 +1,117 @@
+"""`tool: perf`: SPDK's perf, as one process for each group. A plain host has SPDK's own driver."""
+
+import itertools
+import math
+
+from nvmeopf.control.models import Tenant
+from nvmeopf.document import KeyPath
+from nvmeopf.errors import RunError
+from nvmeopf.experiment.perf_output import PerfRow, parse_perf
+from nvmeopf.experiment.setup import Group, Setup
+from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results
+from nvmeopf.experiment.tools.load import HOST_POLICIES
+from nvmeopf.histogram import Histogram
+from nvmeopf.node.machine import split_cores, target_cores
+from nvmeopf.node.workspace import describe_exit
+from nvmeopf.results.records import TenantResult
+from nvmeopf.units import KIB, MIB
+
+_BASE_MEMORY = 96 * MIB
+# Keep-alives start only once all of a process's tenants are attached.
+_KEEP_ALIVE_MS, _ATTACH_MS = 30_000, 100
+
+
+def _address(job: Job, tenant: Tenant) -> str:
+    where = f"trtype:TCP adrfam:IPv4 traddr:{job.target.spec.address} trsvcid:{job.target.port}"
+    host = tenant.hosts[0]
+    return f"{where} subnqn:{tenant.subnqn} hostnqn:{host.hostnqn} hostid:{host.hostid}"
+
+
+def _command(job: Job, group: Group, tenants: list[Tenant], cores: list[int]) -> Command:
+    setup = job.setup
+    buffers = 1.2 * len(tenants) * group.queue_depth * (group.io_size + KIB)
+    values = {
+        "-s": math.ceil((_BASE_MEMORY + buffers) / (2 * MIB)) * 2,
+        "-c": hex(sum(1 << core for core in cores)),
+        "-q": group.queue_depth,
+        "-o": group.io_size,
+        "-w": group.pattern,
+        "-M": group.read_percent if group.pattern.endswith("rw") else None,
+        "-t": f"{setup.seconds:f}",
+        "-k": _KEEP_ALIVE_MS + _ATTACH_MS * setup.tenant_count,
+        "--warmup": f"{setup.warmup:f}",
+        "--start-after": START_FILE,
+        "--class": group.tenant_class if setup.coalesces else None,
+    }
+    words = [str(job.build.opf_perf if setup.coalesces else job.build.perf), "-LL"]
+    words += ["-H"] * setup.options.header_digest + ["-I"] * setup.options.data_digest
+    words += [str(word) for pair in values.items() if pair[1] is not None for word in pair]
+    words += [word for tenant in tenants for word in ("-r", _address(job, tenant))]
+    return Command(words, env={"SPDK_NO_HUGE": "1"})
+
+
+def _result(tenant: Tenant, row: PerfRow) -> TenantResult:
+    latency = row.latency or Histogram()
+    return TenantResult(
+        name=tenant.name,
+        opf=bool(row.opf),
+        window=row.window or 1,
+        iops=row.iops,
+        bytes_per_s=row.bytes_per_s,
+        reads=None,
+        writes=None,
+        # SPDK's own driver does not count them, but without oPF each I/O has exactly one.
+        completions=latency.samples if row.completions is None else row.completions,
+        verified=0,
+        errors=row.errors,
+        first_error=row.first_error,
+        latency=latency,
+    )
+
+
+class Perf:
+    title = "perf"
+
+    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+        lacking: dict[KeyPath, object] = {
+            ("options", "verify"): setup.options.verify,
+            ("samples",): setup.samples,
+        }
+        for name, group in setup.tenants.items():
+            lacking["tenants", name, "rate"] = group.rate
+            lacking["tenants", name, "window"] = group.window_policy in HOST_POLICIES
+        key = next((key for key, is_used in lacking.items() if is_used), None)
+        return (key, "perf cannot do this; it needs tool: load") if key else None
+
+    def cores(self, setup: Setup) -> list[list[int]]:
+        """A core for each tenant as far as they go round, and one for each group in any case."""
+        target, others = split_cores()
+        usable = [core for core in others if core in target_cores()] or [target]
+        counts = [group.count for group in setup.tenants.values()]
+        turns = [i for turn in range(max(counts)) for i, count in enumerate(counts) if turn < count]
+        given: list[list[int]] = [[] for _ in counts]
+        for index, core in zip(turns[: max(len(usable), len(counts))], itertools.cycle(usable)):
+            given[index].append(core)
+        return given
+
+    def commands(self, job: Job) -> list[Command]:
+        groups = zip(job.setup.tenants.items(), self.cores(job.setup), strict=True)
+        return [
+            _command(job, group, [one for one, of, _ in job.members() if of == name], cores)
+            for (name, group), cores in groups
+        ]
+
+    def read(self, job: Job, outputs: list[Output]) -> Results:
+        rows: dict[str | None, PerfRow] = {}
+        for output in outputs:
+            ending = f"perf {describe_exit(output.status)}"
+            try:
+                found = parse_perf(output.stdout + output.stderr, histograms=True)
+            except RunError as error:
+                raise RunError(f"{ending}: {error}" if output.status else str(error)) from error
+            if output.status and not any(row.errors for row in found):
+                raise RunError(f"{ending}. {output.last_words}".strip())
+            rows |= {row.subnqn: row for row in found}
+        if missing := [tenant.name for tenant in job.tenants if tenant.subnqn not in rows]:
+            raise RunError(f"perf has no result for {missing[0]}")
+        return Results([_result(tenant, rows[tenant.subnqn]) for tenant in job.tenants])
