@@ -1,4 +1,4 @@
-"""A target on this machine that outlives whoever started it. All about it is in one folder."""
+"""Processes on this machine that outlive whoever started them. All about one is in one folder."""
 
 import fcntl
 import json
@@ -38,14 +38,13 @@ def _config(spec: TargetSpec, address: dict[str, str]) -> str:
 
 
 @dataclass(frozen=True)
-class Daemon:
-    """Callers make sure that only one of them starts or stops it at a time."""
+class Detached:
+    """A process in a session of its own, known by the locked pid file in its working folder.
+
+    Callers make sure that only one of them starts or stops it at a time.
+    """
 
     folder: Path
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "target.log"
 
     @property
     def pid(self) -> int | None:
@@ -57,6 +56,45 @@ class Daemon:
                     return int(text)
                 time.sleep(0.005)
         return None
+
+    def launch(self, command: list[str], env: dict[str, str], log: Path) -> None:
+        with (self.folder / "pid").open("w+b") as pid_file, log.open("ab") as output:
+            set_lock(pid_file.fileno(), fcntl.F_WRLCK)
+            subprocess.run(
+                ["setsid", "--fork", "sh", "-c", _LAUNCHER, "nvmeopf", *command],
+                cwd=self.folder,
+                env=env,
+                stdin=pid_file,
+                stdout=output,
+                stderr=output,
+                check=False,
+            )
+
+    def _end_with(self, process: int, number: signal.Signals) -> bool:
+        signal.pidfd_send_signal(process, number)
+        signal.pidfd_send_signal(process, signal.SIGCONT)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self.pid and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return not self.pid
+
+    def end(self) -> bool:
+        """End it politely, and then by force. False if it is still there."""
+        if pid := self.pid:
+            with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb", 0) as process:
+                # If it is still running now, the descriptor is its own and no successor's.
+                if self.pid == pid:
+                    endings = (signal.SIGTERM, signal.SIGKILL)
+                    return any(self._end_with(process.fileno(), how) for how in endings)
+        return True
+
+
+class Daemon(Detached):
+    """A target."""
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "target.log"
 
     @property
     def rpc_socket(self) -> Path:
@@ -97,26 +135,13 @@ class Daemon:
         config.write_text(_config(spec, transports.listen_address(spec, spec.port)))
         # The folder's own path may be too long for a socket.
         command = target_command(build, spec, Path("/proc/self/cwd/rpc.sock"))
-        self._launch([*command, "--json", config.name])
+        env = {key: value for key, value in os.environ.items() if not key.startswith("NVMEOPF_")}
+        self.launch([*command, "--json", config.name], {**env, "SPDK_NO_HUGE": "1"}, self.log)
         try:
             self.await_start()
         except TargetError as error:
             reason = next(iter(logged_errors(self.log)), None) or tail(self.log, 3) or error
             raise TargetError(f"the target did not start: {reason} (see {self.log})") from error
-
-    def _launch(self, command: list[str]) -> None:
-        env = {key: value for key, value in os.environ.items() if not key.startswith("NVMEOPF_")}
-        with (self.folder / "pid").open("w+b") as pid_file, self.log.open("ab") as log:
-            set_lock(pid_file.fileno(), fcntl.F_WRLCK)
-            subprocess.run(
-                ["setsid", "--fork", "sh", "-c", _LAUNCHER, "nvmeopf", *command],
-                cwd=self.folder,
-                env={**env, "SPDK_NO_HUGE": "1"},
-                stdin=pid_file,
-                stdout=log,
-                stderr=log,
-                check=False,
-            )
 
     def await_start(self) -> None:
         """Wait for a target that may still be starting to answer."""
@@ -131,21 +156,8 @@ class Daemon:
             time.sleep(0.01)
         raise TargetError("it has ended")
 
-    def _end_with(self, process: int, number: signal.Signals) -> bool:
-        signal.pidfd_send_signal(process, number)
-        signal.pidfd_send_signal(process, signal.SIGCONT)
-        deadline = time.monotonic() + _STOP_SECONDS
-        while self.pid and time.monotonic() < deadline:
-            time.sleep(0.01)
-        return not self.pid
-
     def stop(self) -> None:
-        """End it politely, and then by force."""
-        if pid := self.pid:
-            with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb", 0) as process:
-                # If it is still running now, the descriptor is its own and no successor's.
-                endings = (signal.SIGTERM, signal.SIGKILL) if self.pid else ()
-                if endings and not any(self._end_with(process.fileno(), how) for how in endings):
-                    raise TargetError(f"the target (pid {pid}) does not stop")
+        if not self.end():
+            raise TargetError(f"the target (pid {self.pid}) does not stop")
         for stale in self.folder.glob("rpc.sock*"):
             stale.unlink()
