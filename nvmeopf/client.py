@@ -18,6 +18,7 @@ from nvmeopf.schema import cluster
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.failures import Failure, from_wire
+from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 
@@ -67,6 +68,15 @@ class _Wire:
     ) -> _Model:
         return self._parse(model, self.send(method, path, body, **options))
 
+    def create(self, model: type[_Model], path: str, new: BaseModel, key: str | None) -> _Model:
+        headers = {"Idempotency-Key": key or str(uuid4())}
+        for pause in _RETRY_PAUSES:
+            try:
+                return self.ask(model, "POST", path, new, headers=headers)
+            except ServerError:
+                time.sleep(pause)
+        return self.ask(model, "POST", path, new, headers=headers)
+
     def page(self, model: type[_Model], path: str, after: str | None, limit: int) -> _Model:
         return self.ask(model, "GET", path, params={"after": after or "", "limit": limit})
 
@@ -77,13 +87,7 @@ class Tenants:
 
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
         """Tries again if the answer is lost, which never makes a second volume."""
-        headers = {"Idempotency-Key": idempotency_key or str(uuid4())}
-        for pause in _RETRY_PAUSES:
-            try:
-                return self._wire.ask(Tenant, "POST", "/tenants", new, headers=headers)
-            except ServerError:
-                time.sleep(pause)
-        return self._wire.ask(Tenant, "POST", "/tenants", new, headers=headers)
+        return self._wire.create(Tenant, "/tenants", new, idempotency_key)
 
     def get(self, name: str) -> Tenant:
         return self._wire.ask(Tenant, "GET", _path("tenant", name))
@@ -156,6 +160,44 @@ class Cluster:
 
     def remove_device(self, target: str, name: str) -> None:
         self._wire.send("DELETE", _path("target", target) + _path("device", name))
+
+
+@dataclass(frozen=True)
+class Runs:
+    _wire: _Wire
+
+    def submit(self, new: NewRun, idempotency_key: str | None = None) -> SubmittedRun:
+        """Tries again if the answer is lost, which never makes a second run."""
+        return self._wire.create(SubmittedRun, "/runs", new, idempotency_key)
+
+    def get(self, run_id: str) -> SubmittedRun:
+        return self._wire.ask(SubmittedRun, "GET", _path("run", run_id))
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[SubmittedRun]:
+        return self._wire.page(Page[SubmittedRun], "/runs", after, limit)
+
+    def cancel(self, run_id: str) -> SubmittedRun:
+        return self._wire.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/cancel")
+
+    def resume(self, run_id: str) -> SubmittedRun:
+        return self._wire.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/resume")
+
+    def delete(self, run_id: str) -> None:
+        self._wire.send("DELETE", _path("run", run_id))
+
+    def results(self, run_id: str) -> str:
+        return self._wire.send("GET", f"{_path('run', run_id)}/results").text
+
+    def report(self, run_id: str) -> str:
+        return self._wire.send("GET", f"{_path('run', run_id)}/report").text
+
+    def figures(self, run_id: str) -> Page[RunFigure]:
+        return self._wire.ask(Page[RunFigure], "GET", f"{_path('run', run_id)}/figures")
+
+    def figure(self, run_id: str, file: str) -> bytes:
+        if not is_figure_file(file):
+            raise NotFoundError(f"there is no figure {quote(file)}")
+        return self._wire.send("GET", f"{_path('run', run_id)}/figures/{file}").content
 
 
 @dataclass(frozen=True)
@@ -232,6 +274,7 @@ class Client:
         self._wire = _Wire(http)
         self.tenants = Tenants(self._wire)
         self.cluster = Cluster(self._wire)
+        self.runs = Runs(self._wire)
         self.tokens = Tokens(self._wire)
         self.audit = Audit(self._wire)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Header, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from nvmeopf.errors import AuthenticationError
@@ -15,7 +15,7 @@ _MEANINGS = {
     401: "The token is missing, unknown or revoked.",
     403: "The token's role does not allow this.",
     404: "There is no such thing, or none that the token may see.",
-    409: "The name or port is taken, the device is full, or it is in use.",
+    409: "The name or port is taken, the device is full, or its state does not allow this.",
     413: "The request is too large.",
     422: "A value is wrong. `field` says which.",
     503: "A target or the store is not available.",
@@ -41,4 +41,8 @@ ANY_ROUTE = failures(401, 403, 413, 422, 503)
 
 Caller = Annotated[Service, Depends(caller)]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Key = Annotated[
+    str | None,
+    Header(max_length=255, description="Any text that is unique to this request, such as a UUID."),
+]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items in the page.")]

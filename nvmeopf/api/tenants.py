@@ -1,25 +1,18 @@
 """/v1/tenants and /v1/stats"""
 
-from typing import Annotated
+from fastapi import APIRouter, Response
 
-from fastapi import APIRouter, Header, Response
-
-from nvmeopf.api.dependencies import After, Caller, Limit, failures
+from nvmeopf.api.dependencies import After, Caller, Key, Limit, failures
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 
 router = APIRouter(tags=["tenants"])
 
-_Key = Annotated[
-    str | None,
-    Header(max_length=255, description="Any text that is unique to this request, such as a UUID."),
-]
-
 
 @router.post("/tenants", status_code=201, responses=failures(400, 409))
 def create_tenant(
-    service: Caller, new: NewTenant, response: Response, idempotency_key: _Key = None
+    service: Caller, new: NewTenant, response: Response, idempotency_key: Key = None
 ) -> Tenant:
     """Its hosts can connect as soon as this answers.
 

@@ -39,6 +39,10 @@ class Context:
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", f"tenant {name}")
 
+    def lock_run(self, run_id: str) -> AbstractContextManager[None]:
+        """Taken before the queue's own lock, and with none of the others."""
+        return named_lock(self.home / "locks", f"run {run_id}")
+
     def lock_tokens(self) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", "tokens")
 

@@ -51,12 +51,17 @@ def device_field(device: DeviceRow, key: str = "") -> str:
     return f"targets.{device.target_name}.devices.{device.name}.{key}".rstrip(".")
 
 
-def _check_file(context: Context, device: DeviceRow, path: Path, may_be_away: bool) -> None:
-    own, field = context.home / "devices", device_field(device, "path")
+def check_device_folder(context: Context, path: Path, field: str) -> None:
     if context.device_folders is not None:
-        folders, real = (own, *context.device_folders), Path(os.path.realpath(path))
+        folders = (context.home / "devices", *context.device_folders)
+        real = Path(os.path.realpath(path))
         if not any(real.is_relative_to(folder.resolve()) for folder in folders):
             raise ForbiddenError("is outside the server's device folders (--device-folder)", field)
+
+
+def _check_file(context: Context, device: DeviceRow, path: Path, may_be_away: bool) -> None:
+    own, field = context.home / "devices", device_field(device, "path")
+    check_device_folder(context, path, field)
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file", field)
     if not (may_be_away or path.parent.is_dir() or path.is_relative_to(own)):

@@ -16,6 +16,7 @@ from nvmeopf.service import stats
 from nvmeopf.service.audit import Audit
 from nvmeopf.service.cluster import Cluster
 from nvmeopf.service.context import Context
+from nvmeopf.service.runs import Runs
 from nvmeopf.service.tenants import Tenants
 from nvmeopf.service.tokens import Tokens, authenticate
 from nvmeopf.service.watch import watch
@@ -68,6 +69,10 @@ class Service:
         return Cluster(self._context)
 
     @property
+    def runs(self) -> Runs:
+        return Runs(self._context)
+
+    @property
     def tokens(self) -> Tokens:
         return Tokens(self._context)
 
@@ -86,12 +91,12 @@ class Service:
         self._context.database.ping()
 
     def watch(self, stop: threading.Event) -> None:
-        """Restart targets that die and mend what drifts, until `stop` is set."""
+        """Restart targets and runs that die, and mend what drifts, until `stop` is set."""
         self._context.require_admin()
         watch(self._context, stop)
 
     def close(self) -> None:
-        """Targets go on running."""
+        """Targets and submitted runs go on running."""
         self._context.database.close()
 
     def __enter__(self) -> "Service":

@@ -14,6 +14,7 @@ from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.drift import drift
 from nvmeopf.service.reconcile import reconcile, record_target
+from nvmeopf.service.run_queue import RunQueue
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
@@ -87,9 +88,25 @@ class _TargetWatch:
             _log.error("Cannot reconcile the target %s: %s", self._name, error)
 
 
+def _watch_runs(context: Context, stop: threading.Event) -> None:
+    queue, pause = RunQueue(context.home), _TICK_SECONDS
+    with queue.watched():
+        while not stop.wait(pause):
+            try:
+                if run_id := queue.stalled_at():
+                    _log.warning("The run %s has no worker", run_id)
+                    with audited(context, "run.restart", run_id), queue.locked():
+                        queue.advance()
+                pause = _TICK_SECONDS
+            except NvmeopfError as error:
+                _log.error("Cannot move the queue of runs on: %s", error)
+                pause = _LONG_SECONDS
+
+
 def watch(context: Context, stop: threading.Event) -> None:
     """Each target has a thread, so that one that hangs does not hold up the others."""
     context = replace(context, actor="reconciler")
+    threading.Thread(target=_watch_runs, args=[context, stop], daemon=True).start()
     watches: dict[str, _TargetWatch] = {}
     while True:
         try:
