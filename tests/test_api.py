@@ -134,10 +134,12 @@ def routes(server):
         "/v1/targets": {"name": "n", "port": 1},
         "/v1/targets/{target}/devices": {"name": "n", "kind": "file", "size": "16MiB"},
         "/v1/tokens": {"name": "n", "role": "admin"},
+        "/v1/runs": {"experiment": "quickstart", "scale": "smoke"},
     }
+    names = {"name": "t", "target": "t", "run_id": "t", "file": "t.png"}
     for path, methods in server.http.get("/openapi.json").json()["paths"].items():
         for method in methods if path.startswith("/v1") else ():
-            yield method, path.format(name="t", target="t"), bodies.get(path, {})
+            yield method, path.format(**names), bodies.get(path, {})
 
 
 def test_no_route_works_without_a_token_and_few_with_a_tenants(home, server):

@@ -7,8 +7,9 @@ from pathlib import Path
 # Hosts that share an NQN, sizes that are no whole blocks and devices that are not there are
 # wrong in ways that a schema cannot say.
 _NOT_CHECKED = "positive_data_acceptance"
-# Made-up nodes and targets would listen on made-up addresses and ports.
-_STARTS_TARGETS = "^(add_target|bring_up)$"
+# Made-up nodes and targets would listen on made-up addresses and ports, and a made-up
+# experiment could run for days.
+_STARTS_PROCESSES = "^(add_target|bring_up|submit_run)$"
 _STOPS_THE_REST = "^(bring_down|stop_target|remove_target|remove_device|revoke_token)$"
 
 
@@ -26,12 +27,13 @@ def schemathesis(server, folder, *options):
 def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
     home.add("db")
     server = home.serve()
-    skipped = f"{_STARTS_TARGETS}|{_STOPS_THE_REST}"
+    skipped = f"{_STARTS_PROCESSES}|{_STOPS_THE_REST}"
     schemathesis(server, tmp_path, "--exclude-operation-id-regex", skipped)
     home.up().assert_consistent()
     # Only with input that breaks the schema, which must start nothing.
     schemathesis(
-        server, tmp_path, "--include-operation-id-regex", _STARTS_TARGETS, "--mode", "negative"
+        server, tmp_path, "--include-operation-id-regex", _STARTS_PROCESSES, "--mode", "negative"
     )
     assert [folder.name for folder in home.path.glob("targets/*")] == ["t"]
+    assert list(home.path.glob("runs/*")) == []
     schemathesis(server, tmp_path, "--include-operation-id-regex", _STOPS_THE_REST)

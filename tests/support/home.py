@@ -16,6 +16,7 @@ from nvmeopf.control.daemon import Daemon
 from nvmeopf.control.live import observe
 from nvmeopf.control.models import DISCOVERY_NQN
 from nvmeopf.node.machine import free_port
+from nvmeopf.service.run_queue import RunQueue
 from tests.support.bench import eventually, start_load
 from tests.support.command import NVMEOPF, nvmeopf
 from tests.support.libopf import Host
@@ -41,11 +42,20 @@ class Home:
         self.env = {"NVMEOPF_HOME": str(path), "NVMEOPF_DATABASE_URL": database_url or ""}
         self.reopen()
         cleanup.callback(self._end_targets)
+        cleanup.callback(self._end_runs)
 
     def reopen(self):
         self.service = Service(self.path, self.env["NVMEOPF_DATABASE_URL"])
         self.cleanup.callback(self.service.close)
         self.tenants, self.cluster = self.service.tenants, self.service.cluster
+
+    def _end_runs(self):
+        """Without a queue, no worker starts another."""
+        queue = RunQueue(self.path)
+        if queue.path.exists():
+            with queue.locked():
+                (queue.path / "queue.json").unlink(missing_ok=True)
+            assert all(folder.worker.end() for folder in queue.all())
 
     def _end_targets(self):
         """Whatever a test did to them, they stop when asked."""
@@ -146,20 +156,20 @@ class Home:
     def token(self, name, role="admin"):
         return self.service.tokens.create(NewToken(name=name, role=role)).token
 
-    def serve(self, *arguments, port=0):
-        return Server(self, [*map(str, arguments), "--port", str(port)])
+    def serve(self, *arguments, port=0, **options):
+        return Server(self, [*map(str, arguments), "--port", str(port)], **options)
 
 
 class Server:
     """`nvmeopf serve`, with `http` as an admin."""
 
-    def __init__(self, home, arguments):
+    def __init__(self, home, arguments, **options):
         self._cleanup = home.cleanup
         number = len(list(home.path.glob("serve-*.log")))
         self.log, self.token = home.path / f"serve-{number}.log", home.token(f"admin{number}")
         with self.log.open("w") as log:
             command, env = [*NVMEOPF, "serve", *arguments], {**os.environ, **home.env}
-            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, env=env, stdout=log, stderr=log, **options)
         self._cleanup.callback(self._stop)
         self.url = eventually(self._announced)[1]
         self.http = self.http_as(self.token)
