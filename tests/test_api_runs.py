@@ -167,8 +167,12 @@ def test_cancelling_keeps_measurements_and_leaves_no_process(home, own_tmp):
     assert runs.cancel(run_id) == cancelled
     assert cancelled.figures
     assert not runs.resume(run_id).has_ended
-    reaches(runs, run_id, "running", done=1)
+    reaches_the_endless_point(home, run_id)
     assert runs.results(run_id) == so_far
+    (load,) = [pid for pid, name in marked_processes(own_tmp).items() if name == "opf-load"]
+    os.kill(load, signal.SIGKILL)
+    failed = reaches(runs, run_id, "failed", done=1)
+    assert "killed by signal 9" in failed.error
     entries = [each for each in every(home.service.audit.page) if each.subject == run_id]
     assert [(each.action, each.actor) for each in entries if each.outcome == "ok"] == [
         (f"run.{action}", "token:admin0") for action in ("resume", "cancel", "cancel", "submit")

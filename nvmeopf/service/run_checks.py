@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.errors import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
-from nvmeopf.experiment.plan import read_plan
+from nvmeopf.experiment.sweep import estimate, make_plan
 from nvmeopf.problems import quote
 from nvmeopf.schema.runs import NewRun
 from nvmeopf.service.context import Context
@@ -71,18 +71,16 @@ def _check_path(context: Context, document: Document, where: KeyPath, path: str)
 
 
 def _check_file(context: Context, file: Path, scale: str | None) -> tuple[int, float]:
-    from nvmeopf.experiment.sweep import dry_run
-
     # Before the plan, whose errors say what exists at a path.
     document = read_document(file, "an experiment", "tenants")
     for where, path in _device_paths(document.data):
         _check_path(context, document, where, path)
-    plan = read_plan(file, scale)
+    plan = make_plan(file, scale, context.home)
     for used in {point.setup.device.path for point in plan.points}:
         if used:
             _check_path(context, document, ("device", "path"), str(used))
-    estimate = dry_run(file, scale=scale, out=context.home / "runs" / "new", home=context.home)
-    return estimate.measurements, estimate.seconds
+    found = estimate(plan, context.home / "runs" / "new")
+    return found.measurements, found.seconds
 
 
 def _for_submitter(error: InputError, file: Path, home: Path, *, has_lines: bool) -> InputError:

@@ -74,7 +74,8 @@ class _Worker:
         """With no `state` it was stopped. Unless cancelled, as at a shutdown, that is a death."""
         counted = {}
         with suppress(InputError):
-            counted["done"] = len(self._folder.results.read().measurements)
+            measurements = self._folder.results.read().measurements
+            counted["done"] = sum(not each.failure for each in measurements)
         with self._queue.locked():
             job = self._folder.read().changed(**counted)
             if state or job.cancelling:

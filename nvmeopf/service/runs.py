@@ -28,7 +28,7 @@ def _digest(text: str) -> str:
 
 
 def _figure_files(folder: RunFolder) -> dict[str, Path]:
-    files = sorted(folder.results.path.glob("figures/*"))
+    files = sorted(folder.results.figures.glob("*"))
     return {file.name: file for file in files if is_figure_file(file.name)}
 
 
