@@ -7,12 +7,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nvmeopf import ConflictError, NotFoundError, StoreError, every
-from nvmeopf.schema.runs import NewRun
+from nvmeopf import ConflictError, NewRun, NotFoundError, StoreError, every
 from nvmeopf.service.run_queue import MAX_RESTARTS, RunQueue
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, rows
@@ -28,7 +28,7 @@ repeats: 1
 """
 # Its second measurement lasts until something ends it.
 ENDLESS = SHORT + "sweep: {seconds: [0.05, 3600]}\n"
-ONE_GROUP = {"tenants": {"ls": {"class": "latency"}}}
+ONE_GROUP = {"tenants": {"ls": {"class": "latency"}}, "prepare": "none"}
 
 
 @pytest.fixture
@@ -41,6 +41,7 @@ def home(new_home, own_tmp):
 
 def reaches(runs, run_id, state, done=None):
     def look():
+        time.sleep(0.1)
         run = runs.get(run_id)
         assert run.state == state or not run.has_ended, run
         return run.state == state and done in (None, run.progress.done) and run
@@ -80,20 +81,24 @@ def test_runs_outlive_the_server_and_go_in_order_without_one(home, own_tmp):
     # Held still, so that it is in mid-run however slow the test is.
     with RunQueue(home.path).locked():
         os.kill(pid, signal.SIGSTOP)
-    later = [runs.submit(NewRun(experiment=SHORT, scale="smoke")).id for _ in range(2)]
+    second = runs.submit(NewRun(experiment=ONE_GROUP, scale="smoke")).id
+    third = runs.submit(NewRun(experiment={**ONE_GROUP, "seconds": 3600})).id
     assert [run.state for run in every(runs.page)] == ["running", "queued", "queued"]
     os.killpg(server.process.pid, signal.SIGKILL)
     server.process.wait()
     assert worker(home, first).pid == pid
     os.kill(pid, signal.SIGCONT)
-    reaches(local, later[0], "done")
+    reaches(local, third, "running")
+    pid = worker(home, third).pid
 
     server = home.serve()
     runs = server.client().runs
-    reaches(runs, later[1], "done")
+    assert (runs.get(third).state, worker(home, third).pid) == ("running", pid)
+    runs.cancel(third)
     ended = list(every(runs.page))
-    assert [(run.id, run.state) for run in ended] == [(each, "done") for each in (first, *later)]
-    times = [time for run in ended for time in (run.started, run.ended)]
+    states = [(run.id, run.state) for run in ended]
+    assert states == [(first, "done"), (second, "done"), (third, "cancelled")]
+    times = [each for run in ended for each in (run.started, run.ended)]
     assert times == sorted(times)
     assert runs.page(runs.page(limit=1).next, 1).items == ended[1:2]
     eventually(lambda: list(marked_processes(own_tmp)) == [server.process.pid])
@@ -183,7 +188,7 @@ def test_a_dead_worker_shows_and_a_server_restarts_it_a_few_times(home, own_tmp,
     runs, file = home.service.runs, tmp_path / "my sweep.yaml"
     file.write_text(ENDLESS)
     run_id = home.json("runs", "submit", file)["id"]
-    behind = runs.submit(NewRun(experiment=SHORT, scale="smoke")).id
+    behind = runs.submit(NewRun(experiment=ONE_GROUP, scale="smoke")).id
     reaches_the_endless_point(home, run_id)
     kill_worker(home, run_id)
     eventually(lambda: not marked_processes(own_tmp))
@@ -215,10 +220,12 @@ def test_a_dead_worker_shows_and_a_server_restarts_it_a_few_times(home, own_tmp,
     files = home.json("runs", "fetch", behind, "--out", out, *remote)["files"]
     assert sorted(files) == sorted(str(path) for path in out.glob("**/*.*"))
     assert {file.rpartition(".")[2] for file in files} == {"csv", "html", "png", "pdf", "svg"}
-    assert "--force" in home.command("runs", "fetch", run_id, "--out", out, status=2)[1]
     assert rows(out) == parsed(runs.results(behind))
-    assert home.json("runs", "rm", run_id, "--yes") == {"removed": run_id}
-    assert [run["id"] for run in home.json("runs", "list")] == [behind]
+    (out / "report.html").write_text("mine")
+    assert "--force" in home.command("runs", "fetch", behind, "--out", out, *remote, status=2)[1]
+    assert (out / "report.html").read_text() == "mine"
+    assert home.json("runs", "rm", run_id, "--yes", *remote) == {"removed": run_id}
+    assert [run["id"] for run in home.json("runs", "list", *remote)] == [behind]
 
 
 def test_bad_experiments_are_refused_whole_with_key_and_line(home, own_tmp, tmp_path):

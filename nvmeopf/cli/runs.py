@@ -11,6 +11,7 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
+from nvmeopf.control.models import is_name
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
@@ -94,7 +95,8 @@ def runs_group() -> None:
 def submit(experiment: str, wait: bool, as_json: bool, **options: str | None) -> None:
     """Queue EXPERIMENT: a YAML file on this machine, or a shipped name such as quickstart."""
     file = Path(experiment)
-    is_file = file.exists() and not file.is_dir()
+    # A server may ship other names than this machine does.
+    is_file = file.is_file() or not is_name(experiment)
     request = _from_file(file) if is_file else {"experiment": experiment}
     request |= {key: value for key, value in options.items() if value is not None}
     new, opf = parse(NewRun, request), backend()
