@@ -35,6 +35,7 @@ from nvmeopf.schema.cluster import (
     Up,
 )
 from nvmeopf.schema.hosts import NewHost
+from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 from nvmeopf.schema.window import WindowChoice, Workload
@@ -79,6 +80,7 @@ __all__ = [
     "NewDevice",
     "NewHost",
     "NewNode",
+    "NewRun",
     "NewTarget",
     "NewTenant",
     "NewToken",
@@ -89,12 +91,15 @@ __all__ = [
     "Page",
     "RpcError",
     "RunError",
+    "RunFigure",
+    "RunProgress",
     "RunResult",
     "ServerError",
     "Service",
     "Stats",
     "Status",
     "StoreError",
+    "SubmittedRun",
     "Target",
     "TargetError",
     "Tenant",

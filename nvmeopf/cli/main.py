@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, research, serve, tenants, top
+from nvmeopf.cli import access, cluster, research, runs, serve, tenants, top
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -29,6 +29,7 @@ for _command in (
     *(cluster.up, cluster.down, cluster.status_command, tenants.tenant_group),
     *(access.token_group, access.audit, serve.serve_command, top.top),
     *(research.run_command, research.report_command, research.compare_command),
+    runs.runs_group,
 ):
     cli.add_command(_command)
 
