@@ -38,11 +38,13 @@ from nvmeopf.schema.hosts import NewHost
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
-from nvmeopf.schema.window import WindowChoice, Workload
+from nvmeopf.schema.window import WindowCheck, WindowChoice, Workload
 from nvmeopf.window.policies import add_window_policy
+from nvmeopf.window.stored import choose_window
 
 if TYPE_CHECKING:
     from nvmeopf.analysis.frames import compare, figures, load, plot, summary
+    from nvmeopf.analysis.tuning import check_windows, tune
     from nvmeopf.client import Client
     from nvmeopf.experiment.sweep import Estimate, RunResult, dry_run, run
     from nvmeopf.service.service import Service
@@ -52,6 +54,7 @@ else:
         """These take long to import, and no command needs them all."""
         modules = {
             "analysis.frames": ("compare", "figures", "load", "plot", "summary"),
+            "analysis.tuning": ("check_windows", "tune"),
             "client": ("Client",),
             "experiment.sweep": ("Estimate", "RunResult", "dry_run", "run"),
             "service.service": ("Service",),
@@ -108,11 +111,14 @@ __all__ = [
     "Token",
     "TooLargeError",
     "Up",
+    "WindowCheck",
     "WindowChoice",
     "Workload",
     "__version__",
     "add_window_policy",
     "build",
+    "check_windows",
+    "choose_window",
     "compare",
     "dry_run",
     "every",
@@ -121,4 +127,5 @@ __all__ = [
     "plot",
     "run",
     "summary",
+    "tune",
 ]

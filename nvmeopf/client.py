@@ -21,6 +21,7 @@ from nvmeopf.schema.failures import Failure, from_wire
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.window import WindowChoice, Workload
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -283,6 +284,9 @@ class Client:
 
     def tenant_stats(self, name: str) -> TenantStats:
         return self._wire.ask(TenantStats, "GET", f"{_path('tenant', name)}/stats")
+
+    def window(self, workload: Workload) -> WindowChoice:
+        return self._wire.ask(WindowChoice, "POST", "/window", workload)
 
     def close(self) -> None:
         self._wire.http.close()

@@ -47,10 +47,11 @@ def own_tmp():
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_from_outside(monkeypatch):
+def _no_settings_from_outside(monkeypatch, tmp_path_factory):
     """A developer's own home, store or server must never meet a test."""
     for name in ("HOME", "DATABASE_URL", "SERVER", "TOKEN", "CA_FILE", "CLIENT_CERT"):
         monkeypatch.delenv(f"NVMEOPF_{name}", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture

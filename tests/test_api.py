@@ -151,8 +151,9 @@ def test_no_route_works_without_a_token_and_few_with_a_tenants(home, server):
             assert refusal(stranger.request(method, path, json=body)) == (401, None)
         if (answer := tenant.request(method, path, json=body)).status_code != 403:
             allowed.add(f"{answer.status_code} {method} {path}")
-    reads = ["tenants", "tenants/t", "tenants/t/stats", "stats"]
-    assert allowed == {"200 patch /v1/tenants/t", *(f"200 get /v1/{path}" for path in reads)}
+    reads = ["tenants", "tenants/t", "tenants/t/stats", "stats", "window"]
+    others = {"200 patch /v1/tenants/t", "200 post /v1/window"}
+    assert allowed == {*others, *(f"200 get /v1/{path}" for path in reads)}
     assert home.snapshot() == before
 
 

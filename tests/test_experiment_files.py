@@ -17,10 +17,10 @@ tenants:
 
 @pytest.fixture
 def plan(tmp_path):
-    def read(text):
+    def read(text, scale=None):
         path = tmp_path / "e.yaml"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_plan(path)
+        return read_plan(path, scale)
 
     return read
 
@@ -59,6 +59,31 @@ def test_a_star_sets_every_group_and_cases_cross_the_sweep(plan):
         for point in plan(text).points
     ]
     assert found == [(host, [size] * 2) for size in (8192, 16384) for host in ("opf", "plain")]
+
+
+@pytest.mark.parametrize("text", ["10G", "10g", "10Gbps", "10 Gbit/s", "10GbE", "10000M", 10**10])
+def test_link_speeds(plan, text):
+    assert plan(f"{GROUPS}link: {text}").points[0].setup.link == 10**10
+
+
+def test_a_scale_is_laid_over_the_file_and_smoke_takes_the_ends_of_each_sweep(plan):
+    text = GROUPS + (
+        "sweep: {ratio: [1:1, 1:2, 1:3], link: [10G, 25G]}\nsamples: 99\nscales:\n"
+        "  quick: {sweep: {link: [none]}, seconds: 2}\n"
+        "  broken:\n    seconds: -1"
+    )
+    quick, smoke = plan(text, "quick"), plan(text, "smoke")
+    assert [(p.setup.link, p.setup.seconds) for p in quick.points] == [(None, 2)] * 3
+    assert [point.labels["ratio"] for point in smoke.points] == ["1:1", "1:1", "1:3", "1:3"]
+    assert (smoke.repeats, smoke.points[0].setup.seconds, smoke.points[0].setup.samples) == (
+        1,
+        0.1,
+        0,
+    )
+    with pytest.raises(InputError, match="line 9: seconds: must be greater"):
+        plan(text, "broken")
+    with pytest.raises(InputError, match="no scale 'tiny', only full, quick, broken, smoke"):
+        plan(text, "tiny")
 
 
 def test_a_file_saved_on_windows_with_anchors_and_capitals_reads_the_same(plan):
@@ -116,6 +141,17 @@ tenants:
             "line 7: tenants.tc.depth: must be",
         ),
         (GROUPS + f"sweep: {{seconds: {[1] * 101}, warmup: {[1] * 101}}}", "has 10,201 points"),
+        (GROUPS + "link: 10", "line 4: link: '10' is not a link speed"),
+        (GROUPS + "link: 10GB/s", "link: '10GB/s' reads as bytes"),
+        (GROUPS + "link: 1M", "link: must be from 10Mbps"),
+        (GROUPS + "device: {pci: 0000:01:00.0}", "line 4: device.pci: unknown key"),
+        ("%YAML 1.1\n---\n" + GROUPS + "ratio: 1:4", "line 6: ratio: must be two counts"),
+        (GROUPS + "Seconds: 1", "line 4: Seconds: unknown key; did you mean seconds?"),
+        (GROUPS + "deadline: 5", "line 4: deadline: must be more than the 11 s"),
+        (GROUPS + "tool: perf\nsamples: 5", "line 5: samples: perf cannot do this"),
+        (GROUPS + "figures: {a: {x: link}}", "line 4: figures.a.x: must be a swept key"),
+        (GROUPS + "figures: {../a: {x: link}}", "figures.../a: must be 1 to 63 letters"),
+        (GROUPS + "scales: {quick: {secs: 1}}", "line 4: scales.quick.secs: unknown key"),
         (b"tenants: \xff\xfe\xfa", "not valid YAML"),
     ],
 )
@@ -139,7 +175,7 @@ def test_sizes(text):
 
 
 @pytest.mark.parametrize(
-    ("io_size", "depth", "window"), [(4096, 128, 32), (4096, 16, 4), (4096, 1, 1), (65536, 128, 2)]
+    ("io_size", "depth", "window"), [(4096, 128, 32), (4096, 16, 4), (4096, 1, 1), (65536, 128, 8)]
 )
 def test_the_automatic_window_leaves_room_for_several_in_flight(io_size, depth, window):
     assert pick_window(io_size=io_size, depth=depth) == window

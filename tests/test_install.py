@@ -70,6 +70,10 @@ def test_quickstart_and_the_service_run(source, home, tmp_path):
     assert all(float(row["iops"]) > 0 for row in found)
     assert "data:image/png" in (out / "report.html").read_text()
 
+    if source is wheel:
+        linked = ["run", "figure6-completions", "--scale=smoke", "--out", home / "linked"]
+        assert "shaped link of 100Gbps" in as_ordinary_user(home, venv / "bin" / "nvmeopf", *linked)
+
     try:
         as_ordinary_user(home, venv / "bin" / "nvmeopf", "up")
         new = ["tenant", "add", source.__name__, "--class=latency", "--size=1GiB"]

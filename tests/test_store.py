@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from nvmeopf import Service, StoreError
+from nvmeopf import NewTenant, Service, StoreError
 from nvmeopf.store.database import MIGRATIONS, REVISION, Database
 from nvmeopf.store.tables import Row
 from tests.support.bench import eventually
@@ -98,3 +98,22 @@ def test_several_workers_share_postgresql(new_home, postgres_url):
     with pytest.raises(StoreError, match="this home's store is postgresql://"):
         Service(home.path)
     assert not (home.path / "state.db").exists()
+
+
+def test_a_store_of_format_0001_opens_whole(home):
+    new = NewTenant(name="a", tenant_class="throughput", size="4MiB")
+    tenants = [home.tenants.create(new, "key"), home.add("b", "latency", window=8)]
+    data = store(home.host(tenants[0]))
+    home.cluster.down()
+    home.service.close()
+    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
+        for column in ("pattern", "io_size", "depth", "auto_window"):
+            connection.execute(f"ALTER TABLE tenants DROP COLUMN {column}")
+        connection.execute("UPDATE alembic_version SET version_num = '0001'")
+        # As that format's release made it.
+        digest = "045038fe31afe16610eef033a94db5908f61cc19ba23e61e570ea3c51517e0c9"
+        connection.execute("UPDATE tenants SET request_digest = ? WHERE name = 'a'", [digest])
+    home.reopen()
+    assert home.up().all() == tenants
+    assert home.tenants.create(new, "key") == tenants[0]
+    assert home.host(tenants[0]).read(0, len(data)) == data

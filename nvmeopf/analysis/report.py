@@ -11,7 +11,8 @@ from nvmeopf.analysis.figures import all_plots
 from nvmeopf.analysis.naming import link_name
 from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
-from nvmeopf.results.folder import ResultFolder, write_whole
+from nvmeopf.files import write_whole
+from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import to_csv
 

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from nvmeopf.api import access, cluster, monitoring, runs, tenants
+from nvmeopf.api import access, cluster, monitoring, runs, tenants, window
 from nvmeopf.api.dependencies import ANY_ROUTE
 from nvmeopf.api.errors import handle_errors
 from nvmeopf.api.limits import BodyLimit
@@ -30,7 +30,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.settings = service, settings or Settings()
-    for module in (tenants, cluster, runs, access):
+    for module in (tenants, cluster, window, runs, access):
         app.include_router(module.router, prefix="/v1", responses=ANY_ROUTE)
     app.include_router(monitoring.router)
     app.add_middleware(BodyLimit, max_bytes=app.state.settings.max_request_bytes)

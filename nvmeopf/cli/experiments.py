@@ -13,7 +13,6 @@ from nvmeopf.analysis import cautions, comparison
 from nvmeopf.analysis.contrast import Difference, Side, contrast
 from nvmeopf.analysis.intervals import CONFIDENCE
 from nvmeopf.analysis.naming import describe_point
-from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import PointSummary, summarise
 from nvmeopf.cli.output import plain_console, print_table, table
 from nvmeopf.errors import RunError
@@ -93,6 +92,8 @@ def _show(folder: ResultFolder, stored: Run, summaries: list[PointSummary], as_j
 
 
 def report(path: Path, *, as_json: bool) -> list[PointSummary]:
+    from nvmeopf.analysis.report import write_report
+
     folder = ResultFolder(path)
     stored, summaries = write_report(folder)
     _show(folder, stored, summaries, as_json)

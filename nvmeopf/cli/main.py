@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, research, runs, serve, tenants, top
+from nvmeopf.cli import access, cluster, research, runs, serve, tenants, top, window
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -29,6 +29,7 @@ for _command in (
     *(cluster.up, cluster.down, cluster.status_command, tenants.tenant_group),
     *(access.token_group, access.audit, serve.serve_command, top.top),
     *(research.run_command, research.report_command, research.compare_command),
+    *(window.window_command, window.tune_command),
     runs.runs_group,
 ):
     cli.add_command(_command)
@@ -40,7 +41,8 @@ def build_command(as_json: bool) -> None:
     """Build the data path into the cache. Other commands do this when they need to."""
     built = build(notify)
     parts = {
-        name: str(getattr(built, name)) for name in ("path", "target", "load", "perf", "libopf")
+        name: str(getattr(built, name))
+        for name in ("path", "target", "load", "perf", "opf_perf", "libopf")
     }
     click.echo(json.dumps(parts, indent=2) if as_json else built.path)
 

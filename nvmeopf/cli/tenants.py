@@ -25,6 +25,9 @@ _TERMS = [
     ("--latency-budget", "N|auto", "Latency-sensitive requests in flight."),
     ("--max-iops", "N|none", "A cap on I/Os a second."),
     ("--max-bytes-per-s", "SIZE|none", "A cap on bandwidth, such as 100MiB."),
+    ("--pattern", "PATTERN|auto", "Of its usual I/O, for --window auto: read, write or rw."),
+    ("--io-size", "SIZE|auto", "Likewise. Default: 4KiB."),
+    ("--depth", "N|auto", "Likewise. Default: 128."),
 ]
 
 

@@ -21,7 +21,7 @@ from nvmeopf.control.models import (
 )
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
-from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio
+from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio, ratio_text
 from nvmeopf.window import pick_window
 from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
 from nvmeopf.window.rule import Calibration, choose
@@ -180,7 +180,7 @@ class Setup(Model):
             read_percent=group.read_percent,
             io_size=group.io_size,
             depth=group.queue_depth,
-            ratio=(latency, sum(each.count for each in groups) - latency),
+            ratio=ratio_text(latency, sum(each.count for each in groups) - latency),
             link=self.link,
         )
 

@@ -16,6 +16,7 @@ from nvmeopf.node.link import shaped_link
 from nvmeopf.node.locks import named_lock
 from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
+from nvmeopf.window.stored import read_calibration
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Estimate:
 
 
 def make_plan(experiment: Experiment, scale: str | None = None, home: Path | None = None) -> Plan:
-    return plan_of(document_of(experiment), scale)
+    return plan_of(document_of(experiment), scale, read_calibration(home or home_dir()))
 
 
 def default_folder(plan: Plan) -> Path:

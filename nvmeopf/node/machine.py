@@ -4,7 +4,10 @@ import os
 import platform
 import socket
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+
+import psutil
 
 from nvmeopf.units import GIB, KIB
 
@@ -66,6 +69,16 @@ def free_port(address: str) -> int:
 
 def _setting(path: str) -> str | None:
     return Path(path).read_text().strip() if Path(path).exists() else None
+
+
+@cache
+def link_speed(address: str) -> int | None:
+    """In bits a second, of the interface that has `address`. None if it does not say."""
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address.partition("%")[0] == address for each in addresses):
+            stats = psutil.net_if_stats().get(name)
+            return stats.speed * 10**6 if stats and stats.speed >= 10 else None
+    return None
 
 
 def _distribution() -> str | None:

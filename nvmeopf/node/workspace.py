@@ -12,6 +12,8 @@ from typing import IO
 
 # Waits until every holder of its standard input has gone, and only then removes the folder.
 _JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
+# A parent that died before the kernel was asked to tell of it would never be told of.
+_IF_NOT_ORPHANED = '[ "$PPID" = "$0" ] && exec "$@"'
 _GRACE_SECONDS = 10
 
 
@@ -59,10 +61,11 @@ class Workspace:
         open, and with them their locks. `enter` is a command that runs the rest in a namespace.
         """
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
+        guard = ["sh", "-c", _IF_NOT_ORPHANED, str(os.getpid())]
         # Ctrl-C in between would leave a child that nobody ends and the janitor waits for.
         with _uninterrupted(), stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
             process = subprocess.Popen(
-                [*enter, "setpriv", "--pdeathsig", orphan_signal, *pinned, *command],
+                [*enter, "setpriv", "--pdeathsig", orphan_signal, *guard, *pinned, *command],
                 cwd=self.path,
                 env={**os.environ, **(env or {})},
                 stdin=subprocess.DEVNULL,

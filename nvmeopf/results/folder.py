@@ -8,19 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nvmeopf.errors import InputError
+from nvmeopf.files import write_whole
 from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
 
 _OUTPUTS = ("results.csv", "report.html", "figures", "raw")
-
-
-def write_whole(path: Path, text: str | bytes) -> None:
-    """Replace `path` so that a crash leaves the old contents or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
-        file.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 class ResultFolder:
@@ -94,7 +85,7 @@ class ResultFolder:
         }
         for what, differs in differences.items():
             if differs:
-                raise InputError(f"{self.path} holds {what}; choose another --out")
+                raise InputError(f"{self.path} holds {what}; use another folder")
 
     @contextmanager
     def recording(self, record: RunRecord) -> Iterator[None]:

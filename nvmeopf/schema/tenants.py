@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from nvmeopf.control.models import MAX_DEPTH, Host, Name, TenantClass
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
+from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
 
 MAX_WEIGHT = 1000
@@ -52,6 +53,13 @@ MaxBandwidth = Annotated[
     _ZeroIsNone,
     Field(description="Reads and writes together. Null or 0 is no cap."),
 ]
+_HINT = "Of its usual I/O, for the automatic window. Null stands for"
+UsualPattern = Annotated[Pattern | None, Field(description=f"{_HINT} read.")]
+UsualIoSize = Annotated[IoSize | None, Field(description=f"{_HINT} 4KiB.")]
+UsualDepth = Annotated[
+    Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)] | None,
+    Field(description=f"{_HINT} 128."),
+]
 
 
 class Terms(Input):
@@ -65,6 +73,9 @@ class Terms(Input):
     max_bytes_per_s: MaxBandwidth = None
     allow: Sources = Field(default=[])
     """The addresses and networks that its hosts may connect from. Empty allows all."""
+    pattern: UsualPattern = None
+    io_size: UsualIoSize = None
+    depth: UsualDepth = None
 
 
 class NewTenant(Terms):
@@ -95,6 +106,9 @@ class TenantChange(Input):
     latency_budget: LatencyBudget = None
     max_iops: MaxIops = None
     max_bytes_per_s: MaxBandwidth = None
+    pattern: UsualPattern = None
+    io_size: UsualIoSize = None
+    depth: UsualDepth = None
     allow: Sources = _unset()
     """Replaces the list. Connections from elsewhere are cut before the answer."""
     hosts: NewHosts = _unset()
@@ -140,3 +154,6 @@ class Tenant(Output):
     allow: list[str]
     connect: Connect
     created: datetime
+    pattern: str | None = None
+    io_size: int | None = None
+    depth: int | None = None

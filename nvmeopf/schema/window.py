@@ -12,7 +12,8 @@ from nvmeopf.schema.workload import (
     LinkSpeed,
     Pattern,
     Percent,
-    Ratio,
+    RatioText,
+    parse_ratio,
     read_percent_of,
 )
 
@@ -25,7 +26,7 @@ class Workload(Input):
     """For rw and randrw."""
     io_size: IoSize = 4096
     depth: Depth = 128
-    ratio: Ratio = Field(default="0:1", validate_default=True)
+    ratio: RatioText = "0:1"
     """The counts of latency and throughput tenants, LS:TC."""
     initiators: Annotated[int, Number, Field(ge=1, le=1_000_000)] | None = None
     """How many tenants there are in all. With it, `ratio` is only a proportion."""
@@ -34,8 +35,8 @@ class Workload(Input):
 
     @field_validator("ratio")
     @classmethod
-    def _has_throughput(cls, ratio: tuple[int, int]) -> tuple[int, int]:
-        if not ratio[1]:
+    def _has_throughput(cls, ratio: str) -> str:
+        if not parse_ratio(ratio)[1]:
             raise ValueError("has no throughput tenant, and only those have a window")
         return ratio
 
@@ -47,9 +48,10 @@ class Workload(Input):
     @property
     def counts(self) -> tuple[int, int]:
         """Of latency and of throughput tenants."""
+        ratio = parse_ratio(self.ratio)
         if not self.initiators:
-            return self.ratio
-        throughput = max(1, round(self.initiators * self.ratio[1] / sum(self.ratio)))
+            return ratio
+        throughput = max(1, round(self.initiators * ratio[1] / sum(ratio)))
         return self.initiators - throughput, throughput
 
 
@@ -58,3 +60,18 @@ class WindowChoice(Output):
     reason: str
     calibrated: bool
     """Whether `nvmeopf tune` has fitted the picker to this hardware."""
+
+
+class WindowScore(Output):
+    workload: str
+    window: int
+    best: int
+    loss: float | None
+    """The share of the best window's throughput that `window` lacks, if it was measured."""
+
+
+class WindowCheck(Output):
+    calibration: dict[str, int]
+    workloads: list[WindowScore]
+    median_loss: float | None
+    worst_loss: float | None

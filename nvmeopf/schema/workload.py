@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from nvmeopf.control.models import BLOCK_SIZE, MAX_DEPTH, MAX_IO_SIZE, AnyCase, Number, Size
 from nvmeopf.problems import quote
@@ -22,9 +22,8 @@ def _whole_blocks(size: int) -> int:
     return size
 
 
-def _parse_ratio(value: Any) -> tuple[int, int]:
-    text = ":".join(map(str, value)) if isinstance(value, tuple) else str(value)
-    match = re.fullmatch(r"\s*(\d{1,9})\s*:\s*(\d{1,9})\s*", text, re.ASCII)
+def parse_ratio(value: Any) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*:\s*(\d{1,9})\s*", str(value), re.ASCII)
     if not match:
         raise ValueError(f"must be two counts, LS:TC, such as 1:4, not {quote(value)}")
     return int(match[1]), int(match[2])
@@ -41,22 +40,21 @@ def _parse_link(value: Any) -> int | None:
     return speed
 
 
-def _text_schema(example: str) -> WithJsonSchema:
-    return WithJsonSchema({"type": "string", "examples": [example]}, mode="validation")
+def ratio_text(latency: int, throughput: int) -> str:
+    return f"{latency}:{throughput}"
+
+
+_SPEED_SCHEMA = {"type": ["string", "integer", "null"], "examples": ["10Gbps"]}
 
 
 Pattern = Annotated[Literal["read", "write", "rw", "randread", "randwrite", "randrw"], AnyCase]
 Percent = Annotated[int, Number, Field(ge=0, le=100)]
 IoSize = Annotated[Size, AfterValidator(_whole_blocks), bytes_schema("4KiB")]
 Depth = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
-Ratio = Annotated[
-    tuple[int, int],
-    BeforeValidator(_parse_ratio),
-    PlainSerializer(lambda ratio: f"{ratio[0]}:{ratio[1]}", str, "json"),
-    _text_schema("1:4"),
-]
+Ratio = Annotated[tuple[int, int], BeforeValidator(parse_ratio)]
+RatioText = Annotated[str, BeforeValidator(lambda value: ratio_text(*parse_ratio(value)))]
 # In bits a second.
-LinkSpeed = Annotated[int | None, BeforeValidator(_parse_link), _text_schema("10Gbps")]
+LinkSpeed = Annotated[int | None, BeforeValidator(_parse_link), WithJsonSchema(_SPEED_SCHEMA)]
 
 
 def read_percent_of(pattern: str, read_percent: int) -> int:

@@ -8,6 +8,7 @@ from nvmeopf.errors import TargetError
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import steps_for
 from nvmeopf.service.reconcile import device_problem, strays, tenants_of, unknown_volumes
+from nvmeopf.service.windows import Picker
 from nvmeopf.store.tables import TargetRow
 
 
@@ -16,6 +17,7 @@ def drift(context: Context, target: TargetRow) -> set[str]:
     daemon, devices = context.daemon(target.name), {row.name: row for row in target.devices}
     rows, live = tenants_of(context, target.name), observe(daemon.rpc_socket)
     found, address = strays(rows, live), daemon.listen_address
+    found |= {"the automatic windows"} if Picker(context, target).is_outdated else set()
     for device in target.devices:
         found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
         label = live.devices.get(device.name)

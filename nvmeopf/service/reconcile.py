@@ -1,5 +1,7 @@
 """Makes one target match the store: its process, its devices and its tenants."""
 
+from contextlib import suppress
+
 from sqlalchemy import select, update
 
 from nvmeopf.builder.cache import build
@@ -13,7 +15,8 @@ from nvmeopf.service import records
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge, save
 from nvmeopf.service.devices import LiveDevice
-from nvmeopf.service.placement import MAX_TENANTS
+from nvmeopf.service.placement import MAX_TENANTS, is_served
+from nvmeopf.service.windows import Picker, repick
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 
 
@@ -116,11 +119,27 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
         for row in rows:
             if newer := records.newer_in_label(row, live):
                 save(session, row, newer)
+    repick(context, target, rows)
     converge(context, target, rows, live)
     rpc.call_in_step(
         daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)}
     )
     return pid
+
+
+def refresh_windows(context: Context, name: str) -> None:
+    """After the target's tenants have changed. Hold no lock of it.
+
+    That change stands whatever happens here, and reconciling does what this could not.
+    """
+    with context.database.transaction() as session:
+        target = session.get(TargetRow, name)
+    if not target or not Picker(context, target).is_outdated:
+        return
+    with context.lock_target(name), suppress(TargetError):
+        changed = repick(context, target, tenants_of(context, name))
+        if changed and is_served(context, target):
+            converge(context, target, changed, observe(context.daemon(name).rpc_socket))
 
 
 def record_target(context: Context, name: str, **values: object) -> None:

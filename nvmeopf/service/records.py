@@ -18,11 +18,11 @@ from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Connect, Tenant, Terms
 from nvmeopf.service.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
-from nvmeopf.units import KIB
-from nvmeopf.window import pick_window
 
 # As in datapath/core/sched.h.
 _DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
+# Until one has been picked.
+_DEFAULT_WINDOWS = {"latency": 1, "throughput": 32}
 
 
 class Settings(Terms):
@@ -37,12 +37,11 @@ class Settings(Terms):
     def columns(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=False, include=set(Settings.model_fields))
 
-    def policy(self) -> Policy:
-        is_latency = self.tenant_class == "latency"
+    def policy(self, auto_window: int | None = None) -> Policy:
         budget = self.latency_budget
         return Policy(
             tenant_class=self.tenant_class,
-            window=self.window or pick_window(io_size=4 * KIB, depth=1 if is_latency else 128),
+            window=self.window or auto_window or _DEFAULT_WINDOWS[self.tenant_class],
             latency_budget=_DEFAULT_BUDGETS[self.tenant_class] if budget is None else budget,
             weight=self.weight,
             max_iops=self.max_iops or 0,
@@ -72,7 +71,7 @@ def desired(row: TenantRow) -> models.Tenant:
         uuid=row.uuid,
         device=row.device_name,
         size=row.size,
-        policy=settings.policy(),
+        policy=settings.policy(row.auto_window),
         hosts=tuple(settings.hosts),
         note=note.model_dump_json(exclude_none=True),
     )
@@ -169,4 +168,7 @@ def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
         allow=row.allow,
         connect=_connect(tenant, target),
         created=row.created,
+        pattern=row.pattern,
+        io_size=row.io_size,
+        depth=row.depth,
     )

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from nvmeopf.control.daemon import Detached
 from nvmeopf.errors import StoreError
-from nvmeopf.results.folder import ResultFolder, write_whole
+from nvmeopf.files import write_whole
+from nvmeopf.results.folder import ResultFolder
 
 _VERSION = 1
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from nvmeopf.control.models import is_name
 from nvmeopf.errors import NotFoundError, StoreError
+from nvmeopf.files import write_whole
 from nvmeopf.node.locks import is_locked, named_lock, set_lock
 from nvmeopf.problems import quote
-from nvmeopf.results.folder import write_whole
 from nvmeopf.service.run_folder import Job, RunFolder, Stored, now, read_stored
 
 MAX_RESTARTS = 3

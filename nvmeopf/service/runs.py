@@ -1,19 +1,19 @@
 """Submitting experiments to run in the background, and fetching what they made."""
 
-import hashlib
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from nvmeopf.errors import ConflictError, InputError, NotFoundError, RunError
+from nvmeopf.files import write_whole
 from nvmeopf.problems import quote
-from nvmeopf.results.folder import write_whole
 from nvmeopf.results.records import Run
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun, is_figure_file
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
+from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import page_from_all
 from nvmeopf.service.run_checks import check
 from nvmeopf.service.run_folder import Job, RunFolder, now
@@ -21,10 +21,6 @@ from nvmeopf.service.run_queue import RunQueue
 
 _BEHIND = "Waiting for the runs before it"
 _STALLED = "The queue has stopped, since a worker died. Resume any run, or start a server"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def _figure_files(folder: RunFolder) -> dict[str, Path]:
@@ -91,7 +87,7 @@ class Runs:
             return None
         with self._queue.locked(shared=True):
             keys = {each.read_or_failure().request_key: each for each in self._queue.all()}
-        return keys.get(_digest(key))
+        return keys.get(text_digest(key))
 
     def _store(self, folder: RunFolder, new: NewRun, key: str | None) -> None:
         checked = check(self._context, new)
@@ -102,8 +98,8 @@ class Runs:
             estimated_seconds=checked.seconds,
             submitted_by=self._context.actor,
             submitted=now(),
-            request_digest=_digest(new.model_dump_json()),
-            request_key=_digest(key) if key else None,
+            request_digest=text_digest(new.model_dump_json()),
+            request_key=text_digest(key) if key else None,
         )
         with self._queue.locked():
             folder.path.mkdir(parents=True)
@@ -120,7 +116,7 @@ class Runs:
                 context.require_admin()
                 if not earlier:
                     self._store(folder, new, idempotency_key)
-                elif self._find(folder.id)[1].request_digest != _digest(new.model_dump_json()):
+                elif self._find(folder.id)[1].request_digest != text_digest(new.model_dump_json()):
                     raise ConflictError(f"the run {folder.id} has this Idempotency-Key already")
                 with queue.locked():
                     queue.advance()

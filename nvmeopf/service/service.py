@@ -12,6 +12,7 @@ from pathlib import Path
 from nvmeopf.errors import StoreError
 from nvmeopf.paths import home_dir
 from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.window import WindowChoice, Workload
 from nvmeopf.service import stats
 from nvmeopf.service.audit import Audit
 from nvmeopf.service.cluster import Cluster
@@ -21,6 +22,7 @@ from nvmeopf.service.tenants import Tenants
 from nvmeopf.service.tokens import Tokens, authenticate
 from nvmeopf.service.watch import watch
 from nvmeopf.store.database import Database
+from nvmeopf.window.stored import choose_window
 
 
 def _login() -> str:
@@ -85,6 +87,9 @@ class Service:
 
     def tenant_stats(self, name: str) -> TenantStats:
         return stats.tenant_stats(self._context, name)
+
+    def window(self, workload: Workload) -> WindowChoice:
+        return choose_window(workload, self._context.home)
 
     def check_store(self) -> None:
         """Raise StoreError unless the store answers."""

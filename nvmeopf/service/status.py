@@ -5,11 +5,13 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
+from nvmeopf.errors import StoreError
 from nvmeopf.schema.cluster import Device, Status, Target, TargetState
 from nvmeopf.service.context import Context
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.store.tables import TargetRow, TenantRow
 from nvmeopf.units import round_size
+from nvmeopf.window.stored import read_calibration
 
 
 def _warning(context: Context, usage: Usage) -> str | None:
@@ -76,6 +78,14 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
     )
 
 
+def _calibration_warnings(context: Context) -> list[str]:
+    try:
+        read_calibration(context.home)
+    except StoreError as error:
+        return [f"tenants have uncalibrated windows: {error}"]
+    return []
+
+
 def status(context: Context) -> Status:
     found = inventory(context)
     targets = [target_view(context, found, name) for name in found.targets]
@@ -91,6 +101,7 @@ def status(context: Context) -> Status:
             *(f"tenant {row.name}: {row.problem}" for row in tenants),
         ],
         warnings=[
-            f"{name}: {device.warning}" for name, device in devices.items() if device.warning
+            *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),
+            *_calibration_warnings(context),
         ],
     )

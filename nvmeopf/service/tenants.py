@@ -1,7 +1,6 @@
 """Registering, changing and deleting tenants."""
 
 import errno
-import hashlib
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -17,14 +16,19 @@ from nvmeopf.service import changes, placement, records
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge_one, save, wipe
+from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import check_page, page_of
+from nvmeopf.service.reconcile import refresh_windows
+from nvmeopf.service.windows import HINTS, Picker
 from nvmeopf.store.tables import TargetRow, TenantRow, TokenRow
 
 _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+def _request_digest(new: NewTenant) -> str:
+    """A hint counts only if it is set: a store of format 0001 has digests without them."""
+    unset = {name for name in HINTS if getattr(new, name) is None}
+    return text_digest(new.model_dump_json(exclude=unset))
 
 
 def _is_full(error: TargetError) -> bool:
@@ -77,7 +81,7 @@ def _withdraw(context: Context, row: TenantRow) -> None:
 def _check_retry(row: TenantRow, digest: str, key: str | None) -> None:
     if row.state == "deleting":
         raise ConflictError(f"the tenant {row.name} is still being deleted", "name")
-    is_retry = row.state == "creating" or (key and row.request_key == _digest(key))
+    is_retry = row.state == "creating" or (key and row.request_key == text_digest(key))
     if not is_retry or row.request_digest != digest:
         raise ConflictError(f"a tenant named {row.name} already exists", "name")
 
@@ -110,8 +114,9 @@ def _claim(
         device_name=device.name,
         size=new.size,
         revision=records.next_revision(),
-        request_digest=_digest(new.model_dump_json()),
-        request_key=key and _digest(key),
+        request_digest=_request_digest(new),
+        request_key=key and text_digest(key),
+        auto_window=Picker(context, target).window(settings, joining=True),
         **settings.columns(),
     )
     with context.database.transaction() as session:
@@ -125,7 +130,7 @@ def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
             if not (earlier := records.find(context, new.name)):
                 target, row = _claim(context, new, key, held)
         if earlier:
-            _check_retry(earlier, _digest(new.model_dump_json()), key)
+            _check_retry(earlier, _request_digest(new), key)
             return _finish_creating(context, earlier)
         try:
             converge_one(context, target, row)
@@ -157,7 +162,9 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
             placement.check_growth(context, row, size)
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
-        _store(context, row, state=state, size=size, revision=revision, **new.columns())
+        window = Picker(context, _target_of(context, row), name).window(new, joining=True)
+        derived = {"state": state, "revision": revision, "auto_window": window}
+        _store(context, row, size=size, **derived, **new.columns())
     try:
         _apply(context, row)
     except TargetError as error:
@@ -177,7 +184,9 @@ class Tenants:
         with audited(self._context, "tenant.create", new.name, new):
             self._context.require_admin()
             with self._context.lock_tenant(new.name):
-                return _create(self._context, new, idempotency_key)
+                tenant = _create(self._context, new, idempotency_key)
+            refresh_windows(self._context, tenant.target)
+            return tenant
 
     def get(self, name: str) -> Tenant:
         return _views(self._context, [records.require(self._context, name)])[0]
@@ -194,6 +203,7 @@ class Tenants:
         with audited(context, "tenant.update", name, change), context.lock_tenant(name):
             with ExitStack() as held:
                 _update(context, name, change, held)
+            refresh_windows(context, records.require(context, name).target_name)
             return self.get(name)
 
     def delete(self, name: str) -> None:
@@ -206,4 +216,5 @@ class Tenants:
                 with context.lock_target(row.target_name, shared=True):
                     if records.find(context, name):
                         _withdraw(context, row)
+            refresh_windows(context, row.target_name)
             wipe(context, row)

@@ -1,6 +1,5 @@
 """Bearer tokens. The store has only their hashes."""
 
-import hashlib
 import secrets
 from dataclasses import dataclass, replace
 
@@ -14,18 +13,14 @@ from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.service import records
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
+from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import page_from_all
 from nvmeopf.store.tables import TenantRow, TokenRow
 
 
-def _digest(secret: str) -> str:
-    """A fast hash is enough for 256 random bits, which no dictionary holds."""
-    return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()
-
-
 def authenticate(context: Context, secret: str) -> Context:
     with context.database.transaction() as session:
-        row = session.scalar(select(TokenRow).where(TokenRow.digest == _digest(secret)))
+        row = session.scalar(select(TokenRow).where(TokenRow.digest == text_digest(secret)))
     if not row or (row.role != "admin" and not row.tenant_uuid):
         raise AuthenticationError("the token is unknown or revoked")
     return replace(context, actor=f"token:{row.name}", only_tenant=row.tenant_uuid)
@@ -60,7 +55,7 @@ class Tokens:
             context.require_admin()
             with context.lock_tenant(new.tenant or new.name), context.lock_tokens():
                 tenant = _tenant_for(context, new)
-                row = TokenRow(name=new.name, digest=_digest(secret), role=new.role)
+                row = TokenRow(name=new.name, digest=text_digest(secret), role=new.role)
                 row.tenant_uuid = tenant.uuid if tenant else None
                 with context.database.transaction() as session:
                     if session.get(TokenRow, new.name):

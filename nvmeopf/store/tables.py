@@ -140,8 +140,13 @@ class TenantRow(Row):
     max_bytes_per_s: Mapped[int | None]
     hosts: Mapped[list[dict[str, str]]] = mapped_column(JSON)
     allow: Mapped[list[str]] = mapped_column(JSON)
+    pattern: Mapped[str | None]
+    io_size: Mapped[int | None]
+    depth: Mapped[int | None]
     # Higher after each change of the above. Its volume's note has it too.
     revision: Mapped[int]
+    # What it has while `window` is null. It follows from the target's other tenants.
+    auto_window: Mapped[int | None]
     # What tells a retry of its creation from another request for the name.
     request_digest: Mapped[str | None]
     request_key: Mapped[str | None]

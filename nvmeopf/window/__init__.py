@@ -1,16 +1,9 @@
-"""What `window: auto` means."""
+"""What `window: auto` means. See docs/window.md."""
 
-from nvmeopf.units import KIB
-
-_MAX_WINDOW = 32
-_WINDOW_BYTES = 128 * KIB
-_WINDOWS_IN_FLIGHT = 4
+from nvmeopf.schema.window import Workload
+from nvmeopf.window.rule import choose
 
 
 def pick_window(*, io_size: int, depth: int) -> int:
-    """The window for a throughput tenant.
-
-    A window completes all at once, so the pipeline stays full only if the depth holds several.
-    Past one batch of the target's, a longer window saves no system call and only adds delay.
-    """
-    return max(1, min(_MAX_WINDOW, depth // _WINDOWS_IN_FLIGHT, _WINDOW_BYTES // io_size))
+    """The uncalibrated window for a throughput tenant that reads, alone on its target."""
+    return choose(Workload.model_construct(io_size=io_size, depth=depth)).window

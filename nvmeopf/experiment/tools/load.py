@@ -19,7 +19,6 @@ from nvmeopf.units import KIB
 HOST_POLICIES = ("adaptive", "scan")
 
 _RESULTS = TypeAdapter(Results)
-_PREPARE_DEPTH = 8
 
 
 def _options(values: dict[str, Any]) -> list[str]:
@@ -58,8 +57,10 @@ def _workload(group: Group) -> dict[str, Any]:
 
 def preparations(job: Job) -> list[Command]:
     """What writes the volumes as `prepare` says, whichever tool then measures."""
-    fill = {"fill": True, "io-size": 128 * KIB, "depth": _PREPARE_DEPTH}
-    fragment = {"fragment": True, "io-size": 4 * KIB, "depth": 64}
+    small, large = {"io-size": 4 * KIB, "depth": 64}, {"io-size": 128 * KIB, "depth": 4}
+    # Stock's buffers are sized for the workload, and a larger write can wait for them for ever.
+    fill = {"fill": True, **(large if job.target.spec.max_io_size >= 128 * KIB else small)}
+    fragment = {"fragment": True, **small}
     steps = {"none": [], "fill": [fill], "fragment": [fill, fragment]}[job.setup.prepare]
     tenants = [_identity(tenant) for tenant in job.tenants]
     return [_command(job, {"seconds": 0.001, "warmup": 0, **step}, tenants) for step in steps]

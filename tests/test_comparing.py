@@ -1,0 +1,148 @@
+"""Frames, figures and confidence intervals. The measurements here are made up."""
+
+import csv
+import json
+import math
+import random
+import shutil
+import statistics
+
+import pytest
+from scipy import stats
+
+import nvmeopf
+from nvmeopf import Build, InputError
+from nvmeopf.analysis.intervals import ratio_interval
+from nvmeopf.analysis.report import write_report
+from nvmeopf.experiment.runner import describe_run
+from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.paths import shipped
+from nvmeopf.results.folder import ResultFolder
+from nvmeopf.results.records import Measurement
+from tests.support.command import nvmeopf as command
+from tests.support.command import rows
+from tests.support.made_up import result
+
+GROUPS = {"ls": {"class": "latency"}, "tc": {"class": "throughput"}}
+
+
+def store(path, speed, samples=2000, **experiment):
+    """A run whose TC IOPS are `speed(point's labels, repeat)`."""
+    plan = make_plan({"tenants": GROUPS, "repeats": 3, **experiment})
+    record, folder = describe_run(plan, Build(path)), ResultFolder(path)
+    with folder.recording(record.model_copy(update={"load_core": 99})):
+        for index, point in enumerate(record.points):
+            for repeat in range(record.repeats):
+                ls = result("ls-0", 1, {100 + repeat: samples})
+                tenants = [ls, result("tc-0", speed(point.labels, repeat), {9: 5})]
+                folder.add(Measurement(point=index, repeat=repeat, tenants=tenants))
+    return path
+
+
+def test_a_run_of_format_1_opens_whole(tmp_path):
+    old = shutil.copytree(shipped("tests") / "data" / "results-v1", tmp_path / "old")
+    written_then = rows(old)
+    command("report", old)
+    assert [{key: row[key] for key in written_then[0]} for row in rows(old)] == written_then
+    assert {row["target_cpu_us_per_io"] for row in rows(old)} == {""}
+    assert "times stock" in (old / "report.html").read_text()
+    assert nvmeopf.plot(old, "stack").axes[0].get_ylabel() == "TC throughput (KIOPS)"
+
+
+def test_the_frame_has_the_csvs_rows_with_types(tmp_path):
+    store(tmp_path, lambda *_: 5, sweep={"stack": ["stock", "opf"], "ratio": ["1:1"]})
+    write_report(ResultFolder(tmp_path))
+    frame = nvmeopf.load(tmp_path)
+    with (tmp_path / "results.csv").open() as file:
+        assert next(csv.reader(file)) == list(frame.columns)
+    kinds = frame.dtypes.astype(str)
+    assert list(kinds[["valid", "depth", "window", "p9999_us"]]) == [
+        "bool",
+        "int64",
+        "Int64",
+        "float64",
+    ]
+    assert (len(frame), frame["window"].count(), set(frame["ratio"])) == (12, 3, {"1:1"})
+    assert list(nvmeopf.summary(tmp_path)["ls_p99"]) == [102, 102]
+    with pytest.raises(InputError, match="holds no run"):
+        nvmeopf.load(tmp_path / "raw")
+
+
+def test_a_chart_has_stock_at_every_window_and_the_tail_that_its_samples_bear(tmp_path):
+    sweep = {"stack": ["stock", "opf"], "tenants.tc.window": [1, 4, 16, 64]}
+    figures = {"tail": {"x": "tenants.tc.window", "y": "ls_tail", "title": "<b>$x$"}}
+    store(
+        tmp_path,
+        lambda at, _: 1000 * (at["tenants.tc.window"] or 7),
+        4000,
+        sweep=sweep,
+        figures=figures,
+    )
+    (axes,) = nvmeopf.plot(tmp_path, "tenants.tc.window").axes
+    drawn = [list(line.get_ydata()) for line in axes.lines]
+    assert [7, 7, 7, 7] in drawn
+    assert [1, 4, 16, 64] in drawn
+    assert nvmeopf.figures(tmp_path)["tail"].axes[0].get_ylabel() == "LS p99.9 (µs)"
+    unfounded = nvmeopf.plot(tmp_path, "stack", "ls_p9999").axes[0]
+    assert (list(unfounded.patches), {text.get_text() for text in unfounded.texts}) == ([], {"n/a"})
+    write_report(ResultFolder(tmp_path))
+    assert "<b>" not in (tmp_path / "report.html").read_text()
+    with pytest.raises(InputError, match="x: must be a swept key"):
+        nvmeopf.plot(tmp_path, "link")
+
+
+def test_the_report_leads_with_the_default_series_and_owns_up_to_losses(tmp_path):
+    def speed(at, repeat):
+        factor = {4: 0.5, 8: 1 + (repeat - 1) / 10, 16: 3}[at["tenants.tc.depth"]]
+        return 1000 * (factor if at["stack"] == "opf" else 1)
+
+    sweep = {
+        "stack": ["stock", "opf"],
+        "tenants.tc.window": [1, "auto"],
+        "tenants.tc.depth": [4, 8, 16],
+    }
+    write_report(ResultFolder(store(tmp_path, speed, sweep=sweep)))
+    lead = (tmp_path / "report.html").read_text().partition('<p class="lead">')[2].partition("<")[0]
+    assert lead.startswith("oPF, window auto: 1.00 times stock&#39;s TC throughput (0.50 to 3.00)")
+    assert "slower than stock in 1, and within the noise of stock&#39;s throughput in 1." in lead
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_interval_is_students_and_holds_the_truth_95_times_in_100(paired):
+    draw, hits = random.Random(1), 0
+    for _ in range(1000):
+        a, b = ({i: mean * draw.lognormvariate(0, 0.1) for i in range(5)} for mean in (10, 12))
+        found = ratio_interval(a, b, statistics.fmean, paired=paired)
+        hits += found.low < 1.2 < found.high
+    assert 930 <= hits <= 975
+    test = stats.ttest_rel if paired else lambda *sides: stats.ttest_ind(*sides, equal_var=False)
+    logs = [[math.log(value) for value in side.values()] for side in (b, a)]
+    found = ratio_interval(a, b, statistics.geometric_mean, paired=paired)
+    expected = test(*logs).confidence_interval()
+    assert (math.log(found.low), math.log(found.high)) == pytest.approx(tuple(expected))
+    assert ratio_interval({0: 1}, {0: 2}, statistics.fmean, paired=paired).verdict == "unknown"
+
+
+def test_compare_matches_like_points_however_they_were_written(tmp_path):
+    def speeds(gain):
+        return lambda at, repeat: (1000 + 10 * repeat) * gain.get(at["tenants.tc.io_size"], 1)
+
+    a = store(
+        tmp_path / "a",
+        speeds({}),
+        sweep={"tenants.tc.io_size": ["4k", "8k", "16k"], "stack": ["stock", "opf"]},
+    )
+    b = store(
+        tmp_path / "b", speeds({8192: 2}), sweep={"tenants.tc.io_size": [8192, "4KiB"]}, seconds=3
+    )
+    found = json.loads(command("compare", a, b, "--json")[0])
+    rates = [row for row in found["differences"] if row["metric"] == "tc_iops"]
+    assert [(row["ratio"], row["verdict"]) for row in rates] == [
+        (1, "within the noise"),
+        (2, "higher"),
+    ]
+    assert all(row["a"] == row["b"] and row["low"] < row["ratio"] < row["high"] for row in rates)
+    assert f"{a} has 4 points with no counterpart." in found["warnings"]
+    assert "2.00x" in command("compare", a, b, "-a", "stack=stock")[0]
+    assert "does not sweep 'depth'" in command("compare", a, b, "-a", "depth=1", status=2)[1]
+    assert "no point with" in command("compare", a, b, "-b", "io_size=1M", status=2)[1]

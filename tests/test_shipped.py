@@ -1,0 +1,67 @@
+"""Every shipped experiment and notebook, for real, at the smallest scale."""
+
+import re
+import subprocess
+
+import nbclient
+import nbformat
+import pytest
+
+import nvmeopf
+from nvmeopf.experiment.catalog import shipped_experiments
+from nvmeopf.experiment.plan import read_plan
+from nvmeopf.paths import shipped
+
+SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """Shared, so that the notebooks resume the experiments and do not repeat them."""
+    return tmp_path_factory.mktemp("shipped")
+
+
+@pytest.mark.parametrize("name", shipped_experiments())
+def test_an_experiment_runs_and_draws_its_figures(name, work):
+    result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
+    frame = nvmeopf.load(result)
+    assert result.invalid == []
+    assert (frame.groupby("point")["iops"].sum() > 0).all()
+    drawn = {file.stem for file in (result.path / "figures").iterdir()}
+    assert drawn
+    assert drawn >= set(read_plan(shipped_experiments()[name]).figures)
+    for figure in drawn:
+        for suffix, signature in SIGNATURES.items():
+            assert (
+                (result.path / "figures" / f"{figure}.{suffix}").read_bytes().startswith(signature)
+            )
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "figure" in name])
+def test_the_papers_figures_have_both_scales_and_its_own_algorithm(name):
+    paper, quick = (read_plan(shipped_experiments()[name], scale) for scale in (None, "quick"))
+    assert (paper.repeats, paper.points[0].setup.seconds) == (5, 10)
+    assert nvmeopf.dry_run(name, scale="quick").seconds < 600
+    for plan in (paper, quick):
+        assert any(point.setup.execute == "on_drain" for point in plan.points)
+
+
+@pytest.mark.parametrize("path", sorted(shipped("notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
+def test_a_notebook_runs_and_shows_figures(path, work, monkeypatch):
+    monkeypatch.setenv("NVMEOPF_SCALE", "smoke")
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": work}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+
+
+def test_the_manuals_scheduler_still_applies():
+    (patch,) = re.findall(
+        r"```diff\n(.*?)```", (shipped("docs") / "extending.md").read_text(), re.S
+    )
+    command = ["patch", "--dry-run", "-p1", "--fuzz=0"]
+    done = subprocess.run(
+        command, input=patch, text=True, cwd=shipped("docs").parent, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout
