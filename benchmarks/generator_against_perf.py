@@ -1,6 +1,7 @@
 """Does our generator drive the stock target at least as fast as SPDK's own perf does?
 
-Both get the same target, volumes, core and workload, turn about. Usage: python THIS [REPEATS]
+Both get the same target, volumes and workload, turn about. Run it on two cores (`taskset`), or perf
+gets one for each tenant. Usage: python THIS [REPEATS]
 """
 
 import re
@@ -16,49 +17,27 @@ from nvmeopf.experiment.setup import Setup
 from nvmeopf.node.machine import two_cores
 from nvmeopf.node.workspace import workspace
 
-SECONDS = 2
+SECONDS = 0.5
 DEPTH = 128
-
-
-def perf_iops(built: Build, target: Target, tenants: list[Tenant], pattern: str) -> float:
-    command = [str(built.perf), "-q", str(DEPTH), "-o", "4096", "-w", pattern, "-t", str(SECONDS)]
-    command += ["-c", hex(1 << two_cores()[1]), "-s", "512"]
-    for tenant in tenants:
-        # This perf cannot be given a host NQN.
-        target.call("nvmf_subsystem_allow_any_host", nqn=tenant.subnqn, allow_any_host=True)
-        where = f"traddr:{target.spec.address} trsvcid:{target.port} subnqn:{tenant.subnqn}"
-        command += ["-r", f"trtype:TCP adrfam:IPv4 {where}"]
-    with workspace() as space:
-        log = space.path / "perf.log"
-        status = space.spawn(command, stdout=log, env={"SPDK_NO_HUGE": "1"}).wait(SECONDS + 60)
-        output = log.read_text()
-    total = re.search(r"^Total\s*:\s*([\d.]+)", output, re.MULTILINE)
-    if status or not total:
-        raise RunError(f"perf failed:\n{output}")
-    return float(total[1])
 
 
 def compare(built: Build, pattern: str, count: int, repeats: int) -> list[tuple[float, float]]:
     """Our IOPS and perf's, for each repeat."""
     group = {"class": "throughput", "count": count, "pattern": pattern, "depth": DEPTH}
-    # perf has no warm-up, so neither gets one.
-    settings = {"tenants": {"tc": group}, "stack": "stock", "seconds": SECONDS, "warmup": 0}
+    settings = {"tenants": {"tc": group}, "stack": "stock", "seconds": SECONDS, "warmup": 0.1}
     setup = Setup.model_validate({**settings, "prepare": "none"}).effective()
     with provisioned(built, setup, Path.cwd()) as (target, tenants):
 
-        def ours() -> float:
-            results = generate_load(built, setup, target, tenants)
+        def iops(tool: str) -> float:
+            results = generate_load(built, setup.model_copy(update={"tool": tool}), target, tenants)
             if any(result.errors for result in results):
                 raise RunError("an I/O failed")
             return sum(result.iops for result in results)
 
-        def theirs() -> float:
-            return perf_iops(built, target, tenants, pattern)
-
         pairs = []
         for repeat in range(repeats):
-            found = {tool: tool() for tool in ((theirs, ours) if repeat % 2 else (ours, theirs))}
-            pairs.append((found[ours], found[theirs]))
+            found = {tool: iops(tool) for tool in (("perf", "load") if repeat % 2 else ("load", "perf"))}
+            pairs.append((found["load"], found["perf"]))
         return pairs
 
 
