@@ -4,18 +4,13 @@ Both get the same target, volumes and workload, turn about. Run it on two cores 
 gets one for each tenant. Usage: python THIS [REPEATS]
 """
 
-import re
 import statistics
 import sys
 from pathlib import Path
 
 from nvmeopf import Build, RunError, build
-from nvmeopf.control.models import Tenant
-from nvmeopf.control.target import Target
 from nvmeopf.experiment.measure import generate_load, provisioned
 from nvmeopf.experiment.setup import Setup
-from nvmeopf.node.machine import two_cores
-from nvmeopf.node.workspace import workspace
 
 SECONDS = 0.5
 DEPTH = 128
@@ -36,7 +31,9 @@ def compare(built: Build, pattern: str, count: int, repeats: int) -> list[tuple[
 
         pairs = []
         for repeat in range(repeats):
-            found = {tool: iops(tool) for tool in (("perf", "load") if repeat % 2 else ("load", "perf"))}
+            found = {
+                tool: iops(tool) for tool in (("perf", "load") if repeat % 2 else ("load", "perf"))
+            }
             pairs.append((found["load"], found["perf"]))
         return pairs
 

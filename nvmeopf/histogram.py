@@ -38,8 +38,11 @@ class Histogram(BaseModel):
     def mean_us(self) -> float | None:
         return self.sum_ns / self.samples / 1000 if self.samples else None
 
-    def percentile_us(self, percent: float, *, beyond: int) -> float | None:
-        """The percentile, or None unless at least `beyond` samples lie past it."""
+    def percentile_us(self, percent: float, *, beyond: int, smooth: bool = False) -> float | None:
+        """The percentile, or None unless at least `beyond` samples lie past it.
+
+        It is the middle of its bucket, unless `smooth` spreads the bucket's samples evenly.
+        """
         samples = self.samples
         rank = math.ceil(samples * Fraction(str(percent)) / 100)
         if samples - rank < beyond:
@@ -47,5 +50,5 @@ class Histogram(BaseModel):
         for low, high, count in self.buckets:
             rank -= count
             if rank <= 0:
-                return (low + high) / 2 / 1000
+                return (low + (high - low) * (1 + rank / count if smooth else 0.5)) / 1000
         return None

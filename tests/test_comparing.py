@@ -6,16 +6,19 @@ import math
 import random
 import shutil
 import statistics
+from functools import partial
 
 import pytest
 from scipy import stats
 
 import nvmeopf
 from nvmeopf import Build, InputError
+from nvmeopf.analysis.contrast import _percentile
 from nvmeopf.analysis.intervals import ratio_interval
 from nvmeopf.analysis.report import write_report
 from nvmeopf.experiment.runner import describe_run
 from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.histogram import Histogram
 from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement
@@ -142,7 +145,46 @@ def test_compare_matches_like_points_however_they_were_written(tmp_path):
         (2, "higher"),
     ]
     assert all(row["a"] == row["b"] and row["low"] < row["ratio"] < row["high"] for row in rates)
-    assert f"{a} has 4 points with no counterpart." in found["warnings"]
+    assert "A has 4 points with no counterpart." in found["warnings"]
     assert "2.00x" in command("compare", a, b, "-a", "stack=stock")[0]
     assert "does not sweep 'depth'" in command("compare", a, b, "-a", "depth=1", status=2)[1]
     assert "no point with" in command("compare", a, b, "-b", "io_size=1M", status=2)[1]
+
+
+def test_series_of_one_run_pair_with_each_other_and_never_with_themselves(tmp_path):
+    cases = [{"stack": "stock"}, {}, {"execute": "on_drain"}, {"tenants.tc.window": 1}]
+    store(tmp_path, lambda _, repeat: 9 + repeat, cases=cases)
+
+    def pairs(a, b):
+        found = nvmeopf.compare(tmp_path, tmp_path, a, b)
+        return list(dict.fromkeys(zip(found["a"], found["b"], strict=True)))
+
+    auto, drain, one = (
+        "oPF, window 32 (auto)",
+        "oPF, window 32 (auto), execute on_drain",
+        "oPF, window 1",
+    )
+    assert pairs({"stack": "stock"}, {}) == [("stock", auto), ("stock", drain), ("stock", one)]
+    with pytest.warns(UserWarning, match="no counterpart"):
+        assert pairs({"execute": "on_arrival"}, {"execute": "on_drain"}) == [(auto, drain)]
+
+
+def test_percentiles_a_bucket_apart_are_not_called_different():
+    def latencies(past):
+        buckets = ([(100_000, 101_000, 10_000 - n), (101_000, 102_000, n)] for n in past)
+        return {repeat: Histogram(buckets=each) for repeat, each in enumerate(buckets)}
+
+    a, b = latencies([2000, 7000] * 6), latencies([3000, 8000] * 6)
+    assert (
+        ratio_interval(a, b, partial(_percentile, 50), paired=False).verdict == "within the noise"
+    )
+
+
+def test_a_line_shows_neither_an_unmeasured_point_nor_a_window_that_never_ran(tmp_path):
+    sweep = {"tenants.tc.depth": [16], "tenants.tc.window": [1, 4, 16, 32, 64]}
+    store(tmp_path, lambda *_: 1000, sweep=sweep, repeats=1)
+    (tmp_path / "raw" / "point1-repeat0.json").unlink()
+    (axes,) = nvmeopf.plot(tmp_path, "tenants.tc.window").axes
+    assert list(axes.lines[0].get_xdata()) == [1, 4, 16]
+    assert math.isnan(axes.lines[0].get_ydata()[1])
+    assert [text.get_text() for text in axes.texts] == ["n/a"]

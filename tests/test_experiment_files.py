@@ -86,6 +86,17 @@ def test_a_scale_is_laid_over_the_file_and_smoke_takes_the_ends_of_each_sweep(pl
         plan(text, "tiny")
 
 
+def test_labels_say_what_ran_where_keys_overlap_or_are_left_to_their_default(plan):
+    text = GROUPS + (
+        "sweep: {tenants.*.io_size: [64k], transport.batch_size: [64k, 128k]}\n"
+        "cases: [{transport: {tc_limit: 8}}, {tenants.tc.io_size: 8k, execute: on_drain}]"
+    )
+    points, keys = plan(text).points, ("tenants.tc.io_size", "execute")
+    assert [point.setup.transport.batch_size for point in points] == [65536, 131072] * 2
+    labels = [[point.labels[key] for key in keys] for point in points]
+    assert labels == [["64k", "on_arrival"]] * 2 + [["8k", "on_drain"]] * 2
+
+
 def test_a_file_saved_on_windows_with_anchors_and_capitals_reads_the_same(plan):
     text = """\
 tenants:

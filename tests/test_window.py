@@ -145,6 +145,7 @@ def test_fitting_does_not_follow_noise():
     at_16 = (1, 0.8, 1, 0.85, 1, 0.9)
     noisy = [Curve("", w, {16: share, 32: 0.9}) for w, share in zip(workloads, at_16, strict=True)]
     assert fit(noisy) == Calibration()
+    assert choose(workloads[0], fit(noisy[:1])).window == 16
 
 
 def test_tune_measures_stores_and_checks(tmp_path):
@@ -168,6 +169,11 @@ def test_a_sweep_of_fixed_windows_calibrates_too_and_any_other_run_is_refused(tm
     experiment |= {"repeats": 1, "sweep": {"tenants.tc.window": [1, 8, 32]}}
     (score,) = nvmeopf.tune(nvmeopf.run(experiment, tmp_path / "out"), tmp_path).workloads
     assert score.best in (1, 8, 32)
+    experiment["sweep"]["tenants.tc.window"].append(64)
+    nvmeopf.run(experiment, tmp_path / "part")
+    (tmp_path / "part" / "raw" / "point3-repeat0.json").unlink()
+    with pytest.raises(InputError, match="unfinished"):
+        nvmeopf.tune(tmp_path / "part", tmp_path)
     with pytest.raises(InputError, match="no curve of throughput by window"):
         nvmeopf.tune(nvmeopf.paths.shipped("tests") / "data" / "results-v1", tmp_path)
 

@@ -15,12 +15,14 @@ from nvmeopf.analysis.naming import describe_rest, describe_value, short_key
 from nvmeopf.analysis.style import Look, Plot, literal
 from nvmeopf.analysis.summary import PointSummary, Spread
 from nvmeopf.results.charts import Chart
+from nvmeopf.results.records import PointRecord
 from nvmeopf.results.table import label_text
 from nvmeopf.units import parse_size
 
 # Beyond these nothing could be read.
 _MAX_PANELS, _MAX_SERIES = 36, 24
 _LOG_FROM = 30
+_GAP = Spread(math.nan, math.nan, math.nan)
 _X_LABELS = {"ratio": "Tenants (LS:TC)", "window": "Window (requests)", "io_size": "I/O size"}
 
 # Each series's value at each x. None stands for a point that has none to show.
@@ -58,13 +60,23 @@ def _as_number(key: str, value: Any) -> float | None:
     return None
 
 
+def _was_cut(point: PointRecord, place: dict[str, Any]) -> bool:
+    """Whether it asked for a window past the depth, and another place has the one that ran."""
+    windows = [key for key in place if key.endswith(".window") and point.labels[key] is not None]
+
+    def ran(at: dict[str, Any]) -> bool:
+        return all(at[key] == point.labels[key] for key in windows)
+
+    return not ran(place) and any(map(ran, point.places))
+
+
 def _gather(chart: Chart, summaries: list[PointSummary]) -> _Grid:
     grid, metric = _Grid(), metric_for(chart.y, summaries)
     for summary in summaries:
         point, value = summary.point, metric.of(summary)
         if not value and (chart.y == "tc_speedup" and point.stack == "stock"):
             continue
-        for place in point.places:
+        for place in (place for place in point.places if not _was_cut(point, place)):
             row, column = (
                 describe_value(point, key, place[key], list(place)) if key else ""
                 for key in (chart.rows, chart.columns)
@@ -81,16 +93,25 @@ def _errors(cells: list[Spread]) -> list[list[float]]:
     return [[c.median - c.low for c in cells], [c.high - c.median for c in cells]]
 
 
+def _mark_missing(axes: Axes, x: float) -> None:
+    transform = axes.get_xaxis_transform()
+    axes.text(
+        x, 0.02, "n/a", transform=transform, rotation=90, ha="center", fontsize=6, color="#555555"
+    )
+
+
 def _draw_lines(axes: Axes, panel: Panel, xs: dict[str, float], looks: dict[str, Look]) -> None:
     for series, row in panel.items():
-        shown = sorted(((xs[x], cell) for x, cell in row.items() if cell), key=lambda pair: pair[0])
-        at, cells, look = [x for x, _ in shown], [cell for _, cell in shown], looks[series]
-        medians, name = [cell.median for cell in cells], literal(series)
+        order, look, name = sorted(row, key=lambda x: xs[x]), looks[series], literal(series)
+        at, cells = [xs[x] for x in order], [row[x] or _GAP for x in order]
+        medians = [cell.median for cell in cells]
+        for x in (x for x in order if not row[x]):
+            _mark_missing(axes, xs[x])
         if len(cells) > 1 and all(cell is cells[0] for cell in cells):
             # One measurement, to which x does not apply.
             axes.plot(at, medians, color=look.colour, linestyle="--", label=name)
             axes.fill_between(at, cells[0].low, cells[0].high, color=look.colour, alpha=0.18, lw=0)
-        elif cells:
+        else:
             marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": 4.5}
             axes.errorbar(
                 at, medians, _errors(cells), elinewidth=0.7, capsize=2, label=name, **marks
@@ -128,12 +149,7 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]
                 at, medians, width, yerr=_errors(cells), error_kw={"lw": 0.7}, label=name, **fill
             )
         for x in (x for x in row if not row[x]):
-            where: dict[str, Any] = {
-                "transform": axes.get_xaxis_transform(),
-                "rotation": 90,
-                "ha": "center",
-            }
-            axes.text(x, 0.02, "n/a", fontsize=6, color="#555555", **where)
+            _mark_missing(axes, x)
     axes.set_xticks(range(len(xs)), [literal(x) for x in xs])
     axes.set_xlim(-0.55, len(xs) - 0.45)
     if sum(map(len, xs)) > 40:

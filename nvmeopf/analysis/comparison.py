@@ -8,6 +8,7 @@ from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread
 
 UNKNOWN = "-"
 TEXT_COLUMNS = 2
+MAX_FINDINGS = 8
 
 
 def number(value: float | None) -> str:
@@ -119,17 +120,25 @@ def _extremes(summaries: list[PointSummary]) -> list[str]:
     return sentences or ["No point has a valid measurement."]
 
 
-def _is_default(summary: PointSummary) -> bool:
-    return summary.family in ("oPF", "oPF, window auto")
+def _rank(members: list[PointSummary]) -> tuple[bool, float]:
+    speeds = Spread.of(ratio.median for one in members if (ratio := one.throughput_ratio))
+    return members[0].family in ("oPF", "oPF, window auto"), speeds.median if speeds else 0
 
 
 def lead(summaries: list[PointSummary]) -> list[str]:
-    """What the run found: a sentence for each series, with oPF as it comes by default first."""
+    """What the run found, by series: oPF as it comes by default, and then the fastest first."""
     families: dict[str, list[PointSummary]] = {}
-    for one in sorted(summaries, key=_is_default, reverse=True):
+    for one in summaries:
         if one.throughput_ratio or one.p99_ratio:
             families.setdefault(one.family, []).append(one)
-    return [_overall(*family) for family in families.items()] or _extremes(summaries)
+    ranked = sorted(families.values(), key=_rank, reverse=True)
+    sentences = [_overall(members[0].family, members) for members in ranked]
+    if len(ranked) > 1 and not _rank(ranked[0])[0] and ranked[0][0].tc:
+        sentences[0] = f"The fastest of {len(ranked)} series is {sentences[0]}"
+    if len(sentences) > MAX_FINDINGS:
+        between = f"The table has {len(sentences) - MAX_FINDINGS + 2} more, and then the slowest:"
+        sentences[MAX_FINDINGS - 2 : -1] = [between]
+    return sentences or _extremes(summaries)
 
 
 def _class_json(side: ClassSummary | None) -> dict[str, Any] | None:

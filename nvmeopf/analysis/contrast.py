@@ -1,5 +1,6 @@
 """Sets the points of one run against the like points of another, or of the same run."""
 
+import itertools
 import statistics
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -10,14 +11,15 @@ from typing import Any
 
 from nvmeopf.analysis import cautions
 from nvmeopf.analysis.intervals import Interval, ratio_interval
-from nvmeopf.analysis.naming import short_key
+from nvmeopf.analysis.naming import belongs_to_stack, short_key
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
 from nvmeopf.problems import quote
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.table import label_text
-from nvmeopf.units import parse_size, parse_speed
+from nvmeopf.schema.workload import parse_link
+from nvmeopf.units import parse_size
 
 # How long a point ran is no part of what it is.
 _DURATIONS = ("seconds", "warmup", "samples", "deadline")
@@ -50,13 +52,11 @@ class Difference:
         }
 
 
-def _canonical(value: Any) -> str:
+def _canonical(key: str, value: Any) -> str:
     """The same for 4k and 4096, and for 10G and 10Gbps."""
     text = label_text(value).lower()
     with suppress(ValueError):
-        return f"{parse_speed(text)} bit/s"
-    with suppress(ValueError):
-        return str(parse_size(text))
+        return str(parse_link(value) if key == "link" else parse_size(text))
     return text
 
 
@@ -71,7 +71,10 @@ class Side:
             (one, place)
             for one in self.summaries
             for place in one.point.places
-            if all(_canonical(place[key]) == _canonical(value) for key, value in self.where.items())
+            if all(
+                _canonical(key, place[key]) == _canonical(key, value)
+                for key, value in self.where.items()
+            )
         ]
         if not self.places:
             wanted = " and ".join(f"{key} {quote(value)}" for key, value in self.where.items())
@@ -96,28 +99,42 @@ def _differing(a: PointSummary, b: PointSummary) -> set[str]:
     return {key for key, _ in set(_flat(a.point.setup)) ^ set(_flat(b.point.setup))}
 
 
-def _pairs(a: Side, b: Side) -> list[tuple[PointSummary, PointSummary]]:
-    """Those that agree in each key that both sweep. Of several, only the most alike."""
+def _agree(a: PointSummary, b: PointSummary, keys: list[str]) -> bool:
+    """A key that has no effect on a point agrees with any value."""
+    values = ((key, a.point.labels[key], b.point.labels[key]) for key in keys)
+    return all(None in (x, y) or _canonical(key, x) == _canonical(key, y) for key, x, y in values)
+
+
+def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, PointSummary]]:
+    """Those that agree in each key that both sweep. A point with an exact match has no other."""
     both = set(a.run.record.swept_keys) & set(b.run.record.swept_keys)
     keys = sorted(both - {*a.where, *b.where})
-    groups: dict[tuple[str, ...], tuple[list[PointSummary], list[PointSummary]]] = {}
+    workloads: dict[tuple[str, ...], list[dict[int, PointSummary]]] = {}
     for index, side in enumerate((a, b)):
         for one, place in side.places:
-            groups.setdefault(tuple(_canonical(place[key]) for key in keys), ([], []))[
-                index
-            ].append(one)
-    pairs: dict[tuple[int, int], tuple[PointSummary, PointSummary]] = {}
-    for firsts, seconds in groups.values():
-        found = [(x, y, len(_differing(x, y))) for x in firsts for y in seconds]
-        least = min((distance for _, _, distance in found), default=0)
-        pairs |= {(x.index, y.index): (x, y) for x, y, distance in found if distance == least}
+            values = tuple(_canonical(key, place[key]) for key in keys if not belongs_to_stack(key))
+            workloads.setdefault(values, [{}, {}])[index][one.index] = one
+    settings, wants_others = list(filter(belongs_to_stack, keys)), is_one_run and a.where != b.where
+    pairs = {
+        (x.index, y.index): (x, y)
+        for firsts, seconds in workloads.values()
+        for x, y in itertools.product(firsts.values(), seconds.values())
+        if _agree(x, y, settings) and not (wants_others and x.index == y.index)
+    }
     if not pairs:
-        raise InputError(f"{a.path} and {b.path} have no point with the same {', '.join(keys)}")
-    return list(pairs.values())
+        raise InputError(f"{a.path} and {b.path} have no two points that agree in what they sweep")
+    exact = {indexes for indexes, pair in pairs.items() if not _differing(*pair)}
+    taken = [{indexes[side] for indexes in exact} for side in (0, 1)]
+    return [
+        pair
+        for (x, y), pair in pairs.items()
+        if (x, y) in exact or (x not in taken[0] and y not in taken[1])
+    ]
 
 
 def _percentile(percent: float, latencies: list[Histogram]) -> float | None:
-    return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND)
+    """Smooth, or leaving out one repeat would often change nothing, and hide the noise."""
+    return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND, smooth=True)
 
 
 def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[Difference]:
@@ -136,7 +153,7 @@ def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[
 def contrast(a: Side, b: Side) -> tuple[list[Difference], list[str]]:
     """The differences, and warnings about them."""
     is_one_run = a.path.samefile(b.path)
-    pairs = _pairs(a, b)
+    pairs = _pairs(a, b, is_one_run=is_one_run)
     found = [each for pair in pairs for each in _differences(*pair, paired=is_one_run)]
     notes = [
         f"{side.path}: {warning}"
@@ -149,7 +166,8 @@ def contrast(a: Side, b: Side) -> tuple[list[Difference], list[str]]:
             notes.append("They ran on different machines.")
         if keys := sorted({key for pair in pairs for key in _differing(*pair)}):
             notes.append(f"Their points differ in {', '.join(keys)}.")
-        for index, side in enumerate((a, b)):
-            left = {one.index for one, _ in side.places} - {pair[index].index for pair in pairs}
-            notes += [f"{side.path} has {len(left)} points with no counterpart."] * bool(left)
+    for index, side in enumerate((a, b)):
+        paired = {one.index for pair in pairs for one in (pair if is_one_run else [pair[index]])}
+        if left := {one.index for one, _ in side.places} - paired:
+            notes.append(f"{'AB'[index]} has {len(left)} points with no counterpart.")
     return found, notes

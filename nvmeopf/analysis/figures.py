@@ -3,10 +3,13 @@
 import itertools
 import math
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
@@ -49,11 +52,17 @@ def _fill(look: Look) -> dict[str, Any]:
     return {"facecolor": look.colour, "hatch": look.hatch, "edgecolor": "white"}
 
 
-def _legend(figure: Figure, shown: list[PointSummary], looks: dict[str, Look]) -> None:
+def _stroke(look: Look) -> dict[str, Any]:
+    return {"color": look.colour, "linestyle": look.dashes}
+
+
+def _legend(figure: Figure, shown: list[PointSummary], handle: Callable[[str], Artist]) -> None:
     names = list(dict.fromkeys(summary.family for summary in shown))
-    handles = [Patch(label=literal(name), **_fill(looks[name])) for name in names]
     columns = style.legend_columns(names, _WIDTH)
-    figure.legend(handles=handles, loc="outside upper center", ncols=columns, frameon=False)
+    handles, labels = map(handle, names), map(literal, names)
+    figure.legend(
+        list(handles), list(labels), loc="outside upper center", ncols=columns, frameon=False
+    )
 
 
 def _draw_bar(axes: Axes, position: float, bar: Spread, look: Look) -> None:
@@ -84,7 +93,7 @@ def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
     axes.set_xlabel(metric.label)
     axes.margins(x=0.08)
     _tidy(axes)
-    _legend(figure, shown, looks)
+    _legend(figure, shown, lambda name: Patch(**_fill(looks[name])))
     return figure
 
 
@@ -116,8 +125,7 @@ def _tails(summaries: list[PointSummary]) -> Figure | None:
             axes.set_visible(False)
             continue
         for summary in group:
-            colour = looks[summary.family].colour
-            axes.loglog(*zip(*_tail_curve(summary), strict=True), color=colour)
+            axes.loglog(*zip(*_tail_curve(summary), strict=True), **_stroke(looks[summary.family]))
         axes.set(title=literal(group[0].workload), xlabel="LS latency (µs)")
         axes.tick_params(labelbottom=True)
         _tidy(axes)
@@ -125,7 +133,7 @@ def _tails(summaries: list[PointSummary]) -> Figure | None:
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}%"))
     for axes in panels[:, 0]:
         axes.set_ylabel("Requests that took longer")
-    _legend(figure, shown, looks)
+    _legend(figure, shown, lambda name: Line2D([], [], **_stroke(looks[name])))
     return figure
 
 

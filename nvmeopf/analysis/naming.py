@@ -8,9 +8,11 @@ from nvmeopf.results.table import label_text
 from nvmeopf.units import format_speed
 
 _STACKS = {"opf": "oPF", "stock": "stock"}
+# These go without saying.
+_USUAL = (("execute", "on_arrival"), ("host", "opf"))
 
 
-def _belongs_to_stack(key: str) -> bool:
+def belongs_to_stack(key: str) -> bool:
     first, last = key.split(".")[0], key.split(".")[-1]
     return first in ("stack", "host", "execute", "transport") or last in (
         "window",
@@ -42,7 +44,8 @@ def _describe(point: PointRecord, keys: list[str], swept: list[str]) -> list[str
     return [
         describe_value(point, key, point.labels[key], swept)
         for key in keys
-        if point.labels[key] is not None or key == "link"
+        if (point.labels[key] is not None or key == "link")
+        and (key, point.labels[key]) not in _USUAL
     ]
 
 
@@ -55,7 +58,7 @@ def _window(window: int, policy: str | None, *, exact: bool) -> str:
 def describe_series(point: PointRecord, swept: list[str], *, exact: bool = True) -> str:
     """Unless `exact`, a policy's window goes by the policy alone, whatever it chose here."""
     windows = {(one.window, one.window_policy) for one in point.tenants if one.window}
-    settings = [key for key in swept if _belongs_to_stack(key) and key != "stack"]
+    settings = [key for key in swept if belongs_to_stack(key) and key != "stack"]
     if len(windows) <= 1:
         settings = [key for key in settings if not key.endswith(".window")]
     words = [_STACKS[point.stack]]
@@ -65,7 +68,7 @@ def describe_series(point: PointRecord, swept: list[str], *, exact: bool = True)
 
 def describe_point(point: PointRecord, swept: list[str]) -> tuple[str, str]:
     """Names for a point's workload and for its series."""
-    workload = _describe(point, [key for key in swept if not _belongs_to_stack(key)], swept)
+    workload = _describe(point, [key for key in swept if not belongs_to_stack(key)], swept)
     return ", ".join(workload) or "all", describe_series(point, swept)
 
 

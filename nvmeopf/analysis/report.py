@@ -16,8 +16,6 @@ from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import to_csv
 
-_MAX_FINDINGS = 8
-
 
 def _data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
@@ -39,7 +37,7 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
     environment.filters.update(data_url=_data_url, as_yaml=_as_yaml)
     points = run.record.points
     headings, rows = comparison.table(summaries)
-    lead, findings = comparison.lead(summaries)[:_MAX_FINDINGS], comparison.findings(summaries)
+    lead, findings = comparison.lead(summaries), comparison.findings(summaries)
     return environment.get_template("report.html.jinja").render(
         record=run.record,
         devices=sorted({point.setup["device"]["kind"] for point in points}),
@@ -47,7 +45,7 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
         tools=sorted({point.setup["tool"] for point in points}),
         warnings=cautions.warnings(run, summaries),
         lead=lead,
-        findings=findings if len(lead) < len(findings) <= _MAX_FINDINGS else [],
+        findings=findings if len(lead) < len(findings) <= comparison.MAX_FINDINGS else [],
         headings=headings,
         rows=rows,
         text_columns=comparison.TEXT_COLUMNS,

@@ -24,7 +24,7 @@ PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
 _OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442")
 _STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
-_HATCHES = ("", "///", "...", "xxx", "\\\\\\")
+_TEXTURES = (("", "-"), ("///", "--"), ("...", ":"), ("xxx", "-."))
 _MARKERS = "osD^vP*X<>"
 # Publishers refuse Type 3 fonts. With no date and fixed IDs, the same data gives the same bytes.
 _FILE_SETTINGS: Any = {"pdf.fonttype": 42, "svg.hashsalt": "nvmeopf"}
@@ -45,19 +45,20 @@ class Look:
     colour: str
     # Series that must share a colour differ in these.
     hatch: str
+    dashes: str
     marker: str
 
 
 def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
     """For each series, from its stack."""
     palettes = {
-        stack: itertools.cycle(itertools.product(_HATCHES, colours))
+        stack: itertools.cycle(itertools.product(_TEXTURES, colours))
         for stack, colours in (("stock", _STOCK_COLOURS), ("opf", _OPF_COLOURS))
     }
     found = {}
     for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):
-        hatch, colour = next(palettes[stack])
-        found[series] = Look(colour, hatch, marker)
+        texture, colour = next(palettes[stack])
+        found[series] = Look(colour, *texture, marker)
     return found
 
 

@@ -97,6 +97,8 @@ def check_windows(folder: str | os.PathLike[str], home: Path | None = None) -> W
 def tune(folder: str | os.PathLike[str], home: Path | None = None) -> WindowCheck:
     """Fit the picker to the run in `folder`, store that in the home, and check it on that run."""
     run, found = _read(folder)
+    if run.missing or any(each.invalid_reason for each in run.measurements):
+        raise InputError(f"{os.fspath(folder)} is unfinished, or has an invalid point")
     if is_oversubscribed(run.record):
         raise InputError(f"{os.fspath(folder)} ran on too few cores to calibrate anything")
     calibration = fit(found)

@@ -53,14 +53,14 @@ def _print_check(check: WindowCheck) -> None:
             click.echo(f"{name} is {check.calibration[name]}, where the default is {default}.")
 
 
-def _measure(experiment: str, out: Path | None, scale: str | None) -> Path:
+def _measure(experiment: str, out: Path | None, scale: str | None, check: bool) -> Path:
     from nvmeopf.cli import experiments
     from nvmeopf.experiment import sweep
     from nvmeopf.results.folder import ResultFolder
 
     plan = sweep.make_plan(experiment, scale)
     folder = ResultFolder(out or sweep.default_folder(plan))
-    command = ["tune", experiment, *(["--scale", scale] if scale else [])]
+    command = ["tune", experiment, *(["--scale", scale] if scale else []), *["--check"] * check]
     if invalid := experiments.measure(plan, folder, command).invalid:
         raise RunError(f"nothing was calibrated. {invalid[0]}")
     notify(f"Report: {folder.report}")
@@ -96,10 +96,9 @@ def tune_command(
         )
     from nvmeopf.analysis.tuning import check_windows, tune
 
-    experiment = experiment or ("window-check" if check else "tune")
-    folder = Path(experiment)
-    if not (folder / "run.json").exists():
-        folder = _measure(experiment, out, scale)
+    folder = Path(experiment or "")
+    if not experiment or out or scale or not (folder / "run.json").exists():
+        folder = _measure(experiment or ("window-check" if check else "tune"), out, scale, check)
     result = check_windows(folder) if check else tune(folder)
     if not check:
         notify(f"Stored in {calibration_file(home_dir())}")

@@ -19,6 +19,7 @@ from nvmeopf.results.records import CpuUse
 # Rare, because on two cores our own waking up shows in the tail latency.
 _TICK_SECONDS = 0.5
 _READY_POLL_SECONDS = 0.005
+_LONGEST_POLL_MS = 2**31 - 1
 
 
 @dataclass
@@ -63,7 +64,8 @@ def _await_exit(children: list[_Child], until: float, watch: Watch) -> bool:
         ended, waiting = os.pidfd_open(child.process.pid), select.poll()
         try:
             waiting.register(ended, select.POLLIN)
-            has_ended = waiting.poll(max(min(until, watch.deadline) - time.monotonic(), 0) * 1000)
+            left = min(until, watch.deadline) - time.monotonic()
+            has_ended = waiting.poll(min(max(left, 0) * 1000, _LONGEST_POLL_MS))
         finally:
             os.close(ended)
         if not has_ended and time.monotonic() >= watch.deadline:

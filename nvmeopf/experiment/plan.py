@@ -18,6 +18,7 @@ from nvmeopf.experiment.setup import MAX_TENANTS, Setup
 from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.problems import first_problem, unknown_key
 from nvmeopf.results.charts import Chart
+from nvmeopf.units import format_size
 from nvmeopf.window.rule import Calibration
 
 MAX_POINTS = 10_000
@@ -98,7 +99,8 @@ def _combinations(outline: _Outline, *, ends_only: bool) -> Iterator[list[_Overr
     for number, case in enumerate(outline.cases):
         fixed = [_Override(key, value, ("cases", str(number), key)) for key, value in case.items()]
         for swept in itertools.product(*axes):
-            yield [*swept, *fixed]
+            # A whole mapping goes first, or it would undo what is set inside it.
+            yield sorted([*swept, *fixed], key=lambda override: override.key.count("."))
 
 
 def _paths(document: Document, data: dict[str, Any], override: _Override) -> list[KeyPath]:
@@ -135,7 +137,8 @@ def _whole_problem(setup: Setup, has_ratio: bool) -> tuple[KeyPath, str] | None:
 
 def _setup(
     document: Document, overrides: list[_Override], calibration: Calibration | None
-) -> Setup:
+) -> tuple[Setup, dict[str, Any]]:
+    """The effective setup, and the file's keys as the overrides leave them."""
     data = {key: value for key, value in document.data.items() if key in Setup.model_fields}
     data = copy.deepcopy(data)
     origins: list[tuple[KeyPath, KeyPath]] = []
@@ -148,7 +151,7 @@ def _setup(
         setup = given.effective(calibration)
         found = _whole_problem(setup, given.ratio is not None)
         if found is None:
-            return setup
+            return setup, data
     except ValidationError as error:
         found = first_problem(Setup, error.errors())
     key, problem = found
@@ -160,6 +163,28 @@ def _value_at(data: Any, key: str) -> Any:
     for part in key.split("."):
         data = data.get(part) if isinstance(data, dict) else None
     return data
+
+
+def _default_label(setup: Setup, key: str) -> Any:
+    """The value in force of a key that a point does not set, unless it has no effect."""
+    first, *rest = key.split(".")
+    if first == "tenants" and rest[1:] == ["window"] and (group := setup.tenants.get(rest[0])):
+        return group.window_policy or group.window
+    if (key == "execute" and not setup.coalesces) or (key == "host" and setup.stack != "opf"):
+        return None
+    value = _value_at(setup.model_dump(mode="json", by_alias=True), key)
+    return format_size(value) if value and key.endswith("size") else value
+
+
+def _labels(
+    setup: Setup, data: dict[str, Any], overrides: list[_Override], keys: list[str]
+) -> dict[str, Any]:
+    given = {override.key: override.value for override in overrides}
+    labels = {key: given.get(key) if "*" in key else _value_at(data, key) for key in keys}
+    for key in keys:
+        if key not in given and (labels[key] is None or key.endswith(("window", "execute"))):
+            labels[key] = _default_label(setup, key)
+    return labels
 
 
 def _identity(setup: Setup) -> str:
@@ -176,13 +201,14 @@ def plan_of(
     keys = outline.keys
     workloads: dict[str, dict[str, Point]] = {}
     for overrides in _combinations(outline, ends_only=scale == SMOKE):
-        setup = _setup(document, overrides, calibration)
+        setup, data = _setup(document, overrides, calibration)
         setup = briefly(setup) if scale == SMOKE else setup
-        labels = {key: _value_at(document.data, key) for key in keys}
-        labels |= {override.key: override.value for override in overrides}
+        labels = _labels(setup, data, overrides, keys)
         comparable = workloads.setdefault(setup.workload().model_dump_json(), {})
         point = comparable.setdefault(_identity(setup), Point(setup, dict(labels)))
-        point.labels.update({key: None for key in keys if point.labels[key] != labels[key]})
+        for key in (key for key in keys if point.labels[key] != labels[key]):
+            # Windows past the depth all come to the depth.
+            point.labels[key] = _default_label(setup, key) if key.endswith(".window") else None
         point.combinations.append(labels)
     points = [point for comparable in workloads.values() for point in comparable.values()]
     return Plan(document, points, 1 if scale == SMOKE else outline.repeats, outline.figures, scale)

@@ -12,6 +12,7 @@ from nvmeopf.experiment.catalog import Experiment, document_of
 from nvmeopf.experiment.measure import usual_seconds
 from nvmeopf.experiment.plan import Plan, plan_of
 from nvmeopf.experiment.runner import Progress, check_room, describe_run, remaining, run_plan
+from nvmeopf.experiment.setup import Setup
 from nvmeopf.node.link import shaped_link
 from nvmeopf.node.locks import named_lock
 from nvmeopf.paths import home_dir
@@ -38,7 +39,7 @@ class Estimate:
     # Those still to make, and the time that they take.
     measurements: int
     seconds: float
-    # Some go on until they have their samples.
+    # Some go on until they have their samples, or have scanned every window.
     may_take_longer: bool
 
 
@@ -48,6 +49,11 @@ def make_plan(experiment: Experiment, scale: str | None = None, home: Path | Non
 
 def default_folder(plan: Plan) -> Path:
     return Path("results", f"{plan.name}-{datetime.now():%Y%m%d-%H%M%S}")
+
+
+def _is_open_ended(setup: Setup) -> bool:
+    scans = (group.window_policy == "scan" for group in setup.tenants.values())
+    return bool(setup.samples) or any(scans)
 
 
 def estimate(plan: Plan, out: Path | None) -> Estimate:
@@ -60,7 +66,7 @@ def estimate(plan: Plan, out: Path | None) -> Estimate:
         repeats=plan.repeats,
         measurements=len(setups),
         seconds=round(sum(map(usual_seconds, setups)), 1),
-        may_take_longer=any(setup.samples for setup in setups),
+        may_take_longer=any(map(_is_open_ended, setups)),
     )
 
 

@@ -29,7 +29,7 @@ def parse_ratio(value: Any) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-def _parse_link(value: Any) -> int | None:
+def parse_link(value: Any) -> int | None:
     if value is None or str(value).lower() in ("none", "loopback"):
         return None
     # No one means 10,000,000 Gbps, so a number that large is in bits a second.
@@ -54,7 +54,7 @@ Depth = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 Ratio = Annotated[tuple[int, int], BeforeValidator(parse_ratio)]
 RatioText = Annotated[str, BeforeValidator(lambda value: ratio_text(*parse_ratio(value)))]
 # In bits a second.
-LinkSpeed = Annotated[int | None, BeforeValidator(_parse_link), WithJsonSchema(_SPEED_SCHEMA)]
+LinkSpeed = Annotated[int | None, BeforeValidator(parse_link), WithJsonSchema(_SPEED_SCHEMA)]
 
 
 def read_percent_of(pattern: str, read_percent: int) -> int:

@@ -154,7 +154,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         row = records.require(context, name)
         if row.state == "deleting":
             raise ConflictError(f"the tenant {name} is being deleted")
-        old, old_size = records.Settings.of(row), row.size
+        old, old_size, old_window = records.Settings.of(row), row.size, row.auto_window
         new, size = changes.changed(context, old, change), change.size or row.size
         if context.only_tenant:
             changes.refuse_gains(old, new, grows=size > old_size)
@@ -170,7 +170,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
     except TargetError as error:
         if not _is_full(error):
             raise TargetError(f"the change is stored, but not yet in force: {error}") from error
-        _store(context, row, state=state, size=old_size, **old.columns())
+        _store(context, row, state=state, size=old_size, auto_window=old_window, **old.columns())
         _apply(context, row)
         raise NoSpaceError(str(error), "size" if size > old_size else None) from error
 

@@ -10,6 +10,8 @@ _FACTORS = (0.125, 0.25, 0.5, 2, 4, 8)
 # A parameter moves only for this mean gain where it matters, and for more than the gain's noise.
 _LEAST_GAIN = 0.01
 _STANDARD_ERRORS = 2
+# Where only one workload was measured, and so the noise is unknown.
+_LEAST_SINGLE_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def _gain(curves: list[Curve], old: Calibration, new: Calibration) -> float:
         return 0
     gains = [after - before for before, after in pairs if before and after and before != after]
     if len(gains) < 2:
-        return 0
+        return sum(gain for gain in gains if gain > _LEAST_SINGLE_GAIN and len(curves) == 1)
     noise = _STANDARD_ERRORS * statistics.stdev(gains) / len(gains) ** 0.5
     return sum(gains) if statistics.fmean(gains) > max(_LEAST_GAIN, noise) else 0
 

@@ -70,6 +70,9 @@ class Load:
     title = "the load generator"
 
     def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+        for name, group in setup.tenants.items():
+            if group.rate and group.window_policy == "scan":
+                return ("tenants", name, "rate"), "would give every window of a scan the same speed"
         return None
 
     def cores(self, setup: Setup) -> list[list[int]]:
