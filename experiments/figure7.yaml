@@ -25,3 +25,8 @@ scales:
     seconds: 0.4
     warmup: 0.1
     samples: 2000
+  # For two cores too: the lightest and the heaviest ratio, with the samples for p99.99.
+  tail:
+    sweep: {link: [none], ratio: [1:1, 1:4]}
+    seconds: 1
+    warmup: 0.1

@@ -161,7 +161,7 @@ def test_series_of_one_run_pair_with_each_other_and_never_with_themselves(tmp_pa
 
     auto, drain, one = (
         "oPF, window 32 (auto)",
-        "oPF, window 32 (auto), execute on_drain",
+        "oPF, window 32 (auto), on_drain",
         "oPF, window 1",
     )
     assert pairs({"stack": "stock"}, {}) == [("stock", auto), ("stock", drain), ("stock", one)]

@@ -150,6 +150,8 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]
             )
         for x in (x for x in row if not row[x]):
             _mark_missing(axes, x)
+    for between in range(1, len(xs)) if axes.get_yscale() == "log" else ():
+        axes.axvline(between - 0.5, color=style.GRID)
     axes.set_xticks(range(len(xs)), [literal(x) for x in xs])
     axes.set_xlim(-0.55, len(xs) - 0.45)
     if sum(map(len, xs)) > 40:

@@ -71,7 +71,7 @@ METRICS: dict[str, Metric] = {
         lambda one: _exact(one.tc.completions_per_io if one.tc else None),
         "PDUs that completed requests: responses, and read data that stands for one.",
     ),
-    "tc_completion_rate": Metric("TC completions", "thousand PDUs a second", _completion_rate),
+    "tc_completion_rate": Metric("TC completions", "1,000 PDUs/s", _completion_rate),
     "ls_iops": Metric(
         "LS throughput", "KIOPS", lambda one: _scaled(one.ls.iops if one.ls else None, 1e-3)
     ),

@@ -37,7 +37,7 @@ def describe_value(point: PointRecord, key: str, value: Any, swept: list[str]) -
         return link_name(point)
     if key == "stack":
         return _STACKS[point.stack]
-    return label_text(value) if name == "pattern" else f"{name} {label_text(value)}"
+    return label_text(value) if name in ("pattern", "execute") else f"{name} {label_text(value)}"
 
 
 def _describe(point: PointRecord, keys: list[str], swept: list[str]) -> list[str]:
