@@ -1,5 +1,6 @@
 """The comparison in words and as a table, for the terminal, the report and --json."""
 
+import statistics
 from dataclasses import asdict
 from typing import Any
 
@@ -121,8 +122,8 @@ def _extremes(summaries: list[PointSummary]) -> list[str]:
 
 
 def _rank(members: list[PointSummary]) -> tuple[bool, float]:
-    speeds = Spread.of(ratio.median for one in members if (ratio := one.throughput_ratio))
-    return members[0].family in ("oPF", "oPF, window auto"), speeds.median if speeds else 0
+    speeds = [ratio.median for one in members if (ratio := one.throughput_ratio)]
+    return members[0].family in ("oPF", "oPF, window auto"), statistics.fmean(speeds or [0])
 
 
 def lead(summaries: list[PointSummary]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,8 +74,10 @@ def tidy(axes: Axes) -> None:
 
 
 def legend_columns(names: list[str], width: float) -> int:
-    """As many as fit in `width` inches."""
-    return max(1, min(len(names), int(width / (0.7 + 0.075 * max(map(len, names))))))
+    """As many as fit in `width` inches, in rows that are about equally full."""
+    widest = sorted((0.7 + 0.08 * len(name) for name in names), reverse=True)
+    fitting = max(1, sum(total <= width for total in itertools.accumulate(widest)))
+    return math.ceil(len(names) / math.ceil(len(names) / fitting))
 
 
 def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> None:
