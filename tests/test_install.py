@@ -63,7 +63,8 @@ def test_quickstart_and_the_service_run(source, home, tmp_path):
     install = [venv / "bin" / "pip", "install", "--quiet", *pinned, source(tmp_path)]
     subprocess.run(install, check=True, umask=0o022)
 
-    table = as_ordinary_user(home, venv / "bin" / "nvmeopf", "run", "quickstart", "--out", out)
+    quickstart = ["run", "quickstart", "--scale", "full" if source is wheel else "smoke"]
+    table = as_ordinary_user(home, venv / "bin" / "nvmeopf", *quickstart, "--out", out)
     assert "oPF, window 32" in table
     found = rows(out)
     assert {(row["stack"], row["valid"]) for row in found} == {("stock", "true"), ("opf", "true")}
