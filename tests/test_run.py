@@ -125,7 +125,8 @@ def test_any_end_leaves_nothing_behind_and_says_what_happened(
     path, out = experiment("device: {kind: file, size: 16MiB}\nseconds: 600"), tmp_path / "out"
     shared_memory = set(Path("/dev/shm").iterdir())
     with start("run", path, "--out", out, env={"TMPDIR": own_tmp}, start_new_session=True) as run:
-        eventually(lambda: named(own_tmp, "opf-load"), 120)
+        # Not just any opf-load: the one that fills the volumes is gone in a moment.
+        eventually(lambda: list(own_tmp.glob("*/start")), 120)
         if victim:
             os.kill(named(own_tmp, victim)[0], harm)
         else:
