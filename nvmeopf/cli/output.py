@@ -1,6 +1,7 @@
 """Printing, for people and for programs."""
 
 import json
+import sys
 from collections.abc import Collection, Iterable, Sequence
 
 import click
@@ -9,6 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from nvmeopf.errors import InputError
+
 _UNBOUNDED = 500
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -16,6 +19,13 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def notify(message: str) -> None:
     click.echo(message, err=True)
+
+
+def confirm(effect: str) -> None:
+    """Ask before a command that, say, "destroys a volume". Without a terminal, refuse it."""
+    if not sys.stdin.isatty():
+        raise InputError(f"this {effect}; add --yes to go ahead")
+    click.confirm(f"This {effect}. Go ahead?", abort=True, err=True)
 
 
 def plain_console(*, stderr: bool = False) -> Console:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
+from nvmeopf.cli.output import confirm, json_option, notify, print_json, print_table, table
 from nvmeopf.control.models import is_name
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.problems import parse
@@ -194,9 +193,6 @@ def rm(run_id: str, yes: bool, as_json: bool) -> None:
     """DESTROY the results of a run that has ended."""
     runs = backend().runs
     if not yes:
-        question = f"destroys the results of {runs.get(run_id).name} ({run_id})"
-        if not sys.stdin.isatty():
-            raise InputError(f"this {question}; add --yes to go ahead")
-        click.confirm(f"This {question}. Go ahead?", abort=True, err=True)
+        confirm(f"destroys the results of {runs.get(run_id).name} ({run_id})")
     runs.delete(run_id)
     click.echo(json.dumps({"removed": run_id}) if as_json else f"Removed {run_id}.")

@@ -1,14 +1,13 @@
 """nvmeopf tenant"""
 
 import json
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
 from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.output import json_option, print_json, print_table, table
+from nvmeopf.cli.output import confirm, json_option, print_json, print_table, table
 from nvmeopf.errors import InputError
 from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
@@ -185,9 +184,6 @@ def rm(name: str, yes: bool, as_json: bool) -> None:
     """Disconnect NAME and DESTROY its data."""
     tenants = backend().tenants
     if not yes:
-        question = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
-        if not sys.stdin.isatty():
-            raise InputError(f"this {question}; add --yes to go ahead")
-        click.confirm(f"This {question}. Go ahead?", abort=True, err=True)
+        confirm(f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume")
     tenants.delete(name)
     click.echo(json.dumps({"removed": name}) if as_json else f"Removed {name}.")

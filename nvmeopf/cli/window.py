@@ -14,8 +14,6 @@ from nvmeopf.schema.window import WindowCheck, Workload
 from nvmeopf.window.rule import Calibration
 from nvmeopf.window.stored import calibration_file, choose_window
 
-_FOLDER = click.Path(path_type=Path)
-
 
 @click.command("window")
 @click.option("--pattern", help="read (the default), write, rw, or a rand form of one.")
