@@ -11,6 +11,7 @@ from nvmeopf.errors import (
     ConflictError,
     ForbiddenError,
     InputError,
+    NodeError,
     NoSpaceError,
     NotFoundError,
     NvmeopfError,
@@ -20,6 +21,7 @@ from nvmeopf.errors import (
     StoreError,
     TargetError,
     TooLargeError,
+    UnreachableError,
 )
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import Page, every
@@ -89,6 +91,7 @@ __all__ = [
     "NewToken",
     "NoSpaceError",
     "Node",
+    "NodeError",
     "NotFoundError",
     "NvmeopfError",
     "Page",
@@ -110,6 +113,7 @@ __all__ = [
     "TenantStats",
     "Token",
     "TooLargeError",
+    "UnreachableError",
     "Up",
     "WindowCheck",
     "WindowChoice",

@@ -57,6 +57,14 @@ class RpcError(TargetError):
         self.code = code
 
 
+class NodeError(TargetError):
+    """We cannot log in to a node, or cannot work there."""
+
+
+class UnreachableError(NodeError):
+    """A node is down or cut off. What it was last asked may or may not have been done."""
+
+
 class RunError(NvmeopfError):
     """An experiment could not be carried through."""
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-import psutil
-
+from nvmeopf.node.commands import run
 from nvmeopf.units import GIB, KIB
 
 # SPDK and DPDK are built for this many cores.
@@ -74,10 +73,12 @@ def _setting(path: str) -> str | None:
 @cache
 def link_speed(address: str) -> int | None:
     """In bits a second, of the interface that has `address`. None if it does not say."""
-    for name, addresses in psutil.net_if_addrs().items():
-        if any(each.address.partition("%")[0] == address for each in addresses):
-            stats = psutil.net_if_stats().get(name)
-            return stats.speed * 10**6 if stats and stats.speed >= 10 else None
+    if address.startswith("127.") or address == "::1":
+        return None
+    with suppress(OSError, ValueError):
+        for line in run(["ip", "-oneline", "address", "show", "to", address]).stdout.splitlines():
+            speed = int(_setting(f"/sys/class/net/{line.split()[1]}/speed") or 0)
+            return speed * 10**6 if speed >= 10 else None
     return None
 
 
