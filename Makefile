@@ -6,8 +6,8 @@ VENV := .venv
 BIN := $(VENV)/bin
 JOBS := $(shell nproc)
 
-RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 python3-venv
-TEST_PACKAGES := fuse3 git libcmocka-dev postgresql strace
+RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
+TEST_PACKAGES := fuse3 git libcmocka-dev openssh-server postgresql strace sudo
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test lint format lock clean run-packages test-packages
@@ -26,7 +26,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh
+	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/support/*.sh
 
 format: $(VENV)/.ready
 	$(BIN)/ruff format
