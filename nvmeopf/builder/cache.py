@@ -74,6 +74,11 @@ def _digest(root: Path, patterns: Iterable[str], context: str = "") -> str:
     return digest.hexdigest()[:16]
 
 
+def source_digest() -> str:
+    """Of all that a build is made from but the compiler, so it is the same on every node."""
+    return _digest(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
+
+
 def _toolchain(sources: Path) -> str:
     try:
         version = subprocess.check_output([*compiler(), "--version"], text=True)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from nvmeopf.builder.cache import Build
 from nvmeopf.control import rpc, steps, transports
+from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import DISCOVERY_NQN, TargetSpec
-from nvmeopf.control.target import logged_errors, target_command
+from nvmeopf.control.target import logged_errors
 from nvmeopf.errors import TargetError
 from nvmeopf.node.locks import is_locked, set_lock
 from nvmeopf.node.workspace import tail
@@ -136,7 +137,7 @@ class Daemon(Detached):
         # The folder's own path may be too long for a socket.
         command = target_command(build, spec, Path("/proc/self/cwd/rpc.sock"))
         env = {key: value for key, value in os.environ.items() if not key.startswith("NVMEOPF_")}
-        self.launch([*command, "--json", config.name], {**env, "SPDK_NO_HUGE": "1"}, self.log)
+        self.launch([*command, "--json", config.name], env | target_env(spec), self.log)
         try:
             self.await_start()
         except TargetError as error:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from nvmeopf.control import rpc
@@ -25,7 +24,7 @@ class Live:
     policies: dict[str, Record] = field(default_factory=dict)
 
 
-def observe(rpc_socket: Path, only: Tenant | None = None) -> Live:
+def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
     """Every device, and all else that the target has or that belongs to `only`."""
     subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
     calls: list[rpc.Call] = [
@@ -45,7 +44,7 @@ def observe(rpc_socket: Path, only: Tenant | None = None) -> Live:
     )
 
 
-def counts(rpc_socket: Path, subnqn: str | None, precision: int) -> Iterator[Record]:
+def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int) -> Iterator[Record]:
     """The counts of one subsystem or of all, with 2^`precision` buckets to a power of two."""
     query = {"subnqn": subnqn, "precision": precision, "limit": _PAGE, "after": 0}
     while True:

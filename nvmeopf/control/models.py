@@ -78,6 +78,9 @@ class TargetSpec(Model):
     address: str = "127.0.0.1"
     port: int | None = None
     core: int
+    more_cores: tuple[int, ...] = ()
+    # The PCI addresses of the drives that it may open.
+    drives: tuple[str, ...] = ()
     execute: Execute = "on_arrival"
     transport: TransportOptions = TransportOptions()
     # What it must have room for.
@@ -85,6 +88,10 @@ class TargetSpec(Model):
     max_hosts: int = 16
     max_depth: int = 128
     max_io_size: int = 128 * 1024
+
+    @property
+    def cores(self) -> list[int]:
+        return [self.core, *self.more_cores]
 
 
 class MemoryDevice(Model):

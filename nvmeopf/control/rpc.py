@@ -5,17 +5,18 @@ A TargetError that is not an RpcError leaves open whether the calls took effect.
 
 import json
 import logging
-import socket
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from spdk.rpc.client import JSONRPCClient
 
 from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.node.base import LOCAL, Node
+from nvmeopf.node.commands import exchange
 
 Call = tuple[str, dict[str, Any]]
 _Key = TypeVar("_Key")
@@ -26,41 +27,33 @@ _SUBSYSTEM_BUSY = "Internal error"
 _BUSY_SECONDS = 10
 
 
+@dataclass(frozen=True)
+class Socket:
+    """A target's RPC socket on any node. It is opened there, and never to the network."""
+
+    node: Node
+    path: Path
+
+
+# A path alone is on this machine.
+Endpoint = Socket | Path
+
+
 class _Client(JSONRPCClient):  # type: ignore[misc]
     """SPDK's client with a deadline. Its own recv() counts CPU time and matches no IDs."""
 
-    def __init__(self, path: Path, timeout: float) -> None:
-        self._deadline = time.monotonic() + timeout
-        super().__init__(str(path), log_level=logging.CRITICAL)
+    def __init__(self, where: Endpoint) -> None:
+        self._where = Socket(LOCAL, where) if isinstance(where, Path) else where
+        super().__init__(str(self._where.path), log_level=logging.CRITICAL)
 
-    def _connect(self, path: str, _port: None) -> None:
+    def _connect(self, _path: str, _port: None) -> None:
         # Each client adds a handler to a logger that outlives it.
         self.get_logger().handlers.clear()
-        self.sock = socket.socket(socket.AF_UNIX)
-        try:
-            self._socket().connect(path)
-        except OSError:
-            self.close()
-            raise
 
-    def _socket(self) -> socket.socket:
-        sock: socket.socket = self.sock
-        sock.settimeout(max(self._deadline - time.monotonic(), 0.001))
-        return sock
-
-    def flush(self) -> None:
-        """Its own indents each request, with an encoder that is many times slower."""
-        self._socket().sendall("".join(map(json.dumps, self._reqs)).encode())
-
-    def replies(self, count: int) -> Iterator[dict[str, Any]]:
-        """Each is one line."""
-        with self.sock.makefile("rb") as lines:
-            for _ in range(count):
-                self._socket()
-                yield json.loads(lines.readline())
-
-    def close(self) -> None:
-        self.sock.close()
+    def exchange(self, timeout: float) -> Iterator[dict[str, Any]]:
+        """Its own flush() indents each request, with an encoder that is many times slower."""
+        node, path, text = self._where.node, self._where.path, "".join(map(json.dumps, self._reqs))
+        return map(json.loads, node.call(exchange, path, text, len(self._reqs), timeout=timeout))
 
 
 def given(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,19 +66,18 @@ def _outcome(method: str, reply: dict[str, Any]) -> Any:
     return reply["result"]
 
 
-def call_all(path: Path, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
+def call_all(path: Endpoint, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
     """Each call's result or RpcError. They are sent at once, since SPDK looks only now and then."""
     try:
-        with closing(_Client(path, timeout)) as client:
-            ids = [client.add_request(method, given(params)) for method, params in calls]
-            client.flush()
-            replies = {reply["id"]: reply for reply in client.replies(len(calls))}
+        client = _Client(path)
+        ids = [client.add_request(method, given(params)) for method, params in calls]
+        replies = {reply["id"]: reply for reply in client.exchange(timeout)}
         return [_outcome(call[0], replies[id_]) for call, id_ in zip(calls, ids, strict=True)]
     except (OSError, ValueError, KeyError) as error:
         raise TargetError(f"the target did not answer {calls[0][0]}") from error
 
 
-def call(path: Path, method: str, params: dict[str, Any], timeout: float = _TIMEOUT) -> Any:
+def call(path: Endpoint, method: str, params: dict[str, Any], timeout: float = _TIMEOUT) -> Any:
     """Call `method`, leaving out parameters that are None."""
     (outcome,) = call_all(path, [(method, params)], timeout)
     if isinstance(outcome, RpcError):
@@ -93,7 +85,7 @@ def call(path: Path, method: str, params: dict[str, Any], timeout: float = _TIME
     return outcome
 
 
-def call_in_step(path: Path, sequences: Mapping[_Key, Sequence[Call]]) -> dict[_Key, RpcError]:
+def call_in_step(path: Endpoint, sequences: Mapping[_Key, Sequence[Call]]) -> dict[_Key, RpcError]:
     """Run the sequences side by side, each in order. Returns the errors that stopped some."""
     left = {key: deque(calls) for key, calls in sequences.items() if calls}
     errors: dict[_Key, RpcError] = {}

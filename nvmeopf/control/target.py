@@ -1,6 +1,5 @@
 """A target process on this machine."""
 
-import math
 import subprocess
 import tempfile
 import time
@@ -12,11 +11,11 @@ from typing import Any
 
 from nvmeopf.builder.cache import Build
 from nvmeopf.control import rpc, transports
+from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import TargetSpec
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.node.machine import free_port
 from nvmeopf.node.workspace import describe_exit, tail, workspace
-from nvmeopf.units import MIB
 
 _START_SECONDS = 60
 # A socket's path has room for 107 bytes.
@@ -58,14 +57,6 @@ def logged_errors(log: Path) -> list[str]:
     return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
 
 
-def target_command(build: Build, spec: TargetSpec, rpc_socket: Path) -> list[str]:
-    memory = math.ceil(transports.memory_needed(spec) / (2 * MIB)) * 2
-    return [
-        *(str(build.target), "--rpc-socket", str(rpc_socket)),
-        *("--cpumask", hex(1 << spec.core), "--mem-size", str(memory)),
-    ]
-
-
 def _await_rpc(target: Target) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
@@ -96,7 +87,7 @@ def running_target(build: Build, spec: TargetSpec, enter: Sequence[str] = ()) ->
     with workspace(parent) as space:
         rpc_socket, log = space.path / "rpc.sock", space.path / "target.log"
         command = [*target_command(build, spec, rpc_socket), "--wait-for-rpc"]
-        process = space.spawn(command, stdout=log, env={"SPDK_NO_HUGE": "1"}, enter=enter)
+        process = space.spawn(command, stdout=log, env=target_env(spec), enter=enter)
         target = Target(spec, spec.port or free_port(spec.address), process, rpc_socket, log)
         _await_rpc(target)
         _configure(target)

@@ -1,16 +1,19 @@
 """Nodes, targets and devices: as a cluster file asks for them, and as they are."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from nvmeopf.control.models import AnyCase, Name
+from nvmeopf.errors import InputError
+from nvmeopf.node.destination import parse_destination
 from nvmeopf.problems import quote
 from nvmeopf.schema.base import Blocks, Input, Output
 
-TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive"]
+TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive", "unreachable"]
 
 
 def _address(text: str) -> str:
@@ -31,25 +34,42 @@ def _path(text: str) -> str:
     return text
 
 
-def _one_core(cores: list[int]) -> list[int]:
-    if len(cores) != 1:
-        raise ValueError(f"a target runs on exactly one core, and this lists {len(cores)}")
+def _ssh(text: str) -> str:
+    parse_destination(text)
+    return text
+
+
+def _pci(value: Any) -> Any:
+    if not isinstance(value, str):
+        raise ValueError(f'must be in quotes, like "0000:5e:00.0", not {quote(value)}')
+    found = re.fullmatch(r"([0-9a-f]{4,5}:)?([0-9a-f]{2}:[01][0-9a-f]\.[0-7])", value.lower())
+    if not found:
+        raise ValueError(f"{quote(value)} is not a PCI address like 0000:5e:00.0")
+    return (found[1] or "0000:") + found[2]
+
+
+def _cores(cores: list[int]) -> list[int]:
+    if not cores:
+        raise ValueError("must list at least one core")
+    if twice := [core for core in cores if cores.count(core) > 1]:
+        raise ValueError(f"lists core {twice[0]} twice")
     return cores
 
 
+_Core = Annotated[int, Field(strict=True, ge=0, lt=2**16)]
+_Flag = Annotated[bool, Field(strict=True)]
 _OnlyNames = Field(json_schema_extra={"additionalProperties": False})
 
 
 class NodeSpec(Input):
     address: Annotated[str, AfterValidator(_address), Field(examples=["192.0.2.10"])] = "127.0.0.1"
     """Where its targets listen."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _is_local(cls, data: Any) -> Any:
-        if isinstance(data, dict) and "ssh" in data:
-            raise ValueError("ssh is not supported: a node is this machine")
-        return data
+    ssh: Annotated[str, AfterValidator(_ssh), Field(examples=["ops@store1"])] | None = None
+    """[USER@]HOST[:PORT], where HOST may be a name from ~/.ssh/config. Left out: this machine."""
+    initiator: _Flag | None = None
+    """Whether experiments put tenants on it. Left out: if it has no target, or all nodes do."""
+    api: _Flag = False
+    """Whether `nvmeopf deploy` installs the REST server on it."""
 
 
 # As in a file's bare `store1:`.
@@ -59,19 +79,25 @@ _EmptyIsDefault = BeforeValidator(
 
 
 class DeviceSpec(Input):
-    kind: Annotated[Literal["file", "memory"], AnyCase]
+    kind: Annotated[Literal["file", "memory", "nvme"], AnyCase]
     path: Annotated[str, AfterValidator(_path)] | None = None
-    """Of a file. Left out, it is under the home's devices/."""
+    """Of a file. Left out, it is under devices/, in the home or in an SSH node's state."""
     size: Blocks | None = None
-    """Required unless the file exists."""
+    """Required, unless it is a drive or a file that exists."""
+    pci: Annotated[str, BeforeValidator(_pci), Field(examples=["0000:5e:00.0"])] | None = None
+    """Of a drive."""
+    core: _Core | None = None
+    """The one of its target's cores that serves it. Left out: the one with the fewest devices."""
+    scratch: _Flag = False
+    """For experiments, which DESTROY what it holds. It takes no tenants."""
 
     @model_validator(mode="before")
     @classmethod
     def _is_supported(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if data.get("kind") in ("nvme", "model"):
-            raise ValueError(f"kind {data['kind']} is not supported: use file or memory")
+        if data.get("kind") == "model":
+            raise ValueError("kind model is not supported: use nvme, file or memory")
         return {**data, "path": str(data["path"])} if isinstance(data.get("path"), Path) else data
 
 
@@ -79,10 +105,8 @@ class TargetSpec(Input):
     node: Name | None = None
     """May be left out if there is only one."""
     port: Annotated[int, Field(strict=True, ge=1, le=65535)] = 4420
-    cores: (
-        Annotated[list[Annotated[int, Field(strict=True, ge=0)]], AfterValidator(_one_core)] | None
-    ) = None
-    """One core. Left out, it is chosen when the target starts."""
+    cores: Annotated[list[_Core], Field(max_length=128), AfterValidator(_cores)] | None = None
+    """Left out, one is chosen when the target starts."""
     devices: Annotated[dict[Name, DeviceSpec], _OnlyNames] = Field(default={})
 
 
@@ -94,6 +118,27 @@ class ClusterSpec(Input):
         default={"local": NodeSpec()}
     )
     targets: Annotated[dict[Name, TargetSpec], _OnlyNames]
+
+    def node_of(self, target: str) -> str:
+        """Raises InputError if the target names none of the nodes."""
+        only = next(iter(self.nodes)) if len(self.nodes) == 1 else None
+        node = self.targets[target].node or only
+        if node is None or node not in self.nodes:
+            problem = f"must name one of the nodes ({', '.join(self.nodes) or 'there are none'})"
+            raise InputError(
+                f"{problem}, not {node}" if node else problem, f"targets.{target}.node"
+            )
+        return node
+
+    def initiators(self) -> list[str]:
+        """The nodes on which experiments put tenants."""
+        serving = set(map(self.node_of, self.targets))
+        idle = self.nodes.keys() - serving or self.nodes.keys()
+        return [
+            name
+            for name, node in self.nodes.items()
+            if (name in idle if node.initiator is None else node.initiator)
+        ]
 
 
 class NewNode(NodeSpec):
@@ -122,6 +167,9 @@ class Up(Input):
 class Node(Output):
     name: str
     address: str
+    ssh: str | None = None
+    initiator: bool | None = None
+    api: bool = False
 
 
 class Device(Output):

@@ -1,0 +1,22 @@
+"""The command line and environment of a target."""
+
+import math
+from pathlib import Path
+
+from nvmeopf.builder.cache import Build
+from nvmeopf.control import transports
+from nvmeopf.control.models import TargetSpec
+from nvmeopf.units import MIB
+
+
+def target_command(build: Build, spec: TargetSpec, rpc_socket: Path) -> list[str]:
+    memory = math.ceil(transports.memory_needed(spec) / (2 * MIB)) * 2
+    return [
+        *(str(build.target), "--rpc-socket", str(rpc_socket)),
+        *("--cpumask", hex(sum(1 << core for core in spec.cores)), "--mem-size", str(memory)),
+    ]
+
+
+def target_env(spec: TargetSpec) -> dict[str, str]:
+    """Only a drive needs hugepages."""
+    return {} if spec.drives else {"SPDK_NO_HUGE": "1"}
