@@ -25,10 +25,10 @@ TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/*.c)
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
 
 # These register themselves from constructors, so nothing refers to them.
-SPDK_WHOLE := $(addprefix -lspdk_,nvmf bdev bdev_rpc bdev_malloc bdev_null bdev_delay bdev_error \
-	accel sock sock_posix app_rpc event_accel event_bdev event_nvmf event_sock event_vmd) \
-	$(addprefix -lrte_,eal mempool mempool_ring bus_pci)
-SPDK_REST := $(addprefix -lspdk_,event nvme vmd env_dpdk thread trace notify conf rpc jsonrpc json \
+SPDK_WHOLE := $(addprefix -lspdk_,nvmf nvme bdev bdev_rpc bdev_malloc bdev_null bdev_delay \
+	bdev_error accel sock sock_posix app_rpc event_accel event_bdev event_nvmf event_sock \
+	event_vmd) $(addprefix -lrte_,eal mempool mempool_ring bus_pci)
+SPDK_REST := $(addprefix -lspdk_,event vmd env_dpdk thread trace notify conf rpc jsonrpc json \
 	util log) $(addprefix -lrte_,ring mbuf pci kvargs telemetry)
 # What an application of the NVMe driver links after the driver itself.
 DRIVER_WHOLE := -lspdk_env_dpdk $(addprefix -lrte_,eal mempool mempool_ring bus_pci)

@@ -60,6 +60,17 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "opf_set_tc_limit": ("Bound a device's TC requests", {"bdev": _TEXT, "tc_limit": _NUMBER}),
     "opf_file_open": ("Make a bdev of a file", {"name": _TEXT, "path": _TEXT}),
     "opf_file_close": ("Remove a file's bdev", {"name": _TEXT}),
+    "opf_nvme_open": (
+        "Make a bdev of an NVMe drive",
+        {
+            "name": _TEXT,
+            "pci": _TEXT,
+            "--timeout-seconds": _NUMBER,
+            "--write-zeroes": {"action": argparse.BooleanOptionalAction},
+        },
+    ),
+    "opf_nvme_close": ("Remove a drive's bdev, and shut the drive down", {"name": _TEXT}),
+    "opf_device_is_blank": ("Whether a bdev is all zeros", {"bdev": _TEXT, "seconds": _NUMBER}),
     "opf_device_format": ("ERASE a bdev and open it as a device", {"bdev": _TEXT}),
     "opf_device_open": ("Open a device by its label", {"bdev": _TEXT}),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),

@@ -1,0 +1,23 @@
+/* A bdev on a PCIe NVMe drive, with blocks of 4 KiB whatever the drive's own. */
+#ifndef OPF_TARGET_NVME_H
+#define OPF_TARGET_NVME_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct opf_nvme_options {
+	uint32_t timeout_seconds; /* A command that takes longer fails the drive. */
+	bool write_zeroes;	  /* Whether to use that command, if the drive has it. */
+};
+
+/* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
+typedef void (*opf_nvme_done_fn)(void *argument, int rc, const char *why);
+
+/* Locks the drive at `pci` and registers its one namespace as the bdev `name`. Writes nothing. */
+void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_options *options,
+		   opf_nvme_done_fn done, void *argument);
+
+/* Removes the bdev and all that is on it. `done` fires once the drive is shut down and unlocked. */
+void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument);
+
+#endif
