@@ -20,6 +20,20 @@ void opf_conn_init(struct opf_conn *conn, struct opf_engine *engine)
 	opf_writer_init(&conn->writer, opf_conn_sent);
 }
 
+void opf_conn_leave(struct opf_conn *conn)
+{
+	if (conn->writers)
+		TAILQ_REMOVE(conn->writers, conn, write_link);
+	conn->writers = NULL;
+	conn->engine = NULL;
+}
+
+void opf_conn_join(struct opf_conn *conn, struct opf_engine *engine)
+{
+	conn->engine = engine;
+	opf_conn_schedule_write(conn);
+}
+
 struct opf_request *opf_conn_new_request(struct opf_conn *conn, const struct opf_cmd *cmd)
 {
 	struct opf_request *req = TAILQ_FIRST(&conn->spare);

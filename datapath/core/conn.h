@@ -46,6 +46,13 @@ struct opf_conn {
 
 void opf_conn_init(struct opf_conn *conn, struct opf_engine *engine);
 
+/*
+ * A connection without a tenant holds nothing of its engine's, so it can leave one and join
+ * another, with its requests and what it has yet to write.
+ */
+void opf_conn_leave(struct opf_conn *conn);
+void opf_conn_join(struct opf_conn *conn, struct opf_engine *engine);
+
 /* Consumes bytes received into the vectors that opf_reader_vectors() gave for `conn->reader`. */
 void opf_conn_received(struct opf_conn *conn, const struct iovec iov[2], size_t length);
 

@@ -37,4 +37,12 @@ static inline void opf_histogram_add(struct opf_histogram *histogram, uint64_t n
 	histogram->counts[opf_histogram_bucket(ns)]++;
 }
 
+static inline void opf_histogram_merge(struct opf_histogram *total,
+				       const struct opf_histogram *more)
+{
+	total->sum_ns += more->sum_ns;
+	for (unsigned i = 0; i < OPF_HISTOGRAM_BUCKETS; i++)
+		total->counts[i] += more->counts[i];
+}
+
 #endif

@@ -250,10 +250,10 @@ void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume)
 	free(volume);
 }
 
-uint64_t opf_label_locate(const struct opf_label *label, const struct opf_label_volume *volume,
+uint64_t opf_label_locate(const struct opf_label *label, const struct opf_run *runs,
 			  uint64_t offset, uint64_t *adjacent)
 {
-	const struct opf_run *run = volume->runs;
+	const struct opf_run *run = runs;
 	uint64_t extent_size = label->extent_size;
 
 	while (offset >= run->count * extent_size)

@@ -54,8 +54,8 @@ int opf_label_resize(struct opf_label *label, struct opf_label_volume *volume, u
 /* Copies `note`, which may be NULL. Returns 0, -E2BIG or -ENOMEM. */
 int opf_label_set_note(struct opf_label *label, struct opf_label_volume *volume, const char *note);
 
-/* Where byte `offset` of `volume` is on the device, and how many `adjacent` bytes start there. */
-uint64_t opf_label_locate(const struct opf_label *label, const struct opf_label_volume *volume,
+/* Where byte `offset` of a volume is on the device, and how many `adjacent` bytes start there. */
+uint64_t opf_label_locate(const struct opf_label *label, const struct opf_run *runs,
 			  uint64_t offset, uint64_t *adjacent);
 
 /* Writes the label to OPF_LABEL_SIZE bytes at `bytes`. Returns the number used, in whole 4 KiB. */

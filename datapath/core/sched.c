@@ -26,6 +26,23 @@ void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
 	TAILQ_INIT(&tenant->ready);
 }
 
+void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenant_stats *more,
+			  bool histograms)
+{
+	total->ios += more->ios;
+	total->errors += more->errors;
+	total->bytes_read += more->bytes_read;
+	total->bytes_written += more->bytes_written;
+	total->completions += more->completions;
+	total->ls_ios += more->ls_ios;
+	total->demoted += more->demoted;
+	total->throttled += more->throttled;
+	if (histograms) {
+		opf_histogram_merge(&total->ls_latency, &more->ls_latency);
+		opf_histogram_merge(&total->tc_latency, &more->tc_latency);
+	}
+}
+
 bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, size_t *account)
 {
 	uint8_t *buffer;

@@ -60,6 +60,9 @@ struct opf_device {
 void opf_device_init(struct opf_device *device);
 void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device);
 uint32_t opf_default_latency_budget(enum opf_class class);
+/* Without `histograms`, those of neither are touched. */
+void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenant_stats *more,
+			  bool histograms);
 
 /* `state` is OPF_REQ_QUEUED or OPF_REQ_READY. */
 void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,

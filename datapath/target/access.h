@@ -2,12 +2,13 @@
 #ifndef OPF_ACCESS_H
 #define OPF_ACCESS_H
 
+#include "target/tenants.h"
 #include "target/transport.h"
 
-/* Whether the tenant that `link->identity` names allows the link's source address. */
+/* On the main core: whether the tenant that `link->identity` names allows its source address. */
 bool opf_access_allows_source(const struct opf_link *link);
 
-/* Ends the links to `subnqn` whose source address is no longer allowed. */
-void opf_access_check_sources(const char *subnqn);
+/* Ends this core's links from an address that one subsystem's `entries` no longer allow. */
+void opf_access_check_sources(const struct opf_tenant_copies *entries);
 
 #endif

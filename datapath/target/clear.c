@@ -1,6 +1,7 @@
 #include "target/clear.h"
 
 #include "target/sleep.h"
+#include "target/volume.h"
 
 #define FIRST_STEP OPF_MIB
 #define MAX_STEP (1024 * OPF_MIB)
@@ -30,7 +31,7 @@ static void next_step(struct opf_clear *clear)
 	if (clear->cancelled && *clear->cancelled)
 		return clear->done(clear, -ECANCELED);
 	if (clear->volume)
-		at = opf_label_locate(clear->label, clear->volume, clear->offset, &length);
+		at = opf_volume_locate(clear->volume, clear->offset, &length);
 	length = opf_min(length, opf_min(clear->length, clear->step));
 	clear->offset += length;
 	clear->length -= length;

@@ -4,14 +4,13 @@
 
 #include "spdk/bdev.h"
 
-#include "core/label.h"
+struct opf_volume;
 
 struct opf_clear {
 	struct spdk_bdev_desc *desc;
 	struct spdk_io_channel *channel;
 	/* If set, the range is of this volume's bytes; otherwise of the bdev's. */
-	const struct opf_label *label;
-	const struct opf_label_volume *volume;
+	const struct opf_volume *volume;
 	uint64_t offset, length;
 	bool deallocate;
 	const bool *cancelled; /* May be NULL. */

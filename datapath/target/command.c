@@ -1,32 +1,28 @@
 /* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
-#include "target/access.h"
-#include "target/tenants.h"
 #include "target/transport.h"
 #include "target/volume.h"
 
 /* A request while SPDK has it. SPDK's own is large, so the few in use are shared and stay warm. */
-struct call {
+struct opf_call {
 	struct spdk_nvmf_request nvmf;
 	union nvmf_h2c_msg cmd;
 	union nvmf_c2h_msg rsp;
 	struct opf_request *req;
-	SLIST_ENTRY(call) link;
+	SLIST_ENTRY(opf_call) link;
 };
 
-static SLIST_HEAD(, call) spare_calls;
-
-static struct call *call_of(struct spdk_nvmf_request *nvmf)
+static struct opf_call *call_of(struct spdk_nvmf_request *nvmf)
 {
-	return opf_container_of(nvmf, struct call, nvmf);
+	return opf_container_of(nvmf, struct opf_call, nvmf);
 }
 
-static struct call *call_get(struct opf_link *link, struct opf_request *req)
+static struct opf_call *call_get(struct opf_link *link, struct opf_request *req)
 {
-	struct call *call = SLIST_FIRST(&spare_calls);
+	struct opf_call *call = SLIST_FIRST(&opf_core.spare_calls);
 	struct spdk_nvmf_request *nvmf;
 
 	if (call)
-		SLIST_REMOVE_HEAD(&spare_calls, link);
+		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
 	else if (!(call = calloc(1, sizeof(*call))))
 		return NULL;
 	call->req = req;
@@ -38,7 +34,7 @@ static struct call *call_get(struct opf_link *link, struct opf_request *req)
 	return call;
 }
 
-static void call_exec(struct call *call, void *data, uint32_t length)
+static void call_exec(struct opf_call *call, void *data, uint32_t length)
 {
 	struct spdk_nvmf_request *nvmf = &call->nvmf;
 
@@ -53,101 +49,32 @@ static void call_exec(struct call *call, void *data, uint32_t length)
 	spdk_nvmf_request_exec(nvmf);
 }
 
-static void call_finish(struct call *call, uint16_t status, uint64_t result)
+static void call_finish(struct opf_call *call, uint16_t status, uint64_t result)
 {
-	SLIST_INSERT_HEAD(&spare_calls, call, link);
-	opf_target.completed = true;
+	SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
+	opf_core.completed = true;
 	opf_request_complete(call->req, status, result);
 }
 
 void opf_commands_fini(void)
 {
-	struct call *call;
+	struct opf_call *call;
 
-	while ((call = SLIST_FIRST(&spare_calls))) {
-		SLIST_REMOVE_HEAD(&spare_calls, link);
+	while ((call = SLIST_FIRST(&opf_core.spare_calls))) {
+		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
 		free(call);
 	}
 }
 
-/* SPDK lets an I/O queue join any controller of its subsystem, even one that is going. */
-static struct opf_link *find_admin_queue(const struct opf_connect_data *identity)
+static bool moves_blocks(const struct opf_cmd *cmd)
 {
-	struct opf_link *link;
-
-	TAILQ_FOREACH(link, &opf_target.links, link) {
-		const struct opf_connect_data *own = &link->identity;
-
-		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
-		    link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE &&
-		    own->cntlid == identity->cntlid && strcmp(own->subnqn, identity->subnqn) == 0 &&
-		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
-		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
-			return link;
-	}
-	return NULL;
+	return cmd->opcode == OPF_OP_READ || cmd->opcode == OPF_OP_WRITE ||
+	       cmd->opcode == OPF_OP_COMPARE;
 }
 
-/* Returns the status that refuses the Connect, or 0. */
-static uint16_t connect_begin(struct opf_link *link, const struct opf_request *req)
+/* `bdev` is NULL unless it is what a Read, Write or Compare goes to. */
+static void prepare_buffer(struct opf_request *req, struct spdk_bdev *bdev)
 {
-	struct opf_connect_data *identity = &link->identity;
-
-	if (req->length != sizeof(*identity))
-		return OPF_SC_INVALID_FIELD;
-	link->identified = false;
-	memcpy(identity, req->data, sizeof(*identity));
-	if (!memchr(identity->subnqn, 0, OPF_NQN_MAX + 1) ||
-	    !memchr(identity->hostnqn, 0, OPF_NQN_MAX + 1))
-		return OPF_SC_CONNECT_INVALID;
-	if (!opf_access_allows_source(link))
-		return OPF_SC_CONNECT_HOST;
-	if (req->cmd.connect.qid) {
-		link->admin = find_admin_queue(identity);
-		if (!link->admin)
-			return OPF_SC_CONNECT_INVALID;
-		link->admin->io_queues++;
-	}
-	link->identified = link->connecting = true;
-	return 0;
-}
-
-static void connect_end(struct opf_link *link, const struct call *call, bool success)
-{
-	link->connecting = false;
-	if (!link->admin) {
-		link->identity.cntlid = call->rsp.connect_rsp.status_code_specific.success.cntlid;
-	} else if (!success) {
-		link->admin->io_queues--;
-		link->admin = NULL;
-	} else if (!link->ending) {
-		link->tenant = opf_tenants_acquire(spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr),
-						   link->identity.hostnqn);
-		if (!link->tenant)
-			return opf_link_end(link, "out of memory");
-		link->tenant->connections++;
-		link->conn.tenant = &link->tenant->tenant;
-	}
-}
-
-/* The bdev that a Read, Write or Compare goes to. NULL for other commands, and if there is none. */
-static struct spdk_bdev *block_target(struct call *call)
-{
-	const struct opf_cmd *cmd = &call->req->cmd;
-	struct spdk_io_channel *channel;
-	struct spdk_bdev_desc *desc;
-	struct spdk_bdev *bdev = NULL;
-
-	if (cmd->opcode == OPF_OP_READ || cmd->opcode == OPF_OP_WRITE ||
-	    cmd->opcode == OPF_OP_COMPARE)
-		spdk_nvmf_request_get_bdev(cmd->nsid, &call->nvmf, &bdev, &desc, &channel);
-	return bdev;
-}
-
-static void prepare_buffer(struct call *call)
-{
-	struct opf_request *req = call->req;
-	struct spdk_bdev *bdev = block_target(call);
 	uint64_t blocks = (req->cmd.cdw12 & 0xffff) + 1;
 
 	/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
@@ -159,27 +86,74 @@ static void prepare_buffer(struct call *call)
 		memset(req->data, 0, req->length);
 }
 
-void opf_command_execute(struct opf_request *req)
+static void submit_io(struct opf_link *link, struct opf_call *call)
+{
+	struct opf_request *req = call->req;
+	struct spdk_io_channel *channel;
+	struct spdk_bdev_desc *desc;
+	struct spdk_bdev *bdev;
+
+	/* SPDK would queue it too, but the namespace that it gets afterwards may be another. */
+	if (spdk_nvmf_request_get_bdev(req->cmd.nsid, &call->nvmf, &bdev, &desc, &channel) ==
+	    -EAGAIN) {
+		SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
+		return opf_command_hold(req);
+	}
+	if (bdev && opf_volume_core(bdev, opf_core.id) != opf_core.id &&
+	    opf_connect_end_if_moved(link, bdev))
+		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
+	prepare_buffer(req, moves_blocks(&req->cmd) ? bdev : NULL);
+	call_exec(call, req->data, req->length);
+}
+
+void opf_command_submit(struct opf_request *req)
 {
 	struct opf_link *link = opf_link_of_conn(req->conn);
-	struct call *call;
-	uint16_t refusal = 0;
+	struct opf_call *call = NULL;
+	uint16_t status = OPF_SC_INTERNAL;
 
-	if (link->qpair.state != SPDK_NVMF_QPAIR_ACTIVE) {
+	if (link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE) {
+		call = call_get(link, req);
+	} else {
 		opf_link_end(link, NULL);
-		return opf_request_complete(req, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
+		status = SPDK_NVME_SC_ABORTED_SQ_DELETION;
 	}
-	call = call_get(link, req);
-	if (!call)
-		return opf_request_complete(req, OPF_SC_INTERNAL, 0);
-	if (link->conn.tenant)
-		prepare_buffer(call);
-	else if (opf_cmd_is_connect(&req->cmd))
-		refusal = connect_begin(link, req);
-	if (refusal)
-		call_finish(call, refusal | OPF_STATUS_DO_NOT_RETRY, 0);
+	if (call && link->conn.tenant)
+		return submit_io(link, call);
+	if (call)
+		return call_exec(call, req->data, req->length);
+	if (link->connecting)
+		opf_connect_end(link, false, 0);
+	opf_request_complete(req, status, 0);
+}
+
+void opf_command_hold(struct opf_request *req)
+{
+	TAILQ_INSERT_TAIL(&opf_core.held, req, link);
+}
+
+/* A Connect may take its connection to another core, which cannot be done from here. */
+void opf_command_execute(struct opf_request *req)
+{
+	if (opf_cmd_is_connect(&req->cmd))
+		opf_command_hold(req);
 	else
-		call_exec(call, req->data, req->length);
+		opf_command_submit(req);
+}
+
+void opf_commands_resume(void)
+{
+	struct opf_request_list held = TAILQ_HEAD_INITIALIZER(held);
+	struct opf_request *req;
+
+	TAILQ_CONCAT(&held, &opf_core.held, link);
+	while ((req = TAILQ_FIRST(&held))) {
+		TAILQ_REMOVE(&held, req, link);
+		if (opf_cmd_is_connect(&req->cmd))
+			opf_connect_begin(req);
+		else
+			opf_command_submit(req);
+	}
 }
 
 /* SPDK ignores Force Unit Access, so such a write is followed by a Flush. */
@@ -189,7 +163,7 @@ static bool needs_flush(const struct opf_link *link, const struct spdk_nvme_cmd 
 	       (cmd->opc == OPF_OP_WRITE || cmd->opc == OPF_OP_WRITE_ZEROES);
 }
 
-static void flush(struct call *call)
+static void flush(struct opf_call *call)
 {
 	const struct opf_cmd *write = &call->req->cmd;
 
@@ -201,7 +175,7 @@ static void flush(struct call *call)
 }
 
 /* If SPDK refuses the second of two fused commands early on, it keeps the first for ever. */
-static void release_first_fused(struct call *second)
+static void release_first_fused(struct opf_call *second)
 {
 	struct spdk_nvmf_qpair *qpair = second->nvmf.qpair;
 	struct spdk_nvmf_request *first = qpair->first_fused_req;
@@ -216,14 +190,15 @@ static void release_first_fused(struct call *second)
 int opf_command_complete(struct spdk_nvmf_request *nvmf)
 {
 	struct opf_link *link = opf_link_of(nvmf->qpair);
-	struct call *call = call_of(nvmf);
+	struct opf_call *call = call_of(nvmf);
 	struct opf_cpl cpl;
 	uint16_t status;
 
 	memcpy(&cpl, &call->rsp, sizeof(cpl));
 	status = cpl.status >> 1 & OPF_STATUS_MASK ? cpl.status >> 1 : 0;
 	if (link->connecting)
-		connect_end(link, call, !status);
+		opf_connect_end(link, !status,
+				call->rsp.connect_rsp.status_code_specific.success.cntlid);
 	else if (call->req->partner)
 		release_first_fused(call);
 	if (!status && needs_flush(link, &call->cmd.nvme_cmd))

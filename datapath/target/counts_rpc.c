@@ -1,12 +1,33 @@
 /* The RPC that reports tenants' policies and counts. I/O waits while it runs, so it has pages. */
+#include "spdk/env.h"
+
+#include "target/cores.h"
 #include "target/rpc.h"
 #include "target/tenants.h"
+#include "target/transport.h"
 
 struct query {
 	char *subnqn;
 	uint64_t after;
 	uint32_t limit, precision;
 	bool histograms;
+};
+
+/* A copy of what one core has counted for a tenant. */
+struct tally {
+	struct tally *next;
+	uint32_t core, connections;
+	size_t held;
+	struct opf_tenant_stats stats; /* Its histograms are set only if they were asked for. */
+};
+
+struct listing {
+	struct opf_errand errand;
+	struct spdk_jsonrpc_request *request;
+	struct query query;
+	struct opf_tenant_copies *entries;
+	bool out_of_memory;
+	struct tally *tallies[]; /* A list for each entry. */
 };
 
 /* With 2^`precision` buckets from each power of two to the next. */
@@ -37,36 +58,55 @@ static void write_histogram(struct spdk_json_write_ctx *w, const char *name,
 
 static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_entry *entry)
 {
-	const struct opf_tenant *tenant = &entry->tenant;
+	const struct opf_policy *policy = &entry->policy;
 
-	spdk_json_write_named_string(w, "class", opf_class_names[tenant->class]);
-	spdk_json_write_named_uint32(w, "window", tenant->window);
-	spdk_json_write_named_uint32(w, "latency_budget", tenant->latency_budget);
-	spdk_json_write_named_uint32(w, "weight", tenant->weight);
-	spdk_json_write_named_uint64(w, "max_iops", tenant->iops_cap.per_second);
-	spdk_json_write_named_uint64(w, "max_bytes_per_s", tenant->bytes_cap.per_second);
+	spdk_json_write_named_string(w, "class", opf_class_names[policy->class]);
+	spdk_json_write_named_uint32(w, "window", policy->window);
+	spdk_json_write_named_uint32(w, "latency_budget", policy->latency_budget);
+	spdk_json_write_named_uint32(w, "weight", policy->weight);
+	spdk_json_write_named_uint64(w, "max_iops", policy->max_iops);
+	spdk_json_write_named_uint64(w, "max_bytes_per_s", policy->max_bytes_per_s);
 	spdk_json_write_named_array_begin(w, "allow");
 	for (size_t i = 0; i < entry->sources.count; i++)
 		spdk_json_write_string(w, entry->sources.items[i].text);
 	spdk_json_write_array_end(w);
 }
 
-static void write_tenant(struct spdk_json_write_ctx *w, const struct opf_tenant_entry *entry,
+static void write_cores(struct spdk_json_write_ctx *w, const struct tally *tally)
+{
+	spdk_json_write_named_array_begin(w, "cores");
+	for (; tally; tally = tally->next) {
+		spdk_json_write_object_begin(w);
+		spdk_json_write_named_uint32(w, "core", tally->core);
+		spdk_json_write_named_uint32(w, "connections", tally->connections);
+		spdk_json_write_named_uint64(w, "ios", tally->stats.ios);
+		spdk_json_write_object_end(w);
+	}
+	spdk_json_write_array_end(w);
+}
+
+/* Into the first. */
+static const struct tally *add_up(struct tally *total, bool histograms)
+{
+	static const struct tally nothing;
+
+	if (!total)
+		return &nothing;
+	for (const struct tally *tally = total->next; tally; tally = tally->next) {
+		total->connections += tally->connections;
+		total->held += tally->held;
+		opf_tenant_stats_add(&total->stats, &tally->stats, histograms);
+	}
+	return total;
+}
+
+static void write_counts(struct spdk_json_write_ctx *w, const struct tally *total,
 			 const struct query *query)
 {
-	const struct opf_tenant *tenant = &entry->tenant;
-	const struct opf_tenant_stats *stats = &tenant->stats;
-	size_t held = 0;
+	const struct opf_tenant_stats *stats = &total->stats;
 
-	for (int i = 0; i < OPF_ACCOUNTS; i++)
-		held += tenant->held[i];
-	spdk_json_write_object_begin(w);
-	spdk_json_write_named_uint64(w, "id", entry->id);
-	spdk_json_write_named_string(w, "subnqn", entry->subnqn);
-	spdk_json_write_named_string(w, "hostnqn", entry->hostnqn);
-	write_policy(w, entry);
-	spdk_json_write_named_uint32(w, "connections", entry->connections);
-	spdk_json_write_named_uint64(w, "buffer_bytes", held);
+	spdk_json_write_named_uint32(w, "connections", total->connections);
+	spdk_json_write_named_uint64(w, "buffer_bytes", total->held);
 	spdk_json_write_named_uint64(w, "ios", stats->ios);
 	spdk_json_write_named_uint64(w, "errors", stats->errors);
 	spdk_json_write_named_uint64(w, "bytes_read", stats->bytes_read);
@@ -79,26 +119,111 @@ static void write_tenant(struct spdk_json_write_ctx *w, const struct opf_tenant_
 		write_histogram(w, "ls_latency", &stats->ls_latency, query->precision);
 		write_histogram(w, "tc_latency", &stats->tc_latency, query->precision);
 	}
+}
+
+static void write_tenant(struct spdk_json_write_ctx *w, const struct opf_tenant_entry *entry,
+			 struct tally *tallies, const struct query *query)
+{
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_uint64(w, "id", entry->id);
+	spdk_json_write_named_string(w, "subnqn", entry->subnqn);
+	spdk_json_write_named_string(w, "hostnqn", entry->hostnqn);
+	write_policy(w, entry);
+	write_cores(w, tallies);
+	write_counts(w, add_up(tallies, query->histograms), query);
 	spdk_json_write_object_end(w);
+}
+
+static struct tally *copy_counts(const struct opf_seat *seat, bool histograms)
+{
+	size_t size = histograms ? sizeof(struct tally) : offsetof(struct tally, stats.ls_latency);
+	struct tally *tally = malloc(sizeof(*tally));
+
+	if (!tally)
+		return NULL;
+	memset(tally, 0, size);
+	tally->core = spdk_env_get_current_core();
+	tally->connections = seat->connections;
+	for (int i = 0; i < OPF_ACCOUNTS; i++)
+		tally->held += seat->tenant.held[i];
+	opf_tenant_stats_add(&tally->stats, &seat->tenant.stats, histograms);
+	return tally;
+}
+
+static int compare_ids(const void *seat, const void *entry)
+{
+	uint64_t a = ((const struct opf_seat *)seat)->id;
+	uint64_t b = ((const struct opf_tenant_entry *)entry)->id;
+
+	return (a > b) - (a < b);
+}
+
+static void gather(struct opf_errand *errand)
+{
+	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	const struct opf_tenant_copies *entries = listing->entries;
+	const struct opf_tenant_entry *entry;
+	const struct opf_seat *seat;
+	struct tally **last;
+
+	TAILQ_FOREACH(seat, &opf_core.seats, link) {
+		entry = bsearch(seat, entries->items, entries->count, sizeof(*entry), compare_ids);
+		if (!entry)
+			continue;
+		for (last = &listing->tallies[entry - entries->items]; *last;)
+			last = &(*last)->next;
+		*last = copy_counts(seat, listing->query.histograms);
+		listing->out_of_memory |= !*last;
+	}
+}
+
+static void write_listing(struct listing *listing)
+{
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(listing->request);
+
+	spdk_json_write_array_begin(w);
+	for (size_t i = 0; i < listing->entries->count; i++)
+		write_tenant(w, &listing->entries->items[i], listing->tallies[i], &listing->query);
+	spdk_json_write_array_end(w);
+	spdk_jsonrpc_end_result(listing->request, w);
+}
+
+static void gathered(struct opf_errand *errand)
+{
+	struct listing *listing = opf_container_of(errand, struct listing, errand);
+
+	if (listing->out_of_memory)
+		opf_rpc_reply(listing->request, -ENOMEM, NULL);
+	else
+		write_listing(listing);
+	for (size_t i = 0; i < listing->entries->count; i++) {
+		for (struct tally *tally = listing->tallies[i], *next; tally; tally = next) {
+			next = tally->next;
+			free(tally);
+		}
+	}
+	free(listing->entries);
+	free(listing);
 }
 
 static void list_tenants(struct spdk_jsonrpc_request *request, const struct query *query)
 {
-	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
-	const struct opf_tenant_entry *entry;
-	uint32_t count = 0;
+	struct opf_tenant_copies *entries =
+		opf_tenants_copy(query->subnqn, query->after, query->limit);
+	struct listing *listing =
+		entries ? calloc(1, sizeof(*listing) + entries->count * sizeof(struct tally *)) :
+			  NULL;
 
-	spdk_json_write_array_begin(w);
-	TAILQ_FOREACH(entry, &opf_tenants, link) {
-		if (entry->id <= query->after ||
-		    (query->subnqn && strcmp(query->subnqn, entry->subnqn) != 0))
-			continue;
-		if (count++ == query->limit)
-			break;
-		write_tenant(w, entry, query);
+	if (!listing) {
+		free(entries);
+		return opf_rpc_reply(request, -ENOMEM, NULL);
 	}
-	spdk_json_write_array_end(w);
-	spdk_jsonrpc_end_result(request, w);
+	listing->errand = (struct opf_errand){.visit = gather, .done = gathered};
+	listing->request = request;
+	listing->query = *query;
+	listing->query.subnqn = NULL;
+	listing->entries = entries;
+	opf_errand_start(&listing->errand);
 }
 
 static void rpc_tenant_list(struct spdk_jsonrpc_request *request,

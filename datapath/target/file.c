@@ -294,6 +294,10 @@ static int destruct(void *argument)
 	pthread_cond_signal(&file->wake);
 	pthread_mutex_unlock(&file->lock);
 	pthread_join(file->worker, NULL);
+	/* Now, so that it can be opened again at once: other cores let go of their channels later.
+	 */
+	close(file->fd);
+	file->fd = -1;
 	spdk_io_device_unregister(file, file_free);
 	return 0;
 }

@@ -2,38 +2,54 @@
 #include <sys/epoll.h>
 
 #include "spdk/log.h"
+#include "spdk/string.h"
 
-#include "target/tenants.h"
 #include "target/transport.h"
 
 #define MAX_VECTORS 512
-#define SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
 
-struct opf_link *opf_link_create(int fd, const struct spdk_nvme_transport_id *listener)
+void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener)
 {
-	struct opf_link *link = calloc(1, sizeof(*link));
+	struct opf_link *link = opf_core.group ? calloc(1, sizeof(*link)) : NULL;
 	socklen_t local = sizeof(link->local), peer = sizeof(link->peer);
 
 	if (!link || getsockname(fd, (struct sockaddr *)&link->local, &local) ||
 	    getpeername(fd, (struct sockaddr *)&link->peer, &peer)) {
 		close(fd);
-		free(link);
-		return NULL;
+		return free(link);
 	}
 	link->fd = fd;
 	link->listener = *listener;
-	opf_target.engine.now_ns = opf_clock_ns();
-	opf_conn_init(&link->conn, &opf_target.engine);
-	TAILQ_INSERT_TAIL(&opf_target.links, link, link);
-	return link;
+	link->qpair.transport = opf_core.group->transport;
+	opf_core.engine.now_ns = opf_clock_ns();
+	opf_conn_init(&link->conn, &opf_core.engine);
+	opf_link_attach(link);
 }
 
-int opf_link_attach(struct opf_link *link)
+void opf_link_attach(struct opf_link *link)
 {
 	/* Edge-triggered, so that a poll costs nothing per link that already waits its turn. */
 	struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = link}};
 
-	return epoll_ctl(opf_target.epoll_fd, EPOLL_CTL_ADD, link->fd, &event) ? -errno : 0;
+	opf_core.engine.now_ns = opf_clock_ns();
+	opf_conn_join(&link->conn, &opf_core.engine);
+	TAILQ_INSERT_TAIL(&opf_core.links, link, link);
+	if (opf_core.group && epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_ADD, link->fd, &event))
+		opf_link_end(link, spdk_strerror(errno));
+}
+
+void opf_link_detach(struct opf_link *link)
+{
+	if (link->qpair.group) {
+		link->moving = true;
+		spdk_nvmf_poll_group_remove(&link->qpair);
+		link->qpair.state = SPDK_NVMF_QPAIR_UNINITIALIZED;
+		link->moving = false;
+	}
+	epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
+	opf_link_set_readable(link, false);
+	TAILQ_REMOVE(&opf_core.links, link, link);
+	opf_conn_leave(&link->conn);
 }
 
 int opf_address_to_trid(const struct sockaddr_storage *address, struct spdk_nvme_transport_id *trid)
@@ -54,8 +70,8 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 	struct opf_link_list *list = NULL;
 
 	if (readable && !link->ending)
-		list = opf_conn_is_urgent(&link->conn) ? &opf_target.urgent_readers :
-							 &opf_target.bulk_readers;
+		list = opf_conn_is_urgent(&link->conn) ? &opf_core.urgent_readers :
+							 &opf_core.bulk_readers;
 	if (list == link->readers)
 		return;
 	if (link->readers)
@@ -67,16 +83,14 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 
 size_t opf_link_read(struct opf_link *link)
 {
-	/* One for all links, so that it stays in the cache. */
-	static uint8_t scratch[SCRATCH_SIZE];
 	struct iovec iov[2] = {0};
 	struct msghdr message = {.msg_iov = iov};
 	/* A batch is of data; leave room for its headers. */
-	size_t size = opf_min(opf_target.batch + opf_target.batch / 56, sizeof(scratch));
+	size_t size = opf_min(opf_core.batch + opf_core.batch / 56, OPF_SCRATCH_SIZE);
 	ssize_t length;
 
 	opf_link_set_readable(link, false);
-	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, scratch, size, iov);
+	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_core.scratch, size, iov);
 	length = recvmsg(link->fd, &message, 0);
 	if (length <= 0) {
 		if (length == 0 || errno != EAGAIN)
@@ -93,7 +107,7 @@ size_t opf_link_write(struct opf_link *link)
 {
 	struct iovec iov[MAX_VECTORS];
 	struct msghdr message = {.msg_iov = iov};
-	size_t size = opf_target.batch;
+	size_t size = opf_core.batch;
 	ssize_t length;
 
 	message.msg_iovlen = opf_writer_vectors(&link->conn.writer, iov, MAX_VECTORS, &size);
@@ -103,7 +117,7 @@ size_t opf_link_write(struct opf_link *link)
 			opf_link_end(link, NULL);
 		length = 0;
 	}
-	opf_target.engine.now_ns = opf_clock_ns();
+	opf_core.engine.now_ns = opf_clock_ns();
 	opf_conn_written(&link->conn, length, (size_t)length < size);
 	return length;
 }
@@ -119,8 +133,8 @@ void opf_link_end(struct opf_link *link, const char *why)
 			     peer.trsvcid, why);
 	link->ending = true;
 	opf_link_set_readable(link, false);
-	TAILQ_REMOVE(&opf_target.links, link, link);
-	TAILQ_INSERT_TAIL(&opf_target.ending, link, link);
+	TAILQ_REMOVE(&opf_core.links, link, link);
+	TAILQ_INSERT_TAIL(&opf_core.ending, link, link);
 }
 
 static void shut(struct opf_link *link)
@@ -132,23 +146,39 @@ static void shut(struct opf_link *link)
 	close(link->fd);
 	link->fd = -1;
 	opf_conn_close(&link->conn);
-	if (link->tenant)
-		link->tenant->connections--;
+	if (link->conn.tenant)
+		link->seat->connections--;
 	/* A controller's I/O queues end with its admin queue. */
-	for (other = TAILQ_FIRST(&opf_target.links); other && link->io_queues; other = next) {
+	for (other = TAILQ_FIRST(&opf_core.links); other && link->io_queues; other = next) {
 		next = TAILQ_NEXT(other, link);
 		if (other->admin == link)
 			opf_link_end(other, NULL);
 	}
 }
 
-static void destroy(struct opf_link *link)
+void opf_link_disown(struct opf_link *link)
 {
 	if (link->admin)
 		link->admin->io_queues--;
-	if (link->tenant)
-		opf_tenants_release(link->tenant);
-	TAILQ_REMOVE(&opf_target.ending, link, link);
+	if (link->seat)
+		opf_seat_release(link->seat);
+	link->admin = NULL;
+	link->seat = NULL;
+}
+
+static void disconnect(struct opf_link *link)
+{
+	link->disconnecting = true;
+	if (link->qpair.state == SPDK_NVMF_QPAIR_UNINITIALIZED)
+		link->released = true;
+	else
+		spdk_nvmf_qpair_disconnect(&link->qpair, NULL, NULL);
+}
+
+static void destroy(struct opf_link *link)
+{
+	opf_link_disown(link);
+	TAILQ_REMOVE(&opf_core.ending, link, link);
 	free(link);
 }
 
@@ -156,22 +186,28 @@ void opf_links_reap(void)
 {
 	struct opf_link *link, *next;
 
-	TAILQ_FOREACH(link, &opf_target.ending, link) {
+	TAILQ_FOREACH(link, &opf_core.ending, link) {
 		if (link->fd >= 0)
 			shut(link);
 	}
-	TAILQ_FOREACH_SAFE(link, &opf_target.ending, link, next) {
+	TAILQ_FOREACH_SAFE(link, &opf_core.ending, link, next) {
 		/*
 		 * SPDK would be left with a dangling pointer if it lost a queue during its Connect,
 		 * or an admin queue while an I/O queue joins it.
 		 */
 		if (link->connecting || link->io_queues)
 			continue;
-		if (!link->disconnecting) {
-			link->disconnecting = true;
-			spdk_nvmf_qpair_disconnect(&link->qpair, NULL, NULL);
-		}
+		if (!link->disconnecting)
+			disconnect(link);
 		if (link->released && !link->conn.executing)
 			destroy(link);
 	}
+}
+
+void opf_links_close(void)
+{
+	while (!TAILQ_EMPTY(&opf_core.links))
+		opf_link_end(TAILQ_FIRST(&opf_core.links), NULL);
+	opf_commands_resume();
+	opf_links_reap();
 }

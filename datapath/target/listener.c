@@ -95,16 +95,14 @@ uint32_t opf_listeners_accept(struct spdk_nvmf_transport *transport)
 	struct listener *listener;
 	uint32_t count = 0;
 
+	(void)transport;
 	LIST_FOREACH(listener, &listeners, link) {
 		for (int i = 0; i < ACCEPTS_PER_POLL; i++, count++) {
 			int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-			struct opf_link *link =
-				fd < 0 ? NULL : opf_link_create(fd, &listener->trid);
 
-			if (!link)
+			if (fd < 0)
 				break;
-			link->qpair.transport = transport;
-			spdk_nvmf_tgt_new_qpair(transport->tgt, &link->qpair);
+			opf_link_accept(fd, &listener->trid);
 		}
 	}
 	return count;

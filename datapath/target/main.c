@@ -1,9 +1,8 @@
 /* opf-target: SPDK's NVMe-oF target, with our transport ("OPF") beside its own ("TCP"). */
-#include "spdk/cpuset.h"
 #include "spdk/event.h"
 #include "spdk/stdinc.h"
 
-#include "core/util.h"
+#include "target/sleep.h"
 
 static int no_option(int option, char *value)
 {
@@ -19,13 +18,7 @@ static void no_usage(void)
 static void started(void *unused)
 {
 	(void)unused;
-}
-
-static bool is_one_core(const char *mask)
-{
-	struct spdk_cpuset cores = {0};
-
-	return !mask || (spdk_cpuset_parse(&cores, mask) == 0 && spdk_cpuset_count(&cores) == 1);
+	opf_wake_on_messages();
 }
 
 int main(int argc, char **argv)
@@ -42,10 +35,6 @@ int main(int argc, char **argv)
 	rc = spdk_app_parse_args(argc, argv, &opts, "", NULL, no_option, no_usage);
 	if (rc != SPDK_APP_PARSE_ARGS_SUCCESS)
 		return rc == SPDK_APP_PARSE_ARGS_HELP ? 0 : 2;
-	if (!is_one_core(opts.reactor_mask)) {
-		fprintf(stderr, "opf-target: --cpumask must name exactly one core\n");
-		return 2;
-	}
 	opf_raise_descriptor_limit();
 	rc = spdk_app_start(&opts, started, NULL);
 	spdk_app_fini();

@@ -18,15 +18,9 @@
 #define MAX_YIELDS 16
 #define SWEEP_NS (100 * OPF_NS_PER_MS)
 
-static struct {
-	uint64_t sweep_ns;
-	unsigned yields;
-	bool tc_deferred, write_next;
-} state;
-
 static void stay_awake(void)
 {
-	opf_stay_awake(opf_target.engine.now_ns + opf_target.spin_ns);
+	opf_stay_awake(opf_core.engine.now_ns + opf_core.spin_ns);
 }
 
 /* Keep-alives do not count: a few hundred idle hosts would never let the target sleep. */
@@ -64,29 +58,33 @@ static size_t write_links(struct opf_conn_list *list, size_t budget)
 
 static bool write_urgent(void)
 {
-	return write_links(&opf_target.engine.urgent_writers, URGENT_CALLS * CALL_COST);
+	return write_links(&opf_core.engine.urgent_writers, URGENT_CALLS * CALL_COST);
 }
 
 static bool is_idle(void)
 {
-	const struct opf_engine *engine = &opf_target.engine;
+	const struct opf_engine *engine = &opf_core.engine;
 
-	return !engine->ls_executing && !engine->tc_executing &&
-	       TAILQ_EMPTY(&opf_target.urgent_readers) && TAILQ_EMPTY(&opf_target.bulk_readers) &&
+	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_core.held) &&
+	       TAILQ_EMPTY(&opf_core.urgent_readers) && TAILQ_EMPTY(&opf_core.bulk_readers) &&
 	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers);
 }
 
 static void look_at_sockets(void)
 {
 	struct epoll_event events[MAX_EVENTS];
-	int timeout = is_idle() ? opf_sleep_ms(opf_target.engine.now_ns) : 0;
-	int count = epoll_wait(opf_target.epoll_fd, events, MAX_EVENTS, timeout);
+	int timeout = is_idle() ? opf_sleep_begin(opf_core.engine.now_ns) : 0;
+	int count = epoll_wait(opf_core.epoll_fd, events, MAX_EVENTS, timeout);
 
-	if (timeout)
-		opf_target.engine.now_ns = opf_clock_ns();
+	if (timeout) {
+		opf_core.engine.now_ns = opf_clock_ns();
+		opf_sleep_end(opf_core.engine.now_ns);
+	}
 	for (int i = 0; i < count; i++) {
 		struct opf_link *link = events[i].data.ptr;
 
+		if (!link)
+			continue;
 		if (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
 			link->hung_up = true;
 		if (events[i].events & EPOLLIN || link->hung_up)
@@ -98,10 +96,10 @@ static void look_at_sockets(void)
 
 static bool start_batch(void)
 {
-	bool read = read_links(&opf_target.bulk_readers, opf_target.batch);
+	bool read = read_links(&opf_core.bulk_readers, opf_core.batch);
 
-	state.write_next = true;
-	if (!opf_engine_dispatch(&opf_target.engine, opf_target.batch))
+	opf_core.write_next = true;
+	if (!opf_engine_dispatch(&opf_core.engine, opf_core.batch))
 		return read;
 	stay_awake();
 	return true;
@@ -109,16 +107,16 @@ static bool start_batch(void)
 
 static bool write_batch(void)
 {
-	state.write_next = false;
-	return write_links(&opf_target.engine.bulk_writers, opf_target.batch);
+	opf_core.write_next = false;
+	return write_links(&opf_core.engine.bulk_writers, opf_core.batch);
 }
 
 static void sweep(void)
 {
 	struct opf_link *link, *next;
 
-	state.sweep_ns = opf_target.engine.now_ns + SWEEP_NS;
-	TAILQ_FOREACH_SAFE(link, &opf_target.links, link, next) {
+	opf_core.sweep_ns = opf_core.engine.now_ns + SWEEP_NS;
+	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
 		const char *why = opf_conn_overdue(&link->conn);
 
 		if (why)
@@ -129,17 +127,17 @@ static void sweep(void)
 /* While completions pour in, let them: an LS one may be among them, and the batch stays whole. */
 static bool yield_to_completions(void)
 {
-	const struct opf_engine *engine = &opf_target.engine;
-	bool more = opf_target.completed && (engine->ls_executing || engine->tc_executing);
+	const struct opf_engine *engine = &opf_core.engine;
+	bool more = opf_core.completed && (engine->ls_executing || engine->tc_executing);
 
-	opf_target.completed = false;
-	state.yields = more && state.yields < MAX_YIELDS ? state.yields + 1 : 0;
-	return state.yields;
+	opf_core.completed = false;
+	opf_core.yields = more && opf_core.yields < MAX_YIELDS ? opf_core.yields + 1 : 0;
+	return opf_core.yields;
 }
 
-int opf_target_poll(void)
+int opf_core_poll(void)
 {
-	struct opf_engine *engine = &opf_target.engine;
+	struct opf_engine *engine = &opf_core.engine;
 	uint32_t ls_before = engine->ls_executing;
 	bool busy;
 
@@ -147,18 +145,20 @@ int opf_target_poll(void)
 	busy = write_urgent();
 	if (yield_to_completions())
 		return 1;
-	if (state.write_next && write_batch())
+	if (opf_core.write_next && write_batch())
 		return 1;
 	look_at_sockets();
-	busy |= read_links(&opf_target.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
+	busy |= read_links(&opf_core.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
 	busy |= write_urgent();
 
 	/* A fast device has the answer to a new LS request ready by the next turn. */
-	state.tc_deferred = !state.tc_deferred && engine->ls_executing > ls_before;
-	if (!state.tc_deferred)
+	opf_core.tc_deferred = !opf_core.tc_deferred && engine->ls_executing > ls_before;
+	if (!opf_core.tc_deferred)
 		busy |= start_batch();
-	if (engine->now_ns >= state.sweep_ns)
+	if (engine->now_ns >= opf_core.sweep_ns)
 		sweep();
+	if (!TAILQ_EMPTY(&opf_core.held))
+		opf_commands_resume();
 	opf_links_reap();
 	return busy;
 }

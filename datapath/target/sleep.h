@@ -1,4 +1,4 @@
-/* When the reactor, which SPDK never lets sleep, may sleep after all. */
+/* When a reactor, which SPDK never lets sleep, may sleep after all. */
 #ifndef OPF_SLEEP_H
 #define OPF_SLEEP_H
 
@@ -7,10 +7,21 @@
 /* Long enough for a chain of SPDK's messages to reach its next step. */
 #define OPF_STEP_NS (100 * OPF_NS_PER_US)
 
-/* Keeps the reactor polling until `until_ns`. */
+/* Keeps this core polling until `until_ns`. */
 void opf_stay_awake(uint64_t until_ns);
 
-/* How many milliseconds a poller with nothing to do may wait for its sockets. */
-int opf_sleep_ms(uint64_t now_ns);
+/* From any thread, after sending `core` a message. */
+void opf_wake(uint32_t core);
+
+/* Has every message to the current SPDK thread wake this core. */
+void opf_wake_on_messages(void);
+
+/* Has opf_wake() end a wait on `epoll_fd` with an event whose pointer is NULL. 0, or -1 and errno.
+ */
+int opf_sleep_init(int epoll_fd);
+
+/* How many milliseconds a poller with nothing to do may wait. Unless 0, opf_sleep_end() follows. */
+int opf_sleep_begin(uint64_t now_ns);
+void opf_sleep_end(uint64_t now_ns);
 
 #endif

@@ -29,6 +29,27 @@ struct opf_store *opf_store_find(const char *name)
 	return store;
 }
 
+static unsigned count_on(uint32_t core)
+{
+	const struct opf_store *store;
+	unsigned count = 0;
+
+	TAILQ_FOREACH(store, &opf_stores, link)
+		count += store->core == core && !store->closing;
+	return count;
+}
+
+uint32_t opf_stores_emptiest_core(void)
+{
+	uint32_t best = spdk_env_get_first_core(), core;
+
+	SPDK_ENV_FOREACH_CORE(core) {
+		if (count_on(core) < count_on(best))
+			best = core;
+	}
+	return best;
+}
+
 void opf_store_put(struct opf_store *store)
 {
 	if (--store->users || !store->closing)
@@ -308,7 +329,8 @@ static int claim(struct opf_store *store, const char *name)
 	return rc ? -EBUSY : 0;
 }
 
-void opf_store_open(const char *name, bool format_it, opf_done_fn done, void *argument)
+void opf_store_open(const char *name, bool format_it, uint32_t core, opf_done_fn done,
+		    void *argument)
 {
 	struct opening *opening = calloc(1, sizeof(*opening));
 	struct opf_store *store = calloc(1, sizeof(*store));
@@ -321,6 +343,7 @@ void opf_store_open(const char *name, bool format_it, opf_done_fn done, void *ar
 	}
 	*opening = (struct opening){.store = store, .done = done, .argument = argument};
 	store->users = 1;
+	store->core = core;
 	store->thread = spdk_get_thread();
 	STAILQ_INIT(&store->writing);
 	STAILQ_INIT(&store->waiting);

@@ -22,6 +22,7 @@ struct opf_store {
 	struct spdk_bdev_desc *desc;
 	struct spdk_io_channel *channel;
 	struct spdk_thread *thread;
+	uint32_t core; /* Where our transport serves its volumes. */
 	struct opf_label label;
 	bool has_label, ready, closing, committing;
 	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */
@@ -36,7 +37,10 @@ TAILQ_HEAD(opf_store_list, opf_store);
 extern struct opf_store_list opf_stores;
 
 /* Opens the bdev `name` by its label and exposes its volumes. With `format`, erases it instead. */
-void opf_store_open(const char *name, bool format, opf_done_fn done, void *argument);
+void opf_store_open(const char *name, bool format, uint32_t core, opf_done_fn done, void *argument);
+
+/* The first of the cores with the fewest stores. */
+uint32_t opf_stores_emptiest_core(void);
 
 /* The open store on the bdev `name`, or NULL. */
 struct opf_store *opf_store_find(const char *name);

@@ -1,7 +1,7 @@
 /* RPCs that set a tenant's policy. */
 #include "target/access.h"
+#include "target/cores.h"
 #include "target/rpc.h"
-#include "target/tenants.h"
 
 #define UNSET UINT64_MAX
 
@@ -10,6 +10,15 @@ struct policy {
 	uint64_t window, latency_budget, weight, max_iops, max_bytes_per_s;
 	bool has_allow;
 	struct opf_sources allow;
+};
+
+/* Takes a change to the cores, and answers once all have it. */
+struct change {
+	struct opf_errand errand;
+	struct spdk_jsonrpc_request *request;
+	uint64_t id;
+	struct opf_policy policy;
+	struct opf_tenant_copies *entries; /* Its subsystem's, if fewer addresses may be allowed. */
 };
 
 static int decode_source(const struct spdk_json_val *value, void *source)
@@ -57,30 +66,84 @@ static bool has_class(const struct policy *policy, enum opf_class class)
 
 static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 {
-	struct opf_tenant *tenant = &entry->tenant;
+	struct opf_policy *own = &entry->policy;
 
 	if (policy->class)
-		tenant->class = has_class(policy, OPF_CLASS_LATENCY) ? OPF_CLASS_LATENCY :
-								       OPF_CLASS_THROUGHPUT;
+		own->class = has_class(policy, OPF_CLASS_LATENCY) ? OPF_CLASS_LATENCY :
+								    OPF_CLASS_THROUGHPUT;
 	if (policy->window != UNSET)
-		tenant->window = policy->window;
+		own->window = policy->window;
 	if (policy->weight != UNSET)
-		tenant->weight = policy->weight;
+		own->weight = policy->weight;
 	if (policy->max_iops != UNSET)
-		opf_cap_set(&tenant->iops_cap, policy->max_iops);
+		own->max_iops = policy->max_iops;
 	if (policy->max_bytes_per_s != UNSET)
-		opf_cap_set(&tenant->bytes_cap, policy->max_bytes_per_s);
+		own->max_bytes_per_s = policy->max_bytes_per_s;
 	if (policy->latency_budget != UNSET) {
-		tenant->latency_budget = policy->latency_budget;
+		own->latency_budget = policy->latency_budget;
 		entry->own_budget = true;
 	}
 	if (!entry->own_budget)
-		tenant->latency_budget = opf_default_latency_budget(tenant->class);
-	if (policy->has_allow) {
+		own->latency_budget = opf_default_latency_budget(own->class);
+	if (policy->has_allow)
 		entry->sources = policy->allow;
-		if (entry->sources.count)
-			opf_access_check_sources(entry->subnqn);
+}
+
+static struct change *change_of(struct opf_errand *errand)
+{
+	return opf_container_of(errand, struct change, errand);
+}
+
+static void changed(struct opf_errand *errand)
+{
+	struct change *change = change_of(errand);
+
+	opf_rpc_reply(change->request, 0, NULL);
+	free(change->entries);
+	free(change);
+}
+
+static struct change *change_new(struct spdk_jsonrpc_request *request, uint64_t id,
+				 void (*visit)(struct opf_errand *errand))
+{
+	struct change *change = malloc(sizeof(*change));
+
+	if (change)
+		*change = (struct change){
+			.errand = {.visit = visit, .done = changed}, .request = request, .id = id};
+	return change;
+}
+
+static void update_seat(struct opf_errand *errand)
+{
+	const struct change *change = change_of(errand);
+	struct opf_seat *seat = opf_seats_find(change->id);
+
+	if (seat)
+		opf_seat_set_policy(seat, &change->policy);
+	if (change->entries)
+		opf_access_check_sources(change->entries);
+}
+
+/* False if out of memory. */
+static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry *entry,
+		   const struct policy *policy)
+{
+	struct change *change = change_new(request, entry->id, update_seat);
+	struct opf_tenant_entry before = *entry;
+
+	if (!change)
+		return false;
+	apply(entry, policy);
+	change->policy = entry->policy;
+	if (policy->allow.count &&
+	    !(change->entries = opf_tenants_copy(entry->subnqn, 0, SIZE_MAX))) {
+		*entry = before;
+		free(change);
+		return false;
 	}
+	opf_errand_start(&change->errand);
+	return true;
 }
 
 static void set_policy(struct spdk_jsonrpc_request *request, const struct policy *policy)
@@ -96,9 +159,8 @@ static void set_policy(struct spdk_jsonrpc_request *request, const struct policy
 		return opf_rpc_refuse(request, "class must be latency or throughput, not %s",
 				      policy->class);
 	entry = opf_tenants_get(policy->subnqn, hostnqn);
-	if (entry)
-		apply(entry, policy);
-	opf_rpc_reply(request, entry ? 0 : -ENOMEM, NULL);
+	if (!entry || !update(request, entry, policy))
+		opf_rpc_reply(request, -ENOMEM, NULL);
 }
 
 static bool unset_or_in_range(struct spdk_jsonrpc_request *request, const char *name,
@@ -128,19 +190,34 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 }
 SPDK_RPC_REGISTER("opf_tenant_set", rpc_tenant_set, SPDK_RPC_RUNTIME)
 
+static void delete_seat(struct opf_errand *errand)
+{
+	struct opf_seat *seat = opf_seats_find(change_of(errand)->id);
+
+	if (seat)
+		opf_seat_delete(seat);
+}
+
+static void delete_tenant(struct spdk_jsonrpc_request *request, const struct policy *policy)
+{
+	struct opf_tenant_entry *entry = opf_tenants_find(policy->subnqn, policy->hostnqn ?: "");
+	struct change *change;
+
+	if (!entry)
+		return opf_rpc_reply(request, -ENOENT, "there is no such tenant");
+	if (!(change = change_new(request, entry->id, delete_seat)))
+		return opf_rpc_reply(request, -ENOMEM, NULL);
+	opf_tenants_delete(entry);
+	opf_errand_start(&change->errand);
+}
+
 static void rpc_tenant_delete(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
 {
 	struct policy policy = {0};
 
-	if (opf_rpc_decode_n(request, params, policy_decoders, NAME_DECODERS, &policy)) {
-		struct opf_tenant_entry *entry =
-			opf_tenants_find(policy.subnqn, policy.hostnqn ?: "");
-
-		if (entry)
-			opf_tenants_delete(entry);
-		opf_rpc_reply(request, entry ? 0 : -ENOENT, "there is no such tenant");
-	}
+	if (opf_rpc_decode_n(request, params, policy_decoders, NAME_DECODERS, &policy))
+		delete_tenant(request, &policy);
 	policy_free(&policy);
 }
 SPDK_RPC_REGISTER("opf_tenant_delete", rpc_tenant_delete, SPDK_RPC_RUNTIME)

@@ -7,7 +7,10 @@
 #include "spdk/log.h"
 #include "spdk/string.h"
 
-struct opf_target opf_target;
+#include "target/sleep.h"
+
+__thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
+uint32_t opf_main_core;
 
 static void *buffer_alloc(size_t size)
 {
@@ -19,20 +22,24 @@ static void conn_failed(struct opf_conn *conn, const char *why)
 	opf_link_end(opf_link_of_conn(conn), why);
 }
 
-/* Before main(), since options and tenants can be set before the transport exists. */
-__attribute__((constructor)) static void target_init(void)
+/* Before main() on the main core, since options can be set before the transport exists. */
+__attribute__((constructor)) void opf_core_init(void)
 {
 	static const struct opf_engine_ops ops = {opf_command_execute, conn_failed};
 
-	opf_engine_init(&opf_target.engine, &ops);
-	opf_target.engine.pool.alloc = buffer_alloc;
-	opf_target.engine.pool.free = spdk_dma_free;
-	opf_target.batch = OPF_DEFAULT_BATCH;
-	opf_target.spin_ns = 10 * OPF_NS_PER_MS;
-	TAILQ_INIT(&opf_target.links);
-	TAILQ_INIT(&opf_target.ending);
-	TAILQ_INIT(&opf_target.urgent_readers);
-	TAILQ_INIT(&opf_target.bulk_readers);
+	if (opf_core.engine.ops)
+		return;
+	opf_engine_init(&opf_core.engine, &ops);
+	opf_core.engine.pool.alloc = buffer_alloc;
+	opf_core.engine.pool.free = spdk_dma_free;
+	opf_core.batch = OPF_DEFAULT_BATCH;
+	opf_core.spin_ns = 10 * OPF_NS_PER_MS;
+	TAILQ_INIT(&opf_core.links);
+	TAILQ_INIT(&opf_core.ending);
+	TAILQ_INIT(&opf_core.urgent_readers);
+	TAILQ_INIT(&opf_core.bulk_readers);
+	TAILQ_INIT(&opf_core.seats);
+	TAILQ_INIT(&opf_core.held);
 }
 
 static void opts_init(struct spdk_nvmf_transport_opts *opts)
@@ -40,8 +47,8 @@ static void opts_init(struct spdk_nvmf_transport_opts *opts)
 	opts->max_queue_depth = OPF_MAX_DEPTH + 1;
 	opts->max_aq_depth = 128;
 	opts->max_qpairs_per_ctrlr = 128;
-	opts->in_capsule_data_size = opf_target.engine.config.capsule_size;
-	opts->max_io_size = opf_target.engine.config.max_io_size;
+	opts->in_capsule_data_size = opf_core.engine.config.capsule_size;
+	opts->max_io_size = opf_core.engine.config.max_io_size;
 	/* We own our buffers, but SPDK insists on a shared pool. */
 	opts->io_unit_size = 4 * OPF_KIB;
 	opts->num_shared_buffers = 1;
@@ -50,8 +57,6 @@ static void opts_init(struct spdk_nvmf_transport_opts *opts)
 
 static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 {
-	struct spdk_nvmf_transport *transport;
-
 	if (!spdk_u32_is_pow2(opts->max_io_size) || opts->max_io_size < 8 * OPF_KIB ||
 	    opts->max_io_size > OPF_POOL_MAX_BUFFER) {
 		SPDK_ERRLOG("max_io_size must be a power of two from 8 KiB to 1 MiB\n");
@@ -65,24 +70,13 @@ static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 		SPDK_ERRLOG("dif_insert_or_strip is not supported\n");
 		return NULL;
 	}
-	transport = calloc(1, sizeof(*transport));
-	if (!transport || (opf_target.epoll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0) {
-		SPDK_ERRLOG("Cannot create the transport: %s\n", spdk_strerror(errno));
-		free(transport);
-		return NULL;
-	}
-	opf_target.engine.config.max_io_size = opts->max_io_size;
-	opf_target.engine.config.capsule_size = opts->in_capsule_data_size;
-	return transport;
+	opf_main_core = spdk_env_get_current_core();
+	return calloc(1, sizeof(struct spdk_nvmf_transport));
 }
 
 static int destroy(struct spdk_nvmf_transport *transport)
 {
 	opf_listeners_close();
-	opf_links_reap();
-	opf_commands_fini();
-	opf_pool_trim(&opf_target.engine.pool);
-	close(opf_target.epoll_fd);
 	free(transport);
 	return 0;
 }
@@ -100,35 +94,62 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
 }
 
-static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_transport *transport)
-{
-	(void)transport;
-	return calloc(1, sizeof(struct spdk_nvmf_transport_poll_group));
-}
-
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 {
+	opf_core.group = NULL;
+	opf_links_close();
+	opf_commands_fini();
+	opf_pool_trim(&opf_core.engine.pool);
+	if (opf_core.epoll_fd >= 0)
+		close(opf_core.epoll_fd);
+	free(opf_core.scratch);
 	free(group);
 }
 
+static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_transport *transport)
+{
+	struct spdk_nvmf_transport_poll_group *group = calloc(1, sizeof(*group));
+
+	opf_core_init();
+	opf_core.id = spdk_env_get_current_core();
+	opf_core.engine.config.max_io_size = transport->opts.max_io_size;
+	opf_core.engine.config.capsule_size = transport->opts.in_capsule_data_size;
+	opf_core.scratch = malloc(OPF_SCRATCH_SIZE);
+	opf_core.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (!group || !opf_core.scratch || opf_core.epoll_fd < 0 ||
+	    opf_sleep_init(opf_core.epoll_fd)) {
+		SPDK_ERRLOG("Cannot serve on core %u: %s\n", opf_core.id, spdk_strerror(errno));
+		group_destroy(group);
+		return NULL;
+	}
+	opf_wake_on_messages();
+	return opf_core.group = group;
+}
+
+/* A link is served from its first byte, and joins a poll group only for its Connect. */
 static int group_add(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
 {
 	(void)group;
-	return opf_link_attach(opf_link_of(qpair));
+	(void)qpair;
+	return 0;
 }
 
 static int group_remove(struct spdk_nvmf_transport_poll_group *group, struct spdk_nvmf_qpair *qpair)
 {
+	struct opf_link *link = opf_link_of(qpair);
+
 	(void)group;
-	opf_link_of(qpair)->disconnecting = true;
-	opf_link_end(opf_link_of(qpair), NULL);
+	if (!link->moving) {
+		link->disconnecting = true;
+		opf_link_end(link, NULL);
+	}
 	return 0;
 }
 
 static int group_poll(struct spdk_nvmf_transport_poll_group *group)
 {
 	(void)group;
-	return opf_target_poll();
+	return opf_core_poll();
 }
 
 static void qpair_fini(struct spdk_nvmf_qpair *qpair)

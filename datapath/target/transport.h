@@ -1,8 +1,8 @@
 /*
  * The SPDK transport "OPF": sockets and SPDK's generic layer around the core's engine.
  *
- * The target has one core, which also serves RPCs. So there are no locks, although SPDK calls in
- * from two of its lightweight threads.
+ * Each core has its own engine, buffers and connections, so there are no locks. The main core also
+ * accepts connections and serves RPCs, from a second lightweight thread of SPDK's.
  */
 #ifndef OPF_TRANSPORT_H
 #define OPF_TRANSPORT_H
@@ -10,8 +10,10 @@
 #include "spdk/nvmf_transport.h"
 
 #include "core/conn.h"
+#include "target/seats.h"
 
 #define OPF_DEFAULT_BATCH (512 * OPF_KIB)
+#define OPF_SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
 
 /* A connection: to SPDK a queue pair, to the engine a conn. */
 struct opf_link {
@@ -26,13 +28,20 @@ struct opf_link {
 	bool identified;
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
-	struct opf_tenant_entry *tenant;
+	struct opf_seat *seat;
+
+	/* The Connect in progress, and what the main core has made of it. */
+	struct opf_request *connect;
+	bool routed;
+	uint16_t refusal;
+	struct opf_ticket *ticket;
 
 	TAILQ_ENTRY(opf_link) link, read_link;
 	struct opf_link_list *readers; /* The list of readable links that it is in, if any. */
 	bool hung_up;
 
 	bool connecting;    /* Its Connect is with SPDK. */
+	bool moving;	    /* It leaves its poll group, but lives on. */
 	bool ending;	    /* In the list of links to tear down. */
 	bool evicted;	    /* An RPC waits until it is gone. */
 	bool disconnecting; /* SPDK has begun to drop the queue pair. */
@@ -41,17 +50,35 @@ struct opf_link {
 
 TAILQ_HEAD(opf_link_list, opf_link);
 
-struct opf_target {
+struct opf_core {
 	struct opf_engine engine;
+	uint32_t id;
 	uint32_t batch;	  /* Bytes of TC work between two looks at the LS sockets. */
 	uint64_t spin_ns; /* How long to go on polling after the last I/O. */
+	struct spdk_nvmf_transport_poll_group *group; /* NULL while there is no transport. */
 	int epoll_fd;
+	uint8_t *scratch; /* One for all links, so that it stays in the cache. */
 	struct opf_link_list links, ending;
 	struct opf_link_list urgent_readers, bulk_readers;
+	struct opf_seat_list seats;
+	struct opf_request_list held; /* Executing to the engine, but not with SPDK yet. */
+	SLIST_HEAD(, opf_call) spare_calls;
 	bool completed; /* SPDK has completed a request since the last poll. */
+
+	/* poll.c's, from one turn to the next. */
+	uint64_t sweep_ns;
+	unsigned yields;
+	bool tc_deferred, write_next;
 };
 
-extern struct opf_target opf_target;
+/* The current core's. With this model it costs no more to reach than a global. */
+extern __thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
+/* Known once there is a transport. */
+extern uint32_t opf_main_core;
+
+/* transport.c */
+/* Does nothing the second time. */
+void opf_core_init(void);
 
 /* listener.c */
 int opf_listener_add(struct spdk_nvmf_transport *transport,
@@ -72,10 +99,13 @@ static inline struct opf_link *opf_link_of_conn(struct opf_conn *conn)
 	return opf_container_of(conn, struct opf_link, conn);
 }
 
-/* Takes over `fd`, even on failure. */
-struct opf_link *opf_link_create(int fd, const struct spdk_nvme_transport_id *listener);
-/* Starts to serve `link`. Returns 0 or a negative errno. */
-int opf_link_attach(struct opf_link *link);
+/* Serves `fd` on this core, or closes it. */
+void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener);
+/* A link that is not connected can leave its core for another, but not from the engine's calls. */
+void opf_link_detach(struct opf_link *link);
+void opf_link_attach(struct opf_link *link);
+/* Lets go of its admin queue and its seat. */
+void opf_link_disown(struct opf_link *link);
 /* Each makes one system call, and returns the bytes moved. */
 size_t opf_link_read(struct opf_link *link);
 size_t opf_link_write(struct opf_link *link);
@@ -83,17 +113,31 @@ void opf_link_set_readable(struct opf_link *link, bool readable);
 /* Safe anywhere: the work is left to opf_links_reap(). A `why` other than NULL is logged. */
 void opf_link_end(struct opf_link *link, const char *why);
 void opf_links_reap(void);
+/* Ends and reaps all of a core that polls no more. */
+void opf_links_close(void);
 int opf_address_to_trid(const struct sockaddr_storage *address,
 			struct spdk_nvme_transport_id *trid);
 
+/* connect.c */
+/* Completes `req`, submits it, or takes it to another core. Not from the engine's calls. */
+void opf_connect_begin(struct opf_request *req);
+void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
+/* For I/O to a volume of another core: ends the controller if a new one would be placed there. */
+bool opf_connect_end_if_moved(struct opf_link *link, struct spdk_bdev *bdev);
+
 /* command.c */
 void opf_command_execute(struct opf_request *req);
+/* Hands `req` to SPDK, or holds it while its subsystem is paused. */
+void opf_command_submit(struct opf_request *req);
+/* Leaves `req` to the next opf_commands_resume(). */
+void opf_command_hold(struct opf_request *req);
+void opf_commands_resume(void);
 int opf_command_complete(struct spdk_nvmf_request *nvmf);
 int opf_command_drop(struct spdk_nvmf_request *nvmf);
 void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort);
 void opf_commands_fini(void);
 
 /* poll.c */
-int opf_target_poll(void);
+int opf_core_poll(void);
 
 #endif

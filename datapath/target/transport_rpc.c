@@ -1,6 +1,6 @@
 /* RPCs for the transport's options. */
+#include "target/cores.h"
 #include "target/rpc.h"
-#include "target/tenants.h"
 #include "target/transport.h"
 
 struct options {
@@ -9,14 +9,20 @@ struct options {
 	uint32_t spin_us, drain_timeout_us, connect_timeout_ms, stall_timeout_ms;
 };
 
+struct setting {
+	struct opf_errand errand;
+	struct spdk_jsonrpc_request *request;
+	struct options options;
+};
+
 static struct options current_options(void)
 {
-	const struct opf_engine *engine = &opf_target.engine;
+	const struct opf_engine *engine = &opf_core.engine;
 
 	return (struct options){
-		.batch_size = opf_target.batch,
+		.batch_size = opf_core.batch,
 		.tenant_buffer_size = engine->pool.quota,
-		.spin_us = opf_target.spin_ns / OPF_NS_PER_US,
+		.spin_us = opf_core.spin_ns / OPF_NS_PER_US,
 		.drain_timeout_us = engine->config.drain_timeout_ns / OPF_NS_PER_US,
 		.connect_timeout_ms = engine->config.connect_timeout_ns / OPF_NS_PER_MS,
 		.stall_timeout_ms = engine->config.stall_timeout_ns / OPF_NS_PER_MS,
@@ -39,6 +45,35 @@ static bool options_valid(struct spdk_jsonrpc_request *request, const struct opt
 	       opf_rpc_in_range(request, "stall_timeout_ms", o->stall_timeout_ms, 1, 3600000);
 }
 
+static void apply_options(struct opf_errand *errand)
+{
+	const struct options *o = &opf_container_of(errand, struct setting, errand)->options;
+	struct opf_engine *engine = &opf_core.engine;
+
+	if (o->execute)
+		engine->config.execute_on_drain = strcmp(o->execute, "on_drain") == 0;
+	opf_core.batch = o->batch_size;
+	opf_core.spin_ns = o->spin_us * OPF_NS_PER_US;
+	engine->pool.quota = o->tenant_buffer_size;
+	engine->config.drain_timeout_ns = o->drain_timeout_us * OPF_NS_PER_US;
+	engine->config.connect_timeout_ns = o->connect_timeout_ms * OPF_NS_PER_MS;
+	engine->config.stall_timeout_ns = o->stall_timeout_ms * OPF_NS_PER_MS;
+}
+
+static void setting_free(struct setting *setting)
+{
+	free(setting->options.execute);
+	free(setting);
+}
+
+static void options_applied(struct opf_errand *errand)
+{
+	struct setting *setting = opf_container_of(errand, struct setting, errand);
+
+	opf_rpc_reply(setting->request, 0, NULL);
+	setting_free(setting);
+}
+
 static void rpc_set_options(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
 {
@@ -51,21 +86,20 @@ static void rpc_set_options(struct spdk_jsonrpc_request *request,
 		OPF_RPC_OPTIONAL(struct options, connect_timeout_ms, uint32),
 		OPF_RPC_OPTIONAL(struct options, stall_timeout_ms, uint32),
 	};
-	struct opf_engine *engine = &opf_target.engine;
-	struct options o = current_options();
+	struct setting *setting = malloc(sizeof(*setting));
 
-	if (opf_rpc_decode(request, params, decoders, &o) && options_valid(request, &o)) {
-		if (o.execute)
-			engine->config.execute_on_drain = strcmp(o.execute, "on_drain") == 0;
-		opf_target.batch = o.batch_size;
-		opf_target.spin_ns = o.spin_us * OPF_NS_PER_US;
-		engine->pool.quota = o.tenant_buffer_size;
-		engine->config.drain_timeout_ns = o.drain_timeout_us * OPF_NS_PER_US;
-		engine->config.connect_timeout_ns = o.connect_timeout_ms * OPF_NS_PER_MS;
-		engine->config.stall_timeout_ns = o.stall_timeout_ms * OPF_NS_PER_MS;
-		opf_rpc_reply(request, 0, NULL);
-	}
-	free(o.execute);
+	if (!setting)
+		return opf_rpc_reply(request, -ENOMEM, NULL);
+	*setting = (struct setting){
+		.errand = {.visit = apply_options, .done = options_applied},
+		.request = request,
+		.options = current_options(),
+	};
+	if (opf_rpc_decode(request, params, decoders, &setting->options) &&
+	    options_valid(request, &setting->options))
+		opf_errand_start(&setting->errand);
+	else
+		setting_free(setting);
 }
 SPDK_RPC_REGISTER("opf_set_options", rpc_set_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
 
@@ -73,7 +107,7 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
 {
 	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
-	bool on_drain = opf_target.engine.config.execute_on_drain;
+	bool on_drain = opf_core.engine.config.execute_on_drain;
 	struct options o = current_options();
 
 	(void)params;
@@ -91,20 +125,42 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 SPDK_RPC_REGISTER("opf_get_options", rpc_get_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
 
 struct limit {
+	struct opf_errand errand;
+	struct spdk_jsonrpc_request *request;
 	char *bdev;
 	uint32_t tc_limit;
+	int rc;
 };
 
-static void set_limit(struct spdk_jsonrpc_request *request, const struct limit *limit)
+/* On every core, since the bdev may be opened on any of them later. */
+static void apply_limit(struct opf_errand *errand)
 {
-	struct opf_device *device;
+	struct limit *limit = opf_container_of(errand, struct limit, errand);
+	struct opf_device *device = opf_devices_get(limit->bdev);
 
-	if (!spdk_bdev_get_by_name(limit->bdev))
-		return opf_rpc_reply(request, -ENODEV, "there is no such bdev");
-	device = opf_devices_get(limit->bdev);
 	if (device)
 		device->tc_limit = limit->tc_limit;
-	opf_rpc_reply(request, device ? 0 : -ENOMEM, NULL);
+	else
+		limit->rc = -ENOMEM;
+}
+
+static void limit_applied(struct opf_errand *errand)
+{
+	struct limit *limit = opf_container_of(errand, struct limit, errand);
+
+	opf_rpc_reply(limit->request, limit->rc, NULL);
+	free(limit->bdev);
+	free(limit);
+}
+
+static bool limit_valid(struct spdk_jsonrpc_request *request, const struct limit *limit)
+{
+	if (!opf_rpc_in_range(request, "tc_limit", limit->tc_limit, 1, 4096))
+		return false;
+	if (spdk_bdev_get_by_name(limit->bdev))
+		return true;
+	opf_rpc_reply(request, -ENODEV, "there is no such bdev");
+	return false;
 }
 
 static void rpc_set_tc_limit(struct spdk_jsonrpc_request *request,
@@ -114,11 +170,15 @@ static void rpc_set_tc_limit(struct spdk_jsonrpc_request *request,
 		OPF_RPC_REQUIRED(struct limit, bdev, string),
 		OPF_RPC_REQUIRED(struct limit, tc_limit, uint32),
 	};
-	struct limit limit = {0};
+	struct limit *limit = calloc(1, sizeof(*limit));
 
-	if (opf_rpc_decode(request, params, decoders, &limit) &&
-	    opf_rpc_in_range(request, "tc_limit", limit.tc_limit, 1, 4096))
-		set_limit(request, &limit);
-	free(limit.bdev);
+	if (!limit)
+		return opf_rpc_reply(request, -ENOMEM, NULL);
+	limit->errand = (struct opf_errand){.visit = apply_limit, .done = limit_applied};
+	limit->request = request;
+	if (opf_rpc_decode(request, params, decoders, limit) && limit_valid(request, limit))
+		return opf_errand_start(&limit->errand);
+	free(limit->bdev);
+	free(limit);
 }
 SPDK_RPC_REGISTER("opf_set_tc_limit", rpc_set_tc_limit, SPDK_RPC_RUNTIME)

@@ -4,22 +4,37 @@
  */
 #include "target/volume.h"
 
+#include "spdk/env.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
 
 #define BUSY "the volume is being created, changed or deleted"
 
+static struct opf_run *copy_runs(const struct opf_label_volume *entry)
+{
+	size_t size = entry->run_count * sizeof(*entry->runs);
+	struct opf_run *runs = malloc(size);
+
+	return runs ? memcpy(runs, entry->runs, size) : NULL;
+}
+
 static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_volume *entry)
 {
-	struct opf_volume *volume = calloc(1, sizeof(*volume));
+	size_t cores = spdk_env_get_last_core() + 1;
+	struct opf_volume *volume = calloc(1, sizeof(*volume) + cores * sizeof(*volume->clears));
 
-	if (volume) {
-		volume->store = store;
-		volume->entry = entry;
-		entry->owner = volume;
-		store->users++;
+	if (!volume || !(volume->runs = copy_runs(entry))) {
+		free(volume);
+		return NULL;
 	}
+	for (size_t i = 0; i < cores; i++)
+		TAILQ_INIT(&volume->clears[i]);
+	volume->store = store;
+	volume->entry = entry;
+	volume->core = store->core;
+	entry->owner = volume;
+	store->users++;
 	return volume;
 }
 
@@ -32,6 +47,7 @@ static void volume_release(struct opf_volume *volume)
 		return;
 	if (volume->entry)
 		volume->entry->owner = NULL;
+	free(volume->runs);
 	free(volume);
 	opf_store_put(store);
 }
@@ -153,12 +169,26 @@ static void end_update(struct opf_volume *volume, int rc, const char *why)
 						 volume->entry->size / label->block_size);
 	}
 	free(volume->old_note);
+	free(volume->other_runs);
+	volume->other_runs = NULL;
 	end(volume, rc, why);
 }
 
+static void runs_replaced(struct opf_errand *errand)
+{
+	end_update(opf_container_of(errand, struct opf_volume, errand), 0, NULL);
+}
+
+/* Once an errand has been to every core, none is reading the old runs. */
 static void updated(struct opf_commit *commit, int rc)
 {
-	end_update(volume_of(commit), rc, "cannot write the label");
+	struct opf_volume *volume = volume_of(commit);
+
+	if (rc)
+		return end_update(volume, rc, "cannot write the label");
+	volume->other_runs = atomic_exchange(&volume->runs, volume->other_runs);
+	volume->errand = (struct opf_errand){.done = runs_replaced};
+	opf_errand_start(&volume->errand);
 }
 
 void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
@@ -182,6 +212,8 @@ void opf_volume_update(struct opf_store *store, const char *name, uint64_t size,
 	rc = opf_label_resize(&store->label, entry, size ?: entry->size);
 	if (!rc && note)
 		rc = opf_label_set_note(&store->label, entry, note);
+	if (!rc && !(volume->other_runs = copy_runs(entry)))
+		rc = -ENOMEM;
 	if (rc)
 		end_update(volume, rc, label_error(rc));
 	else
@@ -228,8 +260,7 @@ static void marked(struct opf_commit *commit, int rc)
 	volume->clear = (struct opf_clear){
 		.desc = store->desc,
 		.channel = store->channel,
-		.label = &store->label,
-		.volume = volume->entry,
+		.volume = volume,
 		.length = volume->entry->size,
 		.cancelled = &store->closing,
 		.done = wiped,

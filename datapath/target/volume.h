@@ -2,8 +2,13 @@
 #ifndef OPF_VOLUME_H
 #define OPF_VOLUME_H
 
+#include <stdatomic.h>
+
 #include "target/clear.h"
+#include "target/cores.h"
 #include "target/store.h"
+
+TAILQ_HEAD(opf_io_list, spdk_bdev_io);
 
 struct opf_volume {
 	struct spdk_bdev bdev;
@@ -12,16 +17,24 @@ struct opf_volume {
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
 	bool fills_reads;
-	TAILQ_HEAD(, spdk_bdev_io) clears; /* The first is under way. */
+	uint32_t core; /* The store's. */
+	/* A copy of the entry's, for all cores to read. Growth replaces it, and never changes it.
+	 */
+	struct opf_run *_Atomic runs;
 
 	/* The one operation in progress: creation, an update, or deletion and its wipe. */
 	bool busy, deleting;
 	uint64_t old_size; /* What an update that fails goes back to. */
 	char *old_note;
+	struct opf_run *other_runs; /* The next `runs` until it is recorded, and then the last. */
+	struct opf_errand errand;
 	struct opf_commit commit;
 	struct opf_clear clear;
 	opf_done_fn done;
 	void *argument;
+
+	/* By core, since stock's transport uses them all. The first of each is under way. */
+	struct opf_io_list clears[];
 };
 
 /* volume.c */
@@ -45,5 +58,22 @@ int opf_volume_register(struct opf_volume *volume);
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
 /* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
+
+/* The core of the device beneath `bdev` if that is a volume, or else `otherwise`. */
+static inline uint32_t opf_volume_core(const struct spdk_bdev *bdev, uint32_t otherwise)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module ? volume->core : otherwise;
+}
+
+/* As opf_label_locate(), from any core. */
+static inline uint64_t opf_volume_locate(const struct opf_volume *volume, uint64_t offset,
+					 uint64_t *adjacent)
+{
+	const struct opf_run *runs = atomic_load_explicit(&volume->runs, memory_order_acquire);
+
+	return opf_label_locate(&volume->store->label, runs, offset, adjacent);
+}
 
 #endif

@@ -1,9 +1,16 @@
 /* A volume's I/O path. It touches no metadata, and its channel is the device's own. */
+#include "spdk/env.h"
+
 #include "target/volume.h"
 
 static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
 {
 	return io->bdev->ctxt;
+}
+
+static struct opf_io_list *clears_beside(const struct spdk_bdev_io *io)
+{
+	return &volume_of(io)->clears[spdk_env_get_current_core()];
 }
 
 static void fail(struct spdk_bdev_io *io, int rc)
@@ -31,8 +38,8 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 {
 	const struct opf_volume *volume = volume_of(io);
 	uint64_t length = io->u.bdev.num_blocks * io->bdev->blocklen, buffer = 0, adjacent;
-	uint64_t at = opf_label_locate(&volume->store->label, volume->entry,
-				       io->u.bdev.offset_blocks * io->bdev->blocklen, &adjacent);
+	uint64_t at =
+		opf_volume_locate(volume, io->u.bdev.offset_blocks * io->bdev->blocklen, &adjacent);
 	int rc;
 
 	for (int i = 0; i < io->u.bdev.iovcnt; i++)
@@ -51,10 +58,9 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 static void cleared(struct opf_clear *clear, int rc)
 {
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(clear);
-	struct opf_volume *volume = volume_of(io);
 	struct spdk_bdev_io *next = TAILQ_NEXT(io, module_link);
 
-	TAILQ_REMOVE(&volume->clears, io, module_link);
+	TAILQ_REMOVE(clears_beside(io), io, module_link);
 	if (next)
 		opf_clear_start((struct opf_clear *)next->driver_ctx);
 	if (rc)
@@ -66,20 +72,20 @@ static void cleared(struct opf_clear *clear, int rc)
 static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	struct opf_clear *clear = (struct opf_clear *)io->driver_ctx;
+	struct opf_io_list *clears = clears_beside(io);
 	struct opf_volume *volume = volume_of(io);
 
 	*clear = (struct opf_clear){
 		.desc = volume->store->desc,
 		.channel = channel,
-		.label = &volume->store->label,
-		.volume = volume->entry,
+		.volume = volume,
 		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
 		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
 		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP,
 		.done = cleared,
 	};
-	TAILQ_INSERT_TAIL(&volume->clears, io, module_link);
-	if (TAILQ_FIRST(&volume->clears) == io)
+	TAILQ_INSERT_TAIL(clears, io, module_link);
+	if (TAILQ_FIRST(clears) == io)
 		opf_clear_start(clear);
 }
 
@@ -154,7 +160,6 @@ int opf_volume_register(struct opf_volume *volume)
 	int rc;
 
 	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0;
-	TAILQ_INIT(&volume->clears);
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";

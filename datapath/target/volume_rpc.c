@@ -1,11 +1,13 @@
 /* RPCs for files, devices and volumes. */
+#include "spdk/env.h"
+
 #include "target/file.h"
 #include "target/rpc.h"
 #include "target/volume.h"
 
 struct params {
 	char *bdev, *path, *name, *uuid, *note;
-	uint64_t size;
+	uint64_t size, core;
 };
 
 static void params_free(struct params *p)
@@ -59,16 +61,36 @@ static void rpc_file_close(struct spdk_jsonrpc_request *request, const struct sp
 }
 SPDK_RPC_REGISTER("opf_file_close", rpc_file_close, SPDK_RPC_RUNTIME)
 
+static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
+{
+	char cores[512] = "";
+	size_t used = 0;
+	uint32_t core;
+
+	SPDK_ENV_FOREACH_CORE(core) {
+		if (used < sizeof(cores))
+			used += snprintf(cores + used, sizeof(cores) - used, used ? ", %u" : "%u",
+					 core);
+	}
+	opf_rpc_refuse(request, "the target has no core %" PRIu64 ": it runs on %s", missing,
+		       cores);
+}
+
 static void open_device(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
 			bool format)
 {
 	static const struct spdk_json_object_decoder decoders[] = {
 		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_OPTIONAL(struct params, core, uint64),
 	};
-	struct params p = {0};
+	struct params p = {.core = opf_stores_emptiest_core()};
 
-	if (opf_rpc_decode(request, params, decoders, &p))
-		opf_store_open(p.bdev, format, opf_rpc_reply, request);
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		if (opf_cores_include(p.core))
+			opf_store_open(p.bdev, format, p.core, opf_rpc_reply, request);
+		else
+			refuse_core(request, p.core);
+	}
 	params_free(&p);
 }
 
@@ -104,6 +126,7 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(store->bdev));
 	write_uuid(w, label->uuid);
+	spdk_json_write_named_uint32(w, "core", store->core);
 	spdk_json_write_named_uint32(w, "block_size", label->block_size);
 	spdk_json_write_named_uint64(w, "extent_size", extent_size);
 	spdk_json_write_named_uint64(w, "size", extent_size * label->extent_count);

@@ -63,10 +63,10 @@ TEST(a_volume_fills_gaps_and_maps_across_them)
 	uint64_t adjacent;
 
 	assert_int_equal(label.free_extents, 9);
-	assert_int_equal(opf_label_locate(&label, split, 4096, &adjacent),
+	assert_int_equal(opf_label_locate(&label, split->runs, 4096, &adjacent),
 			 OPF_LABEL_DATA_START + 4096);
 	assert_int_equal(adjacent, 2 * OPF_MIB - 4096);
-	assert_int_equal(opf_label_locate(&label, split, 2 * OPF_MIB, &adjacent),
+	assert_int_equal(opf_label_locate(&label, split->runs, 2 * OPF_MIB, &adjacent),
 			 OPF_LABEL_DATA_START + 4 * OPF_MIB);
 	assert_int_equal(adjacent, 3 * OPF_MIB);
 }
@@ -91,7 +91,7 @@ TEST(growth_keeps_what_was_mapped_and_can_be_undone)
 
 	assert_int_equal(opf_label_resize(&label, split, 14 * OPF_MIB + 4096), -ENOSPC);
 	assert_int_equal(opf_label_resize(&label, split, 14 * OPF_MIB), 0);
-	assert_int_equal(opf_label_locate(&label, split, 2 * OPF_MIB, &adjacent),
+	assert_int_equal(opf_label_locate(&label, split->runs, 2 * OPF_MIB, &adjacent),
 			 OPF_LABEL_DATA_START + 4 * OPF_MIB);
 	assert_int_equal(adjacent, 12 * OPF_MIB);
 	assert_int_equal(opf_label_resize(&label, split, 5 * OPF_MIB), 0);

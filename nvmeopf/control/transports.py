@@ -6,8 +6,12 @@ from nvmeopf.control.models import TargetSpec
 from nvmeopf.control.rpc import Call
 from nvmeopf.units import KIB, MIB
 
-# SPDK's own pools, and with room to spare, the opf transport's buffers.
+# SPDK's own pools, and with room to spare, one core's buffers for the opf transport.
 _BASE_MEMORY = 768 * MIB
+# SPDK's rings for a core and its threads.
+_CORE_MEMORY = 8 * MIB
+# A core's pool holds 256 MiB, and a 4 KiB buffer takes twice its size once it is aligned.
+_OPF_CORE_BUFFERS = 512 * MIB
 _STOCK_FEW_BUFFERS = 64
 
 
@@ -30,7 +34,7 @@ def _stock_options(spec: TargetSpec) -> dict[str, Any]:
     # A real device wants enough that no request waits for one, within a gibibyte. A memory
     # device gets so few that they stay in the CPU's cache.
     enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
-    buffers = _STOCK_FEW_BUFFERS if spec.device_memory else max(enough, 512)
+    buffers = _STOCK_FEW_BUFFERS * len(spec.cores) if spec.device_memory else max(enough, 512)
     in_capsule = spec.transport.in_capsule_size or min(spec.max_io_size, 16 * KIB)
     return {
         "max_queue_depth": max(spec.max_depth + 1, 128),
@@ -66,7 +70,8 @@ def creation_call(spec: TargetSpec) -> Call:
 
 def memory_needed(spec: TargetSpec) -> int:
     """Address space for SPDK. Only what it touches takes memory."""
-    needed = _BASE_MEMORY + spec.device_memory
+    per_core = _CORE_MEMORY + (_OPF_CORE_BUFFERS if spec.stack == "opf" else 0)
+    needed = _BASE_MEMORY + len(spec.more_cores) * per_core + spec.device_memory
     if spec.stack == "stock":
         options = _stock_options(spec)
         needed += options["num_shared_buffers"] * (options["io_unit_size"] + 8 * KIB)

@@ -1,0 +1,177 @@
+/*
+ * A Connect's way to SPDK. Connections start on the main core, which alone may look at subsystems
+ * and tenants. It reads the Connect, and sends the connection to the core of the subsystem's
+ * device.
+ */
+#include "target/access.h"
+#include "target/cores.h"
+#include "target/volume.h"
+
+static void refuse(struct opf_link *link, uint16_t status)
+{
+	opf_connect_end(link, false, 0);
+	opf_request_complete(link->connect, status | OPF_STATUS_DO_NOT_RETRY, 0);
+}
+
+/* Returns the status that refuses the Connect, or 0. */
+static uint16_t identify(struct opf_link *link)
+{
+	const struct opf_request *req = link->connect;
+	struct opf_connect_data *identity = &link->identity;
+
+	if (req->length != sizeof(*identity))
+		return OPF_SC_INVALID_FIELD;
+	memcpy(identity, req->data, sizeof(*identity));
+	if (!memchr(identity->subnqn, 0, OPF_NQN_MAX + 1) ||
+	    !memchr(identity->hostnqn, 0, OPF_NQN_MAX + 1))
+		return OPF_SC_CONNECT_INVALID;
+	if (!opf_access_allows_source(link))
+		return OPF_SC_CONNECT_HOST;
+	link->identified = true;
+	return 0;
+}
+
+/* Returns the status that refuses an I/O queue, or 0. */
+static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *subsystem,
+			     struct spdk_bdev *bdev)
+{
+	const char *subnqn = link->identity.subnqn, *hostnqn = link->identity.hostnqn;
+	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
+	const struct opf_tenant_entry *entry;
+
+	if (!subsystem || spdk_nvmf_subsystem_get_type(subsystem) != SPDK_NVMF_SUBTYPE_NVME)
+		return OPF_SC_CONNECT_INVALID;
+	if (!spdk_nvmf_subsystem_host_allowed(subsystem, hostnqn))
+		return OPF_SC_CONNECT_HOST;
+	entry = opf_tenants_find(subnqn, hostnqn) ?: opf_tenants_get(subnqn, "");
+	if (!entry || !(link->ticket = malloc(sizeof(*link->ticket) + strlen(device) + 1)))
+		return OPF_SC_INTERNAL;
+	link->ticket->id = entry->id;
+	link->ticket->policy = entry->policy;
+	strcpy(link->ticket->device, device);
+	return 0;
+}
+
+static struct spdk_bdev *first_bdev(struct spdk_nvmf_subsystem *subsystem)
+{
+	struct spdk_nvmf_ns *ns = subsystem ? spdk_nvmf_subsystem_get_first_ns(subsystem) : NULL;
+
+	return ns ? spdk_nvmf_ns_get_bdev(ns) : NULL;
+}
+
+/* Returns the link's core. Discovery, and whatever else has no volume, stays on this one. */
+static uint32_t route(struct opf_link *link)
+{
+	struct spdk_nvmf_subsystem *subsystem =
+		spdk_nvmf_tgt_find_subsystem(opf_core.group->transport->tgt, link->identity.subnqn);
+	struct spdk_bdev *bdev = first_bdev(subsystem);
+
+	link->routed = true;
+	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
+	return bdev ? opf_volume_core(bdev, opf_core.id) : opf_core.id;
+}
+
+/* At once, so that the seat is there for the next errand from the main core. */
+static void take_seat(struct opf_link *link)
+{
+	if (link->ticket && !(link->seat = opf_seats_acquire(link->ticket)))
+		link->refusal = OPF_SC_INTERNAL;
+	free(link->ticket);
+	link->ticket = NULL;
+}
+
+static void arrive(void *argument)
+{
+	struct opf_link *link = argument;
+
+	opf_link_attach(link);
+	take_seat(link);
+	opf_command_hold(link->connect);
+	if (!opf_core.group)
+		opf_links_close();
+}
+
+static void move(struct opf_link *link, uint32_t core)
+{
+	opf_link_detach(link);
+	opf_cores_send(core, arrive, link);
+}
+
+/* SPDK lets an I/O queue join any controller of its subsystem, even one that is going. */
+static struct opf_link *find_admin_queue(const struct opf_connect_data *identity)
+{
+	struct opf_link *link;
+
+	TAILQ_FOREACH(link, &opf_core.links, link) {
+		const struct opf_connect_data *own = &link->identity;
+
+		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
+		    link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE &&
+		    own->cntlid == identity->cntlid && strcmp(own->subnqn, identity->subnqn) == 0 &&
+		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
+		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
+			return link;
+	}
+	return NULL;
+}
+
+static void submit(struct opf_link *link)
+{
+	if (link->connect->cmd.connect.qid) {
+		link->admin = find_admin_queue(&link->identity);
+		if (!link->admin)
+			return refuse(link, OPF_SC_CONNECT_INVALID);
+		link->admin->io_queues++;
+	}
+	if (link->refusal)
+		return refuse(link, link->refusal);
+	if (!link->qpair.group && spdk_nvmf_poll_group_add(opf_core.group->group, &link->qpair))
+		return refuse(link, OPF_SC_INTERNAL);
+	link->connecting = true;
+	opf_command_submit(link->connect);
+}
+
+void opf_connect_begin(struct opf_request *req)
+{
+	struct opf_link *link = opf_link_of_conn(req->conn);
+	uint16_t refusal;
+	uint32_t core;
+
+	link->connect = req;
+	if (link->ending)
+		return refuse(link, SPDK_NVME_SC_ABORTED_SQ_DELETION);
+	if (link->routed)
+		return submit(link);
+	link->identified = false;
+	/* Its last Connect failed here, and this one may name any subsystem. */
+	if (opf_core.id != opf_main_core)
+		return move(link, opf_main_core);
+	if ((refusal = identify(link)))
+		return refuse(link, refusal);
+	if ((core = route(link)) != opf_core.id)
+		return move(link, core);
+	take_seat(link);
+	submit(link);
+}
+
+void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
+{
+	link->connecting = link->routed = false;
+	if (success && !link->admin) {
+		link->identity.cntlid = cntlid;
+	} else if (success && !link->ending) {
+		link->seat->connections++;
+		link->conn.tenant = &link->seat->tenant;
+	} else if (!success) {
+		opf_link_disown(link);
+	}
+}
+
+bool opf_connect_end_if_moved(struct opf_link *link, struct spdk_bdev *bdev)
+{
+	if (bdev != first_bdev(spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr)))
+		return false;
+	opf_link_end(link->admin, "its device is on another core now");
+	opf_link_end(link, NULL);
+	return true;
+}

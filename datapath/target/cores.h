@@ -1,0 +1,22 @@
+/* How work passes between the target's cores, which share no state. */
+#ifndef OPF_CORES_H
+#define OPF_CORES_H
+
+#include "core/util.h"
+
+/* Calls `fn` on `core`, and wakes it for that. Calls from one core to another keep their order. */
+void opf_cores_send(uint32_t core, void (*fn)(void *argument), void *argument);
+
+/* Visits each core in turn, so that only one has it at a time. Errands never pass each other. */
+struct opf_errand {
+	void (*visit)(struct opf_errand *errand); /* May be NULL. */
+	void (*done)(struct opf_errand *errand);
+	uint32_t home;
+};
+
+/* From the main core, which is visited at once and runs `done`, perhaps before this returns. */
+void opf_errand_start(struct opf_errand *errand);
+
+bool opf_cores_include(uint64_t core);
+
+#endif
