@@ -1,0 +1,35 @@
+import pytest
+
+from tests.support.network import Network
+from tests.support.vm import Vm
+
+
+def pytest_collection_modifyitems(items):
+    """The first test to want a VM makes its root, and a VM's processor may be emulated."""
+    for item in items:
+        if item.path.parent.name == "slow" and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(1800))
+
+
+@pytest.fixture(scope="module")
+def network():
+    """One for a file's tests, with its SSH settings in the environment."""
+    with Network() as made, pytest.MonkeyPatch.context() as patch:
+        for name, value in made.env.items():
+            patch.setenv(name, value)
+        yield made
+
+
+@pytest.fixture
+def new_vm(network):
+    """Boots machines that last for one test. It takes a name, and the options of `Vm`."""
+    made = []
+
+    def boot(name, **options):
+        made.append(Vm(network, name, **options))
+        return made[-1].boot()
+
+    yield boot
+    for vm in made:
+        vm.crash()
+        del network.nodes[vm.name]
