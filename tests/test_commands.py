@@ -93,7 +93,7 @@ def test_a_bad_cluster_file_names_its_line_and_key_and_changes_nothing(home, tmp
             f"{port}, node: far": "node: must name one of the nodes",
             f"{port}, cores: [999]": "cores: there is no core 999",
             f"{port}, cores: [-1]": "cores.0: must be greater",
-            f"{port}, cores: [0, 1]": "cores: a target runs on exactly one core",
+            f"{port}, cores: [0, 0]": "cores: lists core 0 twice",
             f"{port}, devices: {{a b: {{kind: file}}}}": "devices.a b: must be 1 to 63",
         }
         devices = {
@@ -114,7 +114,7 @@ def test_a_bad_cluster_file_names_its_line_and_key_and_changes_nothing(home, tmp
             "targets: {}": "targets.t.devices.d: t/d holds 1 tenant, and cannot be removed",
             "nodes: {n: {address: 0.0.0.0}}\ntargets: {}": "line 1: nodes.n.address: hosts cannot",
             "nodes: {n: {address: store1}}\ntargets: {}": "nodes.n.address: 'store1' is not an IP",
-            "nodes: {n: {ssh: me@there}}\ntargets: {}": "nodes.n: ssh is not supported",
+            "nodes: {n: {ssh: -oProxyCommand=x}}\ntargets: {}": "nodes.n.ssh: ",
             "targets: {}\ntargets: {}": "line 2: .*duplicate key",
             "": "a mapping with at least the key targets",
         }

@@ -100,6 +100,37 @@ def test_several_workers_share_postgresql(new_home, postgres_url):
     assert not (home.path / "state.db").exists()
 
 
+ADDED_COLUMNS = {
+    "0002": {"tenants": ["pattern", "io_size", "depth", "auto_window"]},
+    "0003": {
+        "nodes": ["ssh", "initiator", "api"],
+        "targets": ["restored_instance"],
+        "devices": ["pci", "core", "scratch", "pending"],
+    },
+}
+
+
+def go_back(connection, revision):
+    for later in (each for each in ADDED_COLUMNS if each > revision):
+        for table, columns in ADDED_COLUMNS[later].items():
+            for column in columns:
+                connection.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+    connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
+
+
+def test_a_store_of_format_0002_opens_whole_under_a_running_target(home):
+    tenant = home.add("a", window=8)
+    data, spec = store(home.host(tenant)), home.cluster.spec()
+    pid = home.cluster.status().targets[0].pid
+    home.service.close()
+    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
+        go_back(connection, "0002")
+    home.reopen()
+    assert home.up().all() == [tenant]
+    assert (home.cluster.spec(), home.cluster.status().targets[0].pid) == (spec, pid)
+    assert home.host(tenant).read(0, len(data)) == data
+
+
 def test_a_store_of_format_0001_opens_whole(home):
     new = NewTenant(name="a", tenant_class="throughput", size="4MiB")
     tenants = [home.tenants.create(new, "key"), home.add("b", "latency", window=8)]
@@ -107,9 +138,7 @@ def test_a_store_of_format_0001_opens_whole(home):
     home.cluster.down()
     home.service.close()
     with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
-        for column in ("pattern", "io_size", "depth", "auto_window"):
-            connection.execute(f"ALTER TABLE tenants DROP COLUMN {column}")
-        connection.execute("UPDATE alembic_version SET version_num = '0001'")
+        go_back(connection, "0001")
         # As that format's release made it.
         digest = "045038fe31afe16610eef033a94db5908f61cc19ba23e61e570ea3c51517e0c9"
         connection.execute("UPDATE tenants SET request_digest = ? WHERE name = 'a'", [digest])

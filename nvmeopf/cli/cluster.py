@@ -1,16 +1,15 @@
 """nvmeopf up, down and status"""
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from nvmeopf.cli.backend import backend, server_options, setting
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
-from nvmeopf.document import Document, read_document
-from nvmeopf.errors import InputError, TargetError
-from nvmeopf.paths import expand_user
-from nvmeopf.problems import parse
-from nvmeopf.schema.cluster import ClusterSpec, Status, Target, Up
+from nvmeopf.cluster_file import read_cluster
+from nvmeopf.errors import TargetError
+from nvmeopf.schema.cluster import Status, Target, Up
 from nvmeopf.units import round_size
 
 _MAX_PROBLEMS = 20
@@ -20,7 +19,15 @@ def _target_row(target: Target) -> list[object]:
     address = f"[{target.address}]" if ":" in target.address else target.address
     core = ",".join(map(str, target.cores)) or None
     where = f"{address}:{target.port}"
-    return [target.name, target.state, where, target.pid, core, *target.tenants.values()]
+    return [
+        target.name,
+        target.node,
+        target.state,
+        where,
+        target.pid,
+        core,
+        *target.tenants.values(),
+    ]
 
 
 def _print(status: Status, *, as_json: bool) -> None:
@@ -28,14 +35,17 @@ def _print(status: Status, *, as_json: bool) -> None:
         return print_json(status)
     if not status.targets:
         return click.echo("There are no targets. Run nvmeopf up.")
-    headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput"]
-    print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
+    headings = ["Target", "Node", "State", "Listens on", "PID", "Core", "Latency", "Throughput"]
+    print_table(table(headings, map(_target_row, status.targets), numbers=range(4, 8)))
     click.echo()
     rows = [
         [
             f"{target.name}/{device.name}",
-            *map(round_size, (device.capacity_bytes, device.free_bytes)),
-            device.path or device.kind,
+            *(
+                None if device.scratch else round_size(size)
+                for size in (device.capacity_bytes, device.free_bytes)
+            ),
+            (device.path or device.pci or device.kind) + " (scratch)" * device.scratch,
         ]
         for target in status.targets
         for device in target.devices
@@ -49,20 +59,6 @@ def _print(status: Status, *, as_json: bool) -> None:
 def _problems(status: Status) -> str:
     more = len(status.problems) - _MAX_PROBLEMS
     return "\n".join(status.problems[:_MAX_PROBLEMS] + [f"and {more} more"] * (more > 0))
-
-
-def _cluster(document: Document) -> ClusterSpec:
-    """A relative path starts at the file's folder. A server starts it at its own devices/."""
-    spec = parse(ClusterSpec, document.data)
-    if setting("server"):
-        return spec
-    data = spec.model_dump()
-    for device in (
-        each for target in data["targets"].values() for each in target["devices"].values()
-    ):
-        if device["path"]:
-            device["path"] = str(document.path.parent.resolve() / expand_user(device["path"]))
-    return parse(ClusterSpec, data)
 
 
 @click.command()
@@ -81,14 +77,10 @@ def up(file: Path | None, adopt: bool, erase: tuple[str, ...], as_json: bool) ->
 
     With no file: the stored cluster, or else one local target on a sparse file.
     """
-    document = read_document(file, "a cluster", "targets") if file else None
-    try:
-        spec = _cluster(document) if document else None
-        status = backend().cluster.up(Up(cluster=spec, adopt=adopt, erase=list(erase)))
-    except InputError as error:
-        if document and error.field and error.field not in ("erase", "server", "--token"):
-            raise document.error(tuple(error.field.split(".")), error.problem) from error
-        raise
+    given = read_cluster(file, for_server=bool(setting("server"))) if file else None
+    with given.naming_lines() if given else nullcontext():
+        request = Up(cluster=given.spec if given else None, adopt=adopt, erase=list(erase))
+        status = backend().cluster.up(request)
     _print(status, as_json=as_json)
     if status.problems:
         raise TargetError(f"not everything came up:\n{_problems(status)}")
@@ -98,8 +90,12 @@ def up(file: Path | None, adopt: bool, erase: tuple[str, ...], as_json: bool) ->
 @json_option
 @server_options
 def down(as_json: bool) -> None:
-    """Stop the targets. Tenants and their data on files stay, for the next up."""
-    _print(backend().cluster.down(), as_json=as_json)
+    """Stop the targets. Tenants and their data on files and drives stay, for the next up."""
+    status = backend().cluster.down()
+    _print(status, as_json=as_json)
+    if left := [each for each in status.targets if each.state == "unreachable"]:
+        lines = (f"target {each.name}: {each.problem}" for each in left)
+        raise TargetError("\n".join(["not everything was stopped:", *lines]))
 
 
 @click.command("status")

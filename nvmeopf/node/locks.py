@@ -9,7 +9,7 @@ import hashlib
 import os
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _FLOCK = struct.Struct("hhqqi4x")
@@ -26,6 +26,17 @@ def is_locked(descriptor: int, byte: int = 0) -> bool:
     )
 
 
+def _byte_of(name: str) -> int:
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).digest()
+    return 2 * int.from_bytes(digest[:7], "little")
+
+
+def is_taken(file: Path, name: str) -> bool:
+    with suppress(FileNotFoundError), file.open("rb") as opened:
+        return is_locked(opened.fileno(), _byte_of(name))
+    return False
+
+
 @contextmanager
 def named_lock(
     file: Path, name: str, *, shared: bool = False, waiting: Callable[[], None] | None = None
@@ -33,8 +44,7 @@ def named_lock(
     """Wait for the lock `name`, after calling `waiting` if it is taken. One empty file holds any
     number of them.
     """
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).digest()
-    byte = 2 * int.from_bytes(digest[:7], "little")
+    byte = _byte_of(name)
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb", 0) as opened:
         if waiting and is_locked(opened.fileno(), byte):
             waiting()

@@ -61,8 +61,9 @@ def listening_socket(address: str, port: int) -> socket.socket:
     return socket.create_server((address, port), family=family)
 
 
-def free_port(address: str) -> int:
-    with listening_socket(address, 0) as probe:
+def free_port(address: str, wanted: int = 0) -> int:
+    """Any, or else the one that is wanted. Raises OSError if that cannot be had."""
+    with listening_socket(address, wanted) as probe:
         return int(probe.getsockname()[1])
 
 

@@ -177,6 +177,8 @@ class Device(Output):
     target: str
     kind: str
     path: str | None
+    pci: str | None = None
+    scratch: bool = False
     capacity_bytes: int
     """What volumes can have, after the label."""
     free_bytes: int
@@ -195,6 +197,7 @@ class Target(Output):
     problem: str | None
     pid: int | None
     rpc_socket: str | None
+    """On its node, as is the log."""
     log: str
     address: str
     port: int

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
 from sqlalchemy import update
 
-from nvmeopf.errors import ConflictError, InputError, NotFoundError
+from nvmeopf.errors import ConflictError, InputError, NotFoundError, UnreachableError
+from nvmeopf.node.fleet import in_parallel
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
@@ -18,8 +20,9 @@ from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.paging import page_from_all
 from nvmeopf.service.placement import inventory
-from nvmeopf.service.reconcile import reconcile
+from nvmeopf.service.reconcile import reconcile, record_target
 from nvmeopf.service.rollout import roll_out
+from nvmeopf.service.site import OUT_OF_REACH, Site
 from nvmeopf.store.tables import TargetRow
 
 
@@ -30,19 +33,27 @@ def _set_should_run(context: Context, names: Collection[str], value: bool) -> No
 
 def _start(context: Context, names: Collection[str], *, adopt: bool = False) -> None:
     _set_should_run(context, names, True)
-    for name in names:
-        reconcile(context, name, adopt=adopt)
+    in_parallel(partial(reconcile, context, adopt=adopt), names)
 
 
-def _stop(context: Context, names: Collection[str]) -> None:
-    _set_should_run(context, names, False)
-    for name in names:
-        daemon = context.daemon(name)
+def _stop_one(context: Context, name: str) -> None:
+    site = Site.named(context, name)
+    try:
+        daemon = site.daemon
         # Whoever waits for a hung target holds its lock.
         if daemon.pid and not daemon.answers():
             daemon.stop()
         with context.lock_target(name):
             daemon.stop()
+            record_target(context, name, problem=None)
+    except UnreachableError:
+        record_target(context, name, problem=OUT_OF_REACH)
+
+
+def _stop(context: Context, names: Collection[str]) -> None:
+    """A target whose node is out of reach is left to the reconciler, and the status says so."""
+    _set_should_run(context, names, False)
+    in_parallel(partial(_stop_one, context), names)
 
 
 def _member(collection: dict[str, Any], kind: str, name: str) -> Any:
@@ -93,10 +104,9 @@ class Cluster:
         context, request = self._context, request or schema.Up()
         with self._changing("cluster.up", "", request):
             spec = request.cluster or fallback.fallback_spec(context)
-            roll_out(context, spec, adopt=request.adopt, erase=request.erase)
+            roll_out(context, spec, adopt=request.adopt, erase=request.erase, patient=True)
             _start(context, spec.targets, adopt=request.adopt)
-        for name in spec.targets:
-            wipe_all(context, name)
+        in_parallel(partial(wipe_all, context), spec.targets)
         return self.status()
 
     def down(self) -> schema.Status:
@@ -171,10 +181,9 @@ class Cluster:
 
     def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Device]:
         self._context.require_admin()
-        devices = [
-            status.device_view(self._context, usage)
-            for usage in inventory(self._context).usage.values()
-        ]
+        found = inventory(self._context)
+        views = in_parallel(partial(status.device_views, self._context, found), found.targets)
+        devices = [device for each in views for device in each]
         return page_from_all(devices, after, limit, lambda each: f"{each.target}/{each.name}")
 
     def device(self, target: str, name: str) -> schema.Device:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from uuid import UUID
+from uuid import UUID, uuid4
 
-from nvmeopf.control.daemon import Daemon
 from nvmeopf.errors import ForbiddenError
-from nvmeopf.node.locks import named_lock
+from nvmeopf.files import write_whole
+from nvmeopf.node.fleet import Fleet
+from nvmeopf.node.locks import is_taken, named_lock
 from nvmeopf.store.database import Database
-from nvmeopf.store.tables import DeviceRow
 
 
 @dataclass(frozen=True)
@@ -25,16 +25,20 @@ class Context:
     only_tenant: UUID | None = None
     # Where the caller may put new file devices. None for anywhere.
     device_folders: tuple[Path, ...] | None = None
+    fleet: Fleet = field(default_factory=Fleet)
 
     def require_admin(self) -> None:
         if self.only_tenant:
             raise ForbiddenError("this needs an admin token")
 
-    def daemon(self, target: str) -> Daemon:
-        return Daemon(self.home / "targets" / target)
-
-    def file_of(self, device: DeviceRow) -> Path | None:
-        return self.home / "devices" / device.path if device.path else None
+    def identity(self) -> str:
+        """What tells this home's targets from another's, on a node that both can reach."""
+        file = self.home / "identity"
+        if not file.exists():
+            with named_lock(self.home / "locks", "identity"):
+                if not file.exists():
+                    write_whole(file, f"{uuid4()}\n")
+        return file.read_text().strip()
 
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", f"tenant {name}")
@@ -53,3 +57,10 @@ class Context:
     def lock_target(self, name: str, *, shared: bool = False) -> AbstractContextManager[None]:
         """Shared for changing one tenant, both in the store and on the target."""
         return named_lock(self.home / "locks", f"target {name}", shared=shared)
+
+    def lock_cores(self, ssh: str | None) -> AbstractContextManager[None]:
+        """For choosing a core on a machine and starting a target on it. It is taken last."""
+        return named_lock(self.home / "locks", f"cores {ssh}")
+
+    def is_changing(self, target: str) -> bool:
+        return any(is_taken(self.home / "locks", name) for name in ("cluster", f"target {target}"))

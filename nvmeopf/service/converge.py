@@ -10,9 +10,10 @@ from sqlalchemy.orm import Session
 
 from nvmeopf.control import rpc, steps
 from nvmeopf.control.live import Live, observe
-from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.errors import NodeError, RpcError, TargetError
 from nvmeopf.service.context import Context
 from nvmeopf.service.records import desired
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 
 LEAVING = ("deleting", "wiping")
@@ -60,8 +61,8 @@ def converge(
     context: Context, target: TargetRow, rows: Sequence[TenantRow], live: Live
 ) -> dict[TenantRow, TargetError]:
     """Returns why it failed for some. The others are not held up. Hold the target's lock."""
-    daemon, devices = context.daemon(target.name), {row.name: row for row in target.devices}
-    address = daemon.listen_address
+    daemon, devices = Site(context, target).daemon, {row.name: row for row in target.devices}
+    address, endpoint = daemon.listen_address, daemon.endpoint
     errors: dict[TenantRow, TargetError] = {}
     sequences = {}
     for row in rows:
@@ -69,16 +70,16 @@ def converge(
             sequences[row] = steps_for(row, devices[row.device_name], address, live)
         except TargetError as error:
             errors[row] = error
-    errors.update(rpc.call_in_step(daemon.rpc_socket, sequences))
+    errors.update(rpc.call_in_step(endpoint, sequences))
     # Even if no host was removed now: whoever removed one may have died before this.
     if live.subsystems:
-        rpc.call(daemon.rpc_socket, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
+        rpc.call(endpoint, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
     _record(context, {row: errors.get(row) for row in rows})
     return errors
 
 
 def converge_one(context: Context, target: TargetRow, row: TenantRow) -> None:
-    live = observe(context.daemon(target.name).rpc_socket, desired(row))
+    live = observe(Site(context, target).daemon.endpoint, desired(row))
     if errors := converge(context, target, [row], live):
         raise errors[row]
 
@@ -87,7 +88,8 @@ def wipe(context: Context, row: TenantRow) -> None:
     """Free a deleted tenant's space if that can be done now. It takes long, so hold no lock."""
     with suppress(TargetError):
         try:
-            rpc.call(context.daemon(row.target_name).rpc_socket, *steps.delete_volume(desired(row)))
+            endpoint = Site.named(context, row.target_name).daemon.endpoint
+            rpc.call(endpoint, *steps.delete_volume(desired(row)))
         except RpcError as error:
             if error.code != -errno.ENOENT:
                 raise
@@ -99,6 +101,7 @@ def wipe_all(context: Context, target: str) -> None:
     query = select(TenantRow).where(TenantRow.target_name == target, TenantRow.state == "wiping")
     with context.database.transaction() as session:
         rows = session.scalars(query).all()
-    if rows and context.daemon(target).answers():
-        for row in rows:
-            wipe(context, row)
+    with suppress(NodeError):
+        if rows and Site.named(context, target).daemon.answers():
+            for row in rows:
+                wipe(context, row)

@@ -1,63 +1,67 @@
 """Opens devices on a running target."""
 
-import errno
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from nvmeopf.control import rpc
 from nvmeopf.control.live import Record
 from nvmeopf.control.models import BLOCK_SIZE
-from nvmeopf.errors import RpcError, TargetError
-from nvmeopf.service.context import Context
+from nvmeopf.errors import NodeError, RpcError, TargetError
+from nvmeopf.node import device_files
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
+from nvmeopf.units import MIB
+
+# For a device that is never opened, or whose label could not be read.
+NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
 # A filesystem that cannot punch holes has to write every zero.
 _FORMAT_SECONDS = 3600
+# A drive that cannot be read through in this time needs --erase, blank or not.
+_BLANK_SECONDS = 30
+_CLOSE = {"file": "opf_file_close", "memory": "bdev_malloc_delete", "nvme": "opf_nvme_close"}
 
 
-def create_file(path: Path, size: int, undo: ExitStack) -> None:
-    """Make the sparse file, unless there is one with something in it."""
-    if not path.exists():
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        undo.callback(path.unlink, missing_ok=True)
-    if path.stat().st_size == 0:
-        os.truncate(path, size)
-        for durable in (path, path.parent):
-            descriptor = os.open(durable, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+def take_label(row: DeviceRow, label: Record) -> None:
+    row.uuid, row.problem, row.pending = UUID(label["uuid"]), None, False
+    row.capacity, row.extent_size = label["size"], label["extent_size"]
 
 
-def _is_all_holes(path: Path) -> bool:
-    with path.open("rb") as file:
-        try:
-            os.lseek(file.fileno(), 0, os.SEEK_DATA)
-        except OSError as error:
-            return error.errno == errno.ENXIO
-    return False
+def volume_count(label: Record) -> int:
+    return sum(not volume["wiping"] for volume in label["volumes"])
+
+
+def strangers(row: DeviceRow, count: int) -> str:
+    return (
+        f"it has {count} volume{'s' * (count > 1)} that the store does not know. To take them "
+        f"back: nvmeopf up --adopt. To destroy them: nvmeopf up --erase {row.full_name}"
+    )
 
 
 @dataclass(frozen=True)
 class LiveDevice:
     """A device as its target has it."""
 
-    context: Context
+    site: Site
     row: DeviceRow
 
     @property
     def file(self) -> Path | None:
-        return self.context.file_of(self.row)
+        return self.site.file_of(self.row)
+
+    @property
+    def medium(self) -> str | None:
+        """What keeps its data. None for memory."""
+        if self.row.pci:
+            return f"the drive {self.row.pci}"
+        return str(self.file) if self.file else None
 
     def _call(self, method: str, timeout: float = 60, /, **params: Any) -> Any:
-        return rpc.call(
-            self.context.daemon(self.row.target_name).rpc_socket, method, params, timeout
-        )
+        return rpc.call(self.site.daemon.endpoint, method, params, timeout)
 
     @contextmanager
     def _closed_on_failure(self) -> Iterator[None]:
@@ -66,42 +70,68 @@ class LiveDevice:
         except RpcError as error:
             self.close()
             reason = str(error).partition(": ")[2]
-            raise RpcError(f"cannot open {self.file or 'it'}: {reason}", error.code) from error
+            raise RpcError(f"cannot open {self.medium or 'it'}: {reason}", error.code) from error
 
     def label(self) -> Record | None:
         """With its volumes, if it is open."""
         devices: list[Record] = self._call("opf_device_list")
         return next((found for found in devices if found["bdev"] == self.row.name), None)
 
-    def is_as_stored(self) -> bool:
-        """Whether the open device of this name is this file, or this much memory."""
+    def is_as_stored(self, label: Record) -> bool:
+        """Whether the open device of this name is this file, drive or memory, on this core."""
         (bdev,) = self._call("bdev_get_bdevs", name=self.row.name)
-        backing = bdev["driver_specific"].get("path"), bdev["num_blocks"]
-        return backing == (self.file and str(self.file), self.row.size // BLOCK_SIZE)
+        row, backing = self.row, bdev["driver_specific"]
+        return (
+            (backing.get("path"), backing.get("pci")) == (self.file and str(self.file), row.pci)
+            and (row.kind == "nvme" or bdev["num_blocks"] == row.size // BLOCK_SIZE)
+            and row.core in (None, label.get("core"))
+        )
+
+    def create_file(self, undo: ExitStack) -> None:
+        """Make the sparse file, unless there is one with something in it."""
+        if not (file := self.file):
+            return
+
+        def remove() -> None:
+            with suppress(NodeError):
+                self.site.node.call(device_files.remove, file)
+
+        if self.site.node.call(device_files.create, file):
+            undo.callback(remove)
+        self.site.node.call(device_files.size_if_empty, file, self.row.size)
 
     def close(self) -> None:
         """However far its opening got."""
         with suppress(TargetError):
-            self._call("opf_file_close" if self.file else "bdev_malloc_delete", name=self.row.name)
+            self._call(_CLOSE[self.row.kind], name=self.row.name)
 
     def attach(self) -> None:
-        """Take the file's lock, or the memory. Nothing is written."""
+        """Take the file's lock, the drive or the memory. Nothing is written."""
         self.close()
         with self._closed_on_failure():
             if self.file:
                 self._call("opf_file_open", name=self.row.name, path=str(self.file))
+            elif self.row.pci:
+                self._call("opf_nvme_open", name=self.row.name, pci=self.row.pci)
             else:
                 blocks = {"num_blocks": self.row.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
                 self._call("bdev_malloc_create", name=self.row.name, **blocks)
 
+    def _is_blank(self) -> bool:
+        if self.file:
+            return self.site.node.call(device_files.is_all_holes, self.file)
+        query = {"bdev": self.row.name, "seconds": _BLANK_SECONDS}
+        return bool(self._call("opf_device_is_blank", _BLANK_SECONDS + 60, **query))
+
     def open(self, *, format_blank: bool = False, erase: bool = False) -> Record:
-        """By its label. Memory is always formatted, and a file only as the flags allow."""
+        """By its label. Memory is always formatted, and any other only as the flags allow."""
         self.attach()
+        where = {"bdev": self.row.name, "core": self.row.core}
         with self._closed_on_failure():
-            if erase or not self.file or (format_blank and _is_all_holes(self.file)):
-                self._call("opf_device_format", _FORMAT_SECONDS, bdev=self.row.name)
+            if erase or not self.medium or (format_blank and self._is_blank()):
+                self._call("opf_device_format", _FORMAT_SECONDS, **where)
             else:
-                self._call("opf_device_open", bdev=self.row.name)
+                self._call("opf_device_open", **where)
         if found := self.label():
             return found
         raise TargetError(f"the device {self.row.name} closed as soon as it was open")

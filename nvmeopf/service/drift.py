@@ -7,21 +7,24 @@ from nvmeopf.control.live import observe
 from nvmeopf.errors import TargetError
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import steps_for
+from nvmeopf.service.devices import LiveDevice
 from nvmeopf.service.reconcile import device_problem, strays, tenants_of, unknown_volumes
+from nvmeopf.service.site import Site
 from nvmeopf.service.windows import Picker
 from nvmeopf.store.tables import TargetRow
 
 
 def drift(context: Context, target: TargetRow) -> set[str]:
     """Names of what differs. With no lock held, that includes any change that is under way."""
-    daemon, devices = context.daemon(target.name), {row.name: row for row in target.devices}
-    rows, live = tenants_of(context, target.name), observe(daemon.rpc_socket)
+    site, devices = Site(context, target), {row.name: row for row in target.devices}
+    daemon = site.daemon
+    rows, live = tenants_of(context, target.name), observe(daemon.endpoint)
     found, address = strays(rows, live), daemon.listen_address
     found |= {"the automatic windows"} if Picker(context, target).is_outdated else set()
-    for device in target.devices:
+    for device in target.served_devices:
         found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
         label = live.devices.get(device.name)
-        if not label or device_problem(context, device, label):
+        if not label or device_problem(LiveDevice(site, device), label):
             found.add(device.name)
     for row in rows:
         # Lets requests have the interpreter.
@@ -31,5 +34,5 @@ def drift(context: Context, target: TargetRow) -> set[str]:
                 found.add(row.volume)
         except (TargetError, KeyError):
             found.add(row.volume)
-    rpc.call(daemon.rpc_socket, *steps.evict(None))
+    rpc.call(daemon.endpoint, *steps.evict(None))
     return found

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from nvmeopf.control.daemon import Daemon
 from nvmeopf.document import read_document
 from nvmeopf.errors import InputError, StoreError
 from nvmeopf.node.machine import listening_socket
@@ -55,7 +56,7 @@ def known_spec(context: Context) -> ClusterSpec:
 
 def _default_port(context: Context) -> int:
     """Each home starts from its own, so that it stays free while that home is down."""
-    if (daemon := context.daemon("local")).pid:
+    if (daemon := Daemon(context.home / "targets" / "local")).pid:
         return daemon.spec.port or _NVME_PORT
     offset = int.from_bytes(hashlib.sha256(os.fsencode(context.home)).digest()[:4], "little")
     first = _NVME_PORT if context.home == default_home() else _OTHER_PORTS[offset % 10000]

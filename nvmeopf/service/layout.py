@@ -1,4 +1,4 @@
-"""Turns a cluster file into rows and back, and refuses one that cannot be."""
+"""Turns a cluster file into rows and back, and refuses what its nodes cannot have."""
 
 import os
 from collections.abc import Iterable
@@ -6,32 +6,49 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from nvmeopf.cluster_file import check_cluster
 from nvmeopf.control.models import BLOCK_SIZE
-from nvmeopf.errors import ForbiddenError, InputError
+from nvmeopf.errors import ConflictError, ForbiddenError, InputError
+from nvmeopf.node import device_files, drives
+from nvmeopf.node.base import LOCAL, Node
+from nvmeopf.node.installed import STATE
 from nvmeopf.node.machine import available_memory, target_cores
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, NodeSpec, TargetSpec
 from nvmeopf.service.context import Context
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 from nvmeopf.units import MIB, format_size
 
 _MIN_DEVICE = 9 * MIB
 
 
+def _device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
+    return DeviceSpec(
+        kind=row.kind,
+        path=row.path and folder / row.path,
+        size=row.size or None,
+        pci=row.pci,
+        core=row.core,
+        scratch=row.scratch,
+    )
+
+
 def spec_of(
     nodes: Iterable[NodeRow], targets: Iterable[TargetRow], folder: Path = Path()
 ) -> ClusterSpec:
-    """Relative paths are put under `folder`."""
+    """Relative paths on this machine are put under `folder`."""
     return ClusterSpec(
-        nodes={node.name: NodeSpec(address=node.address) for node in nodes},
+        nodes={
+            node.name: NodeSpec(**{key: getattr(node, key) for key in NodeSpec.model_fields})
+            for node in nodes
+        },
         targets={
             target.name: TargetSpec(
                 node=target.node_name,
                 port=target.port,
                 cores=target.cores or None,
                 devices={
-                    row.name: DeviceSpec(
-                        kind=row.kind, path=row.path and folder / row.path, size=row.size
-                    )
+                    row.name: _device_spec(row, Path() if target.node.ssh else folder)
                     for row in target.devices
                 },
             )
@@ -51,34 +68,41 @@ def device_field(device: DeviceRow, key: str = "") -> str:
     return f"targets.{device.target_name}.devices.{device.name}.{key}".rstrip(".")
 
 
-def check_device_folder(context: Context, path: Path, field: str) -> None:
+def check_device_folder(context: Context, path: Path, field: str, node: Node = LOCAL) -> None:
     if context.device_folders is not None:
-        folders = (context.home / "devices", *context.device_folders)
-        real = Path(os.path.realpath(path))
-        if not any(real.is_relative_to(folder.resolve()) for folder in folders):
+        own = (context.home if node.is_local else STATE) / "devices"
+        real, *folders = (
+            node.call(device_files.real_path, each) for each in (path, own, *context.device_folders)
+        )
+        if not any(map(real.is_relative_to, folders)):
             raise ForbiddenError("is outside the server's device folders (--device-folder)", field)
 
 
-def _check_file(context: Context, device: DeviceRow, path: Path, may_be_away: bool) -> None:
-    own, field = context.home / "devices", device_field(device, "path")
-    check_device_folder(context, path, field)
-    if path.exists() and not path.is_file():
+def _check_file(site: Site, device: DeviceRow, path: Path, may_be_away: bool) -> None:
+    field = device_field(device, "path")
+    check_device_folder(site.context, path, field, site.node)
+    found = site.node.call(device_files.examine, path)
+    if found.exists and not found.is_regular:
         raise InputError(f"{path} is not a regular file", field)
-    if not (may_be_away or path.parent.is_dir() or path.is_relative_to(own)):
+    if not (may_be_away or found.has_folder or path.is_relative_to(site.device_folder)):
         raise InputError(f"there is no folder {path.parent}", field)
-    if found := path.stat().st_size if path.exists() else 0:
-        if device.size not in (0, found):
-            problem = f"{path} has {format_size(found)}, and a device cannot be resized"
+    if found.size:
+        if device.size not in (0, found.size):
+            problem = f"{path} has {format_size(found.size)}, and a device cannot be resized"
             raise InputError(problem, device_field(device, "size"))
-        device.size = found - found % BLOCK_SIZE
+        device.size = found.size - found.size % BLOCK_SIZE
 
 
-def check_device(context: Context, device: DeviceRow, *, may_be_away: bool) -> None:
+def check_device(site: Site, device: DeviceRow, *, may_be_away: bool) -> None:
     """For one that is new or is to be erased. Fills in the size of a file that exists."""
     size_field = device_field(device, "size")
+    if device.pci:
+        if not may_be_away and (problem := site.node.call(drives.why_not_usable, device.pci)):
+            raise ConflictError(problem, device_field(device, "pci"))
+        return
     try:
-        if file := context.file_of(device):
-            _check_file(context, device, file, may_be_away)
+        if file := site.file_of(device):
+            _check_file(site, device, file, may_be_away)
     except (OSError, RuntimeError) as error:
         raise InputError(str(error), device_field(device, "path")) from error
     if not device.size:
@@ -87,61 +111,56 @@ def check_device(context: Context, device: DeviceRow, *, may_be_away: bool) -> N
         )
     if device.size < _MIN_DEVICE:
         raise InputError(f"must be at least {format_size(_MIN_DEVICE)}", size_field)
-    if not device.path and device.size > available_memory():
-        problem = f"{format_size(device.size)} is more than this machine's free memory"
+    if not device.path and device.size > site.node.call(available_memory):
+        machine = "this machine" if site.node.is_local else site.node.name
+        problem = f"{format_size(device.size)} is more than {machine}'s free memory"
         raise InputError(problem, size_field)
 
 
-def _device_row(context: Context, target: str, name: str, spec: DeviceSpec) -> DeviceRow:
-    row = DeviceRow(target_name=target, name=name, kind=spec.kind, path=None, size=spec.size or 0)
+def check_cores(site: Site) -> None:
+    if not site.target.cores:
+        return
+    usable = sorted(site.node.call(target_cores))
+    if missing := set(site.target.cores) - set(usable):
+        where = "here" if site.node.is_local else f"on {site.node.name}"
+        problem = f"there is no core {min(missing)} to use {where}, only "
+        raise InputError(problem + ", ".join(map(str, usable)), f"targets.{site.target.name}.cores")
+
+
+def _device_row(site: Site, name: str, spec: DeviceSpec) -> DeviceRow:
+    target, own, path = site.target.name, site.device_folder, None
     if spec.kind == "file":
-        own = context.home / "devices"
-        path = Path(os.path.normpath(own / (spec.path or f"{target}/{name}.img")))
-        row.path = str(path.relative_to(own) if path.is_relative_to(own) else path)
-    elif spec.path:
-        raise InputError("only a file device has a path", device_field(row, "path"))
-    return row
+        whole = Path(os.path.normpath(own / (spec.path or f"{target}/{name}.img")))
+        path = str(whole.relative_to(own) if whole.is_relative_to(own) else whole)
+    chosen = spec.model_dump(include={"kind", "pci", "core", "scratch"})
+    return DeviceRow(target_name=target, name=name, path=path, size=spec.size or 0, **chosen)
 
 
-def _target_row(
-    context: Context, name: str, spec: TargetSpec, nodes: dict[str, NodeRow]
-) -> TargetRow:
-    node = spec.node or (next(iter(nodes)) if len(nodes) == 1 else None)
-    if node is None or node not in nodes:
-        problem = f"must name one of the nodes ({', '.join(nodes) or 'there are none'})"
-        raise InputError(f"{problem}, not {node}" if node else problem, f"targets.{name}.node")
-    return TargetRow(
-        name=name,
-        node_name=node,
-        node=nodes[node],
-        port=spec.port,
-        cores=spec.cores or [],
-        devices=[_device_row(context, name, *item) for item in spec.devices.items()],
-    )
-
-
-def check_cores(target: TargetRow) -> None:
-    usable = sorted(target_cores())
-    if missing := set(target.cores) - set(usable):
-        problem = f"there is no core {min(missing)} to use here, only {', '.join(map(str, usable))}"
-        raise InputError(problem, f"targets.{target.name}.cores")
+def _check_files_differ(sites: list[Site]) -> None:
+    """A link on another node is found out when the file is opened."""
+    files: dict[tuple[str | None, str], DeviceRow] = {}
+    for site in sites:
+        ssh = site.target.node.ssh
+        for device in site.target.devices:
+            if file := site.file_of(device):
+                key = ssh, str(file) if ssh else os.path.realpath(file)
+                if (first := files.setdefault(key, device)) is not device:
+                    problem = f"the device {first.full_name} is the same file"
+                    raise InputError(problem, device_field(device, "path"))
 
 
 def rows_for(context: Context, spec: ClusterSpec) -> tuple[list[NodeRow], list[TargetRow]]:
-    """Not yet stored, and without what the devices' labels say."""
-    nodes = {name: NodeRow(name=name, address=node.address) for name, node in spec.nodes.items()}
-    targets = [_target_row(context, *item, nodes) for item in spec.targets.items()]
-    ports: dict[tuple[str, int], str] = {}
-    files: dict[str, DeviceRow] = {}
-    for target in targets:
-        other = ports.setdefault((target.node.address, target.port), target.name)
-        if other != target.name:
-            problem = f"the target {other} has port {target.port} too"
-            raise InputError(problem, f"targets.{target.name}.port")
-        for device in target.devices:
-            file = context.file_of(device)
-            first = files.setdefault(os.path.realpath(file), device) if file else device
-            if first is not device:
-                problem = f"the device {first.full_name} is the same file"
-                raise InputError(problem, device_field(device, "path"))
-    return list(nodes.values()), targets
+    """Not yet stored, and without what the devices' labels say. No node is asked."""
+    check_cluster(spec)
+    nodes = {name: NodeRow(name=name, **dict(node)) for name, node in spec.nodes.items()}
+    sites = []
+    for name, target in spec.targets.items():
+        node, settings = (
+            nodes[spec.node_of(name)],
+            {"port": target.port, "cores": target.cores or []},
+        )
+        site = Site(context, TargetRow(name=name, node_name=node.name, node=node, **settings))
+        site.target.devices = [_device_row(site, *item) for item in target.devices.items()]
+        sites.append(site)
+    _check_files_differ(sites)
+    return list(nodes.values()), [site.target for site in sites]

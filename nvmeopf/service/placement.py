@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from sqlalchemy import func, select
 
-from nvmeopf.errors import InputError, NoSpaceError, TargetError
+from nvmeopf.errors import InputError, NodeError, NoSpaceError, TargetError
+from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.tenants import NewTenant
 from nvmeopf.service.context import Context
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 from nvmeopf.units import format_size
 
@@ -22,6 +25,8 @@ class Usage:
     device: DeviceRow
     reserved: int = 0
     wiping: int = 0
+    # How many of its tenants are being deleted.
+    deleting: int = 0
     classes: Counter[str] = field(default_factory=Counter)
 
     @property
@@ -63,13 +68,8 @@ def inventory(context: Context) -> Inventory:
         else:
             usage.reserved += count * usage.device.reserved_for(size)
             usage.classes[tenant_class] += count
+            usage.deleting += count * (state == "deleting")
     return Inventory({target.name: target for target in targets}, usages)
-
-
-def is_served(context: Context, target: TargetRow) -> bool:
-    """Whether it is running, and has been given its devices and tenants."""
-    pid = context.daemon(target.name).pid
-    return pid is not None and pid == target.restored_pid
 
 
 def _named(found: Inventory, new: NewTenant) -> list[Usage]:
@@ -78,6 +78,7 @@ def _named(found: Inventory, new: NewTenant) -> list[Usage]:
         raise InputError(f"there is no target {new.target} (there are: {known})", "target")
     devices = found.devices(new.target) if new.target else list(found.usage.values())
     if not new.device:
+        devices = [usage for usage in devices if not usage.device.scratch] or devices
         # Memory keeps nothing, so it is never a silent substitute for a file.
         return [usage for usage in devices if usage.device.kind != "memory"] or devices
     if named := [usage for usage in devices if usage.device.name == new.device]:
@@ -86,12 +87,20 @@ def _named(found: Inventory, new: NewTenant) -> list[Usage]:
     raise InputError(f"there is no device {new.device} (there are: {known})", "device")
 
 
-def _unavailable(context: Context, target: TargetRow, usage: Usage) -> str | None:
-    if not is_served(context, target):
-        return f"the target {target.name} is not running: run nvmeopf up"
+def _stored_problem(target: TargetRow, usage: Usage) -> str | None:
+    if usage.device.scratch:
+        return f"the device {usage.name} is scratch, for experiments alone"
     if target.problem:
         return f"target {target.name}: {target.problem}"
     return usage.device.problem and f"device {usage.name}: {usage.device.problem}"
+
+
+def _live_problem(site: Site) -> str | None:
+    try:
+        is_served = site.is_restored(site.daemon.process)
+    except NodeError as error:
+        return f"target {site.target.name}: {error}"
+    return None if is_served else f"the target {site.target.name} is not running: run nvmeopf up"
 
 
 def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
@@ -101,27 +110,36 @@ def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
 
 
 def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
-    """The fewest tenants of its class on the target, then on the device, then the most space."""
+    """The fewest tenants of its class on the target, then on the device, then the most space.
+
+    Nodes are asked in that order, and only until one will do.
+    """
     found = inventory(context)
-    named = _named(found, new)
-    reasons = [_unavailable(context, found.targets[u.device.target_name], u) for u in named]
-    usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
-    if not usable:
-        raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
     classes = {name: found.classes(name) for name in found.targets}
-    usable = [usage for usage in usable if classes[usage.device.target_name].total() < MAX_TENANTS]
-    if not usable:
-        raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
-    roomy = [usage for usage in usable if usage.device.reserved_for(new.size) <= usage.free]
-    if not roomy:
-        raise _no_space(format_size(new.size), usable)
+    live_problem = cache(lambda name: _live_problem(Site(context, found.targets[name])))
 
     def crowding(usage: Usage) -> tuple[int, int, int]:
         on_target = classes[usage.device.target_name][new.tenant_class]
         return on_target, usage.classes[new.tenant_class], -usage.free
 
-    device = min(roomy, key=crowding).device
-    return found.targets[device.target_name], device
+    def problem(usage: Usage) -> str | None:
+        name = usage.device.target_name
+        return _stored_problem(found.targets[name], usage) or live_problem(name)
+
+    named = _named(found, new)
+    open_to_more = [
+        each for each in named if classes[each.device.target_name].total() < MAX_TENANTS
+    ]
+    for usage in sorted(open_to_more, key=crowding):
+        if usage.device.reserved_for(new.size) <= usage.free and not problem(usage):
+            return found.targets[usage.device.target_name], usage.device
+    reasons = in_parallel(problem, named)
+    usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
+    if not usable:
+        raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
+    if not (usable := [usage for usage in usable if usage in open_to_more]):
+        raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
+    raise _no_space(format_size(new.size), usable)
 
 
 def check_growth(context: Context, row: TenantRow, size: int) -> None:

@@ -2,19 +2,26 @@
 
 import errno
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
-from nvmeopf.errors import ConflictError, InputError
-from nvmeopf.node.machine import listening_socket
+from nvmeopf.errors import ConflictError, InputError, NodeError
+from nvmeopf.node import commands
+from nvmeopf.node.machine import free_port
 from nvmeopf.problems import quote
 from nvmeopf.service import layout
 from nvmeopf.service.context import Context
+from nvmeopf.service.launch import launch_spec
 from nvmeopf.service.layout import device_field
 from nvmeopf.service.placement import Inventory, Usage
-from nvmeopf.service.reconcile import launch_spec
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 
 DOWN_FIRST = "cannot change while the target runs: run nvmeopf down first"
+
+
+def _medium(device: DeviceRow) -> tuple[object, ...]:
+    return device.kind, device.path, device.pci
 
 
 @dataclass
@@ -37,8 +44,17 @@ class Proposal:
         return self.old.usage.keys() - self.devices.keys()
 
     @property
+    def retired_devices(self) -> set[tuple[str, str]]:
+        """Those that are removed, or become scratch."""
+        served = {key for key, device in self.devices.items() if not device.scratch}
+        return {key for key, usage in self.old.usage.items() if not usage.device.scratch} - served
+
+    @property
     def removed_targets(self) -> set[str]:
         return self.old.targets.keys() - {target.name for target in self.targets}
+
+    def old_site(self, target: str) -> Site:
+        return Site(self.context, self.old.targets[target])
 
     def stored(self, device: DeviceRow) -> DeviceRow | None:
         usage = self.old.usage.get((device.target_name, device.name))
@@ -48,17 +64,24 @@ class Proposal:
         usage = self.old.usage.get((device.target_name, device.name))
         return usage.classes.total() if usage else 0
 
-    def is_changed(self, device: DeviceRow) -> bool:
+    def has_moved(self, target: TargetRow) -> bool:
+        """Maybe only to another name for the same machine."""
+        stored = self.old.targets.get(target.name)
+        return stored is not None and stored.node.ssh != target.node.ssh
+
+    def is_changed(self, target: TargetRow, device: DeviceRow) -> bool:
         """Whether it is new, changed or to be erased."""
         stored = self.stored(device)
-        if not stored or device.full_name in self.erase:
+        if not stored or device.full_name in self.erase or self.has_moved(target):
             return True
-        return device.path != stored.path or device.size not in (0, stored.size)
+        before, after = ((*_medium(row), row.core, row.scratch) for row in (stored, device))
+        return before != after or device.size not in (0, stored.size)
 
-    def needs_opening(self, device: DeviceRow) -> bool:
+    def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
         """To adopt, one without tenants is taken with whatever label it has now."""
-        is_doubtful = bool(device.path) and not self.tenant_count(device)
-        return self.is_changed(device) or (self.adopt and is_doubtful)
+        is_doubtful = device.kind != "memory" and not self.tenant_count(device)
+        is_due = self.is_changed(target, device) or (self.adopt and is_doubtful)
+        return is_due and not device.scratch
 
     def may_be_made(self, device: DeviceRow) -> bool:
         """An empty file must never stand in for one that is only away, as on an unmounted disk."""
@@ -69,76 +92,118 @@ class Proposal:
         )
         return not (self.adopt or is_forgotten or self.tenant_count(device))
 
-    def is_touched(self, target: TargetRow) -> bool:
+    def differs(self, target: TargetRow) -> bool:
         stored = self.old.targets.get(target.name)
-        settings = target.node.address, target.port, target.cores
-        if not stored or settings != (stored.node.address, stored.port, stored.cores):
+        settings = target.node.ssh, target.node.address, target.port, target.cores
+        if not stored or settings != (
+            stored.node.ssh,
+            stored.node.address,
+            stored.port,
+            stored.cores,
+        ):
             return True
-        return any(map(self.needs_opening, target.devices))
+        return any(self.is_changed(target, device) for device in target.devices)
+
+    def is_touched(self, target: TargetRow) -> bool:
+        opens = (self.needs_opening(target, device) for device in target.devices)
+        return self.differs(target) or any(opens)
+
+
+def _is_lost(site: Site) -> bool:
+    try:
+        site.node.call(commands.exists, site.device_folder)
+    except NodeError:
+        return True
+    return False
+
+
+def _check_wiped(site: Site, usage: Usage) -> None:
+    old, file = usage.device, site.file_of(usage.device)
+    if old.problem or _is_lost(site):
+        return
+    if old.pci or (file and site.node.call(commands.exists, file)):
+        problem = f"{usage.name} still has deleted tenants' data: run nvmeopf up first, to wipe it"
+        raise ConflictError(problem, device_field(old))
 
 
 def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None:
-    old, file = usage.device, proposal.context.file_of(usage.device)
-    if count := usage.classes.total():
+    old, site = usage.device, proposal.old_site(usage.device.target_name)
+    count = usage.classes.total()
+    # A node that is gone for good can never confirm its tenants' deletion.
+    if not new and count == usage.deleting > 0 and _is_lost(site):
+        return
+    if count:
         holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"
         if not new:
             raise ConflictError(f"{holds}, and cannot be removed", device_field(old))
         if usage.name in proposal.erase:
             raise ConflictError(f"{holds}; remove them before it is erased", "erase")
+        if new.scratch:
+            raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
         if new.kind != old.kind or new.size not in (0, old.size):
             raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
-    elif (
-        (not new or new.path != old.path)
-        and usage.wiping
-        and file
-        and file.exists()
-        and not old.problem
-    ):
-        problem = f"{usage.name} still has deleted tenants' data: run nvmeopf up first, to wipe it"
-        raise ConflictError(problem, device_field(old))
+    elif usage.wiping and (not new or new.scratch or _medium(new) != _medium(old)):
+        _check_wiped(site, usage)
+    elif old.unknown_volumes and new and new.scratch:
+        problem = "has volumes that the store does not know, and cannot be scratch"
+        raise ConflictError(f"{usage.name} {problem}", device_field(new, "scratch"))
 
 
-def check_devices(proposal: Proposal) -> None:
+def check_kept(proposal: Proposal) -> None:
+    """That no tenant's data is given up."""
     wanted = proposal.devices
-    if unknown := set(proposal.erase) - {device.full_name for device in wanted.values()}:
-        problem = f"the cluster has no device {quote(min(unknown))}; write TARGET/DEVICE"
-        raise InputError(problem, "erase")
+    served = {device.full_name for device in wanted.values() if not device.scratch}
+    if unknown := set(proposal.erase) - served:
+        problem = f"the cluster has no device {quote(min(unknown))} for tenants"
+        raise InputError(f"{problem}; write TARGET/DEVICE", "erase")
     for key, usage in proposal.old.usage.items():
         _check_kept(proposal, usage, wanted.get(key))
-    for device in wanted.values():
-        if proposal.is_changed(device):
-            layout.check_device(
-                proposal.context, device, may_be_away=not proposal.may_be_made(device)
-            )
-        elif stored := proposal.stored(device):
-            device.size = stored.size
 
 
-def _check_port(target: TargetRow) -> None:
-    address = target.node.address
+def check_devices(proposal: Proposal, site: Site) -> None:
+    for device in site.target.devices:
+        if proposal.is_changed(site.target, device):
+            layout.check_device(site, device, may_be_away=not proposal.may_be_made(device))
+
+
+def _check_port(site: Site) -> None:
+    target, address = site.target, site.target.node.address
     try:
-        listening_socket(address, target.port).close()
+        site.node.call(free_port, address, target.port)
     except OSError as error:
         if error.errno not in (errno.EADDRINUSE, errno.EACCES):
-            problem = f"{address} is not an address of this machine"
+            machine = "this machine" if site.node.is_local else site.node.name
+            problem = f"{address} is not an address of {machine}"
             raise InputError(problem, f"nodes.{target.node_name}.address") from error
         state = "already in use" if error.errno == errno.EADDRINUSE else "only for root"
         problem = f"port {target.port} on {address} is {state}"
         raise ConflictError(problem, f"targets.{target.name}.port") from error
 
 
-def check_target(context: Context, target: TargetRow) -> None:
-    layout.check_cores(target)
-    daemon = context.daemon(target.name)
+def _check_move(proposal: Proposal, site: Site) -> None:
+    """It must not go on running where it was. If that node is lost, its drives may have moved."""
+    with suppress(NodeError):
+        if there := proposal.old_site(site.target.name).daemon.process:
+            here = site.daemon.process
+            if not here or here.instance != there.instance:
+                raise ConflictError(DOWN_FIRST, f"targets.{site.target.name}.node")
+
+
+def check_target(proposal: Proposal, site: Site) -> None:
+    target, daemon = site.target, site.daemon
+    layout.check_cores(site)
+    if proposal.has_moved(target):
+        _check_move(proposal, site)
     if not daemon.pid:
-        _check_port(target)
+        _check_port(site)
         return
-    running, wanted = daemon.spec, launch_spec(context, target)
+    running, wanted = daemon.spec, launch_spec(site)
     differences = {
         f"nodes.{target.node_name}.address": wanted.address != running.address,
         f"targets.{target.name}.port": wanted.port != running.port,
-        f"targets.{target.name}.cores": target.cores not in ([], [running.core]),
-        f"targets.{target.name}.devices": wanted.device_memory > running.device_memory,
+        f"targets.{target.name}.cores": target.cores not in ([], running.cores),
+        f"targets.{target.name}.devices": wanted.device_memory > running.device_memory
+        or not set(wanted.drives) <= set(running.drives),
     }
     if field := next((field for field, differs in differences.items() if differs), None):
         raise ConflictError(DOWN_FIRST, field)

@@ -1,65 +1,65 @@
 """Makes one target match the store: its process, its devices and its tenants."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from sqlalchemy import select, update
 
-from nvmeopf.builder.cache import build
 from nvmeopf.control import rpc, steps
-from nvmeopf.control.daemon import Daemon
 from nvmeopf.control.live import Live, Record, observe
-from nvmeopf.control.models import SUBNQN_PREFIX, TargetSpec
-from nvmeopf.errors import BuildError, RpcError, TargetError
-from nvmeopf.node.machine import target_cores
-from nvmeopf.service import records
+from nvmeopf.control.models import SUBNQN_PREFIX
+from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
+from nvmeopf.node import commands, drives
+from nvmeopf.node.standing import Process
+from nvmeopf.service import layout, records
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge, save
-from nvmeopf.service.devices import LiveDevice
-from nvmeopf.service.placement import MAX_TENANTS, is_served
+from nvmeopf.service.devices import LiveDevice, strangers, take_label, volume_count
+from nvmeopf.service.launch import ensure_running
+from nvmeopf.service.site import OUT_OF_REACH, Site
 from nvmeopf.service.windows import Picker, repick
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 
 
-def launch_spec(context: Context, target: TargetRow) -> TargetSpec:
-    """Unless its core is named, it gets the one with the fewest running targets."""
-    others = (Daemon(folder) for folder in (context.home / "targets").glob("*"))
-    taken = [other.spec.core for other in others if other.pid]
-    return TargetSpec(
-        address=target.node.address,
-        port=target.port,
-        core=min(target.cores or target_cores(), key=taken.count),
-        device_memory=sum(device.size for device in target.devices if device.kind == "memory"),
-        max_hosts=MAX_TENANTS,
-    )
-
-
-def ensure_running(context: Context, target: TargetRow) -> None:
-    daemon = context.daemon(target.name)
-    try:
-        daemon.await_start()
-    except TargetError:
-        if daemon.pid:
-            raise
-        daemon.start(build(context.notify), launch_spec(context, target))
-
-
-def device_problem(context: Context, device: DeviceRow, label: Record) -> str | None:
+def device_problem(device: LiveDevice, label: Record) -> str | None:
     """What is wrong with one that is open."""
-    file = context.file_of(device)
-    if file and label["uuid"] != str(device.uuid):
-        return f"{file} has the label of another device; if it is the right one: nvmeopf up --adopt"
-    if file and not file.exists():
+    medium, file = device.medium, device.file
+    if medium and label["uuid"] != str(device.row.uuid):
+        return (
+            f"{medium} has the label of another device; if it is the right one: nvmeopf up --adopt"
+        )
+    if file and not device.site.node.call(commands.exists, file):
         return f"{file} was moved or deleted while open. If deleted, its data ends with the target"
     return None
 
 
-def _open_device(context: Context, row: DeviceRow, live: Live) -> str | None:
-    """Returns what is wrong with it. One that is already serving is never closed."""
-    if row.name in live.devices:
-        return device_problem(context, row, live.devices[row.name])
-    device = LiveDevice(context, row)
+def _open_pending(device: LiveDevice) -> str | None:
+    """What `up` would have done with it, had its node been in reach."""
     try:
-        problem = device_problem(context, row, device.open())
+        layout.check_device(device.site, device.row, may_be_away=False)
+        with ExitStack() as undo:
+            device.create_file(undo)
+            label = device.label() or device.open(format_blank=True)
+            undo.pop_all()
+    except (InputError, RpcError, OSError) as error:
+        return error.problem if isinstance(error, InputError) else str(error)
+    if count := volume_count(label):
+        device.close()
+        return strangers(device.row, count)
+    take_label(device.row, label)
+    return None
+
+
+def _open_device(device: LiveDevice, live: Live) -> str | None:
+    """Returns what is wrong with it. One that is already serving is never closed."""
+    row = device.row
+    if row.pending:
+        return _open_pending(device)
+    if row.name in live.devices:
+        return device_problem(device, live.devices[row.name])
+    if row.pci and (problem := device.site.node.call(drives.why_not_usable, row.pci)):
+        return problem
+    try:
+        problem = device_problem(device, device.open())
     except RpcError as error:
         return str(error)
     if problem:
@@ -73,7 +73,7 @@ def tenants_of(context: Context, target: str) -> list[TenantRow]:
 
 
 def _adopt(context: Context, target: TargetRow, live: Live) -> None:
-    stored = {device.name for device in target.devices}
+    stored = {device.name for device in target.served_devices}
     with context.database.transaction() as session:
         uuids = set(session.scalars(select(TenantRow.uuid)))
         names = set(session.scalars(select(TenantRow.name).where(TenantRow.state != "wiping")))
@@ -101,19 +101,22 @@ def strays(rows: list[TenantRow], live: Live) -> set[str]:
     return found - kept
 
 
-def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
-    daemon = context.daemon(target.name)
-    ensure_running(context, target)
-    pid, live = daemon.pid, observe(daemon.rpc_socket)
-    for device in target.devices:
-        device.problem = _open_device(context, device, live)
-    if any(device.name not in live.devices for device in target.devices):
-        live = observe(daemon.rpc_socket)
+def _restore(site: Site, adopt: bool) -> Process | None:
+    context, target, daemon = site.context, site.target, site.daemon
+    if adopt:
+        daemon.take_over()
+    ensure_running(site)
+    process, endpoint = daemon.process, daemon.endpoint
+    live = observe(endpoint)
+    for device in target.served_devices:
+        device.problem = _open_device(LiveDevice(site, device), live)
+    if any(device.name not in live.devices for device in target.served_devices):
+        live = observe(endpoint)
     if adopt:
         _adopt(context, target, live)
     rows = tenants_of(context, target.name)
     with context.database.transaction() as session:
-        for device in target.devices:
+        for device in target.served_devices:
             device.unknown_volumes = unknown_volumes(device, rows, live)
             session.add(device)
         for row in rows:
@@ -121,10 +124,8 @@ def _restore(context: Context, target: TargetRow, adopt: bool) -> int | None:
                 save(session, row, newer)
     repick(context, target, rows)
     converge(context, target, rows, live)
-    rpc.call_in_step(
-        daemon.rpc_socket, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)}
-    )
-    return pid
+    rpc.call_in_step(endpoint, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)})
+    return process
 
 
 def refresh_windows(context: Context, name: str) -> None:
@@ -138,13 +139,20 @@ def refresh_windows(context: Context, name: str) -> None:
         return
     with context.lock_target(name), suppress(TargetError):
         changed = repick(context, target, tenants_of(context, name))
-        if changed and is_served(context, target):
-            converge(context, target, changed, observe(context.daemon(name).rpc_socket))
+        if changed and (site := Site(context, target)).is_served():
+            converge(context, target, changed, observe(site.daemon.endpoint))
 
 
 def record_target(context: Context, name: str, **values: object) -> None:
     with context.database.transaction() as session:
         session.execute(update(TargetRow).where(TargetRow.name == name).values(values))
+
+
+def _record_restored(site: Site, process: Process | None) -> None:
+    pid, instance = (process.pid, process.instance) if process else (None, None)
+    if (site.target.restored_instance, site.target.problem) != (instance, None):
+        values = {"restored_pid": pid, "restored_instance": instance, "problem": None}
+        record_target(site.context, site.target.name, **values)
 
 
 def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
@@ -154,12 +162,16 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
     with context.lock_target(name):
         with context.database.transaction() as session:
             target = session.get(TargetRow, name)
-        if not target or not target.should_run:
+        if not target:
             return
+        site = Site(context, target)
         try:
-            pid = _restore(context, target, adopt)
+            if target.should_run:
+                _record_restored(site, _restore(site, adopt))
+            elif site.is_away:
+                site.daemon.stop()
+                record_target(context, name, problem=None)
+        except UnreachableError:
+            record_target(context, name, problem=OUT_OF_REACH)
         except (TargetError, BuildError, OSError) as error:
             record_target(context, name, problem=str(error))
-        else:
-            if (target.restored_pid, target.problem) != (pid, None):
-                record_target(context, name, restored_pid=pid, problem=None)

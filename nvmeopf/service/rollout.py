@@ -1,39 +1,41 @@
-"""Changes the stored cluster. What is new must work first, or all is left as it was."""
+"""Changes the stored cluster. What is new must work first, or all is left as it was.
+
+The exception is a new target whose node is out of reach. `up` stores it for the reconciler.
+"""
 
 import errno
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from uuid import UUID
+from functools import partial
 
 from sqlalchemy import delete
 
 from nvmeopf.control.live import Record
-from nvmeopf.errors import ConflictError, InputError, RpcError
+from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
+from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.service import fallback, layout
 from nvmeopf.service.context import Context
-from nvmeopf.service.devices import LiveDevice, create_file
+from nvmeopf.service.devices import NO_LABEL, LiveDevice, strangers, take_label, volume_count
+from nvmeopf.service.launch import ensure_running
 from nvmeopf.service.layout import device_field
 from nvmeopf.service.placement import inventory
-from nvmeopf.service.proposal import DOWN_FIRST, Proposal, check_devices, check_target
-from nvmeopf.service.reconcile import ensure_running
-from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
-from nvmeopf.units import MIB
-
-# For a device whose label could not be read.
-_NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
+from nvmeopf.service.proposal import DOWN_FIRST, Proposal, check_devices, check_kept, check_target
+from nvmeopf.service.site import Site
+from nvmeopf.store.tables import NodeRow, TargetRow, TenantRow
 
 
 @contextmanager
 def _as_refusal(proposal: Proposal, device: LiveDevice) -> Iterator[None]:
     row = device.row
-    field = device_field(row, "path" if row.path else "")
+    field = device_field(row, "path" if row.path else "pci" if row.pci else "")
     try:
         yield
     except OSError as error:
         raise InputError(f"cannot create {device.file}: {error.strerror}", field) from error
     except RpcError as error:
-        hints = {-errno.ENODATA: "To destroy what it holds", -errno.ENOENT: "To make an empty one"}
+        hints = {-errno.ENODATA: "To destroy what it holds"}
+        hints |= {-errno.ENOENT: "To make an empty one"} if row.path else {}
         hint = None if proposal.tenant_count(row) else hints.get(error.code)
         advice = f". {hint}: nvmeopf up --erase {row.full_name}" if hint else ""
         raise ConflictError(f"{error}{advice}", field) from error
@@ -43,23 +45,17 @@ def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | N
     """Its label. One that is to be erased is only made sure of."""
     row, may_be_made = device.row, proposal.may_be_made(device.row)
     if label := device.label():
-        if not device.is_as_stored():
+        if not device.is_as_stored(label):
             raise ConflictError(DOWN_FIRST, device_field(row))
         return label
     with _as_refusal(proposal, device):
-        if device.file and may_be_made:
-            device.file.parent.mkdir(parents=True, exist_ok=True)
-            create_file(device.file, row.size, undo)
+        if may_be_made:
+            device.create_file(undo)
         undo.callback(device.close)
         if row.full_name in proposal.erase:
             device.attach()
             return None
         return device.open(format_blank=may_be_made)
-
-
-def _take_label(row: DeviceRow, label: Record) -> None:
-    row.uuid, row.problem = UUID(label["uuid"]), None
-    row.capacity, row.extent_size = label["size"], label["extent_size"]
 
 
 def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> int:
@@ -68,27 +64,37 @@ def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> int:
     label = _open(proposal, device, undo)
     if not label or row.full_name in proposal.erase:
         return 0
-    _take_label(row, label)
-    if stored and (stored.uuid == row.uuid or not row.path):
+    take_label(row, label)
+    if stored and (stored.uuid == row.uuid or not device.medium):
         return 0
     if proposal.tenant_count(row):
-        problem = f"{device.file} is not the device that {row.full_name}'s tenants are on"
-        raise ConflictError(problem, device_field(row, "path"))
-    count = sum(not volume["wiping"] for volume in label["volumes"])
-    if count and not proposal.adopt:
-        raise ConflictError(
-            f"it has {count} volume{'s' * (count > 1)} that the store does not know. To take them "
-            f"back: nvmeopf up --adopt. To destroy them: nvmeopf up --erase {row.full_name}",
-            device_field(row),
-        )
+        problem = f"{device.medium} is not the device that {row.full_name}'s tenants are on"
+        raise ConflictError(problem, device_field(row, "pci" if row.pci else "path"))
+    if (count := volume_count(label)) and not proposal.adopt:
+        raise ConflictError(strangers(row, count), device_field(row))
     return count
 
 
-def _prepare_all(proposal: Proposal, undo: ExitStack) -> None:
-    rows = filter(proposal.needs_opening, proposal.devices.values())
-    devices = [LiveDevice(proposal.context, row) for row in rows]
-    refusals, found = [], 0
-    for device in devices:
+def _to_open(proposal: Proposal, site: Site) -> list[LiveDevice]:
+    rows = (row for row in site.target.devices if proposal.needs_opening(site.target, row))
+    return [LiveDevice(site, row) for row in rows]
+
+
+def _stop(site: Site) -> None:
+    try:
+        site.daemon.stop()
+    except NodeError as error:
+        site.context.notify(f"Warning: the target {site.target.name} may still run: {error}")
+
+
+def _start(proposal: Proposal, undo: ExitStack, site: Site) -> tuple[int, list[ConflictError]]:
+    """Returns how many volumes it brings, and why each device that adopting passed over failed."""
+    if not site.daemon.pid:
+        undo.callback(_stop, site)
+    ensure_running(site)
+    site.target.should_run = True
+    found, refusals = 0, []
+    for device in _to_open(proposal, site):
         try:
             found += _prepare(proposal, device, undo)
         except ConflictError as error:
@@ -96,22 +102,79 @@ def _prepare_all(proposal: Proposal, undo: ExitStack) -> None:
             is_broken = isinstance(error.__cause__, RpcError) and not proposal.tenant_count(row)
             if not (proposal.adopt and is_broken) or row.full_name in proposal.erase:
                 raise
-            if proposal.is_changed(row):
+            if proposal.is_changed(site.target, row):
                 refusals.append(error)
-                _take_label(row, _NO_LABEL)
-    # A broken device is stored as such if that lets the others' tenants back.
-    if refusals and not found:
-        raise refusals[0]
-    # Erasing cannot be undone, so it waits until nothing is left to refuse.
-    for device in devices:
+                take_label(row, NO_LABEL)
+    return found, refusals
+
+
+def _erase(proposal: Proposal, site: Site) -> None:
+    for device in _to_open(proposal, site):
         if device.row.full_name in proposal.erase:
             with _as_refusal(proposal, device):
-                _take_label(device.row, device.open(erase=True))
+                take_label(device.row, device.open(erase=True))
+
+
+def _start_all(proposal: Proposal, sites: list[Site], undo: ExitStack) -> None:
+    outcomes = in_parallel(partial(_start, proposal, undo), sites)
+    refusals = [error for _, errors in outcomes for error in errors]
+    # A broken device is stored as such if that lets the others' tenants back.
+    if refusals and not any(found for found, _ in outcomes):
+        raise refusals[0]
+    # Erasing cannot be undone, so it waits until nothing is left to refuse.
+    in_parallel(partial(_erase, proposal), sites)
+
+
+def _check(proposal: Proposal, site: Site) -> UnreachableError | None:
+    try:
+        check_devices(proposal, site)
+        if proposal.adopt:
+            site.daemon.take_over()
+        check_target(proposal, site)
+    except UnreachableError as error:
+        return error
+    return None
+
+
+def _defer(proposal: Proposal, target: TargetRow) -> bool:
+    """Leave it to the reconciler, if that puts nothing at stake."""
+    if not proposal.differs(target):
+        return True
+    stored = proposal.old.targets.get(target.name)
+    has_run = stored and (stored.restored_pid or not all(d.pending for d in stored.served_devices))
+    is_erased = any(device.full_name in proposal.erase for device in target.devices)
+    # The reconciler would not hold a token to the server's device folders.
+    if has_run or is_erased or proposal.context.device_folders is not None:
+        return False
+    target.should_run = True
+    for device in target.served_devices:
+        take_label(device, NO_LABEL)
+        device.pending = device.kind == "memory" or proposal.may_be_made(device)
+    return True
+
+
+def _reachable(proposal: Proposal, sites: list[Site], patient: bool) -> list[Site]:
+    errors = in_parallel(partial(_check, proposal), sites)
+    is_hopeless = len(sites) == len(proposal.targets) and all(errors)
+    for site, error in zip(sites, errors, strict=True):
+        if error and (is_hopeless or not patient or not _defer(proposal, site.target)):
+            raise error
+    return [site for site, error in zip(sites, errors, strict=True) if not error]
+
+
+def _fill_in(proposal: Proposal) -> None:
+    """What the cluster file leaves to the store, and what no label will say."""
+    for target in proposal.targets:
+        for device in target.devices:
+            if (stored := proposal.stored(device)) and not proposal.is_changed(target, device):
+                device.size = stored.size
+            elif device.scratch:
+                take_label(device, NO_LABEL)
 
 
 def _save(proposal: Proposal) -> None:
     with proposal.context.database.transaction() as session:
-        for target, device in proposal.removed_devices:
+        for target, device in proposal.retired_devices:
             # Only deleted tenants, whose space will now never be handed out.
             session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
         for row in (*proposal.nodes, *proposal.targets):
@@ -125,38 +188,41 @@ def _save(proposal: Proposal) -> None:
 
 
 def _retire(proposal: Proposal) -> None:
-    """Files stay, with whatever they hold."""
-    for name in proposal.removed_targets:
-        proposal.context.daemon(name).stop()
-    for key in proposal.removed_devices:
-        LiveDevice(proposal.context, proposal.old.usage[key].device).close()
+    """Files and drives stay, with whatever they hold."""
+    in_parallel(_stop, map(proposal.old_site, proposal.removed_targets))
+    for key in proposal.retired_devices:
+        if key[0] not in proposal.removed_targets:
+            LiveDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
 
 
 def roll_out(
-    context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
+    context: Context,
+    spec: ClusterSpec,
+    *,
+    adopt: bool = False,
+    erase: Collection[str] = (),
+    patient: bool = False,
 ) -> list[str]:
-    """Returns the targets that changed, which are then running. Hold the cluster's lock."""
+    """Returns the targets that changed, which are then running. Hold the cluster's lock.
+
+    If `patient`, a node that is out of reach need not stop the others.
+    """
     known = fallback.known_spec(context).targets.items()
     remembered = {(name, device) for name, target in known for device in target.devices}
     nodes, targets = layout.rows_for(context, spec)
     proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
-    check_devices(proposal)
-    touched = [target for target in targets if proposal.is_touched(target)]
-    shrunk = {target for target, _ in proposal.removed_devices}
+    check_kept(proposal)
+    _fill_in(proposal)
+    touched = [Site(context, target) for target in targets if proposal.is_touched(target)]
+    names = {site.target.name for site in touched} | proposal.removed_targets
     with ExitStack() as locks, ExitStack() as undo:
-        for name in sorted({target.name for target in touched} | shrunk | proposal.removed_targets):
+        for name in sorted(names | {target for target, _ in proposal.retired_devices}):
             locks.enter_context(context.lock_target(name))
-        for target in touched:
-            check_target(context, target)
+        touched = _reachable(proposal, touched, patient)
         with fallback.saving_copy(context, layout.spec_of(nodes, targets)):
-            for target in touched:
-                if not context.daemon(target.name).pid:
-                    undo.callback(context.daemon(target.name).stop)
-                ensure_running(context, target)
-                target.should_run = True
-            _prepare_all(proposal, undo)
+            _start_all(proposal, touched, undo)
             context.database.bind_home()
             _save(proposal)
             undo.pop_all()
         _retire(proposal)
-    return [target.name for target in touched]
+    return [site.target.name for site in touched]

@@ -102,6 +102,7 @@ class Service:
 
     def close(self) -> None:
         """Targets and submitted runs go on running."""
+        self._context.fleet.close()
         self._context.database.close()
 
     def __enter__(self) -> "Service":

@@ -1,80 +1,104 @@
 """How the targets and devices are."""
 
-import shutil
+import ipaddress
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import select
 
-from nvmeopf.errors import StoreError
+from nvmeopf.errors import NodeError, StoreError
+from nvmeopf.node import device_files
+from nvmeopf.node.fleet import in_parallel
+from nvmeopf.node.standing import Process
 from nvmeopf.schema.cluster import Device, Status, Target, TargetState
 from nvmeopf.service.context import Context
 from nvmeopf.service.placement import Inventory, Usage, inventory
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.service.site import Site
+from nvmeopf.store.tables import TenantRow
 from nvmeopf.units import round_size
 from nvmeopf.window.stored import read_calibration
 
 
-def _warning(context: Context, usage: Usage) -> str | None:
+def _warning(site: Site, usage: Usage) -> str | None:
     if names := sorted(usage.device.unknown_volumes):
         listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
         return (
             f"it has volumes that the store does not know ({listed}). nvmeopf up --adopt takes "
             "back each one whose name no tenant has"
         )
-    if not (path := context.file_of(usage.device)):
-        return "it is memory: its tenants' data ends with the target" if usage.reserved else None
-    with suppress(OSError):
-        short = usage.reserved - path.stat().st_blocks * 512 - shutil.disk_usage(path).free
-        if short > 0:
-            return f"its volumes reserve {round_size(short)} more than its filesystem has room for"
+    if usage.reserved and usage.device.kind == "memory":
+        return "it is memory: its tenants' data ends with the target"
+    with suppress(OSError, NodeError):
+        if usage.reserved and (path := site.file_of(usage.device)) and not site.is_away:
+            found = site.node.call(device_files.examine, path)
+            if found.exists and (short := usage.reserved - found.room) > 0:
+                return (
+                    f"its volumes reserve {round_size(short)} more than its filesystem has room for"
+                )
     return None
 
 
-def device_view(context: Context, usage: Usage) -> Device:
-    device = usage.device
-    return Device(
-        name=device.name,
-        target=device.target_name,
-        kind=device.kind,
-        path=(file := context.file_of(device)) and str(file),
-        capacity_bytes=device.capacity,
-        free_bytes=usage.free,
-        wiping_bytes=usage.wiping,
-        unknown_volumes=sorted(device.unknown_volumes),
-        problem=device.problem,
-        warning=_warning(context, usage),
-    )
+def device_views(context: Context, found: Inventory, target: str) -> list[Device]:
+    site = Site(context, found.targets[target])
+    return [
+        Device(
+            name=usage.device.name,
+            target=target,
+            kind=usage.device.kind,
+            path=(file := site.file_of(usage.device)) and str(file),
+            pci=usage.device.pci,
+            scratch=usage.device.scratch,
+            capacity_bytes=usage.device.capacity,
+            free_bytes=usage.free,
+            wiping_bytes=usage.wiping,
+            unknown_volumes=sorted(usage.device.unknown_volumes),
+            problem=usage.device.problem,
+            warning=_warning(site, usage),
+        )
+        for usage in found.devices(target)
+    ]
 
 
-def _state(context: Context, target: TargetRow, pid: int | None) -> tuple[TargetState, str | None]:
-    if not pid and not target.should_run:
+def _state(site: Site, process: Process | None) -> tuple[TargetState, str | None]:
+    target = site.target
+    if not process and not target.should_run:
         return "stopped", None
-    if not pid:
+    if not process:
         return "failed", target.problem or "it has died: run nvmeopf up"
-    if pid != target.restored_pid:
-        return "starting", target.problem
-    if not context.daemon(target.name).answers():
-        return "unresponsive", f"it does not answer (pid {pid})"
+    if not site.is_restored(process):
+        is_unattended = target.should_run and not site.context.is_changing(target.name)
+        alone = "it has started again without its tenants: run nvmeopf up"
+        return "starting", target.problem or (alone if is_unattended else None)
+    if not site.daemon.answers():
+        return "unresponsive", f"it does not answer (pid {process.pid})"
+    if not target.should_run:
+        return "running", "it was to stop: run nvmeopf down"
     return "running", target.problem
 
 
 def target_view(context: Context, found: Inventory, name: str) -> Target:
-    target, daemon = found.targets[name], context.daemon(name)
-    pid, classes = daemon.pid, found.classes(name)
-    state, problem = _state(context, target, pid)
+    target, classes = found.targets[name], found.classes(name)
+    site = Site(context, target)
+    daemon = site.daemon
+    try:
+        process = daemon.process
+        state, problem = _state(site, process)
+        cores = daemon.spec.cores if process else target.cores
+    except NodeError as error:
+        process, state, problem, cores = None, "unreachable", str(error), target.cores
     return Target(
         name=name,
         node=target.node_name,
         state=state,
         problem=problem,
-        pid=pid,
-        rpc_socket=str(daemon.rpc_socket) if pid else None,
+        pid=process and process.pid,
+        rpc_socket=process and str(process.rpc_socket),
         log=str(daemon.log),
         address=target.node.address,
         port=target.port,
-        cores=[daemon.spec.core] if pid else target.cores,
+        cores=cores,
         tenants={each: classes[each] for each in ("latency", "throughput")},
-        devices=[device_view(context, usage) for usage in found.devices(name)],
+        devices=device_views(context, found, name),
     )
 
 
@@ -86,9 +110,18 @@ def _calibration_warnings(context: Context) -> list[str]:
     return []
 
 
+def _loopback_warnings(found: Inventory) -> list[str]:
+    return [
+        f"target {name}: it listens on {target.node.address}, where only hosts on its own node "
+        f"can reach it. Set nodes.{target.node_name}.address"
+        for name, target in found.targets.items()
+        if target.node.ssh and ipaddress.ip_address(target.node.address).is_loopback
+    ]
+
+
 def status(context: Context) -> Status:
     found = inventory(context)
-    targets = [target_view(context, found, name) for name in found.targets]
+    targets = in_parallel(partial(target_view, context, found), found.targets)
     failed = select(TenantRow).where(TenantRow.problem.is_not(None), TenantRow.state != "wiping")
     with context.database.transaction() as session:
         tenants = session.scalars(failed.order_by(TenantRow.name)).all()
@@ -102,6 +135,7 @@ def status(context: Context) -> Status:
         ],
         warnings=[
             *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),
+            *_loopback_warnings(found),
             *_calibration_warnings(context),
         ],
     )

@@ -10,6 +10,7 @@ from uuid import uuid4
 from sqlalchemy import delete, select
 
 from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
+from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 from nvmeopf.service import changes, placement, records
@@ -19,6 +20,7 @@ from nvmeopf.service.converge import converge_one, save, wipe
 from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import check_page, page_of
 from nvmeopf.service.reconcile import refresh_windows
+from nvmeopf.service.site import Site
 from nvmeopf.service.windows import HINTS, Picker
 from nvmeopf.store.tables import TargetRow, TenantRow, TokenRow
 
@@ -39,7 +41,8 @@ def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
     names = {row.target_name for row in rows}
     with context.database.transaction() as session:
         found = session.scalars(select(TargetRow).where(TargetRow.name.in_(names))).all()
-    targets = {target.name: (target, placement.is_served(context, target)) for target in found}
+    served = in_parallel(Site.is_served, (Site(context, target) for target in found))
+    targets = {each[0].name: each for each in zip(found, served, strict=True)}
     return [
         records.view(row, targets[row.target_name][0], is_served=targets[row.target_name][1])
         for row in rows
@@ -64,7 +67,7 @@ def _apply(context: Context, row: TenantRow) -> None:
     try:
         converge_one(context, _target_of(context, row), row)
     except TargetError:
-        if context.daemon(row.target_name).pid:
+        if Site.named(context, row.target_name).daemon.pid:
             raise
         if row.state == "deleting":
             _store(context, row, state="wiping")
@@ -142,7 +145,7 @@ def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
             if _is_full(error):
                 raise NoSpaceError(str(error), "size") from error
             raise TargetError(f"{new.name} was not created: {error}") from error
-        return records.view(row, target, is_served=placement.is_served(context, target))
+        return records.view(row, target, is_served=Site(context, target).is_served())
 
 
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> None:

@@ -8,18 +8,22 @@ from uuid import UUID
 
 from sqlalchemy import select
 
-from nvmeopf.errors import NvmeopfError
+from nvmeopf.errors import NvmeopfError, UnreachableError
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.drift import drift
 from nvmeopf.service.reconcile import reconcile, record_target
 from nvmeopf.service.run_queue import RunQueue
+from nvmeopf.service.site import OUT_OF_REACH, Site
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
 # Between two full comparisons, and at most between two tries at something broken.
 _LONG_SECONDS = 30
+
+# One that was out of reach may have missed its order to stop.
+_WATCHED = select(TargetRow).where(TargetRow.should_run | (TargetRow.problem == OUT_OF_REACH))
 
 _log = logging.getLogger("nvmeopf")
 
@@ -34,6 +38,7 @@ class _TargetWatch:
         self._pid: int | None = None
         self._unfinished: set[tuple[UUID, str]] = set()
         self._drifted: set[str] = set()
+        self._complaint: str | None = None
         self.thread: threading.Thread | None = None
 
     def _is_stuck(self) -> bool:
@@ -63,11 +68,17 @@ class _TargetWatch:
         self._pause = min(2 * self._pause, _LONG_SECONDS)
 
     def _tend(self, target: TargetRow) -> None:
-        daemon = self._context.daemon(self._name)
-        pid, last_pid = daemon.pid, self._pid
-        self._pid, is_served = pid, pid is not None and pid == target.restored_pid
+        site = Site(self._context, target)
+        daemon = site.daemon
+        process, last_pid = daemon.process, self._pid
+        pid = self._pid = process.pid if process else None
+        is_served = site.is_restored(process)
         is_broken = target.problem or any(device.problem for device in target.devices)
-        if not pid and (last_pid or not target.problem):
+        if site.is_away:
+            _log.warning("The node %s is back", target.node_name)
+            with audited(self._context, "node.return", target.node_name):
+                self._reconcile()
+        elif not pid and (last_pid or not target.problem):
             _log.warning("The target %s is not running. Starting it", self._name)
             with audited(self._context, "target.restart", self._name):
                 self._reconcile()
@@ -81,11 +92,22 @@ class _TargetWatch:
         else:
             self._pause, self._next_try = _TICK_SECONDS, 0
 
-    def tick(self, target: TargetRow) -> None:
+    def _tend_or_give_up(self, target: TargetRow) -> None:
         try:
             self._tend(target)
+        except UnreachableError:
+            if target.problem != OUT_OF_REACH:
+                record_target(self._context, self._name, problem=OUT_OF_REACH)
+            raise
+
+    def tick(self, target: TargetRow) -> None:
+        try:
+            self._tend_or_give_up(target)
+            self._complaint = None
         except NvmeopfError as error:
-            _log.error("Cannot reconcile the target %s: %s", self._name, error)
+            if str(error) != self._complaint:
+                _log.error("Cannot reconcile the target %s: %s", self._name, error)
+            self._complaint = str(error)
 
 
 def _watch_runs(context: Context, stop: threading.Event) -> None:
@@ -111,7 +133,7 @@ def watch(context: Context, stop: threading.Event) -> None:
     while True:
         try:
             with context.database.transaction() as session:
-                targets = session.scalars(select(TargetRow).where(TargetRow.should_run)).all()
+                targets = session.scalars(_WATCHED).all()
         except NvmeopfError as error:
             _log.error("Cannot reconcile: %s", error)
             targets = []

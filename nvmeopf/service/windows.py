@@ -9,12 +9,13 @@ from typing import Protocol
 
 from sqlalchemy import func, select
 
-from nvmeopf.errors import StoreError
+from nvmeopf.errors import NodeError, StoreError
 from nvmeopf.node.machine import link_speed
 from nvmeopf.schema.window import Workload
 from nvmeopf.schema.workload import ratio_text
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import LEAVING, save
+from nvmeopf.service.site import Site
 from nvmeopf.store.tables import TargetRow, TenantRow
 from nvmeopf.window.rule import choose
 from nvmeopf.window.stored import read_calibration
@@ -46,7 +47,9 @@ class Picker:
         # A damaged calibration must not keep tenants from being served. `status` warns of it.
         with suppress(StoreError):
             self._calibration = read_calibration(context.home)
-        self._link = link_speed(target.node.address)
+        self._link, site = None, Site(context, target)
+        with suppress(NodeError):
+            self._link = None if site.is_away else site.node.call(link_speed, target.node.address)
 
     def window(self, tenant: _Kind, *, joining: bool = False) -> int:
         if tenant.tenant_class == "latency":

@@ -16,6 +16,7 @@ from sqlalchemy import (
     MetaData,
     Text,
     TypeDecorator,
+    false,
     text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -53,6 +54,9 @@ class NodeRow(Row):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     address: Mapped[str]
+    ssh: Mapped[str | None]
+    initiator: Mapped[bool | None]
+    api: Mapped[bool] = mapped_column(server_default=false())
 
 
 class TargetRow(Row):
@@ -65,12 +69,17 @@ class TargetRow(Row):
     should_run: Mapped[bool]
     # The process that the reconciler last gave its devices and tenants.
     restored_pid: Mapped[int | None]
+    restored_instance: Mapped[str | None]
     problem: Mapped[str | None]
 
     node: Mapped[NodeRow] = relationship(lazy="joined")
     devices: Mapped[list["DeviceRow"]] = relationship(
         lazy="selectin", order_by="DeviceRow.name", cascade="all, delete-orphan"
     )
+
+    @property
+    def served_devices(self) -> list["DeviceRow"]:
+        return [device for device in self.devices if not device.scratch]
 
 
 class DeviceRow(Row):
@@ -79,9 +88,15 @@ class DeviceRow(Row):
     target_name: Mapped[str] = mapped_column(ForeignKey("targets.name"), primary_key=True)
     name: Mapped[str] = mapped_column(primary_key=True)
     kind: Mapped[str]
-    # Relative if it is under the home's devices/, so that a home can be moved or copied.
+    # Relative if it is under its node's devices/, so that a home can be moved or copied.
     path: Mapped[str | None]
+    pci: Mapped[str | None]
+    # 0 for a drive.
     size: Mapped[int]
+    core: Mapped[int | None]
+    scratch: Mapped[bool] = mapped_column(server_default=false())
+    # Its node was out of reach when it was added, and it has yet to be made or opened.
+    pending: Mapped[bool] = mapped_column(server_default=false())
     # From its label.
     uuid: Mapped[UUID]
     capacity: Mapped[int]

@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 from contextlib import suppress
 
@@ -11,7 +12,6 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session
 
 from nvmeopf import Service, TargetError
-from nvmeopf.control import rpc
 from nvmeopf.control.daemon import Daemon
 from tests.support.bench import eventually
 
@@ -29,16 +29,16 @@ def _run(home, operation, arguments, victim, at):
             os.kill(os.getpid() if victim == "api" else daemon.pid, signal.SIGKILL)
             eventually(lambda: not daemon.pid)
 
-    def flush(client, send=rpc._Client.flush):
+    def sendall(sock, data, send=socket.socket.sendall):
         """The target has the call, but its answer is not in yet."""
-        send(client)
+        send(sock, data)
         step()
 
     def committed(session):
         if session.info.get("wrote"):
             step()
 
-    rpc._Client.flush = flush
+    socket.socket.sendall = sendall
     event.listen(Session, "after_flush", lambda session, _: session.info.update(wrote=True))
     event.listen(Session, "do_orm_execute", lambda s: s.session.info.update(wrote=not s.is_select))
     event.listen(Session, "after_commit", committed)

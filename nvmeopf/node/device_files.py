@@ -1,0 +1,62 @@
+"""The files behind file devices."""
+
+import errno
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from stat import S_ISREG
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    exists: bool
+    has_folder: bool
+    is_regular: bool = False
+    size: int = 0
+    # What it has, and could still get, on its filesystem.
+    room: int = 0
+
+
+def examine(path: Path) -> FileFacts:
+    if not path.exists():
+        return FileFacts(exists=False, has_folder=path.parent.is_dir())
+    found, filesystem = path.stat(), os.statvfs(path)
+    room = found.st_blocks * 512 + filesystem.f_bavail * filesystem.f_frsize
+    return FileFacts(True, True, S_ISREG(found.st_mode), found.st_size, room)
+
+
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def create(path: Path) -> bool:
+    """Whether there was none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        return False
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    return True
+
+
+def size_if_empty(path: Path, size: int) -> None:
+    if path.stat().st_size == 0:
+        os.truncate(path, size)
+        for durable in (path, path.parent):
+            descriptor = os.open(durable, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+
+
+def is_all_holes(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            os.lseek(file.fileno(), 0, os.SEEK_DATA)
+        except OSError as error:
+            return error.errno == errno.ENXIO
+    return False

@@ -1,0 +1,73 @@
+"""A stored target on its node."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.builder.cache import Build, build
+from nvmeopf.control.daemon import Daemon
+from nvmeopf.errors import NodeError
+from nvmeopf.node.base import Node
+from nvmeopf.node.installed import CURRENT_BUILD, STATE, installed_build
+from nvmeopf.node.standing import Process
+from nvmeopf.service.context import Context
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
+
+# As a target's stored problem, it spares others the wait for a node that does not answer.
+OUT_OF_REACH = "its node was out of reach: run nvmeopf up"
+
+
+@dataclass(frozen=True)
+class Site:
+    context: Context
+    target: TargetRow
+
+    @classmethod
+    def named(cls, context: Context, name: str) -> "Site":
+        """A target that the store lacks may still run on this machine."""
+        with context.database.transaction() as session:
+            found = session.get(TargetRow, name)
+        return cls(context, found or TargetRow(name=name, node=NodeRow(name="local")))
+
+    @property
+    def node(self) -> Node:
+        return self.context.fleet.node(self.target.node.name, self.target.node.ssh)
+
+    @property
+    def _state(self) -> Path:
+        return STATE if self.target.node.ssh else self.context.home
+
+    @property
+    def device_folder(self) -> Path:
+        return self._state / "devices"
+
+    @property
+    def daemon(self) -> Daemon:
+        owner = self.context.identity() if self._state == STATE else None
+        return Daemon(self._state / "targets" / self.target.name, self.node, owner)
+
+    def file_of(self, device: DeviceRow) -> Path | None:
+        return self.device_folder / device.path if device.path else None
+
+    def build(self) -> Build:
+        if self._state == STATE and self.node.call(installed_build):
+            return Build(CURRENT_BUILD)
+        if self.node.is_local:
+            return build(self.context.notify)
+        raise NodeError(f"the node {self.node.name} has no data path yet: run nvmeopf deploy")
+
+    def is_restored(self, process: Process | None) -> bool:
+        """Whether that process has been given its devices and tenants."""
+        if process and self.target.restored_instance:
+            return process.instance == self.target.restored_instance
+        return process is not None and process.pid == self.target.restored_pid
+
+    @property
+    def is_away(self) -> bool:
+        """By the store."""
+        return self.target.problem == OUT_OF_REACH
+
+    def is_served(self) -> bool:
+        try:
+            return not self.is_away and self.is_restored(self.daemon.process)
+        except NodeError:
+            return False
