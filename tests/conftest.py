@@ -46,6 +46,16 @@ def own_tmp():
         yield Path(folder)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_ssh_to_the_outside(tmp_path_factory):
+    """Generated requests name all kinds of hosts. A test's own network replaces this."""
+    config = tmp_path_factory.mktemp("ssh") / "config"
+    config.write_text("ProxyCommand false\n")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NVMEOPF_SSH_CONFIG", str(config))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch, tmp_path_factory):
     """A developer's own home, store or server must never meet a test."""
