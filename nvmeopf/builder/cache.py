@@ -172,32 +172,71 @@ def _work_parent(cache: Path) -> Path | None:
     return parent
 
 
+@contextmanager
+def _visit(notify: Callable[[str], None]) -> Iterator[_Job]:
+    cache = cache_dir()
+    try:
+        with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
+            ignored = shutil.ignore_patterns("build", "tests")
+            shutil.copytree(shipped("datapath"), space.path / "src", ignore=ignored)
+            yield _Job(cache, space, lock)
+    except OSError as error:
+        raise BuildError(f"cannot build in {cache}: {error}") from error
+
+
+def _archive() -> Path:
+    return cache_dir() / f"spdk-source-{_digest(shipped('datapath'), ['spdk/pin'])}.tar.gz"
+
+
+def _ensure_archive(job: _Job, notify: Callable[[str], None]) -> Path:
+    if not (archive := _archive()).exists():
+        notify("Getting SPDK's source from Debian's source package")
+        _fetch(job, archive)
+    return archive
+
+
+def spdk_archive(notify: Callable[[str], None] = lambda _: None) -> Path:
+    """SPDK's pinned source, fetched first if it is not cached. It needs no compiler."""
+    with _visit(notify) as job:
+        return _ensure_archive(job, notify)
+
+
+def source_files() -> list[Path]:
+    """All of ours that a build is made from."""
+    return _files(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
+
+
+def _places() -> tuple[Path, Build]:
+    sources, cache = shipped("datapath"), cache_dir()
+    spdk = cache / f"spdk-{_digest(sources, ['spdk/**/*'], _toolchain(sources))}"
+    return spdk, Build(cache / f"datapath-{_digest(sources, _SOURCES, spdk.name)}")
+
+
+def can_build() -> bool:
+    """Whether the build is cached, or this machine has the packages to make it."""
+    try:
+        if not _places()[1].path.exists():
+            require_packages(shipped("datapath") / "packages.txt")
+    except BuildError:
+        return False
+    return True
+
+
 def build(notify: Callable[[str], None] = lambda _: None) -> Build:
     """Return the build for today's sources and compiler, making it first if it is not cached.
 
     `notify` is told of each slow step.
     """
-    sources, cache = shipped("datapath"), cache_dir()
-    archive = cache / f"spdk-source-{_digest(sources, ['spdk/pin'])}.tar.gz"
-    spdk = cache / f"spdk-{_digest(sources, ['spdk/**/*'], _toolchain(sources))}"
-    result = Build(cache / f"datapath-{_digest(sources, _SOURCES, spdk.name)}")
+    spdk, result = _places()
     if result.path.exists():
         return result
-    require_packages(sources / "packages.txt")
-    try:
-        with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
-            job = _Job(cache, space, lock)
-            ignored = shutil.ignore_patterns("build", "tests")
-            shutil.copytree(sources, space.path / "src", ignore=ignored)
-            if not spdk.exists() and not archive.exists():
-                notify("Getting SPDK's source from Debian's source package")
-                _fetch(job, archive)
-            if not spdk.exists():
-                notify("Building SPDK")
-                _build_spdk(job, archive, spdk)
-            if not result.path.exists():
-                notify("Building the data path")
-                _build_datapath(job, spdk, result.path)
-    except OSError as error:
-        raise BuildError(f"cannot build in {cache}: {error}") from error
+    require_packages(shipped("datapath") / "packages.txt")
+    with _visit(notify) as job:
+        if not spdk.exists():
+            archive = _ensure_archive(job, notify)
+            notify("Building SPDK")
+            _build_spdk(job, archive, spdk)
+        if not result.path.exists():
+            notify("Building the data path")
+            _build_datapath(job, spdk, result.path)
     return result

@@ -23,14 +23,17 @@ def _is_present(probe: str) -> bool:
     return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0
 
 
+def listed_packages(listing: Path) -> dict[str, str]:
+    """Each package of the data path's `packages.txt`, with what shows that it is there."""
+    entries = (line.partition("#") for line in listing.read_text().splitlines())
+    return {name.strip(): probe.strip() for name, _, probe in entries if name}
+
+
 def require_packages(listing: Path) -> None:
     """Raise an error that names every missing package of the data path's `packages.txt`."""
     if "CC" in os.environ and not _is_present("cc"):
         raise BuildError(f"CC names {compiler()[0]!r}, which is not installed")
-    entries = [line.partition("#") for line in listing.read_text().splitlines()]
-    missing = [
-        name.strip() for name, _, probe in entries if name and not _is_present(probe.strip())
-    ]
+    missing = [name for name, probe in listed_packages(listing).items() if not _is_present(probe)]
     if missing:
         raise BuildError(
             f"building needs system packages that are missing: {', '.join(missing)}\n"

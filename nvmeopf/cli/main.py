@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, research, runs, serve, tenants, top, window
+from nvmeopf.cli import access, cluster, deploy, research, runs, serve, tenants, top, window
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -31,6 +31,7 @@ for _command in (
     *(research.run_command, research.report_command, research.compare_command),
     *(window.window_command, window.tune_command),
     runs.runs_group,
+    deploy.deploy_command,
 ):
     cli.add_command(_command)
 

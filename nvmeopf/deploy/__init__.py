@@ -1,0 +1,1 @@
+"""What the playbooks in ansible/ need of Python, and `nvmeopf deploy`, which runs them."""

@@ -1,0 +1,109 @@
+"""A cluster as Ansible's hosts: how to reach each, and what it is for."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import Any
+
+from nvmeopf.control.models import TargetSpec as Launch
+from nvmeopf.control.transports import memory_needed
+from nvmeopf.errors import InputError
+from nvmeopf.node.destination import parse_destination
+from nvmeopf.schema.cluster import ClusterSpec, TargetSpec
+from nvmeopf.units import MIB
+
+GROUP = "nvmeopf_nodes"
+
+_SSH_OPTIONS = (
+    *("StrictHostKeyChecking=yes", "ControlMaster=auto", "ControlPersist=60s"),
+    *("ServerAliveInterval=15", "ServerAliveCountMax=4"),
+)
+# Stock needs more than we do. This is with its buffers at their most.
+_EXPERIMENT = Launch(stack="stock", core=0, max_hosts=64)
+
+
+def _connection(ssh: str | None) -> dict[str, Any]:
+    if not ssh:
+        return {"ansible_connection": "local"}
+    user, host, port = parse_destination(ssh)
+    config = os.environ.get("NVMEOPF_SSH_CONFIG")
+    words = ["-F", str(Path(config).expanduser().absolute())] if config else []
+    words += [word for option in _SSH_OPTIONS for word in ("-o", option)]
+    found = {
+        "ansible_connection": "ssh",
+        "ansible_host": host,
+        "ansible_user": user,
+        "ansible_port": port,
+        "ansible_ssh_args": shlex.join(words),
+        "ansible_host_key_checking": True,
+        # Ansible's own name for the socket is the same wherever a configuration sends the host.
+        "ansible_control_path": "%(directory)s/%%C",
+    }
+    return {name: value for name, value in found.items() if value}
+
+
+def _hugepages(target: TargetSpec) -> dict[str, int]:
+    """The MiB to put near each of its drives."""
+    standing = [device for device in target.devices.values() if not device.scratch]
+    memory = sum(device.size or 0 for device in standing if device.kind == "memory")
+    core, *more = target.cores or [0]
+    launch = Launch(core=core, more_cores=tuple(more), device_memory=memory)
+    total = -(-memory_needed(launch) // MIB)
+    drives = [device.pci for device in standing if device.pci]
+    scratch = [device.pci for device in target.devices.values() if device.pci and device.scratch]
+    return {
+        **{pci: -(-total // len(drives)) for pci in drives},
+        **dict.fromkeys(scratch, -(-memory_needed(_EXPERIMENT) // MIB)),
+    }
+
+
+def host_names(spec: ClusterSpec) -> dict[str, str]:
+    """Each node's host. Nodes with the same `ssh` are one machine, and have the first's name."""
+    first: dict[str | None, str] = {}
+    for name, node in spec.nodes.items():
+        if name in ("all", "ungrouped", GROUP) or (name == "localhost" and node.ssh):
+            raise InputError("this name means something else to Ansible", f"nodes.{name}")
+        first.setdefault(node.ssh, name)
+    return {name: first[node.ssh] for name, node in spec.nodes.items()}
+
+
+def drive_names(spec: ClusterSpec) -> list[str]:
+    return [
+        f"{name}/{key}"
+        for name, target in spec.targets.items()
+        for key, device in target.devices.items()
+        if device.pci
+    ]
+
+
+def _purpose(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
+    targets = {name: each for name, each in spec.targets.items() if spec.node_of(name) in nodes}
+    devices = {
+        f"{name}/{key}": device
+        for name, target in targets.items()
+        for key, device in target.devices.items()
+    }
+    return {
+        "address": spec.nodes[nodes[0]].address,
+        "is_initiator": any(name in nodes for name in spec.initiators()),
+        "has_scratch": any(device.scratch for device in devices.values()),
+        "has_api": any(spec.nodes[name].api for name in nodes),
+        "drives": {device.pci: name for name, device in devices.items() if device.pci},
+        "hugepages": {
+            pci: mib for target in targets.values() for pci, mib in _hugepages(target).items()
+        },
+    }
+
+
+def hosts(spec: ClusterSpec) -> dict[str, dict[str, Any]]:
+    """Each host's variables."""
+    names = host_names(spec)
+    return {
+        host: {
+            **_connection(spec.nodes[host].ssh),
+            "ansible_python_interpreter": "/usr/bin/python3",
+            "ansible_pipelining": True,
+            "cluster_node": _purpose(spec, [name for name in names if names[name] == host]),
+        }
+        for host in dict.fromkeys(names.values())
+    }

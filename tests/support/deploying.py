@@ -1,0 +1,54 @@
+"""nvmeopf deploy, and the commands that follow it, on a `Network`."""
+
+import json
+from contextlib import closing
+
+from tests.support.command import nvmeopf
+from tests.support.libopf import Host
+
+
+class Site:
+    """A cluster file, and the home of a control machine."""
+
+    def __init__(self, network, folder, targets, **env):
+        self.network, self.folder, self.file = network, folder, folder / "cluster.yaml"
+        self.env = {**network.env, "NVMEOPF_HOME": str(folder / "home"), **env}
+        self.nodes, self.targets = network.cluster_nodes(), targets
+        self.save()
+
+    def save(self):
+        self.file.write_text(json.dumps({"nodes": self.nodes, "targets": self.targets}))
+
+    def keep(self, **variables):
+        """For every node and every later run."""
+        (self.folder / "group_vars").mkdir(exist_ok=True)
+        named = {f"nvmeopf_{name}": value for name, value in variables.items()}
+        (self.folder / "group_vars" / "all.yml").write_text(json.dumps(named))
+
+    def run(self, *arguments, status=0):
+        return nvmeopf(*arguments, env=self.env, status=status)
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.run(*arguments, "--json", status=status)[0])
+
+    def deploy(self, *arguments, status=0, **variables):
+        """Each node's outcome by its name."""
+        given = [f"--extra-vars=nvmeopf_{name}={value}" for name, value in variables.items()]
+        outcome = self.json("deploy", self.file, *arguments, *given, status=status)
+        return {node["name"]: node for node in outcome["nodes"]}
+
+    def changes(self, *arguments, **variables):
+        nodes = self.deploy(*arguments, **variables).values()
+        return [f"{node['name']}: {change}" for node in nodes for change in node["changes"]]
+
+    def states(self):
+        return {each["name"]: each["state"] for each in self.json("status")["targets"]}
+
+    def add_tenant(self, name):
+        return self.json("tenant", "add", name, "--class=latency", "--size=8MiB")
+
+
+def host_of(tenant):
+    """On this machine. `tenant` is as --json or REST gives it."""
+    keys = ("address", "port", "subnqn", "hostnqn", "hostid")
+    return closing(Host(**{key: tenant["connect"][key] for key in keys}))
