@@ -5,15 +5,12 @@ import shlex
 import socket
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import paramiko
 
 from nvmeopf.errors import NodeError, UnreachableError
 from nvmeopf.node.ssh_config import Route, known_keys, route_to
-
-_MAX_JUMPS = 8
 
 # It logs a traceback for each error that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -80,6 +77,23 @@ def _log_in(destination: str, route: Route, sock: Any) -> paramiko.Transport:
     return transport
 
 
+def _route(destination: str) -> Route:
+    try:
+        return route_to(destination)
+    except ValueError as error:
+        raise NodeError(str(error)) from error
+
+
+def _hops(destination: str) -> tuple[str, ...]:
+    """From here to there. As in OpenSSH, only the first of a list has jumps of its own."""
+    hops = [destination]
+    while jumps := _route(hops[0]).jumps:
+        if jumps[0] in hops:
+            raise NodeError(f"the ProxyJump of {hops[0]} leads in a circle")
+        hops = jumps + hops
+    return tuple(hops)
+
+
 class Dialer:
     """Nodes behind one jump host share the connection to it, since sshd limits logins at once."""
 
@@ -87,18 +101,18 @@ class Dialer:
         self._jumps: dict[tuple[str, ...], paramiko.Transport] = {}
         self._locks: dict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
 
-    def _jump(self, chain: tuple[str, ...], depth: int) -> paramiko.Transport:
-        with self._locks[chain]:
-            if chain not in self._jumps or not self._jumps[chain].is_active():
-                self._jumps[chain] = self._dial(chain[-1], chain[:-1], depth + 1)
+    def _jump(self, hops: tuple[str, ...]) -> paramiko.Transport:
+        with self._locks[hops]:
+            if hops not in self._jumps or not self._jumps[hops].is_active():
+                self._jumps[hops] = self._dial(hops)
                 # So that a dead one is noticed, and an idle one is not dropped on the way.
-                self._jumps[chain].set_keepalive(15)
-            return self._jumps[chain]
+                self._jumps[hops].set_keepalive(15)
+            return self._jumps[hops]
 
-    def _socket(self, route: Route, jumps: Sequence[str], depth: int) -> Any:
+    def _socket(self, route: Route, jumps: tuple[str, ...]) -> Any:
         where = route.hostname, route.port
         if jumps:
-            jump = self._jump(tuple(jumps), depth)
+            jump = self._jump(jumps)
             return jump.open_channel("direct-tcpip", where, ("", 0), timeout=route.timeout)
         if route.proxy_command:
             return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {route.proxy_command}"]))
@@ -106,22 +120,17 @@ class Dialer:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return sock
 
-    def _dial(self, destination: str, jumps: Sequence[str], depth: int) -> paramiko.Transport:
-        if depth > _MAX_JUMPS:
-            raise NodeError(f"the ProxyJump of {destination} leads in a circle")
+    def _dial(self, hops: tuple[str, ...]) -> paramiko.Transport:
+        route = _route(hops[-1])
         try:
-            route = route_to(destination)
-        except ValueError as error:
-            raise NodeError(str(error)) from error
-        try:
-            return _log_in(destination, route, self._socket(route, jumps or route.jumps, depth))
+            return _log_in(hops[-1], route, self._socket(route, hops[:-1]))
         except (OSError, EOFError, paramiko.SSHException) as error:
             why = getattr(error, "strerror", None) or str(error) or "the connection ended"
             raise UnreachableError(f"{route.hostname} port {route.port}: {why}") from error
 
     def dial(self, node: str, destination: str) -> paramiko.Transport:
         try:
-            return self._dial(destination, (), 0)
+            return self._dial(_hops(destination))
         except UnreachableError as error:
             raise UnreachableError(f"the node {node} is out of reach: {error}") from error
         except NodeError as error:
