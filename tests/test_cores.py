@@ -12,8 +12,9 @@ from pathlib import Path
 from threading import Event
 
 import pytest
+import yaml
 
-from nvmeopf import RpcError
+from nvmeopf import ConflictError, RpcError, TargetError
 from nvmeopf.control import provision, rpc, steps
 from nvmeopf.control.live import Live, observe
 from nvmeopf.control.models import Policy, Tenant
@@ -23,6 +24,7 @@ from nvmeopf.node.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support import rawhost as raw
 from tests.support.bench import eventually, finish_load
+from tests.support.home import file_device, target_spec
 from tests.support.scribe import store, undisturbed
 
 BLOCK = 4096
@@ -342,11 +344,16 @@ def slow_tenant(bench):
     return tenant, bench.queue(tenant)
 
 
+def reads_of(bench, bdev):
+    return bench.call("bdev_get_iostat", name=bdev)["bdevs"][0]["num_read_ops"]
+
+
 def pause(bench, tenant, queue):
     """Growth pauses the tenant's subsystem, which then waits for a read that takes a second."""
     bench.delay("read", 1)
+    before = reads_of(bench, "behind")
     queue.send(raw.io(raw.READ, 1))
-    eventually(lambda: bench.counts(tenant)["buffer_bytes"])
+    eventually(lambda: reads_of(bench, "behind") > before)
     bench.call("opf_volume_update", bdev="slow", name=tenant.volume, size=2 * MIB)
 
 
@@ -363,23 +370,102 @@ def test_a_volume_can_be_deleted_while_its_growth_waits_for_io(start_target):
     assert provision.describe_device(bench.target, "slow")["volumes"] == []
 
 
-def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path):
-    bench = on_two_cores(start_target).memory()
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_hosts_can_give_up_while_their_connect_waits_for_a_pause(start_target, stack):
+    bench = on_two_cores(start_target, stack=stack, transport={"c2h_success": False}).memory()
+    tenant, queue = slow_tenant(bench)
+    pause(bench, tenant, queue)
+    for _ in range(4):
+        with raw_queue(bench) as leaving:
+            leaving.send(*connect_parts(tenant, in_capsule=True))
+            time.sleep(0.05)
+    bench.delay("read", 0)
+    assert queue.finish()[0].status == 0
+    assert bench.queue(tenant).read(0) == bytes(BLOCK)
+
+
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path, stack):
+    bench = on_two_cores(start_target, stack=stack).memory()
     tenant, queue = slow_tenant(bench)
     open_file(bench, tmp_path / "disk", OTHER)
     tenants = [bench.tenant(device, device=device) for device in ("ram", "disk")]
     bench.start_load("--seconds=600", dict.fromkeys(tenants, "--pattern=randrw --depth=32"))
-    eventually(lambda: all(bench.counts(tenant)["ios"] for tenant in tenants))
+    eventually(lambda: all(reads_of(bench, tenant.volume) for tenant in tenants))
     with raw_queue(bench), knocking(bench, tenants[1]):
         pause(bench, tenant, queue)
         bench.target.process.send_signal(signal.SIGTERM)
         assert bench.target.process.wait(30) == 0
 
 
+def come_and_go(bench, tenant, laps):
+    """Until the target ends."""
+    target = bench.target
+    address = listen_address(target.spec, target.port)
+    with suppress(TargetError):
+        while True:
+            calls = [("nvmf_delete_subsystem", {"nqn": tenant.subnqn})]
+            calls += steps.export(tenant, address, Live())
+            laps.append(rpc.call_in_step(target.rpc_socket, {"calls": calls}))
+
+
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_it_stops_cleanly_while_subsystems_and_hosts_come_and_go(start_target, stack):
+    bench, laps = on_two_cores(start_target, stack=stack), []
+    add_memory(bench, "far", core=OTHER)
+    busy, fickle = (bench.tenant(name, device="far") for name in ("busy", "fickle"))
+    bench.start_load("--seconds=600", {busy: "--pattern=randrw --depth=32"})
+    eventually(lambda: reads_of(bench, busy.volume))
+    with knocking(bench, fickle), ThreadPoolExecutor(1) as pool:
+        changes = pool.submit(come_and_go, bench, fickle, laps)
+        try:
+            eventually(lambda: len(laps) > 2 or changes.done())
+        finally:
+            bench.target.process.send_signal(signal.SIGTERM)
+        assert bench.target.process.wait(30) == 0
+    changes.result()
+    assert len(laps) > 2
+
+
+def sleeps_of(thread):
+    """A thread that polls is switched out only by force, which this does not count."""
+    return int((thread / "status").read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+
 def test_each_idle_core_sleeps(pair):
-    pair.host(pair.tenant(device="far")).read(0, BLOCK)
+    for device in ("near", "far"):
+        pair.host(pair.tenant(device, device=device)).read(0, BLOCK)
     threads = Path(f"/proc/{pair.target.process.pid}/task").iterdir()
     reactors = [each for each in threads if (each / "comm").read_text().startswith("reactor_")]
     assert len(reactors) == 2
-    for reactor in reactors:
-        eventually(lambda stat=reactor / "stat": stat.read_text().split()[2] == "S")
+    before = {reactor: sleeps_of(reactor) for reactor in reactors}
+    eventually(lambda: all(sleeps_of(each) > before[each] + 200 for each in reactors))
+
+
+def served_on(home, tenant):
+    """The cores that have done I/O for it, after one read."""
+    data = home.host(tenant).read(0, BLOCK)
+    (counts,) = home.call("opf_tenant_list", subnqn=tenant.connect.subnqn)
+    return data, [each["core"] for each in counts["cores"]]
+
+
+def test_up_puts_each_device_on_its_core_and_moves_one_after_down(new_home, tmp_path):
+    home, file = new_home(), tmp_path / "cluster.yaml"
+    devices = {"a": file_device(core=OTHER), "b": file_device(core=MAIN), "c": file_device()}
+    spec = target_spec(**devices) | {"cores": [MAIN, OTHER]}
+    file.write_text(yaml.safe_dump({"targets": {"t": spec}}))
+    assert home.json("up", file)["targets"][0]["cores"] == [MAIN, OTHER]
+    a, b = (home.add(name, device=name) for name in "ab")
+    data = store(home.host(a), size=BLOCK)
+    for _ in range(2):
+        assert (served_on(home, a), served_on(home, b)) == ((data, [OTHER]), (bytes(BLOCK), [MAIN]))
+        home.kill_target()
+        home.up()
+
+    spec["devices"]["a"]["core"] = MAIN
+    with pytest.raises(ConflictError, match=r"devices\.a: .*run nvmeopf down first"):
+        home.up(t=spec)
+    assert served_on(home, a) == (data, [OTHER])
+    home.cluster.down()
+    assert served_on(home.up(t=spec), a) == (data, [MAIN])
+    home.assert_consistent()
