@@ -7,6 +7,9 @@
 #define QUEUE_SIZE 1024
 #define MAX_TRANSFER OPF_MIB
 #define WATCH_NS (100 * OPF_NS_PER_MS)
+#define READY_UNIT_NS (500 * OPF_NS_PER_MS)
+#define MAX_DISABLE_NS (10 * OPF_NS_PER_S)
+#define CC_ENABLE 0x1u
 #define PCI_COMMAND 4
 #define PCI_BUS_MASTER 0x4
 #define WRITE_ZEROES_DEALLOCATE (1u << 25)
@@ -20,20 +23,54 @@ static void tell(struct opf_drive *drive, spdk_msg_fn news)
 		usleep(1000);
 }
 
-/* Until this is done, a command that we gave up on could still write to a buffer's next user. */
+static bool is_ready(struct opf_drive *drive)
+{
+	union spdk_nvme_csts_register status = spdk_nvme_ctrlr_get_regs_csts(drive->ctrlr);
+
+	return status.raw != UINT32_MAX && status.bits.rdy;
+}
+
+/* SPDK has no call for this but a reset, which would enable the controller again. */
+static void disable(struct opf_drive *drive, struct spdk_pci_device *device)
+{
+	uint64_t patience_ns = spdk_nvme_ctrlr_get_regs_cap(drive->ctrlr).bits.to * READY_UNIT_NS;
+	uint64_t deadline_ns = opf_clock_ns() + opf_min(patience_ns, MAX_DISABLE_NS), address, size;
+	volatile struct spdk_nvme_registers *registers;
+	void *bar;
+
+	if (!is_ready(drive) || spdk_pci_device_map_bar(device, 0, &bar, &address, &size))
+		return;
+	registers = bar;
+	registers->cc.raw &= ~CC_ENABLE;
+	while (is_ready(drive) && opf_clock_ns() < deadline_ns)
+		usleep(1000);
+}
+
+static void stop_dma(struct spdk_pci_device *device)
+{
+	uint16_t command;
+
+	if (spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND))
+		return;
+	spdk_pci_device_cfg_write16(device, command & ~PCI_BUS_MASTER, PCI_COMMAND);
+	/* The answer to a read arrives after all that the drive has written. */
+	spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND);
+}
+
+/*
+ * Until this is done, a command that we gave up on could still write to a buffer's next user. It
+ * takes both steps: a broken drive may ignore the first, and a virtual one the second.
+ */
 static void cut_off(struct opf_drive *drive)
 {
 	struct spdk_pci_device *device = spdk_nvme_ctrlr_get_pci_device(drive->ctrlr);
-	uint16_t command;
 
-	/* Unbinding has done it already, and the drive may be the kernel's by now. */
-	if (opf_pci_is_ours(drive->pci) &&
-	    spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND) == 0) {
-		spdk_pci_device_cfg_write16(device, command & ~PCI_BUS_MASTER, PCI_COMMAND);
-		/* The answer to a read arrives after all that the drive has written. */
-		spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND);
-	}
 	spdk_nvme_ctrlr_fail(drive->ctrlr);
+	/* Unbinding has stopped its DMA already, and it may be the kernel's by now. */
+	if (opf_pci_is_ours(drive->pci)) {
+		disable(drive, device);
+		stop_dma(device);
+	}
 	drive->cut_off = true;
 }
 

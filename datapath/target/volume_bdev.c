@@ -159,7 +159,8 @@ int opf_volume_register(struct opf_volume *volume)
 	struct spdk_bdev *bdev = &volume->bdev;
 	int rc;
 
-	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0;
+	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0 ||
+			      strcmp(kind, "opf_nvme") == 0;
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";
