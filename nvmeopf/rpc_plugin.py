@@ -71,7 +71,7 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         },
     ),
     "opf_nvme_close": ("Remove a drive's bdev, and shut the drive down", {"name": _TEXT}),
-    "opf_device_is_blank": ("Whether a bdev is all zeros", {"bdev": _TEXT, "seconds": _NUMBER}),
+    "opf_device_scan": ("Find out whether a bdev is blank", {"bdev": _TEXT, "seconds": _NUMBER}),
     "opf_device_format": ("ERASE a bdev and open it as a device", _DEVICE),
     "opf_device_open": ("Open a device by its label", _DEVICE),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),

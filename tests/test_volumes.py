@@ -100,6 +100,26 @@ def test_a_device_that_cannot_be_opened_is_left_alone(start_target, path, conten
     assert path.read_bytes() == original
 
 
+@pytest.mark.parametrize(
+    ("offset", "contents", "finding"),
+    [
+        (0, b"", "blank"),
+        (0, version_1_label([]), "label"),
+        (COPY, version_1_label([]), "data"),
+        (24 * MIB - 1, b"\1", "data"),
+    ],
+    ids=["zeros", "label", "second copy", "last byte"],
+)
+def test_a_scan_says_what_a_device_holds(start_target, path, offset, contents, finding):
+    original = (bytes(offset) + contents).ljust(24 * MIB, b"\0")
+    path.write_bytes(original)
+    bench = start_target()
+    bench.call("opf_file_open", name="disk", path=str(path))
+    assert bench.call("opf_device_scan", bdev="disk", seconds=60) == finding
+    assert bench.call("opf_device_scan", bdev="disk", seconds=0) == "unfinished"
+    assert path.read_bytes() == original
+
+
 def test_a_version_1_label_opens_and_its_interrupted_wipe_resumes(start_target, path):
     volumes = [("live", 2 * MIB, 0, [(5, 1), (0, 1)]), ("deleted", 2 * MIB, 1, [(2, 2)])]
     copies = [version_1_label([], generation=6), version_1_label(volumes, generation=7)]

@@ -6,7 +6,6 @@
 
 #include "core/crc32c.h"
 
-#define MAGIC "NVMEOPF\n"
 #define MIN_EXTENT_SIZE OPF_MIB
 #define MAX_EXTENT_SIZE (1024 * OPF_MIB)
 #define MAX_EXTENTS (1u << 18)
@@ -293,7 +292,7 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 		memcpy(bytes + header.length, volume->note ?: "", stored.note_length);
 		header.length += stored.note_length;
 	}
-	memcpy(header.magic, MAGIC, sizeof(header.magic));
+	memcpy(header.magic, OPF_LABEL_MAGIC, sizeof(header.magic));
 	memcpy(header.uuid, label->uuid, sizeof(header.uuid));
 	memcpy(bytes, &header, sizeof(header));
 	header.crc = opf_crc32c(bytes + CHECKED_FROM, header.length - CHECKED_FROM);
@@ -345,7 +344,7 @@ int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
 	int rc;
 
 	memcpy(&header, bytes, sizeof(header));
-	if (memcmp(header.magic, MAGIC, sizeof(header.magic)) != 0)
+	if (memcmp(header.magic, OPF_LABEL_MAGIC, sizeof(header.magic)) != 0)
 		return -ENODATA;
 	if (header.length < sizeof(header) || header.length > OPF_LABEL_SIZE ||
 	    header.crc != opf_crc32c(bytes + CHECKED_FROM, header.length - CHECKED_FROM))

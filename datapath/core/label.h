@@ -4,6 +4,7 @@
 
 #include "core/util.h"
 
+#define OPF_LABEL_MAGIC "NVMEOPF\n"
 #define OPF_LABEL_VERSION 1
 #define OPF_LABEL_SIZE (4 * OPF_MIB) /* Of each of the two copies that start a device. */
 #define OPF_LABEL_DATA_START (2 * OPF_LABEL_SIZE)

@@ -11,9 +11,10 @@ from nvmeopf.control import rpc, steps, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import DISCOVERY_NQN, TargetSpec
 from nvmeopf.errors import NodeError, TargetError
-from nvmeopf.node import commands, standing
+from nvmeopf.node import commands, drives, standing
 from nvmeopf.node.base import LOCAL, Node
 from nvmeopf.node.detached import Detached as Detached
+from nvmeopf.units import MIB
 
 _START_SECONDS = 60
 _PING_SECONDS = 5
@@ -120,6 +121,19 @@ class Daemon:
         errors = (line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line)
         return next(errors, "\n".join(lines[-3:]))
 
+    def _shortage(self) -> str | None:
+        """For one that has ended. DPDK's own words for it name neither the size nor the cure."""
+        spec = self.spec
+        if not spec.drives:
+            return None
+        needed, free = transports.memory_needed(spec), self.node.call(drives.free_hugepages)
+        if free >= needed:
+            return None
+        return (
+            f"its drives need {needed // MIB} MiB of hugepages, and {free // MIB} MiB are free: "
+            "run nvmeopf deploy"
+        )
+
     def await_launch(self) -> None:
         """Returns once it listens, with no devices. If it cannot, the error has its own reason."""
         try:
@@ -131,6 +145,7 @@ class Daemon:
             if not self.pid:
                 # Or systemd would go on trying.
                 self.stop()
+                reason = self._shortage() or reason
             where = "" if self.node.is_local else f" on {self.node.name}"
             raise TargetError(
                 f"the target did not start: {reason} (see {self.log}{where})"

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.node.commands import read_at, run
+from nvmeopf.units import KIB
 
 USER_DRIVERS = ("vfio-pci", "uio_pci_generic")
 
 _PCI = Path("/sys/bus/pci/devices")
+_HUGEPAGES = Path("/sys/kernel/mm/hugepages")
 _NVME_CLASS = "0x010802"
 # See docs/volumes.md.
 _LABEL_MAGIC = b"NVMEOPF\n"
@@ -119,6 +121,14 @@ def drives() -> list[Drive]:
     return list(filter(None, (drive(path.name) for path in sorted(_PCI.glob("*")))))
 
 
+def free_hugepages() -> int:
+    """In bytes, of all sizes."""
+    return sum(
+        int(_text(pool / "free_hugepages") or 0) * int(pool.name[len("hugepages-") : -2]) * KIB
+        for pool in _HUGEPAGES.glob("hugepages-*kB")
+    )
+
+
 def why_not_usable(pci: str) -> str | None:
     """By a target."""
     if not (found := drive(pci)):
@@ -129,5 +139,9 @@ def why_not_usable(pci: str) -> str | None:
     if found.uses:
         return f"the drive {pci} is in use: {found.uses[0]}"
     if found.contents and not found.has_label:
-        return f"the drive {pci} has other data: {found.contents[0]}"
-    return f"the drive {pci} is not bound for SPDK: run nvmeopf deploy"
+        return (
+            f"the drive {pci} has other data: {found.contents[0]}. To destroy that, bind the "
+            "drive with nvmeopf deploy --take, and then name it in nvmeopf up --erase"
+        )
+    holder = f"the kernel's driver {found.driver}" if found.driver else "no driver"
+    return f"the drive {pci} is bound to {holder}, and not for SPDK: run nvmeopf deploy"

@@ -1,5 +1,6 @@
 """Opens devices on a running target."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -21,8 +22,15 @@ NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
 # A filesystem that cannot punch holes has to write every zero.
 _FORMAT_SECONDS = 3600
+# A drive may ask for two minutes to stop, and as long to start.
+_RESET_SECONDS = 300
 # A drive that cannot be read through in this time needs --erase, blank or not.
-_BLANK_SECONDS = 30
+_SCAN_SECONDS = 30
+_NOT_BLANK = {
+    "data": "it holds other data",
+    "unreadable": "it may hold other data, since a part of it cannot be read",
+    "unfinished": f"it may hold other data, since it cannot be read through in {_SCAN_SECONDS} s",
+}
 _CLOSE = {"file": "opf_file_close", "memory": "bdev_malloc_delete", "nvme": "opf_nvme_close"}
 
 
@@ -40,6 +48,18 @@ def strangers(row: DeviceRow, count: int) -> str:
         f"it has {count} volume{'s' * (count > 1)} that the store does not know. To take them "
         f"back: nvmeopf up --adopt. To destroy them: nvmeopf up --erase {row.full_name}"
     )
+
+
+def lost_drives(site: Site) -> dict[str, str]:
+    """By name, the problem of each that a running target has let go of. The store is not told."""
+    names = {row.name for row in site.target.served_devices if row.pci and not row.problem}
+    if not names or site.context.is_changing(site.target.name):
+        return {}
+    with suppress(TargetError):
+        names -= {each["bdev"] for each in rpc.call(site.daemon.endpoint, "opf_device_list", {})}
+        problem = f"the drive has failed (see {site.daemon.log}). To try it again: nvmeopf up"
+        return dict.fromkeys(names, problem)
+    return {}
 
 
 @dataclass(frozen=True)
@@ -112,16 +132,22 @@ class LiveDevice:
             if self.file:
                 self._call("opf_file_open", name=self.row.name, path=str(self.file))
             elif self.row.pci:
-                self._call("opf_nvme_open", name=self.row.name, pci=self.row.pci)
+                self._call("opf_nvme_open", _RESET_SECONDS, name=self.row.name, pci=self.row.pci)
             else:
                 blocks = {"num_blocks": self.row.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
                 self._call("bdev_malloc_create", name=self.row.name, **blocks)
 
     def _is_blank(self) -> bool:
+        """A drive that is not must start with our label. A second copy alone may have outlived
+        someone's mkfs, and opening would mend the first over their data.
+        """
         if self.file:
             return self.site.node.call(device_files.is_all_holes, self.file)
-        query = {"bdev": self.row.name, "seconds": _BLANK_SECONDS}
-        return bool(self._call("opf_device_is_blank", _BLANK_SECONDS + 60, **query))
+        query = {"bdev": self.row.name, "seconds": _SCAN_SECONDS}
+        found = self._call("opf_device_scan", _SCAN_SECONDS + 60, **query)
+        if found in _NOT_BLANK:
+            raise RpcError(f"opf_device_scan: {_NOT_BLANK[found]}", -errno.ENODATA)
+        return bool(found == "blank")
 
     def open(self, *, format_blank: bool = False, erase: bool = False) -> Record:
         """By its label. Memory is always formatted, and any other only as the flags allow."""

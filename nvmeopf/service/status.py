@@ -12,6 +12,7 @@ from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.standing import Process
 from nvmeopf.schema.cluster import Device, Status, Target, TargetState
 from nvmeopf.service.context import Context
+from nvmeopf.service.devices import lost_drives
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import TenantRow
@@ -86,6 +87,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         cores = daemon.spec.cores if process else target.cores
     except NodeError as error:
         process, state, problem, cores = None, "unreachable", str(error), target.cores
+    lost = lost_drives(site) if state == "running" else {}
     return Target(
         name=name,
         node=target.node_name,
@@ -98,7 +100,10 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         port=target.port,
         cores=cores,
         tenants={each: classes[each] for each in ("latency", "throughput")},
-        devices=device_views(context, found, name),
+        devices=[
+            each.model_copy(update={"problem": lost.get(each.name, each.problem)})
+            for each in device_views(context, found, name)
+        ],
     )
 
 
