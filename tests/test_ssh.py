@@ -3,7 +3,7 @@
 import os
 import socket
 import subprocess
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -84,15 +84,14 @@ def test_a_user_with_sudo_acts_as_root_and_another_as_itself():
 
 @pytest.mark.usefixtures("configure")
 def test_what_is_held_ends_with_the_connection_which_is_then_made_again():
-    locks = Path("/root/locks")
+    locks, holding = Path("/root/locks"), ExitStack()
     with closing(SshNode("a", "a")) as node, closing(SshNode("a", "a")) as witness:
-        with (
-            pytest.raises(UnreachableError, match="the node a "),
-            node.hold(named_lock, locks, "x"),
-        ):
-            assert witness.call(is_taken, locks, "x")
-            node.close()
-            eventually(lambda: not witness.call(is_taken, locks, "x"))
+        holding.enter_context(node.hold(named_lock, locks, "x"))
+        assert witness.call(is_taken, locks, "x")
+        node.close()
+        eventually(lambda: not witness.call(is_taken, locks, "x"))
+        with pytest.raises(UnreachableError, match="the node a is out of reach"):
+            holding.close()
         assert node.run(["hostname"]).stdout == "a\n"
 
 
