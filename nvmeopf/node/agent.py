@@ -51,7 +51,9 @@ class _Agent:
 
     def handle(self, request: _Message) -> None:
         if "held" in request:
-            self._holders[request["held"]][1].put(request)
+            # A thread of an interrupted command may still be asking about what has been released.
+            if holder := self._holders.get(request["held"]):
+                holder[1].put(request)
         elif request["do"] == "hold":
             inbox: queue.SimpleQueue[_Message] = queue.SimpleQueue()
             thread = threading.Thread(target=self._hold, args=[request, inbox], daemon=True)
