@@ -104,6 +104,11 @@ class FileDevice(Model):
     path: Path
 
 
+class DriveDevice(Model):
+    name: Name
+    pci: str
+
+
 class Host(Model):
     hostnqn: str
     hostid: UUID

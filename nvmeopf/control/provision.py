@@ -5,7 +5,7 @@ from typing import Any
 
 from nvmeopf.control import steps
 from nvmeopf.control.live import Live, observe
-from nvmeopf.control.models import BLOCK_SIZE, FileDevice, MemoryDevice, Policy, Tenant
+from nvmeopf.control.models import BLOCK_SIZE, DriveDevice, FileDevice, MemoryDevice, Policy, Tenant
 from nvmeopf.control.rpc import Call
 from nvmeopf.control.target import Target
 from nvmeopf.control.transports import listen_address
@@ -16,16 +16,25 @@ from nvmeopf.units import MIB
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
 
+AnyDevice = MemoryDevice | FileDevice | DriveDevice
 
-def add_device(target: Target, device: MemoryDevice | FileDevice, *, erase: bool = False) -> None:
-    """Open a device with its volumes. A file must have a label, unless it is to be erased."""
+
+def attach_device(target: Target, device: AnyDevice) -> None:
+    """Take the memory, the file's lock or the drive. Nothing is written."""
     if isinstance(device, MemoryDevice):
         blocks = device.size // BLOCK_SIZE
         target.call(
             "bdev_malloc_create", name=device.name, num_blocks=blocks, block_size=BLOCK_SIZE
         )
+    elif isinstance(device, DriveDevice):
+        target.call("opf_nvme_open", name=device.name, pci=device.pci)
     else:
         target.call("opf_file_open", name=device.name, path=str(device.path.absolute()))
+
+
+def add_device(target: Target, device: AnyDevice, *, erase: bool = False) -> None:
+    """Open a device with its volumes. It must have a label, unless it is to be erased."""
+    attach_device(target, device)
     is_new = erase or isinstance(device, MemoryDevice)
     target.call("opf_device_format" if is_new else "opf_device_open", bdev=device.name)
     if target.spec.transport.tc_limit:

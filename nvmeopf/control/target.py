@@ -1,7 +1,6 @@
-"""A target process on this machine."""
+"""A target process that ends with whoever started it, on any node."""
 
 import subprocess
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,46 +13,73 @@ from nvmeopf.control import rpc, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import TargetSpec
 from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.node.base import LOCAL, Held, Node
+from nvmeopf.node.commands import read_text
 from nvmeopf.node.machine import free_port
-from nvmeopf.node.workspace import describe_exit, tail, workspace
+from nvmeopf.node.workspace import Workspace, describe_exit, socket_workspace
 
 _START_SECONDS = 60
-# A socket's path has room for 107 bytes.
-_MAX_TEMP_PATH = 70
+_CALL_SECONDS = 60
+# A medium that cannot deallocate has to be given every zero.
+_FORMAT_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class _ProcessThere:
+    """As much of a Popen as is needed of a process on another machine."""
+
+    space: Held[Workspace]
+    pid: int
+
+    def wait(self, timeout: float) -> int:
+        if (status := self.space.call(Workspace.wait, self.pid, timeout=timeout)) is None:
+            raise subprocess.TimeoutExpired("the target", timeout)
+        return status
 
 
 @dataclass(frozen=True)
 class Target:
     spec: TargetSpec
     port: int
-    process: subprocess.Popen[bytes]
-    rpc_socket: Path
+    process: subprocess.Popen[bytes] | _ProcessThere
+    rpc_socket: rpc.Endpoint
     log: Path
+    node: Node = LOCAL
+
+    @property
+    def title(self) -> str:
+        where = "" if self.node.is_local else f" on {self.node.name}"
+        return f"the {self.spec.stack} target{where}"
 
     def call(self, method: str, /, **params: Any) -> Any:
+        timeout = _FORMAT_SECONDS if method == "opf_device_format" else _CALL_SECONDS
         try:
-            return rpc.call(self.rpc_socket, method, params)
+            return rpc.call(self.rpc_socket, method, params, timeout)
         except RpcError:
             raise
         except TargetError:
             self.check_alive(patience=1)
             raise
 
+    def read_log(self) -> str:
+        return self.node.call(read_text, self.log)
+
+    def last_words(self) -> str:
+        return "\n".join(self.read_log().strip().splitlines()[-6:])
+
     def check_alive(self, patience: float = 0) -> None:
         """Raise an error that says how the target died, if it has or does within `patience` s."""
         with suppress(subprocess.TimeoutExpired):
             how = describe_exit(self.process.wait(patience))
-            raise TargetError(
-                f"the {self.spec.stack} target {how}. Its log ends:\n{tail(self.log, 6)}"
-            )
+            raise TargetError(f"{self.title} {how}. Its log ends:\n{self.last_words()}")
 
     def logged_errors(self) -> list[str]:
-        return logged_errors(self.log)
+        return logged_errors(self.log, self.node)
 
 
-def logged_errors(log: Path) -> list[str]:
+def logged_errors(log: Path, node: Node = LOCAL) -> list[str]:
     """SPDK answers many calls with "Invalid parameters" and gives the reason only here."""
-    lines = log.read_text(errors="replace").splitlines()
+    lines = node.call(read_text, log).splitlines()
     return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
 
 
@@ -64,10 +90,12 @@ def _await_rpc(target: Target) -> None:
         with suppress(TargetError):
             rpc.call(target.rpc_socket, "spdk_get_version", {}, timeout=5)
             return
-    raise TargetError(f"the target did not start in {_START_SECONDS} s:\n{tail(target.log, 6)}")
+    raise TargetError(f"{target.title} did not start in {_START_SECONDS} s:\n{target.last_words()}")
 
 
-def _configure(target: Target) -> None:
+def configure(target: Target) -> None:
+    """Give a target that has just been started its transport."""
+    _await_rpc(target)
     spec = target.spec
     try:
         for method, params in transports.startup_calls(spec):
@@ -77,18 +105,32 @@ def _configure(target: Target) -> None:
         target.call(method, **params)
     except RpcError as error:
         reasons = "; ".join([str(error), *target.logged_errors()])
-        raise TargetError(f"the target did not start: {reasons}") from error
+        where = "" if target.node.is_local else f" on {target.node.name}"
+        raise TargetError(f"the target did not start{where}: {reasons}") from error
+
+
+@contextmanager
+def started_target(
+    build: Build, spec: TargetSpec, enter: Sequence[str] = (), node: Node = LOCAL
+) -> Iterator[Target]:
+    """Returns at once: any thread can then `configure()` it. It ends with the block, or with this
+    thread.
+    """
+    with node.hold(socket_workspace) as space:
+        folder = space.call(Workspace.folder)
+        socket, log = folder / "rpc.sock", folder / "target.log"
+        command = [*target_command(build, spec, socket), "--wait-for-rpc"]
+        pid = space.call(Workspace.start, command, log, target_env(spec), list(enter))
+        port = spec.port or node.call(free_port, spec.address)
+        if node.is_local:
+            yield Target(spec, port, space.call(Workspace.process, pid), socket, log, node)
+        else:
+            yield Target(spec, port, _ProcessThere(space, pid), rpc.Socket(node, socket), log, node)
 
 
 @contextmanager
 def running_target(build: Build, spec: TargetSpec, enter: Sequence[str] = ()) -> Iterator[Target]:
     """A target with its transport and no devices. It ends with the block, or with this thread."""
-    parent = None if len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH else Path("/tmp")
-    with workspace(parent) as space:
-        rpc_socket, log = space.path / "rpc.sock", space.path / "target.log"
-        command = [*target_command(build, spec, rpc_socket), "--wait-for-rpc"]
-        process = space.spawn(command, stdout=log, env=target_env(spec), enter=enter)
-        target = Target(spec, spec.port or free_port(spec.address), process, rpc_socket, log)
-        _await_rpc(target)
-        _configure(target)
+    with started_target(build, spec, enter) as target:
+        configure(target)
         yield target

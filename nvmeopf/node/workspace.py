@@ -5,8 +5,9 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,8 @@ _JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
 # A parent that died before the kernel was asked to tell of it would never be told of.
 _IF_NOT_ORPHANED = '[ "$PPID" = "$0" ] && exec "$@"'
 _GRACE_SECONDS = 10
+# A socket's path has room for 107 bytes.
+_MAX_TEMP_PATH = 70
 
 
 @contextmanager
@@ -41,6 +44,7 @@ class Workspace:
         self.path = path
         self._lifeline = lifeline
         self._cleanup = cleanup
+        self._started: dict[int, subprocess.Popen[bytes]] = {}
 
     def spawn(
         self,
@@ -76,6 +80,31 @@ class Workspace:
             )
             self._cleanup.callback(stop, process)
         return process
+
+    # The rest is for a workspace that a `Node` holds, where a process goes by its ID.
+
+    def folder(self) -> Path:
+        return self.path
+
+    def start(self, command: list[str], log: Path, env: dict[str, str], enter: list[str]) -> int:
+        process = self.spawn(command, stdout=log, env=env, enter=enter)
+        self._started[process.pid] = process
+        return process.pid
+
+    def process(self, pid: int) -> subprocess.Popen[bytes]:
+        return self._started[pid]
+
+    def wait(self, pid: int, *, timeout: float) -> int | None:
+        """Its status, if it ends in time."""
+        with suppress(subprocess.TimeoutExpired):
+            return self._started[pid].wait(timeout)
+        return None
+
+
+def cpu_time(pids: list[int]) -> tuple[float, float]:
+    """This machine's time, and the processes' CPU time, both in seconds from some start."""
+    # The clock that clock_getcpuclockid() names. /proc counts only hundredths.
+    return time.monotonic(), sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -118,3 +147,9 @@ def workspace(parent: Path | None = None) -> Iterator[Workspace]:
     assert janitor.stdin is not None
     with janitor, ExitStack() as cleanup:
         yield Workspace(path, janitor.stdin.fileno(), cleanup)
+
+
+def socket_workspace() -> AbstractContextManager[Workspace]:
+    """One whose path is short enough for a socket."""
+    is_short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
+    return workspace(None if is_short else Path("/tmp"))
