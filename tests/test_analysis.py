@@ -11,7 +11,7 @@ from nvmeopf.experiment.plan import read_plan
 from nvmeopf.experiment.runner import describe_run
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Measurement
+from nvmeopf.results.records import VERSION, Measurement
 from tests.support.command import rows
 from tests.support.made_up import histogram, result
 
@@ -117,6 +117,6 @@ def test_results_of_a_later_version_or_damaged_ones_are_refused(store):
     (folder.path / "raw" / "point0-repeat0.json").write_text("{")
     with pytest.raises(InputError, match=r"point0-repeat0\.json is damaged"):
         folder.read()
-    (folder.path / "run.json").write_text(json.dumps({"version": 3}))
+    (folder.path / "run.json").write_text(json.dumps({"version": VERSION + 1}))
     with pytest.raises(InputError, match="later version"):
         folder.read()

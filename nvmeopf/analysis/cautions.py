@@ -1,5 +1,8 @@
 """What a reader must know before trusting a run's figures."""
 
+from collections import Counter
+from collections.abc import Iterable
+
 from nvmeopf.analysis.summary import PointSummary
 from nvmeopf.results.records import Measurement, PointRecord, Run, RunRecord
 from nvmeopf.units import format_speed
@@ -16,17 +19,82 @@ def invalid_points(summaries: list[PointSummary]) -> list[str]:
     ]
 
 
+def crowded_machines(record: RunRecord) -> list[str]:
+    """Those on which two of a point's processes have one core."""
+    found = []
+    for point in record.points:
+        processes = (*point.targets, *point.tools)
+        uses = Counter((record.machine_of(p.node), core) for p in processes for core in p.cores)
+        found += [machine for (machine, _), count in uses.items() if count > 1]
+    return sorted(set(found))
+
+
 def is_oversubscribed(record: RunRecord) -> bool:
-    each = ([core for cores in point.tool_cores for core in cores] for point in record.points)
+    if record.nodes:
+        return bool(crowded_machines(record))
+    # Before version 3 the format had no processes, and all points had the same target core.
+    older = (point for point in record.points if not point.targets)
+    each = ([core for cores in point.tool_cores for core in cores] for point in older)
     shared = (len({record.target_core, *cores}) <= len(cores) for cores in each)
-    return record.target_core == record.load_core or any(shared)
+    return record.target_core == record.load_core or any(shared) or bool(crowded_machines(record))
+
+
+def shared_machines(record: RunRecord) -> list[list[str]]:
+    """The nodes of each machine that is more than one."""
+    nodes: dict[str, list[str]] = {}
+    for name, node in record.nodes.items():
+        nodes.setdefault(node.machine, []).append(name)
+    return [names for names in nodes.values() if len(names) > 1]
+
+
+def has_local_pairs(record: RunRecord) -> bool:
+    return not record.nodes and any(len(point.targets) > 1 for point in record.points)
+
+
+def standing_cores(run: Run) -> dict[str, list[int]]:
+    """By node, the cores that some measurement shared with a standing target."""
+    found: dict[str, set[int]] = {}
+    for measurement in run.measurements:
+        for node, cores in measurement.standing_cores.items():
+            found.setdefault(node, set()).update(cores)
+    return {node: sorted(found[node]) for node in sorted(found)}
+
+
+def _about_nodes(run: Run) -> list[str]:
+    record, found = run.record, []
+    if is_oversubscribed(record):
+        crowded = crowded_machines(record)
+        nodes = [name for name, node in record.nodes.items() if node.machine in crowded]
+        found.append(
+            f"The cores are oversubscribed{f' on {_listed(nodes)}' if nodes else ''}: two polling "
+            "processes shared one, so these figures measure the operating system's scheduler."
+        )
+    found += [
+        f"The nodes {_listed(names)} are one machine: they share its cores and memory, and no real "
+        "network lies between them."
+        for names in shared_machines(record)
+    ]
+    if has_local_pairs(record):
+        found.append("All pairs ran on this one machine. For nodes of their own, use --cluster.")
+    if standing := standing_cores(run):
+        places = [f"core {_listed(cores)} of {node}" for node, cores in standing.items()]
+        found.append(
+            f"The run shared cores with a standing target ({'; '.join(places)}). Each may have "
+            "slowed the other."
+        )
+    return found
+
+
+def _listed(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
 
 
 def _busier_direction(point: PointRecord, measurement: Measurement) -> float:
-    """In bits of data a second."""
+    """In bits of data a second, on one pair's link."""
     pairs = list(zip(point.tenants, measurement.tenants, strict=True))
     read = sum(result.bytes_per_s * (tenant.read_percent or 0) / 100 for tenant, result in pairs)
-    return 8 * max(read, sum(result.bytes_per_s for _, result in pairs) - read)
+    written = sum(result.bytes_per_s for _, result in pairs) - read
+    return 8 * max(read, written) / max(len(point.targets), 1)
 
 
 def unreached_links(summaries: list[PointSummary]) -> dict[int, float]:
@@ -43,11 +111,7 @@ def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
     found = invalid_points(summaries)
     if run.missing:
         found.append(f"The run is incomplete: {run.missing} measurements are missing.")
-    if is_oversubscribed(run.record):
-        found.append(
-            "The cores are oversubscribed: two polling processes shared one, "
-            "so these figures measure the operating system's scheduler."
-        )
+    found += _about_nodes(run)
     found += [
         f"The shaped link of {format_speed(link)} was not reached: no measurement moved more than "
         f"{format_speed(peak)} one way. The machine or the workload set the limit there."

@@ -23,7 +23,12 @@ from nvmeopf.units import parse_size
 _MAX_PANELS, _MAX_SERIES = 36, 24
 _LOG_FROM = 30
 _GAP = Spread(math.nan, math.nan, math.nan)
-_X_LABELS = {"ratio": "Tenants (LS:TC)", "window": "Window (requests)", "io_size": "I/O size"}
+_X_LABELS = {
+    "ratio": "Tenants (LS:TC)",
+    "pairs": "Pairs of initiator node and target",
+    "window": "Window (requests)",
+    "io_size": "I/O size",
+}
 
 # Each series's value at each x. None stands for a point that has none to show.
 Panel = dict[str, dict[str, Spread | None]]

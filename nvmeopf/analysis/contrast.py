@@ -22,7 +22,8 @@ from nvmeopf.schema.workload import parse_link
 from nvmeopf.units import parse_size
 
 # How long a point ran is no part of what it is.
-_DURATIONS = ("seconds", "warmup", "samples", "deadline")
+_DURATIONS = ("seconds", "warmup", "samples", "deadline", "max_skew")
+_WHERE = ("machine", "nodes")
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{key}.")
         elif value is not None and f"{prefix}{key}" not in _DURATIONS:
-            yield f"{prefix}{key}", value
+            yield f"{prefix}{key}", tuple(value) if isinstance(value, list) else value
 
 
 def _differing(a: PointSummary, b: PointSummary) -> set[str]:
@@ -162,7 +163,7 @@ def contrast(a: Side, b: Side) -> tuple[list[Difference], list[str]]:
     ]
     if not is_one_run:
         notes.append("The runs were not interleaved, so any drift of the machine is in the ratios.")
-        if a.run.record.machine != b.run.record.machine:
+        if any(getattr(a.run.record, key) != getattr(b.run.record, key) for key in _WHERE):
             notes.append("They ran on different machines.")
         if keys := sorted({key for pair in pairs for key in _differing(*pair)}):
             notes.append(f"Their points differ in {', '.join(keys)}.")

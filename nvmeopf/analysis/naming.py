@@ -28,6 +28,8 @@ def short_key(key: str, swept: list[str]) -> str:
 
 
 def link_name(point: PointRecord) -> str:
+    if point.is_on_cluster:
+        return "the cluster's network"
     return f"shaped {format_speed(point.link)}" if point.link else "loopback"
 
 

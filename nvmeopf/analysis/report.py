@@ -13,7 +13,7 @@ from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.files import write_whole
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Run
+from nvmeopf.results.records import Run, RunRecord
 from nvmeopf.results.table import to_csv
 
 
@@ -25,6 +25,37 @@ def _as_yaml(data: object) -> str:
     text = io.StringIO()
     YAML().dump(data, text)
     return text.getvalue()
+
+
+def _cores(record: RunRecord) -> dict[tuple[str, str], set[int]]:
+    """Those that any point used, by node and role."""
+    found: dict[tuple[str, str], set[int]] = {}
+    for point in record.points:
+        for role, processes in (("targets", point.targets), ("tools", point.tools)):
+            for process in processes:
+                found.setdefault((process.node, role), set()).update(process.cores)
+    return found
+
+
+def _has_one_layout(record: RunRecord) -> bool:
+    """Whether the record's own target core and load core tell the whole of it."""
+    return not record.nodes and all(
+        len(point.targets) <= 1 and not any(g.get("cores") for g in point.setup["tenants"].values())
+        for point in record.points
+    )
+
+
+def _node_rows(record: RunRecord) -> dict[str, dict[str, str]]:
+    """What each node did, and its facts unless the run was on this machine alone."""
+    rows: dict[str, dict[str, str]] = {}
+    for (node, role), cores in sorted(_cores(record).items()):
+        rows.setdefault(node, {})[f"{role} on cores"] = ", ".join(map(str, sorted(cores)))
+    targets = [target for point in record.points for target in point.targets if target.device]
+    for name, node_record in record.nodes.items():
+        if devices := sorted({f"{one.name}/{one.device}" for one in targets if one.node == name}):
+            rows[name]["scratch devices"] = ", ".join(devices)
+        rows[name] |= node_record.facts
+    return rows
 
 
 def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, bytes]]) -> str:
@@ -43,6 +74,9 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
         devices=sorted({point.setup["device"]["kind"] for point in points}),
         links=list(dict.fromkeys(map(link_name, points))),
         tools=sorted({point.setup["tool"] for point in points}),
+        has_one_layout=_has_one_layout(run.record),
+        nodes=_node_rows(run.record),
+        start_skew=max(filter(None, (each.start_skew for each in run.measurements)), default=None),
         warnings=cautions.warnings(run, summaries),
         lead=lead,
         findings=findings if len(lead) < len(findings) <= comparison.MAX_FINDINGS else [],

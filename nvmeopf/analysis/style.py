@@ -13,7 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from nvmeopf.analysis.cautions import is_oversubscribed, unreached_links
+from nvmeopf.analysis.cautions import (
+    has_local_pairs,
+    is_oversubscribed,
+    shared_machines,
+    standing_cores,
+    unreached_links,
+)
 from nvmeopf.analysis.summary import PointSummary
 from nvmeopf.results.records import Run
 from nvmeopf.units import format_speed
@@ -89,6 +95,10 @@ def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> N
         notes.append(f"Not reached: {', '.join(map(format_speed, unreached))}.")
     if is_oversubscribed(run.record):
         notes.append("Cores oversubscribed.")
+    if shared_machines(run.record) or has_local_pairs(run.record):
+        notes.append("Nodes share a machine." if run.record.nodes else "Pairs share a machine.")
+    if standing_cores(run):
+        notes.append("Cores shared with a standing target.")
     if run.record.scale == "smoke":
         notes.append("Smoke scale.")
     if notes:

@@ -22,13 +22,14 @@ _LEAST_WINDOWS = 3
 
 def _workload(point: PointRecord) -> Workload | None:
     """If all its throughput tenants coalesce, and do the same."""
-    bulk = [tenant for tenant in point.tenants if tenant.tenant_class == "throughput"]
+    tenants = [tenant for tenant in point.tenants if tenant.pair == 0]
+    bulk = [tenant for tenant in tenants if tenant.tenant_class == "throughput"]
     if len({tenant.group for tenant in bulk}) != 1 or not bulk[0].window:
         return None
     group = point.setup["tenants"][bulk[0].group]
     return Workload(
         **{key: group[key] for key in ("pattern", "read_percent", "io_size", "depth")},
-        ratio=ratio_text(len(point.tenants) - len(bulk), len(bulk)),
+        ratio=ratio_text(len(tenants) - len(bulk), len(bulk)),
         link=point.link,
     )
 

@@ -18,7 +18,8 @@ _INERT = {
     "X-Content-Type-Options": "nosniff",
 }
 
-_Setting = Annotated[Name | None, Query(description="For a body that is the experiment itself.")]
+_FOR_BARE_BODY = "For a body that is the experiment itself."
+_Setting = Annotated[Name | None, Query(description=_FOR_BARE_BODY)]
 
 
 def _file(*media_types: str) -> dict[int | str, dict[str, Any]]:
@@ -34,13 +35,15 @@ def submit_run(
     name: _Setting = None,
     scale: _Setting = None,
     idempotency_key: Key = None,
+    cluster: Annotated[bool, Query(description=_FOR_BARE_BODY)] = False,
 ) -> SubmittedRun:
     """Checks the whole experiment, and queues it. It goes on if the client or the server ends.
 
     The body may also be the experiment itself, as JSON or as `application/yaml`. A retry with the
     same `Idempotency-Key` gets the same run.
     """
-    given = {key: value for key, value in (("name", name), ("scale", scale)) if value}
+    settings = {"name": name, "scale": scale, "cluster": cluster}
+    given = {key: value for key, value in settings.items() if value}
     run = service.runs.submit(new.model_copy(update=given), idempotency_key)
     response.headers["Location"] = f"/v1/runs/{run.id}"
     return run

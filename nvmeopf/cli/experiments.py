@@ -107,8 +107,15 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def dry_run(experiment: str, out: Path | None, scale: str | None, *, as_json: bool) -> None:
-    found = sweep.dry_run(experiment, scale=scale, out=out)
+def dry_run(
+    experiment: str,
+    out: Path | None,
+    scale: str | None,
+    *,
+    as_json: bool,
+    cluster: str | bool | None = None,
+) -> None:
+    found = sweep.dry_run(experiment, scale=scale, out=out, cluster=cluster)
     if as_json:
         click.echo(json.dumps(asdict(found), indent=2))
         return
@@ -134,15 +141,26 @@ def measure(plan: Plan, folder: ResultFolder, command: list[str]) -> sweep.RunRe
         raise
 
 
-def run(experiment: str, out: Path | None, *, as_json: bool, scale: str | None = None) -> None:
-    plan = sweep.make_plan(experiment, scale)
+def run(
+    experiment: str,
+    out: Path | None,
+    *,
+    as_json: bool,
+    scale: str | None = None,
+    cluster: str | bool | None = None,
+) -> None:
+    plan = sweep.make_plan(experiment, scale, cluster=cluster)
     folder = ResultFolder(out or sweep.default_folder(plan))
-    result = measure(plan, folder, ["run", experiment, *(["--scale", scale] if scale else [])])
+    command = ["run", experiment, *(["--scale", scale] if scale else [])]
+    if cluster:
+        command += ["--cluster"] if cluster is True else ["--cluster", cluster]
+    result = measure(plan, folder, command)
     stored = folder.read()
     _show(folder, stored, summarise(stored), as_json)
     if result.invalid:
         count = f"{len(result.invalid)} of {len(plan.points)} points"
-        raise RunError(f"I/O failed or time ran out at {count}")
+        apart = ", the nodes started apart," if cluster else ""
+        raise RunError(f"I/O failed{apart} or time ran out at {count}")
 
 
 def _difference_cells(found: Difference) -> list[str]:

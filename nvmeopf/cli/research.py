@@ -7,6 +7,8 @@ import click
 from nvmeopf.cli.output import json_option
 
 _FOLDER = click.Path(path_type=Path)
+# No file has this name.
+_STORED = "\0"
 
 out_option = click.option(
     "--out",
@@ -26,18 +28,33 @@ scale_option = click.option(
 @click.argument("experiment")
 @out_option
 @scale_option
+@click.option(
+    "--cluster",
+    is_flag=False,
+    flag_value=_STORED,
+    metavar="[CLUSTER.yaml]",
+    help="Run it on a cluster's nodes. Without a file, on the stored cluster.",
+)
 @click.option("--dry-run", is_flag=True, help="Check it, and print its point count and time.")
 @json_option
 def run_command(
-    experiment: str, out: Path | None, scale: str | None, dry_run: bool, as_json: bool
+    experiment: str,
+    out: Path | None,
+    scale: str | None,
+    cluster: str | None,
+    dry_run: bool,
+    as_json: bool,
 ) -> None:
     """Run EXPERIMENT: a YAML file, or a shipped name such as quickstart."""
     from nvmeopf.cli import experiments
 
+    if cluster == "":
+        raise click.BadParameter("must not be empty", param_hint="--cluster")
+    where = cluster == _STORED or cluster
     if dry_run:
-        experiments.dry_run(experiment, out, scale, as_json=as_json)
+        experiments.dry_run(experiment, out, scale, as_json=as_json, cluster=where)
     else:
-        experiments.run(experiment, out, scale=scale, as_json=as_json)
+        experiments.run(experiment, out, scale=scale, as_json=as_json, cluster=where)
 
 
 @click.command("report")

@@ -39,6 +39,7 @@ def _print(run: SubmittedRun, *, as_json: bool) -> None:
         ("Run", run.id),
         ("Name", run.name),
         ("Scale", run.scale),
+        ("On", "the cluster" * run.cluster),
         ("State", run.state),
         ("Note", run.note),
         ("Error", run.error),
@@ -88,17 +89,20 @@ def runs_group() -> None:
 @click.argument("experiment")
 @click.option("--name", help="The report's title. Default: the file's name.")
 @click.option("--scale", help="An entry of the file's scales, such as quick; or smoke.")
+@click.option("--cluster", is_flag=True, help="Run it on the nodes of the stored cluster.")
 @_wait_option
 @json_option
 @server_options
-def submit(experiment: str, wait: bool, as_json: bool, **options: str | None) -> None:
+def submit(
+    experiment: str, cluster: bool, wait: bool, as_json: bool, **options: str | None
+) -> None:
     """Queue EXPERIMENT: a YAML file on this machine, or a shipped name such as quickstart."""
     file = Path(experiment)
     # A server may ship other names than this machine does.
     is_file = file.is_file() or not is_name(experiment)
     request = _from_file(file) if is_file else {"experiment": experiment}
     request |= {key: value for key, value in options.items() if value is not None}
-    new, opf = parse(NewRun, request), backend()
+    new, opf = parse(NewRun, request | ({"cluster": True} if cluster else {})), backend()
     try:
         run = opf.runs.submit(new)
     except InputError as error:

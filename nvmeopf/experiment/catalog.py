@@ -1,4 +1,4 @@
-"""Finds an experiment."""
+"""Finds an experiment, and the cluster that it is to run on."""
 
 import json
 import os
@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from nvmeopf.cluster_file import check_cluster, read_cluster
 from nvmeopf.document import Document, read_document
 from nvmeopf.errors import InputError
 from nvmeopf.paths import shipped
+from nvmeopf.schema.cluster import ClusterSpec
 
 # A file, the name of a shipped one, or what a file would hold.
 Experiment = str | os.PathLike[str] | Mapping[str, Any]
+# A cluster or its file; True for the home's stored one; and None or False for this machine alone.
+Where = ClusterSpec | str | os.PathLike[str] | bool | None
 
 
 def shipped_experiments() -> dict[str, Path]:
@@ -38,3 +42,24 @@ def document_of(experiment: Experiment) -> Document:
             f"an experiment holds only text, numbers, lists and dicts: {error}"
         ) from error
     return Document(Path("experiment"), data)
+
+
+def _stored_cluster(home: Path) -> ClusterSpec:
+    # The service runs experiments, and takes long to import.
+    from nvmeopf.service.service import Service
+
+    with Service(home) as service:
+        return service.cluster.spec()
+
+
+def cluster_of(where: Where, home: Path) -> ClusterSpec | None:
+    if where is None or where is False:
+        return None
+    if where is True:
+        cluster = _stored_cluster(home)
+    else:
+        cluster = where if isinstance(where, ClusterSpec) else read_cluster(Path(where)).spec
+    if not cluster.targets:
+        raise InputError("it has no target. To store one: nvmeopf up CLUSTER.yaml", "cluster")
+    check_cluster(cluster)
+    return cluster

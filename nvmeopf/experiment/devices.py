@@ -1,4 +1,4 @@
-"""The scratch device of a measurement. It is always new: no existing file is ever written to."""
+"""How large a measurement's device is, and those that it makes itself. They are always new."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,10 +13,12 @@ from nvmeopf.node.machine import available_memory
 from nvmeopf.node.workspace import workspace
 from nvmeopf.units import GIB, MIB, format_size
 
-_NAME = "scratch"
+NAME = "scratch"
 # Together well past any CPU cache, without taking much of a laptop's memory.
 _VOLUME_SIZE = 64 * MIB
 _MAX_DEFAULT_SIZE = 2 * GIB
+# To fill all of a drive before each measurement would take hours.
+_SCRATCH_VOLUME_SIZE = GIB
 
 
 def _least_volume(setup: Setup) -> int:
@@ -25,19 +27,25 @@ def _least_volume(setup: Setup) -> int:
     return -(-max(sizes) // MIN_EXTENT) * MIN_EXTENT
 
 
+def least_size(setup: Setup) -> int:
+    return LABEL_SIZE + setup.tenant_count * _least_volume(setup)
+
+
 def device_size(setup: Setup) -> int:
+    """What one target's tenants share, with the label. A scratch device may have more, or less."""
     usual = min(_VOLUME_SIZE, _MAX_DEFAULT_SIZE // setup.tenant_count // MIN_EXTENT * MIN_EXTENT)
+    usual = _SCRATCH_VOLUME_SIZE if setup.device.scratch else usual
     return setup.device.size or LABEL_SIZE + setup.tenant_count * max(usual, _least_volume(setup))
 
 
-def device_problem(setup: Setup) -> tuple[KeyPath, str] | None:
-    """The key at fault and why, if the device cannot be made on this machine."""
-    size, path = device_size(setup), setup.device.path
-    least = LABEL_SIZE + setup.tenant_count * _least_volume(setup)
+def device_problem(setup: Setup, *, on_cluster: bool = False) -> tuple[KeyPath, str] | None:
+    """The key at fault and why, if the device cannot be made. A cluster's nodes are asked later."""
+    size, least, path = device_size(setup), least_size(setup), setup.device.path
     if size < least:
         return ("device", "size"), f"must be at least {format_size(least)} for these tenants"
-    if setup.device.kind == "memory" and size > available_memory():
-        return ("device", "size"), f"{format_size(size)} is more than this machine's free memory"
+    total = size * (setup.pairs or 1)
+    if setup.device.kind == "memory" and not on_cluster and total > available_memory():
+        return ("device", "size"), f"{format_size(total)} is more than this machine's free memory"
     if path and not path.is_dir():
         if path.exists() or path.is_symlink():
             problem = f"{path} exists, and would be overwritten; name a folder or a new file"
@@ -56,7 +64,7 @@ def file_folder(setup: Setup, default: Path) -> Path:
 @contextmanager
 def scratch_device(setup: Setup, default_folder: Path) -> Iterator[MemoryDevice | FileDevice]:
     if setup.device.kind == "memory":
-        yield MemoryDevice(name=_NAME, size=device_size(setup))
+        yield MemoryDevice(name=NAME, size=device_size(setup))
         return
     with workspace(file_folder(setup, default_folder)) as space:
         path = space.path / "device.img"
@@ -65,4 +73,4 @@ def scratch_device(setup: Setup, default_folder: Path) -> Iterator[MemoryDevice 
                 file.truncate(device_size(setup))
         except OSError as error:
             raise RunError(f"cannot create the file device {path}: {error.strerror}") from error
-        yield FileDevice(name=_NAME, path=path)
+        yield FileDevice(name=NAME, path=path)

@@ -1,25 +1,35 @@
-"""Runs a tool's processes: started together, within a deadline, and with their CPU time noted."""
+"""Runs a tool's processes on their nodes: started together, within a deadline, and with their CPU
+time noted.
+"""
 
 import math
-import os
-import select
 import shlex
-import subprocess
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
-from nvmeopf.errors import DeadlineError
-from nvmeopf.experiment.tools.base import READY, START_FILE, Command, Job, Output
-from nvmeopf.node.workspace import Workspace, workspace
+from nvmeopf.errors import DeadlineError, RunError
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.stacks.base import Server
+from nvmeopf.experiment.tools.base import Command, Job, Output
+from nvmeopf.node.base import Held, Node
+from nvmeopf.node.crew import Crew, crew
+from nvmeopf.node.fleet import in_parallel
+from nvmeopf.node.workspace import cpu_time
 from nvmeopf.results.records import CpuUse
 
 # Rare, because on two cores our own waking up shows in the tail latency.
 _TICK_SECONDS = 0.5
-_READY_POLL_SECONDS = 0.005
-_LONGEST_POLL_MS = 2**31 - 1
+_CLOCK_READINGS = 5
+# For the order to start to reach every node, beyond what a round trip takes.
+_LEAD_SECONDS = 0.05
+_SKEW_SHARE, _LEAST_MAX_SKEW = 0.05, 0.05
+
+
+class SkewError(RunError):
+    """The nodes started too far apart to have measured the same thing."""
 
 
 @dataclass
@@ -32,103 +42,168 @@ class Watch:
     began: float = field(default_factory=time.monotonic)
     # Each command with what it printed.
     transcript: list[str] = field(default_factory=list)
+    # Once more than one node has started.
+    start_skew: float | None = None
 
     @property
     def deadline(self) -> float:
         return self.began + self.seconds
 
 
+@dataclass
+class _Team:
+    """The processes on one node."""
+
+    node: Node
+    crew: Held[Crew]
+    # Each one's ID, by its place in the launch.
+    pids: dict[int, int] = field(default_factory=dict)
+
+    def read_clock(self) -> tuple[float, float]:
+        """How far the node's is ahead of ours, and by how much that can be wrong."""
+        readings = []
+        for _ in range(_CLOCK_READINGS):
+            before, theirs, after = time.monotonic(), self.crew.call(Crew.clock), time.monotonic()
+            readings.append((theirs - (before + after) / 2, (after - before) / 2))
+        return min(readings, key=lambda reading: reading[1])
+
+    def cpu_time(self) -> tuple[float, float]:
+        return self.node.call(cpu_time, list(self.pids.values()))
+
+
+def _start_together(teams: list[_Team]) -> float | None:
+    """Each node starts by its own clock. Returns the most that can lie between any two starts."""
+    if len(teams) == 1:
+        teams[0].crew.call(Crew.start_at, 0)
+        return None
+    clocks = in_parallel(_Team.read_clock, teams)
+    when = time.monotonic() + _LEAD_SECONDS + 4 * max(error for _, error in clocks)
+
+    def start(index: int) -> tuple[float, float]:
+        ahead, error = clocks[index]
+        started = teams[index].crew.call(Crew.start_at, when + ahead) - ahead
+        return started - error, started + error
+
+    earliest, latest = zip(*in_parallel(start, range(len(teams))), strict=True)
+    return float(max(latest) - min(earliest))
+
+
+def _check_skew(setup: Setup, skew: float | None) -> None:
+    limit = setup.max_skew or max(_SKEW_SHARE * setup.seconds, _LEAST_MAX_SKEW)
+    if skew and skew > limit:
+        apart = f"the nodes started up to {skew * 1000:.3g} ms apart"
+        raise SkewError(f"{apart}, and max_skew allows {limit * 1000:.3g} ms")
+
+
 @dataclass(frozen=True)
-class _Child:
-    command: Command
-    process: subprocess.Popen[bytes]
-    stdout: Path
-    stderr: Path
+class _Launch:
+    teams: list[_Team]
+    servers: list[Server]
+    watch: Watch
 
-    def texts(self) -> tuple[str, str]:
-        return self.stdout.read_text(errors="replace"), self.stderr.read_text(errors="replace")
+    def check_servers(self, patience: float = 0) -> None:
+        in_parallel(lambda server: server.check_alive(patience), self.servers)
 
+    def _next_step(self, until: float) -> float:
+        """How long to wait for the tools now. A lost target need not end them."""
+        self.check_servers()
+        if (now := time.monotonic()) >= self.watch.deadline:
+            seconds = self.watch.seconds
+            raise DeadlineError(f"it did not finish within its deadline of {seconds:.4g} s")
+        return max(min(until - now, self.watch.deadline - now, _TICK_SECONDS), 0)
 
-def _spawn(space: Workspace, number: int, command: Command, enter: Sequence[str]) -> _Child:
-    stdout, stderr = space.path / f"{number}.out", space.path / f"{number}.err"
-    process = space.spawn(
-        command.words, stdout=stdout, stderr=stderr, core=command.core, env=command.env, enter=enter
-    )
-    return _Child(command, process, stdout, stderr)
+    def _await_ready(self, timeout: float, team: _Team) -> bool | None:
+        return team.crew.call(Crew.await_ready, timeout=timeout)
 
+    def _await_end(self, timeout: float, team: _Team) -> list[int | None]:
+        return team.crew.call(Crew.await_end, timeout=timeout)
 
-def _await_exit(children: list[_Child], until: float, watch: Watch) -> bool:
-    """Whether all have ended by `until`. They are not reaped, so their CPU time can be read."""
-    for child in children:
-        # Popen.wait() with a timeout would wake up twenty times a second.
-        ended, waiting = os.pidfd_open(child.process.pid), select.poll()
-        try:
-            waiting.register(ended, select.POLLIN)
-            left = min(until, watch.deadline) - time.monotonic()
-            has_ended = waiting.poll(min(max(left, 0) * 1000, _LONGEST_POLL_MS))
-        finally:
-            os.close(ended)
-        if not has_ended and time.monotonic() >= watch.deadline:
-            raise DeadlineError(f"it did not finish within its deadline of {watch.seconds:.4g} s")
-        if not has_ended:
-            return False
-    return True
+    def await_ready(self) -> bool:
+        """False if a process has ended instead."""
+        while True:
+            found = in_parallel(partial(self._await_ready, self._next_step(math.inf)), self.teams)
+            if None in found or all(found):
+                return all(found)
 
-
-def _await_ready(children: list[_Child], watch: Watch) -> None:
-    for child in children:
-        while not any(READY in text for text in child.texts()):
-            if _await_exit([child], time.monotonic() + _READY_POLL_SECONDS, watch):
-                break
-
-
-def _cpu_seconds(process: subprocess.Popen[bytes]) -> float:
-    """By the clock that clock_getcpuclockid() names. /proc counts only hundredths."""
-    return time.clock_gettime(~process.pid << 3 | 2)
-
-
-def _follow(job: Job, children: list[_Child], watch: Watch) -> CpuUse | None:
-    """Wait for the end of tools that have just been told to start."""
-    began, length = time.monotonic(), job.setup.warmup + job.setup.seconds
-
-    def wait(until: float) -> bool:
-        while (now := time.monotonic()) < until:
-            if _await_exit(children, min(until, now + _TICK_SECONDS), watch):
+    def wait(self, until: float, tick: Callable[[], None] = lambda: None) -> bool:
+        """Whether it is over by `until`: all have ended, or one has that leaves no results."""
+        while time.monotonic() < until:
+            found = in_parallel(partial(self._await_end, self._next_step(until)), self.teams)
+            statuses = {status for each in found for status in each}
+            if None not in statuses or statuses - {None, 0, 1}:
                 return True
-            watch.tick(min((time.monotonic() - began) / length, 1))
+            tick()
         return False
 
-    def sample() -> tuple[float, float, float]:
-        hosts = sum(_cpu_seconds(child.process) for child in children)
-        return time.monotonic(), _cpu_seconds(job.target.process), hosts
+    def _cpu_times(self) -> list[tuple[float, float]] | None:
+        sides: list[Server | _Team] = [*self.servers, *self.teams]
+        with suppress(OSError):
+            return in_parallel(lambda side: side.cpu_time(), sides)
+        return None
 
-    use = None
-    with suppress(OSError):
-        if not wait(began + job.setup.warmup):
-            first = sample()
-            # Short of the end, so that taking the connections down is left out.
-            wait(began + length - min(job.setup.seconds / 10, 0.01))
-            elapsed, target, hosts = (b - a for a, b in zip(first, sample(), strict=True))
-            use = CpuUse(target=target / elapsed, hosts=hosts / elapsed)
-    wait(math.inf)
-    return use
+    def follow(self, setup: Setup) -> CpuUse | None:
+        """Wait for the end of tools that have just been told to start."""
+        began, length = time.monotonic(), setup.warmup + setup.seconds
+
+        def tick() -> None:
+            self.watch.tick(min((time.monotonic() - began) / length, 1))
+
+        if self.wait(began + setup.warmup, tick):
+            return None
+        first = self._cpu_times()
+        # Short of the end, so that taking the connections down is left out.
+        self.wait(began + length - min(setup.seconds / 10, 0.01), tick)
+        last = self._cpu_times()
+        self.wait(math.inf, tick)
+        if not first or not last:
+            return None
+        uses = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(first, last, strict=True)]
+        return CpuUse(target=sum(uses[: len(self.servers)]), hosts=sum(uses[len(self.servers) :]))
+
+    def outputs(self, commands: list[Command]) -> list[Output]:
+        """They go into the transcript too."""
+        found: dict[int, Output] = {}
+        outputs = in_parallel(lambda team: team.crew.call(Crew.outputs), self.teams)
+        for team, own in zip(self.teams, outputs, strict=True):
+            for index, output in zip(team.pids, own, strict=True):
+                prompt = "$" if team.node.is_local else f"{team.node.name}$"
+                line = f"{prompt} {shlex.join(commands[index].words)}\n"
+                self.watch.transcript += [line, output.stdout, output.stderr]
+                found[index] = output
+        return [found[index] for index in range(len(commands))]
+
+
+def _spawn(held: ExitStack, jobs: list[Job], commands: list[Command]) -> list[_Team]:
+    """On this thread, since a process on this machine ends with the thread that started it."""
+    teams: dict[str, _Team] = {}
+    for index, (job, command) in enumerate(zip(jobs, commands, strict=True)):
+        node = job.station.node
+        if node.name not in teams:
+            teams[node.name] = _Team(node, held.enter_context(node.hold(crew)))
+        team = teams[node.name]
+        team.pids[index] = team.crew.call(
+            Crew.add, command.words, command.core, command.env, job.enter
+        )
+    return list(teams.values())
 
 
 def launch(
-    job: Job, commands: list[Command], watch: Watch, *, measured: bool
+    jobs: list[Job], commands: list[Command], watch: Watch, *, measured: bool
 ) -> tuple[list[Output], CpuUse | None]:
-    with workspace() as space:
-        children = [_spawn(space, *each, job.enter) for each in enumerate(commands)]
-        use = None
+    """One command for each job. If one fails to run, the others' outputs may have no status."""
+    servers, setup = list({id(job.server): job.server for job in jobs}.values()), jobs[0].setup
+    with ExitStack() as held:
+        running, use = _Launch(_spawn(held, jobs, commands), servers, watch), None
         try:
-            if measured:
-                _await_ready(children, watch)
-                (space.path / START_FILE).touch()
-                use = _follow(job, children, watch)
-            _await_exit(children, math.inf, watch)
-        finally:
-            for child in children:
-                watch.transcript += [f"$ {shlex.join(child.command.words)}\n", *child.texts()]
-        outputs = [Output(child.process.wait(), *child.texts()) for child in children]
-    job.target.check_alive(patience=1 if any(output.status for output in outputs) else 0)
+            if not measured:
+                running.wait(math.inf)
+            elif running.await_ready():
+                watch.start_skew = _start_together(running.teams)
+                _check_skew(setup, watch.start_skew)
+                use = running.follow(setup)
+        except (DeadlineError, SkewError):
+            running.outputs(commands)
+            raise
+        outputs = running.outputs(commands)
+    running.check_servers(patience=1 if any(output.status for output in outputs) else 0)
     return outputs, use

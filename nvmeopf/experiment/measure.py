@@ -1,23 +1,28 @@
-"""One measurement: a fresh link, target and device, the tenants, and the tool."""
+"""One measurement: fresh links, targets and devices, the tenants, and the tool."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 from nvmeopf.builder.cache import Build
-from nvmeopf.control import provision
-from nvmeopf.control.models import Policy, TargetSpec, Tenant
-from nvmeopf.control.target import Target, running_target
+from nvmeopf.control.models import Tenant
+from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
-from nvmeopf.experiment.devices import device_size, scratch_device
-from nvmeopf.experiment.launch import Watch, launch
+from nvmeopf.experiment.devices import device_size
+from nvmeopf.experiment.launch import SkewError, Watch, launch
+from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.stacks import STACKS
+from nvmeopf.experiment.stacks.base import Order, Server
+from nvmeopf.experiment.stacks.spdk import SpdkServer
+from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.experiment.tools import TOOLS
-from nvmeopf.experiment.tools.base import Job, Results
+from nvmeopf.experiment.tools.base import Job, Output, Results, Tool
 from nvmeopf.experiment.tools.load import preparations
+from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.link import Link, shaped_link
-from nvmeopf.node.machine import two_cores
 from nvmeopf.results.records import CpuUse, Measurement, TenantResult
 from nvmeopf.units import GIB, MIB
 
@@ -50,72 +55,108 @@ def _allowed_seconds(setup: Setup) -> float:
     return setup.deadline or slack + setup.warmup + setup.seconds + setup.samples / _SLOWEST_SAMPLES
 
 
-def _target_spec(setup: Setup, link: Link) -> TargetSpec:
-    groups = setup.tenants.values()
-    return TargetSpec(
-        stack=setup.stack,
-        address=link.address,
-        port=None if setup.link is None else _NVME_PORT,
-        core=two_cores()[0],
-        execute=setup.execute,
-        transport=setup.transport,
-        device_memory=device_size(setup) if setup.device.kind == "memory" else 0,
-        max_hosts=setup.tenant_count,
-        max_depth=max(group.queue_depth for group in groups),
-        max_io_size=max(group.io_size for group in groups),
-    )
-
-
-def _add_tenants(target: Target, device: str, setup: Setup) -> list[Tenant]:
-    space = provision.describe_device(target, device)
-    size = space["free"] // space["extent_size"] // setup.tenant_count * space["extent_size"]
-    tenants = []
-    for name, _, group in setup.members():
-        policy = Policy(
-            tenant_class=group.tenant_class,
-            window=group.window and group.chosen_window,
-            latency_budget=group.latency_budget,
-        )
-        tenants.append(Tenant(name=name, device=device, size=size, policy=policy))
-        provision.add_tenant(target, tenants[-1])
-    return tenants
-
-
 @contextmanager
-def _job(build: Build, setup: Setup, folder: Path) -> Iterator[Job]:
-    with (
-        scratch_device(setup, folder) as device,
-        shaped_link(setup.link) as link,
-        running_target(build, _target_spec(setup, link), link.target_end) as target,
-    ):
-        provision.add_device(target, device, erase=True)
-        yield Job(build, setup, target, _add_tenants(target, device.name, setup), link.host_end)
+def _serving(
+    bed: Testbed, setup: Setup, placed: Placement, folder: Path
+) -> Iterator[list[tuple[Server, Link]]]:
+    """Each pair's target with its tenants, and the link to it."""
+    with ExitStack() as held:
+        served: list[tuple[Server, Link]] = []
+        for pair, core in zip(placed.pairs, placed.target_cores, strict=True):
+            station, link = bed.stations[pair.node], held.enter_context(shaped_link(setup.link))
+            if setup.link:
+                address, port = link.address, _NVME_PORT
+            else:
+                address, port = station.address, bed.free_port(pair.node, _ports(served))
+            order = Order(setup, pair, station, core, address, port, list(link.target_end), folder)
+            served.append((held.enter_context(STACKS[setup.stack](order)), link))
+        in_parallel(lambda each: each[0].provision(), served)
+        yield served
 
 
-def _run_tool(job: Job, watch: Watch) -> tuple[Results, CpuUse | None]:
-    for command in preparations(job):
-        outputs, _ = launch(job, [command], watch, measured=False)
-        if reason := TOOLS["load"].read(job, outputs).first_error:
+def _ports(served: list[tuple[Server, Link]]) -> set[int]:
+    return {server.port for server, _ in served}
+
+
+def _jobs(
+    bed: Testbed, setup: Setup, placed: Placement, served: list[tuple[Server, Link]]
+) -> list[Job]:
+    jobs = []
+    for process in placed.processes:
+        server, link = served[process.pair]
+        names = (member.name for member in placed.pairs[process.pair].members)
+        tenants = dict(zip(names, server.tenants, strict=True))
+        own = [(tenants[member.name], member.group) for member in process.members]
+        station = bed.stations[process.node]
+        jobs.append(Job(setup, station, process.cores, server, own, list(link.host_end)))
+    return jobs
+
+
+def _read(tool: Tool, jobs: list[Job], outputs: list[Output]) -> Results:
+    """In the order of the targets' tenants."""
+    found: dict[str, TenantResult] = {}
+    scan: dict[int, float] = {}
+    # A process that was cut short must not take the blame for the one that failed.
+    for job, output in sorted(zip(jobs, outputs, strict=True), key=lambda at: at[1].status is None):
+        results = tool.read(job, output)
+        found |= {result.name: result for result in results.tenants}
+        scan |= {window: scan.get(window, 0) + iops for window, iops in results.scan.items()}
+    names = dict.fromkeys(tenant.name for job in jobs for tenant in job.server.tenants)
+    return Results([found[name] for name in names], scan)
+
+
+def _prepare(jobs: list[Job], watch: Watch) -> None:
+    """One process on each node writes a target's volumes, whichever tool then measures."""
+    merged: dict[tuple[int, str], Job] = {}
+    for job in jobs:
+        key = id(job.server), job.station.node.name
+        first = merged.get(key, replace(job, tenants=[]))
+        merged[key] = replace(first, tenants=first.tenants + job.tenants)
+    writers = list(merged.values())
+    for commands in zip(*map(preparations, writers), strict=True):
+        outputs, _ = launch(writers, list(commands), watch, measured=False)
+        if reason := _read(TOOLS["load"], writers, outputs).first_error:
             raise _UnpreparedError(f"preparing the volumes failed: {reason}")
-    tool = TOOLS[job.setup.tool]
-    outputs, cpu = launch(job, tool.commands(job), watch, measured=True)
-    return tool.read(job, outputs), cpu
+
+
+def _run_tool(jobs: list[Job], watch: Watch) -> tuple[Results, CpuUse | None]:
+    _prepare(jobs, watch)
+    tool = TOOLS[jobs[0].setup.tool]
+    outputs, cpu = launch(jobs, list(map(tool.command, jobs)), watch, measured=True)
+    return _read(tool, jobs, outputs), cpu
+
+
+def _shared_with_standing(bed: Testbed, placed: Placement) -> dict[str, list[int]]:
+    standing = bed.standing_cores()
+    shared = {node: own & standing[bed.machine_of(node)] for node, own in placed.cores().items()}
+    return {node: sorted(cores) for node, cores in shared.items() if cores}
 
 
 def measure(
-    build: Build, setup: Setup, folder: Path, place: tuple[int, int], tick: Callable[[float], None]
+    build: Testbed | Build,
+    setup: Setup,
+    folder: Path,
+    place: tuple[int, int],
+    tick: Callable[[float], None],
 ) -> tuple[Measurement, str]:
     """The measurement of a point and repeat, and its transcript. A file device without a path goes
     under `folder`. `tick` is told now and then how far the I/O is, from 0 to 1.
     """
-    watch = Watch(_allowed_seconds(setup), tick)
+    bed = Testbed.of(build)
+    bed.check_turn()
+    placed = placement_of(bed, setup)
     results, cpu, failure = Results([]), None, None
-    with _job(build, setup, folder) as job:
+    with _serving(bed, setup, placed, folder) as served:
+        # Formatting a drive can take longer than all the rest.
+        watch = Watch(_allowed_seconds(setup), tick)
+        standing = _shared_with_standing(bed, placed)
         try:
-            results, cpu = _run_tool(job, watch)
-        except (DeadlineError, _UnpreparedError) as error:
+            results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch)
+        except (DeadlineError, SkewError, _UnpreparedError) as error:
             failure = str(error)
-        watch.transcript += ["The target's log:\n", job.target.log.read_text(errors="replace")]
+        for pair, (server, _) in zip(placed.pairs, served, strict=True):
+            where = f" on {pair.node}" if bed.cluster else ""
+            watch.transcript += [f"The target's log{where}:\n", server.log()]
     measurement = Measurement(
         point=place[0],
         repeat=place[1],
@@ -124,6 +165,8 @@ def measure(
         finished=datetime.now(timezone.utc),
         cpu=cpu,
         scan=results.scan,
+        start_skew=watch.start_skew,
+        standing_cores=standing,
     )
     return measurement, "".join(watch.transcript)
 
@@ -131,8 +174,10 @@ def measure(
 @contextmanager
 def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Target, list[Tenant]]]:
     """A target on loopback with the setup's tenants, for any number of `generate_load()`."""
-    with _job(build, setup.model_copy(update={"link": None}), folder) as job:
-        yield job.target, job.tenants
+    bed, setup = Testbed.of(build), setup.model_copy(update={"link": None, "pairs": None})
+    with _serving(bed, setup, placement_of(bed, setup), folder) as ((server, _),):
+        assert isinstance(server, SpdkServer)
+        yield server.target, server.tenants
 
 
 def generate_load(
@@ -143,5 +188,6 @@ def generate_load(
     tick: Callable[[], None] = lambda: None,
 ) -> list[TenantResult]:
     """Run the setup's workloads, calling `tick` now and then. Failed I/Os are in the results."""
-    watch = Watch(_allowed_seconds(setup), lambda _: tick())
-    return _run_tool(Job(build, setup, target, tenants), watch)[0].tenants
+    bed, setup = Testbed.of(build), setup.model_copy(update={"pairs": None})
+    jobs = _jobs(bed, setup, placement_of(bed, setup), [(SpdkServer(target, tenants), Link())])
+    return _run_tool(jobs, Watch(_allowed_seconds(setup), lambda _: tick()))[0].tenants

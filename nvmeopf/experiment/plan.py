@@ -13,11 +13,13 @@ from pydantic import Field, ValidationError
 from nvmeopf.control.models import Model, Name, Number
 from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.experiment.devices import device_problem
+from nvmeopf.experiment.pairs import UnfitError, fit_to
 from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
 from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.problems import first_problem, unknown_key
 from nvmeopf.results.charts import Chart
+from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.units import format_size
 from nvmeopf.window.rule import Calibration
 
@@ -64,6 +66,8 @@ class Plan:
     repeats: int
     figures: dict[str, Chart] = field(default_factory=dict)
     scale: str | None = None
+    # None is this machine.
+    cluster: ClusterSpec | None = None
 
     @property
     def name(self) -> str:
@@ -126,17 +130,20 @@ def _assign(document: Document, data: dict[str, Any], path: KeyPath, override: _
     data[path[-1]] = copy.deepcopy(override.value)
 
 
-def _whole_problem(setup: Setup, has_ratio: bool) -> tuple[KeyPath, str] | None:
+def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[KeyPath, str] | None:
     if not 0 < setup.tenant_count <= MAX_TENANTS:
         problem = f"must count 1 to {MAX_TENANTS:,} tenants in all, not {setup.tenant_count:,}"
         return ("ratio" if has_ratio else "tenants",), problem
     if setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
-    return device_problem(setup) or TOOLS[setup.tool].problem(setup)
+    return device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
 
 
 def _setup(
-    document: Document, overrides: list[_Override], calibration: Calibration | None
+    document: Document,
+    overrides: list[_Override],
+    calibration: Calibration | None,
+    cluster: ClusterSpec | None,
 ) -> tuple[Setup, dict[str, Any]]:
     """The effective setup, and the file's keys as the overrides leave them."""
     data = {key: value for key, value in document.data.items() if key in Setup.model_fields}
@@ -149,9 +156,11 @@ def _setup(
     try:
         given = Setup.model_validate(data)
         setup = given.effective(calibration)
-        found = _whole_problem(setup, given.ratio is not None)
+        found = _whole_problem(setup, given.ratio is not None, cluster is not None)
         if found is None:
-            return setup, data
+            return fit_to(cluster, setup), data
+    except UnfitError as error:
+        found = error.key, error.problem
     except ValidationError as error:
         found = first_problem(Setup, error.errors())
     key, problem = found
@@ -184,6 +193,9 @@ def _labels(
     for key in keys:
         if key not in given and (labels[key] is None or key.endswith(("window", "execute"))):
             labels[key] = _default_label(setup, key)
+    if "pairs" in labels:
+        # The smoke scale may have cut them.
+        labels["pairs"] = setup.pairs
     return labels
 
 
@@ -193,7 +205,10 @@ def _identity(setup: Setup) -> str:
 
 
 def plan_of(
-    document: Document, scale: str | None = None, calibration: Calibration | None = None
+    document: Document,
+    scale: str | None = None,
+    calibration: Calibration | None = None,
+    cluster: ClusterSpec | None = None,
 ) -> Plan:
     """Raises InputError, naming the key and its line, unless every point can run."""
     document = at_scale(document, scale, _KEYS)
@@ -201,8 +216,8 @@ def plan_of(
     keys = outline.keys
     workloads: dict[str, dict[str, Point]] = {}
     for overrides in _combinations(outline, ends_only=scale == SMOKE):
-        setup, data = _setup(document, overrides, calibration)
-        setup = briefly(setup) if scale == SMOKE else setup
+        setup, data = _setup(document, overrides, calibration, cluster)
+        setup = briefly(setup, on_cluster=cluster is not None) if scale == SMOKE else setup
         labels = _labels(setup, data, overrides, keys)
         comparable = workloads.setdefault(setup.workload().model_dump_json(), {})
         point = comparable.setdefault(_identity(setup), Point(setup, dict(labels)))
@@ -211,7 +226,8 @@ def plan_of(
             point.labels[key] = _default_label(setup, key) if key.endswith(".window") else None
         point.combinations.append(labels)
     points = [point for comparable in workloads.values() for point in comparable.values()]
-    return Plan(document, points, 1 if scale == SMOKE else outline.repeats, outline.figures, scale)
+    repeats = 1 if scale == SMOKE else outline.repeats
+    return Plan(document, points, repeats, outline.figures, scale, cluster)
 
 
 def read_plan(path: Path, scale: str | None = None, calibration: Calibration | None = None) -> Plan:

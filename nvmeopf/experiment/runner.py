@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -12,16 +13,27 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from nvmeopf.builder.cache import Build
+from nvmeopf.builder.cache import Build, source_digest
 from nvmeopf.builder.packages import compiler
 from nvmeopf.experiment.devices import device_size, file_folder
 from nvmeopf.experiment.measure import measure
+from nvmeopf.experiment.pairs import UnfitError, pairs_of
+from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.plan import Plan, Point
-from nvmeopf.experiment.tools import TOOLS
-from nvmeopf.node import machine
+from nvmeopf.experiment.scratch import check_scratch
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Measurement, PointRecord, RunRecord, TenantRecord
+from nvmeopf.results.records import (
+    Measurement,
+    NodeRecord,
+    PointRecord,
+    ProcessRecord,
+    RunRecord,
+    TargetRecord,
+    TenantRecord,
+)
 from nvmeopf.schema.workload import read_percent_of
 from nvmeopf.units import format_size
 
@@ -38,8 +50,9 @@ class Progress:
 def check_room(plan: Plan, out: Path) -> None:
     """Raise InputError if a file device would not fit where it is to go."""
     existing = next(path for path in (out.absolute(), *out.absolute().parents) if path.is_dir())
-    for setup in (point.setup for point in plan.points if point.setup.device.kind == "file"):
-        folder, size = file_folder(setup, existing), device_size(setup)
+    setups = (point.setup for point in plan.points if not point.setup.device.scratch)
+    for setup in (setup for setup in setups if setup.device.kind == "file"):
+        folder, size = file_folder(setup, existing), device_size(setup) * (setup.pairs or 1)
         if not os.access(folder, os.W_OK | os.X_OK):
             raise plan.document.error(("device", "path"), f"cannot write in {folder}")
         if size > shutil.disk_usage(folder).free:
@@ -47,59 +60,123 @@ def check_room(plan: Plan, out: Path) -> None:
             raise plan.document.error(("device", "size"), problem)
 
 
-def _point_record(point: Point, workload: int) -> PointRecord:
+def used_nodes(plan: Plan) -> set[str]:
+    pairs = (pair for point in plan.points for pair in pairs_of(plan.cluster, point.setup))
+    return {node for pair in pairs for node in (pair.node, *pair.initiators)}
+
+
+def _check_memory(bed: Testbed, setup: Setup, placed: Placement) -> None:
+    for machine, count in Counter(bed.machine_of(pair.node) for pair in placed.pairs).items():
+        if (size := count * device_size(setup)) > bed.stations[machine].survey.free_memory:
+            problem = f"{format_size(size)} is more than the free memory of {machine}"
+            raise UnfitError(("device", "size"), problem)
+
+
+def check_nodes(plan: Plan, bed: Testbed) -> None:
+    """Raise InputError unless the nodes have the cores, memory and devices of every point."""
+    checked = set()
+    try:
+        for setup in (point.setup for point in plan.points):
+            placed = placement_of(bed, setup)
+            if bed.cluster and setup.device.kind == "memory":
+                _check_memory(bed, setup, placed)
+            for pair in placed.pairs:
+                if (
+                    pair.scratch
+                    and (need := (str(pair.scratch), device_size(setup))) not in checked
+                ):
+                    check_scratch(bed.stations[pair.node], setup, pair.scratch)
+                    checked.add(need)
+    except UnfitError as error:
+        raise plan.document.error(error.key, error.problem) from error
+
+
+def _setup_record(setup: Setup) -> dict[str, object]:
+    """Without the unused keys that version 2 of the format lacks, so that its runs can resume."""
+    record = setup.model_dump(mode="json", by_alias=True)
+    later = [(record, "pairs"), (record, "max_skew"), (record["device"], "scratch")]
+    for mapping, key in (*later, *((group, "cores") for group in record["tenants"].values())):
+        if mapping[key] is None:
+            del mapping[key]
+    return record
+
+
+def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord:
     tenants = [
         TenantRecord(
-            name=name,
-            group=group_name,
-            tenant_class=group.tenant_class,
-            pattern=group.pattern,
-            io_size=group.io_size,
-            depth=group.queue_depth,
-            window=group.window,
-            window_policy=group.window_policy,
-            read_percent=read_percent_of(group.pattern, group.read_percent),
+            name=member.name,
+            group=member.group_name,
+            tenant_class=member.group.tenant_class,
+            pattern=member.group.pattern,
+            io_size=member.group.io_size,
+            depth=member.group.queue_depth,
+            window=member.group.window,
+            window_policy=member.group.window_policy,
+            read_percent=read_percent_of(member.group.pattern, member.group.read_percent),
+            node=member.node,
+            pair=index,
         )
-        for name, group_name, group in point.setup.members()
+        for index, pair in enumerate(placed.pairs)
+        for member in pair.members
+    ]
+    targets = [
+        TargetRecord(
+            node=pair.node,
+            cores=[core],
+            name=pair.target,
+            device=pair.scratch and pair.scratch.name,
+        )
+        for pair, core in zip(placed.pairs, placed.target_cores, strict=True)
     ]
     return PointRecord(
         stack=point.setup.stack,
         workload=workload,
         labels=point.labels,
         tenants=tenants,
-        setup=point.setup.model_dump(mode="json", by_alias=True),
+        setup=_setup_record(point.setup),
         combinations=point.combinations,
-        tool_cores=TOOLS[point.setup.tool].cores(point.setup),
+        tool_cores=[process.cores for process in placed.processes],
+        targets=targets,
+        tools=[ProcessRecord(node=each.node, cores=each.cores) for each in placed.processes],
     )
 
 
-def _versions() -> dict[str, str]:
+def _versions(bed: Testbed) -> dict[str, str]:
     pin = re.findall(r"^SPDK_VERSION=(.*)", (shipped("datapath") / "spdk/pin").read_text(), re.M)
-    compiled_by = subprocess.check_output([*compiler(), "--version"], text=True).splitlines()[0]
-    return {"SPDK": pin[0], "compiler": compiled_by, "Python": platform.python_version()}
+    found = {"SPDK": pin[0]}
+    if any(station.node.is_local for station in bed.stations.values()):
+        about = subprocess.check_output([*compiler(), "--version"], text=True)
+        found["compiler"] = about.splitlines()[0]
+    return found | {"Python": platform.python_version()}
 
 
-def describe_run(plan: Plan, build: Build) -> RunRecord:
+def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
+    bed = Testbed.of(build)
     workloads: dict[str, int] = {}
     points = []
     for point in plan.points:
         workload = workloads.setdefault(point.setup.workload().model_dump_json(), len(workloads))
-        points.append(_point_record(point, workload))
-    target_core, load_core = machine.two_cores()
+        points.append(_point_record(point, workload, placement_of(bed, point.setup)))
+    first = bed.stations[points[0].targets[0].node]
+    nodes = {
+        name: NodeRecord(machine=bed.machine_of(name), facts=each.facts | each.survey.facts)
+        for name, each in bed.stations.items()
+    }
     return RunRecord(
         name=plan.name,
         started=datetime.now(timezone.utc),
         nvmeopf=version("nvmeopf"),
-        build=build.id,
-        machine=machine.facts(),
-        target_core=target_core,
-        load_core=load_core,
+        build=source_digest() if bed.cluster else first.build.id,
+        machine=first.survey.facts,
+        target_core=points[0].targets[0].cores[0],
+        load_core=points[0].tools[0].cores[0],
         experiment=plan.document.data,
         repeats=plan.repeats,
         points=points,
         scale=plan.scale,
         figures=plan.figures,
-        versions=_versions(),
+        versions=_versions(bed),
+        nodes=nodes if bed.cluster else {},
     )
 
 
@@ -119,7 +196,7 @@ def remaining(plan: Plan, kept: list[Measurement]) -> list[tuple[int, int]]:
 
 
 def run_plan(
-    plan: Plan, build: Build, folder: ResultFolder, progress: Callable[[Progress], None]
+    plan: Plan, build: Testbed | Build, folder: ResultFolder, progress: Callable[[Progress], None]
 ) -> None:
     """Make the measurements that `folder` does not have yet."""
     left, total = remaining(plan, folder.read().measurements), len(plan.points) * plan.repeats

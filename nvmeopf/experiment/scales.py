@@ -11,6 +11,8 @@ from nvmeopf.problems import quote, unknown_key
 FULL, SMOKE = "full", "smoke"
 
 _SMOKE_SECONDS, _SMOKE_WARMUP = 0.1, 0.02
+# Without a cluster, more would only crowd this machine.
+_SMOKE_PAIRS = 2
 
 
 def _merge(base: Any, over: Any) -> Any:
@@ -47,7 +49,12 @@ def at_scale(document: Document, scale: str | None, known_keys: Collection[str])
     return Document(document.path, _merge(data, scales[scale]), document.lines | own)
 
 
-def briefly(setup: Setup) -> Setup:
+def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
     """A point at the smoke scale."""
-    seconds, warmup = min(setup.seconds, _SMOKE_SECONDS), min(setup.warmup, _SMOKE_WARMUP)
-    return setup.model_copy(update={"seconds": seconds, "warmup": warmup, "samples": 0})
+    changes = {
+        "seconds": min(setup.seconds, _SMOKE_SECONDS),
+        "warmup": min(setup.warmup, _SMOKE_WARMUP),
+        "samples": 0,
+        "pairs": setup.pairs if on_cluster else setup.pairs and min(setup.pairs, _SMOKE_PAIRS),
+    }
+    return setup.model_copy(update=changes)

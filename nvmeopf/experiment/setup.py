@@ -5,7 +5,15 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator, PrivateAttr, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from nvmeopf.control.models import (
     MAX_DEPTH,
@@ -18,6 +26,7 @@ from nvmeopf.control.models import (
     Stack,
     TenantClass,
     TransportOptions,
+    is_name,
 )
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
@@ -27,6 +36,9 @@ from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
 from nvmeopf.window.rule import Calibration, choose
 
 MAX_TENANTS = 1000
+MAX_PAIRS = 100
+# As a device, it stands for each target's first scratch device.
+ANY_SCRATCH = "scratch"
 
 
 def _parse_window(value: Any) -> int | str | None:
@@ -42,10 +54,49 @@ def _parse_window(value: Any) -> int | str | None:
     )
 
 
+def _parse_cores(value: Any) -> list[int]:
+    is_list = isinstance(value, list) and all(type(core) is int and core >= 0 for core in value)
+    if not is_list or not 0 < len(value) == len(set(value)):
+        raise ValueError(f"must list different cores by number, such as [2, 3], not {quote(value)}")
+    return list(value)
+
+
+def _scratch_name(value: Any) -> str:
+    if str(value).lower() == ANY_SCRATCH:
+        return ANY_SCRATCH
+    names = value.split("/") if isinstance(value, str) else []
+    if len(names) != 2 or not all(map(is_name, names)):
+        raise ValueError(f"must be TARGET/DEVICE or {ANY_SCRATCH}, not {quote(value)}")
+    return str(value)
+
+
 class Device(Model):
-    kind: Annotated[Literal["memory", "file"], AnyCase] = "memory"
+    # A scratch device's comes from its cluster.
+    kind: Annotated[Literal["memory", "file", "nvme"], AnyCase] = "memory"
     size: Annotated[Size, Field(gt=0)] | None = None
     path: Path | None = None
+    scratch: Annotated[str, BeforeValidator(_scratch_name)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _or_a_scratch_device(cls, given: Any) -> Any:
+        if isinstance(given, str):
+            if "/" in given or given.lower() == ANY_SCRATCH:
+                return {"scratch": _scratch_name(given)}
+            raise ValueError(
+                f"must be a mapping of keys to values, TARGET/DEVICE or {ANY_SCRATCH}, "
+                f"not {quote(given)}"
+            )
+        if isinstance(given, dict) and given.get("scratch") and given.keys() & {"kind", "path"}:
+            raise ValueError("a scratch device has its kind and path from the cluster")
+        return given
+
+    @field_validator("kind")
+    @classmethod
+    def _no_drive_of_its_own(cls, kind: str) -> str:
+        if kind == "nvme":
+            raise ValueError("a drive must be a cluster's scratch device: write TARGET/DEVICE")
+        return kind
 
     @field_validator("path")
     @classmethod
@@ -67,6 +118,7 @@ class Group(Model):
     window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
     rate: Annotated[int, Number, Field(ge=1, le=100_000_000)] | None = None
     latency_budget: LatencyBudget | None = None
+    cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
     _window_policy: str | None = PrivateAttr(default=None)
 
     @property
@@ -108,6 +160,7 @@ class LoadOptions(Model):
 class Setup(Model):
     tenants: dict[str, Group] = Field(min_length=1)
     ratio: Ratio | None = None
+    pairs: Annotated[int, Number, Field(ge=1, le=MAX_PAIRS)] | None = None
     device: Device = Device()
     prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
     stack: Stack = "opf"
@@ -121,6 +174,7 @@ class Setup(Model):
     warmup: Annotated[float, Number, Field(ge=0, le=86400)] = 1
     samples: Annotated[int, Number, Field(ge=0, le=100_000_000)] = 0
     deadline: Annotated[float, Number, Field(gt=0, le=1_000_000)] | None = None
+    max_skew: Annotated[float, Number, Field(gt=0, le=86400)] | None = None
 
     @field_validator("tenants", mode="before")
     @classmethod
@@ -151,12 +205,13 @@ class Setup(Model):
 
     @property
     def tenant_count(self) -> int:
+        """On one target."""
         return sum(group.count for group in self.tenants.values())
 
-    def members(self) -> list[tuple[str, str, Group]]:
-        """Each tenant's name, its group's name, and its group."""
+    def members(self, pair: int = 0) -> list[tuple[str, str, Group]]:
+        """Each tenant's name, its group's name, and its group. Names count on from pair to pair."""
         return [
-            (f"{name}-{index}", name, group)
+            (f"{name}-{pair * group.count + index}", name, group)
             for name, group in self.tenants.items()
             for index in range(group.count)
         ]

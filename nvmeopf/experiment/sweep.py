@@ -7,12 +7,20 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from nvmeopf.builder.cache import build
-from nvmeopf.experiment.catalog import Experiment, document_of
+from nvmeopf.experiment.catalog import Experiment, Where, cluster_of, document_of
 from nvmeopf.experiment.measure import usual_seconds
 from nvmeopf.experiment.plan import Plan, plan_of
-from nvmeopf.experiment.runner import Progress, check_room, describe_run, remaining, run_plan
+from nvmeopf.experiment.runner import (
+    Progress,
+    check_nodes,
+    check_room,
+    describe_run,
+    remaining,
+    run_plan,
+    used_nodes,
+)
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.testbed import Testbed, open_testbed
 from nvmeopf.node.link import shaped_link
 from nvmeopf.node.locks import named_lock
 from nvmeopf.paths import home_dir
@@ -25,7 +33,7 @@ class RunResult:
     """It can stand for its folder, as in `load(run("quickstart"))`."""
 
     path: Path
-    # A sentence for each point at which I/O failed or time ran out.
+    # A sentence for each point at which I/O failed, time ran out or the nodes started apart.
     invalid: list[str]
 
     def __fspath__(self) -> str:
@@ -43,8 +51,16 @@ class Estimate:
     may_take_longer: bool
 
 
-def make_plan(experiment: Experiment, scale: str | None = None, home: Path | None = None) -> Plan:
-    return plan_of(document_of(experiment), scale, read_calibration(home or home_dir()))
+def make_plan(
+    experiment: Experiment,
+    scale: str | None = None,
+    home: Path | None = None,
+    cluster: Where = None,
+) -> Plan:
+    home = home or home_dir()
+    return plan_of(
+        document_of(experiment), scale, read_calibration(home), cluster_of(cluster, home)
+    )
 
 
 def default_folder(plan: Plan) -> Path:
@@ -56,10 +72,25 @@ def _is_open_ended(setup: Setup) -> bool:
     return bool(setup.samples) or any(scans)
 
 
-def estimate(plan: Plan, out: Path | None) -> Estimate:
+@contextmanager
+def _testbed(plan: Plan, home: Path, notify: Callable[[str], None]) -> Iterator[Testbed]:
+    with open_testbed(plan.cluster, used_nodes(plan), home, notify) as bed:
+        check_nodes(plan, bed)
+        yield bed
+
+
+def _names_cores(plan: Plan) -> bool:
+    return any(group.cores for point in plan.points for group in point.setup.tenants.values())
+
+
+def estimate(plan: Plan, out: Path | None, home: Path | None = None) -> Estimate:
     check_room(plan, out or default_folder(plan))
     is_used = out and out.is_dir() and any(out.iterdir())
-    kept = ResultFolder(out).kept(describe_run(plan, build())) if out and is_used else []
+    kept = []
+    # Otherwise there is nothing to ask, and so no need to build.
+    if is_used or plan.cluster or _names_cores(plan):
+        with _testbed(plan, home or home_dir(), lambda _: None) as bed:
+            kept = ResultFolder(out).kept(describe_run(plan, bed)) if out and is_used else []
     setups = [plan.points[point].setup for point, _ in remaining(plan, kept)]
     return Estimate(
         points=len(plan.points),
@@ -76,22 +107,24 @@ def dry_run(
     scale: str | None = None,
     out: str | os.PathLike[str] | None = None,
     home: Path | None = None,
+    cluster: Where = None,
 ) -> Estimate:
     """Check an experiment, and say what `run()` would do."""
-    return estimate(make_plan(experiment, scale, home), Path(out) if out else None)
+    return estimate(make_plan(experiment, scale, home, cluster), Path(out) if out else None, home)
 
 
 @contextmanager
-def _turn(home: Path, notify: Callable[[str], None]) -> Iterator[None]:
+def _turn(bed: Testbed, home: Path, notify: Callable[[str], None]) -> Iterator[None]:
     """Two runs at once would measure each other."""
     with ExitStack() as held:
         # Where there can be no home, no run has the lock.
         with suppress(OSError):
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            message = "Waiting for another run on this node"
+            message = f"Waiting for another run {'of this home' if bed.cluster else 'on this node'}"
             lock = named_lock(home / "locks", "measuring", waiting=lambda: notify(message))
             held.enter_context(lock)
-        yield
+        with bed.taking_turn(notify):
+            yield
 
 
 def carry_out(
@@ -108,10 +141,13 @@ def carry_out(
     # If no link can be made, say so now and not hours into the sweep.
     with shaped_link(max(point.setup.link or 0 for point in plan.points) or None):
         pass
-    built = build(notify)
-    with folder.recording(describe_run(plan, built)), _turn(home, notify):
+    with (
+        _testbed(plan, home, notify) as bed,
+        folder.recording(describe_run(plan, bed)),
+        _turn(bed, home, notify),
+    ):
         try:
-            run_plan(plan, built, folder, progress)
+            run_plan(plan, bed, folder, progress)
         except BaseException:
             if folder.read().measurements:
                 report.write_report(folder)
@@ -128,12 +164,13 @@ def run(
     home: Path | None = None,
     progress: Callable[[Progress], None] = lambda _: None,
     notify: Callable[[str], None] = lambda _: None,
+    cluster: Where = None,
 ) -> RunResult:
     """Run a file, a shipped experiment or a dict; or resume it, if `out` holds a part.
 
     It waits for any other run of `home`, whose calibration `window: auto` uses. `notify` is told of
-    slow steps.
+    slow steps. `cluster` is a cluster or its file, or True for the one that `home` has stored.
     """
-    plan = make_plan(experiment, scale, home)
+    plan = make_plan(experiment, scale, home, cluster)
     folder = ResultFolder(Path(out) if out else default_folder(plan))
     return carry_out(plan, folder, home or home_dir(), progress, notify)

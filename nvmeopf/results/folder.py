@@ -14,6 +14,13 @@ from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
 _OUTPUTS = ("results.csv", "report.html", "figures", "raw")
 
 
+def _planned(record: RunRecord, version: int) -> object:
+    """As far as that version of the format has it."""
+    later = {"targets", "tools"} if version < 3 else set()
+    points = [point.model_dump(exclude=later) for point in record.points]
+    return points, record.repeats, record.figures
+
+
 class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -77,11 +84,13 @@ class ResultFolder:
 
     def _check_same(self, stored: RunRecord, record: RunRecord) -> None:
         differences = {
+            "a run on other nodes": stored.nodes.keys() != record.nodes.keys(),
             "a run with another build of the data path": stored.build != record.build,
             "a run by another version of nvmeopf": stored.nvmeopf != record.nvmeopf,
-            "a run on another machine, or on other cores": stored.machine != record.machine,
-            "a different experiment": (stored.points, stored.repeats, stored.figures)
-            != (record.points, record.repeats, record.figures),
+            "a run on another machine, or on other cores": (stored.machine, stored.nodes)
+            != (record.machine, record.nodes),
+            "a different experiment": _planned(stored, stored.version)
+            != _planned(record, stored.version),
         }
         for what, differs in differences.items():
             if differs:

@@ -1,6 +1,6 @@
 """The stored form of a run. A change that an older reader would misread needs a new VERSION.
 
-A field with a default is one that version 1 lacks.
+A field with a default is one that an earlier version lacks.
 """
 
 from datetime import datetime
@@ -11,7 +11,9 @@ from pydantic import BaseModel
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.charts import Chart
 
-VERSION = 2
+VERSION = 3
+# The node of a run without a cluster.
+HERE = "local"
 
 
 class TenantRecord(BaseModel):
@@ -26,6 +28,26 @@ class TenantRecord(BaseModel):
     window_policy: str | None = None
     # Of the I/Os that it really makes, whatever the pattern.
     read_percent: int | None = None
+    # Where its tool ran, and the index of its target in the point's.
+    node: str = HERE
+    pair: int = 0
+
+
+class ProcessRecord(BaseModel):
+    node: str
+    cores: list[int]
+
+
+class TargetRecord(ProcessRecord):
+    # The cluster's target whose node it ran on, and that one's scratch device.
+    name: str | None = None
+    device: str | None = None
+
+
+class NodeRecord(BaseModel):
+    # The first of the nodes that share its kernel, and so its cores.
+    machine: str
+    facts: dict[str, str]
 
 
 class PointRecord(BaseModel):
@@ -39,6 +61,12 @@ class PointRecord(BaseModel):
     combinations: list[dict[str, Any]] = []
     # The cores of each of the tool's processes.
     tool_cores: list[list[int]] = []
+    targets: list[TargetRecord] = []
+    tools: list[ProcessRecord] = []
+
+    @property
+    def is_on_cluster(self) -> bool:
+        return any(target.name for target in self.targets)
 
     @property
     def link(self) -> int | None:
@@ -54,6 +82,7 @@ class RunRecord(BaseModel):
     name: str
     started: datetime
     nvmeopf: str
+    # On a cluster, the digest of the sources; and the next three are those of the first pair.
     build: str
     machine: dict[str, str]
     target_core: int
@@ -64,10 +93,15 @@ class RunRecord(BaseModel):
     scale: str | None = None
     figures: dict[str, Chart] = {}
     versions: dict[str, str] = {}
+    # Those that it uses, if it runs on a cluster.
+    nodes: dict[str, NodeRecord] = {}
 
     @property
     def swept_keys(self) -> list[str]:
         return list(self.points[0].labels)
+
+    def machine_of(self, node: str) -> str:
+        return self.nodes[node].machine if self.nodes else node
 
 
 class TenantResult(BaseModel):
@@ -108,6 +142,10 @@ class Measurement(BaseModel):
     cpu: CpuUse | None = None
     # With `window: scan`, the IOPS of those tenants together by window.
     scan: dict[int, float] = {}
+    # The most seconds that can lie between the starts of its first node and its last.
+    start_skew: float | None = None
+    # By node, its cores that a standing target had too.
+    standing_cores: dict[str, list[int]] = {}
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> float | None:
         iops = sum(tenant.iops for tenant in self.tenants)

@@ -15,6 +15,7 @@ _COLUMNS = [
     *("depth", "window", "iops", "bytes_per_s", "mean_us", *_PERCENTILES, "samples"),
     *("completions", "errors", "valid", "invalid_reason"),
     *("window_policy", "target_cpu_us_per_io", "host_cpu_us_per_io"),
+    *("pair", "target", "start_skew_us"),
 ]
 _FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS if "_us" in name)]
 _COUNTS = ["window", "samples", "completions", "errors"]
@@ -56,11 +57,12 @@ def _row(
 ) -> dict[str, Any]:
     reason = measurement.invalid_reason
     has_window = tenant.window is not None and tenant.window_policy != "scan"
+    skew = measurement.start_skew
     return {
         "point": measurement.point,
         "repeat": measurement.repeat,
         "stack": point.stack,
-        "node": "local",
+        "node": tenant.node,
         "group": tenant.group,
         "tenant": tenant.name,
         "class": tenant.tenant_class,
@@ -73,6 +75,9 @@ def _row(
         "errors": result.errors if result else None,
         "valid": not reason,
         "invalid_reason": reason,
+        "pair": tenant.pair,
+        "target": point.targets[tenant.pair].name if point.targets else None,
+        "start_skew_us": None if skew is None else round(skew * 1e6),
     }
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from nvmeopf.control.models import Name
@@ -45,6 +45,8 @@ class NewRun(Input):
     """The report's title. It need not be unique."""
     scale: Name | None = None
     """An entry of the experiment's `scales`, or `smoke`."""
+    cluster: Annotated[bool, Field(strict=True)] = False
+    """Run it on the nodes of the cluster that is stored when it starts."""
 
     @model_validator(mode="before")
     @classmethod
@@ -72,6 +74,7 @@ class SubmittedRun(Output):
     id: str
     name: str
     scale: str | None
+    cluster: bool = False
     state: RunState
     progress: RunProgress
     estimated_seconds: float

@@ -16,7 +16,7 @@ from nvmeopf.experiment.sweep import estimate, make_plan
 from nvmeopf.problems import quote
 from nvmeopf.schema.runs import NewRun
 from nvmeopf.service.context import Context
-from nvmeopf.service.layout import check_device_folder
+from nvmeopf.service.layout import check_device_folder, stored_spec
 
 _DEFAULT_NAME = "experiment"
 
@@ -70,16 +70,16 @@ def _check_path(context: Context, document: Document, where: KeyPath, path: str)
         raise document.error(where, error.strerror or "unusable", "device.path") from error
 
 
-def _check_file(context: Context, file: Path, scale: str | None) -> tuple[int, float]:
+def _check_file(context: Context, file: Path, new: NewRun) -> tuple[int, float]:
     # Before the plan, whose errors say what exists at a path.
     document = read_document(file, "an experiment", "tenants")
     for where, path in _device_paths(document.data):
         _check_path(context, document, where, path)
-    plan = make_plan(file, scale, context.home)
+    plan = make_plan(file, new.scale, context.home, new.cluster and stored_spec(context))
     for used in {point.setup.device.path for point in plan.points}:
         if used:
             _check_path(context, document, ("device", "path"), str(used))
-    found = estimate(plan, context.home / "runs" / "new")
+    found = estimate(plan, context.home / "runs" / "new", context.home)
     return found.measurements, found.seconds
 
 
@@ -100,7 +100,9 @@ def check(context: Context, new: NewRun) -> Checked:
         try:
             name, text = _name_and_text(new.experiment)
             file.write_text(text, encoding="utf-8")
-            return Checked(new.name or name, text, *_check_file(context, file, new.scale))
+            return Checked(new.name or name, text, *_check_file(context, file, new))
         except InputError as error:
+            if error.field == "cluster":
+                raise
             has_lines = isinstance(new.experiment, str)
             raise _for_submitter(error, file, context.home, has_lines=has_lines) from error

@@ -40,6 +40,7 @@ def now() -> datetime:
 class Job(Stored):
     name: str
     scale: str | None = None
+    cluster: bool = False
     # A launched run has a worker, which builds or waits for the node's turn until it is running.
     state: Literal["queued", "launched", "running", "done", "failed", "cancelled"] = "queued"
     cancelling: bool = False

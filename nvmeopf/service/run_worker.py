@@ -62,6 +62,7 @@ class _Worker:
                 home=self._queue.home,
                 progress=self._progress,
                 notify=self._notify,
+                cluster=job.cluster,
             )
         except (NvmeopfError, OSError) as error:
             return str(error).replace(f"{self._folder.path}/", "")

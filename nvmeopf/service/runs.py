@@ -54,6 +54,11 @@ def _view(queue: RunQueue, folder: RunFolder) -> SubmittedRun:
     return SubmittedRun.model_validate(dict(job) | derived)
 
 
+def _digest(new: NewRun) -> str:
+    """The same as before there were clusters, for a request that is retried after an upgrade."""
+    return text_digest(new.model_dump_json(exclude=None if new.cluster else {"cluster"}))
+
+
 def _measured(folder: RunFolder) -> Run:
     if not (folder.results.path / "run.json").exists():
         raise ConflictError(f"the run {folder.id} has not begun to measure")
@@ -94,11 +99,12 @@ class Runs:
         job = Job(
             name=checked.name,
             scale=new.scale,
+            cluster=new.cluster,
             total=checked.measurements,
             estimated_seconds=checked.seconds,
             submitted_by=self._context.actor,
             submitted=now(),
-            request_digest=text_digest(new.model_dump_json()),
+            request_digest=_digest(new),
             request_key=text_digest(key) if key else None,
         )
         with self._queue.locked():
@@ -116,7 +122,7 @@ class Runs:
                 context.require_admin()
                 if not earlier:
                     self._store(folder, new, idempotency_key)
-                elif self._find(folder.id)[1].request_digest != text_digest(new.model_dump_json()):
+                elif self._find(folder.id)[1].request_digest != _digest(new):
                     raise ConflictError(f"the run {folder.id} has this Idempotency-Key already")
                 with queue.locked():
                     queue.advance()
@@ -162,7 +168,7 @@ class Runs:
                 raise ConflictError(f"the run {run_id} is {job.state}")
             if job.has_ended:
                 text = folder.experiment(folder.read()).read_text(encoding="utf-8")
-                check(self._context, NewRun(experiment=text, scale=job.scale))
+                check(self._context, NewRun(experiment=text, scale=job.scale, cluster=job.cluster))
             with queue.locked():
                 if job.has_ended and queue.current(folder).has_ended:
                     again = job.changed(state="queued", deaths=0, error=None, ended=None)

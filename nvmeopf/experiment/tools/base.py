@@ -1,33 +1,46 @@
 """What a tool is given, and what it gives back."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from nvmeopf.builder.cache import Build
 from nvmeopf.control.models import Tenant
-from nvmeopf.control.target import Target
 from nvmeopf.document import KeyPath
+from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
+from nvmeopf.experiment.stacks.base import Server
+from nvmeopf.experiment.testbed import Station
+from nvmeopf.node.crew import READY as READY
+from nvmeopf.node.crew import START_FILE as START_FILE
+from nvmeopf.node.crew import Output as Output
+from nvmeopf.node.workspace import describe_exit
 from nvmeopf.results.records import TenantResult, first_error
 
-# A tool prints the first once it is connected, and then waits for a file with the second as name.
-READY, START_FILE = "Ready to start", "start"
+
+@dataclass(frozen=True)
+class Share:
+    """What one process has."""
+
+    cores: list[int]
+    members: list[Member]
 
 
 @dataclass(frozen=True)
 class Job:
-    build: Build
-    setup: Setup
-    target: Target
-    tenants: list[Tenant]
-    # Puts a process at the hosts' end of the link.
-    enter: Sequence[str] = ()
+    """The work of one process: some of one target's tenants, on one node."""
 
-    def members(self) -> list[tuple[Tenant, str, Group]]:
-        """Each tenant, its group's name, and its group."""
-        pairs = zip(self.tenants, self.setup.members(), strict=True)
-        return [(tenant, name, group) for tenant, (_, name, group) in pairs]
+    setup: Setup
+    station: Station
+    cores: list[int]
+    server: Server
+    tenants: list[tuple[Tenant, Group]]
+    # Puts a process at the hosts' end of the link.
+    enter: list[str] = field(default_factory=list)
+
+    def ending(self, title: str, output: "Output") -> str:
+        """As in "perf on init1 exited with status 2"."""
+        node = self.station.node
+        how = "did not finish" if output.status is None else describe_exit(output.status)
+        return f"{title}{'' if node.is_local else f' on {node.name}'} {how}"
 
 
 @dataclass(frozen=True)
@@ -35,19 +48,7 @@ class Command:
     words: list[str]
     # To pin it to, unless it pins itself.
     core: int | None = None
-    env: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Output:
-    status: int
-    stdout: str
-    stderr: str
-
-    @property
-    def last_words(self) -> str:
-        lines = [line for line in self.stderr.strip().splitlines() if line != READY]
-        return "\n".join(lines[-6:])
+    env: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,13 @@ class Tool(Protocol):
     def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
         """The key at fault and why, if the tool cannot run this."""
 
-    def cores(self, setup: Setup) -> list[list[int]]:
-        """Those of each of its processes."""
+    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
+        """Its processes for one target's tenants on one node. Groups that name no cores get some
+        of `spare`, which has the best first.
+        """
 
-    def commands(self, job: Job) -> list[Command]: ...
+    def command(self, job: Job) -> Command:
+        """It prints READY and waits for START_FILE. A status above 1 ends the whole launch."""
 
-    def read(self, job: Job, outputs: list[Output]) -> Results:
+    def read(self, job: Job, output: Output) -> Results:
         """Failed I/Os are in the results. Raises RunError if there are no whole results."""

@@ -1,5 +1,6 @@
-"""`tool: load`: opf-load, with every tenant on one thread."""
+"""`tool: load`: opf-load, with a node's tenants on one thread unless they name cores."""
 
+from collections import Counter
 from contextlib import suppress
 from typing import Any
 
@@ -8,10 +9,9 @@ from pydantic import TypeAdapter
 from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
+from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results
-from nvmeopf.node.machine import two_cores
-from nvmeopf.node.workspace import describe_exit
+from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results, Share
 from nvmeopf.units import KIB
 
 # The policies that the host carries out. It learns any other window from the target, as a real
@@ -30,11 +30,11 @@ def _options(values: dict[str, Any]) -> list[str]:
 
 
 def _command(job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]]) -> Command:
-    words = [str(job.build.load)]
-    words += _options({"address": job.target.spec.address, "port": job.target.port, **shared})
+    words = [str(job.station.build.load)]
+    words += _options({"address": job.server.address, "port": job.server.port, **shared})
     for tenant in tenants:
         words += _options(tenant)
-    return Command(words, core=two_cores()[1])
+    return Command(words, core=job.cores[0])
 
 
 def _identity(tenant: Tenant) -> dict[str, Any]:
@@ -59,10 +59,11 @@ def preparations(job: Job) -> list[Command]:
     """What writes the volumes as `prepare` says, whichever tool then measures."""
     small, large = {"io-size": 4 * KIB, "depth": 64}, {"io-size": 128 * KIB, "depth": 4}
     # Stock's buffers are sized for the workload, and a larger write can wait for them for ever.
-    fill = {"fill": True, **(large if job.target.spec.max_io_size >= 128 * KIB else small)}
+    largest = max(group.io_size for group in job.setup.tenants.values())
+    fill = {"fill": True, **(large if largest >= 128 * KIB else small)}
     fragment = {"fragment": True, **small}
     steps = {"none": [], "fill": [fill], "fragment": [fill, fragment]}[job.setup.prepare]
-    tenants = [_identity(tenant) for tenant in job.tenants]
+    tenants = [_identity(tenant) for tenant, _ in job.tenants]
     return [_command(job, {"seconds": 0.001, "warmup": 0, **step}, tenants) for step in steps]
 
 
@@ -75,10 +76,17 @@ class Load:
                 return ("tenants", name, "rate"), "would give every window of a scan the same speed"
         return None
 
-    def cores(self, setup: Setup) -> list[list[int]]:
-        return [[two_cores()[1]]]
+    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
+        """A process for each core, and a group's tenants on its cores in turn."""
+        by_core: dict[int, list[Member]] = {}
+        dealt: Counter[str] = Counter()
+        for member in members:
+            cores = member.group.cores or spare[:1]
+            by_core.setdefault(cores[dealt[member.group_name] % len(cores)], []).append(member)
+            dealt[member.group_name] += 1
+        return [Share([core], own) for core, own in by_core.items()]
 
-    def commands(self, job: Job) -> list[Command]:
+    def command(self, job: Job) -> Command:
         setup = job.setup
         shared = {
             "seconds": setup.seconds,
@@ -92,12 +100,11 @@ class Load:
             "header-digest": setup.options.header_digest,
             "data-digest": setup.options.data_digest,
         }
-        tenants = [_identity(tenant) | _workload(group) for tenant, _, group in job.members()]
-        return [_command(job, shared, tenants)]
+        tenants = [_identity(tenant) | _workload(group) for tenant, group in job.tenants]
+        return _command(job, shared, tenants)
 
-    def read(self, job: Job, outputs: list[Output]) -> Results:
-        (output,) = outputs
+    def read(self, job: Job, output: Output) -> Results:
         if output.status in (0, 1):
             with suppress(ValueError):
                 return _RESULTS.validate_json(output.stdout)
-        raise RunError(f"{self.title} {describe_exit(output.status)}. {output.last_words}".strip())
+        raise RunError(f"{job.ending(self.title, output)}. {output.last_words}".strip())

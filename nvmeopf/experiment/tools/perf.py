@@ -6,13 +6,12 @@ import math
 from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
+from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.perf_output import PerfRow, parse_perf
-from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results, Share
 from nvmeopf.experiment.tools.load import HOST_POLICIES
 from nvmeopf.histogram import Histogram
-from nvmeopf.node.machine import split_cores, target_cores
-from nvmeopf.node.workspace import describe_exit
 from nvmeopf.results.records import TenantResult
 from nvmeopf.units import KIB, MIB
 
@@ -22,17 +21,18 @@ _KEEP_ALIVE_MS, _ATTACH_MS = 30_000, 100
 
 
 def _address(job: Job, tenant: Tenant) -> str:
-    where = f"trtype:TCP adrfam:IPv4 traddr:{job.target.spec.address} trsvcid:{job.target.port}"
+    where = f"trtype:TCP adrfam:IPv4 traddr:{job.server.address} trsvcid:{job.server.port}"
     host = tenant.hosts[0]
     return f"{where} subnqn:{tenant.subnqn} hostnqn:{host.hostnqn} hostid:{host.hostid}"
 
 
-def _command(job: Job, group: Group, tenants: list[Tenant], cores: list[int]) -> Command:
-    setup = job.setup
+def _command(job: Job) -> Command:
+    setup, build = job.setup, job.station.build
+    tenants, group = [tenant for tenant, _ in job.tenants], job.tenants[0][1]
     buffers = 1.2 * len(tenants) * group.queue_depth * (group.io_size + KIB)
     values = {
         "-s": math.ceil((_BASE_MEMORY + buffers) / (2 * MIB)) * 2,
-        "-c": hex(sum(1 << core for core in cores)),
+        "-c": hex(sum(1 << core for core in job.cores)),
         "-q": group.queue_depth,
         "-o": group.io_size,
         "-w": group.pattern,
@@ -43,7 +43,7 @@ def _command(job: Job, group: Group, tenants: list[Tenant], cores: list[int]) ->
         "--start-after": START_FILE,
         "--class": group.tenant_class if setup.coalesces else None,
     }
-    words = [str(job.build.opf_perf if setup.coalesces else job.build.perf), "-LL"]
+    words = [str(build.opf_perf if setup.coalesces else build.perf), "-LL"]
     words += ["-H"] * setup.options.header_digest + ["-I"] * setup.options.data_digest
     words += [str(word) for pair in values.items() if pair[1] is not None for word in pair]
     words += [word for tenant in tenants for word in ("-r", _address(job, tenant))]
@@ -83,35 +83,31 @@ class Perf:
         key = next((key for key, is_used in lacking.items() if is_used), None)
         return (key, "perf cannot do this; it needs tool: load") if key else None
 
-    def cores(self, setup: Setup) -> list[list[int]]:
+    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
         """A core for each tenant as far as they go round, and one for each group in any case."""
-        target, others = split_cores()
-        usable = [core for core in others if core in target_cores()] or [target]
-        counts = [group.count for group in setup.tenants.values()]
-        turns = [i for turn in range(max(counts)) for i, count in enumerate(counts) if turn < count]
-        given: list[list[int]] = [[] for _ in counts]
-        for index, core in zip(turns[: max(len(usable), len(counts))], itertools.cycle(usable)):
-            given[index].append(core)
-        return given
+        groups: dict[str, list[Member]] = {}
+        for member in members:
+            groups.setdefault(member.group_name, []).append(member)
+        given = {name: (own[0].group.cores or [])[: len(own)] for name, own in groups.items()}
+        counts = {name: len(own) for name, own in groups.items() if not given[name]}
+        rounds = range(max(counts.values(), default=0))
+        turns = [name for turn in rounds for name, count in counts.items() if turn < count]
+        for name, core in zip(turns[: max(len(spare), len(counts))], itertools.cycle(spare)):
+            given[name].append(core)
+        return [Share(given[name], own) for name, own in groups.items()]
 
-    def commands(self, job: Job) -> list[Command]:
-        groups = zip(job.setup.tenants.items(), self.cores(job.setup), strict=True)
-        return [
-            _command(job, group, [one for one, of, _ in job.members() if of == name], cores)
-            for (name, group), cores in groups
-        ]
+    def command(self, job: Job) -> Command:
+        return _command(job)
 
-    def read(self, job: Job, outputs: list[Output]) -> Results:
-        rows: dict[str | None, PerfRow] = {}
-        for output in outputs:
-            ending = f"perf {describe_exit(output.status)}"
-            try:
-                found = parse_perf(output.stdout + output.stderr, histograms=True)
-            except RunError as error:
-                raise RunError(f"{ending}: {error}" if output.status else str(error)) from error
-            if output.status and not any(row.errors for row in found):
-                raise RunError(f"{ending}. {output.last_words}".strip())
-            rows |= {row.subnqn: row for row in found}
-        if missing := [tenant.name for tenant in job.tenants if tenant.subnqn not in rows]:
+    def read(self, job: Job, output: Output) -> Results:
+        ending = job.ending(self.title, output)
+        try:
+            found = parse_perf(output.stdout + output.stderr, histograms=True)
+        except RunError as error:
+            raise RunError(str(error) if output.status == 0 else f"{ending}: {error}") from error
+        if output.status != 0 and not any(row.errors for row in found):
+            raise RunError(f"{ending}. {output.last_words}".strip())
+        rows, tenants = {row.subnqn: row for row in found}, [tenant for tenant, _ in job.tenants]
+        if missing := [tenant.name for tenant in tenants if tenant.subnqn not in rows]:
             raise RunError(f"perf has no result for {missing[0]}")
-        return Results([_result(tenant, rows[tenant.subnqn]) for tenant in job.tenants])
+        return Results([_result(tenant, rows[tenant.subnqn]) for tenant in tenants])

@@ -1,0 +1,84 @@
+"""A cluster's scratch devices: the only ones there that an experiment writes to."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from nvmeopf.control import provision
+from nvmeopf.control.models import DriveDevice, FileDevice, MemoryDevice
+from nvmeopf.control.target import Target
+from nvmeopf.errors import RpcError, RunError
+from nvmeopf.experiment.devices import NAME, device_size
+from nvmeopf.experiment.pairs import Scratch, UnfitError, check_scratch_size
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.testbed import Station
+from nvmeopf.node import device_files, drives
+
+# In a device's label, it tells our volumes from tenants'.
+NOTE = "experiment"
+
+
+def _file(station: Station, scratch: Scratch) -> Path:
+    assert station.state
+    return station.state / "devices" / (scratch.spec.path or f"{scratch}.img")
+
+
+def _file_problem(station: Station, setup: Setup, scratch: Scratch) -> str | None:
+    path = _file(station, scratch)
+    found = station.node.call(device_files.examine, path)
+    if found.exists and not found.is_regular:
+        return f"{path} is not a regular file"
+    if not found.has_folder and not (station.state and path.is_relative_to(station.state)):
+        return f"there is no folder {path.parent}"
+    if found.size:
+        check_scratch_size(setup, scratch, found.size)
+    return None if found.size or scratch.spec.size else f"it needs a size, to make {path}"
+
+
+def check_scratch(station: Station, setup: Setup, scratch: Scratch) -> None:
+    """Raises UnfitError unless its node has it."""
+    problem = None
+    try:
+        if scratch.spec.pci:
+            problem = station.node.call(drives.why_not_usable, scratch.spec.pci)
+        elif scratch.spec.kind == "file":
+            problem = _file_problem(station, setup, scratch)
+    except OSError as error:
+        problem = str(error)
+    if problem:
+        raise UnfitError(("device",), f"{scratch} on {station.node.name}: {problem}")
+
+
+def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
+    """A file that is not there yet is made, and stays."""
+    if scratch.spec.pci:
+        return DriveDevice(name=NAME, pci=scratch.spec.pci)
+    if scratch.spec.kind == "memory":
+        return MemoryDevice(name=NAME, size=device_size(setup))
+    path = _file(station, scratch)
+    try:
+        station.node.call(device_files.create, path)
+        station.node.call(device_files.size_if_empty, path, scratch.spec.size or 0)
+    except OSError as error:
+        raise RunError(f"cannot create {path} on {station.node.name}: {error.strerror}") from error
+    return FileDevice(name=NAME, path=path)
+
+
+def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scratch) -> None:
+    """One cluster file can call scratch what another has put tenants on. The label knows."""
+    if isinstance(device, MemoryDevice):
+        return
+    name = f"the scratch device {scratch} on {target.node.name}"
+    try:
+        provision.attach_device(target, device)
+    except RpcError as error:
+        raise RunError(f"cannot open {name}: {str(error).partition(': ')[2]}") from error
+    volumes = []
+    with suppress(RpcError):
+        target.call("opf_device_open", bdev=device.name)
+        volumes = provision.describe_device(target, device.name)["volumes"]
+    if found := [each["name"] for each in volumes if each["note"] != NOTE and not each["wiping"]]:
+        raise RunError(
+            f"{name} has the volume of the tenant {found[0].rpartition(':')[0] or found[0]}, "
+            "and was left alone. Remove its tenants before it is marked scratch"
+        )
+    target.call("opf_nvme_close" if scratch.spec.pci else "opf_file_close", name=device.name)

@@ -1,0 +1,57 @@
+"""What a stack is given, and what it gives the tools."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from nvmeopf.control.models import Tenant
+from nvmeopf.experiment.pairs import Pair
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.testbed import Station
+
+
+@dataclass(frozen=True)
+class Order:
+    """For the target of one pair, in one measurement."""
+
+    setup: Setup
+    pair: Pair
+    station: Station
+    core: int
+    address: str
+    port: int
+    # Puts a process at the target's end of a shaped link.
+    enter: list[str]
+    # For a file device that has no path.
+    folder: Path
+
+
+class Server(Protocol):
+    """A running target. Any one thread at a time may use it."""
+
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def port(self) -> int: ...
+
+    @property
+    def tenants(self) -> list[Tenant]:
+        """One for each of the pair's members, once it is provisioned."""
+
+    def provision(self) -> None:
+        """The slow part of starting it, which all pairs do at once."""
+
+    def check_alive(self, patience: float = 0) -> None:
+        """Raise an error if it dies within `patience` seconds, or its node is out of reach."""
+
+    def cpu_time(self) -> tuple[float, float]:
+        """Its node's time and its own CPU time, both in seconds from some start."""
+
+    def log(self) -> str: ...
+
+
+# Entered on the measurement's own thread, so what it holds on a node lasts as long.
+Stack = Callable[[Order], AbstractContextManager[Server]]

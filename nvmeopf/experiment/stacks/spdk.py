@@ -1,0 +1,111 @@
+"""`stack: opf` and `stack: stock`: our SPDK target, with one transport or the other."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from nvmeopf.control import provision
+from nvmeopf.control.models import Policy, TargetSpec, Tenant
+from nvmeopf.control.target import Target, configure, started_target
+from nvmeopf.errors import RunError
+from nvmeopf.experiment import scratch
+from nvmeopf.experiment.devices import device_size, least_size, scratch_device
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.stacks.base import Order
+from nvmeopf.node.workspace import cpu_time
+from nvmeopf.units import format_size
+
+
+def _target_spec(order: Order) -> TargetSpec:
+    setup, device = order.setup, order.pair.scratch
+    groups = setup.tenants.values()
+    return TargetSpec(
+        stack=setup.stack,
+        address=order.address,
+        port=order.port,
+        core=order.core,
+        drives=(device.spec.pci,) if device and device.spec.pci else (),
+        execute=setup.execute,
+        transport=setup.transport,
+        device_memory=device_size(setup) if setup.device.kind == "memory" else 0,
+        max_hosts=setup.tenant_count,
+        max_depth=max(group.queue_depth for group in groups),
+        max_io_size=max(group.io_size for group in groups),
+    )
+
+
+def _volume_size(target: Target, device: str, setup: Setup) -> int:
+    """An equal share, in whole extents. Those of a large drive may be more than was asked for."""
+    space = provision.describe_device(target, device)
+    extent, count = space["extent_size"], setup.tenant_count
+    wanted = max(device_size(setup) - provision.LABEL_SIZE, count * extent)
+    size: int = min(space["free"], wanted) // extent // count * extent
+    if size * count < least_size(setup) - provision.LABEL_SIZE:
+        has = f"{format_size(space['free'])} in extents of {format_size(extent)}"
+        raise RunError(f"the device of {target.title} has {has}: too little for these tenants")
+    return size
+
+
+@dataclass(frozen=True)
+class SpdkServer:
+    target: Target
+    tenants: list[Tenant] = field(default_factory=list)
+
+    @property
+    def address(self) -> str:
+        return self.target.spec.address
+
+    @property
+    def port(self) -> int:
+        return self.target.port
+
+    def provision(self) -> None:
+        """It has its tenants already."""
+
+    def check_alive(self, patience: float = 0) -> None:
+        self.target.check_alive(patience)
+
+    def cpu_time(self) -> tuple[float, float]:
+        return self.target.node.call(cpu_time, [self.target.process.pid])
+
+    def log(self) -> str:
+        return self.target.read_log()
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NewServer(SpdkServer):
+    order: Order
+    device: provision.AnyDevice
+
+    def provision(self) -> None:
+        target, device, pair = self.target, self.device, self.order.pair
+        configure(target)
+        if pair.scratch:
+            scratch.check_no_tenants(target, device, pair.scratch)
+        provision.add_device(target, device, erase=True)
+        size = _volume_size(target, device.name, self.order.setup)
+        for member in pair.members:
+            policy = Policy(
+                tenant_class=member.group.tenant_class,
+                window=member.group.window and member.group.chosen_window,
+                latency_budget=member.group.latency_budget,
+            )
+            tenant = Tenant(
+                name=member.name, device=device.name, size=size, policy=policy, note=scratch.NOTE
+            )
+            provision.add_tenant(target, tenant)
+            self.tenants.append(tenant)
+
+
+@contextmanager
+def spdk_target(order: Order) -> Iterator[SpdkServer]:
+    setup, station = order.setup, order.station
+    with ExitStack() as held:
+        if order.pair.scratch:
+            device = scratch.cluster_device(station, setup, order.pair.scratch)
+        else:
+            device = held.enter_context(scratch_device(setup, order.folder))
+        with started_target(
+            station.build, _target_spec(order), order.enter, station.node
+        ) as target:
+            yield _NewServer(target, order=order, device=device)
