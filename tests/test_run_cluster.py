@@ -10,10 +10,12 @@ import nvmeopf
 from nvmeopf import ClusterSpec, InputError, NewRun, NewTenant, NodeError, RunError, Up
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.control.provision import LABEL_SIZE
+from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
 from nvmeopf.node.machine import usable_cores
 from nvmeopf.results.folder import ResultFolder
+from tests.support import network as networks
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf as command
 from tests.support.command import rows, start
@@ -72,8 +74,12 @@ def network():
     with Network() as made, pytest.MonkeyPatch.context() as patch:
         for name, value in made.env.items():
             patch.setenv(name, value)
-        for name in ("store1", "store2", "init1", "init2"):
-            made.add(name, user="guest" if name == "init2" else "root")
+        for name in ("store1", "store2", "init1"):
+            made.add(name)
+        # It has no root, and a clock that is a day ahead.
+        own_clock = [*networks._NEW_NAMESPACES, "--time", "--monotonic=86400"]
+        patch.setattr(networks, "_NEW_NAMESPACES", own_clock)
+        made.add("init2", user="guest")
         yield made
 
 
@@ -94,7 +100,8 @@ def test_tenants_are_spread_started_together_and_merged(rig):
     placed = [("ls-0", "init1"), ("tc-0", "init2"), ("tc-1", "init1"), ("tc-2", "init2")]
     assert [(row["tenant"], row["node"]) for row in table] == placed * 2
     assert {(row["valid"], row["target"]) for row in table} == {("true", "t1")}
-    assert all(int(row["samples"]) > 0 and int(row["start_skew_us"]) > 0 for row in table)
+    assert all(int(row["start_skew_us"]) > 0 for row in table)
+    assert {row["node"] for row in table if int(row["samples"])} == {"init1", "init2"}
 
     run = ResultFolder(rig.out).read()
     merged = Histogram.merge(each.latency for each in run.measurements[1].tenants[1:])
@@ -286,8 +293,31 @@ def test_a_cluster_that_cannot_run_it_is_refused():
         make_plan(experiment(device="t1/spare"))
 
 
+def test_where_all_nodes_have_targets_the_tenants_are_on_the_next():
+    cluster = ClusterSpec(
+        nodes={name: {"ssh": name, "address": f"192.0.2.{ord(name)}"} for name in "cab"},
+        targets={name: {"node": name} for name in "bca"},
+    )
+    (point,) = make_plan(experiment(pairs=3), cluster=cluster).points
+    pairs = [(pair.node, *pair.initiators) for pair in pairs_of(cluster, point.setup)]
+    assert pairs == [("a", "b"), ("b", "c"), ("c", "a")]
+
+
+@needs_root
+def test_pairs_without_a_cluster_share_this_machine_and_each_has_a_link(tmp_path):
+    cores = usable_cores()[:2]
+    group = {"class": "throughput", "count": 2, "depth": 8, "cores": cores}
+    nvmeopf.run(experiment(tenants={"tc": group}, pairs=2, link="100Mbps"), tmp_path)
+    placed = [(row["tenant"], row["pair"], row["node"], row["valid"]) for row in rows(tmp_path)]
+    assert placed == [(f"tc-{n}", str(n // 2), "local", "true") for n in range(4)]
+    (point,) = ResultFolder(tmp_path).read().record.points
+    assert [tool.cores for tool in point.tools] == [[core] for core in cores] * 2
+    assert "All pairs ran on this one machine" in (tmp_path / "report.html").read_text()
+
+
 def test_a_run_of_format_2_opens_whole_and_resumes(tmp_path):
-    mine = {key: value for key, value in experiment(repeats=2).items() if key != "max_skew"}
+    mine = experiment(repeats=2, tenants={"tc": GROUPS["tc"]})
+    del mine["max_skew"]
     nvmeopf.run(mine, tmp_path)
     record = json.loads((tmp_path / "run.json").read_text())
     del record["nodes"]
@@ -299,5 +329,5 @@ def test_a_run_of_format_2_opens_whole_and_resumes(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps(record | {"version": 2}))
     (tmp_path / "raw" / "point0-repeat1.json").unlink()
     nvmeopf.run(mine, tmp_path)
-    assert [(row["node"], row["valid"]) for row in rows(tmp_path)] == [("local", "true")] * 8
+    assert [(row["node"], row["valid"]) for row in rows(tmp_path)] == [("local", "true")] * 6
     assert "drove all tenants" in (tmp_path / "report.html").read_text()

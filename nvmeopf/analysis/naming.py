@@ -28,7 +28,7 @@ def short_key(key: str, swept: list[str]) -> str:
 
 
 def link_name(point: PointRecord) -> str:
-    if point.is_on_cluster:
+    if point.crosses_nodes:
         return "the cluster's network"
     return f"shaped {format_speed(point.link)}" if point.link else "loopback"
 

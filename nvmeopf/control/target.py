@@ -20,8 +20,8 @@ from nvmeopf.node.workspace import Workspace, describe_exit, socket_workspace
 
 _START_SECONDS = 60
 _CALL_SECONDS = 60
-# A medium that cannot deallocate has to be given every zero.
-_FORMAT_SECONDS = 3600
+# A medium may have to be given every zero, and a drive may ask for minutes to stop and to start.
+_SLOW_CALLS = {"opf_device_format": 3600, "opf_nvme_open": 300, "opf_nvme_close": 300}
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Target:
         return f"the {self.spec.stack} target{where}"
 
     def call(self, method: str, /, **params: Any) -> Any:
-        timeout = _FORMAT_SECONDS if method == "opf_device_format" else _CALL_SECONDS
+        timeout = _SLOW_CALLS.get(method, _CALL_SECONDS)
         try:
             return rpc.call(self.rpc_socket, method, params, timeout)
         except RpcError:

@@ -105,7 +105,7 @@ class Testbed:
             yield
 
     def check_turn(self) -> None:
-        """A node that was out of reach has let go of it, even if it is back."""
+        """Raises NodeError if a node has been out of reach, and so has let go of it."""
         self._busy_node()
 
 

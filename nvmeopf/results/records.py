@@ -65,8 +65,8 @@ class PointRecord(BaseModel):
     tools: list[ProcessRecord] = []
 
     @property
-    def is_on_cluster(self) -> bool:
-        return any(target.name for target in self.targets)
+    def crosses_nodes(self) -> bool:
+        return any(one.node != self.targets[one.pair].node for one in self.tenants if self.targets)
 
     @property
     def link(self) -> int | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from nvmeopf.control import provision
+from nvmeopf.control import provision, transports
 from nvmeopf.control.models import Policy, TargetSpec, Tenant
 from nvmeopf.control.target import Target, configure, started_target
 from nvmeopf.errors import RunError
@@ -12,8 +12,9 @@ from nvmeopf.experiment import scratch
 from nvmeopf.experiment.devices import device_size, least_size, scratch_device
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks.base import Order
+from nvmeopf.node.drives import free_hugepages
 from nvmeopf.node.workspace import cpu_time
-from nvmeopf.units import format_size
+from nvmeopf.units import MIB, format_size
 
 
 def _target_spec(order: Order) -> TargetSpec:
@@ -32,6 +33,16 @@ def _target_spec(order: Order) -> TargetSpec:
         max_depth=max(group.queue_depth for group in groups),
         max_io_size=max(group.io_size for group in groups),
     )
+
+
+def _check_hugepages(order: Order, spec: TargetSpec) -> None:
+    """DPDK's own words for too few name neither the size nor the cure."""
+    node, needed = order.station.node, transports.memory_needed(spec)
+    if spec.drives and (free := node.call(free_hugepages)) < needed:
+        raise RunError(
+            f"the {spec.stack} target on {node.name} needs {needed // MIB} MiB of hugepages, and "
+            f"{free // MIB} MiB are free: run nvmeopf deploy, or raise its setting `hugepages`"
+        )
 
 
 def _volume_size(target: Target, device: str, setup: Setup) -> int:
@@ -99,13 +110,12 @@ class _NewServer(SpdkServer):
 
 @contextmanager
 def spdk_target(order: Order) -> Iterator[SpdkServer]:
-    setup, station = order.setup, order.station
+    setup, station, spec = order.setup, order.station, _target_spec(order)
+    _check_hugepages(order, spec)
     with ExitStack() as held:
         if order.pair.scratch:
             device = scratch.cluster_device(station, setup, order.pair.scratch)
         else:
             device = held.enter_context(scratch_device(setup, order.folder))
-        with started_target(
-            station.build, _target_spec(order), order.enter, station.node
-        ) as target:
+        with started_target(station.build, spec, order.enter, station.node) as target:
             yield _NewServer(target, order=order, device=device)
