@@ -36,6 +36,7 @@ from nvmeopf.schema.cluster import (
     Target,
     Up,
 )
+from nvmeopf.schema.doctor import Diagnosis, Finding
 from nvmeopf.schema.hosts import NewHost
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
 from nvmeopf.schema.stats import Stats, TenantStats
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from nvmeopf.analysis.frames import compare, figures, load, plot, summary
     from nvmeopf.analysis.tuning import check_windows, tune
     from nvmeopf.client import Client
+    from nvmeopf.draft import Draft, draft_cluster
     from nvmeopf.experiment.sweep import Estimate, RunResult, dry_run, run
     from nvmeopf.service.service import Service
 else:
@@ -58,6 +60,7 @@ else:
             "analysis.frames": ("compare", "figures", "load", "plot", "summary"),
             "analysis.tuning": ("check_windows", "tune"),
             "client": ("Client",),
+            "draft": ("Draft", "draft_cluster"),
             "experiment.sweep": ("Estimate", "RunResult", "dry_run", "run"),
             "service.service": ("Service",),
         }
@@ -78,7 +81,10 @@ __all__ = [
     "ClusterSpec",
     "ConflictError",
     "Device",
+    "Diagnosis",
+    "Draft",
     "Estimate",
+    "Finding",
     "ForbiddenError",
     "InputError",
     "IssuedToken",
@@ -124,6 +130,7 @@ __all__ = [
     "check_windows",
     "choose_window",
     "compare",
+    "draft_cluster",
     "dry_run",
     "every",
     "figures",

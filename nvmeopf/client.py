@@ -17,6 +17,7 @@ from nvmeopf.problems import quote
 from nvmeopf.schema import cluster
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.schema.failures import Failure, from_wire
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
@@ -115,6 +116,11 @@ class Cluster:
 
     def status(self) -> cluster.Status:
         return self._wire.ask(cluster.Status, "GET", "/status")
+
+    def doctor(self, spec: cluster.ClusterSpec | None = None) -> Diagnosis:
+        if spec:
+            raise InputError("a server examines only its stored cluster; leave the file out")
+        return self._wire.ask(Diagnosis, "GET", "/doctor")
 
     def spec(self) -> cluster.ClusterSpec:
         return self._wire.ask(cluster.ClusterSpec, "GET", "/cluster")

@@ -1,10 +1,11 @@
-"""/v1/cluster, /v1/status, /v1/nodes, /v1/targets and /v1/devices"""
+"""/v1/cluster, /v1/status, /v1/doctor, /v1/nodes, /v1/targets and /v1/devices"""
 
 from fastapi import APIRouter
 
 from nvmeopf.api.dependencies import After, Caller, Limit, failures
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.doctor import Diagnosis
 
 router = APIRouter(tags=["cluster"])
 
@@ -13,6 +14,12 @@ router = APIRouter(tags=["cluster"])
 def get_status(service: Caller) -> schema.Status:
     """Every target with its devices, and all that is not as it should be."""
     return service.cluster.status()
+
+
+@router.get("/doctor")
+def get_diagnosis(service: Caller) -> Diagnosis:
+    """What is wrong with the stored cluster and its nodes, each finding with its fix."""
+    return service.cluster.doctor()
 
 
 @router.get("/cluster")
@@ -46,7 +53,7 @@ def list_nodes(
 
 @router.post("/nodes", status_code=201, responses=failures(400, 409))
 def add_node(service: Caller, new: schema.NewNode) -> schema.Node:
-    """An address of the server's machine, for targets to listen on."""
+    """A machine that the server reaches by `ssh`, or else an address of its own."""
     return service.cluster.add_node(new)
 
 

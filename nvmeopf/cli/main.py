@@ -8,7 +8,7 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, deploy, research, runs, serve, tenants, top, window
+from nvmeopf.cli import access, cluster, deploy, nodes, research, runs, serve, tenants, top, window
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -21,7 +21,9 @@ from nvmeopf.errors import InputError, NvmeopfError
 def cli(context: click.Context) -> None:
     """Multi-tenant NVMe over TCP with priorities."""
     command = context.invoked_subcommand
-    if command in ("build", "run", "report", "compare", "tune", "serve") and is_given("server"):
+    if command in ("build", "run", "report", "compare", "tune", "serve", "inventory") and is_given(
+        "server"
+    ):
         raise InputError(f"{command} works only on this machine", "--server")
 
 
@@ -31,7 +33,7 @@ for _command in (
     *(research.run_command, research.report_command, research.compare_command),
     *(window.window_command, window.tune_command),
     runs.runs_group,
-    deploy.deploy_command,
+    *(nodes.inventory, deploy.deploy_command, nodes.doctor),
 ):
     cli.add_command(_command)
 

@@ -14,10 +14,12 @@ from nvmeopf.node.fleet import in_parallel
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.service import fallback, layout, status
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
+from nvmeopf.service.doctor.diagnosis import diagnose
 from nvmeopf.service.paging import page_from_all
 from nvmeopf.service.placement import inventory
 from nvmeopf.service.reconcile import reconcile, record_target
@@ -120,6 +122,11 @@ class Cluster:
     def status(self) -> schema.Status:
         self._context.require_admin()
         return status.status(self._context)
+
+    def doctor(self, spec: schema.ClusterSpec | None = None) -> Diagnosis:
+        """What is wrong with that cluster, or else with the one that `up` would start."""
+        self._context.require_admin()
+        return diagnose(self._context, spec or fallback.fallback_spec(self._context))
 
     def spec(self) -> schema.ClusterSpec:
         """The stored cluster, as a cluster file."""

@@ -166,7 +166,7 @@ def check_devices(proposal: Proposal, site: Site) -> None:
             layout.check_device(site, device, may_be_away=not proposal.may_be_made(device))
 
 
-def _check_port(site: Site) -> None:
+def check_port(site: Site) -> None:
     target, address = site.target, site.target.node.address
     try:
         site.node.call(free_port, address, target.port)
@@ -195,7 +195,7 @@ def check_target(proposal: Proposal, site: Site) -> None:
     if proposal.has_moved(target):
         _check_move(proposal, site)
     if not daemon.pid:
-        _check_port(site)
+        check_port(site)
         return
     running, wanted = daemon.spec, launch_spec(site)
     differences = {

@@ -124,19 +124,23 @@ def _loopback_warnings(found: Inventory) -> list[str]:
     ]
 
 
+def tenant_problems(context: Context) -> dict[str, str]:
+    failed = select(TenantRow).where(TenantRow.problem.is_not(None), TenantRow.state != "wiping")
+    with context.database.transaction() as session:
+        rows = session.scalars(failed.order_by(TenantRow.name))
+        return {row.name: str(row.problem) for row in rows}
+
+
 def status(context: Context) -> Status:
     found = inventory(context)
     targets = in_parallel(partial(target_view, context, found), found.targets)
-    failed = select(TenantRow).where(TenantRow.problem.is_not(None), TenantRow.state != "wiping")
-    with context.database.transaction() as session:
-        tenants = session.scalars(failed.order_by(TenantRow.name)).all()
     devices = {f"device {d.target}/{d.name}": d for target in targets for d in target.devices}
     return Status(
         targets=targets,
         problems=[
             *(f"target {target.name}: {target.problem}" for target in targets if target.problem),
             *(f"{name}: {device.problem}" for name, device in devices.items() if device.problem),
-            *(f"tenant {row.name}: {row.problem}" for row in tenants),
+            *(f"tenant {name}: {problem}" for name, problem in tenant_problems(context).items()),
         ],
         warnings=[
             *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),

@@ -1,0 +1,87 @@
+"""Examines all nodes at once, and gathers the findings."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+from nvmeopf.errors import NodeError, UnreachableError
+from nvmeopf.node.fleet import in_parallel
+from nvmeopf.node.hardware import hardware
+from nvmeopf.node.health import health
+from nvmeopf.schema.cluster import ClusterSpec
+from nvmeopf.schema.doctor import Diagnosis, Finding, Severity
+from nvmeopf.service import layout, status
+from nvmeopf.service.context import Context
+from nvmeopf.service.doctor import paths, targets
+from nvmeopf.service.doctor.findings import About
+from nvmeopf.service.doctor.home import home_findings
+from nvmeopf.service.doctor.nodes import Patient, node_findings
+from nvmeopf.service.placement import inventory
+from nvmeopf.service.site import Site
+
+
+def _lost(name: str, error: NodeError) -> Finding:
+    problem, _, advice = str(error).partition(". ")
+    if isinstance(error, UnreachableError):
+        advice = f"see that it is up, and that ssh reaches what nodes.{name}.ssh names"
+    return About(f"node {name}").error(problem, advice or "mend that on the node")
+
+
+def _admit(context: Context, spec: ClusterSpec, sites: list[Site], name: str) -> Patient | Finding:
+    node = context.fleet.node(name, spec.nodes[name].ssh)
+    own = [site for site in sites if site.target.node_name == name]
+    try:
+        return Patient(node, node.call(hardware), node.call(health), own, name in spec.initiators())
+    except NodeError as error:
+        return _lost(name, error)
+
+
+def _gather(job: tuple[Patient, Iterator[Finding]]) -> list[Finding]:
+    """What was found before a node failed stands."""
+    found: list[Finding] = []
+    try:
+        found.extend(job[1])
+    except NodeError as error:
+        found.append(_lost(job[0].node.name, error))
+    return found
+
+
+def _target_findings(patient: Patient, site: Site, *, is_alone: bool) -> Iterator[Finding]:
+    yield from targets.readiness(patient, site)
+    if not (is_alone and patient.node.is_local):
+        yield from paths.loopback_findings(site)
+    found, name = inventory(site.context), site.target.name
+    if name in found.targets and found.targets[name].node.ssh == site.target.node.ssh:
+        yield from targets.condition(site, status.target_view(site.context, found, name))
+
+
+def _jobs(
+    patients: list[Patient], *, is_alone: bool
+) -> Iterator[tuple[Patient, Iterator[Finding]]]:
+    for patient in patients:
+        yield patient, node_findings(patient)
+        for site in patient.sites:
+            yield patient, _target_findings(patient, site, is_alone=is_alone)
+            for other in (each for each in patients if each.is_initiator):
+                yield other, paths.path_findings(other, patient, site)
+
+
+def diagnose(context: Context, spec: ClusterSpec) -> Diagnosis:
+    sites = [Site(context, target) for target in layout.rows_for(context, spec)[1]]
+    answers = in_parallel(lambda name: _admit(context, spec, sites, name), spec.nodes)
+    patients = [each for each in answers if isinstance(each, Patient)]
+    has_ssh_nodes = any(node.ssh for node in spec.nodes.values())
+    examined = in_parallel(_gather, _jobs(patients, is_alone=not has_ssh_nodes))
+    findings = [
+        *home_findings(context, has_ssh_nodes=has_ssh_nodes),
+        *(each for each in answers if isinstance(each, Finding)),
+        *(finding for each in examined for finding in each),
+        *(
+            About(f"tenant {name}").error(problem, "mend its target or device, then nvmeopf up")
+            for name, problem in status.tenant_problems(context).items()
+        ),
+    ]
+    order = get_args(Severity)
+    return Diagnosis(
+        findings=sorted(dict.fromkeys(findings), key=lambda each: order.index(each.severity)),
+        nodes=[patient.node.name for patient in patients],
+    )

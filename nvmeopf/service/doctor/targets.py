@@ -1,0 +1,80 @@
+"""Whether a target could start, and how one that is stored is doing."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.node.health import runs_program
+from nvmeopf.schema.cluster import Target
+from nvmeopf.schema.doctor import Finding
+from nvmeopf.service import layout
+from nvmeopf.service.doctor.findings import About
+from nvmeopf.service.doctor.nodes import Patient
+from nvmeopf.service.proposal import check_port
+from nvmeopf.service.site import Site
+from nvmeopf.store.tables import DeviceRow
+
+_RESTART = "nvmeopf down, then nvmeopf up"
+
+
+def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
+    try:
+        check()
+    except InputError as error:
+        yield about.error(error.problem, f"mend that, or change {error.field} in the cluster file")
+
+
+def _distance(patient: Patient, site: Site, device: DeviceRow) -> Iterator[Finding]:
+    found = patient.hardware
+    near = next((drive.numa_node for drive in found.drives if drive.pci == device.pci), None)
+    own = site.target.cores if device.core is None else [device.core]
+    cores = [core.number for core in found.cores if core.numa_node == near]
+    if near is not None and cores and own and not set(own) <= set(cores):
+        far = min(set(own) - set(cores))
+        yield About(f"device {device.full_name}").warning(
+            f"core {far} may serve it, and is not on the drive's NUMA node {near}",
+            f"set its `core` to one that is, such as {cores[0]}",
+        )
+
+
+def readiness(patient: Patient, site: Site) -> Iterator[Finding]:
+    """What `up` would refuse, and what it would allow at a cost."""
+    about = About(f"target {site.target.name}")
+    yield from _refusal(about, partial(layout.check_cores, site))
+    if not site.daemon.pid:
+        yield from _refusal(about, partial(check_port, site))
+    for device in site.target.devices:
+        if device.kind != "memory" or not site.daemon.pid:
+            check = partial(layout.check_device, site, device, may_be_away=False)
+            yield from _refusal(About(f"device {device.full_name}"), check)
+        yield from _distance(patient, site, device)
+
+
+def _is_outdated(site: Site, pid: int) -> bool:
+    try:
+        return not site.node.call(runs_program, pid, site.build().target)
+    except NvmeopfError:
+        # Another finding says why there is no build.
+        return False
+
+
+def condition(site: Site, target: Target) -> Iterator[Finding]:
+    about = About(f"target {target.name}")
+    if target.problem:
+        command = _RESTART if target.state == "unresponsive" else "nvmeopf up"
+        yield about.error(target.problem, f"read {target.log} on its node, then {command}")
+    elif target.state == "stopped":
+        yield about.note("it is stopped", "nvmeopf up")
+    if target.pid and _is_outdated(site, target.pid):
+        yield about.warning("it still runs an older data path", _RESTART)
+    for device in target.devices:
+        about = About(f"device {target.name}/{device.name}")
+        if device.problem:
+            yield about.error(device.problem, "put the file or drive back, then nvmeopf up")
+        if device.unknown_volumes:
+            problem = f"{len(device.unknown_volumes)} of its volumes are not in the store"
+            yield about.warning(problem, "nvmeopf up --adopt")
+        elif device.warning:
+            is_memory = device.kind == "memory"
+            fix = "use a file or a drive" if is_memory else "free space on that filesystem"
+            yield about.warning(device.warning, fix)
