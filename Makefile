@@ -1,5 +1,6 @@
-# make run    set everything up and compare oPF with stock SPDK
-# make test   set everything up, then lint, type-check and test
+# make run        set everything up and compare oPF with stock SPDK
+# make test       set everything up, then lint, type-check and test
+# make test-slow  the tests under QEMU, as root
 
 PYTHON ?= python3
 VENV := .venv
@@ -8,9 +9,10 @@ JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
 TEST_PACKAGES := fuse3 git libcmocka-dev openssh-server postgresql strace sudo
+SLOW_PACKAGES := e2fsprogs mmdebstrap qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
-.PHONY: run test lint format lock clean run-packages test-packages
+.PHONY: run test test-slow lint format lock clean run-packages test-packages
 .NOTPARALLEL:
 
 run: run-packages $(VENV)/.ready
@@ -20,6 +22,11 @@ test: run-packages test-packages lint
 	$(MAKE) -s -C datapath -j$(JOBS) test
 	$(BIN)/nvmeopf build
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-slow: run-packages test-packages $(VENV)/.ready
+	@scripts/install-packages.sh $(SLOW_PACKAGES)
+	$(BIN)/nvmeopf build
+	$(BIN)/pytest tests/slow
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check
