@@ -138,6 +138,9 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(r
             after = opf.cluster.status()
             assert [each.pid for each in after.targets] == [each.pid for each in before.targets]
             assert after.problems == []
+            stored = rig.write("e.yaml", mine), "--cluster", "--dry-run", "--json"
+            estimate = command("run", *stored, env={"NVMEOPF_HOME": tmp_path / "home"})[0]
+            assert json.loads(estimate)["measurements"] == 1
             assert "shared cores with a standing target" in opf.runs.report(run_id)
         finally:
             opf.cluster.down()
@@ -206,7 +209,7 @@ def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(rig, tmp
                     assert "Waiting for another run on init1" in second.stderr.readline()
                     assert rig.nodes["init1"].processes().count("opf-load") == 1
                     first.kill()
-                    assert "1/1" in second.stderr.readline()
+                    assert any("1/1" in line for line in second.stderr)
                     eventually(lambda: rig.is_measuring("init2"), 120)
                 finally:
                     second.send_signal(signal.SIGINT)

@@ -139,10 +139,15 @@ def test_writes_never_reach_a_tenant_even_in_its_folder(home, tmp_path):
     assert home.snapshot()[1:] == before[1:]
 
 
+def own_interfaces():
+    """The links of test networks come and go with other tests."""
+    return {name for _, name in socket.if_nameindex() if not name.startswith("opfnet")}
+
+
 def test_a_shaped_link_holds_both_directions_and_one_out_of_reach_is_flagged(tmp_path, own_tmp):
     sweep = {"link": ["200M", "10Tbps"], "tenants.tc.pattern": ["read", "write"]}
     data = experiment({"depth": 8}, sweep=sweep, seconds=0.5, prepare="none")
-    interfaces = set(socket.if_nameindex())
+    interfaces = own_interfaces()
     output, _ = command(
         "run", file_of(tmp_path, data), "--out", tmp_path / "out", env={"TMPDIR": own_tmp}
     )
@@ -151,7 +156,7 @@ def test_a_shaped_link_holds_both_directions_and_one_out_of_reach_is_flagged(tmp
     assert list(bits.between(1, 205e6)) == [True, True]
     assert "The shaped link of 10Tbps was not reached" in output
     assert "Link shaped on one machine" in (tmp_path / "out/figures/throughput.svg").read_text()
-    assert (marked_processes(own_tmp), set(socket.if_nameindex())) == ({}, interfaces)
+    assert (marked_processes(own_tmp), own_interfaces()) == ({}, interfaces)
 
 
 def test_perf_runs_each_stack_with_its_own_driver(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from nvmeopf.document import Document
+from nvmeopf.experiment.devices import least_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.problems import quote, unknown_key
 
@@ -51,10 +52,10 @@ def at_scale(document: Document, scale: str | None, known_keys: Collection[str])
 
 def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
     """A point at the smoke scale."""
-    changes = {
-        "seconds": min(setup.seconds, _SMOKE_SECONDS),
-        "warmup": min(setup.warmup, _SMOKE_WARMUP),
-        "samples": 0,
-        "pairs": setup.pairs if on_cluster else setup.pairs and min(setup.pairs, _SMOKE_PAIRS),
-    }
+    seconds, warmup = min(setup.seconds, _SMOKE_SECONDS), min(setup.warmup, _SMOKE_WARMUP)
+    changes: dict[str, Any] = {"seconds": seconds, "warmup": warmup, "samples": 0}
+    if setup.pairs and not on_cluster:
+        changes["pairs"] = min(setup.pairs, _SMOKE_PAIRS)
+        size = setup.device.size or least_size(setup)
+        changes["device"] = setup.device.model_copy(update={"size": size})
     return setup.model_copy(update=changes)

@@ -26,6 +26,8 @@ EXPERIMENT = {
 
 
 def test_a_scratch_drive_serves_both_stacks(network, new_vm, tmp_path):
+    # An emulated processor on a busy machine is slow to shake hands.
+    network.config.write_text(f"ConnectTimeout 120\n{network.config.read_text()}")
     hardware = {"drives": [Drive(size=64 * MIB)], "memory": 1536 * MIB}
     vm = new_vm("store", **hardware, kernel_line=f"hugepages={HUGEPAGES}")
     vm.install_build()
