@@ -29,7 +29,10 @@ _BOOT_SECONDS = 600
 _KERNEL_LINE = (
     "root=/dev/vda rw console=ttyS0 loglevel=5 net.ifnames=0 fsck.mode=skip mitigations=off "
     "no_timer_check cryptomgr.notests nosoftlockup systemd.show_status=error "
-    "systemd.default_timeout_start_sec=600"
+    "systemd.default_timeout_start_sec=600 "
+    # No test needs these, and an emulated processor takes long over them.
+    "modprobe.blacklist=cfg80211,drm systemd.mask=nvmf-autoconnect.service "
+    "systemd.mask=sys-kernel-debug.mount systemd.mask=sys-kernel-tracing.mount"
 )
 
 
