@@ -209,6 +209,8 @@ def log_out(subnqn: str) -> None:
 def connected(*, so_priority: int | None = None, **settings: Any) -> Iterator[Attachment]:
     """A connection for the time. `settings` are the fields of `Login`."""
     login = Login(**settings)
+    if login.tos and so_priority:
+        raise InputError("Linux derives a socket's priority from its tos; set tos or so_priority")
     prepare()
     if not log_in(login, so_priority):
         raise ConflictError(f"{login.subnqn} is connected already")

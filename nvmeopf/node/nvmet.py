@@ -92,7 +92,7 @@ def exported(
     so_priority: int | None = None,
 ) -> Iterator[None]:
     """Each of `subsystems` has the fields of `Subsystem`. The two parameters are the module's,
-    so they hold for all of the node's ports.
+    so they hold for all of the node's ports. A host's `tos` overrides `so_priority`.
     """
     kernel.require_root("the kernel's target")
     wanted = [Subsystem(**each) for each in subsystems]

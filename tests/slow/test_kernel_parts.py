@@ -130,19 +130,21 @@ def test_what_cannot_be_scratch_is_refused(vm, node):
 
 
 def test_a_host_reaches_the_kernel_target_with_its_knobs(vm, node):
-    knobs = {"io_queues": 1, "poll_queues": 1, "queue_size": 32, "tos": 16, "so_priority": 5}
+    knobs = {"io_queues": 1, "poll_queues": 1, "queue_size": 32, "so_priority": 5}
     with (
         scratch(node, 2, 4 * MIB) as made,
         export(node, made.paths, idle_poll_period_usecs=100, so_priority=3),
         connect(node, 0, header_digest=True, data_digest=True, **knobs) as tuned,
-        connect(node, 1) as plain,
+        connect(node, 1, tos=16) as plain,
     ):
         assert (tuned.queues, tuned.queue_size, plain.queues, plain.queue_size) == (2, 32, 2, 128)
         assert vm.sh("cat /sys/module/nvmet_tcp/parameters/*").split() == ["100", "3"]
-        sockets = vm.sh("ss -Htn --tos state established dport = 4420").splitlines()
-        assert sum("tos:0x10" in line for line in sockets) == 3
-        assert sum("class_id:0x5" in line for line in sockets) in (0, 3), sockets
-        print(sockets)
+        # ss calls the priority class_id. The type of service 16 stands for the priority 6.
+        for end, priority in (("dport", 5), ("sport", 3)):
+            sockets = vm.sh(f"ss -Htn --tos state established {end} = 4420 | grep -o 'tos.*'")
+            marks = sorted(map(str.strip, sockets.splitlines()))
+            assert marks == [f"tos:0 class_id:{priority:#x}"] * 3 + ["tos:0x10 class_id:0x6"] * 3
+        assert "tos or so_priority" in refusal(InputError, connect(node, 2, tos=16, so_priority=5))
         job = "--name=a --rw=randwrite --size=256k --direct=1 --verify=crc32c --verify_state_save=0"
         vm.sh(f"""
             fio {job} --filename={tuned.path} --ioengine=io_uring --hipri
