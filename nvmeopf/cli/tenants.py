@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from nvmeopf.cli.backend import backend, server_options
+from nvmeopf.cli.connect import connect, disconnect
 from nvmeopf.cli.output import confirm, json_option, print_json, print_table, table
 from nvmeopf.errors import InputError
 from nvmeopf.problems import parse
@@ -102,7 +103,11 @@ def _print(tenant: Tenant, *, as_json: bool) -> None:
 @click.group("tenant")
 @server_options
 def tenant_group() -> None:
-    """Register, change and remove tenants."""
+    """Register, change, connect and remove tenants."""
+
+
+tenant_group.add_command(connect)
+tenant_group.add_command(disconnect)
 
 
 @tenant_group.command()

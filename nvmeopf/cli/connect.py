@@ -1,0 +1,201 @@
+"""nvmeopf tenant connect, and disconnect"""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from nvmeopf.cli.backend import backend, server_options, setting
+from nvmeopf.cli.output import json_option, notify
+from nvmeopf.control.models import SUBNQN_PREFIX, Host
+from nvmeopf.errors import (
+    AuthenticationError,
+    ForbiddenError,
+    InputError,
+    NodeError,
+    NotFoundError,
+    ServerError,
+)
+from nvmeopf.node import kernel_host
+from nvmeopf.node.base import LOCAL, Node
+from nvmeopf.node.connect_script import script
+from nvmeopf.node.destination import parse_destination
+from nvmeopf.node.fabrics import Login
+from nvmeopf.node.fleet import Fleet
+from nvmeopf.problems import quote
+from nvmeopf.schema.tenants import Tenant
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+_FOR_EVER = -1
+
+
+def _where(command: _Command) -> _Command:
+    node = click.option("--node", metavar="NODE", help="On this node of the cluster.")
+    ssh = click.option("--ssh", metavar="[USER@]HOST[:PORT]", help="On this machine, by SSH.")
+    return node(ssh(command))
+
+
+def _destination_of(node: str) -> str | None:
+    try:
+        ssh = backend().cluster.node(node).ssh
+    except ForbiddenError:
+        raise ForbiddenError("only an admin's token sees the nodes; use --ssh", "--node") from None
+    if not ssh and setting("server"):
+        raise InputError(
+            f"{node} is the server's own machine; use --ssh, or run it there", "--node"
+        )
+    return ssh
+
+
+def _machine(node: str | None, ssh: str | None) -> Node:
+    if node is not None and ssh is not None:
+        raise InputError("give --node or --ssh, not both")
+    if node is not None:
+        ssh = _destination_of(node)
+    if ssh is None:
+        return LOCAL
+    try:
+        parse_destination(ssh)
+    except ValueError as error:
+        raise InputError(str(error), "--ssh") from None
+    return click.get_current_context().with_resource(Fleet()).node(node or ssh, ssh)
+
+
+def _require_root(machine: Node, way: str) -> None:
+    """Plain sudo would look for the tenant in root's home."""
+    if machine.is_local and os.geteuid() != 0:
+        raise NodeError(f"this needs root; {way}")
+
+
+def _host(tenant: Tenant, wanted: str | None, machine: Node | None) -> Host:
+    hosts = {host.hostnqn: host for host in tenant.hosts}
+    if not hosts:
+        fix = f"nvmeopf tenant set {tenant.name} --add-host new"
+        raise InputError(f"{tenant.name} has no hosts; run {fix}")
+    if wanted is not None:
+        # As `tenant show` prints it, it has the ID too.
+        if host := hosts.get(wanted.partition(",")[0]):
+            return host
+        raise InputError(f"{tenant.name} has {', '.join(hosts)}, not {quote(wanted)}", "--host")
+    if len(hosts) == 1:
+        return tenant.hosts[0]
+    own = machine.call(kernel_host.identities, tenant.connect.subnqn) if machine else []
+    for hostnqn in own:
+        if hostnqn in hosts:
+            return hosts[hostnqn]
+    raise InputError(f"{tenant.name} has several hosts; choose with --host: {', '.join(hosts)}")
+
+
+def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
+    at, patience = tenant.connect, settings.pop("give_up_after") or _FOR_EVER
+    return Login(
+        at.address,
+        at.port,
+        at.subnqn,
+        host.hostnqn,
+        str(host.hostid),
+        patience=patience,
+        **settings,
+    )
+
+
+def _report(facts: dict[str, Any], plain: str, *, as_json: bool) -> None:
+    click.echo(json.dumps(facts, indent=2, default=str) if as_json else plain)
+
+
+def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
+    if login.is_loopback:
+        notify(f"The target listens on {login.address}, so this works only on its own machine.")
+    path = Path(f"/dev/disk/by-id/nvme-uuid.{tenant.uuid}")
+    return {"path": path, "script": script(login, path, persist=persist)}
+
+
+@click.command()
+@click.argument("name")
+@_where
+@click.option("--host", metavar="NQN", help="Which of the tenant's hosts to connect as.")
+@click.option("--header-digest", is_flag=True, help="Check each PDU's header by CRC-32C.")
+@click.option("--data-digest", is_flag=True, help="Likewise its data.")
+@click.option(
+    "--give-up-after",
+    metavar="SECONDS",
+    type=click.IntRange(1, 10**6),
+    help="Without the target, fail I/O and remove the device. Default: wait for ever.",
+)
+@click.option("--persist", is_flag=True, help="Connect at each boot too.")
+@click.option("--script", "as_script", is_flag=True, help="Only print a shell script that does it.")
+@json_option
+@server_options
+def connect(
+    name: str,
+    node: str | None,
+    ssh: str | None,
+    host: str | None,
+    persist: bool,
+    as_script: bool,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Make NAME's volume a block device of a Linux host, by default this one. Print its path."""
+    if as_script and (node, ssh) != (None, None):
+        raise InputError("runs nothing, so it takes no --node or --ssh", "--script")
+    machine = None if as_script else _machine(node, ssh)
+    tenant = backend().tenants.get(name)
+    login = _login(tenant, _host(tenant, host, machine), settings)
+    facts = {"tenant": tenant.name, "subnqn": login.subnqn, "hostnqn": login.hostnqn}
+    if not machine:
+        made = _script(tenant, login, persist=persist)
+        return _report(facts | made, made["script"].rstrip("\n"), as_json=as_json)
+    _require_root(machine, f"run nvmeopf tenant connect {tenant.name} --script | sudo sh")
+    done = machine.call(kernel_host.connect, asdict(login), persist=persist)
+    if done.was_connected:
+        notify(f"{tenant.name} was connected already, and that connection keeps its settings.")
+    return _report(facts | asdict(done), str(done.path), as_json=as_json)
+
+
+def _namesakes(machine: Node, name: str) -> list[str]:
+    """Of a removed tenant, or of another cluster's. Only the user can tell which."""
+    found = machine.call(kernel_host.subsystems)
+    return [subnqn for subnqn in found if subnqn.startswith(f"{SUBNQN_PREFIX}{name}:")]
+
+
+def _hint(others: list[str]) -> str:
+    return f"the host still has {', '.join(others)}; to disconnect that, give it for the name"
+
+
+def _subnqn(machine: Node, name: str) -> str:
+    if name.startswith(SUBNQN_PREFIX):
+        return name
+    try:
+        return backend().tenants.get(name).connect.subnqn
+    except (NotFoundError, AuthenticationError, ServerError) as error:
+        if others := _namesakes(machine, name):
+            raise type(error)(f"{error}; {_hint(others)}") from None
+        raise
+
+
+@click.command()
+@click.argument("name")
+@_where
+@click.option("--force", is_flag=True, help="Even if it is in use. Unwritten data is LOST.")
+@json_option
+@server_options
+def disconnect(name: str, node: str | None, ssh: str | None, force: bool, as_json: bool) -> None:
+    """Take NAME's volume from a Linux host, now and at boot. Its data stays.
+
+    NAME may be its subsystem's NQN, which also works once the tenant is gone.
+    """
+    machine = _machine(node, ssh)
+    subnqn = _subnqn(machine, name)
+    _require_root(machine, f"run sudo nvmeopf tenant disconnect {subnqn}")
+    done = machine.call(kernel_host.disconnect, subnqn, force=force)
+    if others := _namesakes(machine, name):
+        notify(f"Of another tenant named {name}, {_hint(others)}.")
+    changed = done.was_connected or done.was_persistent
+    plain = f"Disconnected {name}." if changed else f"{name} was not connected."
+    _report({"subnqn": subnqn, **asdict(done)}, plain, as_json=as_json)
