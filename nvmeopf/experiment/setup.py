@@ -3,13 +3,14 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
     PrivateAttr,
+    SerializeAsAny,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -28,6 +29,7 @@ from nvmeopf.control.models import (
     TransportOptions,
     is_name,
 )
+from nvmeopf.experiment.options import Options, options_for, tool_name
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
 from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio, ratio_text
@@ -151,10 +153,9 @@ class Group(Model):
         return group
 
 
-class LoadOptions(Model):
-    verify: bool = False
-    header_digest: bool = False
-    data_digest: bool = False
+# Its earlier name.
+LoadOptions = Options
+_Options = TypeVar("_Options", bound=Options)
 
 
 class Setup(Model):
@@ -168,8 +169,8 @@ class Setup(Model):
     link: LinkSpeed = None
     execute: Execute = "on_arrival"
     transport: TransportOptions = TransportOptions()
-    tool: Annotated[Literal["load", "perf"], AnyCase] = "load"
-    options: LoadOptions = LoadOptions()
+    tool: Annotated[str, BeforeValidator(tool_name)] = "load"
+    options: SerializeAsAny[Options] = Field(default=Options(), validate_default=True)
     seconds: Annotated[float, Number, Field(ge=0.01, le=86400)] = 10
     warmup: Annotated[float, Number, Field(ge=0, le=86400)] = 1
     samples: Annotated[int, Number, Field(ge=0, le=100_000_000)] = 0
@@ -198,6 +199,16 @@ class Setup(Model):
                 if classes.count(name) > 1 or (count and name not in classes):
                     raise ValueError(f"needs one {name} group, and there are {classes.count(name)}")
         return ratio
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _of_the_tool(cls, given: Any, info: ValidationInfo) -> Options:
+        return options_for(info.data["tool"], given) if "tool" in info.data else Options()
+
+    def options_as(self, model: type[_Options]) -> _Options:
+        """For the tool whose model that is."""
+        assert isinstance(self.options, model)
+        return self.options
 
     @property
     def coalesces(self) -> bool:
