@@ -1,0 +1,560 @@
+"""Targets on QEMU's emulated NVMe drives, with and without an IOMMU. Hosts are on this machine."""
+
+import errno
+import itertools
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+import yaml
+
+from nvmeopf import ConflictError, RpcError, TargetError, Up
+from nvmeopf.control import provision, rpc
+from nvmeopf.node.installed import STATE
+from nvmeopf.units import KIB, MIB
+from tests.slow.drive_rig import (
+    BAD_OFFSET,
+    EMPTY,
+    FLUSH,
+    GUARDED,
+    HUGE,
+    HUGEPAGES,
+    INSTALLED,
+    MEMORY,
+    NEW,
+    OLD,
+    PATIENT,
+    SHUTDOWN,
+    SPLIT,
+    WORN,
+    Machine,
+    in_time,
+)
+from tests.support.bench import finish_load
+from tests.support.libopf import FUA
+from tests.support.network import Network, needs_root
+from tests.support.scribe import store
+
+pytestmark = needs_root
+
+BLOCK = 4096
+LABEL = provision.LABEL_SIZE
+INTERNAL_ERROR, UNRECOVERED_READ = 0x006, 0x281
+VERIFY = "--verify --pattern=randrw --depth=32"
+UIO, VFIO = "uio_pci_generic", "vfio-pci"
+# For what the driver has no part in.
+on_one_driver = pytest.mark.parametrize("machine", [UIO], indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module", params=[UIO, VFIO])
+def machine(request, tmp_path_factory):
+    with Network() as network, pytest.MonkeyPatch.context() as patch:
+        for name, value in network.env.items():
+            patch.setenv(name, value)
+        made = Machine(network, tmp_path_factory.mktemp("drives"), request.param)
+        yield made
+        made.stop_sharing()
+
+
+@pytest.fixture
+def cleanup(machine):
+    """The drives are blank."""
+    for drive in (OLD, NEW, HUGE, WORN):
+        machine.blank(drive)
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def bench(machine, cleanup):
+    return machine.share(cleanup)
+
+
+@pytest.fixture
+def start(machine, cleanup):
+    """However a test's own targets end, their hugepages come back."""
+    machine.stop_sharing()
+    cleanup.callback(in_time, lambda: machine.free_hugepages() == HUGEPAGES)
+    return lambda *drives, **settings: machine.start(cleanup, *drives, **settings)
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def refusal(bench, **params):
+    with pytest.raises(RpcError) as caught:
+        bench.call("opf_nvme_open", **{"name": "refused", **params})
+    return -caught.value.code, str(caught.value)
+
+
+def assert_verified(results):
+    assert all(each["verified"] and not each["errors"] for each in results.values()), results
+
+
+def assert_serves(bench, tenant):
+    host, data = bench.host(tenant), os.urandom(128 * KIB)
+    host.write(0, data)
+    assert host.read(0, len(data)) == data
+
+
+def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanup):
+    bench.open(OLD).open(NEW).memory(size=MEMORY)
+    cleanup.callback(bench.call, "bdev_malloc_delete", name="ram")
+    machine.sh("truncate --size=16M /tmp/disk")
+    bench.call("opf_file_open", name="disk", path="/tmp/disk")
+    cleanup.callback(bench.call, "opf_file_close", name="disk")
+    bench.call("opf_device_format", bdev="disk")
+    sizes = [*itertools.product((OLD.name, NEW.name), (BLOCK, 96 * KIB))]
+    sizes += [("disk", BLOCK), ("ram", BLOCK)]
+    workloads = {
+        bench.tenant(f"{device}{size}", device=device, size=4 * MIB): f"{VERIFY} --io-size={size}"
+        for device, size in sizes
+    }
+    assert_verified(bench.load("--seconds=3", workloads))
+    for drive in (OLD, NEW):
+        bdev = bench.bdevs()[drive.name]
+        assert (bdev["block_size"], bdev["num_blocks"]) == (BLOCK, drive.size // BLOCK)
+        assert bdev["driver_specific"] == {
+            "pci": drive.pci,
+            "model": "QEMU NVMe Ctrl",
+            "serial": drive.name,
+            "sector_size": drive.block,
+            "write_zeroes": True,
+        }
+
+
+@on_one_driver
+def test_more_commands_than_the_queue_holds_all_complete(machine, bench, cleanup):
+    bench.open(OLD)
+    bench.call("opf_set_tc_limit", bdev=OLD.name, tc_limit=1024)
+    cleanup.callback(bench.call, "opf_set_tc_limit", bdev=OLD.name, tc_limit=128)
+    hosts = [bench.host(bench.tenant(f"t{i}", device=OLD.name, size=4 * MIB)) for i in range(3)]
+    data = {host: os.urandom(4 * MIB) for host in hosts}
+    offsets = range(0, 4 * MIB, 64 * KIB)
+    # 192 writes of eight commands each pile up behind a drive that hardly moves.
+    machine.throttle(OLD, 64 * KIB)
+    writes = {h: [h.start_write(at, data[h][at : at + 64 * KIB]) for at in offsets] for h in hosts}
+    deadline = time.monotonic() + 5
+    while time.monotonic() < deadline:
+        for host in hosts:
+            host.call("wait", 10)
+    machine.throttle(OLD, 0)
+    for host in hosts:
+        assert set(host.wait(*writes[host])) == {0}
+    assert machine.image(OLD).read_bytes()[LABEL:][: 12 * MIB] == b"".join(data.values())
+
+
+@pytest.mark.parametrize("drive", [OLD, NEW], ids=["512", "4096"])
+def test_flush_and_fua_reach_the_drive_and_a_plain_write_does_not_flush(machine, bench, drive):
+    bench.open(drive)
+    host = bench.host(bench.tenant(device=drive.name))
+    flushes = [machine.traced(FLUSH)]
+    for act in (
+        lambda: host.start_write(0, b"a" * BLOCK),
+        lambda: host.submit("flush"),
+        lambda: host.start_write(0, b"b" * BLOCK, FUA),
+    ):
+        assert host.wait(act()) == [0]
+        flushes.append(machine.traced(FLUSH))
+    assert [count - flushes[0] for count in flushes] == [0, 0, 1, 2]
+
+
+@pytest.mark.parametrize("drive", [WORN, NEW], ids=["512", "4096"])
+def test_deallocate_frees_its_range_and_no_more(machine, bench, drive):
+    bench.open(drive)
+    host, data = bench.host(bench.tenant(device=drive.name, size=MIB)), os.urandom(128 * KIB)
+    host.write(0, data, FUA)
+    before = machine.image(drive).stat().st_blocks * 512
+    assert host.wait(host.submit("deallocate", numbers=(BLOCK, 64 * KIB))) == [0]
+    assert host.read(0, len(data)) == data[:BLOCK] + bytes(64 * KIB) + data[BLOCK + 64 * KIB :]
+    assert machine.image(drive).stat().st_blocks * 512 < before
+
+
+@pytest.mark.parametrize("write_zeroes", [True, False])
+def test_formatting_and_deleting_leave_zeros_where_deallocate_does_not(
+    machine, bench, write_zeroes
+):
+    overwrite(machine.image(OLD), 0, b"\x07" * OLD.size)
+    bench.open(OLD, write_zeroes=write_zeroes)
+    assert machine.image(OLD).read_bytes()[LABEL:] == bytes(OLD.size - LABEL)
+    old, kept = (bench.tenant(name, device=OLD.name, size=2 * MIB) for name in ("old", "kept"))
+    host, neighbour, secret = bench.host(old), bench.host(kept), os.urandom(128 * KIB)
+    neighbour.write(0, secret)
+    for at in range(0, old.size, len(secret)):
+        host.write(at, secret)
+    assert host.wait(host.submit("deallocate", numbers=(0, old.size))) == [0]
+    assert host.read(0, len(secret)) == secret
+    provision.remove_tenant(bench.target, old)
+    assert machine.image(OLD).read_bytes()[LABEL:][: old.size] == bytes(old.size)
+    assert bench.host(bench.tenant(device=OLD.name, size=old.size)).read(0, BLOCK) == bytes(BLOCK)
+    assert neighbour.read(0, len(secret)) == secret
+
+
+@on_one_driver
+def test_terabytes_are_formatted_without_being_written_and_used_to_their_end(machine, bench):
+    image, data = machine.image(HUGE), os.urandom(BLOCK)
+    overwrite(image, HUGE.size - BLOCK, b"\x07" * BLOCK)
+    bench.open(HUGE)
+    assert image.stat().st_blocks * 512 < MIB
+    size = provision.describe_device(bench.target, HUGE.name)["free"]
+    host = bench.host(bench.tenant(device=HUGE.name, size=size))
+    assert (LABEL + size, host.read(size - BLOCK, BLOCK)) == (HUGE.size, bytes(BLOCK))
+    host.write(size - BLOCK, data)
+    with image.open("rb") as file:
+        file.seek(-BLOCK, os.SEEK_END)
+        assert file.read() == data
+
+
+@on_one_driver
+def test_a_drive_is_blank_only_if_all_of_it_was_read_as_zero(machine, bench):
+    written = machine.counts(NEW)["wr_operations"]
+    for drive in (NEW, HUGE, WORN):
+        bench.open(drive, then=None)
+    assert bench.scan(NEW) == "blank"
+    for at in (0, 5 * MIB + 77, NEW.size - 1):
+        overwrite(machine.image(NEW), at, b"\1")
+        assert bench.scan(NEW) == "data"
+        machine.blank(NEW)
+    assert bench.scan(HUGE, seconds=1) == "unfinished"
+    assert bench.scan(WORN) == "unreadable"
+    with pytest.raises(RpcError, match="no label"):
+        bench.call("opf_device_open", bdev=NEW.name)
+    bench.call("opf_nvme_close", name=NEW.name)
+    assert machine.counts(NEW)["wr_operations"] == written
+
+
+def test_what_cannot_be_opened_is_refused_with_its_reason(machine, bench, cleanup):
+    cleanup.callback(machine.bind, WORN)
+    machine.give_to_kernel(WORN)
+    bench.open(NEW)
+    for params, code, reason in [
+        ({"pci": "00:11.0"}, errno.EINVAL, "looks like 0000:5e:00.0"),
+        ({"pci": f"{OLD.pci}/.."}, errno.EINVAL, "looks like 0000:5e:00.0"),
+        ({"pci": OLD.pci, "name": ""}, errno.EINVAL, "name is empty"),
+        ({"pci": OLD.pci, "name": NEW.name}, errno.EEXIST, "has that name"),
+        ({"pci": "0000:5e:00.0"}, errno.ENODEV, "no PCI device at 0000:5e:00.0"),
+        ({"pci": "0000:00:00.0"}, errno.ENODEV, "not an NVMe drive"),
+        ({"pci": WORN.pci}, errno.ENXIO, "bound to nvme,"),
+        ({"pci": NEW.pci}, errno.EWOULDBLOCK, "in use"),
+        ({"pci": EMPTY.pci}, errno.ENOTSUP, "0 active namespaces"),
+        ({"pci": SPLIT.pci}, errno.ENOTSUP, "2 active namespaces"),
+        ({"pci": GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
+        ({"pci": GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
+    ]:
+        found, text = refusal(bench, **params)
+        assert (found, reason in text) == (code, True), text
+    with pytest.raises(RpcError, match="no drive of that name"):
+        bench.call("opf_nvme_close", name=OLD.name)
+    assert list(bench.bdevs()) == [NEW.name]
+    assert_serves(bench, bench.tenant(device=NEW.name))
+    if machine.driver == VFIO:
+        machine.sh("modprobe uio_pci_generic")
+        machine.bind(WORN, UIO)
+        assert "behind an IOMMU" in refusal(bench, pci=WORN.pci)[1]
+
+
+def test_a_bad_block_fails_its_own_read_with_the_drives_status(bench):
+    bench.open(WORN)
+    tenant = bench.tenant(device=WORN.name)
+    host, bad = bench.host(tenant), BAD_OFFSET - LABEL
+    reads = [host.start_read(at, BLOCK) for at in (bad - BLOCK, bad, bad + BLOCK)]
+    assert [status & 0x7FF for status in host.wait(*reads)] == [0, UNRECOVERED_READ, 0]
+    assert_serves(bench, tenant)
+
+
+@on_one_driver
+def test_a_drive_is_opened_and_closed_under_io(bench):
+    bench.open(NEW)
+    steady = bench.tenant("steady", device=NEW.name, size=2 * MIB)
+    load = bench.start_load("--seconds=600", {steady: f"{VERIFY} --rate=20"})
+    in_time(lambda: bench.counts(steady)["ios"])
+    cut = bench.open(OLD).tenant("cut", device=OLD.name, size=2 * MIB)
+    doomed = bench.start_load("--seconds=600", {cut: "--pattern=randrw --depth=64"})
+    in_time(lambda: bench.counts(cut)["ios"])
+    bench.call("opf_nvme_close", name=OLD.name)
+    assert set(bench.bdevs()) == {NEW.name, steady.volume}
+    doomed.kill()
+    assert cut.volume in bench.open(OLD, then="opf_device_open").bdevs()
+    ios = bench.counts(steady)["ios"]
+    in_time(lambda: bench.counts(steady)["ios"] > ios)
+    assert (load.poll(), bench.counts(steady)["errors"]) == (None, 0)
+
+
+@on_one_driver
+def test_a_paused_target_does_not_blame_its_drive(bench):
+    bench.open(NEW, timeout_seconds=3)
+    tenant = bench.tenant(device=NEW.name, size=2 * MIB)
+    bench.start_load("--seconds=600", {tenant: "--pattern=randread --depth=128"})
+    in_time(lambda: bench.counts(tenant)["ios"])
+    bench.target.signal("STOP")
+    time.sleep(5)
+    bench.target.signal("CONT")
+    ios = bench.counts(tenant)["ios"]
+    in_time(lambda: bench.counts(tenant)["ios"] > ios + 256)
+    assert bench.counts(tenant)["errors"] == 0
+    assert NEW.name in bench.bdevs()
+
+
+def assert_comes_back(bench, drive, tenant, data):
+    bench.open(drive, then="opf_device_open")
+    namespace = {"bdev_name": tenant.volume, "uuid": str(tenant.uuid), "nguid": tenant.uuid.hex}
+    bench.call("nvmf_subsystem_add_ns", nqn=tenant.subnqn, namespace=namespace)
+    assert bench.host(tenant).read(0, len(data)) == data
+
+
+def is_let_go(bench, drive):
+    with pytest.raises(RpcError) as caught:
+        bench.call("opf_nvme_open", name=drive.name, pci="0000:5e:00.0")
+    return caught.value.code == -errno.ENODEV
+
+
+def test_a_drive_that_hangs_fails_its_io_and_nothing_else(machine, bench, cleanup):
+    bench.open(OLD).open(NEW, timeout_seconds=3)
+    tenant, data = bench.tenant(device=NEW.name), os.urandom(BLOCK)
+    host, other = bench.host(tenant), bench.tenant("other", device=OLD.name)
+    host.write(0, data, FUA)
+    cleanup.callback(machine.throttle, NEW, 0)
+    machine.throttle(NEW, 1)
+    # QEMU lets the first through, and holds the rest until that is paid for.
+    host.wait(host.start_read(0, BLOCK))
+    reads = [host.start_read(0, BLOCK) for _ in range(20)]
+    assert {status & 0x7FF for status in host.wait(*reads)} == {INTERNAL_ERROR}
+    assert "has failed: a command timed out" in bench.target.log
+    assert_serves(bench, other)
+    machine.throttle(NEW, 0)
+    in_time(lambda: is_let_go(bench, NEW))
+    assert_comes_back(bench, NEW, tenant, data)
+
+
+def test_a_drive_that_is_removed_under_io_is_let_go_and_can_return(machine, bench):
+    bench.open(OLD).open(NEW)
+    tenant, busy = (bench.tenant(name, device=NEW.name) for name in ("quiet", "busy"))
+    other, data = bench.tenant("other", device=OLD.name), os.urandom(BLOCK)
+    bench.host(tenant).write(0, data, FUA)
+    load = bench.start_load("--seconds=600", {busy: "--pattern=randrw --depth=64"})
+    in_time(lambda: bench.counts(busy)["ios"])
+    machine.sh(f"echo 1 >/sys/bus/pci/devices/{NEW.pci}/remove")
+    in_time(lambda: is_let_go(bench, NEW))
+    assert "has failed: it was removed or unbound" in bench.target.log
+    in_time(lambda: bench.counts(busy)["errors"])
+    load.kill()
+    assert_serves(bench, other)
+    machine.sh("echo 1 >/sys/bus/pci/rescan")
+    machine.bind(NEW)
+    assert_comes_back(bench, NEW, tenant, data)
+
+
+def test_two_targets_keep_to_their_own_drives(machine, bench, cleanup):
+    first = bench.open(NEW)
+    logged = first.target.logged_errors()
+    tenant = first.tenant(device=NEW.name)
+    host = first.host(tenant)
+    host.write(0, b"a" * BLOCK)
+    second = machine.start(cleanup, OLD, NEW, WORN, core=1).open(OLD)
+    assert refusal(second, pci=NEW.pci)[0] == errno.EWOULDBLOCK
+    # The news of a newly bound drive would have SPDK probe them all.
+    machine.bind(WORN)
+    second.open(WORN).call("opf_nvme_close", name=WORN.name)
+    assert_serves(second, second.tenant(device=OLD.name))
+    second.target.stop("KILL")
+    assert host.read(0, BLOCK) == b"a" * BLOCK
+    first.open(OLD, then="opf_device_open")
+    assert first.target.logged_errors() == logged
+
+
+@on_one_driver
+def test_a_drive_that_another_spdk_application_has_is_left_to_it(machine, bench):
+    perf = [INSTALLED.perf, "-q1", "-o4096", "-wread", "-t10", "-c2", "-s64"]
+    read = machine.counts(NEW)["rd_operations"]
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(machine.node.run, [*perf, f"-rtrtype:PCIe traddr:{NEW.pci}"], timeout=200)
+        in_time(lambda: machine.counts(NEW)["rd_operations"] > read or run.done())
+        assert refusal(bench, pci=NEW.pci)[0] == errno.EWOULDBLOCK
+        assert run.result().status == 0, run.result()
+    bench.open(NEW)
+
+
+def test_data_lands_in_its_place_and_survives_a_target_that_is_killed_under_io(machine, start):
+    bench, at, data = start(OLD, NEW).open(OLD).open(NEW), MIB - 3 * BLOCK, os.urandom(128 * KIB)
+    tenants = {drive: bench.tenant(drive.name, device=drive.name) for drive in (OLD, NEW)}
+    for drive, tenant in tenants.items():
+        bench.host(tenant).write(at, data, FUA)
+        expected = (bytes(at) + data).ljust(drive.size - LABEL, b"\0")
+        assert machine.image(drive).read_bytes()[LABEL:] == expected
+    busy = bench.tenant("busy", device=NEW.name)
+    load = bench.start_load("--seconds=600", {busy: "--pattern=randwrite --depth=128"})
+    in_time(lambda: bench.counts(busy)["ios"])
+    bench.target.stop("KILL")
+    load.kill()
+    assert machine.free_hugepages() == HUGEPAGES
+
+    bench = start(OLD, NEW, stack="stock")
+    for drive, tenant in tenants.items():
+        provision.export_tenant(bench.open(drive, then="opf_device_open").target, tenant)
+        assert bench.host(tenant).read(at, len(data)) == data
+    assert_verified(bench.load("--seconds=1", dict.fromkeys(tenants.values(), VERIFY)))
+
+
+@on_one_driver
+def test_a_target_that_is_stopped_in_a_long_call_shuts_its_drive_down(machine, start):
+    bench = start(HUGE).open(HUGE, then=None)
+    read = machine.counts(HUGE)["rd_operations"]
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(bench.scan, HUGE)
+        in_time(lambda: machine.counts(HUGE)["rd_operations"] > read)
+        shutdowns = machine.traced(SHUTDOWN)
+        assert bench.target.stop() == 0
+        assert isinstance(call.exception(), TargetError)
+    assert machine.traced(SHUTDOWN) == shutdowns + 1
+
+
+class Operator:
+    """A home whose target "t" is on the machine, over SSH."""
+
+    def __init__(self, machine, home):
+        self.machine, self.home, self.file = machine, home, home.path.with_name("cluster.yaml")
+        self.endpoint = rpc.Socket(machine.node, STATE / "targets" / "t" / "rpc.sock")
+
+    def describe(self, *drives, cores=(0,)):
+        """Writes the cluster file, with the drives dealt to the cores from the last."""
+        devices = {
+            drive.name: {"kind": "nvme", "pci": drive.pci, "core": core}
+            for drive, core in zip(drives, itertools.cycle(reversed(cores)))
+        }
+        self.cluster = {
+            "nodes": {"store": {"ssh": "store", "address": self.machine.vm.address}},
+            "targets": {"t": {"cores": list(cores), "devices": devices}},
+        }
+        self.file.write_text(yaml.safe_dump(self.cluster))
+
+    def call(self, method, **params):
+        return rpc.call(self.endpoint, method, params)
+
+    def refusal(self, drive, erase=False):
+        """Why `up` refuses the cluster file, which must change neither the drive nor the store."""
+        image, stored = self.machine.image(drive), self.home.cluster.spec()
+        before = image.read_bytes()
+        with pytest.raises(ConflictError) as caught:
+            self.home.cluster.up(Up(cluster=self.cluster, erase=[f"t/{drive.name}"] * erase))
+        assert caught.value.field == f"targets.t.devices.{drive.name}.pci"
+        assert image.read_bytes() == before
+        assert self.home.cluster.spec() == stored
+        return caught.value.problem
+
+
+@pytest.fixture
+def operator(machine, start, new_home):
+    made = Operator(machine, new_home())
+    yield made
+    made.home.cluster.down()
+    machine.sh(f"rm -rf {STATE}")
+
+
+def test_up_formats_blank_drives_and_serves_each_on_its_core(machine, operator):
+    home = operator.home
+    operator.describe(OLD, NEW, cores=(0, 1))
+    (target,) = home.json("up", operator.file)["targets"]
+    assert (target["state"], target["cores"]) == ("running", [0, 1])
+    found = {each["pci"]: each["free_bytes"] for each in target["devices"]}
+    assert found == {drive.pci: drive.size - LABEL for drive in (OLD, NEW)}
+    tenants = [home.add(drive.name, device=drive.name) for drive in (OLD, NEW)]
+    for load in [
+        home.start_load("--seconds=2 --timeout=200", tenant, VERIFY) for tenant in tenants
+    ]:
+        assert_verified(finish_load(load))
+    counts = {each["subnqn"]: each["cores"] for each in operator.call("opf_tenant_list")}
+    assert [[on["core"] for on in counts[each.connect.subnqn]] for each in tenants] == [[1], [0]]
+
+    data = [store(home.host(tenant, **PATIENT)) for tenant in tenants]
+    machine.sh(f"kill -KILL {target['pid']}")
+    in_time(lambda: home.cluster.status().targets[0].state == "failed")
+    home.up()
+    for drive, tenant, written in zip((OLD, NEW), tenants, data, strict=True):
+        assert home.host(tenant, **PATIENT).read(0, len(written)) == written
+        home.tenants.delete(tenant.name)
+        whole = home.add("next", size=drive.size - LABEL, device=drive.name)
+        assert home.host(whole, **PATIENT).read(0, len(written)) == bytes(len(written))
+        assert machine.image(drive).read_bytes()[LABEL:] == bytes(drive.size - LABEL)
+        home.tenants.delete("next")
+    shutdowns = machine.traced(SHUTDOWN)
+    home.cluster.down()
+    assert machine.traced(SHUTDOWN) == shutdowns + 2
+
+
+@on_one_driver
+def test_up_leaves_a_drive_that_the_kernel_has(machine, operator, cleanup):
+    cleanup.callback(machine.bind, NEW)
+    disk = machine.give_to_kernel(NEW)
+    operator.describe(NEW)
+    for erase in (False, True):
+        assert "bound to the kernel's driver nvme" in operator.refusal(NEW, erase)
+    machine.sh(f"mkfs.ext4 -q {disk}; udevadm settle")
+    assert f"has other data: {disk} holds ext4" in operator.refusal(NEW)
+    machine.sh(f"mount -o ro {disk} /mnt")
+    cleanup.callback(machine.sh, "umount /mnt")
+    for erase in (False, True):
+        assert f"is in use: {disk} is mounted at /mnt" in operator.refusal(NEW, erase)
+    _, errors = operator.home.command("up", operator.file, "--erase=t/new", status=2)
+    assert "cluster.yaml" in errors
+    assert "is mounted at /mnt" in errors
+    assert machine.sh("ls /mnt") == "lost+found\n"
+    assert "opf-target" not in machine.sh("ps -e -o args")
+
+
+@on_one_driver
+def test_up_formats_a_drive_with_other_data_only_if_erase_names_it(machine, operator, cleanup):
+    home = operator.home
+    operator.describe(OLD, NEW, WORN)
+    overwrite(machine.image(NEW), NEW.size - 1, b"\1")
+    advice = "To destroy what it holds: nvmeopf up --erase t/new"
+    assert f"{NEW.pci}: it holds other data. {advice}" in operator.refusal(NEW)
+    assert machine.free_hugepages() == HUGEPAGES
+    home.command("up", operator.file, "--erase=t/new", "--erase=t/worn")
+    assert machine.image(NEW).read_bytes()[LABEL:] == bytes(NEW.size - LABEL)
+
+    operator.describe(OLD)
+    home.cluster.up(Up(cluster=operator.cluster))
+    tenant = home.add(device=OLD.name)
+    # A filesystem that is made without discarding leaves the label's second copy.
+    cleanup.callback(machine.bind, NEW)
+    machine.sh(f"mkfs.ext4 -qF -E nodiscard -O ^has_journal {machine.give_to_kernel(NEW)} 2M")
+    machine.bind(NEW)
+    assert machine.image(NEW).read_bytes()[LABEL // 2 :].startswith(b"NVMEOPF")
+    machine.blank(WORN)
+    host = home.host(tenant, **PATIENT)
+    data = store(host)
+    for drive, reason in ((NEW, "it holds other data"), (WORN, "a part of it cannot be read")):
+        operator.describe(OLD, drive)
+        assert reason in operator.refusal(drive)
+    assert host.read(0, len(data)) == data
+
+
+@on_one_driver
+def test_a_lost_drive_shows_in_status_and_up_brings_it_back(machine, operator):
+    home = operator.home
+    operator.describe(OLD, NEW)
+    home.cluster.up(Up(cluster=operator.cluster))
+    tenants = [home.add(drive.name, device=drive.name) for drive in (OLD, NEW)]
+    hosts = [home.host(tenant, **PATIENT) for tenant in tenants]
+    data = [store(host, size=BLOCK) for host in hosts]
+    machine.sh(f"echo 1 >/sys/bus/pci/devices/{NEW.pci}/remove")
+    (problem,) = in_time(lambda: home.cluster.status().problems)
+    assert problem.startswith("device t/new: the drive has failed")
+    assert f"there is no NVMe drive at {NEW.pci}" in home.cluster.up().problems[0]
+    machine.sh("echo 1 >/sys/bus/pci/rescan")
+    machine.bind(NEW)
+    home.up()
+    assert [hosts[0].read(0, BLOCK), home.host(tenants[1], **PATIENT).read(0, BLOCK)] == data
+
+
+@on_one_driver
+def test_up_says_how_many_hugepages_are_missing(operator, start):
+    start(OLD)
+    operator.describe(NEW, cores=(0, 1))
+    with pytest.raises(TargetError, match="need 1288 MiB of hugepages, and 832 MiB are free"):
+        operator.home.cluster.up(Up(cluster=operator.cluster))
