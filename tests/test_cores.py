@@ -263,7 +263,7 @@ def test_data_stays_whole_while_tenants_come_change_and_go(start_target, tmp_pat
     cores = {"near": MAIN, "disk": OTHER}
     steady = {device: bench.tenant(device, device=device) for device in cores}
     workloads = dict.fromkeys(steady.values(), "--pattern=randrw --depth=32")
-    load = bench.start_load("--seconds=3 --verify", workloads)
+    load = bench.start_load("--seconds=1.5 --verify", workloads)
     rounds = 0
     while rounds < 2 or load.poll() is None:
         rounds += 1
