@@ -1,13 +1,13 @@
 #!/bin/sh
-# Usage: boot_node.sh NAME FOLDER HOST_KEY AUTHORIZED_KEYS
+# Usage: boot_node.sh NAME FOLDER HOST_KEY AUTHORIZED_KEYS FILES
 # The first process of a test node, in new namespaces. FOLDER keeps what the node writes.
 set -eu
-name=$1 folder=$2 host_key=$3 authorized_keys=$4
+name=$1 folder=$2 host_key=$3 authorized_keys=$4 files=$5
 root=$folder/root
 
 mkdir -p "$root" "$folder/upper" "$folder/work"
 # It cannot be written to through the overlay, so the node has no way to change this machine.
-mount -t overlay overlay -o "lowerdir=/,upperdir=$folder/upper,workdir=$folder/work" "$root"
+mount -t overlay overlay -o "lowerdir=$files,upperdir=$folder/upper,workdir=$folder/work" "$root"
 mount -t proc proc "$root/proc"
 mount --bind "$root/proc/sys/net" "$root/proc/sys/net"
 mount --rbind "$root/proc/sys" "$root/proc/sys"

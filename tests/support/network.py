@@ -103,9 +103,12 @@ class Network:
             file.write(f"Host {name}\n  HostName {address}\n  User {user}\n")
         return address, host_key
 
-    def add(self, name, *, user="root", deployed=True):
-        """The user `ops` has sudo, and `guest` does not. A `deployed` node has today's build."""
-        node = self.nodes[name] = TestNode(self, name, *self.register(name, user))
+    def add(self, name, *, user="root", deployed=True, root="/"):
+        """The user `ops` has sudo, and `guest` does not. A `deployed` node has today's build.
+
+        `root` is the folder whose files it starts with.
+        """
+        node = self.nodes[name] = TestNode(self, name, *self.register(name, user), root)
         node.boot()
         if deployed:
             node.install_build()
@@ -119,8 +122,8 @@ class Network:
 class TestNode:
     __test__ = False
 
-    def __init__(self, network, name, address, host_key):
-        self.network, self.name, self.address = network, name, address
+    def __init__(self, network, name, address, host_key, root):
+        self.network, self.name, self.address, self._root = network, name, address, root
         self._host_key, self._folder = host_key, network.folder / name
         self.log = network.folder / f"{name}.log"
         self._boots = 0
@@ -133,7 +136,7 @@ class TestNode:
         arguments = [self.name, self._folder, self._host_key, f"{self.network.key}.pub"]
         with self.log.open("w") as log:
             self._process = self.network.spawn(
-                ["unshare", *_NEW_NAMESPACES, "sh", _BOOT, *arguments],
+                ["unshare", *_NEW_NAMESPACES, "sh", _BOOT, *arguments, self._root],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
