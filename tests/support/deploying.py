@@ -1,8 +1,12 @@
 """nvmeopf deploy, and the commands that follow it, on a `Network`."""
 
 import json
+import subprocess
+import sys
 from contextlib import closing
 
+from nvmeopf.deploy.parcels import wheel
+from nvmeopf.paths import shipped
 from tests.support.command import nvmeopf
 from tests.support.libopf import Host
 
@@ -52,3 +56,12 @@ def host_of(tenant):
     """On this machine. `tenant` is as --json or REST gives it."""
     keys = ("address", "port", "subnqn", "hostnqn", "hostid")
     return closing(Host(**{key: tenant["connect"][key] for key in keys}))
+
+
+def dependency_wheels(folder, python_version):
+    """For nvmeopf_api_wheels, since no test node reaches an index."""
+    lock = shipped("datapath").with_name("requirements.lock")
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
+    options = [f"--python-version={python_version}", f"--constraint={lock}", f"--dest={folder}"]
+    subprocess.run([*download, *options, wheel()], check=True)
+    return folder
