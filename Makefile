@@ -33,7 +33,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/support/*.sh \
+	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/*/*.sh \
 		ansible/roles/api/files/nvmeopf
 	cd ansible && PATH="$(abspath $(BIN)):$$PATH" ANSIBLE_INVENTORY=example-cluster.yaml \
 		PYTHONWARNINGS=ignore ansible-lint --offline --strict -q

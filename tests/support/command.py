@@ -10,10 +10,10 @@ from pathlib import Path
 NVMEOPF = [sys.executable, "-m", "nvmeopf"]
 
 
-def start(*arguments, env=None, **options):
+def start(*arguments, env=None, program=NVMEOPF, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
-    return subprocess.Popen([*NVMEOPF, *map(str, arguments)], env=environment, **pipes, **options)
+    return subprocess.Popen([*program, *map(str, arguments)], env=environment, **pipes, **options)
 
 
 def nvmeopf(*arguments, status=0, **options):

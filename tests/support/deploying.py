@@ -7,14 +7,15 @@ from contextlib import closing
 
 from nvmeopf.deploy.parcels import wheel
 from nvmeopf.paths import shipped
-from tests.support.command import nvmeopf
+from tests.support.command import NVMEOPF, nvmeopf
 from tests.support.libopf import Host
 
 
 class Site:
-    """A cluster file, and the home of a control machine."""
+    """A cluster file, and the home of a control machine. `command` is another nvmeopf."""
 
-    def __init__(self, network, folder, targets, **env):
+    def __init__(self, network, folder, targets, command=None, **env):
+        self._program = [command] if command else NVMEOPF
         self.network, self.folder, self.file = network, folder, folder / "cluster.yaml"
         self.env = {**network.env, "NVMEOPF_HOME": str(folder / "home"), **env}
         self.nodes, self.targets = network.cluster_nodes(), targets
@@ -30,7 +31,7 @@ class Site:
         (self.folder / "group_vars" / "all.yml").write_text(json.dumps(named))
 
     def run(self, *arguments, status=0):
-        return nvmeopf(*arguments, env=self.env, status=status)
+        return nvmeopf(*arguments, env=self.env, status=status, program=self._program)
 
     def json(self, *arguments, status=0):
         return json.loads(self.run(*arguments, "--json", status=status)[0])
