@@ -199,6 +199,8 @@ def deploy_plan(node: Facts, found: Facts, settings: Settings, *, is_check: bool
     return {
         **undo_plan(node, found, settings),
         "notes": notes,
+        "had_drives": found["has_drives"],
+        "may_stop_targets": False,
         "api": _api(found, settings, is_check=is_check) if node["has_api"] else {},
         "packages": _missing(_packages(node, found), found),
         "tools": _missing(_tools(node), found) if settings.install_tools else [],

@@ -86,7 +86,10 @@ def test_a_drive_that_is_mounted_or_has_data_is_refused_and_nothing_changes(site
     assert f"{vm.pci[1]} (flash-1/ssd1) is in use" in problem
     assert "is mounted at /mnt" in problem
 
-    vm.sh("umount /mnt")
+    vm.sh(f"umount /mnt; systemd-run --unit=holder -p StandardInput=file:{disk(vm, 1)} sleep 9999")
+    assert "is open in sleep" in site.deploy("--take=flash-1/ssd1", status=1)["box"]["problem"]
+
+    vm.sh("systemctl stop holder")
     problem = site.deploy(status=1)["box"]["problem"]
     assert f"{vm.pci[1]} (flash-1/ssd1) has other data: ext4" in problem
     assert drivers(vm) == ["nvme", "nvme"]
@@ -111,6 +114,17 @@ def test_a_drive_is_bound_with_hugepages_and_once_only(site):
         site.data = store(host, MIB)
     assert site.data in vm.drive_files[0].read_bytes()
     assert site.changes() == []
+    assert_data_is_served(site)
+
+
+def test_a_drive_is_not_given_back_under_its_target(site):
+    site.targets = {}
+    site.save()
+    problem = site.deploy(status=1)["box"]["problem"]
+    site.targets = flash(site.vm, 0)
+    site.save()
+    assert "cannot be given back while a target has it" in problem
+    assert site.vm.sh(SETTINGS).split() == TUNED
     assert_data_is_served(site)
 
 
@@ -156,6 +170,7 @@ def test_the_api_answers_and_brings_tenants_back_by_itself(site, tmp_path):
 def test_an_undo_gives_all_back_and_loses_no_data(site):
     vm = site.vm
     assert "still running: the target flash-1" in site.deploy("--undo", status=1)["box"]["problem"]
+    assert "box: Set the drives' drivers" in site.changes("--undo", "--stop-targets", "--check")
     assert_data_is_served(site)
 
     site.deploy("--undo", "--stop-targets")

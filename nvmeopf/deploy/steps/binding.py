@@ -1,18 +1,18 @@
 """Hands drives from the kernel's driver to one that lets a target have them, and back."""
 
-import time
 from pathlib import Path
 from typing import Any
 
 from nvmeopf.deploy.steps import vetting
-from nvmeopf.deploy.steps.job import RECORDS, Job, output_of, recall
+from nvmeopf.deploy.steps.job import RECORDS, Job, recall
 from nvmeopf.deploy.steps.vetting import PCI, driver_of
 from nvmeopf.errors import NodeError
 from nvmeopf.node.commands import run
 from nvmeopf.node.drives import USER_DRIVERS, drive, why_not_usable
+from nvmeopf.node.kernel import load, settle, wait_for
 
 # By PCI address: the device's name, whether we bound it, and the contents that may be lost.
-_RECORD = RECORDS / "drives.json"
+DRIVES = RECORDS / "drives.json"
 _PROBE_SECONDS = 60
 
 
@@ -60,7 +60,7 @@ def _bind(job: Job, pci: str) -> None:
     driver = "vfio-pci" if (PCI / pci / "iommu_group").exists() else "uio_pci_generic"
     if _is_bound(pci) or not job.will(f"bind {pci} to {driver}"):
         return
-    output_of("modprobe", driver)
+    load(driver)
     try:
         _rebind(pci, driver)
     finally:
@@ -70,14 +70,9 @@ def _bind(job: Job, pci: str) -> None:
         raise NodeError(f"{driver} did not take the drive {pci}: see dmesg")
 
 
-def _settle() -> None:
-    """udev opens a disk for a moment after each change to it."""
-    run(["udevadm", "settle", "--timeout=30"])
-
-
 def _refusals(wanted: dict[str, Any], leaving: list[str], take: list[str]) -> list[str]:
     if wanted:
-        _settle()
+        settle()
     refused = [
         _refusal(pci, entry, list(wanted), is_named=entry["name"] in take)
         for pci, entry in wanted.items()
@@ -87,13 +82,16 @@ def _refusals(wanted: dict[str, Any], leaving: list[str], take: list[str]) -> li
     return [*filter(None, refused), *map(still.format, busy)]
 
 
-def bind_drives(job: Job, drives: dict[str, str], take: list[str]) -> None:
-    """All of `drives`, which has each one's name by its address, or none. Others are given back."""
-    before = recall(_RECORD)
+def bind_drives(job: Job, drives: dict[str, str], take: list[str], after_stop: bool) -> None:
+    """All of `drives`, which has each one's name by its address, or none. Others are given back.
+
+    `after_stop` tells a check that the targets would have been stopped by now.
+    """
+    before = recall(DRIVES)
     wanted = {pci: {**before.get(pci, {}), "name": name} for pci, name in drives.items()}
     ours = [pci for pci, entry in before.items() if entry.get("is_ours") and _is_bound(pci)]
     leaving = [pci for pci in ours if pci not in wanted]
-    if refusals := _refusals(wanted, leaving, take):
+    if refusals := _refusals(wanted, [] if after_stop and job.is_check else leaving, take):
         raise NodeError("; ".join(refusals))
     for pci in leaving:
         if job.will(f"give {pci} back to the kernel"):
@@ -102,7 +100,7 @@ def bind_drives(job: Job, drives: dict[str, str], take: list[str]) -> None:
         if not _is_bound(pci):
             held = _identity(pci)
             entry.update(is_ours=True, may_lose=held if held["contents"] else None)
-    job.remember(_RECORD, wanted)
+    job.remember(DRIVES, wanted)
     for pci in wanted:
         _bind(job, pci)
 
@@ -110,18 +108,14 @@ def bind_drives(job: Job, drives: dict[str, str], take: list[str]) -> None:
 def _await_namespaces(addresses: list[str]) -> None:
     """The kernel finds them in the background."""
     run(["modprobe", "nvme"])
-    deadline = time.monotonic() + _PROBE_SECONDS
-    for pci in addresses:
-        while driver_of(PCI / pci) == "nvme" and not vetting.disks(pci):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.1)
-    _settle()
+    probed = [pci for pci in addresses if driver_of(PCI / pci) == "nvme"]
+    wait_for(lambda: all(map(vetting.disks, probed)), _PROBE_SECONDS)
+    settle()
 
 
 def bind_at_boot(job: Job) -> None:
     """Another drive may have the address now, so each is examined again. The rest go on."""
-    if not (wanted := recall(_RECORD)):
+    if not (wanted := recall(DRIVES)):
         return
     _await_namespaces(list(wanted))
     problems = []
@@ -131,7 +125,7 @@ def bind_at_boot(job: Job) -> None:
                 raise NodeError(refusal)
             if not _is_bound(pci):
                 entry["is_ours"] = True
-                job.remember(_RECORD, wanted)
+                job.remember(DRIVES, wanted)
                 _bind(job, pci)
         except (NodeError, OSError) as error:
             problems.append(str(error))

@@ -8,7 +8,6 @@ from typing import Any
 
 from nvmeopf.errors import NodeError
 from nvmeopf.files import write_whole
-from nvmeopf.node.commands import run
 from nvmeopf.node.installed import CURRENT_BUILD
 
 PREFIX = CURRENT_BUILD.parent
@@ -54,9 +53,3 @@ def text_of(path: Path) -> str:
     with suppress(OSError):
         return " ".join(path.read_text(errors="replace").split())
     return ""
-
-
-def output_of(*command: str) -> str:
-    if (done := run(list(command))).status:
-        raise NodeError(f"{' '.join(command)} failed: {' '.join(done.stderr.split())}")
-    return done.stdout

@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.deploy.steps.job import RECORDS, Job, output_of, recall, text_of
+from nvmeopf.deploy.steps.job import RECORDS, Job, recall, text_of
 from nvmeopf.errors import NodeError
+from nvmeopf.node.kernel import output_of
 
 _SYSCTLS = RECORDS / "sysctls.json"
 LINK = RECORDS / "link.json"

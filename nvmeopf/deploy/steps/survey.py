@@ -5,8 +5,10 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.deploy.steps.job import PREFIX, Job, output_of
+from nvmeopf.deploy.steps.binding import DRIVES
+from nvmeopf.deploy.steps.job import PREFIX, Job
 from nvmeopf.deploy.steps.versions import BUILDS, PROGRAMS, VENVS
+from nvmeopf.node.kernel import output_of
 
 COMMAND = Path("/usr/local/bin/nvmeopf")
 API_UNIT = Path("/etc/systemd/system/nvmeopf-api.service")
@@ -55,6 +57,7 @@ def survey(_job: Job) -> dict[str, Any]:
         "packages": _packages() if is_debian else [],
         "builds": _whole(BUILDS, "build.json", *(f"bin/{name}" for name in PROGRAMS)),
         "venvs": _whole(VENVS, "complete"),
+        "has_drives": DRIVES.exists(),
         "has_api": API_UNIT.exists() or VENVS.exists(),
         "has_other_command": os.path.lexists(COMMAND) and not _is_command_ours(),
     }

@@ -4,7 +4,8 @@
     step: bind_drives
     drives: "{{ nvmeopf.drives }}"
     take: "{{ nvmeopf.take_drives }}"
+    after_stop: "{{ nvmeopf.may_stop_targets }}"
   check_mode: true
   diff: false
   changed_when: false
-  when: nvmeopf.drives | length > 0
+  when: nvmeopf.drives | length > 0 or nvmeopf.had_drives

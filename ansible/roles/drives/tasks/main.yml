@@ -10,3 +10,4 @@
     step: bind_drives
     drives: "{{ nvmeopf.drives }}"
     take: "{{ nvmeopf.take_drives }}"
+    after_stop: "{{ nvmeopf.may_stop_targets }}"
