@@ -18,7 +18,8 @@ from nvmeopf.control.transports import memory_needed
 from nvmeopf.deploy.inventory import hosts
 from nvmeopf.paths import shipped
 from nvmeopf.units import MIB
-from tests.support.command import nvmeopf
+from tests.support.bench import eventually
+from tests.support.command import nvmeopf, rows
 from tests.support.deploying import Site, host_of
 from tests.support.network import Network, needs_root
 from tests.support.scribe import store, undisturbed
@@ -110,6 +111,24 @@ def test_the_deployed_cluster_serves_a_tenant(site):
 
 
 @needs_root
+def test_the_deployed_cluster_runs_a_sweep_and_nothing_of_it_stays(site):
+    experiment = {
+        "device": "t/spare",
+        "tenants": {"tc": {"class": "throughput", "pattern": "randrw", "depth": 8, "window": 4}},
+        "options": {"verify": True},
+        "sweep": {"stack": ["stock", "opf"]},
+        **{"seconds": 0.3, "warmup": 0, "repeats": 1},
+    }
+    file, out = site.folder / "sweep.yaml", site.folder / "out"
+    file.write_text(json.dumps(experiment))
+    site.run("run", file, "--cluster", site.file, "--out", out)
+    found = [(row["stack"], row["node"], row["valid"], row["errors"]) for row in rows(out)]
+    assert sorted(found) == [("opf", "host", "true", "0"), ("stock", "host", "true", "0")]
+    assert all(float(row["iops"]) > 0 for row in rows(out))
+    eventually(lambda: site.host.processes() == [] and len(site.store.processes()) == 1)
+
+
+@needs_root
 def test_a_node_that_is_cut_off_is_named_and_the_others_go_on(site):
     site.host.sh("rm /etc/systemd/system/nvmeopf-target@.service")
     site.store.cut_off()
@@ -161,7 +180,7 @@ def test_an_undo_stops_no_target_unasked_and_keeps_the_data(site):
     assert outcome["host"]["changes"] == []
     for node in (site.store, site.host):
         assert node.sh(f"{OURS}; {SETTINGS}") == "/var/lib/nvmeopf\n" + site.untuned
-        assert "opf-target" not in node.processes()
+        eventually(lambda node=node: node.processes() == [])
     assert site.data in site.store.path("/var/lib/nvmeopf/devices/t/disk.img").read_bytes()
 
 

@@ -178,7 +178,7 @@ def test_an_undo_gives_all_back_and_loses_no_data(site):
     assert drivers(vm) == ["nvme", "nvme"]
     ours = "find /opt /etc /run/nvmeopf* /usr/local -name '*nvmeopf*' 2>/dev/null || :"
     assert vm.sh(f"{ours}; {SETTINGS}").split() == BEFORE
-    assert not {"opf-target", "reactor_0", "nvmeopf"} & set(vm.processes())
+    assert vm.sh("grep -l /opt/nvmeopf /proc/[0-9]*/maps 2>/dev/null || :") == ""
     assert vm.sh(f"mount {disk(vm, 1)} /mnt; cat /mnt/file; umount /mnt") == "precious\n"
 
     site.nodes["box"]["api"] = False
