@@ -149,7 +149,7 @@ def test_the_api_answers_and_brings_tenants_back_by_itself(site, tmp_path):
     site.nodes["box"]["api"] = True
     site.save()
     version = vm.sh("python3 -c 'import sys; print(*sys.version_info[:2], sep=\".\")'").strip()
-    wheels = str(dependency_wheels(tmp_path, version))
+    wheels = str(dependency_wheels(tmp_path / "wheels", version))
     site.keep(txqueuelen=4321, api_address=vm.address, api_wheels=wheels)
     site.deploy()
     assert site.changes() == []

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from contextlib import closing
 
+from packaging.markers import Marker
+
 from nvmeopf.deploy.parcels import wheel
 from nvmeopf.paths import shipped
 from tests.support.command import NVMEOPF, nvmeopf
@@ -61,7 +63,14 @@ def host_of(tenant):
 
 def dependency_wheels(folder, python_version):
     """For nvmeopf_api_wheels, since no test node reaches an index."""
-    lock = shipped("datapath").with_name("requirements.lock")
+    lock, pins = folder.with_suffix(".txt"), []
+    # pip would read the markers for its own version of Python.
+    node = {"python_version": python_version, "python_full_version": f"{python_version}.2"}
+    for line in shipped("datapath").with_name("requirements.lock").read_text().splitlines():
+        pin, _, marker = line.partition(" ; ")
+        if not marker or Marker(marker).evaluate(node):
+            pins.append(pin)
+    lock.write_text("\n".join(pins))
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:"]
     options = [f"--python-version={python_version}", f"--constraint={lock}", f"--dest={folder}"]
     subprocess.run([*download, *options, wheel()], check=True)
