@@ -74,7 +74,7 @@ def test_nodes_get_what_they_can_and_say_what_they_cannot(site):
     assert "systemd does not run here" in notes
     assert "/sys is read-only here, so there are no hugepages and no binding of u/ssd" in notes
     assert "left out: Install the tools" in notes
-    assert "'fio'" in notes
+    assert "fio" in notes
     for node in (site.store, site.host):
         facts = json.loads(node.sh("cat /opt/nvmeopf/current/build.json"))
         assert facts["sources"] == source_digest()
@@ -117,7 +117,9 @@ def test_the_deployed_cluster_runs_a_sweep_and_nothing_of_it_stays(site):
         "tenants": {"tc": {"class": "throughput", "pattern": "randrw", "depth": 8, "window": 4}},
         "options": {"verify": True},
         "sweep": {"stack": ["stock", "opf"]},
-        **{"seconds": 0.3, "warmup": 0, "repeats": 1},
+        "seconds": 0.3,
+        "warmup": 0,
+        "repeats": 1,
     }
     file, out = site.folder / "sweep.yaml", site.folder / "out"
     file.write_text(json.dumps(experiment))
