@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
-TEST_PACKAGES := fuse3 git libcmocka-dev openssh-server postgresql strace sudo
+TEST_PACKAGES := fio fuse3 git libcmocka-dev openssh-server postgresql strace sudo
 SLOW_PACKAGES := e2fsprogs mmdebstrap qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
