@@ -46,7 +46,7 @@ from nvmeopf.window.policies import add_window_policy
 from nvmeopf.window.stored import choose_window
 
 if TYPE_CHECKING:
-    from nvmeopf.analysis.frames import compare, figures, load, plot, summary
+    from nvmeopf.analysis.frames import compare, figures, interference, load, plot, summary
     from nvmeopf.analysis.tuning import check_windows, tune
     from nvmeopf.client import Client
     from nvmeopf.draft import Draft, draft_cluster
@@ -57,7 +57,7 @@ else:
     def __getattr__(name: str) -> object:
         """These take long to import, and no command needs them all."""
         modules = {
-            "analysis.frames": ("compare", "figures", "load", "plot", "summary"),
+            "analysis.frames": ("compare", "figures", "interference", "load", "plot", "summary"),
             "analysis.tuning": ("check_windows", "tune"),
             "client": ("Client",),
             "draft": ("Draft", "draft_cluster"),
@@ -134,6 +134,7 @@ __all__ = [
     "dry_run",
     "every",
     "figures",
+    "interference",
     "load",
     "plot",
     "run",

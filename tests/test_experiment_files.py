@@ -135,7 +135,7 @@ tenants:
             'line 5: not valid YAML: found duplicate key "seconds"',
         ),
         (GROUPS + "stack: [a", "not valid YAML"),
-        (GROUPS + "stack: kernel", "line 4: stack: must be 'opf' or 'stock', not 'kernel'"),
+        (GROUPS + "stack: rdma", "line 4: stack: must be 'opf', 'stock', 'kernel' or 'local'"),
         (GROUPS + "ratio: 4", "ratio: must be two counts"),
         (GROUPS + "  more: {class: latency}\nratio: 1:4", "ratio: needs one latency group"),
         (GROUPS + "device: {size: 1MiB}", "device.size: must be at least 13MiB"),

@@ -13,6 +13,8 @@ from nvmeopf.experiment.plan import read_plan
 from nvmeopf.paths import shipped
 
 SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
+# They need root and the kernel's NVMe modules, so tests/slow/test_run_kernel.py runs them.
+THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +23,14 @@ def work(tmp_path_factory):
     return tmp_path_factory.mktemp("shipped")
 
 
-@pytest.mark.parametrize("name", shipped_experiments())
+@pytest.mark.parametrize("name", THROUGH_THE_KERNEL)
+def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
+    found = [nvmeopf.dry_run(name, scale=scale) for scale in ("smoke", "quick", "full")]
+    assert 0 < found[0].points < found[1].points == found[2].points
+    assert found[1].seconds < 900 < found[2].seconds
+
+
+@pytest.mark.parametrize("name", [n for n in shipped_experiments() if n not in THROUGH_THE_KERNEL])
 def test_an_experiment_runs_and_draws_its_figures(name, work):
     result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
     frame = nvmeopf.load(result)

@@ -66,7 +66,7 @@ def _about_nodes(run: Run) -> list[str]:
         crowded = crowded_machines(record)
         nodes = [name for name, node in record.nodes.items() if node.machine in crowded]
         found.append(
-            f"The cores are oversubscribed{f' on {_listed(nodes)}' if nodes else ''}: two polling "
+            f"The cores are oversubscribed{f' on {_listed(nodes)}' if nodes else ''}: two busy "
             "processes shared one, so these figures measure the operating system's scheduler."
         )
     found += [

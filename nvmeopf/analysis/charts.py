@@ -11,9 +11,9 @@ from matplotlib.ticker import LogLocator, NullFormatter
 
 from nvmeopf.analysis import style
 from nvmeopf.analysis.metrics import metric_for
-from nvmeopf.analysis.naming import describe_rest, describe_value, short_key
+from nvmeopf.analysis.naming import canonical, describe_rest, describe_value, short_key
 from nvmeopf.analysis.style import Look, Plot, literal
-from nvmeopf.analysis.summary import PointSummary, Spread
+from nvmeopf.analysis.summary import PointSummary, Spread, without_baselines
 from nvmeopf.results.charts import Chart
 from nvmeopf.results.records import PointRecord
 from nvmeopf.results.table import label_text
@@ -28,6 +28,9 @@ _X_LABELS = {
     "pairs": "Pairs of initiator node and target",
     "window": "Window (requests)",
     "io_size": "I/O size",
+    "idle_poll_us": "Idle polling (µs)",
+    "io_queues": "I/O queues",
+    "tos": "Type of service",
 }
 
 # Each series's value at each x. None stands for a point that has none to show.
@@ -61,6 +64,8 @@ def _as_number(key: str, value: Any) -> float | None:
     if isinstance(value, int | float) and not isinstance(value, bool) and key != "link":
         return value
     with suppress(ValueError):
+        if isinstance(value, str) and value.endswith("%"):
+            return float(value[:-1])
         return parse_size(value) if key.endswith("size") else None
     return None
 
@@ -75,19 +80,24 @@ def _was_cut(point: PointRecord, place: dict[str, Any]) -> bool:
     return not ran(place) and any(map(ran, point.places))
 
 
+def _is_shown(chart: Chart, point: PointRecord, place: dict[str, Any]) -> bool:
+    wanted = (canonical(key, place[key]) == canonical(key, at) for key, at in chart.only.items())
+    return all(wanted) and not _was_cut(point, place)
+
+
 def _gather(chart: Chart, summaries: list[PointSummary]) -> _Grid:
     grid, metric = _Grid(), metric_for(chart.y, summaries)
     for summary in summaries:
         point, value = summary.point, metric.of(summary)
         if not value and (chart.y == "tc_speedup" and point.stack == "stock"):
             continue
-        for place in (place for place in point.places if not _was_cut(point, place)):
+        for place in (place for place in point.places if _is_shown(chart, point, place)):
             row, column = (
                 describe_value(point, key, place[key], list(place)) if key else ""
                 for key in (chart.rows, chart.columns)
             )
             x = "default" if place[chart.x] is None else label_text(place[chart.x])
-            series = describe_rest(point, place, chart.keys.values())
+            series = describe_rest(point, place, [*chart.keys.values(), *chart.only])
             grid.panels.setdefault((row, column), {}).setdefault(series, {})[x] = value
             grid.xs[x] = _as_number(chart.x, place[chart.x])
             grid.stacks[series] = point.stack
@@ -121,7 +131,7 @@ def _draw_lines(axes: Axes, panel: Panel, xs: dict[str, float], looks: dict[str,
             axes.errorbar(
                 at, medians, _errors(cells), elinewidth=0.7, capsize=2, label=name, **marks
             )
-    if 0 < 8 * min(xs.values()) <= max(xs.values()):
+    if 0 < 8 * min(xs.values()) <= max(xs.values()) and not any(x.endswith("%") for x in xs):
         axes.set_xscale("log", base=2)
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     axes.set_xticks(list(xs.values()), [literal(x) for x in xs])
@@ -196,6 +206,11 @@ def _add_legend(figure: Figure, grid: _Grid, width: float) -> None:
 
 def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot | None:
     """None if it would have too many panels or series."""
+    summaries = [
+        one
+        for one in without_baselines(summaries)
+        if any(_is_shown(chart, one.point, place) for place in one.point.places)
+    ]
     grid, metric = _gather(chart, summaries), metric_for(chart.y, summaries)
     rows, columns = grid.names(0), grid.names(1)
     if not 0 < len(rows) * len(columns) <= _MAX_PANELS or len(grid.stacks) > _MAX_SERIES:

@@ -5,7 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from nvmeopf.analysis.cautions import warnings as warnings
-from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread
+from nvmeopf.analysis.interference import (
+    background_load,
+    interference,
+    ls_interference,
+    tc_sustained,
+)
+from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread, without_baselines
 
 UNKNOWN = "-"
 TEXT_COLUMNS = 2
@@ -41,6 +47,9 @@ def _cells(summary: PointSummary) -> dict[str, str]:
         "LS p50 µs": number(ls.percentile(50) if ls else None),
         "LS p99 µs": number(ls.percentile(99) if ls else None),
         "p99 vs stock": _times(summary.p99_ratio),
+        "p99 vs alone": _times(ls_interference(summary)),
+        "TC vs alone": _times(tc_sustained(summary)),
+        "Background vs alone": _times(background_load(summary)),
         "Compl. per TC I/O": number(tc.completions_per_io if tc else None),
         "Target µs per I/O": number(cpu.median if cpu else None),
     }
@@ -60,7 +69,7 @@ def table(summaries: list[PointSummary]) -> tuple[list[str], list[list[str]]]:
 def findings(summaries: list[PointSummary]) -> list[str]:
     """One sentence for each point that has a baseline, whether it won or lost."""
     sentences = []
-    for summary in summaries:
+    for summary in without_baselines(summaries):
         parts = []
         if ratio := summary.throughput_ratio:
             parts.append(f"{ratio.median:.2f} times stock's TC throughput{_range(ratio)}")
@@ -121,6 +130,23 @@ def _extremes(summaries: list[PointSummary]) -> list[str]:
     return sentences or ["No point has a valid measurement."]
 
 
+def _about_interference(summaries: list[PointSummary]) -> list[str]:
+    """For each series and each of the two metrics, its range over the workloads."""
+    sentences = []
+    for family in dict.fromkeys(one.family for one in summaries):
+        parts = []
+        for metric, words in (
+            (ls_interference, "the LS p99 is {} times what it is alone (latency interference)"),
+            (tc_sustained, "TC throughput is {} of what it is alone (throughput sustained)"),
+        ):
+            values = (metric(one) for one in summaries if one.family == family)
+            if spread := Spread.of(value.median for value in values if value):
+                ends = dict.fromkeys(f"{end:.2f}" for end in (spread.low, spread.high))
+                parts.append(words.format(" to ".join(ends)))
+        sentences += [f"{family}: {', and '.join(parts)}."] * bool(parts)
+    return sentences[:MAX_FINDINGS]
+
+
 def _rank(members: list[PointSummary]) -> tuple[bool, float]:
     speeds = [ratio.median for one in members if (ratio := one.throughput_ratio)]
     return members[0].family in ("oPF", "oPF, window auto"), statistics.fmean(speeds or [0])
@@ -128,6 +154,7 @@ def _rank(members: list[PointSummary]) -> tuple[bool, float]:
 
 def lead(summaries: list[PointSummary]) -> list[str]:
     """What the run found, by series: oPF as it comes by default, and then the fastest first."""
+    summaries = without_baselines(summaries)
     families: dict[str, list[PointSummary]] = {}
     for one in summaries:
         if one.throughput_ratio or one.p99_ratio:
@@ -139,7 +166,7 @@ def lead(summaries: list[PointSummary]) -> list[str]:
     if len(sentences) > MAX_FINDINGS:
         between = f"The table has {len(sentences) - MAX_FINDINGS + 2} more, and then the slowest:"
         sentences[MAX_FINDINGS - 2 : -1] = [between]
-    return sentences or _extremes(summaries)
+    return sentences + _about_interference(summaries) or _extremes(summaries)
 
 
 def _class_json(side: ClassSummary | None) -> dict[str, Any] | None:
@@ -173,4 +200,6 @@ def as_json(summary: PointSummary) -> dict[str, Any]:
         "throughput_interval": asdict(interval) if interval else None,
         "target_cpu_us_per_io": asdict(target) if target else None,
         "host_cpu_us_per_io": asdict(hosts) if hosts else None,
+        "alone": summary.point.alone,
+        "interference": [asdict(one) for one in interference(summary)],
     }

@@ -3,7 +3,6 @@
 import itertools
 import statistics
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,15 +10,12 @@ from typing import Any
 
 from nvmeopf.analysis import cautions
 from nvmeopf.analysis.intervals import Interval, ratio_interval
-from nvmeopf.analysis.naming import belongs_to_stack, short_key
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
+from nvmeopf.analysis.naming import belongs_to_stack, canonical, short_key
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise, without_baselines
 from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
 from nvmeopf.problems import quote
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.table import label_text
-from nvmeopf.schema.workload import parse_link
-from nvmeopf.units import parse_size
 
 # How long a point ran is no part of what it is.
 _DURATIONS = ("seconds", "warmup", "samples", "deadline", "max_skew")
@@ -53,14 +49,6 @@ class Difference:
         }
 
 
-def _canonical(key: str, value: Any) -> str:
-    """The same for 4k and 4096, and for 10G and 10Gbps."""
-    text = label_text(value).lower()
-    with suppress(ValueError):
-        return str(parse_link(value) if key == "link" else parse_size(text))
-    return text
-
-
 class Side:
     """A run's points, or those of them that have the swept values `where`."""
 
@@ -70,10 +58,10 @@ class Side:
         self.where = {self._full_key(key): value for key, value in (where or {}).items()}
         self.places = [
             (one, place)
-            for one in self.summaries
+            for one in without_baselines(self.summaries)
             for place in one.point.places
             if all(
-                _canonical(key, place[key]) == _canonical(key, value)
+                canonical(key, place[key]) == canonical(key, value)
                 for key, value in self.where.items()
             )
         ]
@@ -103,7 +91,7 @@ def _differing(a: PointSummary, b: PointSummary) -> set[str]:
 def _agree(a: PointSummary, b: PointSummary, keys: list[str]) -> bool:
     """A key that has no effect on a point agrees with any value."""
     values = ((key, a.point.labels[key], b.point.labels[key]) for key in keys)
-    return all(None in (x, y) or _canonical(key, x) == _canonical(key, y) for key, x, y in values)
+    return all(None in (x, y) or canonical(key, x) == canonical(key, y) for key, x, y in values)
 
 
 def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, PointSummary]]:
@@ -113,7 +101,7 @@ def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, Po
     workloads: dict[tuple[str, ...], list[dict[int, PointSummary]]] = {}
     for index, side in enumerate((a, b)):
         for one, place in side.places:
-            values = tuple(_canonical(key, place[key]) for key in keys if not belongs_to_stack(key))
+            values = tuple(canonical(key, place[key]) for key in keys if not belongs_to_stack(key))
             workloads.setdefault(values, [{}, {}])[index][one.index] = one
     settings, wants_others = list(filter(belongs_to_stack, keys)), is_one_run and a.where != b.where
     pairs = {

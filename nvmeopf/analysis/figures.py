@@ -19,7 +19,7 @@ from nvmeopf.analysis.comparison import number
 from nvmeopf.analysis.metrics import METRICS, Metric, metric_for
 from nvmeopf.analysis.scans import scan_map
 from nvmeopf.analysis.style import Look, Plot, literal
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread, without_baselines
 from nvmeopf.results.charts import Chart, MetricName
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import label_text
@@ -148,6 +148,8 @@ def plots(summaries: list[PointSummary]) -> list[Plot]:
         bars("throughput", "Throughput of the TC tenants together", METRICS["tc_iops"]),
         bars("latency-p99", "99th percentile latency of the LS tenants", METRICS["ls_p99"]),
         ("Latency distribution of the LS tenants", ends, _tails(summaries), "latency-tail"),
+        bars("latency-interference", "Latency interference", METRICS["ls_interference"]),
+        bars("throughput-sustained", "Throughput sustained", METRICS["tc_sustained"]),
         bars("completions", "Completions for each TC I/O", METRICS["tc_completions"]),
     ]
     return [Plot(title, text, figure, name) for title, text, figure, name in candidates if figure]
@@ -162,6 +164,7 @@ def _usual_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
         return {}
     columns = next((key for key in keys[1:] if 1 < counts[key] < _LONG_SWEEP), None)
     wanted: dict[str, MetricName] = {"throughput-sweep": "tc_iops", "latency-sweep": "ls_tail"}
+    wanted |= {"interference-sweep": "ls_interference", "sustained-sweep": "tc_sustained"}
     return {
         name: Chart(x=keys[0], y=metric, columns=columns)
         for name, metric in wanted.items()
@@ -171,8 +174,9 @@ def _usual_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
 
 def all_plots(run: Run, summaries: list[PointSummary]) -> list[Plot]:
     """The experiment's own figures first."""
-    scans = scan_map(summaries)
-    unscanned = [one for one in summaries if not any(each.scan for each in one.measurements)]
+    asked = without_baselines(summaries)
+    scans = scan_map(asked)
+    unscanned = [one for one in asked if not any(each.scan for each in one.measurements)]
     charts = run.record.figures or (_usual_charts(unscanned) if unscanned else {})
     found = [plot for item in charts.items() if (plot := draw_chart(*item, summaries))]
     others = []

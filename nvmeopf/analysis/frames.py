@@ -13,6 +13,7 @@ from nvmeopf.analysis import style
 from nvmeopf.analysis.charts import draw_chart
 from nvmeopf.analysis.contrast import Side, contrast
 from nvmeopf.analysis.figures import all_plots
+from nvmeopf.analysis.interference import interference as interference_of
 from nvmeopf.analysis.metrics import METRICS
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.errors import InputError
@@ -23,6 +24,8 @@ from nvmeopf.results.records import Run
 from nvmeopf.results.table import plain_label, to_frame
 
 Folder = str | os.PathLike[str]
+
+_INTERFERENCE = ("latency_interference", "throughput_sustained")
 
 
 def _read(folder: Folder) -> Run:
@@ -49,11 +52,35 @@ def summary(folder: Folder) -> pd.DataFrame:
             **{
                 name: (found := metric.of(one)) and found.median for name, metric in METRICS.items()
             },
+            "alone": one.point.alone,
             "valid": not one.invalid_reason,
         }
         for one in summarise(_read(folder))
     ]
     return pd.DataFrame(rows).astype(dict.fromkeys(METRICS, float))
+
+
+def interference(folder: Folder) -> pd.DataFrame:
+    """One row for each point and group of a run with `baseline: alone`, with both metrics."""
+    run = _read(folder)
+    rows = [
+        {
+            "point": one.index,
+            "workload": one.workload,
+            "series": one.family,
+            **{key: plain_label(value) for key, value in one.point.labels.items()},
+            "group": found.group,
+            "class": found.tenant_class,
+            "background": found.is_background,
+            "baseline_point": found.baseline,
+            **{name: (value := getattr(found, name)) and value.median for name in _INTERFERENCE},
+        }
+        for one in summarise(run)
+        for found in interference_of(one)
+    ]
+    if not rows:
+        raise InputError(f"{os.fspath(folder)} has no baselines: run it with `baseline: alone`")
+    return pd.DataFrame(rows).astype(dict.fromkeys(_INTERFERENCE, float))
 
 
 def figures(folder: Folder) -> dict[str, Figure]:

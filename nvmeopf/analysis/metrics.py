@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from nvmeopf.analysis.interference import background_load, ls_interference, tc_sustained
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
 from nvmeopf.results.charts import MetricName
 
@@ -80,6 +81,19 @@ METRICS: dict[str, Metric] = {
         name: Metric(f"LS p{percent:g}", "µs", partial(_percentile, percent), _POOLED)
         for name, percent in _PERCENTILES.items()
     },
+    "ls_interference": Metric(
+        "Latency interference",
+        "times",
+        ls_interference,
+        f"The LS p99 over that of the same group alone. Lower is better. {_POOLED}",
+    ),
+    "tc_sustained": Metric(
+        "Throughput sustained",
+        "share",
+        tc_sustained,
+        f"TC throughput over that of the same group alone. Higher is better. {_MEDIANS}",
+    ),
+    "background_load": Metric("Background load", "share", background_load),
     "target_cpu": Metric("Target CPU", "µs per I/O", lambda one: one.cpu_us_per_io("target")),
     "host_cpu": Metric("Host CPU", "µs per I/O", lambda one: one.cpu_us_per_io("hosts")),
 }

@@ -1,23 +1,33 @@
 """Names for points, from their swept values."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from nvmeopf.results.records import PointRecord
 from nvmeopf.results.table import label_text
-from nvmeopf.units import format_speed
+from nvmeopf.schema.workload import parse_link
+from nvmeopf.units import format_speed, parse_size
 
-_STACKS = {"opf": "oPF", "stock": "stock"}
+_STACKS = {"opf": "oPF", "stock": "stock", "kernel": "kernel", "local": "local"}
 # These go without saying.
 _USUAL = (("execute", "on_arrival"), ("host", "opf"))
 
 
 def belongs_to_stack(key: str) -> bool:
     first, last = key.split(".")[0], key.split(".")[-1]
-    return first in ("stack", "host", "execute", "transport") or last in (
+    return first in ("stack", "host", "execute", "transport", "knobs") or last in (
         "window",
         "latency_budget",
     )
+
+
+def canonical(key: str, value: Any) -> str:
+    """The same for 4k and 4096, and for 10G and 10Gbps."""
+    text = label_text(value).lower()
+    with suppress(ValueError):
+        return str(parse_link(value) if key == "link" else parse_size(text))
+    return text
 
 
 def short_key(key: str, swept: list[str]) -> str:
@@ -28,6 +38,8 @@ def short_key(key: str, swept: list[str]) -> str:
 
 
 def link_name(point: PointRecord) -> str:
+    if not point.has_fabric:
+        return "no fabric"
     if point.crosses_nodes:
         return "the cluster's network"
     return f"shaped {format_speed(point.link)}" if point.link else "loopback"
@@ -71,6 +83,7 @@ def describe_series(point: PointRecord, swept: list[str], *, exact: bool = True)
 def describe_point(point: PointRecord, swept: list[str]) -> tuple[str, str]:
     """Names for a point's workload and for its series."""
     workload = _describe(point, [key for key in swept if not belongs_to_stack(key)], swept)
+    workload = [f"{point.alone} alone", *workload] if point.alone else workload
     return ", ".join(workload) or "all", describe_series(point, swept)
 
 

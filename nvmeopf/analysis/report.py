@@ -49,7 +49,8 @@ def _node_rows(record: RunRecord) -> dict[str, dict[str, str]]:
     """What each node did, and its facts unless the run was on this machine alone."""
     rows: dict[str, dict[str, str]] = {}
     for (node, role), cores in sorted(_cores(record).items()):
-        rows.setdefault(node, {})[f"{role} on cores"] = ", ".join(map(str, sorted(cores)))
+        listed = ", ".join(map(str, sorted(cores)))
+        rows.setdefault(node, {}).update({f"{role} on cores": listed} if cores else {})
     targets = [target for point in record.points for target in point.targets if target.device]
     for name, node_record in record.nodes.items():
         if devices := sorted({f"{one.name}/{one.device}" for one in targets if one.node == name}):
@@ -72,7 +73,9 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
     return environment.get_template("report.html.jinja").render(
         record=run.record,
         devices=sorted({point.setup["device"]["kind"] for point in points}),
-        links=list(dict.fromkeys(map(link_name, points))),
+        links=list(dict.fromkeys(link_name(point) for point in points if point.has_fabric)),
+        stacks={point.stack for point in points},
+        has_baselines=any(point.baselines for point in points),
         tools=sorted({point.setup["tool"] for point in points}),
         has_one_layout=_has_one_layout(run.record),
         nodes=_node_rows(run.record),

@@ -31,6 +31,8 @@ PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
 _OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442")
 _STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
+_KERNEL_COLOURS = ("#D55E00", "#CC79A7", "#E69F00", "#882255")
+_LOCAL_COLOURS = ("#009E73", "#000000")
 _TEXTURES = (("", "-"), ("///", "--"), ("...", ":"), ("xxx", "-."))
 _MARKERS = "osD^vP*X<>"
 # Publishers refuse Type 3 fonts. With no date and fixed IDs, the same data gives the same bytes.
@@ -60,7 +62,12 @@ def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
     """For each series, from its stack."""
     palettes = {
         stack: itertools.cycle(itertools.product(_TEXTURES, colours))
-        for stack, colours in (("stock", _STOCK_COLOURS), ("opf", _OPF_COLOURS))
+        for stack, colours in (
+            ("stock", _STOCK_COLOURS),
+            ("opf", _OPF_COLOURS),
+            ("kernel", _KERNEL_COLOURS),
+            ("local", _LOCAL_COLOURS),
+        )
     }
     found = {}
     for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):

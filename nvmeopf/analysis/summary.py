@@ -31,7 +31,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class ClassSummary:
-    """All of a point's tenants of one class, together."""
+    """All of a point's tenants of one class, or of one group, together."""
 
     iops_by_repeat: dict[int, float]
     bytes_per_s: Spread | None
@@ -72,6 +72,9 @@ class PointSummary:
     family: str = ""
     # Those that count: none, if the point is invalid.
     measurements: list[Measurement] = field(default_factory=list, repr=False)
+    groups: dict[str, ClassSummary] = field(default_factory=dict, repr=False)
+    # With `baseline: alone`, the point at which each group ran by itself.
+    alone: "dict[str, PointSummary]" = field(default_factory=dict, repr=False)
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> Spread | None:
         return Spread.of(filter(None, (one.cpu_us_per_io(side) for one in self.measurements)))
@@ -100,16 +103,16 @@ class PointSummary:
         return ours / theirs if ours and theirs else None
 
 
-def _summarise_class(
-    point: PointRecord, measurements: list[Measurement], tenant_class: str
+def _together(
+    point: PointRecord, measurements: list[Measurement], key: str, value: str
 ) -> ClassSummary | None:
-    members = [i for i, tenant in enumerate(point.tenants) if tenant.tenant_class == tenant_class]
+    members = [i for i, tenant in enumerate(point.tenants) if getattr(tenant, key) == value]
     if not members or not measurements:
         return None
     repeats = {found.repeat: [found.tenants[i] for i in members] for found in measurements}
 
-    def totals(value: Callable[[TenantResult], float]) -> dict[int, float]:
-        return {repeat: sum(map(value, results)) for repeat, results in repeats.items()}
+    def totals(of: Callable[[TenantResult], float]) -> dict[int, float]:
+        return {repeat: sum(map(of, results)) for repeat, results in repeats.items()}
 
     latencies = [Histogram.merge(one.latency for one in results) for results in repeats.values()]
     pooled = Histogram.merge(latencies)
@@ -119,7 +122,9 @@ def _summarise_class(
         bytes_per_s=Spread.of(totals(lambda result: result.bytes_per_s).values()),
         latency_by_repeat=latencies,
         latency=pooled,
-        completions_per_io=completions / pooled.samples if pooled.samples else None,
+        completions_per_io=completions / pooled.samples
+        if pooled.samples and point.has_fabric
+        else None,
     )
 
 
@@ -128,9 +133,13 @@ def _summarise_point(run: Run, index: int, measurements: list[Measurement]) -> P
     reason = next(filter(None, (found.invalid_reason for found in measurements)), None)
     usable = [] if reason else measurements
     workload, series = describe_point(point, swept)
-    ls, tc = (_summarise_class(point, usable, name) for name in ("latency", "throughput"))
+    ls, tc = (_together(point, usable, "tenant_class", name) for name in ("latency", "throughput"))
     family = describe_series(point, swept, exact=False)
-    return PointSummary(index, point, workload, series, reason, ls, tc, None, family, usable)
+    names = [point.alone] if point.alone else point.baselines
+    groups = {name: side for name in names if (side := _together(point, usable, "group", name))}
+    return PointSummary(
+        index, point, workload, series, reason, ls, tc, None, family, usable, groups
+    )
 
 
 def _speed(summary: PointSummary) -> float:
@@ -139,11 +148,17 @@ def _speed(summary: PointSummary) -> float:
 
 
 def summarise(run: Run) -> list[PointSummary]:
-    """Each oPF point's baseline is the fastest stock point with its workload."""
+    """Each other point's baseline is the fastest stock point with its workload."""
     summaries = [_summarise_point(run, *each) for each in enumerate(run.by_point())]
     stock = sorted((one for one in summaries if one.point.stack == "stock"), key=_speed)
     fastest = {one.point.workload: one for one in stock}
     for summary in summaries:
+        summary.alone = {name: summaries[at] for name, at in summary.point.baselines.items()}
         if summary.point.stack != "stock":
             summary.baseline = fastest.get(summary.point.workload)
     return summaries
+
+
+def without_baselines(summaries: list[PointSummary]) -> list[PointSummary]:
+    """The points that were asked for, less those at which a group ran alone for them."""
+    return [one for one in summaries if not one.point.alone]

@@ -21,21 +21,26 @@ _MAX_DEFAULT_SIZE = 2 * GIB
 _SCRATCH_VOLUME_SIZE = GIB
 
 
-def _least_volume(setup: Setup) -> int:
+def least_volume(setup: Setup) -> int:
     groups = setup.tenants.values()
     sizes = [group.io_size * (group.queue_depth if setup.options.verify else 1) for group in groups]
     return -(-max(sizes) // MIN_EXTENT) * MIN_EXTENT
 
 
 def least_size(setup: Setup) -> int:
-    return LABEL_SIZE + setup.tenant_count * _least_volume(setup)
+    return LABEL_SIZE + setup.tenant_count * least_volume(setup)
 
 
 def device_size(setup: Setup) -> int:
     """What one target's tenants share, with the label. A scratch device may have more, or less."""
     usual = min(_VOLUME_SIZE, _MAX_DEFAULT_SIZE // setup.tenant_count // MIN_EXTENT * MIN_EXTENT)
     usual = _SCRATCH_VOLUME_SIZE if setup.device.scratch else usual
-    return setup.device.size or LABEL_SIZE + setup.tenant_count * max(usual, _least_volume(setup))
+    return setup.device.size or LABEL_SIZE + setup.tenant_count * max(usual, least_volume(setup))
+
+
+def volume_size(setup: Setup) -> int:
+    """An equal share of that."""
+    return (device_size(setup) - LABEL_SIZE) // setup.tenant_count // MIN_EXTENT * MIN_EXTENT
 
 
 def device_problem(setup: Setup, *, on_cluster: bool = False) -> tuple[KeyPath, str] | None:

@@ -100,6 +100,7 @@ class _Launch:
     teams: list[_Team]
     servers: list[Server]
     watch: Watch
+    worst_status: int
 
     def check_servers(self, patience: float = 0) -> None:
         in_parallel(lambda server: server.check_alive(patience), self.servers)
@@ -130,12 +131,12 @@ class _Launch:
         while time.monotonic() < until:
             found = in_parallel(partial(self._await_end, self._next_step(until)), self.teams)
             statuses = {status for each in found for status in each}
-            if None not in statuses or statuses - {None, 0, 1}:
+            if None not in statuses or statuses - {None, *range(self.worst_status + 1)}:
                 return True
             tick()
         return False
 
-    def _cpu_times(self) -> list[tuple[float, float]] | None:
+    def _cpu_times(self) -> list[tuple[float, float] | None] | None:
         sides: list[Server | _Team] = [*self.servers, *self.teams]
         with suppress(OSError):
             return in_parallel(lambda side: side.cpu_time(), sides)
@@ -157,8 +158,10 @@ class _Launch:
         self.wait(math.inf, tick)
         if not first or not last:
             return None
-        uses = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(first, last, strict=True)]
-        return CpuUse(target=sum(uses[: len(self.servers)]), hosts=sum(uses[len(self.servers) :]))
+        uses = [a and b and (b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(first, last, strict=True)]
+        targets, hosts = uses[: len(self.servers)], uses[len(self.servers) :]
+        target = None if None in targets else sum(filter(None, targets))
+        return CpuUse(target=target, hosts=sum(filter(None, hosts)))
 
     def outputs(self, commands: list[Command]) -> list[Output]:
         """They go into the transcript too."""
@@ -193,7 +196,8 @@ def launch(
     """One command for each job. If one fails to run, the others' outputs may have no status."""
     servers, setup = list({id(job.server): job.server for job in jobs}.values()), jobs[0].setup
     with ExitStack() as held:
-        running, use = _Launch(_spawn(held, jobs, commands), servers, watch), None
+        worst = commands[0].worst_status
+        running, use = _Launch(_spawn(held, jobs, commands), servers, watch, worst), None
         try:
             if not measured:
                 running.wait(math.inf)

@@ -11,6 +11,7 @@ from nvmeopf.control.models import Tenant
 from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment.devices import device_size
+from nvmeopf.experiment.disks import connect, local_disks
 from nvmeopf.experiment.launch import SkewError, Watch, launch
 from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.setup import Setup
@@ -18,9 +19,8 @@ from nvmeopf.experiment.stacks import STACKS
 from nvmeopf.experiment.stacks.base import Order, Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.experiment.tools import TOOLS, fio, load
 from nvmeopf.experiment.tools.base import Job, Output, Results, Tool
-from nvmeopf.experiment.tools.load import preparations
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.link import Link, shaped_link
 from nvmeopf.results.records import CpuUse, Measurement, TenantResult
@@ -88,7 +88,8 @@ def _jobs(
         tenants = dict(zip(names, server.tenants, strict=True))
         own = [(tenants[member.name], member.group) for member in process.members]
         station = bed.stations[process.node]
-        jobs.append(Job(setup, station, process.cores, server, own, list(link.host_end)))
+        enter, disks = list(link.host_end), local_disks(setup, server)
+        jobs.append(Job(setup, station, process.cores, server, own, enter, disks))
     return jobs
 
 
@@ -113,16 +114,20 @@ def _prepare(jobs: list[Job], watch: Watch) -> None:
         first = merged.get(key, replace(job, tenants=[]))
         merged[key] = replace(first, tenants=first.tenants + job.tenants)
     writers = list(merged.values())
-    for commands in zip(*map(preparations, writers), strict=True):
+    is_local = jobs[0].setup.stack == "local"
+    tool, steps = ("fio", fio.preparations) if is_local else ("load", load.preparations)
+    for commands in zip(*map(steps, writers), strict=True):
         outputs, _ = launch(writers, list(commands), watch, measured=False)
-        if reason := _read(TOOLS["load"], writers, outputs).first_error:
+        if reason := _read(TOOLS[tool], writers, outputs).first_error:
             raise _UnpreparedError(f"preparing the volumes failed: {reason}")
 
 
 def _run_tool(jobs: list[Job], watch: Watch) -> tuple[Results, CpuUse | None]:
     _prepare(jobs, watch)
     tool = TOOLS[jobs[0].setup.tool]
-    outputs, cpu = launch(jobs, list(map(tool.command, jobs)), watch, measured=True)
+    with ExitStack() as held:
+        jobs = [connect(held, job) for job in jobs]
+        outputs, cpu = launch(jobs, list(map(tool.command, jobs)), watch, measured=True)
     return _read(tool, jobs, outputs), cpu
 
 

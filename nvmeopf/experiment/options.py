@@ -1,10 +1,10 @@
 """An experiment's `options`: the settings of its tool."""
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from pydantic import ValidationError
 
-from nvmeopf.control.models import Model
+from nvmeopf.control.models import AnyCase, Model
 from nvmeopf.problems import quote, unknown_key
 
 
@@ -15,9 +15,25 @@ class Options(Model):
     header_digest: bool = False
     data_digest: bool = False
 
+    def in_force(self) -> "Options":
+        """Less what its other settings leave without effect."""
+        return self
+
+
+class FioOptions(Options):
+    engine: Annotated[Literal["io_uring", "libaio", "psync"], AnyCase] = "io_uring"
+    # Only for io_uring.
+    poll: bool = False
+    register_files: bool = False
+
+    def in_force(self) -> Options:
+        if self.engine == "io_uring":
+            return self
+        return self.model_copy(update={"poll": False, "register_files": False})
+
 
 # Each tool in TOOLS, with its model.
-OPTIONS: dict[str, type[Options]] = {"load": Options, "perf": Options}
+OPTIONS: dict[str, type[Options]] = {"load": Options, "perf": Options, "fio": FioOptions}
 
 
 def tool_name(value: Any) -> str:

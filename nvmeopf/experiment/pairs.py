@@ -91,10 +91,11 @@ def _targets(cluster: ClusterSpec, setup: Setup) -> dict[str, Scratch | None]:
 
 
 def _check_counts(setup: Setup, targets: list[str], initiators: list[str]) -> None:
-    if not initiators:
+    is_local = setup.stack == "local"
+    if not initiators and not is_local:
         raise UnfitError(("tenants",), "every node of the cluster has `initiator: false`")
     served = "targets with such a scratch device" if setup.device.scratch else "targets"
-    for what, names in ((served, targets), ("initiator nodes", initiators)):
+    for what, names in [(served, targets), *[("initiator nodes", initiators)] * (not is_local)]:
         if (setup.pairs or 1) > len(names):
             has = f"the cluster has {len(names)} ({', '.join(names)})"
             raise UnfitError(("pairs",), f"needs {setup.pairs} {what}, and {has}")
@@ -122,7 +123,10 @@ def pairs_of(cluster: ClusterSpec | None, setup: Setup) -> list[Pair]:
     pairs = []
     for index, target in enumerate(list(targets)[:count]):
         node = cluster.node_of(target)
-        nodes = [_take_partner(free, node)] if setup.pairs else free
+        if setup.stack == "local":
+            nodes = [node]
+        else:
+            nodes = [_take_partner(free, node)] if setup.pairs else free
         pairs.append(Pair(node, _members(setup, index, nodes), target, targets[target]))
     return pairs
 

@@ -12,7 +12,9 @@ from pydantic import Field, ValidationError
 
 from nvmeopf.control.models import Model, Name, Number
 from nvmeopf.document import Document, KeyPath, read_document
+from nvmeopf.experiment.baselines import alone, baseline_problem
 from nvmeopf.experiment.devices import device_problem
+from nvmeopf.experiment.needs import kernel_problem
 from nvmeopf.experiment.pairs import UnfitError, fit_to
 from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
@@ -56,12 +58,21 @@ class Point:
     labels: dict[str, Any]
     # Each set of swept values that led to it.
     combinations: list[dict[str, Any]] = field(default_factory=list)
+    # The group that it runs by itself, if it is a baseline of other points.
+    alone: str | None = None
+    # With `baseline: alone`, the index of each group's.
+    baselines: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def workload(self) -> tuple[str | None, str]:
+        """Points that have the same are comparable."""
+        return self.alone, self.setup.workload().model_dump_json()
 
 
 @dataclass(frozen=True)
 class Plan:
     document: Document
-    # Comparable points are adjacent, so that they run close together in time.
+    # Comparable points are adjacent, so that they run close together in time. Baselines are last.
     points: list[Point]
     repeats: int
     figures: dict[str, Chart] = field(default_factory=dict)
@@ -136,7 +147,8 @@ def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[Key
         return ("ratio" if has_ratio else "tenants",), problem
     if setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
-    return device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
+    found = kernel_problem(setup) or baseline_problem(setup)
+    return found or device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
 
 
 def _setup(
@@ -204,6 +216,50 @@ def _identity(setup: Setup) -> str:
     return f"{setup.model_dump_json()} {[group.window_policy for group in setup.tenants.values()]}"
 
 
+class _Points:
+    """Each point once."""
+
+    def __init__(self) -> None:
+        self._workloads: dict[object, dict[str, Point]] = {}
+
+    def add(self, setup: Setup, labels: dict[str, Any], group: str | None = None) -> Point:
+        new = Point(setup, dict(labels), alone=group)
+        point = self._workloads.setdefault(new.workload, {}).setdefault(_identity(setup), new)
+        for key in (key for key in labels if point.labels[key] != labels[key]):
+            # Windows past the depth all come to the depth.
+            point.labels[key] = _default_label(setup, key) if key.endswith(".window") else None
+        point.combinations.append(labels)
+        return point
+
+    def in_order(self) -> list[Point]:
+        return [point for comparable in self._workloads.values() for point in comparable.values()]
+
+
+def _alone_labels(point: Point, name: str) -> dict[str, Any]:
+    """Without what is about the other groups, or about the baseline itself."""
+    gone = ["baseline", *(f"tenants.{other}." for other in point.setup.tenants if other != name)]
+    if point.setup.tenants[name].rate_share:
+        gone += [f"tenants.{name}.rate", "tenants.*.rate"]
+    return {key: None if key.startswith(tuple(gone)) else at for key, at in point.labels.items()}
+
+
+def _with_baselines(points: list[Point], calibration: Calibration | None) -> list[Point]:
+    """Points that have a group in common share its baseline."""
+    found = _Points()
+    links = [
+        (point, name, found.add(setup, _alone_labels(point, name), name))
+        for point in points
+        for name in (point.setup.tenants if point.setup.baseline else ())
+        for setup in [alone(point.setup, name, calibration)]
+    ]
+    points = [*points, *found.in_order()]
+    indexes = {id(point): index for index, point in enumerate(points)}
+    for point, name, baseline in links:
+        point.baselines[name] = indexes[id(baseline)]
+        baseline.combinations.clear()
+    return points
+
+
 def plan_of(
     document: Document,
     scale: str | None = None,
@@ -213,19 +269,12 @@ def plan_of(
     """Raises InputError, naming the key and its line, unless every point can run."""
     document = at_scale(document, scale, _KEYS)
     outline = _outline(document)
-    keys = outline.keys
-    workloads: dict[str, dict[str, Point]] = {}
+    found = _Points()
     for overrides in _combinations(outline, ends_only=scale == SMOKE):
         setup, data = _setup(document, overrides, calibration, cluster)
         setup = briefly(setup, on_cluster=cluster is not None) if scale == SMOKE else setup
-        labels = _labels(setup, data, overrides, keys)
-        comparable = workloads.setdefault(setup.workload().model_dump_json(), {})
-        point = comparable.setdefault(_identity(setup), Point(setup, dict(labels)))
-        for key in (key for key in keys if point.labels[key] != labels[key]):
-            # Windows past the depth all come to the depth.
-            point.labels[key] = _default_label(setup, key) if key.endswith(".window") else None
-        point.combinations.append(labels)
-    points = [point for comparable in workloads.values() for point in comparable.values()]
+        found.add(setup, _labels(setup, data, overrides, outline.keys))
+    points = _with_baselines(found.in_order(), calibration)
     repeats = 1 if scale == SMOKE else outline.repeats
     return Plan(document, points, repeats, outline.figures, scale, cluster)
 

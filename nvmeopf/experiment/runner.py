@@ -15,8 +15,10 @@ from pathlib import Path
 
 from nvmeopf.builder.cache import Build, source_digest
 from nvmeopf.builder.packages import compiler
+from nvmeopf.experiment import baselines
 from nvmeopf.experiment.devices import device_size, file_folder
 from nvmeopf.experiment.measure import measure
+from nvmeopf.experiment.needs import check_needs
 from nvmeopf.experiment.pairs import UnfitError, pairs_of
 from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.plan import Plan, Point
@@ -72,10 +74,13 @@ def _check_memory(bed: Testbed, setup: Setup, placed: Placement) -> None:
             raise UnfitError(("device", "size"), problem)
 
 
-def check_nodes(plan: Plan, bed: Testbed) -> None:
-    """Raise InputError unless the nodes have the cores, memory and devices of every point."""
+def check_nodes(plan: Plan, bed: Testbed, *, software: bool = True) -> None:
+    """Raise InputError unless the nodes have the cores, memory and devices of every point, and its
+    `software`: programs, modules and root.
+    """
     checked = set()
     try:
+        check_needs(bed, (point.setup for point in plan.points if software))
         for setup in (point.setup for point in plan.points):
             placed = placement_of(bed, setup)
             if bed.cluster and setup.device.kind == "memory":
@@ -94,7 +99,9 @@ def check_nodes(plan: Plan, bed: Testbed) -> None:
 def _setup_record(setup: Setup) -> dict[str, object]:
     """Without the unused keys that version 2 of the format lacks, so that its runs can resume."""
     record = setup.model_dump(mode="json", by_alias=True)
-    later = [(record, "pairs"), (record, "max_skew"), (record["device"], "scratch")]
+    record["knobs"] = setup.knobs.model_dump(exclude_none=True) or None
+    later = [(record, key) for key in ("pairs", "max_skew", "knobs", "baseline")]
+    later.append((record["device"], "scratch"))
     for mapping, key in (*later, *((group, "cores") for group in record["tenants"].values())):
         if mapping[key] is None:
             del mapping[key]
@@ -122,7 +129,8 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
     targets = [
         TargetRecord(
             node=pair.node,
-            cores=[core],
+            # The kernel's target runs wherever its packets arrive.
+            cores=[core] if point.setup.has_spdk_target else [],
             name=pair.target,
             device=pair.scratch and pair.scratch.name,
         )
@@ -138,6 +146,8 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
         tool_cores=[process.cores for process in placed.processes],
         targets=targets,
         tools=[ProcessRecord(node=each.node, cores=each.cores) for each in placed.processes],
+        alone=point.alone,
+        baselines=point.baselines,
     )
 
 
@@ -152,10 +162,10 @@ def _versions(bed: Testbed) -> dict[str, str]:
 
 def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
     bed = Testbed.of(build)
-    workloads: dict[str, int] = {}
+    workloads: dict[object, int] = {}
     points = []
     for point in plan.points:
-        workload = workloads.setdefault(point.setup.workload().model_dump_json(), len(workloads))
+        workload = workloads.setdefault(point.workload, len(workloads))
         points.append(_point_record(point, workload, placement_of(bed, point.setup)))
     first = bed.stations[points[0].targets[0].node]
     nodes = {
@@ -168,7 +178,7 @@ def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
         nvmeopf=version("nvmeopf"),
         build=source_digest() if bed.cluster else first.build.id,
         machine=first.survey.facts,
-        target_core=points[0].targets[0].cores[0],
+        target_core=placement_of(bed, plan.points[0].setup).target_cores[0],
         load_core=points[0].tools[0].cores[0],
         experiment=plan.document.data,
         repeats=plan.repeats,
@@ -180,19 +190,45 @@ def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
     )
 
 
+def _order(plan: Plan, repeat: int) -> list[int]:
+    """Each baseline comes just before the first point that has it."""
+    points = [(index, point) for index, point in enumerate(plan.points) if not point.alone]
+    steps = (
+        [*point.baselines.values(), index] for index, point in points[:: -1 if repeat % 2 else 1]
+    )
+    return list(dict.fromkeys(index for step in steps for index in step))
+
+
 def remaining(plan: Plan, kept: list[Measurement]) -> list[tuple[int, int]]:
     """The points and repeats still to measure, in order. One that failed to finish is among them.
 
     Each repeat has every point, and every other one runs backwards, so that drift favours none.
     """
-    points = range(len(plan.points))
     finished = {(found.point, found.repeat) for found in kept if not found.failure}
     return [
         (point, repeat)
         for repeat in range(plan.repeats)
-        for point in (reversed(points) if repeat % 2 else points)
+        for point in _order(plan, repeat)
         if (point, repeat) not in finished
     ]
+
+
+def _measure_point(
+    point: Point,
+    build: Testbed | Build,
+    folder: ResultFolder,
+    place: tuple[int, int],
+    tick: Callable[[float], None],
+) -> tuple[Measurement, str]:
+    """A rate that is a share is of the baseline in the same repeat."""
+    alone = {name: folder.measurement(at, place[1]) for name, at in point.baselines.items()}
+    try:
+        rates = baselines.rates(point.setup, alone)
+    except baselines.NoBaselineError as error:
+        return Measurement(point=place[0], repeat=place[1], tenants=[], failure=str(error)), ""
+    setup = baselines.with_rates(point.setup, rates)
+    found, transcript = measure(build, setup, folder.path, place, tick)
+    return found.model_copy(update={"rates": rates}), transcript
 
 
 def run_plan(
@@ -206,5 +242,5 @@ def run_plan(
 
     for done, place in enumerate(left, start=total - len(left)):
         tick(done, place, 0)
-        setup = plan.points[place[0]].setup
-        folder.add(*measure(build, setup, folder.path, place, partial(tick, done, place)))
+        point = plan.points[place[0]]
+        folder.add(*_measure_point(point, build, folder, place, partial(tick, done, place)))

@@ -56,6 +56,7 @@ def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
     changes: dict[str, Any] = {"seconds": seconds, "warmup": warmup, "samples": 0}
     if setup.pairs and not on_cluster:
         changes["pairs"] = min(setup.pairs, _SMOKE_PAIRS)
+    if "pairs" in changes or setup.tool == "fio":
         size = setup.device.size or least_size(setup)
         changes["device"] = setup.device.model_copy(update={"size": size})
     return setup.model_copy(update=changes)

@@ -12,9 +12,7 @@ from nvmeopf.experiment.pairs import Scratch, UnfitError, check_scratch_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
 from nvmeopf.node import device_files, drives
-
-# In a device's label, it tells our volumes from tenants'.
-NOTE = "experiment"
+from nvmeopf.node.slices import NOTE as NOTE
 
 
 def _file(station: Station, scratch: Scratch) -> Path:
@@ -48,19 +46,23 @@ def check_scratch(station: Station, setup: Setup, scratch: Scratch) -> None:
         raise UnfitError(("device",), f"{scratch} on {station.node.name}: {problem}")
 
 
-def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
-    """A file that is not there yet is made, and stays."""
-    if scratch.spec.pci:
-        return DriveDevice(name=NAME, pci=scratch.spec.pci)
-    if scratch.spec.kind == "memory":
-        return MemoryDevice(name=NAME, size=device_size(setup))
+def made_file(station: Station, scratch: Scratch) -> Path:
+    """One that is not there yet is made, and stays."""
     path = _file(station, scratch)
     try:
         station.node.call(device_files.create, path)
         station.node.call(device_files.size_if_empty, path, scratch.spec.size or 0)
     except OSError as error:
         raise RunError(f"cannot create {path} on {station.node.name}: {error.strerror}") from error
-    return FileDevice(name=NAME, path=path)
+    return path
+
+
+def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
+    if scratch.spec.pci:
+        return DriveDevice(name=NAME, pci=scratch.spec.pci)
+    if scratch.spec.kind == "memory":
+        return MemoryDevice(name=NAME, size=device_size(setup))
+    return FileDevice(name=NAME, path=made_file(station, scratch))
 
 
 def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scratch) -> None:

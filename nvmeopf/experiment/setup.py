@@ -11,6 +11,7 @@ from pydantic import (
     PlainValidator,
     PrivateAttr,
     SerializeAsAny,
+    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -24,12 +25,12 @@ from nvmeopf.control.models import (
     Model,
     Number,
     Size,
-    Stack,
     TenantClass,
     TransportOptions,
     is_name,
 )
-from nvmeopf.experiment.options import Options, options_for, tool_name
+from nvmeopf.experiment.knobs import Knobs
+from nvmeopf.experiment.options import FioOptions, Options, options_for, tool_name
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
 from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio, ratio_text
@@ -41,6 +42,8 @@ MAX_TENANTS = 1000
 MAX_PAIRS = 100
 # As a device, it stands for each target's first scratch device.
 ANY_SCRATCH = "scratch"
+
+_IOPS: TypeAdapter[int] = TypeAdapter(Annotated[int, Number, Field(ge=1, le=100_000_000)])
 
 
 def _parse_window(value: Any) -> int | str | None:
@@ -54,6 +57,22 @@ def _parse_window(value: Any) -> int | str | None:
     raise ValueError(
         f"must be auto or a number from 1 to {MAX_DEPTH}, or one of {others}, not {quote(value)}"
     )
+
+
+def _parse_rate(value: Any) -> int | str | None:
+    """I/Os a second, or a percentage as text."""
+    if not (isinstance(value, str) and value.strip().endswith("%")):
+        return None if value is None else _IOPS.validate_python(value)
+    number = value.strip()[:-1].strip()
+    if not re.fullmatch(r"\d{1,3}(\.\d{1,3})?", number, re.ASCII) or not 0 < float(number) <= 100:
+        raise ValueError(f"a percentage must be above 0 and at most 100, not {quote(value)}")
+    return f"{float(number):g}%"
+
+
+def _parse_baseline(value: Any) -> str | None:
+    if (text := str(value).lower()) not in ("alone", "none"):
+        raise ValueError(f"must be alone or none, not {quote(value)}")
+    return None if text == "none" else text
 
 
 def _parse_cores(value: Any) -> list[int]:
@@ -118,7 +137,7 @@ class Group(Model):
     io_size: IoSize = 4096
     depth: Depth | None = None
     window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
-    rate: Annotated[int, Number, Field(ge=1, le=100_000_000)] | None = None
+    rate: Annotated[int | str | None, PlainValidator(_parse_rate)] = None
     latency_budget: LatencyBudget | None = None
     cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
     _window_policy: str | None = PrivateAttr(default=None)
@@ -126,6 +145,11 @@ class Group(Model):
     @property
     def queue_depth(self) -> int:
         return self.depth or (1 if self.tenant_class == "latency" else 128)
+
+    @property
+    def rate_share(self) -> float | None:
+        """Of what it reaches alone, if its rate is a percentage."""
+        return float(self.rate[:-1]) / 100 if isinstance(self.rate, str) else None
 
     @property
     def window_policy(self) -> str | None:
@@ -164,11 +188,13 @@ class Setup(Model):
     pairs: Annotated[int, Number, Field(ge=1, le=MAX_PAIRS)] | None = None
     device: Device = Device()
     prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
-    stack: Stack = "opf"
+    stack: Annotated[Literal["opf", "stock", "kernel", "local"], AnyCase] = "opf"
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
     link: LinkSpeed = None
     execute: Execute = "on_arrival"
     transport: TransportOptions = TransportOptions()
+    knobs: Knobs = Knobs()
+    baseline: Annotated[str | None, PlainValidator(_parse_baseline)] = None
     tool: Annotated[str, BeforeValidator(tool_name)] = "load"
     options: SerializeAsAny[Options] = Field(default=Options(), validate_default=True)
     seconds: Annotated[float, Number, Field(ge=0.01, le=86400)] = 10
@@ -212,7 +238,15 @@ class Setup(Model):
 
     @property
     def coalesces(self) -> bool:
-        return self.stack == "opf" and self.host == "opf"
+        return self.stack == "opf" and self.host == "opf" and not self.has_kernel_host
+
+    @property
+    def has_kernel_host(self) -> bool:
+        return self.tool == "fio" and self.stack != "local"
+
+    @property
+    def has_spdk_target(self) -> bool:
+        return self.stack in ("opf", "stock")
 
     @property
     def tenant_count(self) -> int:
@@ -250,6 +284,17 @@ class Setup(Model):
             link=self.link,
         )
 
+    def _effective_transport(self) -> TransportOptions:
+        if not self.has_spdk_target:
+            return TransportOptions()
+        foreign = ["shared_buffers", "recv_pipe", "c2h_success"]
+        foreign = foreign if self.stack == "opf" else ["batch_size", "tc_limit"]
+        return self.transport.model_copy(update=dict.fromkeys(foreign))
+
+    def _effective_options(self) -> Options:
+        digests = ("header_digest", "data_digest") if self.stack == "local" else ()
+        return self.options.in_force().model_copy(update=dict.fromkeys(digests, False))
+
     def effective(self, calibration: Calibration | None = None) -> "Setup":
         """What would really run, so that setups which differ to no effect are equal."""
         groups = {name: self._effective_group(group) for name, group in self.tenants.items()}
@@ -259,20 +304,24 @@ class Setup(Model):
             if group.count
         }
         has_latency = any(group.tenant_class == "latency" for group in groups.values())
-        is_opf = self.stack == "opf"
-        foreign = ["shared_buffers", "recv_pipe", "c2h_success"]
-        foreign = foreign if is_opf else ["batch_size", "tc_limit"]
+        options = self._effective_options()
+        polls = isinstance(options, FioOptions) and options.poll
         changes = {
             "tenants": groups,
             "samples": self.samples if has_latency else 0,
             "ratio": None,
-            "host": self.host if is_opf else "plain",
+            "host": "opf" if self.coalesces else "plain",
+            "link": None if self.stack == "local" else self.link,
             "execute": self.execute if self.coalesces else "on_arrival",
-            "transport": self.transport.model_copy(update=dict.fromkeys(foreign)),
+            "transport": self._effective_transport(),
+            "options": options,
+            "knobs": self.knobs.in_force(
+                host=self.has_kernel_host, polls=polls, target=self.stack == "kernel"
+            ),
         }
         return self.model_copy(update=changes)
 
     def workload(self) -> "Setup":
         """The setup less all that belongs to a stack. Points with one workload are comparable."""
-        bare = self.model_copy(update={"stack": "stock", "transport": TransportOptions()})
-        return bare.effective()
+        bare = {"stack": "stock", "transport": TransportOptions(), "knobs": Knobs()}
+        return self.model_copy(update=bare).effective()

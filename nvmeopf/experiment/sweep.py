@@ -73,9 +73,11 @@ def _is_open_ended(setup: Setup) -> bool:
 
 
 @contextmanager
-def _testbed(plan: Plan, home: Path, notify: Callable[[str], None]) -> Iterator[Testbed]:
+def _testbed(
+    plan: Plan, home: Path, notify: Callable[[str], None], *, software: bool = True
+) -> Iterator[Testbed]:
     with open_testbed(plan.cluster, used_nodes(plan), home, notify) as bed:
-        check_nodes(plan, bed)
+        check_nodes(plan, bed, software=software)
         yield bed
 
 
@@ -89,7 +91,9 @@ def estimate(plan: Plan, out: Path | None, home: Path | None = None) -> Estimate
     kept = []
     # Otherwise there is nothing to ask, and so no need to build.
     if is_used or plan.cluster or _names_cores(plan):
-        with _testbed(plan, home or home_dir(), lambda _: None) as bed:
+        # A file may be checked on a machine that could not run it.
+        software = plan.cluster is not None
+        with _testbed(plan, home or home_dir(), lambda _: None, software=software) as bed:
             kept = ResultFolder(out).kept(describe_run(plan, bed)) if out and is_used else []
     setups = [plan.points[point].setup for point, _ in remaining(plan, kept)]
     return Estimate(

@@ -6,14 +6,13 @@ import os
 import re
 import secrets
 import struct
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError
-from nvmeopf.node import kernel
+from nvmeopf.node import kernel, slices
 from nvmeopf.node.drives import USER_DRIVERS
 from nvmeopf.node.kernel import BLOCK, attribute, set_attribute
 from nvmeopf.units import KIB, MIB, round_size
@@ -23,7 +22,7 @@ _PCI = Path("/sys/bus/pci/devices")
 _NVME_CLASS = "0x010802"
 _PROBE_SECONDS = 60
 # Where a drive has our label, or a partition table.
-_HEAD = 8 * MIB
+_HEAD = slices.HEAD
 _MAX_PARTITIONS = 255
 _BLKPG, _ADD_PARTITION = 0x1269, 1
 
@@ -80,14 +79,8 @@ def _loop(undo: ExitStack, file: Path, offset: int, size: int) -> Path:
 def _on_file(undo: ExitStack, count: int, size: int, folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"there is no folder {folder}")
-    room = os.statvfs(folder)
-    if count * size > room.f_bavail * room.f_frsize:
-        raise NoSpaceError(f"{folder} has no room for {round_size(count * size)}")
-    kernel.load("loop")
-    with tempfile.TemporaryFile(dir=folder) as file:
-        os.posix_fallocate(file.fileno(), 0, count * size)
-        path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
-        return [_loop(undo, path, index * size, size) for index in range(count)]
+    with slices.of_new_file(folder, count, size) as made:
+        return undo.enter_context(looped(made.path, made.offsets, size)).paths
 
 
 def _driver(device: Path) -> str | None:
@@ -143,12 +136,9 @@ def _borrow(undo: ExitStack, pci: str) -> str:
     return disks[0]
 
 
-def _clear_head(disk: Path) -> None:
-    """A label that stayed would say that free space reads as zero."""
+def _clear_head(disk: Path, pci: str) -> None:
     with disk.open("r+b") as file:
-        file.write(bytes(_HEAD))
-        file.flush()
-        os.fsync(file.fileno())
+        slices.take_over(file, f"the scratch drive {pci}")
     kernel.settle()
     if any((BLOCK / disk.name).glob("*/partition")):
         kernel.output_of("partx", "--delete", disk)
@@ -166,23 +156,20 @@ def _partition(undo: ExitStack, disk: Path, number: int, size: int) -> Path:
     return path
 
 
-def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str) -> Blocks:
+def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str, or_less: bool) -> Blocks:
     if count > _MAX_PARTITIONS:
         raise InputError(f"the kernel divides a drive in at most {_MAX_PARTITIONS}, not {count}")
     disk = Path("/dev", _borrow(undo, pci))
     room = int(attribute(BLOCK / disk.name / "size")) * 512 - _HEAD
-    size = size or max(room // count // MIB, 1) * MIB
+    share = max(room // count // MIB, 1) * MIB
+    size = min(size, share) if size and or_less else size or share
     if count * size > room:
         raise NoSpaceError(f"the drive {pci} has no room for {round_size(count * size)}")
-    _clear_head(disk)
+    _clear_head(disk, pci)
     return Blocks([_partition(undo, disk, index + 1, size) for index in range(count)], size)
 
 
-def _make(
-    undo: ExitStack, count: int, size: int | None, folder: Path | None, pci: str | None
-) -> Blocks:
-    if pci:
-        return _on_drive(undo, count, size, pci)
+def _make(undo: ExitStack, count: int, size: int | None, folder: Path | None) -> Blocks:
     if not size:
         raise InputError("devices in memory or on a file need a size")
     if folder:
@@ -190,15 +177,39 @@ def _make(
     return Blocks(_in_memory(undo, count, size), size)
 
 
+def _unschedule(queues: list[Path]) -> None:
+    """An I/O scheduler would be measured with them."""
+    kernel.settle()
+    for queue in queues:
+        set_attribute(queue / "scheduler", "none")
+
+
+@contextmanager
+def looped(file: Path, offsets: list[int], size: int) -> Iterator[Blocks]:
+    """A device for each of those parts of a file."""
+    kernel.require_root("making block devices")
+    kernel.load("loop")
+    with ExitStack() as undo:
+        paths = [_loop(undo, file, offset, size) for offset in offsets]
+        _unschedule([BLOCK / path.name / "queue" for path in paths])
+        yield Blocks(paths, size)
+
+
 @contextmanager
 def scratch(
-    count: int, size: int | None = None, *, folder: Path | None = None, pci: str | None = None
+    count: int,
+    size: int | None = None,
+    *,
+    folder: Path | None = None,
+    pci: str | None = None,
+    or_less: bool = False,
 ) -> Iterator[Blocks]:
     """`count` devices of `size` bytes each, rounded up to a MiB: on a new file in `folder`, on the
     drive at `pci`, or else in memory.
 
-    The drive LOSES its contents, and without a size all of it is shared out. It must be bound for
-    SPDK, and is so again afterwards.
+    The drive LOSES its contents, unless its label has tenants. Without a size all of it is shared
+    out, and so it is with `or_less` if it is too small. It must be bound for SPDK, and is so again
+    afterwards.
     """
     kernel.require_root("making block devices")
     if count < 1 or (size is not None and size < 1):
@@ -206,10 +217,9 @@ def scratch(
     if folder and pci:
         raise InputError("block devices are on a file or on a drive, not on both")
     with ExitStack() as undo:
-        blocks = _make(undo, count, size and -(-size // MIB) * MIB, folder, pci)
-        kernel.settle()
-        # An I/O scheduler would be measured with them.
-        for path in blocks.paths:
-            queue = BLOCK / path.name / ("../queue" if pci else "queue")
-            set_attribute(queue / "scheduler", "none")
+        size = size and -(-size // MIB) * MIB
+        blocks = (
+            _on_drive(undo, count, size, pci, or_less) if pci else _make(undo, count, size, folder)
+        )
+        _unschedule([BLOCK / path.name / ("../queue" if pci else "queue") for path in blocks.paths])
         yield blocks

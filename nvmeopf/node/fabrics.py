@@ -196,6 +196,13 @@ def attachment(login: Login) -> Attachment:
     raise NodeError(f"the connection to {login.where} is down; see nvmeopf status, and dmesg")
 
 
+def unschedule(subnqn: str) -> None:
+    """With one I/O queue a device gets an I/O scheduler, which would be measured with it."""
+    for controller in controllers(subnqn):
+        for scheduler in controller.glob("nvme*n*/queue/scheduler"):
+            kernel.set_attribute(scheduler, "none")
+
+
 def log_out(subnqn: str) -> None:
     """Whatever uses its device. It needs no answer from the target."""
     if not controllers(subnqn):

@@ -1,5 +1,6 @@
 """What a run needs to know of a node before it puts anything there."""
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ class Survey:
     # One of each physical core that SPDK can run on, best first.
     best_cores: list[int]
     free_memory: int
+    # The kernel's own count, whichever of them we may use.
+    online_cores: int
 
 
 def survey() -> Survey:
@@ -32,6 +35,7 @@ def survey() -> Survey:
         usable_cores=machine.usable_cores(),
         best_cores=[first, *others],
         free_memory=machine.available_memory(),
+        online_cores=os.cpu_count() or 1,
     )
 
 

@@ -1,6 +1,6 @@
 """A figure that an experiment asks for."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -20,6 +20,9 @@ MetricName = Literal[
     "ls_p999",
     "ls_p9999",
     "ls_tail",
+    "ls_interference",
+    "tc_sustained",
+    "background_load",
     "target_cpu",
     "host_cpu",
 ]
@@ -33,6 +36,8 @@ class Chart(Model):
     rows: str | None = None
     columns: str | None = None
     title: Annotated[str, Field(max_length=200)] | None = None
+    # Leaves out the points that have other values of these swept keys.
+    only: dict[str, Any] = Field(default={})
 
     @property
     def keys(self) -> dict[str, str]:
@@ -41,10 +46,10 @@ class Chart(Model):
 
     def problem(self, swept: list[str]) -> tuple[str, str] | None:
         """The field at fault and why, if it cannot be drawn from these swept keys."""
-        for role, key in self.keys.items():
+        for role, key in [*self.keys.items(), *(("only", key) for key in self.only)]:
             if key not in swept:
                 known = ", ".join(swept) or "there is none"
                 return role, f"must be a swept key ({known}), not {quote(key)}"
-            if role != "x" and list(self.keys.values()).count(key) > 1:
+            if role in ("rows", "columns") and list(self.keys.values()).count(key) > 1:
                 return role, f"{key} is used twice"
         return None

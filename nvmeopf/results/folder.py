@@ -54,7 +54,7 @@ class ResultFolder:
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{self._record} is damaged, or is not nvmeopf's") from error
 
-    def _read_measurement(self, point: int, repeat: int) -> Measurement:
+    def measurement(self, point: int, repeat: int) -> Measurement:
         path = self._raw(point, repeat)
         try:
             return Measurement.model_validate_json(path.read_bytes())
@@ -64,7 +64,7 @@ class ResultFolder:
     def read(self) -> Run:
         record = self._read_record()
         measurements = [
-            self._read_measurement(point, repeat)
+            self.measurement(point, repeat)
             for point in range(len(record.points))
             for repeat in range(record.repeats)
             if self.has(point, repeat)

@@ -63,6 +63,18 @@ class PointRecord(BaseModel):
     tool_cores: list[list[int]] = []
     targets: list[TargetRecord] = []
     tools: list[ProcessRecord] = []
+    # The group that it runs by itself, if it is a baseline of other points.
+    alone: str | None = None
+    # With `baseline: alone`, the index of each group's.
+    baselines: dict[str, int] = {}
+
+    def is_background(self, group: str) -> bool:
+        """Whether its rate is a share of its baseline."""
+        return isinstance(self.setup["tenants"][group].get("rate"), str)
+
+    @property
+    def has_fabric(self) -> bool:
+        return self.stack != "local"
 
     @property
     def crosses_nodes(self) -> bool:
@@ -128,7 +140,8 @@ def first_error(tenants: list[TenantResult]) -> str | None:
 class CpuUse(BaseModel):
     """Seconds of CPU time in each second that was measured."""
 
-    target: float
+    # None for the kernel's, and where there is no target.
+    target: float | None
     hosts: float
 
 
@@ -146,10 +159,13 @@ class Measurement(BaseModel):
     start_skew: float | None = None
     # By node, its cores that a standing target had too.
     standing_cores: dict[str, list[int]] = {}
+    # By group, the I/Os a second for each tenant that a percentage came to.
+    rates: dict[str, int] = {}
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> float | None:
         iops = sum(tenant.iops for tenant in self.tenants)
-        return getattr(self.cpu, side) * 1e6 / iops if self.cpu and iops else None
+        use: float | None = getattr(self.cpu, side, None)
+        return use * 1e6 / iops if use is not None and iops else None
 
     @property
     def invalid_reason(self) -> str | None:

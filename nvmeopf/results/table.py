@@ -15,10 +15,10 @@ _COLUMNS = [
     *("depth", "window", "iops", "bytes_per_s", "mean_us", *_PERCENTILES, "samples"),
     *("completions", "errors", "valid", "invalid_reason"),
     *("window_policy", "target_cpu_us_per_io", "host_cpu_us_per_io"),
-    *("pair", "target", "start_skew_us"),
+    *("pair", "target", "start_skew_us", "alone", "rate"),
 ]
 _FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS if "_us" in name)]
-_COUNTS = ["window", "samples", "completions", "errors"]
+_COUNTS = ["window", "samples", "completions", "errors", "rate"]
 
 
 def label_text(value: Any) -> str:
@@ -57,7 +57,7 @@ def _row(
 ) -> dict[str, Any]:
     reason = measurement.invalid_reason
     has_window = tenant.window is not None and tenant.window_policy != "scan"
-    skew = measurement.start_skew
+    skew, rate = measurement.start_skew, point.setup["tenants"][tenant.group].get("rate")
     return {
         "point": measurement.point,
         "repeat": measurement.repeat,
@@ -72,12 +72,15 @@ def _row(
         "window": result.window if result and has_window else None,
         "window_policy": tenant.window_policy,
         **(_figures(measurement, result) if result and not reason else {}),
+        **({} if point.has_fabric else {"completions": None}),
         "errors": result.errors if result else None,
         "valid": not reason,
         "invalid_reason": reason,
         "pair": tenant.pair,
         "target": point.targets[tenant.pair].name if point.targets else None,
         "start_skew_us": None if skew is None else round(skew * 1e6),
+        "alone": point.alone,
+        "rate": rate if isinstance(rate, int) else measurement.rates.get(tenant.group),
     }
 
 

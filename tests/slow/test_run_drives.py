@@ -25,9 +25,12 @@ EXPERIMENT = {
 }
 
 
-def test_a_scratch_drive_serves_both_stacks(network, new_vm, tmp_path):
+def test_a_scratch_drive_serves_both_stacks(network, new_vm, tmp_path, monkeypatch):
     # An emulated processor on a busy machine is slow to shake hands.
     network.config.write_text(f"ConnectTimeout 120\n{network.config.read_text()}")
+    # And to clear a target's hugepages.
+    monkeypatch.setattr("nvmeopf.control.target._START_SECONDS", 600)
+    monkeypatch.setattr("nvmeopf.control.target._CALL_SECONDS", 600)
     hardware = {"drives": [Drive(size=64 * MIB)], "memory": 1536 * MIB}
     vm = new_vm("store", **hardware, kernel_line=f"hugepages={HUGEPAGES}")
     vm.install_build()

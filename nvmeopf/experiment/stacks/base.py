@@ -28,6 +28,15 @@ class Order:
     folder: Path
 
 
+@dataclass(frozen=True)
+class Disk:
+    """A tenant's volume as a node's programs see it: a block device, or a part of a file."""
+
+    path: Path
+    size: int
+    offset: int = 0
+
+
 class Server(Protocol):
     """A running target. Any one thread at a time may use it."""
 
@@ -47,8 +56,8 @@ class Server(Protocol):
     def check_alive(self, patience: float = 0) -> None:
         """Raise an error if it dies within `patience` seconds, or its node is out of reach."""
 
-    def cpu_time(self) -> tuple[float, float]:
-        """Its node's time and its own CPU time, both in seconds from some start."""
+    def cpu_time(self) -> tuple[float, float] | None:
+        """Its node's time and its own CPU time, both in seconds from some start, if it can tell."""
 
     def log(self) -> str: ...
 

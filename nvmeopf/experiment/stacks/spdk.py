@@ -21,7 +21,7 @@ def _target_spec(order: Order) -> TargetSpec:
     setup, device = order.setup, order.pair.scratch
     groups = setup.tenants.values()
     return TargetSpec(
-        stack=setup.stack,
+        stack="opf" if setup.stack == "opf" else "stock",
         address=order.address,
         port=order.port,
         core=order.core,

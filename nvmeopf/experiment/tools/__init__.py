@@ -1,7 +1,8 @@
 """The programs that make the load, by their name in an experiment."""
 
 from nvmeopf.experiment.tools.base import Tool
+from nvmeopf.experiment.tools.fio import Fio
 from nvmeopf.experiment.tools.load import Load
 from nvmeopf.experiment.tools.perf import Perf
 
-TOOLS: dict[str, Tool] = {"load": Load(), "perf": Perf()}
+TOOLS: dict[str, Tool] = {"load": Load(), "perf": Perf(), "fio": Fio()}

@@ -7,7 +7,7 @@ from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.stacks.base import Server
+from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.testbed import Station
 from nvmeopf.node.crew import READY as READY
 from nvmeopf.node.crew import START_FILE as START_FILE
@@ -35,6 +35,8 @@ class Job:
     tenants: list[tuple[Tenant, Group]]
     # Puts a process at the hosts' end of the link.
     enter: list[str] = field(default_factory=list)
+    # By tenant, for a tool that does not connect by itself.
+    disks: dict[str, Disk] = field(default_factory=dict)
 
     def ending(self, title: str, output: "Output") -> str:
         """As in "perf on init1 exited with status 2"."""
@@ -49,6 +51,8 @@ class Command:
     # To pin it to, unless it pins itself.
     core: int | None = None
     env: dict[str, str] = field(default_factory=dict)
+    # A higher one, or a signal, leaves no results and ends the whole launch.
+    worst_status: int = 1
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Tool(Protocol):
         """
 
     def command(self, job: Job) -> Command:
-        """It prints READY and waits for START_FILE. A status above 1 ends the whole launch."""
+        """It prints READY and waits for START_FILE."""
 
     def read(self, job: Job, output: Output) -> Results:
         """Failed I/Os are in the results. Raises RunError if there are no whole results."""

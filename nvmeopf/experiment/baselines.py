@@ -1,0 +1,58 @@
+"""`baseline: alone`: each group by itself, and the rates that are shares of that."""
+
+from collections.abc import Mapping
+
+from nvmeopf.control.provision import LABEL_SIZE
+from nvmeopf.document import KeyPath
+from nvmeopf.errors import RunError
+from nvmeopf.experiment.devices import device_size, volume_size
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.results.records import Measurement
+from nvmeopf.window.rule import Calibration
+
+
+class NoBaselineError(RunError):
+    """A rate is a share of a measurement that gave no figure."""
+
+
+def baseline_problem(setup: Setup) -> tuple[KeyPath, str] | None:
+    for name, group in setup.tenants.items():
+        if group.rate_share and not setup.baseline:
+            return ("tenants", name, "rate"), "a percentage needs `baseline: alone`"
+    return None
+
+
+def alone(setup: Setup, name: str, calibration: Calibration | None) -> Setup:
+    """One group of an effective setup: on volumes of the same size, with the window that its policy
+    gives it now, and with no rate that is a share of this very measurement.
+    """
+    group = setup.tenants[name]
+    rate = None if group.rate_share else group.rate
+    group = group.model_copy(update={"rate": rate, "window": group.window_policy or group.window})
+    device = setup.device.model_copy(update={"size": None})
+    found = setup.model_copy(update={"tenants": {name: group}, "baseline": None, "device": device})
+    size = LABEL_SIZE + group.count * volume_size(setup)
+    if setup.device.size or size != device_size(found):
+        found = found.model_copy(update={"device": device.model_copy(update={"size": size})})
+    return found.effective(calibration)
+
+
+def rates(setup: Setup, baselines: Mapping[str, Measurement]) -> dict[str, int]:
+    """For each tenant of the groups whose rate is a share. Raises NoBaselineError."""
+    found = {}
+    for name, group in setup.tenants.items():
+        if share := group.rate_share:
+            tenants = baselines[name].tenants
+            total = sum(tenant.iops for tenant in tenants)
+            if reason := baselines[name].invalid_reason or ("" if total else "it finished no I/O"):
+                raise NoBaselineError(f"the rate of {name} has no baseline: {reason}")
+            found[name] = max(round(share * total / len(tenants)), 1)
+    return found
+
+
+def with_rates(setup: Setup, given: Mapping[str, int]) -> Setup:
+    groups = {
+        name: group.model_copy(update={"rate": given.get(name, group.rate)})
+        for name, group in setup.tenants.items()
+    }
+    return setup.model_copy(update={"tenants": groups})

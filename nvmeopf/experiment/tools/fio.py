@@ -1,0 +1,184 @@
+"""`tool: fio`: a process for each group, with a thread for each tenant, on block devices."""
+
+import errno
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from nvmeopf.document import KeyPath
+from nvmeopf.errors import RunError
+from nvmeopf.experiment.options import FioOptions
+from nvmeopf.experiment.pairs import Member
+from nvmeopf.experiment.setup import Group, Setup
+from nvmeopf.experiment.tools.base import READY, START_FILE, Command, Job, Output, Results, Share
+from nvmeopf.experiment.tools.perf import Perf
+from nvmeopf.histogram import Histogram
+from nvmeopf.results.records import TenantResult
+from nvmeopf.units import KIB
+
+# fio cannot wait for a start. So a shell keeps a file locked until then, and becomes fio, whose
+# threads wait for that lock once they are set up.
+_GATE = (
+    "exec 9>gate.$$; flock 9; "
+    f"(until [ -e {START_FILE} ] || ! kill -0 $$; do sleep 0.002; done 2>/dev/null) & "
+    'exec "$@" 9>&-'
+)
+_AT_GATE = f"echo {READY} >>/proc/$PPID/fd/2; flock --shared gate.$PPID true"
+# Its status counts the jobs that failed.
+_WORST_STATUS = 255
+# A bucket is at most 1/64 of its value wide, as ours are, and goes by its middle.
+_BUCKET_BITS = 7
+_SHARED = {
+    "output-format": "json+",
+    "thread": 1,
+    "direct": 1,
+    "allow_file_create": 0,
+    "fallocate": "none",
+    "norandommap": 1,
+    "randrepeat": 0,
+    "disk_util": 0,
+    # From before submission, as the other tools measure.
+    "lat_percentiles": 1,
+    "clat_percentiles": 0,
+}
+
+
+def _command(job: Job, shared: dict[str, Any], own: list[dict[str, Any]]) -> list[str]:
+    sections = [_SHARED | {"ioengine": job.setup.options_as(FioOptions).engine} | shared]
+    for (tenant, _), core, settings in zip(job.tenants, itertools.cycle(job.cores), own):
+        disk = job.disks[tenant.name]
+        where = {"filename": disk.path, "offset": disk.offset, "size": disk.size}
+        sections.append({"name": tenant.name, "cpus_allowed": core, **where, **settings})
+    given = (item for section in sections for item in section.items() if item[1] is not None)
+    return [
+        "fio",
+        *(f"--{name}" if value is True else f"--{name}={value}" for name, value in given),
+    ]
+
+
+def _rate(group: Group) -> str | None:
+    """fio caps reads and writes apart."""
+    if not isinstance(group.rate, int):
+        return None
+    if not group.pattern.endswith("rw"):
+        return str(group.rate)
+    reads = round(group.rate * group.read_percent / 100)
+    return f"{max(reads, 1)},{max(group.rate - reads, 1)}"
+
+
+def _workload(group: Group) -> dict[str, Any]:
+    return {
+        "rw": group.pattern,
+        "rwmixread": group.read_percent if group.pattern.endswith("rw") else None,
+        "bs": group.io_size,
+        "iodepth": group.queue_depth,
+        "rate_iops": _rate(group),
+    }
+
+
+def preparations(job: Job) -> list[Command]:
+    """What writes the volumes as `prepare` says, where there is no fabric."""
+    size = job.tenants[0][0].size
+    fill = {"rw": "write", "bs": 128 * KIB, "iodepth": 4}
+    fragment = {"rw": "randwrite", "bs": 4 * KIB, "iodepth": 64, "io_size": 2 * size}
+    steps = {"none": [], "fill": [fill], "fragment": [fill, fragment]}[job.setup.prepare]
+    words = (_command(job, {}, [step] * len(job.tenants)) for step in steps)
+    return [Command(each, worst_status=_WORST_STATUS) for each in words]
+
+
+def _buckets(bins: dict[str, int]) -> Iterator[tuple[int, int, int]]:
+    for middle, count in bins.items():
+        shift = max(int(middle).bit_length() - _BUCKET_BITS, 0)
+        low = int(middle) >> shift << shift
+        yield low, low + (1 << shift), count
+
+
+def _latency(side: dict[str, Any]) -> Histogram:
+    times = side["lat_ns"]
+    buckets = list(_buckets(times["bins"])) if times["N"] else []
+    return Histogram(sum_ns=round(times["mean"] * times["N"]), buckets=buckets)
+
+
+def _first_error(code: int, short: int, polls: bool) -> str | None:
+    if not code:
+        return "an I/O failed: it was cut short" if short else None
+    hint = "; this device cannot be polled" * (polls and code == errno.EOPNOTSUPP)
+    return f"an I/O failed: {os.strerror(code)}{hint}"
+
+
+def _result(found: dict[str, Any], polls: bool) -> TenantResult:
+    """A job ends at its first failed I/O, but takes one that moved too little for a success."""
+    size, depth = (int(found["job options"][key]) for key in ("bs", "iodepth"))
+    sides = found["read"], found["write"]
+    latencies = [_latency(side) for side in sides]
+    latency = Histogram.merge(latencies)
+    unfinished = sum(side["total_ios"] - side["io_bytes"] // size for side in sides)
+    # Those in flight as the measuring begins and ends may be in one count only.
+    short = unfinished if unfinished > 2 * depth else 0
+    iops = sum(side["iops"] for side in sides)
+    return TenantResult(
+        name=found["jobname"],
+        opf=False,
+        window=1,
+        iops=iops,
+        bytes_per_s=iops * size,
+        reads=latencies[0].samples,
+        writes=latencies[1].samples,
+        completions=latency.samples,
+        verified=0,
+        errors=short + bool(found["error"]),
+        first_error=_first_error(found["error"], short, polls),
+        latency=latency,
+    )
+
+
+def _parse(job: Job, stdout: str) -> list[TenantResult] | None:
+    """Its notes come before its JSON."""
+    polls = job.setup.options_as(FioOptions).poll
+    try:
+        report, _ = json.JSONDecoder().raw_decode(stdout, stdout.index("{\n"))
+        found = {each["jobname"]: each for each in report["jobs"]}
+        return [_result(found[tenant.name], polls) for tenant, _ in job.tenants]
+    except (ValueError, LookupError, TypeError):
+        return None
+
+
+class Fio:
+    title = "fio"
+
+    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+        options = setup.options_as(FioOptions)
+        if options.verify or setup.samples:
+            key = ("options", "verify") if options.verify else ("samples",)
+            return key, "fio cannot do this; it needs tool: load"
+        for name, group in setup.tenants.items():
+            if options.engine == "psync" and group.queue_depth > 1:
+                return ("tenants", name, "depth"), "must be 1 for the engine psync"
+        return None
+
+    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
+        return Perf().divide(members, spare)
+
+    def command(self, job: Job) -> Command:
+        setup, options = job.setup, job.setup.options_as(FioOptions)
+        shared = {
+            "time_based": 1,
+            "runtime": f"{round(setup.seconds * 1e6)}us",
+            "ramp_time": f"{round(setup.warmup * 1e6)}us",
+            "exec_prerun": _AT_GATE,
+        }
+        engine = {"hipri": options.poll or None, "registerfiles": options.register_files or None}
+        words = _command(job, shared, [engine | _workload(group) for _, group in job.tenants])
+        return Command(["sh", "-c", _GATE, "gate", *words], worst_status=_WORST_STATUS)
+
+    def read(self, job: Job, output: Output) -> Results:
+        found = _parse(job, output.stdout) or []
+        # Any other error kept it from starting, and says nothing about the device.
+        io_failed = "io_u error" in output.stderr and any(one.errors for one in found)
+        if not found or not (output.status == 0 or io_failed):
+            notes = [line for line in output.stdout.splitlines() if line.startswith("fio: ")]
+            said = "\n".join([output.last_words, *notes[:3]]).strip()
+            raise RunError(f"{job.ending(self.title, output)}. {said}".strip())
+        return Results(found)
