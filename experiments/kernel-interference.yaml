@@ -11,7 +11,7 @@ tenants:
   background: {class: throughput, pattern: randread, io_size: 4KiB, depth: 128}
 sweep:
   tenants.background.cores: [[0], [1]]
-  tenants.background.rate: [10%, 20%, 40%, 60%, 80%, 100%]
+  tenants.background.rate: [20%, 40%, 60%, 80%, 100%]
 cases:
   - {tenants.ls.count: 1, tenants.tc.count: 0}
   - {tenants.ls.count: 0, tenants.tc.count: 1}

@@ -20,8 +20,7 @@ figures:
   4-throughput:
     x: tenants.tc.depth
     y: tc_iops
-    columns: knobs.poll_queues
-    only: {ratio: 0:1}
+    only: {ratio: 0:1, knobs.idle_poll_us: 0}
     title: Throughput of one core by depth
 scales:
   # The thesis's own set-up: a drive, and the host on another node.

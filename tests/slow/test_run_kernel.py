@@ -147,7 +147,7 @@ def test_a_drive_whose_label_has_tenants_is_left_alone(run, vm, home):
         drive.write(bytes(len(label)))
 
 
-def test_a_lost_connection_makes_the_point_invalid(run, vm, monkeypatch):
+def test_volumes_that_vanish_under_fio_make_the_point_invalid(run, vm, monkeypatch):
     def disable(job):
         vm.sh(
             """systemd-run sh -c '
