@@ -187,3 +187,25 @@ def test_an_undo_gives_all_back_and_loses_no_data(site):
     site.run("up")
     assert_data_is_served(site)
     site.run("down")
+
+
+def test_without_an_iommu_a_drive_is_taken_only_with_the_contents_that_it_had(site):
+    vm = site.vm
+    vm.sh("sync")
+    vm.crash()
+    vm._command = [str(word).replace("intel_iommu=on", "intel_iommu=off") for word in vm._command]
+    vm.boot().sh("systemctl is-system-running --wait")
+    site.targets = flash(vm, 0, 1)
+    site.save()
+    site.deploy("--take=flash-1/ssd1")
+    assert reboot(vm) == "running"
+    assert drivers(vm) == ["uio_pci_generic", "uio_pci_generic"]
+
+    vm.sh(
+        f"cd /sys/bus/pci/devices/{vm.pci[1]}; echo >driver_override\n"
+        f"echo {vm.pci[1]} | tee driver/unbind /sys/bus/pci/drivers_probe\n"
+        f"until [ -b {disk(vm, 1)} ]; do sleep 1; done; mkfs.ext4 -qF {disk(vm, 1)}"
+    )
+    assert reboot(vm) == "degraded"
+    assert drivers(vm) == ["uio_pci_generic", "nvme"]
+    assert "(flash-1/ssd1) has other data: ext4" in vm.sh("journalctl -b -u nvmeopf-node")
