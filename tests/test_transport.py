@@ -246,9 +246,15 @@ def test_an_io_queue_cannot_join_another_hosts_controller(bench):
     bench.call("nvmf_subsystem_add_host", nqn=tenant.subnqn, host=intruder.hostnqn)
     controller, queue = bench.controller(tenant), Queue("127.0.0.1", bench.target.port)
     with queue.sock:
-        assert (
-            queue.connect(tenant.subnqn, intruder, qid=1, cntlid=controller.cntlid).status == 0x182
-        )
+        refusal = queue.connect(tenant.subnqn, intruder, qid=1, cntlid=controller.cntlid)
+        assert (refusal.status, refusal.forbids_retry) == (0x182, False)
+
+
+def test_a_host_may_try_again_for_a_tenant_that_is_not_yet_restored(bench):
+    queue = Queue("127.0.0.1", bench.target.port)
+    with queue.sock:
+        refusal = queue.connect("nqn.2026-01.org.example:later", Host.generate())
+        assert (refusal.status, refusal.forbids_retry) == (0x182, False)
 
 
 def test_io_queues_end_with_their_admin_queue(bench):

@@ -43,7 +43,6 @@ enum opf_status {
 	OPF_SC_CONNECT_HOST = 0x184,
 
 	OPF_STATUS_MASK = 0x7ff,
-	OPF_STATUS_DO_NOT_RETRY = 0x4000,
 };
 
 enum opf_direction {

@@ -7,10 +7,11 @@
 #include "target/cores.h"
 #include "target/volume.h"
 
+/* Never with Do Not Retry, at which Linux gives up a controller that it is reconnecting. */
 static void refuse(struct opf_link *link, uint16_t status)
 {
 	opf_connect_end(link, false, 0);
-	opf_request_complete(link->connect, status | OPF_STATUS_DO_NOT_RETRY, 0);
+	opf_request_complete(link->connect, status, 0);
 }
 
 /* Returns the status that refuses the Connect, or 0. */

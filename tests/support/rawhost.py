@@ -38,6 +38,10 @@ class Pdu:
         return self.field(22) >> 1 & 0x7FF
 
     @property
+    def forbids_retry(self):
+        return bool(self.field(22) & 0x8000)
+
+    @property
     def result(self):
         return self.field(8, "I")
 
