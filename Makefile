@@ -9,7 +9,7 @@ JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
 TEST_PACKAGES := fio fuse3 git libcmocka-dev openssh-server postgresql strace sudo
-SLOW_PACKAGES := e2fsprogs mmdebstrap qemu-system-x86 qemu-utils
+SLOW_PACKAGES := dpkg-dev e2fsprogs mmdebstrap qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test test-slow lint format lock clean run-packages test-packages
