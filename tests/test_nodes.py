@@ -73,8 +73,8 @@ def test_the_commands_serve_tenants_from_nodes(network, new_home, tmp_path):
 
 def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monkeypatch):
     home, (_, lost) = new_home(), (network.add("a"), network.add("b"))
-    up(home, cluster(network))
-    kept, doomed = home.add("kept", target="b"), home.add("doomed", target="b")
+    up(home, cluster(network, b={"node": "b", "devices": dict.fromkeys("de", file_device())}))
+    kept, doomed = home.add("kept", target="b", device="d"), home.add("doomed", device="e")
     data, pid = write(home, kept), home.cluster.target("b").pid
     monkeypatch.setattr(wire, "OUR_PATIENCE", 5)
     home.service.close()
@@ -89,6 +89,8 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
         home.add("z", target="b")
     with pytest.raises(NvmeopfError, match=r"out of reach"):
         home.tenants.delete(doomed.name)
+    with pytest.raises(ConflictError, match="b/e holds 1 tenant"):
+        up(home, cluster(network))
 
     lost.reconnect()
     home.reopen()
@@ -145,6 +147,9 @@ def test_another_home_must_adopt_a_target_to_touch_it(network, new_home):
     data, pid = write(first, tenant), first.cluster.target("a").pid
     with pytest.raises(NodeError, match="runs a target named a for another home"):
         up(second, cluster(network))
+    with pytest.raises(ConflictError, match="cannot change while the target runs"):
+        up(second, cluster(network, a={"port": 4421}), adopt=True)
+    assert first.cluster.status().problems == []
     assert up(second, cluster(network), adopt=True).targets[0].pid == pid
     assert [each.uuid for each in second.all()] == [tenant.uuid]
     assert "another home" in first.command("down", status=1)[1]

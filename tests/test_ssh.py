@@ -123,6 +123,9 @@ def test_nodes_behind_a_jump_host_share_the_connection_to_it(network, configure)
     assert says("a") == "a"
     configure(f"Host a\n  ProxyCommand ssh -F {network.config} -W %h:%p gate")
     assert (says("a"), logins(gate)) == ("a", before + 3)
+    configure(f"Host a\n  Port 1\n  ProxyCommand ssh -F {network.config} -W %h:%p %r@gate")
+    assert says("guest@a:22") == "a"
+    assert "for guest " in gate.log.read_text()
     configure("Host a\n  ProxyJump b\nHost b\n  ProxyJump a")
     with pytest.raises(NodeError, match="leads in a circle"):
         says("a")

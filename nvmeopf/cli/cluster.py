@@ -21,12 +21,12 @@ def _target_row(target: Target) -> list[object]:
     where = f"{address}:{target.port}"
     return [
         target.name,
-        target.node,
         target.state,
         where,
         target.pid,
         core,
         *target.tenants.values(),
+        target.node,
     ]
 
 
@@ -35,8 +35,8 @@ def _print(status: Status, *, as_json: bool) -> None:
         return print_json(status)
     if not status.targets:
         return click.echo("There are no targets. Run nvmeopf up.")
-    headings = ["Target", "Node", "State", "Listens on", "PID", "Core", "Latency", "Throughput"]
-    print_table(table(headings, map(_target_row, status.targets), numbers=range(4, 8)))
+    headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
+    print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
     click.echo()
     rows = [
         [

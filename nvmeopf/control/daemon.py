@@ -93,10 +93,13 @@ class Daemon:
             return False
         return True
 
-    def take_over(self) -> None:
-        """From now on it refuses any other home."""
-        if self.owner:
-            self.node.call(standing.set_owner, self.folder, self.owner)
+    def take_over(self) -> str | None:
+        """From now on it refuses any other home. Returns the one that had it."""
+        return self.owner and self.node.call(standing.set_owner, self.folder, self.owner)
+
+    def hand_back(self, owner: str) -> None:
+        with suppress(NodeError):
+            self.node.call(standing.set_owner, self.folder, owner)
 
     def launch(self, build: Build, spec: TargetSpec) -> None:
         """Follow it with `await_launch()`."""

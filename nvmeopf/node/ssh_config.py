@@ -57,21 +57,23 @@ def _lines(file: Path, depth: int = 0) -> Iterator[str]:
                 yield section
 
 
-def _options(host: str) -> paramiko.SSHConfigDict:
+def _options(user: str | None, host: str, port: int | None) -> paramiko.SSHConfigDict:
     file = config_file()
     try:
         is_wanted = file.exists() or os.environ.get("NVMEOPF_SSH_CONFIG")
         text = "\n".join(_lines(file)) if is_wanted else ""
-        return paramiko.SSHConfig.from_text(text).lookup(host)
+        # The first value counts, also for a ProxyCommand's %r and %p.
+        given = f"User {user}\n" * bool(user) + f"Port {port}\n" * bool(port)
+        return paramiko.SSHConfig.from_text(given + text).lookup(host)
     except (OSError, ValueError, paramiko.SSHException) as error:
         raise NodeError(f"cannot read {file}: {error}") from error
 
 
 def route_to(destination: str) -> Route:
     user, host, port = parse_destination(destination)
-    options = _options(host)
+    options = _options(user, host, port)
     try:
-        port = port or options.as_int("port") if port or "port" in options else 22
+        port = options.as_int("port") if "port" in options else 22
         timeout = float(options.get("connecttimeout", _CONNECT_SECONDS)) or _CONNECT_SECONDS
         files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
     except ValueError as error:
@@ -81,7 +83,7 @@ def route_to(destination: str) -> Route:
     return Route(
         hostname=hostname,
         port=port,
-        user=user or options.get("user") or getpass.getuser(),
+        user=options.get("user") or getpass.getuser(),
         identities=[file for file in options.get("identityfile", ()) if Path(file).is_file()],
         key_name=options.get("hostkeyalias")
         or (hostname if port == 22 else f"[{hostname}]:{port}"),

@@ -61,9 +61,12 @@ def _owner(folder: Path) -> str | None:
     return None
 
 
-def set_owner(folder: Path, owner: str) -> None:
+def set_owner(folder: Path, owner: str) -> str | None:
+    """Returns the one before."""
+    before = _owner(folder)
     if folder.is_dir():
         write_whole(folder / "owner", f"{owner}\n")
+    return before
 
 
 def process(folder: Path) -> Process | None:

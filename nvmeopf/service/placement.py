@@ -25,9 +25,9 @@ class Usage:
     device: DeviceRow
     reserved: int = 0
     wiping: int = 0
+    classes: Counter[str] = field(default_factory=Counter)
     # How many of its tenants are being deleted.
     deleting: int = 0
-    classes: Counter[str] = field(default_factory=Counter)
 
     @property
     def name(self) -> str:

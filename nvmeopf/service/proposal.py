@@ -129,8 +129,10 @@ def _check_wiped(site: Site, usage: Usage) -> None:
 def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None:
     old, site = usage.device, proposal.old_site(usage.device.target_name)
     count = usage.classes.total()
-    # A node that is gone for good can never confirm its tenants' deletion.
-    if not new and count == usage.deleting > 0 and _is_lost(site):
+    # A node that is gone for good can never confirm its tenants' deletion. One whose target stays
+    # may come back, and must then still find them to be cut off.
+    is_given_up = old.target_name in proposal.removed_targets
+    if is_given_up and count == usage.deleting > 0 and _is_lost(site):
         return
     if count:
         holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"

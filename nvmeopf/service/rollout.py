@@ -125,11 +125,11 @@ def _start_all(proposal: Proposal, sites: list[Site], undo: ExitStack) -> None:
     in_parallel(partial(_erase, proposal), sites)
 
 
-def _check(proposal: Proposal, site: Site) -> UnreachableError | None:
+def _check(proposal: Proposal, undo: ExitStack, site: Site) -> UnreachableError | None:
     try:
         check_devices(proposal, site)
-        if proposal.adopt:
-            site.daemon.take_over()
+        if proposal.adopt and (owner := site.daemon.take_over()):
+            undo.callback(site.daemon.hand_back, owner)
         check_target(proposal, site)
     except UnreachableError as error:
         return error
@@ -153,8 +153,8 @@ def _defer(proposal: Proposal, target: TargetRow) -> bool:
     return True
 
 
-def _reachable(proposal: Proposal, sites: list[Site], patient: bool) -> list[Site]:
-    errors = in_parallel(partial(_check, proposal), sites)
+def _reachable(proposal: Proposal, sites: list[Site], undo: ExitStack, patient: bool) -> list[Site]:
+    errors = in_parallel(partial(_check, proposal, undo), sites)
     is_hopeless = len(sites) == len(proposal.targets) and all(errors)
     for site, error in zip(sites, errors, strict=True):
         if error and (is_hopeless or not patient or not _defer(proposal, site.target)):
@@ -218,7 +218,7 @@ def roll_out(
     with ExitStack() as locks, ExitStack() as undo:
         for name in sorted(names | {target for target, _ in proposal.retired_devices}):
             locks.enter_context(context.lock_target(name))
-        touched = _reachable(proposal, touched, patient)
+        touched = _reachable(proposal, touched, undo, patient)
         with fallback.saving_copy(context, layout.spec_of(nodes, targets)):
             _start_all(proposal, touched, undo)
             context.database.bind_home()
