@@ -6,13 +6,19 @@ from dataclasses import replace
 from nvmeopf.control.models import MAX_DEPTH, Tenant
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.knobs import EACH_CORE
+from nvmeopf.experiment.options import FioOptions
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.stacks.linux import LinuxServer
 from nvmeopf.experiment.tools.base import Job
-from nvmeopf.node import fabrics
+from nvmeopf.node import blocks, fabrics
+from nvmeopf.units import format_size
 
 _USUAL_QUEUE_SIZE = 128
+
+
+class UnpollableError(RunError):
+    """Only a device that exists tells its limits, so the sweep goes on without the point."""
 
 
 def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
@@ -46,12 +52,25 @@ def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
     return Disk(found.device, tenant.size)
 
 
+def _check_polling(job: Job) -> None:
+    """Linux 6.1 retries a polled request for ever if it would have to split it."""
+    options, node = job.setup.options, job.station.node
+    for tenant, group in job.tenants if isinstance(options, FioOptions) and options.poll else ():
+        most = node.call(blocks.largest_request, job.disks[tenant.name].path)
+        if most and group.io_size > most:
+            raise UnpollableError(
+                f"the device of {tenant.name} can be polled for at most {format_size(most)} at "
+                "once: lower io_size, or turn options.poll off"
+            )
+
+
 def connect(held: ExitStack, job: Job) -> Job:
     """With the kernel's connections, if it needs them. They last as long as `held`."""
-    if not job.setup.has_kernel_host:
-        return job
-    disks = {tenant.name: _connect(held, job, tenant, group) for tenant, group in job.tenants}
-    return replace(job, disks=disks)
+    if job.setup.has_kernel_host:
+        disks = {tenant.name: _connect(held, job, tenant, group) for tenant, group in job.tenants}
+        job = replace(job, disks=disks)
+    _check_polling(job)
+    return job
 
 
 def local_disks(setup: Setup, server: Server) -> dict[str, Disk]:

@@ -11,7 +11,7 @@ from nvmeopf.control.models import Tenant
 from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment.devices import device_size
-from nvmeopf.experiment.disks import connect, local_disks
+from nvmeopf.experiment.disks import UnpollableError, connect, local_disks
 from nvmeopf.experiment.launch import SkewError, Watch, launch
 from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.setup import Setup
@@ -157,7 +157,7 @@ def measure(
         standing = _shared_with_standing(bed, placed)
         try:
             results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch)
-        except (DeadlineError, SkewError, _UnpreparedError) as error:
+        except (DeadlineError, SkewError, UnpollableError, _UnpreparedError) as error:
             failure = str(error)
         for pair, (server, _) in zip(placed.pairs, served, strict=True):
             where = f" on {pair.node}" if bed.cluster else ""

@@ -38,6 +38,16 @@ class Blocks:
         return self
 
 
+def largest_request(path: Path) -> int | None:
+    """In bytes, what a block device takes without splitting it, wherever its pages lie."""
+    disk = BLOCK / path.name
+    queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
+    if not path.is_block_device() or not queue.exists():
+        return None
+    kib, pages = (int(attribute(queue / name)) for name in ("max_sectors_kb", "max_segments"))
+    return min(kib * KIB, pages * os.sysconf("SC_PAGESIZE"))
+
+
 def _null_disk(undo: ExitStack, size: int) -> Path:
     folder = kernel.configfs("nullb") / f"nvmeopf{secrets.token_hex(4)}"
     folder.mkdir()
@@ -45,6 +55,7 @@ def _null_disk(undo: ExitStack, size: int) -> Path:
     cores = os.cpu_count() or 1
     settings = {"size": size // MIB, "blocksize": _BLOCK_SIZE, "memory_backed": 1, "irqmode": 0}
     settings |= {"submit_queues": cores, "hw_queue_depth": 1024, "poll_queues": cores}
+    settings["max_sectors"] = MIB // 512
     for name, value in settings.items():
         if (folder / name).exists():
             set_attribute(folder / name, value)

@@ -164,6 +164,13 @@ def test_volumes_that_vanish_under_fio_make_the_point_invalid(run, vm, monkeypat
     assert nvmeopf.load(result)["iops"].isna().all()
 
 
+def test_a_polled_request_that_would_be_split_makes_the_point_invalid(run):
+    tenants = {"tc": GROUPS["tc"] | {"io_size": "1MiB"}}
+    keys = {"stack": "local", "tool": "fio", "options": {"poll": True}, "prepare": "none"}
+    (reason,) = run(experiment(tenants=tenants, **keys)).invalid
+    assert "can be polled for at most" in reason
+
+
 def test_more_queues_than_cores_are_refused(run):
     with pytest.raises(InputError, match=r"knobs.io_queues: .* the node linux has 2"):
         run(experiment(stack="kernel", tool="fio", knobs={"io_queues": 3}))
