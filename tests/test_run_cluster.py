@@ -157,6 +157,12 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(r
     rig.data["targets"]["t1"]["devices"]["data"]["scratch"] = True
     with pytest.raises(RunError, match="t1/data on store1 has the volume of the tenant db"):
         nvmeopf.run(experiment(device="t1/data"), rig.out, cluster=rig.write("c.yaml", rig.data))
+    with tenants_file.open("r+b") as file:
+        for copy in (0, LABEL_SIZE // 2):
+            file.seek(copy + 30)
+            file.write(b"damage")
+    with pytest.raises(RunError, match="t1/data on store1 may hold tenants, and was left alone"):
+        nvmeopf.run(experiment(device="t1/data"), rig.out, cluster=rig.write("c.yaml", rig.data))
     assert tenants_file.read_bytes()[LABEL_SIZE:].startswith(b"the tenant's")
 
 

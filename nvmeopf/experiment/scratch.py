@@ -1,7 +1,8 @@
 """A cluster's scratch devices: the only ones there that an experiment writes to."""
 
-from contextlib import suppress
+import errno
 from pathlib import Path
+from typing import Any
 
 from nvmeopf.control import provision
 from nvmeopf.control.models import DriveDevice, FileDevice, MemoryDevice
@@ -65,6 +66,19 @@ def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provisio
     return FileDevice(name=NAME, path=made_file(station, scratch))
 
 
+def _volumes(target: Target, device: str, title: str) -> list[dict[str, Any]]:
+    try:
+        target.call("opf_device_open", bdev=device)
+    except RpcError as error:
+        if error.code == -errno.ENODATA:
+            return []
+        raise RunError(
+            f"{title} may hold tenants, and was left alone: {str(error).partition(': ')[2]}. If it "
+            "does not, write zeros over its first 8 MiB"
+        ) from error
+    return list(provision.describe_device(target, device)["volumes"])
+
+
 def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scratch) -> None:
     """One cluster file can call scratch what another has put tenants on. The label knows."""
     if isinstance(device, MemoryDevice):
@@ -74,10 +88,7 @@ def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scrat
         provision.attach_device(target, device)
     except RpcError as error:
         raise RunError(f"cannot open {name}: {str(error).partition(': ')[2]}") from error
-    volumes = []
-    with suppress(RpcError):
-        target.call("opf_device_open", bdev=device.name)
-        volumes = provision.describe_device(target, device.name)["volumes"]
+    volumes = _volumes(target, device.name, name)
     if found := [each["name"] for each in volumes if each["note"] != NOTE and not each["wiping"]]:
         raise RunError(
             f"{name} has the volume of the tenant {found[0].rpartition(':')[0] or found[0]}, "

@@ -15,9 +15,10 @@ _COLUMNS = [
     *("depth", "window", "iops", "bytes_per_s", "mean_us", *_PERCENTILES, "samples"),
     *("completions", "errors", "valid", "invalid_reason"),
     *("window_policy", "target_cpu_us_per_io", "host_cpu_us_per_io"),
-    *("pair", "target", "start_skew_us", "alone", "rate"),
 ]
-_FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS if "_us" in name)]
+# After the swept keys, which so keep their places.
+_LAST_COLUMNS = ["pair", "target", "start_skew_us", "alone", "rate"]
+_FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS + _LAST_COLUMNS if "_us" in name)]
 _COUNTS = ["window", "samples", "completions", "errors", "rate"]
 
 
@@ -91,7 +92,7 @@ def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
         labels = {key: label(value) for key, value in point.labels.items()}
         for tenant, result in itertools.zip_longest(point.tenants, measurement.tenants):
             rows.append(labels | _row(point, measurement, tenant, result))
-    columns = list(dict.fromkeys([*_COLUMNS, *run.record.swept_keys]))
+    columns = list(dict.fromkeys([*_COLUMNS, *run.record.swept_keys, *_LAST_COLUMNS]))
     return pd.DataFrame(rows, columns=columns, dtype=object)
 
 
