@@ -1,11 +1,16 @@
 # make          SPDK, the target and both kinds of host, into BUILD
 # make host     only libopf and opf-load, which need no SPDK
+# make files    opf-files and the preloaded library, which need none either
+# make mpi      the preloaded library with MPI-IO, for the MPI of MPICC
+# make hdf5     the particle kernel, with H5PCC
 # make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer
 
 BUILD ?= build
 # Where spdk/Makefile has put SPDK. It is built there unless it is given.
 SPDK ?= $(BUILD)/spdk
 
+MPICC ?= mpicc
+H5PCC ?= h5pcc
 CFLAGS ?= -O2 -g
 OWN_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -D_GNU_SOURCE -I. -fPIC -fno-strict-aliasing \
 	-fno-semantic-interposition -fstack-protector -pthread -MMD -MP
@@ -16,6 +21,10 @@ CORE := $(call objects,obj,core/*.c)
 LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/tuner*.c core/reader.c \
 	core/writer.c core/crc32c.c)
 LOAD := $(call objects,obj,host/load/*.c)
+FILES := $(call objects,obj,host/files/*.c core/filetable*.c)
+FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
+PRELOAD := $(call objects,obj,host/preload/*.c) $(FILES) $(LIBRARY)
+MPI_IO := $(call objects,obj,host/mpi/*.c)
 TARGET := $(call objects,obj,target/*.c)
 DRIVER := $(call objects,obj,host/spdk/*.c)
 PERF := $(call objects,obj,host/spdk/perf/*.c)
@@ -36,9 +45,12 @@ DRIVER_REST := $(addprefix -lspdk_,vmd util log) $(addprefix -lrte_,ring mbuf pc
 driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--no-whole-archive \
 	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
-.PHONY: all host target spdk-host test clean
+.PHONY: all host target spdk-host files mpi hdf5 test clean
 all: host target spdk-host
 host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD)/include/opf.h
+files: $(BUILD)/bin/opf-files $(BUILD)/lib/libopf-preload.so
+mpi: $(BUILD)/lib/libopf-preload-mpi.so
+hdf5: $(BUILD)/bin/opf-particles
 target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
 spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
 
@@ -107,6 +119,27 @@ $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc: $(BUILD)/lib/libspdk_nvme_opf.a host/sp
 $(BUILD)/bin/opf-load: $(LOAD) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+
+$(BUILD)/bin/opf-files: $(FILES_TOOL) $(FILES) $(BUILD)/lib/libopf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
+
+$(MPI_IO): override CC := $(MPICC)
+$(BUILD)/lib/libopf-preload-mpi.so: override CC := $(MPICC)
+$(BUILD)/lib/libopf-preload-mpi.so: $(MPI_IO)
+$(BUILD)/lib/libopf-preload.so $(BUILD)/lib/libopf-preload-mpi.so: $(PRELOAD) host/preload/exports.map
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(filter %.o,$^) -pthread -ldl \
+		-Wl,--version-script=host/preload/exports.map
+
+# h5pcc leaves its object file in the working folder, unless that is all it makes.
+$(BUILD)/obj/particles.o: host/hdf5/particles.c Makefile
+	@mkdir -p $(@D)
+	$(H5PCC) -shlib $(OWN_CFLAGS) $(CFLAGS) -c $< -o $@
+
+$(BUILD)/bin/opf-particles: $(BUILD)/obj/particles.o
+	@mkdir -p $(@D)
+	$(H5PCC) -shlib $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(BUILD)/lib/libopf.a: $(LIBRARY)
 	@mkdir -p $(@D)

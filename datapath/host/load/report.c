@@ -1,36 +1,10 @@
 /* The results as JSON. */
 #include <inttypes.h>
 
+#include "host/json.h"
 #include "host/load/load.h"
 
 #define FORMAT_VERSION 1
-
-static void write_string(FILE *out, const char *text)
-{
-	fputc('"', out);
-	for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-		if (*c < ' ' || *c == '"' || *c == '\\')
-			fprintf(out, "\\u%04x", *c);
-		else
-			fputc(*c, out);
-	}
-	fputc('"', out);
-}
-
-static void write_histogram(FILE *out, const struct opf_histogram *histogram)
-{
-	const char *separator = "";
-
-	fprintf(out, "{\"sum_ns\": %" PRIu64 ", \"buckets\": [", histogram->sum_ns);
-	for (unsigned i = 0; i < OPF_HISTOGRAM_BUCKETS; i++) {
-		if (!histogram->counts[i])
-			continue;
-		fprintf(out, "%s[%" PRIu64 ",%" PRIu64 ",%" PRIu64 "]", separator,
-			opf_histogram_floor(i), opf_histogram_floor(i + 1), histogram->counts[i]);
-		separator = ",";
-	}
-	fputs("]}", out);
-}
 
 static void write_tenant(FILE *out, const struct tenant *tenant, double seconds)
 {
@@ -38,7 +12,7 @@ static void write_tenant(FILE *out, const struct tenant *tenant, double seconds)
 	double iops = (measured->reads + measured->writes) / seconds;
 
 	fputs("  {\"name\": ", out);
-	write_string(out, tenant->workload->name);
+	opf_json_string(out, tenant->workload->name);
 	fprintf(out, ", \"opf\": %s, \"window\": %u", tenant->info.has_opf ? "true" : "false",
 		tenant->info.window);
 	fprintf(out, ", \"iops\": %.3f, \"bytes_per_s\": %.0f", iops,
@@ -47,12 +21,9 @@ static void write_tenant(FILE *out, const struct tenant *tenant, double seconds)
 		measured->reads, measured->writes, measured->completions);
 	fprintf(out, ", \"verified\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",
 		tenant->verified, tenant->errors);
-	if (tenant->errors)
-		write_string(out, tenant->first_error);
-	else
-		fputs("null", out);
+	opf_json_string(out, tenant->errors ? tenant->first_error : NULL);
 	fputs(",\n   \"latency\": ", out);
-	write_histogram(out, &measured->latency);
+	opf_json_histogram(out, &measured->latency);
 	fputc('}', out);
 }
 

@@ -1,0 +1,98 @@
+/* Failures, and what the process measured. */
+#include <inttypes.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "host/files/private.h"
+#include "host/json.h"
+
+#define FORMAT_VERSION 1
+#define MAX_TOLD 20
+
+struct opf_files_counts opf_files_counts;
+
+/* Its own, since a refused call has no other. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char first_failure[512];
+static uint64_t failures;
+
+int opf_files_fail(int error, const char *format, ...)
+{
+	char message[sizeof(first_failure)];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	pthread_mutex_lock(&lock);
+	if (!failures++)
+		strcpy(first_failure, message);
+	if (failures <= MAX_TOLD)
+		fprintf(stderr, "nvmeopf: %s\n", message);
+	pthread_mutex_unlock(&lock);
+	return error;
+}
+
+void opf_files_forget_failures(void)
+{
+	lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	failures = 0;
+}
+
+static void write_tally(FILE *out, const char *name, const struct opf_files_tally *tally)
+{
+	fprintf(out, ",\n \"%s\": {\"reads\": %" PRIu64 ", \"writes\": %" PRIu64, name,
+		tally->reads, tally->writes);
+	fprintf(out, ", \"read_bytes\": %" PRIu64 ", \"written_bytes\": %" PRIu64 ", \"latency\": ",
+		tally->read_bytes, tally->written_bytes);
+	opf_json_histogram(out, &tally->latency);
+	fputc('}', out);
+}
+
+static void write_counts(FILE *out, const char *host)
+{
+	const struct opf_files_counts *counts = &opf_files_counts;
+	unsigned priority = opf_files_settings.priority;
+
+	fprintf(out, "{\"version\": %d, \"host\": ", FORMAT_VERSION);
+	opf_json_string(out, host);
+	fputs(", \"label\": ", out);
+	opf_json_string(out, getenv("OPF_FILES_LABEL"));
+	fprintf(out, ", \"rank\": %ld, \"class\": \"%s\"", opf_files_settings.rank,
+		priority == OPF_LS ? "latency" :
+		priority == OPF_TC ? "throughput" :
+				     "auto");
+	fprintf(out, ", \"opf\": %s, \"window\": %u, \"completions\": %" PRIu64,
+		counts->info.has_opf ? "true" : "false", counts->info.window,
+		counts->info.completions);
+	fprintf(out, ", \"calls\": %" PRIu64 ", \"busy_ns\": %" PRIu64, counts->calls,
+		counts->busy_ns);
+	fprintf(out, ", \"failed_writes\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",
+		counts->failed_writes, failures);
+	opf_json_string(out, failures ? first_failure : NULL);
+	write_tally(out, "latency", &counts->latency);
+	write_tally(out, "throughput", &counts->throughput);
+	fputs("}\n", out);
+}
+
+/* On another node than the launcher's, the folder may not exist. */
+void opf_files_write_report(void)
+{
+	char host[HOST_NAME_MAX + 1] = "", draft[PATH_MAX], path[PATH_MAX + 8];
+	FILE *out;
+
+	if (!opf_files_settings.report)
+		return;
+	gethostname(host, HOST_NAME_MAX);
+	snprintf(draft, sizeof(draft), "%s/%s-%d", opf_files_settings.report, host, getpid());
+	snprintf(path, sizeof(path), "%s.json", draft);
+	out = fopen(draft, "we");
+	if (!out)
+		return;
+	write_counts(out, host);
+	if (fclose(out) == 0)
+		rename(draft, path);
+}

@@ -1,0 +1,240 @@
+/* The C library's calls that take a path. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "host/preload/preload.h"
+
+/* In the range that Linux leaves to local use, so that it is no real filesystem's. */
+#define DEVICE_MAJOR 240
+
+/* The mode is passed as a fixed argument would be, on every ABI that we run on. */
+OPF_EXPORT(int, openat, (int folder, const char *path, int flags, mode_t mode))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(folder, path, name))
+		return opf_result(opf_descriptor_open(name, flags));
+	return OPF_PASS(openat)(folder, path, flags, mode);
+}
+OPF_ALIAS(openat, openat64);
+
+OPF_EXPORT(int, open, (const char *path, int flags, mode_t mode))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(AT_FDCWD, path, name))
+		return opf_result(opf_descriptor_open(name, flags));
+	return OPF_PASS(open)(path, flags, mode);
+}
+OPF_ALIAS(open, open64);
+
+/* What _FORTIFY_SOURCE makes of an open() without a mode. */
+OPF_EXPORT(int, __open_2, (const char *path, int flags))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(AT_FDCWD, path, name))
+		return opf_result(opf_descriptor_open(name, flags));
+	return OPF_PASS(__open_2)(path, flags);
+}
+OPF_ALIAS(__open_2, __open64_2);
+
+OPF_EXPORT(int, creat, (const char *path, mode_t mode))
+{
+	return opf_as_open(path, O_WRONLY | O_CREAT | O_TRUNC, mode);
+}
+OPF_ALIAS(creat, creat64);
+
+/* Whether it is ours. If so, `*rc` says whether `status` was filled. */
+static bool examine(int folder, const char *path, int flags, struct opf_file_status *status,
+		    int *rc)
+{
+	struct opf_file *file =
+		flags & AT_EMPTY_PATH && (!path || !*path) ? opf_descriptor_file(folder) : NULL;
+	char name[PATH_MAX];
+
+	if (file)
+		*rc = opf_file_status(file, true, status);
+	else if (opf_path_name(folder, path, name))
+		*rc = opf_files_status(name, status);
+	else
+		return false;
+	return true;
+}
+
+static mode_t mode_of(const struct opf_file_status *status)
+{
+	return status->flags & OPF_ENTRY_FOLDER ? S_IFDIR | 0755 : S_IFREG | 0644;
+}
+
+static int to_stat(int rc, const struct opf_file_status *status, struct stat *out)
+{
+	const struct timespec modified = {.tv_sec = rc ? 0 : status->modified};
+
+	if (!rc)
+		*out = (struct stat){
+			.st_dev = makedev(DEVICE_MAJOR, 0),
+			.st_ino = status->id,
+			.st_mode = mode_of(status),
+			.st_nlink = 1,
+			.st_uid = geteuid(),
+			.st_gid = getegid(),
+			.st_size = status->size,
+			.st_blksize = OPF_MIB,
+			.st_blocks = status->chunks * (OPF_FILES_CHUNK / 512),
+			.st_atim = modified,
+			.st_mtim = modified,
+			.st_ctim = modified,
+		};
+	return opf_result(rc);
+}
+
+OPF_EXPORT(int, fstatat, (int folder, const char *path, struct stat *out, int flags))
+{
+	struct opf_file_status status;
+	int rc;
+
+	if (examine(folder, path, flags, &status, &rc))
+		return to_stat(rc, &status, out);
+	return OPF_PASS(fstatat)(folder, path, out, flags);
+}
+OPF_ALIAS(fstatat, fstatat64);
+
+OPF_EXPORT(int, stat, (const char *path, struct stat *out))
+{
+	return opf_as_fstatat(AT_FDCWD, path, out, 0);
+}
+OPF_ALIAS(stat, stat64);
+
+OPF_EXPORT(int, lstat, (const char *path, struct stat *out))
+{
+	return opf_as_fstatat(AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW);
+}
+OPF_ALIAS(lstat, lstat64);
+
+OPF_EXPORT(int, fstat, (int fd, struct stat *out))
+{
+	return opf_descriptor_file(fd) ? opf_as_fstatat(fd, "", out, AT_EMPTY_PATH) :
+					 OPF_PASS(fstat)(fd, out);
+}
+OPF_ALIAS(fstat, fstat64);
+
+/* What was built for a glibc before 2.33 calls these, as Python's wheels do. */
+OPF_EXPORT(int, __xstat, (int version __attribute__((unused)), const char *path, struct stat *out))
+{
+	return opf_as_stat(path, out);
+}
+OPF_ALIAS(__xstat, __xstat64);
+
+OPF_EXPORT(int, __lxstat, (int version __attribute__((unused)), const char *path, struct stat *out))
+{
+	return opf_as_lstat(path, out);
+}
+OPF_ALIAS(__lxstat, __lxstat64);
+
+OPF_EXPORT(int, __fxstat, (int version __attribute__((unused)), int fd, struct stat *out))
+{
+	return opf_as_fstat(fd, out);
+}
+OPF_ALIAS(__fxstat, __fxstat64);
+
+OPF_EXPORT(int, statx, (int folder, const char *path, int flags, unsigned mask, struct statx *out))
+{
+	struct opf_file_status status;
+	int rc;
+
+	if (!examine(folder, path, flags, &status, &rc))
+		return OPF_PASS(statx)(folder, path, flags, mask, out);
+	if (!rc)
+		*out = (struct statx){
+			.stx_mask = STATX_BASIC_STATS & ~(STATX_ATIME | STATX_CTIME),
+			.stx_dev_major = DEVICE_MAJOR,
+			.stx_ino = status.id,
+			.stx_mode = mode_of(&status),
+			.stx_nlink = 1,
+			.stx_uid = geteuid(),
+			.stx_gid = getegid(),
+			.stx_size = status.size,
+			.stx_blksize = OPF_MIB,
+			.stx_blocks = status.chunks * (OPF_FILES_CHUNK / 512),
+			.stx_mtime.tv_sec = status.modified,
+		};
+	return opf_result(rc);
+}
+
+OPF_EXPORT(int, access, (const char *path, int mode))
+{
+	struct opf_file_status status;
+	int rc;
+
+	if (!examine(AT_FDCWD, path, 0, &status, &rc))
+		return OPF_PASS(access)(path, mode);
+	return opf_result(rc ?: mode & X_OK && !S_ISDIR(mode_of(&status)) ? -EACCES : 0);
+}
+
+OPF_EXPORT(int, mkdir, (const char *path, mode_t mode))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(AT_FDCWD, path, name))
+		return opf_result(opf_files_make_folder(name));
+	return OPF_PASS(mkdir)(path, mode);
+}
+
+OPF_EXPORT(int, mkdirat, (int folder, const char *path, mode_t mode))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(folder, path, name))
+		return opf_result(opf_files_make_folder(name));
+	return OPF_PASS(mkdirat)(folder, path, mode);
+}
+
+OPF_EXPORT(int, unlinkat, (int folder, const char *path, int flags))
+{
+	char name[PATH_MAX];
+
+	if (opf_path_name(folder, path, name))
+		return opf_result(opf_files_remove(name, flags & AT_REMOVEDIR));
+	return OPF_PASS(unlinkat)(folder, path, flags);
+}
+
+OPF_EXPORT(int, unlink, (const char *path))
+{
+	return opf_as_unlinkat(AT_FDCWD, path, 0);
+}
+
+OPF_EXPORT(int, rmdir, (const char *path))
+{
+	return opf_as_unlinkat(AT_FDCWD, path, AT_REMOVEDIR);
+}
+
+OPF_EXPORT(int, remove, (const char *path))
+{
+	return opf_as_unlink(path) ? errno == EISDIR ? opf_as_rmdir(path) : -1 : 0;
+}
+
+OPF_EXPORT(int, renameat2,
+	   (int folder, const char *path, int new_folder, const char *new_path, unsigned flags))
+{
+	char name[PATH_MAX], new_name[PATH_MAX];
+	int ours =
+		opf_path_name(folder, path, name) + opf_path_name(new_folder, new_path, new_name);
+
+	if (!ours)
+		return OPF_PASS(renameat2)(folder, path, new_folder, new_path, flags);
+	if (ours == 1 || flags & ~RENAME_NOREPLACE)
+		return opf_result(ours == 1 ? -EXDEV : -EINVAL);
+	return opf_result(opf_files_rename(name, new_name, !flags));
+}
+
+OPF_EXPORT(int, renameat, (int folder, const char *path, int new_folder, const char *new_path))
+{
+	return opf_as_renameat2(folder, path, new_folder, new_path, 0);
+}
+
+OPF_EXPORT(int, rename, (const char *path, const char *new_path))
+{
+	return opf_as_renameat2(AT_FDCWD, path, AT_FDCWD, new_path, 0);
+}

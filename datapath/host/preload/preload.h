@@ -1,0 +1,52 @@
+/* Standing in for another library's functions. */
+#ifndef OPF_PRELOAD_H
+#define OPF_PRELOAD_H
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "host/files/files.h"
+
+/* The function `name` of the library that the program would have had without us. */
+#define OPF_NEXT(type, name) \
+	({ \
+		static void *_Atomic found; \
+		void *next = found ?: (found = dlsym(RTLD_NEXT, #name)); \
+		(type) next; \
+	})
+
+/* Starts the definition of a function that is exported as `name`, whatever a header says of that.
+ */
+#define OPF_EXPORT(result, name, parameters) \
+	result opf_as_##name parameters __asm__(#name); \
+	result opf_as_##name parameters
+
+/* With that, passes a call on. */
+#define OPF_PASS(name) OPF_NEXT(typeof(&opf_as_##name), name)
+
+/* A second name for it. */
+#define OPF_ALIAS(name, other) \
+	__attribute__((alias(#name))) typeof(opf_as_##name) opf_as_##other __asm__(#other)
+
+/* Turns a negative errno into what the C library returns. */
+static inline long opf_result(long rc)
+{
+	if (rc < 0)
+		errno = -rc;
+	return rc < 0 ? -1 : rc;
+}
+
+/* paths.c: whether `path` is under OPF_FILES_AT, and then its name on the volume. */
+bool opf_path_name(int folder, const char *path, char name[PATH_MAX]);
+
+/* descriptors.c */
+/* Returns the descriptor or a negative errno. */
+int opf_descriptor_open(const char *name, int flags);
+/* NULL unless it is one of ours. */
+struct opf_file *opf_descriptor_file(int fd);
+
+#endif
