@@ -8,8 +8,9 @@ BIN := $(VENV)/bin
 JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
-TEST_PACKAGES := fio fuse3 git libcmocka-dev openssh-server postgresql strace sudo
-SLOW_PACKAGES := dpkg-dev e2fsprogs mmdebstrap qemu-system-x86 qemu-utils
+TEST_PACKAGES := fio fuse3 git hdf5-tools libcmocka-dev libhdf5-openmpi-dev openmpi-bin \
+	openssh-server postgresql python3-h5py-mpi python3-mpi4py strace sudo
+SLOW_PACKAGES := dpkg-dev e2fsprogs libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test test-slow lint format lock clean run-packages test-packages

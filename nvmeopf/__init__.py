@@ -51,6 +51,10 @@ if TYPE_CHECKING:
     from nvmeopf.client import Client
     from nvmeopf.draft import Draft, draft_cluster
     from nvmeopf.experiment.sweep import Estimate, RunResult, dry_run, run
+    from nvmeopf.preload.execute import execute
+    from nvmeopf.preload.reports import ExecResult
+    from nvmeopf.preload.settings import Tuning
+    from nvmeopf.preload.volume import FileListing, VolumeFile, VolumeFiles
     from nvmeopf.service.service import Service
 else:
 
@@ -62,6 +66,10 @@ else:
             "client": ("Client",),
             "draft": ("Draft", "draft_cluster"),
             "experiment.sweep": ("Estimate", "RunResult", "dry_run", "run"),
+            "preload.execute": ("execute",),
+            "preload.reports": ("ExecResult",),
+            "preload.settings": ("Tuning",),
+            "preload.volume": ("FileListing", "VolumeFile", "VolumeFiles"),
             "service.service": ("Service",),
         }
         for module, names in modules.items():
@@ -84,6 +92,8 @@ __all__ = [
     "Diagnosis",
     "Draft",
     "Estimate",
+    "ExecResult",
+    "FileListing",
     "Finding",
     "ForbiddenError",
     "InputError",
@@ -119,8 +129,11 @@ __all__ = [
     "TenantStats",
     "Token",
     "TooLargeError",
+    "Tuning",
     "UnreachableError",
     "Up",
+    "VolumeFile",
+    "VolumeFiles",
     "WindowCheck",
     "WindowChoice",
     "Workload",
@@ -133,6 +146,7 @@ __all__ = [
     "draft_cluster",
     "dry_run",
     "every",
+    "execute",
     "figures",
     "interference",
     "load",

@@ -240,3 +240,31 @@ def build(notify: Callable[[str], None] = lambda _: None) -> Build:
             notify("Building the data path")
             _build_datapath(job, spdk, result.path)
     return result
+
+
+def build_part(
+    goal: str, wrapper: str | None = None, notify: Callable[[str], None] = lambda _: None
+) -> Path:
+    """The folder of a goal that needs no SPDK, made first if it is not cached.
+
+    `wrapper` is the mpicc or h5pcc to make it with.
+    """
+    sources = shipped("datapath")
+    try:
+        shown = subprocess.check_output([wrapper, "-show"], text=True) if wrapper else ""
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BuildError(f"{wrapper} does not run: {error}") from error
+    context = f"{_toolchain(sources)} {wrapper} {shown}"
+    result = cache_dir() / f"{goal}-{_digest(sources, _SOURCES, context)}"
+    if result.exists():
+        return result
+    if not shutil.which("make"):
+        raise BuildError("building needs make. Install it with: sudo apt-get install make")
+    variables = [f"{name}={shlex.quote(wrapper)}" for name in ("MPICC", "H5PCC") if wrapper]
+    with _visit(notify) as job:
+        if not result.exists():
+            notify(f"Building for {goal}")
+            job.make(f"building for {goal}", "-C", "src", "BUILD=../out", *variables, goal)
+            shutil.rmtree(job.space.path / "out" / "obj")
+            job.publish(job.space.path / "out", result)
+    return result

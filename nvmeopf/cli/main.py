@@ -8,7 +8,19 @@ from types import FrameType
 import click
 
 from nvmeopf.builder.cache import build
-from nvmeopf.cli import access, cluster, deploy, nodes, research, runs, serve, tenants, top, window
+from nvmeopf.cli import (
+    access,
+    cluster,
+    deploy,
+    files,
+    nodes,
+    research,
+    runs,
+    serve,
+    tenants,
+    top,
+    window,
+)
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
@@ -32,7 +44,7 @@ for _command in (
     *(access.token_group, access.audit, serve.serve_command, top.top),
     *(research.run_command, research.report_command, research.compare_command),
     *(window.window_command, window.tune_command),
-    runs.runs_group,
+    *(runs.runs_group, files.exec_command, files.files_group),
     *(nodes.inventory, deploy.deploy_command, nodes.doctor),
 ):
     cli.add_command(_command)

@@ -1,0 +1,1 @@
+"""Files on a tenant's volume, and the library that puts an unmodified program's files there."""

@@ -1,0 +1,152 @@
+"""Unmodified MPI and HDF5 programs, with their files on a volume."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from nvmeopf import Tuning, VolumeFiles, execute
+from tests.support.mpi import LOCAL_MPI, PYTHON, mpirun, particles
+
+PROGRAMS = Path(__file__).with_name("programs")
+
+
+@pytest.fixture(autouse=True)
+def _local_mpi(monkeypatch):
+    for name, value in LOCAL_MPI.items():
+        monkeypatch.setenv(name, value)
+
+
+@pytest.fixture
+def tenant(home):
+    return home.add("sim", size="48MiB")
+
+
+def run(tenant, command, status=0, **options):
+    result = execute(tenant, command, **options)
+    assert result.status == status
+    return result
+
+
+def assert_same_files(tenant, folder):
+    """The volume has what the folder has, by h5diff."""
+    files, copy = VolumeFiles.of(tenant), folder.with_name("copy")
+    listed, expected = files.list().files, sorted(file.name for file in folder.iterdir())
+    assert [(each.name, each.state) for each in listed] == [(name, "closed") for name in expected]
+    for name in expected:
+        files.get(name, copy, replace=True)
+        assert copy.stat().st_size == (folder / name).stat().st_size
+        compared = subprocess.run(["h5diff", "-c", copy, folder / name], capture_output=True)
+        assert (compared.returncode, compared.stdout) == (0, b"")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_files_equal_those_on_a_plain_filesystem(tenant, tmp_path, ranks):
+    layouts = {
+        "unaligned": ["--particles=30011", "--steps=2"],
+        "small calls": ["--particles=5003", "--call=100"],
+        "interleaved": ["--particles=3003", "--interleave=3"],
+        "collective": ["--particles=9009", "--interleave=7", "--call=3003", "--collective"],
+        "own": ["--particles=30011", "--file-per-rank"],
+    }
+    (plain := tmp_path / "plain").mkdir()
+    for name, options in layouts.items():
+        subprocess.run(mpirun(ranks, particles(), "write", plain / name, *options), check=True)
+        for action in ("write", "read"):
+            run(tenant, mpirun(ranks, particles(), action, f"/opf/{name}", *options))
+    assert_same_files(tenant, plain)
+
+
+def test_an_h5py_program_works_and_its_other_files_are_as_always(tenant, tmp_path):
+    (plain := tmp_path / "plain").mkdir()
+    outside = run(tenant, mpirun(3, PYTHON, PROGRAMS / "with_h5py.py", plain))
+    assert (outside.processes, VolumeFiles.of(tenant).list().files) == ([], [])
+    run(tenant, mpirun(3, PYTHON, PROGRAMS / "with_h5py.py", "/opf"))
+    assert_same_files(tenant, plain)
+    run(tenant, ["h5diff", "/opf/shared.h5", str(plain / "shared.h5")])
+    run(tenant, ["h5diff", "-q", "/opf/rank0.h5", "/opf/rank1.h5"], status=1)
+
+
+@pytest.mark.parametrize(
+    "tuning", [Tuning(), Tuning(merge=False, io_size=4096, depth=3, plain=True)]
+)
+def test_views_and_datatypes_put_each_byte_where_mpi_says(tenant, tuning):
+    command = mpirun(3, PYTHON, "-m", "mpi4py", PROGRAMS / "with_mpi_io.py", "/opf/file")
+    assert [each.errors for each in run(tenant, command, tuning=tuning).processes] == [0, 0, 0]
+
+
+def test_metadata_is_latency_sensitive_and_small_accesses_are_merged(home, tenant):
+    size = 8 * 4 * 65536
+    command = mpirun(1, particles(), "write", "/opf/a", "--particles=65536", "--call=256")
+    merged = run(tenant, command)
+    assert 0.95 * size < merged.throughput.written_bytes < 1.05 * size
+    assert merged.throughput.writes < merged.processes[0].calls / 20
+    assert 0 < merged.latency.written_bytes < size / 10
+    assert merged.throughput.latency.samples == merged.throughput.writes + merged.throughput.reads
+    served = home.service.tenant_stats("sim")
+    assert merged.latency.writes <= served.ls_ios + served.demoted < served.ios
+
+    unmerged = run(tenant, command, tuning=Tuning(merge=False))
+    assert unmerged.latency.writes + unmerged.throughput.writes >= size / 1024
+    read = run(tenant, [word.replace("write", "read") for word in command])
+    assert read.latency.reads + read.throughput.reads < read.processes[0].calls / 20
+
+
+def test_a_rank_can_have_one_class_and_a_size_of_command(home, tenant, tmp_path):
+    options = ["--latency-ranks=1", "--class=throughput", "--io-size=4k", "--stats"]
+    command = mpirun(3, particles(), "write", "/opf/a", "--particles=32768")
+    _, errors = home.command("exec", "--tenant=sim", f"--report={tmp_path}/r", *options, *command)
+    ranks = json.loads((tmp_path / "r").read_text())["processes"]
+    assert [each["class"] for each in ranks] == ["latency", "throughput", "throughput"]
+    for each, other in zip(ranks, ["throughput", "latency", "latency"], strict=True):
+        own = each[each["class"]]
+        assert own["written_bytes"] == 4096 * own["writes"] >= 1 << 20
+        assert each[other]["writes"] == 0
+    assert "p99" in errors
+
+
+def test_what_was_flushed_survives_killed_ranks_and_a_killed_target(home, tenant, tmp_path):
+    run(tenant, mpirun(2, particles(), "write", "/opf/closed", "--particles=9999"))
+    assert execute(tenant, mpirun(2, PYTHON, PROGRAMS / "flush_and_die.py", "/opf")).status
+    home.kill_target()
+    home.up()
+    run(tenant, mpirun(2, particles(), "read", "/opf/closed", "--particles=9999"))
+    check = (
+        "import h5py, numpy\n"
+        "for name in 'shared', 'rank0', 'rank1':\n"
+        "    assert (h5py.File(f'/opf/{name}.h5')['kept'][:] == numpy.arange(30001)).all()"
+    )
+    run(tenant, [PYTHON, "-c", check])
+    assert "died so" in home.command("files", "get", "sim", "shared.h5", tmp_path)[1]
+
+
+@pytest.mark.parametrize("layout", ["--steps=1", "--collective", "--file-per-rank"])
+def test_a_full_volume_is_an_error(home, capfd, layout):
+    small = home.add(size="8MiB")
+    command = mpirun(2, particles(), "write", "/opf/a", "--particles=200000", layout)
+    result = execute(small, command)
+    assert result.status
+    assert "the volume is full" in result.problem
+    assert "nvmeopf: the volume is full" in capfd.readouterr().err
+
+
+def test_a_call_that_cannot_be_honoured_fails_loudly(tenant, capfd):
+    program = (
+        "from mpi4py import MPI\n"
+        "file = MPI.File.Open(MPI.COMM_WORLD, '/opf/f', MPI.MODE_CREATE | MPI.MODE_RDWR)\n"
+        "spread = MPI.INT.Create_darray(1, 0, [4], [MPI.DISTRIBUTE_BLOCK], [4], [1]).Commit()\n"
+        "for call in (\n"
+        "    lambda: file.Set_atomicity(True), lambda: file.Iwrite_at(0, b'x'),\n"
+        "    lambda: file.Write_shared(b'x'), lambda: file.Set_view(datarep='external32'),\n"
+        "    lambda: file.Set_view(0, MPI.INT, spread),\n"
+        "):\n"
+        "    try: call()\n"
+        "    except MPI.Exception as error:\n"
+        "        print(error.Get_error_class() == MPI.ERR_UNSUPPORTED_OPERATION)\n"
+        "file.Close()"
+    )
+    run(tenant, mpirun(1, PYTHON, "-c", program))
+    printed, errors = capfd.readouterr()
+    assert printed.split() == ["True"] * 5
+    assert errors.count("is not supported on a volume") == 5
