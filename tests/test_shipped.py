@@ -15,6 +15,8 @@ from nvmeopf.paths import shipped
 SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
 # They need root and the kernel's NVMe modules, so tests/slow/test_run_kernel.py runs them.
 THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
+# And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
+ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +32,7 @@ def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
     assert found[1].seconds < 900 < found[2].seconds
 
 
-@pytest.mark.parametrize("name", [n for n in shipped_experiments() if n not in THROUGH_THE_KERNEL])
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if name not in ELSEWHERE])
 def test_an_experiment_runs_and_draws_its_figures(name, work):
     result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
     frame = nvmeopf.load(result)

@@ -49,6 +49,11 @@ def _mean(summary: PointSummary) -> Spread | None:
     return Spread.of(filter(None, (latency.mean_us for latency in latencies)))
 
 
+def _bandwidth(summary: PointSummary) -> Spread | None:
+    totals = (sum(each.bytes_per_s for each in one.tenants) for one in summary.measurements)
+    return _scaled(Spread.of(totals), 2**-20)
+
+
 def _completion_rate(summary: PointSummary) -> Spread | None:
     side = summary.tc
     return (
@@ -59,6 +64,7 @@ def _completion_rate(summary: PointSummary) -> Spread | None:
 
 
 METRICS: dict[str, Metric] = {
+    "bandwidth": Metric("Bandwidth", "MiB/s", _bandwidth),
     "tc_iops": Metric(
         "TC throughput", "KIOPS", lambda one: _scaled(one.tc.iops if one.tc else None, 1e-3)
     ),

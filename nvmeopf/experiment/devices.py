@@ -24,7 +24,7 @@ _SCRATCH_VOLUME_SIZE = GIB
 def least_volume(setup: Setup) -> int:
     groups = setup.tenants.values()
     sizes = [group.io_size * (group.queue_depth if setup.options.verify else 1) for group in groups]
-    return -(-max(sizes) // MIN_EXTENT) * MIN_EXTENT
+    return -(-max(*sizes, setup.options.least_volume) // MIN_EXTENT) * MIN_EXTENT
 
 
 def least_size(setup: Setup) -> int:

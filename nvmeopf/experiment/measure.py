@@ -10,6 +10,7 @@ from nvmeopf.builder.cache import Build
 from nvmeopf.control.models import Tenant
 from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
+from nvmeopf.experiment import mpi_job
 from nvmeopf.experiment.devices import device_size
 from nvmeopf.experiment.disks import UnpollableError, connect, local_disks
 from nvmeopf.experiment.launch import SkewError, Watch, launch
@@ -19,7 +20,7 @@ from nvmeopf.experiment.stacks import STACKS
 from nvmeopf.experiment.stacks.base import Order, Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.experiment.tools import TOOLS, fio, load
+from nvmeopf.experiment.tools import MPI_TOOLS, TOOLS, fio, load
 from nvmeopf.experiment.tools.base import Job, Output, Results, Tool
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.link import Link, shaped_link
@@ -31,7 +32,7 @@ _SLACK_SECONDS = 120
 _SLOWEST_FILL = 10 * MIB
 _SLOWEST_SAMPLES = 20
 # What a measurement usually takes around its I/O.
-_START_SECONDS = 0.4
+_START_SECONDS, _MPI_START_SECONDS = 0.4, 1
 _USUAL_FILL = 0.6 * GIB
 _PASSES = {"none": 0, "fill": 1, "fragment": 3}
 
@@ -40,14 +41,21 @@ class _UnpreparedError(RunError):
     """An I/O failed before the measurement began."""
 
 
+# After these, the sweep goes on.
+_INVALIDATING = DeadlineError, SkewError, UnpollableError, _UnpreparedError, mpi_job.FailedJobError
+
+
 def _preparing_seconds(setup: Setup, bytes_per_s: float) -> float:
     passes = _PASSES[setup.prepare] + 2 * setup.options.verify
+    # A job is done when it has formatted, written and read.
+    passes = 3 if setup.tool in MPI_TOOLS else passes
     return passes * device_size(setup) / min(bytes_per_s, (setup.link or float("inf")) / 8)
 
 
 def usual_seconds(setup: Setup) -> float:
     """Unless `samples` makes it longer."""
-    return _START_SECONDS + _preparing_seconds(setup, _USUAL_FILL) + setup.warmup + setup.seconds
+    timed = _MPI_START_SECONDS if setup.tool in MPI_TOOLS else setup.warmup + setup.seconds
+    return _START_SECONDS + _preparing_seconds(setup, _USUAL_FILL) + timed
 
 
 def _allowed_seconds(setup: Setup) -> float:
@@ -68,7 +76,8 @@ def _serving(
                 address, port = link.address, _NVME_PORT
             else:
                 address, port = station.address, bed.free_port(pair.node, _ports(served))
-            order = Order(setup, pair, station, core, address, port, list(link.target_end), folder)
+            own = mpi_job.as_one_tenant(pair) if setup.tool in MPI_TOOLS else pair
+            order = Order(setup, own, station, core, address, port, list(link.target_end), folder)
             served.append((held.enter_context(STACKS[setup.stack](order)), link))
         in_parallel(lambda each: each[0].provision(), served)
         yield served
@@ -78,14 +87,20 @@ def _ports(served: list[tuple[Server, Link]]) -> set[int]:
     return {server.port for server, _ in served}
 
 
+def _volumes(setup: Setup, server: Server, names: list[str]) -> list[Tenant]:
+    if setup.tool in MPI_TOOLS:
+        return [server.tenants[0].model_copy(update={"name": name}) for name in names]
+    return server.tenants
+
+
 def _jobs(
     bed: Testbed, setup: Setup, placed: Placement, served: list[tuple[Server, Link]]
 ) -> list[Job]:
     jobs = []
     for process in placed.processes:
         server, link = served[process.pair]
-        names = (member.name for member in placed.pairs[process.pair].members)
-        tenants = dict(zip(names, server.tenants, strict=True))
+        names = [member.name for member in placed.pairs[process.pair].members]
+        tenants = dict(zip(names, _volumes(setup, server, names), strict=True))
         own = [(tenants[member.name], member.group) for member in process.members]
         station = bed.stations[process.node]
         enter, disks = list(link.host_end), local_disks(setup, server)
@@ -123,6 +138,8 @@ def _prepare(jobs: list[Job], watch: Watch) -> None:
 
 
 def _run_tool(jobs: list[Job], watch: Watch) -> tuple[Results, CpuUse | None]:
+    if program := MPI_TOOLS.get(jobs[0].setup.tool):
+        return mpi_job.run_job(program, jobs, watch), None
     _prepare(jobs, watch)
     tool = TOOLS[jobs[0].setup.tool]
     with ExitStack() as held:
@@ -157,7 +174,7 @@ def measure(
         standing = _shared_with_standing(bed, placed)
         try:
             results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch)
-        except (DeadlineError, SkewError, UnpollableError, _UnpreparedError) as error:
+        except _INVALIDATING as error:
             failure = str(error)
         for pair, (server, _) in zip(placed.pairs, served, strict=True):
             where = f" on {pair.node}" if bed.cluster else ""

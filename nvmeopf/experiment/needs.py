@@ -1,11 +1,13 @@
-"""What the points that go through the Linux kernel need of their nodes."""
+"""What the points that go through the Linux kernel or MPI need of their nodes."""
 
 from collections.abc import Iterable, Iterator
 
 from nvmeopf.document import KeyPath
+from nvmeopf.errors import BuildError
 from nvmeopf.experiment.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.tools import MPI_TOOLS
 from nvmeopf.node.needs import lacking
 
 _DEVICE_MODULES = {"memory": "null_blk", "file": "loop", "nvme": "nvme"}
@@ -50,10 +52,20 @@ def _check_queues(bed: Testbed, setup: Setup, pair: Pair) -> None:
                 raise UnfitError(("knobs", key), f"{problem} {cores}")
 
 
+def _check_mpi(setup: Setup) -> None:
+    """This also builds what the job needs, which must not count against its deadline."""
+    if tool := MPI_TOOLS.get(setup.tool):
+        try:
+            tool.build()
+        except BuildError as error:
+            raise UnfitError(("tool",), str(error)) from error
+
+
 def check_needs(bed: Testbed, setups: Iterable[Setup]) -> None:
     """Raises UnfitError, with the fix."""
     asked: set[_Need] = set()
     for setup in setups:
+        _check_mpi(setup)
         for pair in pairs_of(bed.cluster, setup):
             _check_queues(bed, setup, pair)
             for need in (need for need in _needs(setup, pair) if need not in asked):

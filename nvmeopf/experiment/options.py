@@ -2,10 +2,13 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
-from nvmeopf.control.models import AnyCase, Model
+from nvmeopf.control.models import AnyCase, Model, Number, Size
 from nvmeopf.problems import quote, unknown_key
+from nvmeopf.units import KIB, MIB
+
+_PARTICLE_SIZE = 32
 
 
 class Options(Model):
@@ -17,6 +20,15 @@ class Options(Model):
 
     def in_force(self) -> "Options":
         """Less what its other settings leave without effect."""
+        return self
+
+    @property
+    def least_volume(self) -> int:
+        """What the tool needs for each tenant, whatever its workload."""
+        return 0
+
+    def briefly(self) -> "Options":
+        """For the smoke scale."""
         return self
 
 
@@ -32,8 +44,49 @@ class FioOptions(Options):
         return self.model_copy(update={"poll": False, "register_files": False})
 
 
-# Each tool in TOOLS, with its model.
-OPTIONS: dict[str, type[Options]] = {"load": Options, "perf": Options, "fio": FioOptions}
+class ParticleOptions(Options):
+    """Of an MPI job that writes or reads particles."""
+
+    # Of each rank. 8M is 8 x 2^20.
+    particles: Annotated[Size, Field(ge=1, le=2**32)] = MIB
+    steps: Annotated[int, Number, Field(ge=1, le=10_000)] = 1
+    collective: bool = False
+    file_per_rank: bool = False
+    merge: bool = True
+
+    @property
+    def bytes_per_rank(self) -> int:
+        return _PARTICLE_SIZE * self.particles * self.steps
+
+    @property
+    def least_volume(self) -> int:
+        """With the file table, HDF5's own data, and what a growing file takes in advance."""
+        return self.bytes_per_rank * 17 // 16 + self.steps * 16 * KIB + 4 * MIB
+
+    def briefly(self) -> "Options":
+        return self.model_copy(update={"particles": min(self.particles, 16 * KIB), "steps": 1})
+
+
+class Hdf5Options(ParticleOptions):
+    # Of one H5Dwrite or H5Dread. Left out: all of a rank's particles.
+    call_size: Annotated[Size, Field(ge=4, multiple_of=4)] | None = None
+    interleave: Annotated[int, Number, Field(ge=1)] | None = None
+
+    def briefly(self) -> "Options":
+        brief = super().briefly()
+        assert isinstance(brief, Hdf5Options)
+        whole = -(-brief.particles // (self.interleave or 1)) * (self.interleave or 1)
+        return brief.model_copy(update={"particles": whole})
+
+
+# Each tool, with its model.
+OPTIONS: dict[str, type[Options]] = {
+    "load": Options,
+    "perf": Options,
+    "fio": FioOptions,
+    "hdf5": Hdf5Options,
+    "h5bench": ParticleOptions,
+}
 
 
 def tool_name(value: Any) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nvmeopf.experiment.pairs import Member, Pair, UnfitError, pairs_of
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.experiment.tools import tool_named
 
 # A machine, and a core's number there.
 _Core = tuple[str, int]
@@ -111,7 +111,7 @@ def placement_of(bed: Testbed, setup: Setup) -> Placement:
         for node in pair.initiators:
             members = [member for member in pair.members if member.node == node]
             spare = dealer.spare(node, len({member.group_name for member in members}))
-            for share in TOOLS[setup.tool].divide(members, spare):
+            for share in tool_named(setup.tool).divide(members, spare):
                 dealer.take(node, share.cores)
                 processes.append(Process(index, node, share.cores, share.members))
     return Placement(pairs, target_cores, processes)

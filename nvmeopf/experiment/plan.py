@@ -18,7 +18,7 @@ from nvmeopf.experiment.needs import kernel_problem
 from nvmeopf.experiment.pairs import UnfitError, fit_to
 from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
-from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.experiment.tools import MPI_TOOLS, tool_named
 from nvmeopf.problems import first_problem, unknown_key
 from nvmeopf.results.charts import Chart
 from nvmeopf.schema.cluster import ClusterSpec
@@ -145,10 +145,15 @@ def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[Key
     if not 0 < setup.tenant_count <= MAX_TENANTS:
         problem = f"must count 1 to {MAX_TENANTS:,} tenants in all, not {setup.tenant_count:,}"
         return ("ratio" if has_ratio else "tenants",), problem
-    if setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
+    is_timed = setup.tool not in MPI_TOOLS
+    if is_timed and setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
     found = kernel_problem(setup) or baseline_problem(setup)
-    return found or device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
+    return (
+        found
+        or device_problem(setup, on_cluster=on_cluster)
+        or tool_named(setup.tool).problem(setup)
+    )
 
 
 def _setup(

@@ -54,6 +54,7 @@ def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
     """A point at the smoke scale."""
     seconds, warmup = min(setup.seconds, _SMOKE_SECONDS), min(setup.warmup, _SMOKE_WARMUP)
     changes: dict[str, Any] = {"seconds": seconds, "warmup": warmup, "samples": 0}
+    changes["options"] = setup.options.briefly()
     if setup.pairs and not on_cluster:
         changes["pairs"] = min(setup.pairs, _SMOKE_PAIRS)
     if "pairs" in changes or setup.tool == "fio":

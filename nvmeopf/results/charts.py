@@ -8,6 +8,7 @@ from nvmeopf.control.models import AnyCase, Model
 from nvmeopf.problems import quote
 
 MetricName = Literal[
+    "bandwidth",
     "tc_iops",
     "tc_bandwidth",
     "tc_speedup",

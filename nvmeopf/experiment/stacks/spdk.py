@@ -45,10 +45,10 @@ def _check_hugepages(order: Order, spec: TargetSpec) -> None:
         )
 
 
-def _volume_size(target: Target, device: str, setup: Setup) -> int:
+def _volume_size(target: Target, device: str, setup: Setup, count: int) -> int:
     """An equal share, in whole extents. Those of a large drive may be more than was asked for."""
     space = provision.describe_device(target, device)
-    extent, count = space["extent_size"], setup.tenant_count
+    extent = space["extent_size"]
     wanted = max(device_size(setup) - provision.LABEL_SIZE, count * extent)
     size: int = min(space["free"], wanted) // extent // count * extent
     if size * count < least_size(setup) - provision.LABEL_SIZE:
@@ -94,7 +94,7 @@ class _NewServer(SpdkServer):
         if pair.scratch:
             scratch.check_no_tenants(target, device, pair.scratch)
         provision.add_device(target, device, erase=True)
-        size = _volume_size(target, device.name, self.order.setup)
+        size = _volume_size(target, device.name, self.order.setup, len(pair.members))
         for member in pair.members:
             policy = Policy(
                 tenant_class=member.group.tenant_class,

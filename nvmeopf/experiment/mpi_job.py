@@ -1,0 +1,189 @@
+"""Measures with a tool whose tenants are the ranks of an MPI job, one job for each target."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from uuid import UUID
+
+from nvmeopf.control.models import MAX_DEPTH
+from nvmeopf.errors import RunError
+from nvmeopf.experiment.launch import Watch, launch
+from nvmeopf.experiment.mpi_launch import Rank, mpi_command
+from nvmeopf.experiment.options import ParticleOptions
+from nvmeopf.experiment.pairs import Pair
+from nvmeopf.experiment.setup import Group
+from nvmeopf.experiment.tools.base import Command, Job, Output, Results
+from nvmeopf.experiment.tools.particles import FOLDER, Kernel, ParticleTool, files_tool, library
+from nvmeopf.node import commands
+from nvmeopf.node.base import LOCAL
+from nvmeopf.node.workspace import describe_exit
+from nvmeopf.preload.execute import preloading
+from nvmeopf.preload.reports import ProcessReport, Tally
+from nvmeopf.preload.settings import Tuning, environment
+from nvmeopf.preload.staging import Stage, stage
+from nvmeopf.results.records import TenantResult
+
+# Those of a tenant of each class: see docs/tenants.md.
+_BUDGETS = {"latency": 8, "throughput": 2}
+
+
+class FailedJobError(RunError):
+    """The ranks' I/O failed, so there is nothing to report of them."""
+
+
+def as_one_tenant(pair: Pair) -> Pair:
+    """The ranks share a file, and so a volume. It has the latency budgets of them all."""
+    groups = [member.group for member in pair.members]
+    given = (each.latency_budget for each in groups)
+    budgets = (
+        _BUDGETS[g.tenant_class] if b is None else b for g, b in zip(groups, given, strict=True)
+    )
+    first = max(pair.members, key=lambda member: member.group.tenant_class == "throughput")
+    group = first.group.model_copy(update={"latency_budget": min(sum(budgets), MAX_DEPTH)})
+    return replace(pair, members=[replace(first, group=group)])
+
+
+@dataclass(frozen=True)
+class _Volume:
+    address: str
+    port: int
+    subnqn: str
+    hostnqn: str
+    hostid: UUID
+
+    @classmethod
+    def of(cls, job: Job) -> "_Volume":
+        server, (tenant,) = job.server, job.server.tenants
+        host = tenant.hosts[0]
+        return cls(server.address, server.port, tenant.subnqn, host.hostnqn, host.hostid)
+
+
+def _tuning(job: Job, group: Group) -> Tuning:
+    return Tuning(
+        rank_class=group.tenant_class,
+        merge=job.setup.options_as(ParticleOptions).merge,
+        io_size=group.io_size,
+        depth=group.queue_depth,
+        latency_depth=group.queue_depth,
+        window=group.window and group.chosen_window,
+        plain=job.setup.host == "plain",
+    )
+
+
+def _result(name: str, report: ProcessReport, bytes_per_s: float, size: int) -> TenantResult:
+    moved = Tally.merge([report.latency, report.throughput])
+    return TenantResult(
+        name=name,
+        opf=report.opf,
+        window=report.window,
+        iops=(moved.reads + moved.writes) * bytes_per_s / size,
+        bytes_per_s=bytes_per_s,
+        reads=moved.reads,
+        writes=moved.writes,
+        completions=report.completions,
+        verified=0,
+        errors=0,
+        first_error=None,
+        latency=moved.latency,
+    )
+
+
+@dataclass(frozen=True)
+class _Jobs:
+    tool: ParticleTool
+    # For each target, a job for each rank.
+    pairs: list[list[Job]]
+    stage: Stage
+    watch: Watch
+
+    @property
+    def options(self) -> ParticleOptions:
+        return self.pairs[0][0].setup.options_as(ParticleOptions)
+
+    def format(self) -> None:
+        """This also touches all of a memory device, whose first use would be slower."""
+        program = self.stage.share(files_tool())
+        firsts = [ranks[0] for ranks in self.pairs]
+        each = [
+            Command([str(program), "format"], env=environment(_Volume.of(job), Tuning()))
+            for job in firsts
+        ]
+        for job, output in zip(
+            firsts, launch(firsts, each, self.watch, measured=False)[0], strict=True
+        ):
+            if output.status:
+                raise FailedJobError(f"{job.ending('opf-files', output)}. {output.last_words}")
+
+    def _command(self, pair: int, kernel: Kernel, library: Path) -> Command:
+        ranks = []
+        for job in self.pairs[pair]:
+            tuning = _tuning(job, job.tenants[0][1])
+            env = preloading(library, _Volume.of(job), tuning, FOLDER, self.stage.reports)
+            ranks.append(
+                Rank(job.station, job.cores[0], env | {"OPF_FILES_LABEL": job.tenants[0][0].name})
+            )
+        return mpi_command(ranks, kernel.words, self.stage, pair)
+
+    def _bytes_per_s(self, first: Job, kernel: Kernel, output: Output) -> float:
+        try:
+            if output.status != 0:
+                how = "did not finish" if output.status is None else describe_exit(output.status)
+                raise ValueError(f"mpirun {how}")
+            results = kernel.results and first.station.node.call(commands.read_text, kernel.results)
+            return self.tool.bytes_per_s(output.stdout, results or "")
+        except (ValueError, OSError) as error:
+            # The cause comes first, and then pages of mpirun's advice.
+            complaints = [line for line in output.stderr.splitlines() if line.strip("- ")]
+            said = "\n".join(complaints[:8] or output.stdout.splitlines()[-3:])
+            raise RunError(f"{self.tool.title} failed: {error}. {said}".strip()) from error
+
+    def run(self, action: str) -> list[TenantResult]:
+        preloaded = self.stage.share(library())
+        kernels = [
+            self.tool.kernel(action, self.options, self.stage, n) for n in range(len(self.pairs))
+        ]
+        here = [
+            replace(ranks[0], station=replace(ranks[0].station, node=LOCAL)) for ranks in self.pairs
+        ]
+        each = [self._command(pair, kernel, preloaded) for pair, kernel in enumerate(kernels)]
+        outputs, _ = launch(here, each, self.watch, measured=True)
+        reports = {report.label: report for _, report in self.stage.take_reports()}
+        for name, report in reports.items():
+            if report.errors:
+                raise FailedJobError(f"{name}: {report.first_error}")
+        results = []
+        # A job that was cut short must not take the blame for the one that failed.
+        for pair in sorted(range(len(outputs)), key=lambda pair: outputs[pair].status is None):
+            ranks = self.pairs[pair]
+            share = self._bytes_per_s(ranks[0], kernels[pair], outputs[pair]) / len(ranks)
+            for name in (job.tenants[0][0].name for job in ranks):
+                if name not in reports:
+                    raise RunError(
+                        f"{self.tool.title} ran, but its rank {name} did not use the volume"
+                    )
+                results.append(_result(name, reports[name], share, self.options.bytes_per_rank))
+        return results
+
+
+def _place(job: Job) -> tuple[int, int]:
+    """Among its target's ranks, whose names are their group's and a number."""
+    group, _, number = job.tenants[0][0].name.rpartition("-")
+    return list(job.setup.tenants).index(group), int(number)
+
+
+def run_job(tool: ParticleTool, jobs: list[Job], watch: Watch) -> Results:
+    """There is a job for each rank. To read, the file is written first."""
+    pairs: dict[int, list[Job]] = {id(job.server): [] for job in jobs}
+    for job in sorted(jobs, key=_place):
+        pairs[id(job.server)].append(job)
+    order = [job.tenants[0][0].name for ranks in pairs.values() for job in ranks]
+    nodes = {job.station.node.name: job.station.node for job in jobs}
+    with stage(list(nodes.values())) as staged:
+        running = _Jobs(tool, list(pairs.values()), staged, watch)
+        running.format()
+        results = running.run("write")
+        if jobs[0].tenants[0][1].pattern == "read":
+            results = running.run("read")
+        elif running.options.verify:
+            running.run("read")
+    by_name = {result.name: result for result in results}
+    return Results([by_name[name] for name in order])

@@ -1,0 +1,97 @@
+"""The command that starts one target's ranks. mpirun runs here, and reaches nodes by our SSH."""
+
+import os
+import shlex
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.experiment.testbed import Station
+from nvmeopf.experiment.tools.base import READY, START_FILE, Command
+from nvmeopf.experiment.tools.particles import launcher
+from nvmeopf.node.ssh import SshNode
+from nvmeopf.node.ssh_config import config_file
+from nvmeopf.preload.mpi import is_open_mpi
+from nvmeopf.preload.staging import Stage
+
+# Rank 0 gets mpirun's standard input, and the others wait for it in MPI_Init.
+_AT_START = f'echo "{READY}"; read -r _; exec "$@" </dev/null'
+_FEED = f'exec "$@" < <(until [ -e {START_FILE} ] || ! kill -0 $$; do sleep 0.005; done; echo)'
+
+
+@dataclass(frozen=True)
+class Rank:
+    station: Station
+    core: int
+    env: dict[str, str]
+
+    @property
+    def host(self) -> str:
+        return "localhost" if self.station.node.is_local else self.station.address
+
+
+def _agent(ranks: list[Rank]) -> str:
+    """Stands in for ssh. MPI knows a node by its address, which SSH may not use."""
+    options = [
+        "-o",
+        "BatchMode=yes",
+        *("-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=5"),
+        *(["-F", str(config_file())] if config_file().exists() else []),
+    ]
+    lines = [
+        "#!/bin/sh",
+        'while [ "${1#-}" != "$1" ]; do shift; done',
+        "host=$1; shift",
+        "case $host in",
+    ]
+    for host, node in {rank.host: rank.station.node for rank in ranks}.items():
+        if isinstance(node, SshNode):
+            ssh = ["ssh", *options, f"ssh://{node.destination.removeprefix('ssh://')}"]
+            lines.append(f'{shlex.quote(host)}) exec {shlex.join(ssh)} "$@" ;;')
+    return "\n".join([*lines, "esac", "exit 255", ""])
+
+
+def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
+    """What the user has set comes first."""
+    places = Counter((rank.station.survey.boot_id, rank.core) for rank in ranks)
+    is_alone = all(rank.station.node.is_local for rank in ranks)
+    settings = {
+        "OMPI_ALLOW_RUN_AS_ROOT": "1",
+        "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+        "OMPI_MCA_plm_rsh_agent": str(agent),
+        "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+        # Or its daemons leave SSH, and with it their errors are lost.
+        "OMPI_MCA_orte_leave_session_attached": "1",
+        "PRTE_MCA_plm_ssh_agent": str(agent),
+        "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+        "OMPI_MCA_odls_base_sigkill_timeout": "0",
+        # A rank that waits for the others must not take their core.
+        "OMPI_MCA_mpi_yield_when_idle": str(int(max(places.values()) > 1)),
+        **({"OMPI_MCA_pml": "ob1", "OMPI_MCA_oob_tcp_if_include": "lo"} if is_alone else {}),
+        "HYDRA_LAUNCHER": "ssh",
+        "HYDRA_LAUNCHER_EXEC": str(agent),
+    }
+    return {name: value for name, value in settings.items() if name not in os.environ}
+
+
+def _context(rank: Rank, words: list[str], *, is_first: bool) -> list[str]:
+    return [
+        *("-n", "1", "-wdir", "/", *(["-host", rank.host] if is_open_mpi(launcher()) else [])),
+        *("setpriv", "--pdeathsig", "KILL", "taskset", "--cpu-list", str(rank.core)),
+        *(["sh", "-c", _AT_START, "rank0"] if is_first else []),
+        *("env", *(f"{name}={value}" for name, value in rank.env.items()), *words),
+    ]
+
+
+def mpi_command(ranks: list[Rank], words: list[str], stage: Stage, pair: int) -> Command:
+    """It prints READY and waits for START_FILE. Each rank has its own settings."""
+    # Open MPI's daemons look for it too, though they never call it.
+    agent = stage.share_text(f"agent{pair}", _agent(ranks), 0o755)
+    if is_open_mpi(launcher()):
+        options = ["--oversubscribe", "--bind-to", "none"]
+    else:
+        options = ["-hosts", ",".join(f"{rank.host}:1" for rank in ranks)]
+    contexts = [_context(rank, words, is_first=rank is ranks[0]) for rank in ranks]
+    joined = [word for context in contexts for word in (":", *context)][1:]
+    command = ["bash", "-c", _FEED, "mpirun", launcher(), *options, *joined]
+    return Command(command, env=_environment(ranks, agent))
