@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from nvmeopf.node.base import LOCAL, Held, Node
 from nvmeopf.node.common_folder import CommonFolder, common_folder
+from nvmeopf.node.workspace import workspace
 from nvmeopf.preload.reports import ProcessReport
 
 
@@ -50,8 +51,10 @@ class Stage:
 @contextmanager
 def stage(nodes: Sequence[Node]) -> Iterator[Stage]:
     """On this machine and those nodes."""
-    path, secret = Path(f"/tmp/nvmeopf-{secrets.token_hex(8)}"), secrets.token_hex(16)
-    with ExitStack() as held:
+    with workspace(Path("/tmp")) as space, ExitStack() as held:
+        # We want only its name, and that it is removed even if we are killed.
+        space.path.rmdir()
+        path, secret = space.path, secrets.token_hex(16)
         everywhere = sorted([*nodes, LOCAL], key=lambda node: not node.is_local)
         folders = [
             held.enter_context(node.hold(common_folder, path, secret)) for node in everywhere
