@@ -5,13 +5,11 @@ The nodes are namespaces with an sshd each, so they all share this machine's cor
 
 import json
 import os
-import signal
 import statistics
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
 
 from nvmeopf import build
@@ -19,38 +17,23 @@ from nvmeopf.node.installed import STATE
 from tests.support.network import Network, TestNode
 
 SIZES = (1, 20)
-ROUNDS = 7
+ROUNDS = 5
 
 
-def timed(network: Network, home: Path, *arguments: str | Path) -> tuple[float, list[int]]:
-    """The seconds that the whole command takes, and the targets' process IDs."""
+def timed(network: Network, home: Path, *arguments: str | Path) -> float:
+    """The seconds that the whole command takes."""
     env = {**os.environ, **network.env, "NVMEOPF_HOME": str(home)}
     began = time.monotonic()
     said = subprocess.check_output([sys.executable, "-m", "nvmeopf", *arguments, "--json"], env=env)
     seconds, status = time.monotonic() - began, json.loads(said)
     assert not status["problems"], status["problems"]
-    return seconds, [target["pid"] for target in status["targets"]]
+    return seconds
 
 
-def own_start_up(nodes: list[TestNode], commands: list[list[str]]) -> float:
-    """The same targets, started all at once with no control plane, until each has its socket."""
-    folders = [STATE / "targets" / node.name for node in nodes]
-    sockets = [node.path(folder / "rpc.sock") for node, folder in zip(nodes, folders, strict=True)]
-    with ExitStack() as running:
-        began = time.monotonic()
-        for node, folder, command in zip(nodes, folders, commands, strict=True):
-            process = subprocess.Popen(
-                [*node.enter, f"--wdns={folder}", "env", "SPDK_NO_HUGE=1", *command],
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-            running.callback(process.wait)
-            running.callback(os.killpg, process.pid, signal.SIGKILL)
-        while not all(path.exists() for path in sockets):
-            assert time.monotonic() < began + 120, "a target did not start"
-            time.sleep(0.01)
-        return time.monotonic() - began
+def own_start_up(node: TestNode) -> float:
+    """From when its target's process wrote its ID until it made its RPC socket."""
+    folder = node.path(STATE / "targets" / node.name)
+    return float((folder / "rpc.sock").stat().st_mtime - (folder / "pid").stat().st_mtime)
 
 
 def one_round(network: Network, nodes: list[TestNode], home: Path) -> dict[str, float]:
@@ -62,22 +45,18 @@ def one_round(network: Network, nodes: list[TestNode], home: Path) -> dict[str, 
     }
     file = home.with_suffix(".yaml")
     file.write_text(json.dumps(cluster))
-    first, pids = timed(network, home, "up", file)
-    commands = [
-        node.path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
-        for node, pid in zip(nodes, pids, strict=True)
-    ]
-    status, again = timed(network, home, "status")[0], timed(network, home, "up", file)[0]
+    first = timed(network, home, "up", file)
+    own = max(map(own_start_up, nodes))
+    status, again = timed(network, home, "status"), timed(network, home, "up", file)
     timed(network, home, "down")
-    own = own_start_up(nodes, commands)
     for node in nodes:
         node.sh(f"rm -r {STATE}")
     return {
         "status": status,
         "up, with the targets running": again,
-        "first up, less the targets' start-up": first - own,
+        "first up, less the slowest target's start-up": first - own,
         "first up": first,
-        "the targets' start-up": own,
+        "that start-up": own,
     }
 
 

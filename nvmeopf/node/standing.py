@@ -136,11 +136,12 @@ def start(folder: Path, files: dict[str, str], command: list[str], env: dict[str
 
 def await_socket(folder: Path, *, timeout: float) -> Process | None:
     """Wait until it has made its RPC socket, or has ended."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while (found := process(folder)) and not found.rpc_socket.exists():
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             break
-        time.sleep(0.01)
+        # A start that is slow is short of CPU, which looking must not take from it.
+        time.sleep(min(0.01 + waited / 20, 0.2))
     return found
 
 
