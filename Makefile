@@ -22,7 +22,9 @@ run: run-packages $(VENV)/.ready
 test: run-packages test-packages lint
 	$(MAKE) -s -C datapath -j$(JOBS) test
 	$(BIN)/nvmeopf build
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	@# The tests run the command hundreds of times, perhaps where Python may not keep bytecode.
+	$(BIN)/python -m compileall -q nvmeopf
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-slow: run-packages test-packages $(VENV)/.ready
 	@scripts/install-packages.sh $(SLOW_PACKAGES)
