@@ -2,8 +2,8 @@
 tool: h5bench
 options: {particles: 8M, merge: false}
 tenants:
-  # The paper gives no depths. These are a latency tenant's budget, and perf's in its other figures.
-  ls: {class: latency, io_size: 4KiB, depth: 8}
+  # The paper gives no depths. With a small one, the latency rank's round trips set the job's pace.
+  ls: {class: latency, io_size: 4KiB, depth: 32, latency_budget: 32}
   tc: {class: throughput, io_size: 4KiB, depth: 128, window: auto}
 pairs: 4
 sweep:

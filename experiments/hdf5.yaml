@@ -2,7 +2,8 @@
 tool: hdf5
 options: {particles: 2M, steps: 2}
 tenants:
-  ls: {class: latency, count: 1, io_size: 4KiB, depth: 8}
+  # It has as many particles as the others, so with fewer in flight its round trips set the job's pace.
+  ls: {class: latency, count: 1, io_size: 4KiB, depth: 32, latency_budget: 32}
   tc: {class: throughput, count: 3, io_size: 4KiB, depth: 128, window: auto}
 sweep:
   tenants.*.pattern: [write, read]
@@ -10,13 +11,22 @@ cases:
   - {stack: stock}
   - {stack: opf}
   - {stack: opf, tenants.tc.window: 1}
-repeats: 5
+repeats: 9
 figures:
   bandwidth: {x: tenants.*.pattern, y: bandwidth, title: Bandwidth of all ranks}
   latency: {x: tenants.*.pattern, y: ls_p99, title: p99 of the latency rank's commands}
 scales:
+  shallow:
+    sweep: {tenants.*.pattern: [write], tenants.ls.depth: [1, 8]}
+    cases: [{stack: stock}, {stack: opf}]
+    options: {steps: 1}
+    repeats: 5
   large:
+    cases: [{stack: stock}, {stack: opf}]
+    repeats: 5
     tenants: {ls: {io_size: 128KiB}, tc: {io_size: 128KiB}}
   # The same with your own h5bench.
   h5bench:
     tool: h5bench
+    cases: [{stack: stock}, {stack: opf}]
+    repeats: 5

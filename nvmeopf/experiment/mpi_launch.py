@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,9 +50,12 @@ def _agent(ranks: list[Rank]) -> str:
     return "\n".join([*lines, "esac", "exit 255", ""])
 
 
+def _share_cores(ranks: list[Rank]) -> bool:
+    return len({(rank.station.survey.boot_id, rank.core) for rank in ranks}) < len(ranks)
+
+
 def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
     """What the user has set comes first."""
-    places = Counter((rank.station.survey.boot_id, rank.core) for rank in ranks)
     is_alone = all(rank.station.node.is_local for rank in ranks)
     settings = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -66,7 +68,7 @@ def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
         "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         "OMPI_MCA_odls_base_sigkill_timeout": "0",
         # A rank that waits for the others must not take their core.
-        "OMPI_MCA_mpi_yield_when_idle": str(int(max(places.values()) > 1)),
+        "OMPI_MCA_mpi_yield_when_idle": str(int(_share_cores(ranks))),
         **({"OMPI_MCA_pml": "ob1", "OMPI_MCA_oob_tcp_if_include": "lo"} if is_alone else {}),
         "HYDRA_LAUNCHER": "ssh",
         "HYDRA_LAUNCHER_EXEC": str(agent),
@@ -74,12 +76,18 @@ def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
     return {name: value for name, value in settings.items() if name not in os.environ}
 
 
-def _context(rank: Rank, words: list[str], *, is_first: bool) -> list[str]:
+def _context(rank: Rank, words: list[str], *, is_first: bool, takes_turns: bool) -> list[str]:
+    """If it `takes_turns` on a core, it sleeps while it waits for others, and a latency rank has
+    the core whenever it wants. Or that one's latency would be the scheduler's time slice.
+    """
+    env = rank.env | {"OPF_FILES_SHARES_CORE": str(int(takes_turns))}
+    gives_way = takes_turns and env["OPF_FILES_CLASS"] != "latency"
     return [
         *("-n", "1", "-wdir", "/", *(["-host", rank.host] if is_open_mpi(launcher()) else [])),
         *("setpriv", "--pdeathsig", "KILL", "taskset", "--cpu-list", str(rank.core)),
+        *(["chrt", "--idle", "0"] if gives_way else []),
         *(["sh", "-c", _AT_START, "rank0"] if is_first else []),
-        *("env", *(f"{name}={value}" for name, value in rank.env.items()), *words),
+        *("env", *(f"{name}={value}" for name, value in env.items()), *words),
     ]
 
 
@@ -91,7 +99,11 @@ def mpi_command(ranks: list[Rank], words: list[str], stage: Stage, pair: int) ->
         options = ["--oversubscribe", "--bind-to", "none"]
     else:
         options = ["-hosts", ",".join(f"{rank.host}:1" for rank in ranks)]
-    contexts = [_context(rank, words, is_first=rank is ranks[0]) for rank in ranks]
+    # MPICH never yields, so a waiting rank must not be favoured there.
+    turns = _share_cores(ranks) and is_open_mpi(launcher())
+    contexts = [
+        _context(rank, words, is_first=rank is ranks[0], takes_turns=turns) for rank in ranks
+    ]
     joined = [word for context in contexts for word in (":", *context)][1:]
     command = ["bash", "-c", _FEED, "mpirun", launcher(), *options, *joined]
     return Command(command, env=_environment(ranks, agent))

@@ -2,6 +2,8 @@
  * Calls that we only look in on. Their arguments are all integers and pointers, 14 at most, so one
  * signature passes any of them on.
  */
+#include <stdlib.h>
+
 #include "host/mpi/mpi_io.h"
 
 #define WORDS \
@@ -57,3 +59,17 @@ REFUSE(write_c) REFUSE(write_all_c) REFUSE(write_at_c) REFUSE(write_at_all_c)
 REFUSE(seek_shared) REFUSE(get_position_shared) REFUSE(get_byte_offset) REFUSE(get_view)
 REFUSE_BOTH(get_type_extent) REFUSE(get_errhandler) REFUSE(call_errhandler) REFUSE(c2f)
 	/* clang-format on */
+
+	/*
+	 * Open MPI waits for other ranks by yielding in a loop. That keeps the core from a rank
+	 * that wakes for a completion, often for a whole time slice. Where ranks share a core, it
+	 * can sleep instead.
+	 */
+	OPF_EXPORT(int, sched_yield, (void))
+{
+	static _Atomic int sleeps = -1;
+
+	if (sleeps < 0)
+		sleeps = atoi(getenv("OPF_FILES_SHARES_CORE") ?: "0") > 0;
+	return sleeps ? usleep(200) : OPF_PASS(sched_yield)();
+}
