@@ -1,6 +1,6 @@
 # make run        set everything up and compare oPF with stock SPDK
 # make test       set everything up, then lint, type-check and test
-# make test-slow  the tests under QEMU, as root
+# make test-slow  the tests that take long, and those under QEMU; as root
 
 PYTHON ?= python3
 VENV := .venv
@@ -24,11 +24,12 @@ test: run-packages test-packages lint
 	$(BIN)/nvmeopf build
 	@# The tests run the command hundreds of times, perhaps where Python may not keep bytecode.
 	$(BIN)/python -m compileall -q nvmeopf
-	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-slow: run-packages test-packages $(VENV)/.ready
 	@scripts/install-packages.sh $(SLOW_PACKAGES)
 	$(BIN)/nvmeopf build
+	$(BIN)/pytest -m slow
 	$(BIN)/pytest tests/slow
 
 lint: $(VENV)/.ready

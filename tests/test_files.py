@@ -93,6 +93,7 @@ def test_a_volume_with_other_data_is_left_alone_until_it_is_formatted(
     assert get(files, tmp_path, "a") == bytes(29 * MIB)
 
 
+@pytest.mark.slow
 def test_processes_at_once_see_what_a_filesystem_would_show_them(tenant, tmp_path):
     program = Path(__file__).with_name("programs") / "with_posix.py"
 
@@ -241,6 +242,7 @@ def test_format_1_opens_whole_even_if_its_last_user_died_with_the_lock(
     assert get(files, tmp_path, "d/f") == data[: CHUNK + 5]
 
 
+@pytest.mark.slow
 def test_a_power_cut_at_any_step_leaves_the_old_file_or_the_new_and_free_space_zero(
     new_home, tmp_path
 ):

@@ -17,7 +17,7 @@ ROOT = shipped("datapath").parent
 # The interpreter that runs the tests may live where an ordinary user cannot read it.
 PYTHON = "/usr/bin/python3"
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")

@@ -44,6 +44,7 @@ def holds(home, tenant, data):
     return home.host(tenant).read(0, len(data)) == data
 
 
+@pytest.mark.slow
 def test_the_commands_serve_tenants_from_nodes(network, new_home, tmp_path):
     home, file = new_home(), tmp_path / "cluster.yaml"
     nodes = [network.add("a"), network.add("b", user="ops")]
@@ -102,6 +103,7 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
     assert holds(home, kept, data)
 
 
+@pytest.mark.slow
 def test_the_server_restores_a_node_that_crashed(network, new_home):
     home, (_, lost) = new_home(), (network.add("a"), network.add("b"))
     up(home, cluster(network))
@@ -120,6 +122,7 @@ def test_the_server_restores_a_node_that_crashed(network, new_home):
     assert "The node b is back" in server.log.read_text()
 
 
+@pytest.mark.slow
 def test_up_and_down_go_on_without_a_node_and_are_finished_later(network, new_home, tmp_path):
     home, file = new_home(), tmp_path / "cluster.yaml"
     _, late = network.add("a"), network.add("b")

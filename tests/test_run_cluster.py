@@ -116,6 +116,7 @@ def test_tenants_are_spread_started_together_and_merged(rig):
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(rig, tmp_path):
     mine = experiment(
         tenants={
@@ -204,6 +205,7 @@ def test_what_the_nodes_lack_is_refused_before_anything_starts(rig):
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(rig, tmp_path):
     arguments = rig.arguments(seconds=600)
     with start(*arguments) as first:
@@ -226,6 +228,7 @@ def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(rig, tmp
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(rig):
     with start(*rig.arguments(seconds=600)) as run:
         try:
@@ -241,6 +244,7 @@ def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(rig):
 
 
 @needs_root
+@pytest.mark.slow
 def test_a_node_that_is_cut_off_is_named_cleans_up_by_itself_and_the_run_resumes(rig):
     # At this rate nothing polls for long, and the wait is for the node's patience alone.
     arguments = rig.arguments(
