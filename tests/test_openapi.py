@@ -10,6 +10,8 @@ _NOT_CHECKED = "positive_data_acceptance"
 # Made-up nodes and targets would listen on made-up addresses and ports, and a made-up
 # experiment could run for days.
 _STARTS_PROCESSES = "^(add_target|bring_up|submit_run)$"
+# It takes no input, and would dial every made-up node.
+_DIALS = "^get_diagnosis$"
 _STOPS_THE_REST = "^(bring_down|stop_target|remove_target|remove_device|revoke_token)$"
 
 
@@ -27,7 +29,7 @@ def schemathesis(server, folder, *options):
 def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
     home.add("db")
     server = home.serve()
-    skipped = f"{_STARTS_PROCESSES}|{_STOPS_THE_REST}"
+    skipped = f"{_STARTS_PROCESSES}|{_STOPS_THE_REST}|{_DIALS}"
     schemathesis(server, tmp_path, "--exclude-operation-id-regex", skipped)
     home.up().assert_consistent()
     # Only with input that breaks the schema, which must start nothing.

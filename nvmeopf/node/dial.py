@@ -1,8 +1,8 @@
 """Opens SSH connections, through jump hosts if the user's configuration says so."""
 
 import logging
-import shlex
 import socket
+import subprocess
 import threading
 from collections import defaultdict
 from typing import Any
@@ -77,6 +77,20 @@ def _log_in(destination: str, route: Route, sock: Any) -> paramiko.Transport:
     return transport
 
 
+def _through(command: str) -> socket.socket:
+    """paramiko's own ProxyCommand spins until its deadline if the command ends."""
+    ours, theirs = socket.socketpair()
+    with theirs:
+        process = subprocess.Popen(
+            ["sh", "-c", f"exec {command}"],
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=subprocess.DEVNULL,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()
+    return ours
+
+
 def _route(destination: str) -> Route:
     try:
         return route_to(destination)
@@ -115,7 +129,7 @@ class Dialer:
             jump = self._jump(jumps)
             return jump.open_channel("direct-tcpip", where, ("", 0), timeout=route.timeout)
         if route.proxy_command:
-            return paramiko.ProxyCommand(shlex.join(["sh", "-c", f"exec {route.proxy_command}"]))
+            return _through(route.proxy_command)
         sock = socket.create_connection(where, route.timeout)
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return sock
