@@ -29,6 +29,7 @@ def builds_in(cache):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_interrupted_and_concurrent_builds_leave_a_good_cache(archive, tmp_path, own_tmp):
     cache = tmp_path / "a cache with spaces"
     env = {"XDG_CACHE_HOME": cache, "NVMEOPF_SPDK_ARCHIVE": archive, "TMPDIR": own_tmp}

@@ -140,6 +140,7 @@ def test_a_missing_fio_is_named_with_its_fix(tmp_path, monkeypatch):
         nvmeopf.run(experiment(), tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_a_scratch_file_is_taken_only_when_it_is_free_and_has_no_tenants(home, tmp_path):
     path = home.path / "devices/t/d.img"
     scratch = {"kind": "file", "path": path, "size": "64MiB", "scratch": True}

@@ -32,7 +32,14 @@ def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
     assert found[1].seconds < 900 < found[2].seconds
 
 
-@pytest.mark.parametrize("name", [name for name in shipped_experiments() if name not in ELSEWHERE])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] if name == "figure8-tenants" else [])
+        for name in shipped_experiments()
+        if name not in ELSEWHERE
+    ],
+)
 def test_an_experiment_runs_and_draws_its_figures(name, work):
     result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
     frame = nvmeopf.load(result)
