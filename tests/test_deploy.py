@@ -61,7 +61,6 @@ def test_a_check_of_bare_nodes_tells_what_would_change_and_changes_nothing(site)
 
 
 @needs_root
-@pytest.mark.slow
 def test_nodes_get_what_they_can_and_say_what_they_cannot(site):
     site.targets["u"] = {"node": "host", "devices": {"ssd": {"kind": "nvme", "pci": "5e:00.0"}}}
     site.nodes["host"]["initiator"] = True
