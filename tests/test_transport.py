@@ -251,6 +251,7 @@ def test_an_io_queue_cannot_join_another_hosts_controller(bench):
 
 
 def test_a_host_may_try_again_for_a_tenant_that_is_not_yet_restored(bench):
+    bench.tenant()
     queue = Queue("127.0.0.1", bench.target.port)
     with queue.sock:
         refusal = queue.connect("nqn.2026-01.org.example:later", Host.generate())
