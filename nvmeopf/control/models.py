@@ -54,6 +54,7 @@ Stack = Annotated[Literal["opf", "stock"], AnyCase]
 Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
+DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
 
 
 class Model(BaseModel):

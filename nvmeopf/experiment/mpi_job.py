@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import UUID
 
-from nvmeopf.control.models import MAX_DEPTH
+from nvmeopf.control.models import DEFAULT_BUDGETS, MAX_DEPTH
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.launch import Watch, launch
 from nvmeopf.experiment.mpi_launch import Rank, mpi_command
@@ -22,9 +22,6 @@ from nvmeopf.preload.settings import Tuning, environment
 from nvmeopf.preload.staging import Stage, stage
 from nvmeopf.results.records import TenantResult
 
-# Those of a tenant of each class: see docs/tenants.md.
-_BUDGETS = {"latency": 8, "throughput": 2}
-
 
 class FailedJobError(RunError):
     """The ranks' I/O failed, so there is nothing to report of them."""
@@ -35,7 +32,8 @@ def as_one_tenant(pair: Pair) -> Pair:
     groups = [member.group for member in pair.members]
     given = (each.latency_budget for each in groups)
     budgets = (
-        _BUDGETS[g.tenant_class] if b is None else b for g, b in zip(groups, given, strict=True)
+        DEFAULT_BUDGETS[g.tenant_class] if b is None else b
+        for g, b in zip(groups, given, strict=True)
     )
     first = max(pair.members, key=lambda member: member.group.tenant_class == "throughput")
     group = first.group.model_copy(update={"latency_budget": min(sum(budgets), MAX_DEPTH)})

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def exists(path: Path) -> bool:
 
 def read_text(path: Path) -> str:
     return path.read_text(errors="replace")
+
+
+def text_if_any(path: Path) -> str | None:
+    with suppress(OSError):
+        return path.read_text().strip()
+    return None
 
 
 def read_at(path: Path, offset: int, length: int) -> bytes:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.node.commands import read_at, run
+from nvmeopf.node.commands import read_at, run, text_if_any
 from nvmeopf.units import KIB
 
 USER_DRIVERS = ("vfio-pci", "uio_pci_generic")
@@ -39,12 +39,6 @@ class Drive:
     def is_bound(self) -> bool:
         """To a driver that lets a target have it."""
         return self.driver in USER_DRIVERS
-
-
-def _text(path: Path) -> str | None:
-    with suppress(OSError):
-        return path.read_text().strip()
-    return None
 
 
 def _disks(device: Path) -> list[str]:
@@ -100,16 +94,16 @@ def _has_label(disk: str) -> bool:
 def drive(pci: str) -> Drive | None:
     """None if there is no NVMe drive at that address."""
     device = _PCI / pci
-    if _text(device / "class") != _NVME_CLASS:
+    if text_if_any(device / "class") != _NVME_CLASS:
         return None
-    numa_node, names = int(_text(device / "numa_node") or -1), _disks(device)
+    numa_node, names = int(text_if_any(device / "numa_node") or -1), _disks(device)
     disks = [f"/dev/{name}" for name in names]
-    sectors = sum(int(_text(Path("/sys/block", name, "size")) or 0) for name in names)
+    sectors = sum(int(text_if_any(Path("/sys/block", name, "size")) or 0) for name in names)
     return Drive(
         pci=pci,
         driver=(device / "driver").resolve().name if (device / "driver").exists() else None,
         numa_node=numa_node if numa_node >= 0 else None,
-        model=next(map(_text, device.glob("nvme/nvme*/model")), None),
+        model=next(map(text_if_any, device.glob("nvme/nvme*/model")), None),
         size=sectors * 512 or None,
         uses=[use for disk in disks for use in _uses(disk)],
         contents=[content for disk in disks for content in _contents(disk)],
@@ -124,7 +118,9 @@ def drives() -> list[Drive]:
 def free_hugepages() -> int:
     """In bytes, of all sizes."""
     return sum(
-        int(_text(pool / "free_hugepages") or 0) * int(pool.name[len("hugepages-") : -2]) * KIB
+        int(text_if_any(pool / "free_hugepages") or 0)
+        * int(pool.name[len("hugepages-") : -2])
+        * KIB
         for pool in _HUGEPAGES.glob("hugepages-*kB")
     )
 

@@ -3,13 +3,12 @@
 import ipaddress
 import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import NodeError
-from nvmeopf.node.commands import run
+from nvmeopf.node.commands import run, text_if_any
 from nvmeopf.node.drives import Drive, drives
 from nvmeopf.node.machine import target_cores
 
@@ -53,15 +52,9 @@ class Hardware:
     drives: list[Drive]
 
 
-def _text(path: Path) -> str | None:
-    with suppress(OSError):
-        return path.read_text().strip()
-    return None
-
-
 def _number(path: Path) -> int | None:
     """The kernel says -1 for what it does not know."""
-    number = int(_text(path) or -1)
+    number = int(text_if_any(path) or -1)
     return number if number >= 0 else None
 
 
@@ -70,8 +63,8 @@ def _core(number: int) -> Core:
     return Core(
         number=number,
         numa_node=next((int(each.name[4:]) for each in folder.glob("node[0-9]*")), None),
-        siblings=_text(folder / "topology/thread_siblings_list") or str(number),
-        governor=_text(folder / "cpufreq/scaling_governor"),
+        siblings=text_if_any(folder / "topology/thread_siblings_list") or str(number),
+        governor=text_if_any(folder / "cpufreq/scaling_governor"),
     )
 
 

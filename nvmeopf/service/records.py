@@ -12,7 +12,7 @@ from sqlalchemy import Select, Text, cast, select
 
 from nvmeopf.control import models
 from nvmeopf.control.live import Live, Record
-from nvmeopf.control.models import BLOCK_SIZE, Host, Name, Policy, is_name
+from nvmeopf.control.models import BLOCK_SIZE, DEFAULT_BUDGETS, Host, Name, Policy, is_name
 from nvmeopf.errors import NotFoundError
 from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Connect, Tenant, Terms
@@ -20,7 +20,6 @@ from nvmeopf.service.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 # As in datapath/core/sched.h.
-_DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
 # Until one has been picked.
 _DEFAULT_WINDOWS = {"latency": 1, "throughput": 32}
 
@@ -42,7 +41,7 @@ class Settings(Terms):
         return Policy(
             tenant_class=self.tenant_class,
             window=self.window or auto_window or _DEFAULT_WINDOWS[self.tenant_class],
-            latency_budget=_DEFAULT_BUDGETS[self.tenant_class] if budget is None else budget,
+            latency_budget=DEFAULT_BUDGETS[self.tenant_class] if budget is None else budget,
             weight=self.weight,
             max_iops=self.max_iops or 0,
             max_bytes_per_s=self.max_bytes_per_s or 0,
