@@ -19,6 +19,8 @@ def _check_device(target: TargetSpec, device: DeviceSpec, field: str) -> None:
         "pci": (device.pci and device.kind != "nvme" and "only an nvme device has a PCI address")
         or (device.kind == "nvme" and not device.pci and "this key is required for a drive"),
         "size": device.size and device.kind == "nvme" and "a drive has its own size; leave it out",
+        "profile": device.profile and device.kind != "model" and "only a model has a profile",
+        "slowdown": device.slowdown and device.kind != "model" and "only a model has a slowdown",
         "core": device.core not in (None, *(target.cores or ()))
         and "must be one of the cores that its target lists",
     }

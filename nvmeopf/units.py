@@ -1,6 +1,7 @@
-"""Sizes and link speeds as people write them."""
+"""Sizes, durations and link speeds as people write them."""
 
 import re
+from decimal import Decimal
 from fractions import Fraction
 
 KIB = 1024
@@ -13,6 +14,8 @@ _SPEED = re.compile(
     r"(\d{1,9}(?:\.\d{1,9})?) *([MGT])(BPS|B/S|BITS?(?:/S)?|BE?)?", re.IGNORECASE | re.ASCII
 )
 _SPEED_UNITS = {"T": 10**12, "G": 10**9, "M": 10**6}
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) *([uµμm]?s)")
+_DURATION_UNITS = {"s": 10**6, "ms": 1000}
 
 
 def parse_size(value: object) -> int:
@@ -44,6 +47,25 @@ def round_size(size: float) -> str:
     """The size to three or four digits, for people to read."""
     power = next((power for power in range(len(_PREFIXES), 0, -1) if size >= KIB**power), 0)
     return f"{size / KIB**power:.4g}{_PREFIXES[power - 1]}iB" if power else f"{size:.0f}"
+
+
+def parse_duration(value: object) -> int:
+    """Microseconds from "500us", "2ms" or "1.5s". A bare number could be any."""
+    match = _DURATION.fullmatch(str(value).strip())
+    if not match:
+        raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 500us or 2ms")
+    microseconds = Fraction(match[1]) * _DURATION_UNITS.get(match[2], 1)
+    if microseconds.denominator != 1:
+        raise ValueError(f"{value!r} is not a whole number of microseconds")
+    return int(microseconds)
+
+
+def format_duration(microseconds: int) -> str:
+    """Exactly, and as parse_duration reads it."""
+    for name, unit in _DURATION_UNITS.items():
+        if microseconds >= unit:
+            return f"{Decimal(microseconds) / unit}{name}"
+    return f"{microseconds}us"
 
 
 def parse_speed(value: object) -> int:

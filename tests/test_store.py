@@ -107,6 +107,10 @@ ADDED_COLUMNS = {
         "targets": ["restored_instance"],
         "devices": ["pci", "core", "scratch", "pending"],
     },
+    "0004": {
+        "devices": ["profile", "slowdown", "scheduler", "calibration", "calibrated"],
+        "tenants": ["p99_target"],
+    },
 }
 
 
@@ -118,13 +122,14 @@ def go_back(connection, revision):
     connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
 
 
-def test_a_store_of_format_0002_opens_whole_under_a_running_target(home):
+@pytest.mark.parametrize("revision", ["0002", "0003"])
+def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     tenant = home.add("a", window=8)
     data, spec = store(home.host(tenant)), home.cluster.spec()
     pid = home.cluster.status().targets[0].pid
     home.service.close()
     with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
-        go_back(connection, "0002")
+        go_back(connection, revision)
     home.reopen()
     assert home.up().all() == [tenant]
     assert (home.cluster.spec(), home.cluster.status().targets[0].pid) == (spec, pid)

@@ -22,6 +22,21 @@ class Live:
     volumes: dict[tuple[str, str], Record] = field(default_factory=dict)
     subsystems: dict[str, Record] = field(default_factory=dict)
     policies: dict[str, Record] = field(default_factory=dict)
+    # None if the target is older than the fair scheduler.
+    schedulers: dict[str, Record] | None = field(default_factory=dict)
+
+
+def _schedulers(outcome: Any) -> dict[str, Record] | None:
+    if rpc.is_unknown_method(outcome):
+        return None
+    if isinstance(outcome, RpcError):
+        raise outcome
+    return {each["bdev"]: each for each in outcome}
+
+
+def schedulers(rpc_socket: rpc.Endpoint) -> dict[str, Record] | None:
+    """As Live has them."""
+    return _schedulers(*rpc.call_all(rpc_socket, [("opf_scheduler_list", {})], timeout=3))
 
 
 def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
@@ -31,9 +46,10 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
         ("opf_device_list", {"name": volume}),
         ("nvmf_get_subsystems", {"nqn": subnqn}),
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
+        ("opf_scheduler_list", {}),
     ]
-    devices, subsystems, policies = outcomes = rpc.call_all(rpc_socket, calls, timeout=10)
-    for outcome in outcomes:
+    devices, subsystems, policies, scheduling = rpc.call_all(rpc_socket, calls, timeout=10)
+    for outcome in (devices, subsystems, policies):
         if isinstance(outcome, RpcError):
             raise outcome
     return Live(
@@ -41,6 +57,7 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
         {(each["bdev"], volume["name"]): volume for each in devices for volume in each["volumes"]},
         {subsystem["nqn"]: subsystem for subsystem in subsystems},
         {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
+        _schedulers(scheduling),
     )
 
 

@@ -2,17 +2,32 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from uuid import UUID, uuid4
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
 
 from nvmeopf.problems import quote
-from nvmeopf.units import parse_size
+from nvmeopf.units import GIB, format_duration, parse_duration, parse_size
 
 BLOCK_SIZE = 4096
 MAX_DEPTH = 1024
 MAX_IO_SIZE = 1024 * 1024
+MAX_LATENCY_US = 10_000_000
+MAX_COMMAND_COST = 1024 * 1024
+MAX_WRITE_COST = 1000
+DEFAULT_MODEL_SIZE = GIB
+
+# The kinds of device whose data ends with their target.
+VOLATILE_KINDS = ("memory", "model")
 
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 SUBNQN_PREFIX = "nqn.2026-12.org.nvmeopf:"
@@ -44,6 +59,13 @@ def _name(text: str) -> str:
     return text
 
 
+def _latency(value: Any) -> str:
+    microseconds = parse_duration(value)
+    if not 0 < microseconds <= MAX_LATENCY_US:
+        raise ValueError(f"must be from 1us to {format_duration(MAX_LATENCY_US)}")
+    return format_duration(microseconds)
+
+
 AnyCase = BeforeValidator(_lower)
 Number = BeforeValidator(_not_a_bool)
 
@@ -55,6 +77,20 @@ Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
 DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
+# Text with its unit, in one spelling. parse_duration() gives its microseconds.
+P99Target = Annotated[
+    str, BeforeValidator(_latency), WithJsonSchema({"type": "string", "examples": ["2ms"]})
+]
+Profile = Annotated[Literal["clean", "fragmented"], AnyCase]
+Slowdown = Annotated[int, Field(strict=True, ge=1, le=1000)]
+Scheduler = Annotated[Literal["none", "fair"], AnyCase]
+DEFAULT_SCHEDULERS: dict[str, Scheduler] = {
+    "nvme": "fair",
+    "file": "fair",
+    "model": "fair",
+    "memory": "none",
+}
+_Microseconds = Annotated[int, Field(strict=True, ge=1, le=MAX_LATENCY_US)]
 
 
 class Model(BaseModel):
@@ -95,18 +131,68 @@ class TargetSpec(Model):
         return [self.core, *self.more_cores]
 
 
-class MemoryDevice(Model):
+class Calibration(Model):
+    """What the fair scheduler knows of a device. What is left out has a safe default."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    min_latency_us: _Microseconds | None = None
+    """Below this, the device has room for more."""
+    max_latency_us: _Microseconds | None = None
+    """Above this, it is overloaded."""
+    command_cost: Annotated[int, Field(strict=True, ge=0, le=MAX_COMMAND_COST)] | None = None
+    """A read of n bytes costs this plus n."""
+    worst_write_cost: Annotated[float, Field(strict=True, ge=1, le=MAX_WRITE_COST)] | None = None
+    """A write of n bytes costs at most this times n."""
+    capacity_bytes_per_s: Annotated[Size, Field(ge=1, le=2**50)] | None = None
+    """The cost that the device serves in a second."""
+    idle_p99_us: _Microseconds | None = None
+    """Of 4 KiB reads, one at a time. No tenant's p99 target may be lower."""
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> "Calibration":
+        low, high = self.min_latency_us, self.max_latency_us
+        if (low is None) != (high is None):
+            raise ValueError("needs both min_latency_us and max_latency_us, or neither")
+        if low and high and low >= high:
+            raise ValueError("min_latency_us must be less than max_latency_us")
+        return self
+
+
+class _Device(Model):
+    kind: ClassVar[str]
+
     name: Name
+    # Only for the opf stack. None is the default of its kind.
+    scheduler: Scheduler | None = None
+    calibration: Calibration | None = None
+
+
+class MemoryDevice(_Device):
+    kind = "memory"
+
     size: Size
 
 
-class FileDevice(Model):
-    name: Name
+class ModelDevice(_Device):
+    """The modelled SSD. Its data is in the target's own memory, outside `device_memory`."""
+
+    kind = "model"
+
+    size: Size = DEFAULT_MODEL_SIZE
+    profile: Profile = "clean"
+    slowdown: Slowdown | None = None
+
+
+class FileDevice(_Device):
+    kind = "file"
+
     path: Path
 
 
-class DriveDevice(Model):
-    name: Name
+class DriveDevice(_Device):
+    kind = "nvme"
+
     pci: str
 
 
@@ -131,6 +217,8 @@ class Policy(Model):
     max_iops: int = 0
     max_bytes_per_s: int = 0
     allow: tuple[str, ...] = ()
+    # 0 takes it away, and None leaves it as it is.
+    p99_target_us: Annotated[int, Field(ge=0, le=MAX_LATENCY_US)] | None = None
 
 
 def volume_name(name: str, uuid: UUID) -> str:

@@ -4,8 +4,20 @@ from contextlib import suppress
 from typing import Any
 
 from nvmeopf.control import steps
-from nvmeopf.control.live import Live, observe
-from nvmeopf.control.models import BLOCK_SIZE, DriveDevice, FileDevice, MemoryDevice, Policy, Tenant
+from nvmeopf.control.live import Live, observe, schedulers
+from nvmeopf.control.models import (
+    BLOCK_SIZE,
+    DEFAULT_SCHEDULERS,
+    VOLATILE_KINDS,
+    Calibration,
+    DriveDevice,
+    FileDevice,
+    MemoryDevice,
+    ModelDevice,
+    Policy,
+    Scheduler,
+    Tenant,
+)
 from nvmeopf.control.rpc import Call
 from nvmeopf.control.target import Target
 from nvmeopf.control.transports import listen_address
@@ -16,7 +28,7 @@ from nvmeopf.units import MIB
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
 
-AnyDevice = MemoryDevice | FileDevice | DriveDevice
+AnyDevice = MemoryDevice | ModelDevice | FileDevice | DriveDevice
 
 
 def attach_device(target: Target, device: AnyDevice) -> None:
@@ -26,6 +38,9 @@ def attach_device(target: Target, device: AnyDevice) -> None:
         target.call(
             "bdev_malloc_create", name=device.name, num_blocks=blocks, block_size=BLOCK_SIZE
         )
+    elif isinstance(device, ModelDevice):
+        shape = device.model_dump(include={"name", "size", "profile", "slowdown"})
+        target.call("opf_model_create", **shape)
     elif isinstance(device, DriveDevice):
         target.call("opf_nvme_open", name=device.name, pci=device.pci)
     else:
@@ -35,10 +50,25 @@ def attach_device(target: Target, device: AnyDevice) -> None:
 def add_device(target: Target, device: AnyDevice, *, erase: bool = False) -> None:
     """Open a device with its volumes. It must have a label, unless it is to be erased."""
     attach_device(target, device)
-    is_new = erase or isinstance(device, MemoryDevice)
+    is_new = erase or device.kind in VOLATILE_KINDS
     target.call("opf_device_format" if is_new else "opf_device_open", bdev=device.name)
     if target.spec.transport.tc_limit:
         target.call("opf_set_tc_limit", bdev=device.name, tc_limit=target.spec.transport.tc_limit)
+    scheduler = device.scheduler or DEFAULT_SCHEDULERS[device.kind]
+    if device.scheduler or schedulers(target.rpc_socket) is not None:
+        set_scheduler(target, device.name, scheduler, device.calibration)
+
+
+def set_scheduler(
+    target: Target, device: str, scheduler: Scheduler, calibration: Calibration | None = None
+) -> None:
+    """Takes effect at once, under I/O too. The stock stack has no scheduler."""
+    if target.spec.stack != "opf":
+        return
+    live = Live(schedulers=schedulers(target.rpc_socket))
+    if live.schedulers is None and scheduler != "none":
+        raise TargetError(f"{target.title} is older than the fair scheduler: run nvmeopf deploy")
+    _run(target, steps.set_scheduler(device, scheduler, calibration, live))
 
 
 def describe_device(target: Target, name: str) -> dict[str, Any]:

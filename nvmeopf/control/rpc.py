@@ -25,6 +25,7 @@ _TIMEOUT = 60
 # What SPDK answers while a subsystem is in the middle of another change.
 _SUBSYSTEM_BUSY = "Internal error"
 _BUSY_SECONDS = 10
+_NO_SUCH_METHOD = -32601
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class _Client(JSONRPCClient):  # type: ignore[misc]
 
 def given(params: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in params.items() if value is not None}
+
+
+def is_unknown_method(outcome: object) -> bool:
+    """As a target answers that was started from an older data path."""
+    return isinstance(outcome, RpcError) and outcome.code == _NO_SUCH_METHOD
 
 
 def _outcome(method: str, reply: dict[str, Any]) -> Any:

@@ -1,11 +1,34 @@
-"""The calls that take a target from what it has to what a tenant should have.
+"""The calls that take a target from what it has to what a device or a tenant should have.
 
 They are in an order that is safe to stop at any point: a host gets in only once its policy is set.
 """
 
 from nvmeopf.control.live import Live, Record
-from nvmeopf.control.models import Policy, Tenant
+from nvmeopf.control.models import Calibration, Policy, Scheduler, Tenant
 from nvmeopf.control.rpc import Call, given
+
+# What opf_scheduler_list shows for a setting that was left out. As in docs/rpc.md.
+_UNCALIBRATED = {
+    "min_latency_us": 0,
+    "max_latency_us": 0,
+    "command_cost": 4096,
+    "worst_write_cost_percent": 900,
+    "capacity_bytes_per_s": 0,
+}
+
+
+def set_scheduler(
+    device: str, scheduler: Scheduler, calibration: Calibration | None, live: Live
+) -> list[Call]:
+    """Nothing for a target that is too old to have one."""
+    known = calibration or Calibration()
+    settings = {"scheduler": scheduler, **given(known.model_dump(include=set(_UNCALIBRATED)))}
+    if known.worst_write_cost:
+        settings["worst_write_cost_percent"] = round(known.worst_write_cost * 100)
+    wanted = _UNCALIBRATED | settings
+    if live.schedulers is None or wanted.items() <= live.schedulers.get(device, {}).items():
+        return []
+    return [("opf_scheduler_set", {"bdev": device, **settings})]
 
 
 def create_volume(tenant: Tenant) -> Call:
@@ -28,6 +51,8 @@ def delete_volume(tenant: Tenant) -> Call:
 def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
     settings = given(policy.model_dump(mode="json"))
     settings["class"] = settings.pop("tenant_class")
+    if live.schedulers is None:
+        settings.pop("p99_target_us", None)
     if settings.items() <= live.policies.get(subnqn, {}).items():
         return []
     return [("opf_tenant_set", {"subnqn": subnqn, **settings})]

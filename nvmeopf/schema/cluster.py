@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from nvmeopf.control.models import AnyCase, Name
+from nvmeopf.control.models import AnyCase, Calibration, Name, Profile, Scheduler, Slowdown
 from nvmeopf.errors import InputError
 from nvmeopf.node.destination import parse_destination
 from nvmeopf.problems import quote
@@ -79,25 +79,31 @@ _EmptyIsDefault = BeforeValidator(
 
 
 class DeviceSpec(Input):
-    kind: Annotated[Literal["file", "memory", "nvme"], AnyCase]
+    kind: Annotated[Literal["file", "memory", "model", "nvme"], AnyCase]
     path: Annotated[str, AfterValidator(_path)] | None = None
     """Of a file. Left out, it is under devices/, in the home or in an SSH node's state."""
     size: Blocks | None = None
-    """Required, unless it is a drive or a file that exists."""
+    """Required, unless it is a drive, a file that exists, or a model, which has 1GiB."""
     pci: Annotated[str, BeforeValidator(_pci), Field(examples=["0000:5e:00.0"])] | None = None
     """Of a drive."""
     core: _Core | None = None
     """The one of its target's cores that serves it. Left out: the one with the fewest devices."""
     scratch: _Flag = False
     """For experiments, which DESTROY what it holds. It takes no tenants."""
+    profile: Profile | None = None
+    """Of a model. Left out: clean."""
+    slowdown: Slowdown | None = None
+    """How many times slower a model is than the drive that it is shaped on. Left out: 8."""
+    scheduler: Scheduler | None = None
+    """How its tenants share it. Left out: the default of its kind."""
+    calibration: Calibration | None = None
+    """Left out: what `nvmeopf device calibrate` has measured, if anything."""
 
     @model_validator(mode="before")
     @classmethod
-    def _is_supported(cls, data: Any) -> Any:
+    def _path_as_text(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        if data.get("kind") == "model":
-            raise ValueError("kind model is not supported: use nvme, file or memory")
         return {**data, "path": str(data["path"])} if isinstance(data.get("path"), Path) else data
 
 

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from nvmeopf.control.models import MAX_DEPTH, Host, Name, TenantClass
+from nvmeopf.control.models import MAX_DEPTH, Host, Name, P99Target, TenantClass
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
@@ -60,6 +60,10 @@ UsualDepth = Annotated[
     Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)] | None,
     Field(description=f"{_HINT} 128."),
 ]
+LatencyTarget = Annotated[
+    P99Target | None,
+    Field(description="The p99 that the target keeps for a latency tenant. Null is none."),
+]
 
 
 class Terms(Input):
@@ -76,6 +80,7 @@ class Terms(Input):
     pattern: UsualPattern = None
     io_size: UsualIoSize = None
     depth: UsualDepth = None
+    p99_target: LatencyTarget = None
 
 
 class NewTenant(Terms):
@@ -109,6 +114,7 @@ class TenantChange(Input):
     pattern: UsualPattern = None
     io_size: UsualIoSize = None
     depth: UsualDepth = None
+    p99_target: LatencyTarget = None
     allow: Sources = _unset()
     """Replaces the list. Connections from elsewhere are cut before the answer."""
     hosts: NewHosts = _unset()
@@ -157,3 +163,4 @@ class Tenant(Output):
     pattern: str | None = None
     io_size: int | None = None
     depth: int | None = None
+    p99_target_us: int | None = None

@@ -35,9 +35,15 @@ def steps_for(
         # Growth is last, because it alone cannot be undone.
         return steps.export(tenant, address, live) + steps.update_volume(tenant, volume)
     # An empty volume must never stand in for one that held data.
-    if volume or (row.state != "creating" and device.kind != "memory"):
+    if volume or (row.state != "creating" and not device.is_volatile):
         raise TargetError(f"its volume is gone from the device {device.name}")
     return [steps.create_volume(tenant), *steps.export(tenant, address, live)]
+
+
+def scheduler_steps(device: DeviceRow, live: Live) -> list[rpc.Call]:
+    if device.name not in live.devices:
+        return []
+    return steps.set_scheduler(device.name, device.chosen_scheduler, device.calibration, live)
 
 
 def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:

@@ -20,6 +20,8 @@ from nvmeopf.units import MIB
 # For a device that is never opened, or whose label could not be read.
 NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
+OUTDATED = "it still runs an older data path: run nvmeopf down, then nvmeopf up"
+
 # A filesystem that cannot punch holes has to write every zero.
 _FORMAT_SECONDS = 3600
 # A drive may ask for two minutes to stop, and as long to start.
@@ -31,7 +33,12 @@ _NOT_BLANK = {
     "unreadable": "it may hold other data, since a part of it cannot be read",
     "unfinished": f"it may hold other data, since it cannot be read through in {_SCAN_SECONDS} s",
 }
-_CLOSE = {"file": "opf_file_close", "memory": "bdev_malloc_delete", "nvme": "opf_nvme_close"}
+_CLOSE = {
+    "file": "opf_file_close",
+    "memory": "bdev_malloc_delete",
+    "model": "opf_model_delete",
+    "nvme": "opf_nvme_close",
+}
 
 
 def take_label(row: DeviceRow, label: Record) -> None:
@@ -75,7 +82,7 @@ class LiveDevice:
 
     @property
     def medium(self) -> str | None:
-        """What keeps its data. None for memory."""
+        """What keeps its data. None for memory and models."""
         if self.row.pci:
             return f"the drive {self.row.pci}"
         return str(self.file) if self.file else None
@@ -90,6 +97,8 @@ class LiveDevice:
         except RpcError as error:
             self.close()
             reason = str(error).partition(": ")[2]
+            if rpc.is_unknown_method(error):
+                reason = f"its target lacks this kind, because {OUTDATED}"
             raise RpcError(f"cannot open {self.medium or 'it'}: {reason}", error.code) from error
 
     def label(self) -> Record | None:
@@ -103,7 +112,7 @@ class LiveDevice:
         row, backing = self.row, bdev["driver_specific"]
         return (
             (backing.get("path"), backing.get("pci")) == (self.file and str(self.file), row.pci)
-            and (row.kind == "nvme" or bdev["num_blocks"] == row.size // BLOCK_SIZE)
+            and (row.kind == "nvme" or bdev["num_blocks"] * bdev["block_size"] == row.size)
             and row.core in (None, label.get("core"))
         )
 
@@ -133,6 +142,9 @@ class LiveDevice:
                 self._call("opf_file_open", name=self.row.name, path=str(self.file))
             elif self.row.pci:
                 self._call("opf_nvme_open", _RESET_SECONDS, name=self.row.name, pci=self.row.pci)
+            elif self.row.kind == "model":
+                shape = {key: getattr(self.row, key) for key in ("size", "profile", "slowdown")}
+                self._call("opf_model_create", name=self.row.name, **shape)
             else:
                 blocks = {"num_blocks": self.row.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
                 self._call("bdev_malloc_create", name=self.row.name, **blocks)
@@ -150,7 +162,7 @@ class LiveDevice:
         return bool(found == "blank")
 
     def open(self, *, format_blank: bool = False, erase: bool = False) -> Record:
-        """By its label. Memory is always formatted, and any other only as the flags allow."""
+        """By its label. A volatile one is always formatted, any other only as the flags allow."""
         self.attach()
         where = {"bdev": self.row.name, "core": self.row.core}
         with self._closed_on_failure():

@@ -6,7 +6,7 @@ from nvmeopf.control import rpc, steps
 from nvmeopf.control.live import observe
 from nvmeopf.errors import TargetError
 from nvmeopf.service.context import Context
-from nvmeopf.service.converge import steps_for
+from nvmeopf.service.converge import scheduler_steps, steps_for
 from nvmeopf.service.devices import LiveDevice
 from nvmeopf.service.reconcile import device_problem, strays, tenants_of, unknown_volumes
 from nvmeopf.service.site import Site
@@ -26,6 +26,8 @@ def drift(context: Context, target: TargetRow) -> set[str]:
         label = live.devices.get(device.name)
         if not label or device_problem(LiveDevice(site, device), label):
             found.add(device.name)
+        if scheduler_steps(device, live):
+            found.add(f"the scheduler of {device.name}")
     for row in rows:
         # Lets requests have the interpreter.
         time.sleep(0.001)

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from nvmeopf.cluster_file import check_cluster
-from nvmeopf.control.models import BLOCK_SIZE
+from nvmeopf.control.models import BLOCK_SIZE, DEFAULT_MODEL_SIZE
 from nvmeopf.errors import ConflictError, ForbiddenError, InputError
 from nvmeopf.node import device_files, drives
 from nvmeopf.node.base import LOCAL, Node
@@ -20,17 +20,13 @@ from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 from nvmeopf.units import MIB, format_size
 
 _MIN_DEVICE = 9 * MIB
+# The keys that a device's row has just as the cluster file does.
+_AS_GIVEN = DeviceSpec.model_fields.keys() - {"path", "size"}
 
 
 def _device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
-    return DeviceSpec(
-        kind=row.kind,
-        path=row.path and folder / row.path,
-        size=row.size or None,
-        pci=row.pci,
-        core=row.core,
-        scratch=row.scratch,
-    )
+    chosen = {key: getattr(row, key) for key in _AS_GIVEN}
+    return DeviceSpec(path=row.path and folder / row.path, size=row.size or None, **chosen)
 
 
 def spec_of(
@@ -132,8 +128,10 @@ def _device_row(site: Site, name: str, spec: DeviceSpec) -> DeviceRow:
     if spec.kind == "file":
         whole = Path(os.path.normpath(own / (spec.path or f"{target}/{name}.img")))
         path = str(whole.relative_to(own) if whole.is_relative_to(own) else whole)
-    chosen = spec.model_dump(include={"kind", "pci", "core", "scratch"})
-    return DeviceRow(target_name=target, name=name, path=path, size=spec.size or 0, **chosen)
+    chosen = {key: getattr(spec, key) for key in _AS_GIVEN} | {"size": spec.size or 0}
+    if spec.kind == "model":
+        chosen |= {"size": spec.size or DEFAULT_MODEL_SIZE, "profile": spec.profile or "clean"}
+    return DeviceRow(target_name=target, name=name, path=path, **chosen)
 
 
 def _check_files_differ(sites: list[Site]) -> None:

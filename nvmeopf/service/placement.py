@@ -79,8 +79,8 @@ def _named(found: Inventory, new: NewTenant) -> list[Usage]:
     devices = found.devices(new.target) if new.target else list(found.usage.values())
     if not new.device:
         devices = [usage for usage in devices if not usage.device.scratch] or devices
-        # Memory keeps nothing, so it is never a silent substitute for a file.
-        return [usage for usage in devices if usage.device.kind != "memory"] or devices
+        # Memory and models keep nothing, so they are never a silent substitute for a file.
+        return [usage for usage in devices if not usage.device.is_volatile] or devices
     if named := [usage for usage in devices if usage.device.name == new.device]:
         return named
     known = ", ".join(usage.name for usage in devices) or "none"

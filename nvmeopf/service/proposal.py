@@ -21,7 +21,7 @@ DOWN_FIRST = "cannot change while the target runs: run nvmeopf down first"
 
 
 def _medium(device: DeviceRow) -> tuple[object, ...]:
-    return device.kind, device.path, device.pci
+    return device.kind, device.path, device.pci, device.profile, device.slowdown
 
 
 @dataclass
@@ -69,6 +69,10 @@ class Proposal:
         stored = self.old.targets.get(target.name)
         return stored is not None and stored.node.ssh != target.node.ssh
 
+    def keeps_medium(self, device: DeviceRow) -> bool:
+        stored = self.stored(device)
+        return stored is not None and _medium(stored) == _medium(device)
+
     def is_changed(self, target: TargetRow, device: DeviceRow) -> bool:
         """Whether it is new, changed or to be erased."""
         stored = self.stored(device)
@@ -79,7 +83,7 @@ class Proposal:
 
     def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
         """To adopt, one without tenants is taken with whatever label it has now."""
-        is_doubtful = device.kind != "memory" and not self.tenant_count(device)
+        is_doubtful = not device.is_volatile and not self.tenant_count(device)
         is_due = self.is_changed(target, device) or (self.adopt and is_doubtful)
         return is_due and not device.scratch
 

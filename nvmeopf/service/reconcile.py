@@ -12,7 +12,7 @@ from nvmeopf.node import commands, drives
 from nvmeopf.node.standing import Process
 from nvmeopf.service import layout, records
 from nvmeopf.service.context import Context
-from nvmeopf.service.converge import converge, save
+from nvmeopf.service.converge import converge, save, scheduler_steps
 from nvmeopf.service.devices import LiveDevice, strangers, take_label, volume_count
 from nvmeopf.service.launch import ensure_running
 from nvmeopf.service.site import OUT_OF_REACH, Site
@@ -112,6 +112,9 @@ def _restore(site: Site, adopt: bool) -> Process | None:
         device.problem = _open_device(LiveDevice(site, device), live)
     if any(device.name not in live.devices for device in target.served_devices):
         live = observe(endpoint)
+    for device in target.served_devices:
+        for call in scheduler_steps(device, live):
+            rpc.call(endpoint, *call)
     if adopt:
         _adopt(context, target, live)
     rows = tenants_of(context, target.name)

@@ -18,6 +18,7 @@ from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Connect, Tenant, Terms
 from nvmeopf.service.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.units import parse_duration
 
 # As in datapath/core/sched.h.
 # Until one has been picked.
@@ -46,6 +47,7 @@ class Settings(Terms):
             max_iops=self.max_iops or 0,
             max_bytes_per_s=self.max_bytes_per_s or 0,
             allow=tuple(self.allow),
+            p99_target_us=parse_duration(self.p99_target) if self.p99_target else 0,
         )
 
 
@@ -170,4 +172,5 @@ def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
         pattern=row.pattern,
         io_size=row.io_size,
         depth=row.depth,
+        p99_target_us=tenant.policy.p99_target_us or None,
     )

@@ -22,7 +22,7 @@ from nvmeopf.service.layout import device_field
 from nvmeopf.service.placement import inventory
 from nvmeopf.service.proposal import DOWN_FIRST, Proposal, check_devices, check_kept, check_target
 from nvmeopf.service.site import Site
-from nvmeopf.store.tables import NodeRow, TargetRow, TenantRow
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 
 
 @contextmanager
@@ -45,7 +45,8 @@ def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | N
     """Its label. One that is to be erased is only made sure of."""
     row, may_be_made = device.row, proposal.may_be_made(device.row)
     if label := device.label():
-        if not device.is_as_stored(label):
+        is_remodelled = row.is_volatile and proposal.stored(row) and not proposal.keeps_medium(row)
+        if is_remodelled or not device.is_as_stored(label):
             raise ConflictError(DOWN_FIRST, device_field(row))
         return label
     with _as_refusal(proposal, device):
@@ -149,7 +150,7 @@ def _defer(proposal: Proposal, target: TargetRow) -> bool:
     target.should_run = True
     for device in target.served_devices:
         take_label(device, NO_LABEL)
-        device.pending = device.kind == "memory" or proposal.may_be_made(device)
+        device.pending = device.is_volatile or proposal.may_be_made(device)
     return True
 
 
@@ -162,10 +163,20 @@ def _reachable(proposal: Proposal, sites: list[Site], undo: ExitStack, patient: 
     return [site for site, error in zip(sites, errors, strict=True) if not error]
 
 
+def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
+    """A measured one lasts until the cluster file states another, or the medium changes."""
+    stored, device.calibrated = proposal.stored(device), None
+    if not stored or not stored.calibrated or not proposal.keeps_medium(device):
+        return
+    if device.calibration in (None, stored.calibration):
+        device.calibration, device.calibrated = stored.calibration, stored.calibrated
+
+
 def _fill_in(proposal: Proposal) -> None:
     """What the cluster file leaves to the store, and what no label will say."""
     for target in proposal.targets:
         for device in target.devices:
+            _keep_calibration(proposal, device)
             if (stored := proposal.stored(device)) and not proposal.is_changed(target, device):
                 device.size = stored.size
             elif device.scratch:

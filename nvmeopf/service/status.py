@@ -27,8 +27,9 @@ def _warning(site: Site, usage: Usage) -> str | None:
             f"it has volumes that the store does not know ({listed}). nvmeopf up --adopt takes "
             "back each one whose name no tenant has"
         )
-    if usage.reserved and usage.device.kind == "memory":
-        return "it is memory: its tenants' data ends with the target"
+    if usage.reserved and usage.device.is_volatile:
+        what = "a model" if usage.device.kind == "model" else "memory"
+        return f"it is {what}: its tenants' data ends with the target"
     with suppress(OSError, NodeError):
         if usage.reserved and (path := site.file_of(usage.device)) and not site.is_away:
             found = site.node.call(device_files.examine, path)

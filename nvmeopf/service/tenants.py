@@ -28,8 +28,8 @@ _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
 
 
 def _request_digest(new: NewTenant) -> str:
-    """A hint counts only if it is set: a store of format 0001 has digests without them."""
-    unset = {name for name in HINTS if getattr(new, name) is None}
+    """Later keys count only if they are set: older stores have digests without them."""
+    unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
     return text_digest(new.model_dump_json(exclude=unset))
 
 

@@ -21,7 +21,14 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from nvmeopf.control.models import SUBNQN_PREFIX, volume_name
+from nvmeopf.control.models import (
+    DEFAULT_SCHEDULERS,
+    SUBNQN_PREFIX,
+    VOLATILE_KINDS,
+    Calibration,
+    Scheduler,
+    volume_name,
+)
 
 
 class _Utc(TypeDecorator[datetime]):
@@ -32,6 +39,17 @@ class _Utc(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=value.tzinfo or timezone.utc).astimezone(timezone.utc)
+
+
+class _Calibration(TypeDecorator[Calibration]):
+    impl = JSON(none_as_null=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: Calibration | None, dialect: Dialect) -> Any:
+        return value and value.model_dump(exclude_none=True)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Calibration | None:
+        return None if value is None else Calibration.model_validate(value)
 
 
 def _now() -> datetime:
@@ -94,6 +112,14 @@ class DeviceRow(Row):
     # 0 for a drive.
     size: Mapped[int]
     core: Mapped[int | None]
+    # Of a model.
+    profile: Mapped[str | None]
+    slowdown: Mapped[int | None]
+    # Null follows the default of its kind.
+    scheduler: Mapped[Scheduler | None] = mapped_column(Text)
+    calibration: Mapped[Calibration | None] = mapped_column(_Calibration)
+    # When that was measured. Null if a cluster file stated it.
+    calibrated: Mapped[datetime | None]
     scratch: Mapped[bool] = mapped_column(server_default=false())
     # Its node was out of reach when it was added, and it has yet to be made or opened.
     pending: Mapped[bool] = mapped_column(server_default=false())
@@ -108,6 +134,14 @@ class DeviceRow(Row):
     @property
     def full_name(self) -> str:
         return f"{self.target_name}/{self.name}"
+
+    @property
+    def is_volatile(self) -> bool:
+        return self.kind in VOLATILE_KINDS
+
+    @property
+    def chosen_scheduler(self) -> Scheduler:
+        return self.scheduler or DEFAULT_SCHEDULERS[self.kind]
 
     def reserved_for(self, size: int) -> int:
         return -(-size // self.extent_size) * self.extent_size
@@ -158,6 +192,7 @@ class TenantRow(Row):
     pattern: Mapped[str | None]
     io_size: Mapped[int | None]
     depth: Mapped[int | None]
+    p99_target: Mapped[str | None]
     # Higher after each change of the above. Its volume's note has it too.
     revision: Mapped[int]
     # What it has while `window` is null. It follows from the target's other tenants.

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from nvmeopf.control.models import VOLATILE_KINDS
 from nvmeopf.errors import InputError, NvmeopfError
 from nvmeopf.node.health import runs_program
 from nvmeopf.schema.cluster import Target
@@ -44,7 +45,7 @@ def readiness(patient: Patient, site: Site) -> Iterator[Finding]:
     if not site.daemon.pid:
         yield from _refusal(about, partial(check_port, site))
     for device in site.target.devices:
-        if device.kind != "memory" or not site.daemon.pid:
+        if not device.is_volatile or not site.daemon.pid:
             check = partial(layout.check_device, site, device, may_be_away=False)
             yield from _refusal(About(f"device {device.full_name}"), check)
         yield from _distance(patient, site, device)
@@ -75,6 +76,6 @@ def condition(site: Site, target: Target) -> Iterator[Finding]:
             problem = f"{len(device.unknown_volumes)} of its volumes are not in the store"
             yield about.warning(problem, "nvmeopf up --adopt")
         elif device.warning:
-            is_memory = device.kind == "memory"
-            fix = "use a file or a drive" if is_memory else "free space on that filesystem"
+            is_volatile = device.kind in VOLATILE_KINDS
+            fix = "use a file or a drive" if is_volatile else "free space on that filesystem"
             yield about.warning(device.warning, fix)
