@@ -31,6 +31,13 @@ def set_scheduler(
     return [("opf_scheduler_set", {"bdev": device, **settings})]
 
 
+def restore_scheduler(device: str, earlier: Live) -> list[Call]:
+    if not (found := (earlier.schedulers or {}).get(device)):
+        return []
+    changed = {key: found[key] for key, default in _UNCALIBRATED.items() if found[key] != default}
+    return [("opf_scheduler_set", {"bdev": device, "scheduler": found["scheduler"], **changed})]
+
+
 def create_volume(tenant: Tenant) -> Call:
     where = {"bdev": tenant.device, "name": tenant.volume, "uuid": str(tenant.uuid)}
     return "opf_volume_create", {**where, "size": tenant.size, "note": tenant.note}
