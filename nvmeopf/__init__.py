@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from nvmeopf.builder.cache import Build, build
+from nvmeopf.control.models import Calibration
 from nvmeopf.errors import (
     AuthenticationError,
     BuildError,
@@ -25,6 +26,7 @@ from nvmeopf.errors import (
 )
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import Page, every
+from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.cluster import (
     ClusterSpec,
     Device,
@@ -39,7 +41,7 @@ from nvmeopf.schema.cluster import (
 from nvmeopf.schema.doctor import Diagnosis, Finding
 from nvmeopf.schema.hosts import NewHost
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
-from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.stats import DeviceStats, Sharing, Stats, TenantStats
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 from nvmeopf.schema.window import WindowCheck, WindowChoice, Workload
 from nvmeopf.window.policies import add_window_policy
@@ -85,10 +87,14 @@ __all__ = [
     "AuthenticationError",
     "Build",
     "BuildError",
+    "Calibrate",
+    "Calibrated",
+    "Calibration",
     "Client",
     "ClusterSpec",
     "ConflictError",
     "Device",
+    "DeviceStats",
     "Diagnosis",
     "Draft",
     "Estimate",
@@ -118,6 +124,7 @@ __all__ = [
     "RunResult",
     "ServerError",
     "Service",
+    "Sharing",
     "Stats",
     "Status",
     "StoreError",

@@ -17,6 +17,7 @@ from nvmeopf.problems import quote
 from nvmeopf.schema import cluster
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.schema.failures import Failure, from_wire
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
@@ -164,6 +165,13 @@ class Cluster:
 
     def add_device(self, target: str, new: cluster.NewDevice) -> cluster.Device:
         return self._wire.ask(cluster.Device, "POST", f"{_path('target', target)}/devices", new)
+
+    def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
+        """The client's timeout starts when the measuring should have ended."""
+        path, request = _path("target", target) + _path("device", name), request or Calibrate()
+        usual = self._wire.http.timeout
+        timeout = httpx.Timeout(usual.read and usual.read + request.seconds, connect=usual.connect)
+        return self._wire.ask(Calibrated, "POST", f"{path}/calibrate", request, timeout=timeout)
 
     def remove_device(self, target: str, name: str) -> None:
         self._wire.send("DELETE", _path("target", target) + _path("device", name))

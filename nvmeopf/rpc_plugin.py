@@ -30,6 +30,7 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "--weight": _NUMBER,
             "--max-iops": _NUMBER,
             "--max-bytes-per-s": _SIZE,
+            "--p99-target-us": _NUMBER,
             "--allow": {"nargs": "*", "metavar": "NETWORK"},
         },
     ),
@@ -59,6 +60,29 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         },
     ),
     "opf_set_tc_limit": ("Bound a device's TC requests", {"bdev": _TEXT, "tc_limit": _NUMBER}),
+    "opf_scheduler_set": (
+        "Set a device's scheduler. What is left out returns to its default",
+        {
+            "bdev": _TEXT,
+            "--scheduler": {"choices": ["none", "fair"]},
+            "--min-latency-us": _NUMBER,
+            "--max-latency-us": _NUMBER,
+            "--command-cost": _SIZE,
+            "--worst-write-cost-percent": _NUMBER,
+            "--capacity-bytes-per-s": _SIZE,
+        },
+    ),
+    "opf_scheduler_list": ("List devices' schedulers and what they see", {"--bdev": _TEXT}),
+    "opf_model_create": (
+        "Make a bdev that is a modelled SSD",
+        {
+            "name": _TEXT,
+            "size": _SIZE,
+            "profile": {"choices": ["clean", "fragmented"]},
+            "--slowdown": _NUMBER,
+        },
+    ),
+    "opf_model_delete": ("DESTROY a modelled SSD", {"name": _TEXT}),
     "opf_file_open": ("Make a bdev of a file", {"name": _TEXT, "path": _TEXT}),
     "opf_file_close": ("Remove a file's bdev", {"name": _TEXT}),
     "opf_nvme_open": (

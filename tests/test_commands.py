@@ -9,10 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from nvmeopf import InputError
-from nvmeopf.cli.main import cli
 from nvmeopf.node.machine import free_port
 from nvmeopf.rpc_plugin import _METHODS
 from nvmeopf.units import MIB
@@ -22,14 +20,6 @@ from tests.support.command import NVMEOPF
 FIXED_KEYS = {"name", "class", "state", "size_bytes", "block_size", "weight", "max_iops", "window"}
 NQN = "nqn.2026-01.org.example:h"
 HOSTID = "6f1c7a52-0b7e-4d0c-9a55-3f5f1f0c2d11"
-
-
-def invoke(home, *arguments, env=None):
-    """In this process, which saves a second a call."""
-    environment = {**home.env, **(env or {})}
-    return CliRunner().invoke(
-        cli, list(map(str, arguments)), env=environment, catch_exceptions=False
-    )
 
 
 @pytest.mark.parametrize("remote", [False, True])
@@ -45,7 +35,7 @@ def test_an_operators_day(new_home, tmp_path, remote):
         env = {"NVMEOPF_TOKEN": server.token, "NVMEOPF_HOME": str(tmp_path / "unused")}
 
     def run(line, *more):
-        result = invoke(home, *before, *line.split(), *more, env=env)
+        result = home.invoke(*before, *line.split(), *more, env=env)
         assert result.exit_code == 0, result.output
         return json.loads(result.stdout) if "--json" in line else result.stdout
 
@@ -100,6 +90,12 @@ def test_a_bad_cluster_file_names_its_line_and_key_and_changes_nothing(home, tmp
             "kind: tape": "kind: must be",
             "kind: file": "size: this key is required",
             "kind: memory, size: 99TiB": "size: .*free memory",
+            "kind: model, size: 99TiB": "size: .*free memory",
+            "kind: model, profile: worn": "profile: must be",
+            "kind: model, slowdown: 0": "slowdown: must be greater",
+            "kind: memory, profile: clean": "profile: only a model",
+            "kind: model, scheduler: best": "scheduler: must be",
+            "kind: model, calibration: {min_latency_us: 9}": "calibration: needs both",
             "kind: file, path: no/e": "path: there is no folder",
             "kind: file, path: .": "path: .*not a regular file",
             "kind: file, path: home/devices/t/d.img": "path: .*same file",
@@ -121,7 +117,7 @@ def test_a_bad_cluster_file_names_its_line_and_key_and_changes_nothing(home, tmp
         for text, message in cases.items():
             file.write_text(text)
             with pytest.raises(InputError, match=message):
-                invoke(home, "up", file)
+                home.invoke("up", file)
     assert home.snapshot() == before
 
 

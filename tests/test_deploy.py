@@ -205,11 +205,12 @@ def test_bad_input_is_refused_before_any_node_is_asked(tmp_path, arguments, mess
     assert message in nvmeopf("deploy", file, *arguments, status=2)[1]
 
 
-def test_hugepages_cover_every_core_and_memory_device_of_a_target(tmp_path):
+def test_hugepages_cover_every_core_and_memory_device_but_no_model(tmp_path):
     devices = {
         "a": {"kind": "nvme", "pci": "5e:00.0"},
         "b": {"kind": "nvme", "pci": "5f:00.0"},
-        "m": {"kind": "memory", "size": "64MiB"},
+        "m": {"kind": "memory", "size": "64MiB", "scheduler": "fair"},
+        "ordinary": {"kind": "model", "profile": "fragmented", "calibration": {"command_cost": 0}},
     }
     file = tmp_path / "cluster.yaml"
     file.write_text(json.dumps({"targets": {"t": {"cores": [1, 2, 3], "devices": devices}}}))

@@ -8,8 +8,8 @@ from pathlib import Path
 # wrong in ways that a schema cannot say.
 _NOT_CHECKED = "positive_data_acceptance"
 # Made-up nodes and targets would listen on made-up addresses and ports, and a made-up
-# experiment could run for days.
-_STARTS_PROCESSES = "^(add_target|bring_up|submit_run)$"
+# experiment or calibration could run for hours.
+_STARTS_PROCESSES = "^(add_target|bring_up|calibrate_device|submit_run)$"
 # It takes no input, and would dial every made-up node.
 _DIALS = "^get_diagnosis$"
 _STOPS_THE_REST = "^(bring_down|stop_target|remove_target|remove_device|revoke_token)$"

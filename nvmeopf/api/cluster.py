@@ -5,6 +5,7 @@ from fastapi import APIRouter
 from nvmeopf.api.dependencies import After, Caller, Limit, failures
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
 
 router = APIRouter(tags=["cluster"])
@@ -123,8 +124,19 @@ def add_device(service: Caller, target: str, new: schema.NewDevice) -> schema.De
 
 @router.get("/targets/{target}/devices/{name}", responses=failures(404))
 def get_device(service: Caller, target: str, name: str) -> schema.Device:
-    """With its free space."""
+    """With its free space, its calibration, and what its scheduler sees."""
     return service.cluster.device(target, name)
+
+
+@router.post("/targets/{target}/devices/{name}/calibrate", responses=failures(400, 404, 409))
+def calibrate_device(
+    service: Caller, target: str, name: str, request: Calibrate | None = None
+) -> Calibrated:
+    """Measures it on a temporary volume, and answers once the result is stored and applied.
+
+    A device that is serving I/O is refused.
+    """
+    return service.cluster.calibrate(target, name, request)
 
 
 @router.delete("/targets/{target}/devices/{name}", status_code=204, responses=failures(404, 409))

@@ -1,6 +1,6 @@
 """/healthz and /metrics. Metrics are rebuilt at each scrape, so a deleted tenant disappears."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +18,7 @@ from nvmeopf.api.dependencies import Credentials, caller, failures
 from nvmeopf.errors import ForbiddenError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output, every
-from nvmeopf.schema.stats import Stats
+from nvmeopf.schema.stats import Sharing, Stats
 from nvmeopf.service.service import Service
 
 router = APIRouter(tags=["monitoring"])
@@ -35,6 +35,22 @@ _COUNTERS = {
     "completions": ("completions", "PDUs that completed one command or more."),
     "demoted": ("demoted", "Commands that asked to be latency-sensitive past the budget."),
     "throttled": ("throttled", "Commands that had to wait for a cap."),
+}
+_STATES = ("idle", "underused", "steady", "congested", "overloaded")
+_SHARING: dict[str, tuple[Callable[[Sharing], float], str]] = {
+    "rate_bytes_per_second": (lambda now: now.rate_bytes_per_s, "The cost that is let through."),
+    "write_cost": (lambda now: now.write_cost, "What a written byte costs, in bytes read."),
+    "read_latency_seconds": (lambda now: now.read_latency_us / 1e6, "The device's, of late."),
+    "write_latency_seconds": (lambda now: now.write_latency_us / 1e6, "The device's, of late."),
+    "read_headroom_bytes_per_second": (
+        lambda now: now.read_headroom_bytes_per_s,
+        "Room for reads.",
+    ),
+    "write_headroom_bytes_per_second": (
+        lambda now: now.write_headroom_bytes_per_s,
+        "Room for writes.",
+    ),
+    "held_for_target": (lambda now: now.held_for_target, "1 if throttled for a p99 target."),
 }
 
 
@@ -73,6 +89,37 @@ def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
     yield from (links, latency)
 
 
+def _p99_metrics(stats: Stats) -> Iterator[Metric]:
+    name = "nvmeopf_tenant_p99"
+    wanted = GaugeMetricFamily(f"{name}_target_seconds", "Its p99 target.", labels=_LABELS)
+    met = GaugeMetricFamily(f"{name}_met", "1 if the last second judged met it.", labels=_LABELS)
+    judged = CounterMetricFamily(f"{name}_judged_seconds", "Seconds with I/O.", labels=_LABELS)
+    kept = CounterMetricFamily(f"{name}_met_seconds", "Those that met it.", labels=_LABELS)
+    for each in stats.tenants:
+        if each.p99_target_us:
+            labels = [each.name, each.tenant_class, each.target]
+            wanted.add_metric(labels, each.p99_target_us / 1e6)
+            judged.add_metric(labels, each.p99_seconds)
+            kept.add_metric(labels, each.p99_seconds_met)
+            if each.p99_met is not None:
+                met.add_metric(labels, each.p99_met)
+    yield from (wanted, met, judged, kept)
+
+
+def _sharing_metrics(stats: Stats) -> Iterator[Metric]:
+    labels = ["target", "device"]
+    for name, (value, meaning) in _SHARING.items():
+        gauge = GaugeMetricFamily(f"nvmeopf_device_{name}", meaning, labels=labels)
+        for each in stats.devices:
+            gauge.add_metric([each.target, each.name], value(each))
+        yield gauge
+    states = GaugeMetricFamily("nvmeopf_device_state", "1 if it is so.", labels=[*labels, "state"])
+    for each in stats.devices:
+        for state in _STATES:
+            states.add_metric([each.target, each.name, state], each.state == state)
+    yield states
+
+
 def _device_metrics(service: Service) -> Iterator[Metric]:
     try:
         devices = list(every(service.cluster.devices))
@@ -96,7 +143,8 @@ class _Scrape(Collector):
         up = GaugeMetricFamily("nvmeopf_target_up", "1 if it answers.", labels=["target"])
         for name, answered in stats.targets.items():
             up.add_metric([name], answered)
-        yield from (up, *_device_metrics(self.service), *_tenant_metrics(stats))
+        yield from (up, *_device_metrics(self.service), *_sharing_metrics(stats))
+        yield from (*_tenant_metrics(stats), *_p99_metrics(stats))
 
 
 @router.get("/healthz", responses=failures(503))

@@ -55,5 +55,5 @@ def get_tenant_stats(service: Caller, name: str) -> TenantStats:
 
 @router.get("/stats")
 def get_stats(service: Caller) -> Stats:
-    """The counts of every tenant that the token may see."""
+    """The counts of every tenant that the token may see, and their devices' headroom."""
     return service.stats()

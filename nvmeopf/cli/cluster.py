@@ -6,10 +6,11 @@ from pathlib import Path
 import click
 
 from nvmeopf.cli.backend import backend, server_options, setting
+from nvmeopf.cli.devices import sharing_table
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
 from nvmeopf.cluster_file import read_cluster
 from nvmeopf.errors import TargetError
-from nvmeopf.schema.cluster import Status, Target, Up
+from nvmeopf.schema.cluster import Device, Status, Target, Up
 from nvmeopf.units import round_size
 
 _MAX_PROBLEMS = 20
@@ -30,6 +31,19 @@ def _target_row(target: Target) -> list[object]:
     ]
 
 
+def _device_row(device: Device) -> list[object]:
+    sizes = device.capacity_bytes, device.free_bytes
+    medium = (
+        device.path or device.pci or device.kind + f" ({device.profile})" * bool(device.profile)
+    )
+    return [
+        f"{device.target}/{device.name}",
+        *(None if device.scratch else round_size(size) for size in sizes),
+        medium + " (scratch)" * device.scratch,
+        device.scheduler + " (calibrated)" * bool(device.calibration),
+    ]
+
+
 def _print(status: Status, *, as_json: bool) -> None:
     if as_json:
         return print_json(status)
@@ -38,19 +52,12 @@ def _print(status: Status, *, as_json: bool) -> None:
     headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
     print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
     click.echo()
-    rows = [
-        [
-            f"{target.name}/{device.name}",
-            *(
-                None if device.scratch else round_size(size)
-                for size in (device.capacity_bytes, device.free_bytes)
-            ),
-            (device.path or device.pci or device.kind) + " (scratch)" * device.scratch,
-        ]
-        for target in status.targets
-        for device in target.devices
-    ]
-    print_table(table(["Device", "Capacity", "Free", "On"], rows, numbers=(1, 2)))
+    devices = [device for target in status.targets for device in target.devices]
+    headings = ["Device", "Capacity", "Free", "On", "Scheduler"]
+    print_table(table(headings, map(_device_row, devices), numbers=(1, 2)))
+    if seen := {f"{each.target}/{each.name}": each.sharing for each in devices if each.sharing}:
+        click.echo()
+        print_table(sharing_table(seen))
     for warning in status.warnings:
         notify(f"Warning: {warning}")
     return None

@@ -12,6 +12,7 @@ from nvmeopf.cli import (
     access,
     cluster,
     deploy,
+    devices,
     files,
     nodes,
     research,
@@ -45,7 +46,7 @@ for _command in (
     *(research.run_command, research.report_command, research.compare_command),
     *(window.window_command, window.tune_command),
     *(runs.runs_group, files.exec_command, files.files_group),
-    *(nodes.inventory, deploy.deploy_command, nodes.doctor),
+    *(nodes.inventory, deploy.deploy_command, nodes.doctor, devices.device_group),
 ):
     cli.add_command(_command)
 

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterable, Sequence
 import click
 from pydantic import BaseModel
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
 from rich.table import Table
 
 from nvmeopf.errors import InputError
+from nvmeopf.schema.tenants import P99
+from nvmeopf.units import format_duration
 
 _UNBOUNDED = 500
 
@@ -33,6 +35,12 @@ def plain_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
+def p99_target(tenant: P99) -> str | None:
+    """With whether the last second met it."""
+    verdict = {True: " met", False: " missed", None: ""}[tenant.p99_met]
+    return format_duration(tenant.p99_target_us) + verdict if tenant.p99_target_us else None
+
+
 def print_json(value: BaseModel | Sequence[BaseModel]) -> None:
     if isinstance(value, BaseModel):
         click.echo(value.model_dump_json(indent=2))
@@ -52,7 +60,7 @@ def table(
     return made
 
 
-def print_table(made: Table) -> None:
+def print_table(made: Table | Group) -> None:
     console = plain_console()
     if not console.is_terminal:
         console.width = _UNBOUNDED

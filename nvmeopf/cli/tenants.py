@@ -8,7 +8,7 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.connect import connect, disconnect
-from nvmeopf.cli.output import confirm, json_option, print_json, print_table, table
+from nvmeopf.cli.output import confirm, json_option, p99_target, print_json, print_table, table
 from nvmeopf.errors import InputError
 from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
@@ -23,6 +23,7 @@ _TERMS = [
     ("--weight", "N", "Its share of a busy device, 1 to 1000."),
     ("--window", "N|auto", "Throughput requests to one completion."),
     ("--latency-budget", "N|auto", "Latency-sensitive requests in flight."),
+    ("--p99-target", "TIME|none", "For a latency tenant: the p99 to keep, such as 2ms or 500us."),
     ("--max-iops", "N|none", "A cap on I/Os a second."),
     ("--max-bytes-per-s", "SIZE|none", "A cap on bandwidth, such as 100MiB."),
     ("--pattern", "PATTERN|auto", "Of its usual I/O, for --window auto: read, write or rw."),
@@ -75,6 +76,11 @@ def _bandwidth(tenant: Tenant) -> str | None:
     return f"{format_size(tenant.max_bytes_per_s)}/s" if tenant.max_bytes_per_s else None
 
 
+def _p99(tenant: Tenant) -> str:
+    record = f" (met in {tenant.p99_seconds_met} of {tenant.p99_seconds} s)"
+    return (p99_target(tenant) or "none") + record * bool(tenant.p99_seconds)
+
+
 def _print(tenant: Tenant, *, as_json: bool) -> None:
     if as_json:
         return print_json(tenant)
@@ -87,6 +93,7 @@ def _print(tenant: Tenant, *, as_json: bool) -> None:
         ("Weight", tenant.weight),
         ("Window", f"{tenant.window}{' (auto)' * tenant.window_is_auto}"),
         ("Latency budget", tenant.latency_budget),
+        ("p99 target", _p99(tenant)),
         ("IOPS cap", tenant.max_iops or "none"),
         ("Bandwidth cap", _bandwidth(tenant) or "none"),
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
@@ -146,12 +153,13 @@ def list_command(as_json: bool) -> None:
         [
             *(each.name, each.tenant_class, each.state, f"{each.target}/{each.device}"),
             *(format_size(each.size_bytes), each.weight, each.window, each.max_iops),
-            _bandwidth(each),
+            *(_bandwidth(each), p99_target(each)),
         ]
         for each in tenants
     ]
     headings = ["Tenant", "Class", "State", "Device", "Size", "Weight", "Window"]
-    return print_table(table([*headings, "IOPS cap", "Bandwidth cap"], rows, numbers=range(4, 9)))
+    headings += ["IOPS cap", "Bandwidth cap", "p99 target"]
+    return print_table(table(headings, rows, numbers=range(4, 9)))
 
 
 @tenant_group.command()

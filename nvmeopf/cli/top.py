@@ -7,22 +7,32 @@ from itertools import islice
 
 import click
 from pydantic import Field
+from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 
 from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.output import json_option, plain_console, print_json, print_table, table
+from nvmeopf.cli.devices import sharing_table
+from nvmeopf.cli.output import (
+    json_option,
+    p99_target,
+    plain_console,
+    print_json,
+    print_table,
+    table,
+)
 from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output
-from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.stats import DeviceStats, Stats, TenantStats
+from nvmeopf.schema.tenants import P99
 from nvmeopf.units import MIB
 
 # A percentile is shown only with this many samples beyond it.
 _BEYOND = 10
 
 
-class Rates(Output):
+class Rates(P99):
     name: str
     tenant_class: str = Field(alias="class")
     target: str
@@ -38,6 +48,7 @@ class Rates(Output):
 class Sample(Output):
     tenants: list[Rates]
     targets: dict[str, bool]
+    devices: list[DeviceStats]
 
 
 def _rates(old: TenantStats, new: TenantStats) -> Rates:
@@ -56,6 +67,7 @@ def _rates(old: TenantStats, new: TenantStats) -> Rates:
         mean_us=latency.mean_us,
         p99_us=latency.percentile_us(99, beyond=_BEYOND),
         errors=new.errors - old.errors,
+        **new.model_dump(include=set(P99.model_fields)),
     )
 
 
@@ -71,24 +83,33 @@ def _samples(ask: Callable[[], Stats], interval: float) -> Iterator[Sample]:
             for new in stats.tenants
             if (old := before.get(new.name)) and old.ios <= new.ios and old.time < new.time
         ]
-        yield Sample(tenants=sorted(rates, key=lambda each: -each.iops), targets=stats.targets)
+        rates.sort(key=lambda each: -each.iops)
+        yield Sample(tenants=rates, targets=stats.targets, devices=stats.devices)
 
 
 def _table(sample: Sample) -> Table:
+    has_p99 = any(each.p99_target_us for each in sample.tenants)
     rows = [
         [
             *(each.name, each.tenant_class, each.target, each.connections, f"{each.iops:,.0f}"),
             *(f"{rate / MIB:,.1f}" for rate in (each.read_bytes_per_s, each.write_bytes_per_s)),
             *(None if us is None else f"{us:,.0f}" for us in (each.mean_us, each.p99_us)),
             each.errors,
+            *[p99_target(each)] * has_p99,
         ]
         for each in sample.tenants
     ]
     headings = ["Tenant", "Class", "Target", "Conns", "IOPS", "Read\nMiB/s", "Write\nMiB/s"]
-    made = table([*headings, "Mean\nµs", "p99\nµs", "Errors"], rows, numbers=range(3, 10))
+    headings += ["Mean\nµs", "p99\nµs", "Errors", *["p99\ntarget"] * has_p99]
+    made = table(headings, rows, numbers=range(3, 10))
     if silent := [name for name, answered in sample.targets.items() if not answered]:
         made.title = f"Not answering: {', '.join(silent)}"
     return made
+
+
+def _screen(sample: Sample) -> Group:
+    devices = {f"{each.target}/{each.name}": each for each in sample.devices}
+    return Group(_table(sample), "", sharing_table(devices)) if devices else Group(_table(sample))
 
 
 @click.command()
@@ -101,14 +122,14 @@ def _table(sample: Sample) -> Table:
 @json_option
 @server_options
 def top(interval: float, count: int | None, as_json: bool) -> None:
-    """Show each tenant's I/O as its target sees it, the busiest first."""
+    """Show each tenant's I/O as its target sees it, the busiest first, and each device's room."""
     if math.isnan(interval):
         raise InputError("must be a number", "--interval")
     console, samples = plain_console(), _samples(backend().stats, interval)
     if console.is_terminal and not as_json:
         with Live(console=console, auto_refresh=False) as live:
             for sample in islice(samples, count):
-                live.update(_table(sample), refresh=True)
+                live.update(_screen(sample), refresh=True)
         return
     for sample in islice(samples, count or 1):
-        print_json(sample) if as_json else print_table(_table(sample))
+        print_json(sample) if as_json else print_table(_screen(sample))

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,6 +13,7 @@ from nvmeopf.errors import InputError
 from nvmeopf.node.destination import parse_destination
 from nvmeopf.problems import quote
 from nvmeopf.schema.base import Blocks, Input, Output
+from nvmeopf.schema.stats import Sharing
 
 TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive", "unreachable"]
 
@@ -194,6 +196,14 @@ class Device(Output):
     """On the device but not in the store. They are left alone."""
     problem: str | None
     warning: str | None
+    profile: str | None = None
+    slowdown: int | None = None
+    scheduler: str = "none"
+    calibration: Calibration | None = None
+    calibrated: datetime | None = None
+    """When that was measured. Null if the cluster file states it."""
+    sharing: Sharing | None = None
+    """Null unless the fair scheduler is running."""
 
 
 class Target(Output):
@@ -211,6 +221,7 @@ class Target(Output):
     tenants: dict[str, int]
     """How many of each class."""
     devices: list[Device]
+    warning: str | None = None
 
 
 class Status(Output):

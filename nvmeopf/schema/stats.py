@@ -5,9 +5,10 @@ from pydantic import Field
 from nvmeopf.control.models import TenantClass
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output
+from nvmeopf.schema.tenants import P99
 
 
-class TenantStats(Output):
+class TenantStats(P99):
     name: str
     tenant_class: TenantClass = Field(alias="class")
     target: str
@@ -30,7 +31,31 @@ class TenantStats(Output):
     tc_latency: Histogram
 
 
+class Sharing(Output):
+    """What a device's fair scheduler sees now."""
+
+    state: str
+    """One of idle, underused, steady, congested and overloaded."""
+    rate_bytes_per_s: int
+    """The cost that it lets through in a second."""
+    write_cost: float
+    """What a written byte costs, in bytes read."""
+    read_latency_us: float
+    write_latency_us: float
+    read_headroom_bytes_per_s: int
+    write_headroom_bytes_per_s: int
+    held_for_target: bool
+    """Whether throughput work is held back for some tenant's p99 target."""
+
+
+class DeviceStats(Sharing):
+    name: str
+    target: str
+
+
 class Stats(Output):
     tenants: list[TenantStats]
     targets: dict[str, bool]
     """Whether each target answered. The tenants of one that did not are left out."""
+    devices: list[DeviceStats] = Field(default=[])
+    """Those with the fair scheduler. A tenant token sees only its own."""

@@ -135,7 +135,18 @@ class Connect(Output):
     """For a Linux host, quoted for a shell."""
 
 
-class Tenant(Output):
+class P99(Output):
+    """How a tenant's p99 target is kept, since its target started. Each second is judged alone."""
+
+    p99_target_us: int | None = None
+    p99_met: bool | None = None
+    """In the last second that was judged. Null if there is none."""
+    p99_seconds: int = 0
+    """Those with latency-sensitive I/O."""
+    p99_seconds_met: int = 0
+
+
+class Tenant(P99):
     """A volume in a subsystem of its own."""
 
     name: str
@@ -163,4 +174,3 @@ class Tenant(Output):
     pattern: str | None = None
     io_size: int | None = None
     depth: int | None = None
-    p99_target_us: int | None = None

@@ -9,6 +9,7 @@ from nvmeopf.schema.hosts import MAX_HOSTS, NewHost
 from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
 from nvmeopf.service.context import Context
 from nvmeopf.service.records import Settings, host_ids
+from nvmeopf.units import parse_duration
 
 
 def _with_hosts(
@@ -32,9 +33,19 @@ def _with_hosts(
     return list(result.values())
 
 
+def _checked(settings: Settings) -> Settings:
+    """A p99 target is for requests that are served as latency-sensitive."""
+    if settings.p99_target and settings.tenant_class != "latency":
+        problem = "only a latency tenant can have one; set it to none, or the class to latency"
+        raise InputError(problem, "p99_target")
+    if settings.p99_target and settings.latency_budget == 0:
+        raise InputError("cannot be kept with a latency budget of 0", "p99_target")
+    return settings
+
+
 def initial(context: Context, new: NewTenant) -> Settings:
     terms = {name: getattr(new, name) for name in Terms.model_fields}
-    return Settings(**terms, hosts=_with_hosts(context, [], new.hosts, "hosts"))
+    return _checked(Settings(**terms, hosts=_with_hosts(context, [], new.hosts, "hosts")))
 
 
 def changed(context: Context, old: Settings, change: TenantChange) -> Settings:
@@ -49,7 +60,14 @@ def changed(context: Context, old: Settings, change: TenantChange) -> Settings:
     terms = {
         name: getattr(change, name) for name in change.model_fields_set & {*Terms.model_fields}
     }
-    return old.model_copy(update={**terms, "hosts": hosts})
+    return _checked(old.model_copy(update={**terms, "hosts": hosts}))
+
+
+def tightens_p99(old: Settings, new: Settings) -> bool:
+    before, after = (
+        parse_duration(each.p99_target) if each.p99_target else math.inf for each in (old, new)
+    )
+    return after < before
 
 
 def _budget(settings: Settings, tenant_class: str) -> int:
@@ -67,6 +85,7 @@ def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
         "latency_budget": any(_budget(new, each) > _budget(old, each) for each in classes),
         "max_iops": (new.max_iops or math.inf) > (old.max_iops or math.inf),
         "max_bytes_per_s": (new.max_bytes_per_s or math.inf) > (old.max_bytes_per_s or math.inf),
+        "p99_target": tightens_p99(old, new),
         "allow": new.allow != old.allow,
         "hosts": not set(new.hosts) <= set(old.hosts),
     }

@@ -14,9 +14,11 @@ from nvmeopf.node.fleet import in_parallel
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.service import fallback, layout, status
 from nvmeopf.service.audit import audited
+from nvmeopf.service.calibrating import calibrate
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.doctor.diagnosis import diagnose
@@ -204,6 +206,15 @@ class Cluster:
         with self._editing("device.add", f"{target}/{new.name}", new, within) as spec:
             _add(_member(spec["targets"], "target", target)["devices"], "device", new.name, new)
         return self.device(target, new.name)
+
+    def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
+        """Measure an idle device on a temporary volume, and store and apply the result."""
+        context, request = self._context, request or Calibrate()
+        with audited(context, "device.calibrate", f"{target}/{name}", request):
+            context.require_admin()
+            row = _member(inventory(context).targets, "target", target)
+            device = _member({each.name: each for each in row.devices}, "device", name)
+            return calibrate(Site(context, row), device, request.seconds)
 
     def remove_device(self, target: str, name: str) -> None:
         """Close and forget a device that has no tenants. Its file stays."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from uuid import UUID, uuid4
 
-from nvmeopf.errors import ForbiddenError
+from nvmeopf.errors import ConflictError, ForbiddenError
 from nvmeopf.files import write_whole
 from nvmeopf.node.fleet import Fleet
 from nvmeopf.node.locks import is_taken, named_lock
@@ -15,7 +15,10 @@ from nvmeopf.store.database import Database
 
 @dataclass(frozen=True)
 class Context:
-    """Locks are taken in this order: a tenant's, the tokens' or the cluster's, a target's."""
+    """Locks are taken in this order: a tenant's, the tokens' or the cluster's, a target's.
+
+    A calibration's is taken with none held, and others only look at it.
+    """
 
     home: Path
     database: Database
@@ -61,6 +64,17 @@ class Context:
     def lock_cores(self, ssh: str | None) -> AbstractContextManager[None]:
         """For choosing a core on a machine and starting a target on it. It is taken last."""
         return named_lock(self.home / "locks", f"cores {ssh}")
+
+    def lock_calibration(self, device: str) -> AbstractContextManager[None]:
+        """Of TARGET/DEVICE. Meanwhile the reconciler leaves its scheduler and temporary volume."""
+        return named_lock(self.home / "locks", f"calibration {device}")
+
+    def is_calibrating(self, device: str) -> bool:
+        return is_taken(self.home / "locks", f"calibration {device}")
+
+    def refuse_if_calibrating(self, device: str) -> None:
+        if self.is_calibrating(device):
+            raise ConflictError(f"the device {device} is being calibrated")
 
     def is_changing(self, target: str) -> bool:
         return any(is_taken(self.home / "locks", name) for name in ("cluster", f"target {target}"))

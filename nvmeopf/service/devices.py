@@ -9,9 +9,10 @@ from typing import Any
 from uuid import UUID
 
 from nvmeopf.control import rpc
-from nvmeopf.control.live import Record
+from nvmeopf.control.live import Record, schedulers
 from nvmeopf.control.models import BLOCK_SIZE
-from nvmeopf.errors import NodeError, RpcError, TargetError
+from nvmeopf.control.rig import is_temporary
+from nvmeopf.errors import ConflictError, NodeError, RpcError, TargetError
 from nvmeopf.node import device_files
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
@@ -47,7 +48,7 @@ def take_label(row: DeviceRow, label: Record) -> None:
 
 
 def volume_count(label: Record) -> int:
-    return sum(not volume["wiping"] for volume in label["volumes"])
+    return sum(not volume["wiping"] and not is_temporary(volume) for volume in label["volumes"])
 
 
 def strangers(row: DeviceRow, count: int) -> str:
@@ -55,6 +56,15 @@ def strangers(row: DeviceRow, count: int) -> str:
         f"it has {count} volume{'s' * (count > 1)} that the store does not know. To take them "
         f"back: nvmeopf up --adopt. To destroy them: nvmeopf up --erase {row.full_name}"
     )
+
+
+def require_scheduler(site: Site, field: str | None = None) -> None:
+    """That the target is running, and is new enough to have one."""
+    name = site.target.name
+    if not site.is_served():
+        raise TargetError(f"the target {name} is not running: run nvmeopf up")
+    if schedulers(site.daemon.endpoint) is None:
+        raise ConflictError(f"the target {name} has no fair scheduler, because {OUTDATED}", field)
 
 
 def lost_drives(site: Site) -> dict[str, str]:

@@ -8,7 +8,13 @@ from nvmeopf.errors import TargetError
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import scheduler_steps, steps_for
 from nvmeopf.service.devices import LiveDevice
-from nvmeopf.service.reconcile import device_problem, strays, tenants_of, unknown_volumes
+from nvmeopf.service.reconcile import (
+    device_problem,
+    strays,
+    temporary_volumes,
+    tenants_of,
+    unknown_volumes,
+)
 from nvmeopf.service.site import Site
 from nvmeopf.service.windows import Picker
 from nvmeopf.store.tables import TargetRow
@@ -26,7 +32,8 @@ def drift(context: Context, target: TargetRow) -> set[str]:
         label = live.devices.get(device.name)
         if not label or device_problem(LiveDevice(site, device), label):
             found.add(device.name)
-        if scheduler_steps(device, live):
+        is_off = scheduler_steps(device, live) or temporary_volumes(device, live)
+        if is_off and not context.is_calibrating(device.full_name):
             found.add(f"the scheduler of {device.name}")
     for row in rows:
         # Lets requests have the interpreter.

@@ -7,13 +7,13 @@ from functools import cache
 
 from sqlalchemy import func, select
 
-from nvmeopf.errors import InputError, NodeError, NoSpaceError, TargetError
+from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.tenants import NewTenant
 from nvmeopf.service.context import Context
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
-from nvmeopf.units import format_size
+from nvmeopf.units import format_duration, format_size, parse_duration
 
 MAX_TENANTS = 4096
 
@@ -28,6 +28,7 @@ class Usage:
     classes: Counter[str] = field(default_factory=Counter)
     # How many of its tenants are being deleted.
     deleting: int = 0
+    with_p99_target: int = 0
 
     @property
     def name(self) -> str:
@@ -56,11 +57,12 @@ class Inventory:
 def inventory(context: Context) -> Inventory:
     tenant = TenantRow
     kind = tenant.target_name, tenant.device_name, tenant.tenant_class, tenant.state, tenant.size
+    totals = func.count(), func.count(tenant.p99_target)
     with context.database.transaction() as session:
-        groups = session.execute(select(*kind, func.count()).group_by(*kind)).all()
+        groups = session.execute(select(*kind, *totals).group_by(*kind)).all()
         targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
     usages = {(row.target_name, row.name): Usage(row) for each in targets for row in each.devices}
-    for target, device, tenant_class, state, size, count in groups:
+    for target, device, tenant_class, state, size, count, with_p99_target in groups:
         if not (usage := usages.get((target, device))):
             continue
         if state == "wiping":
@@ -69,6 +71,7 @@ def inventory(context: Context) -> Inventory:
             usage.reserved += count * usage.device.reserved_for(size)
             usage.classes[tenant_class] += count
             usage.deleting += count * (state == "deleting")
+            usage.with_p99_target += with_p99_target
     return Inventory({target.name: target for target in targets}, usages)
 
 
@@ -85,6 +88,27 @@ def _named(found: Inventory, new: NewTenant) -> list[Usage]:
         return named
     known = ", ".join(usage.name for usage in devices) or "none"
     raise InputError(f"there is no device {new.device} (there are: {known})", "device")
+
+
+def why_not_kept(device: DeviceRow, p99_target: str) -> str | None:
+    """As far as the store can tell."""
+    if device.chosen_scheduler == "none":
+        return f"{device.full_name} has scheduler: none, and only the fair one keeps a p99 target"
+    if device.idle_p99_us and parse_duration(p99_target) < device.idle_p99_us:
+        best = format_duration(device.idle_p99_us)
+        return f"{device.full_name} cannot reach {p99_target}: its p99 is {best} when it is idle"
+    return None
+
+
+def _keeping(devices: list[Usage], p99_target: str | None) -> list[Usage]:
+    """Those that may keep it. If none can, the one that comes closest says why."""
+    if not p99_target or not devices:
+        return devices
+    if able := [usage for usage in devices if not why_not_kept(usage.device, p99_target)]:
+        return able
+    rows = (usage.device for usage in devices)
+    best = min(rows, key=lambda row: (row.chosen_scheduler == "none", row.idle_p99_us or 0))
+    raise ConflictError(str(why_not_kept(best, p99_target)), "p99_target")
 
 
 def _stored_problem(target: TargetRow, usage: Usage) -> str | None:
@@ -124,9 +148,11 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
 
     def problem(usage: Usage) -> str | None:
         name = usage.device.target_name
+        if context.is_calibrating(usage.name):
+            return f"the device {usage.name} is being calibrated"
         return _stored_problem(found.targets[name], usage) or live_problem(name)
 
-    named = _named(found, new)
+    named = _keeping(_named(found, new), new.p99_target)
     open_to_more = [
         each for each in named if classes[each.device.target_name].total() < MAX_TENANTS
     ]

@@ -20,10 +20,6 @@ from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 DOWN_FIRST = "cannot change while the target runs: run nvmeopf down first"
 
 
-def _medium(device: DeviceRow) -> tuple[object, ...]:
-    return device.kind, device.path, device.pci, device.profile, device.slowdown
-
-
 @dataclass
 class Proposal:
     context: Context
@@ -71,14 +67,14 @@ class Proposal:
 
     def keeps_medium(self, device: DeviceRow) -> bool:
         stored = self.stored(device)
-        return stored is not None and _medium(stored) == _medium(device)
+        return stored is not None and stored.medium == device.medium
 
     def is_changed(self, target: TargetRow, device: DeviceRow) -> bool:
         """Whether it is new, changed or to be erased."""
         stored = self.stored(device)
         if not stored or device.full_name in self.erase or self.has_moved(target):
             return True
-        before, after = ((*_medium(row), row.core, row.scratch) for row in (stored, device))
+        before, after = ((*row.medium, row.core, row.scratch) for row in (stored, device))
         return before != after or device.size not in (0, stored.size)
 
     def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
@@ -148,7 +144,13 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
             raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
         if new.kind != old.kind or new.size not in (0, old.size):
             raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
-    elif usage.wiping and (not new or new.scratch or _medium(new) != _medium(old)):
+        if usage.with_p99_target and (old.chosen_scheduler, new.chosen_scheduler) == (
+            "fair",
+            "none",
+        ):
+            problem = f"{usage.name} needs the fair scheduler while a tenant on it has a p99 target"
+            raise ConflictError(problem, device_field(new, "scheduler"))
+    elif usage.wiping and (not new or new.scratch or new.medium != old.medium):
         _check_wiped(site, usage)
     elif old.unknown_volumes and new and new.scratch:
         problem = "has volumes that the store does not know, and cannot be scratch"

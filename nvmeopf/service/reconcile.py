@@ -7,6 +7,7 @@ from sqlalchemy import select, update
 from nvmeopf.control import rpc, steps
 from nvmeopf.control.live import Live, Record, observe
 from nvmeopf.control.models import SUBNQN_PREFIX
+from nvmeopf.control.rig import is_temporary, remove_temporary
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
 from nvmeopf.node import commands, drives
 from nvmeopf.node.standing import Process
@@ -90,8 +91,24 @@ def unknown_volumes(device: DeviceRow, rows: list[TenantRow], live: Live) -> dic
     return {
         name: volume["size"]
         for (on, name), volume in live.volumes.items()
-        if on == device.name and name not in known and not volume["wiping"]
+        if on == device.name
+        and name not in known
+        and not (volume["wiping"] or is_temporary(volume))
     }
+
+
+def temporary_volumes(device: DeviceRow, live: Live) -> list[str]:
+    own = ((name, volume) for (on, name), volume in live.volumes.items() if on == device.name)
+    return [name for name, volume in own if is_temporary(volume)]
+
+
+def restore_sharing(site: Site, device: DeviceRow, live: Live) -> None:
+    """Set its scheduler, and remove the volume of a measurement that was killed."""
+    for name in temporary_volumes(device, live):
+        with suppress(RpcError):
+            remove_temporary(site.daemon.endpoint, device.name, name, live)
+    for call in scheduler_steps(device, live):
+        rpc.call(site.daemon.endpoint, *call)
 
 
 def strays(rows: list[TenantRow], live: Live) -> set[str]:
@@ -113,8 +130,8 @@ def _restore(site: Site, adopt: bool) -> Process | None:
     if any(device.name not in live.devices for device in target.served_devices):
         live = observe(endpoint)
     for device in target.served_devices:
-        for call in scheduler_steps(device, live):
-            rpc.call(endpoint, *call)
+        if not context.is_calibrating(device.full_name):
+            restore_sharing(site, device, live)
     if adopt:
         _adopt(context, target, live)
     rows = tenants_of(context, target.name)

@@ -20,7 +20,6 @@ from nvmeopf.service.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
 from nvmeopf.units import parse_duration
 
-# As in datapath/core/sched.h.
 # Until one has been picked.
 _DEFAULT_WINDOWS = {"latency": 1, "throughput": 32}
 
@@ -54,7 +53,7 @@ class Settings(Terms):
 class _Note(Settings):
     """See docs/volumes.md."""
 
-    version: Literal[1]
+    version: Literal[1, 2]
     name: Name
     revision: int = 0
 
@@ -66,7 +65,8 @@ def next_revision(last: int = 0) -> int:
 
 def desired(row: TenantRow) -> models.Tenant:
     settings = Settings.of(row)
-    note = _Note(version=1, name=row.name, revision=row.revision, **dict(settings))
+    version = 2 if settings.p99_target else 1
+    note = _Note(version=version, name=row.name, revision=row.revision, **dict(settings))
     return models.Tenant(
         name=row.name,
         uuid=row.uuid,

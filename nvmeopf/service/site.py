@@ -5,6 +5,7 @@ from pathlib import Path
 
 from nvmeopf.builder.cache import Build, build
 from nvmeopf.control.daemon import Daemon
+from nvmeopf.control.rig import Rig
 from nvmeopf.errors import NodeError
 from nvmeopf.node.base import Node
 from nvmeopf.node.installed import CURRENT_BUILD, STATE, installed_build
@@ -54,6 +55,12 @@ class Site:
         if self.node.is_local:
             return build(self.context.notify)
         raise NodeError(f"the node {self.node.name} has no data path yet: run nvmeopf deploy")
+
+    def rig(self) -> Rig:
+        """For a target that is running."""
+        daemon = self.daemon
+        address, cores = daemon.listen_address, daemon.spec.cores
+        return Rig(daemon.endpoint, self.node, self.build().load, address, cores)
 
     def is_restored(self, process: Process | None) -> bool:
         """Whether that process has been given its devices and tenants."""

@@ -1,14 +1,17 @@
-"""Asks the targets for their tenants' counts."""
+"""Asks the targets for their tenants' counts, and for what their schedulers see."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from sqlalchemy import select
 
-from nvmeopf.control.live import counts
+from nvmeopf.control import rpc
+from nvmeopf.control.live import Record, counts, schedulers
 from nvmeopf.errors import TargetError
 from nvmeopf.node.fleet import in_parallel
-from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.stats import DeviceStats, Sharing, Stats, TenantStats
 from nvmeopf.service import records
 from nvmeopf.service.context import Context
 from nvmeopf.service.site import Site
@@ -18,11 +21,58 @@ from nvmeopf.store.tables import TargetRow, TenantRow
 _PRECISION = 3
 
 
+def _verdict(entry: Record) -> dict[str, Any]:
+    if not entry.get("p99_target_us"):
+        return {}
+    return {f"p99_{key}": entry[f"target_{key}"] for key in ("met", "seconds", "seconds_met")}
+
+
+def p99_verdicts(site: Site, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
+    """By name, the keys of P99 that the target fills in. Nothing if it does not answer."""
+    names = {row.subnqn: row.name for row in rows if row.p99_target}
+    calls = [("opf_tenant_list", {"subnqn": subnqn, "histograms": False}) for subnqn in names]
+    with suppress(TargetError):
+        answers = rpc.call_all(site.daemon.endpoint, calls, timeout=3) if calls else []
+        entries = (entry for each in answers if isinstance(each, list) for entry in each)
+        return {names[each["subnqn"]]: _verdict(each) for each in entries if not each["hostnqn"]}
+    return {}
+
+
+def sharing(site: Site) -> dict[str, Sharing] | None:
+    """Of each device that has the fair scheduler. None if the target is too old for that."""
+    if (found := schedulers(site.daemon.endpoint)) is None:
+        return None
+    return {
+        name: Sharing(
+            **each,
+            write_cost=each["write_cost_percent"] / 100,
+            read_latency_us=each["read_latency_ns"] / 1000,
+            write_latency_us=each["write_latency_ns"] / 1000,
+        )
+        for name, each in found.items()
+        if each["scheduler"] == "fair"
+    }
+
+
+def _device_stats(site: Site, rows: list[TenantRow]) -> list[DeviceStats]:
+    own = {row.device_name for row in rows}
+    return [
+        DeviceStats(name=name, target=site.target.name, **dict(each))
+        for name, each in sorted((sharing(site) or {}).items())
+        if name in own or not site.context.only_tenant
+    ]
+
+
 def _ask(site: Site, rows: list[TenantRow]) -> list[TenantStats]:
     names, target = {row.subnqn: row.name for row in rows}, site.target.name
     only = rows[0].subnqn if len(rows) == 1 else None
     return [
-        TenantStats(**entry, name=names[entry["subnqn"]], target=target, time=time.time())
+        TenantStats(
+            **entry | _verdict(entry) | {"p99_target_us": entry.get("p99_target_us") or None},
+            name=names[entry["subnqn"]],
+            target=target,
+            time=time.time(),
+        )
         for entry in counts(site.daemon.endpoint, only, _PRECISION)
         if entry["subnqn"] in names
     ]
@@ -42,15 +92,17 @@ def all_stats(context: Context) -> Stats:
     if context.only_tenant:
         targets = [each for each in targets if each.name in {row.target_name for row in rows}]
 
-    def ask(target: TargetRow) -> list[TenantStats] | None:
+    def ask(target: TargetRow) -> Stats | None:
         with suppress(TargetError):
             if not (site := Site(context, target)).is_away:
-                return _ask(site, [row for row in rows if row.target_name == target.name])
+                own = [row for row in rows if row.target_name == target.name]
+                return Stats(tenants=_ask(site, own), devices=_device_stats(site, own), targets={})
         return None
 
     answers = dict(zip((each.name for each in targets), in_parallel(ask, targets), strict=True))
-    tenants = [tenant for answer in answers.values() for tenant in answer or ()]
+    tenants = [tenant for answer in answers.values() if answer for tenant in answer.tenants]
     return Stats(
         tenants=sorted(tenants, key=lambda tenant: tenant.name),
         targets={name: answer is not None for name, answer in answers.items()},
+        devices=[device for answer in answers.values() if answer for device in answer.devices],
     )

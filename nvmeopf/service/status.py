@@ -6,15 +6,17 @@ from functools import partial
 
 from sqlalchemy import select
 
-from nvmeopf.errors import NodeError, StoreError
+from nvmeopf.errors import NodeError, StoreError, TargetError
 from nvmeopf.node import device_files
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.standing import Process
 from nvmeopf.schema.cluster import Device, Status, Target, TargetState
+from nvmeopf.schema.stats import Sharing
 from nvmeopf.service.context import Context
-from nvmeopf.service.devices import lost_drives
+from nvmeopf.service.devices import OUTDATED, lost_drives
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.service.site import Site
+from nvmeopf.service.stats import sharing
 from nvmeopf.store.tables import TenantRow
 from nvmeopf.units import round_size
 from nvmeopf.window.stored import read_calibration
@@ -40,8 +42,14 @@ def _warning(site: Site, usage: Usage) -> str | None:
     return None
 
 
-def device_views(context: Context, found: Inventory, target: str) -> list[Device]:
-    site = Site(context, found.targets[target])
+def _sharing(site: Site) -> dict[str, Sharing] | None:
+    with suppress(TargetError):
+        return sharing(site)
+    return {}
+
+
+def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None) -> list[Device]:
+    target = site.target.name
     return [
         Device(
             name=usage.device.name,
@@ -56,9 +64,20 @@ def device_views(context: Context, found: Inventory, target: str) -> list[Device
             unknown_volumes=sorted(usage.device.unknown_volumes),
             problem=usage.device.problem,
             warning=_warning(site, usage),
+            profile=usage.device.profile,
+            slowdown=usage.device.slowdown,
+            scheduler=usage.device.chosen_scheduler,
+            calibration=usage.device.calibration,
+            calibrated=usage.device.calibrated,
+            sharing=(seen or {}).get(usage.device.name),
         )
         for usage in found.devices(target)
     ]
+
+
+def device_views(context: Context, found: Inventory, target: str) -> list[Device]:
+    site = Site(context, found.targets[target])
+    return _device_views(site, found, _sharing(site) if site.is_served() else {})
 
 
 def _state(site: Site, process: Process | None) -> tuple[TargetState, str | None]:
@@ -89,6 +108,8 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
     except NodeError as error:
         process, state, problem, cores = None, "unreachable", str(error), target.cores
     lost = lost_drives(site) if state == "running" else {}
+    seen = _sharing(site) if state == "running" else {}
+    lacks = seen is None and any(row.chosen_scheduler == "fair" for row in target.served_devices)
     return Target(
         name=name,
         node=target.node_name,
@@ -103,8 +124,9 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         tenants={each: classes[each] for each in ("latency", "throughput")},
         devices=[
             each.model_copy(update={"problem": lost.get(each.name, each.problem)})
-            for each in device_views(context, found, name)
+            for each in _device_views(site, found, seen)
         ],
+        warning=f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None,
     )
 
 
@@ -144,6 +166,7 @@ def status(context: Context) -> Status:
             *(f"tenant {name}: {problem}" for name, problem in tenant_problems(context).items()),
         ],
         warnings=[
+            *(f"target {target.name}: {target.warning}" for target in targets if target.warning),
             *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),
             *_loopback_warnings(found),
             *_calibration_warnings(context),

@@ -19,10 +19,12 @@ from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge_one, save, wipe
 from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import check_page, page_of
+from nvmeopf.service.reachable import check_p99_target
 from nvmeopf.service.reconcile import refresh_windows
 from nvmeopf.service.site import Site
+from nvmeopf.service.stats import p99_verdicts
 from nvmeopf.service.windows import HINTS, Picker
-from nvmeopf.store.tables import TargetRow, TenantRow, TokenRow
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow, TokenRow
 
 _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
 
@@ -41,13 +43,18 @@ def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
     names = {row.target_name for row in rows}
     with context.database.transaction() as session:
         found = session.scalars(select(TargetRow).where(TargetRow.name.in_(names))).all()
-    served = in_parallel(Site.is_served, (Site(context, target) for target in found))
-    targets = {each[0].name: each for each in zip(found, served, strict=True)}
-    return [
-        records.view(row, targets[row.target_name][0], is_served=targets[row.target_name][1])
-        for row in rows
-        if row.target_name in targets
-    ]
+
+    def on(target: TargetRow) -> list[Tenant]:
+        site, own = Site(context, target), [row for row in rows if row.target_name == target.name]
+        is_served = site.is_served()
+        verdicts = p99_verdicts(site, own) if is_served else {}
+        return [
+            records.view(row, target, is_served=is_served).model_copy(update=verdicts.get(row.name))
+            for row in own
+        ]
+
+    views = {view.uuid: view for each in in_parallel(on, found) for view in each}
+    return [views[row.uuid] for row in rows if row.uuid in views]
 
 
 def _target_of(context: Context, row: TenantRow) -> TargetRow:
@@ -108,6 +115,8 @@ def _claim(
     settings = changes.initial(context, new)
     target, device = placement.place(context, new)
     held.enter_context(context.lock_target(target.name, shared=True))
+    if new.p99_target:
+        check_p99_target(Site(context, target), device, new.p99_target)
     row = TenantRow(
         uuid=uuid4(),
         name=new.name,
@@ -148,9 +157,15 @@ def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
         return records.view(row, target, is_served=Site(context, target).is_served())
 
 
+def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
+    with context.database.transaction() as session:
+        device = session.get_one(DeviceRow, (row.target_name, row.device_name))
+    check_p99_target(Site(context, _target_of(context, row)), device, wanted, row.subnqn)
+
+
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> None:
     with ExitStack() as claiming:
-        if change.size:
+        if change.size or change.p99_target:
             claiming.enter_context(context.lock_cluster())
         target = records.require(context, name).target_name
         held.enter_context(context.lock_target(target, shared=True))
@@ -163,6 +178,8 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
             changes.refuse_gains(old, new, grows=size > old_size)
         if size != old_size:
             placement.check_growth(context, row, size)
+        if new.p99_target and changes.tightens_p99(old, new):
+            _check_p99_target(context, row, new.p99_target)
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
         window = Picker(context, _target_of(context, row), name).window(new, joining=True)

@@ -136,6 +136,15 @@ class DeviceRow(Row):
         return f"{self.target_name}/{self.name}"
 
     @property
+    def medium(self) -> tuple[object, ...]:
+        """What tells it from another device of the same name."""
+        return self.kind, self.path, self.pci, self.profile, self.slowdown
+
+    @property
+    def idle_p99_us(self) -> int | None:
+        return self.calibration.idle_p99_us if self.calibration else None
+
+    @property
     def is_volatile(self) -> bool:
         return self.kind in VOLATILE_KINDS
 

@@ -9,8 +9,10 @@ import subprocess
 from contextlib import closing, suppress
 
 import httpx
+from click.testing import CliRunner
 
 from nvmeopf import Client, NewTenant, NewToken, Service, TenantChange, Up, every
+from nvmeopf.cli.main import cli
 from nvmeopf.control import rpc
 from nvmeopf.control.daemon import Daemon
 from nvmeopf.control.live import observe
@@ -25,6 +27,10 @@ from tests.support.rawhost import Controller
 
 def file_device(size="64MiB", **more):
     return {"kind": "file", "size": size, **more}
+
+
+def model_device(size="32MiB", **more):
+    return {"kind": "model", "size": size, **more}
 
 
 def target_spec(**devices):
@@ -99,6 +105,12 @@ class Home:
     def live(self, target="t"):
         return observe(self.daemon(target).rpc_socket)
 
+    def scheduler(self, device="d"):
+        """Its settings, as the target has them."""
+        keys = ("min_latency_us", "max_latency_us", "command_cost", "worst_write_cost_percent")
+        found = self.live().schedulers[device]
+        return found["scheduler"], *(found[key] for key in keys), found["capacity_bytes_per_s"]
+
     def kill_target(self, target="t"):
         pid = self.daemon(target).pid
         os.kill(pid, signal.SIGKILL)
@@ -120,6 +132,9 @@ class Home:
         status = self.cluster.status()
         live = [self.live(target.name) for target in status.targets if target.pid]
         held = [(each.devices, each.subsystems, list(each.policies)) for each in live]
+        # What a scheduler sees changes by itself.
+        for target in status.targets:
+            target.devices[:] = [d.model_copy(update={"sharing": None}) for d in target.devices]
         return status, self.all(), held, sorted(self.path.glob("devices/**/*.img"))
 
     def assert_consistent(self):
@@ -149,6 +164,12 @@ class Home:
 
     def command(self, *arguments, env=None, **options):
         return nvmeopf(*arguments, env={**self.env, **(env or {})}, **options)
+
+    def invoke(self, *arguments, env=None):
+        """The command in this process, which saves a second a call."""
+        environment = {**self.env, **(env or {})}
+        words = list(map(str, arguments))
+        return CliRunner().invoke(cli, words, env=environment, catch_exceptions=False)
 
     def json(self, *arguments, **options):
         return json.loads(self.command(*arguments, "--json", **options)[0])
