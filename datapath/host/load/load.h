@@ -12,14 +12,17 @@ struct workload {
 	struct opf_options connection;
 	unsigned priority; /* OPF_LS, OPF_TC or neither. */
 	bool reads, writes, random, fill, fragment, verify, scan;
-	uint32_t read_percent, io_size;
+	uint32_t read_percent, io_size, connections;
 	uint64_t rate; /* I/Os a second, or 0. */
+	/* From the start of the measured time. A start of 0 includes the warm-up. */
+	uint64_t start_ns, stop_ns;
 };
 
 struct settings {
 	double seconds, warmup;
 	uint64_t seed;
-	uint64_t samples; /* Measuring goes on until the LS tenants together have this many. */
+	uint64_t interval_ns; /* The step of the timeline, or 0 for none. */
+	uint64_t samples;     /* Measuring goes on until the LS tenants together have this many. */
 	const char *start_after;
 	struct workload *workloads;
 	size_t count;
@@ -34,17 +37,44 @@ enum phase {
 };
 
 struct io {
-	struct tenant *tenant;
+	struct connection *connection;
 	uint8_t *buffer;
 	uint64_t unit, submitted_ns;
 	bool is_read;
 	SLIST_ENTRY(io) link;
 };
 
+/* One I/O queue, with a closed loop of its own. */
+struct connection {
+	struct tenant *tenant;
+	struct opf_host *host;
+	SLIST_HEAD(, io) idle;
+};
+
+struct bucket {
+	unsigned index;
+	uint64_t count;
+};
+
+/* An interval in which something completed. */
+struct interval {
+	STAILQ_ENTRY(interval) link;
+	uint64_t index, sum_ns;
+	size_t used;
+	struct bucket buckets[];
+};
+
+struct timeline {
+	uint64_t step_ns, index;
+	struct opf_histogram *current;
+	STAILQ_HEAD(, interval) past;
+};
+
 /* What was seen between the start and the end of the measurement. */
 struct measurement {
 	uint64_t reads, writes, completions;
 	struct opf_histogram latency;
+	struct timeline timeline;
 };
 
 /* What each unit of the volume should hold. A unit is one I/O's worth. */
@@ -56,16 +86,16 @@ struct ledger {
 
 struct tenant {
 	const struct workload *workload;
-	struct opf_host *host;
-	struct opf_info info;
+	struct connection *connections;
+	struct opf_info info; /* Of the first, but with the completions of all. */
 	uint64_t units, cursor, random;
 	struct io *ios;
 	uint8_t *buffers;
-	SLIST_HEAD(, io) idle;
 	uint32_t outstanding;
 
 	enum phase phase;
-	uint64_t due_ns, interval_ns; /* The rate limit. */
+	/* In PHASE_RUN: when it may next submit, the step of its rate, and when it ends. */
+	uint64_t due_ns, interval_ns, stop_ns;
 	uint64_t measure_from_ns, measure_until_ns;
 	struct measurement measured;
 
@@ -93,16 +123,31 @@ struct scan {
 void load_parse(int argc, char **argv, struct settings *settings);
 __attribute__((noreturn, format(printf, 1, 2))) void load_die(const char *format, ...);
 void *load_alloc(size_t count, size_t size);
+uint64_t load_ns(double seconds);
 
 /* tenant.c */
 /* Connects, or exits with a message. */
-void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed);
+void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed,
+		 uint64_t step_ns);
 void tenant_close(struct tenant *tenant);
 void tenant_enter(struct tenant *tenant, enum phase phase);
-/* Submits what is due and polls. Returns whether anything completed. */
-bool tenant_step(struct tenant *tenant);
+/* Enters PHASE_RUN, for a measured time that begins at `from_ns`. */
+void tenant_run(struct tenant *tenant, uint64_t from_ns);
+void tenant_update_info(struct tenant *tenant);
+/* Submits what is due and polls. */
+void connection_step(struct connection *connection);
 /* Whether it has nothing outstanding and nothing left to submit in its phase. */
 bool tenant_done(const struct tenant *tenant);
+
+/* timeline.c */
+void timeline_init(struct timeline *timeline, uint64_t step_ns);
+void timeline_fini(struct timeline *timeline);
+/* `at_ns` counts from the start of the measured time, and never goes back. */
+void timeline_add(struct timeline *timeline, uint64_t at_ns, uint64_t latency_ns);
+/* Moves the current interval to the past ones. */
+void timeline_close(struct timeline *timeline);
+/* Into an empty histogram. */
+void interval_expand(const struct interval *interval, struct opf_histogram *histogram);
 
 /* ledger.c */
 void ledger_init(struct ledger *ledger, uint64_t units, uint64_t key);
@@ -121,7 +166,7 @@ void scan_step(struct scan *scan, uint64_t now);
 bool scan_has_all(const struct scan *scan);
 
 /* report.c */
-void load_report(FILE *out, double seconds, const struct tenant *tenants, size_t count,
+void load_report(FILE *out, uint64_t measured_ns, const struct tenant *tenants, size_t count,
 		 const struct scan *scan);
 
 #endif

@@ -10,7 +10,7 @@
 struct run {
 	struct tenant *tenants;
 	size_t count;
-	struct tenant **ls, **others;
+	struct connection **ls, **others;
 	size_t ls_count, other_count;
 	struct scan scan;
 };
@@ -18,7 +18,7 @@ struct run {
 static void step_ls(const struct run *run)
 {
 	for (size_t i = 0; i < run->ls_count; i++)
-		tenant_step(run->ls[i]);
+		connection_step(run->ls[i]);
 }
 
 /*
@@ -31,7 +31,7 @@ static void step_all(const struct run *run)
 
 	step_ls(run);
 	for (size_t i = 0; i < run->other_count; i++) {
-		tenant_step(run->others[i]);
+		connection_step(run->others[i]);
 		if (opf_clock_ns() - polled > LS_INTERVAL_NS && i + 1 < run->other_count) {
 			step_ls(run);
 			polled = opf_clock_ns();
@@ -72,7 +72,7 @@ static void count_completions(const struct run *run)
 	for (struct tenant *t = run->tenants; t < run->tenants + run->count; t++) {
 		uint64_t before = t->info.completions;
 
-		opf_get_info(t->host, &t->info, sizeof(t->info));
+		tenant_update_info(t);
 		t->measured.completions = t->info.completions - before;
 	}
 }
@@ -99,23 +99,24 @@ static bool wants_more(const struct run *run, uint64_t wanted)
 {
 	uint64_t samples = 0;
 
-	for (size_t i = 0; i < run->count; i++) {
-		if (run->tenants[i].errors)
+	for (const struct tenant *t = run->tenants; t < run->tenants + run->count; t++) {
+		if (t->errors)
 			return false;
+		if (t->workload->priority == OPF_LS)
+			samples += t->measured.reads + t->measured.writes;
 	}
-	for (size_t i = 0; i < run->ls_count; i++)
-		samples += run->ls[i]->measured.reads + run->ls[i]->measured.writes;
 	return (run->ls_count && samples < wanted) || !scan_has_all(&run->scan);
 }
 
-/* Returns the seconds measured. */
-static double measure(struct run *run, const struct settings *settings)
+/* Returns the nanoseconds measured. */
+static uint64_t measure(struct run *run, const struct settings *settings)
 {
-	uint64_t from = opf_clock_ns() + (uint64_t)(settings->warmup * OPF_NS_PER_S);
-	uint64_t until = from + (uint64_t)(settings->seconds * OPF_NS_PER_S), now;
+	uint64_t from = opf_clock_ns() + load_ns(settings->warmup);
+	uint64_t until = from + load_ns(settings->seconds), now;
 
 	set_measured_time(run, from, until);
-	enter(run, PHASE_RUN);
+	for (size_t i = 0; i < run->count; i++)
+		tenant_run(&run->tenants[i], from);
 	run_until(run, from);
 	count_completions(run);
 	while (!all_done(run) && (now = opf_clock_ns()) < until) {
@@ -126,7 +127,7 @@ static double measure(struct run *run, const struct settings *settings)
 		/* The round of polling that crossed `until` was not counted. Nor is its time. */
 		uint64_t resumed = opf_clock_ns();
 
-		set_measured_time(run, from, UINT64_MAX);
+		set_measured_time(run, from + (resumed - until), UINT64_MAX);
 		while (wants_more(run, settings->samples)) {
 			scan_step(&run->scan, opf_clock_ns());
 			step_all(run);
@@ -137,24 +138,32 @@ static double measure(struct run *run, const struct settings *settings)
 	/* Should every tenant have stopped early, what follows is still not measured. */
 	set_measured_time(run, 0, 0);
 	run_to_end(run, PHASE_DRAIN);
-	return (double)(until - from) / OPF_NS_PER_S;
+	for (size_t i = 0; i < run->count; i++)
+		timeline_close(&run->tenants[i].measured.timeline);
+	return until - from;
 }
 
 static void open_all(struct run *run, const struct settings *settings)
 {
 	uint64_t seed = settings->seed;
+	size_t connections = 0;
 
+	for (size_t i = 0; i < settings->count; i++)
+		connections += settings->workloads[i].connections;
 	run->tenants = load_alloc(settings->count, sizeof(*run->tenants));
-	run->ls = load_alloc(settings->count, sizeof(*run->ls));
-	run->others = load_alloc(settings->count, sizeof(*run->others));
+	run->ls = load_alloc(connections, sizeof(*run->ls));
+	run->others = load_alloc(connections, sizeof(*run->others));
 	for (size_t i = 0; i < settings->count; i++) {
 		struct tenant *tenant = &run->tenants[run->count++];
 
-		tenant_open(tenant, &settings->workloads[i], opf_random(&seed));
-		if (tenant->workload->priority == OPF_LS)
-			run->ls[run->ls_count++] = tenant;
-		else
-			run->others[run->other_count++] = tenant;
+		tenant_open(tenant, &settings->workloads[i], opf_random(&seed),
+			    settings->interval_ns);
+		for (uint32_t c = 0; c < tenant->workload->connections; c++) {
+			if (tenant->workload->priority == OPF_LS)
+				run->ls[run->ls_count++] = &tenant->connections[c];
+			else
+				run->others[run->other_count++] = &tenant->connections[c];
+		}
 		/* For the keep-alives of those connected so far. */
 		step_all(run);
 	}
@@ -166,7 +175,7 @@ int main(int argc, char **argv)
 	struct settings settings;
 	struct run run = {0};
 	bool failed = false;
-	double seconds;
+	uint64_t measured_ns;
 
 	load_parse(argc, argv, &settings);
 	opf_raise_descriptor_limit();
@@ -175,9 +184,9 @@ int main(int argc, char **argv)
 	run_to_end(&run, PHASE_FRAGMENT);
 	if (settings.start_after)
 		await_start(&run, settings.start_after);
-	seconds = measure(&run, &settings);
+	measured_ns = measure(&run, &settings);
 	run_to_end(&run, PHASE_CHECK);
-	load_report(stdout, seconds, run.tenants, run.count, &run.scan);
+	load_report(stdout, measured_ns, run.tenants, run.count, &run.scan);
 	if (fflush(stdout))
 		load_die("cannot write the results: %m");
 	for (struct tenant *t = run.tenants; t < run.tenants + run.count; t++) {

@@ -13,6 +13,7 @@ static const char usage[] =
 	"\n"
 	"  --seconds S         time measured (10)\n"
 	"  --warmup S          time before that (1)\n"
+	"  --interval S        also report each tenant in steps of this length\n"
 	"  --samples N         measure on until the latency tenants together have N I/Os\n"
 	"  --start-after FILE  once connected, say so on standard error and wait for FILE\n"
 	"  --seed N            of offsets, the mix and the data (1)\n"
@@ -26,9 +27,11 @@ static const char usage[] =
 	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
 	"  --read-percent N    for rw and randrw (50)\n"
 	"  --io-size BYTES     (4096)\n"
-	"  --depth N           (1)\n"
+	"  --connections N     I/O queues, each with a controller of its own (1)\n"
+	"  --depth N           on each connection (1)\n"
 	"  --window N          or adaptive, or scan to measure every one (as the target says)\n"
 	"  --rate N            at most N I/Os a second\n"
+	"  --start S, --stop S its part of the measured time (all, and the warm-up)\n"
 	"  --timeout S         for connecting and for each I/O (30)\n"
 	"  --fill              first write the whole volume\n"
 	"  --fragment          after that, write twice as much at random places\n"
@@ -49,7 +52,8 @@ static const struct option options[] = {
 	VALUE("read-percent"), VALUE("io-size"),      VALUE("depth"),	   VALUE("window"),
 	VALUE("rate"),	       VALUE("timeout"),      FLAG("fill"),	   FLAG("verify"),
 	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
-	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   {NULL, 0, NULL, 0},
+	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   VALUE("interval"),
+	VALUE("connections"),  VALUE("start"),	      VALUE("stop"),	   {NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -71,6 +75,11 @@ void *load_alloc(size_t count, size_t size)
 	if (!memory)
 		load_die("out of memory");
 	return memory;
+}
+
+uint64_t load_ns(double seconds)
+{
+	return seconds * OPF_NS_PER_S + 0.5;
 }
 
 static uint64_t integer(const char *name, uint64_t low, uint64_t high)
@@ -167,6 +176,12 @@ static void set_workload(struct workload *w, const char *name)
 		w->io_size = integer(name, 512, 32 * OPF_MIB);
 	else if (IS("rate"))
 		w->rate = integer(name, 1, 100000000);
+	else if (IS("connections"))
+		w->connections = integer(name, 1, 128);
+	else if (IS("start"))
+		w->start_ns = load_ns(duration(name, 0));
+	else if (IS("stop"))
+		w->stop_ns = load_ns(duration(name, 0));
 	else if (IS("window"))
 		set_window(w);
 	else if (IS("fragment"))
@@ -179,14 +194,27 @@ static void set_workload(struct workload *w, const char *name)
 		set_connection(&w->connection, name);
 }
 
+static void check_times(const struct settings *settings, const struct workload *w, bool open_ended)
+{
+	if (w->start_ns >= opf_min(w->stop_ns, load_ns(settings->seconds)))
+		load_die("%s: --start must be less than --stop and --seconds", w->name);
+	if (open_ended && (w->start_ns || w->stop_ns != UINT64_MAX))
+		load_die("%s: --start and --stop cannot go with --samples or a scan", w->name);
+}
+
 static void finish(struct settings *settings)
 {
+	bool open_ended = settings->samples;
+
+	for (size_t i = 0; i < settings->count; i++)
+		open_ended |= settings->workloads[i].scan;
 	if (!settings->count)
 		load_die("name at least one --tenant; see --help");
 	for (struct workload *w = settings->workloads; w < settings->workloads + settings->count;
 	     w++) {
 		if (!w->connection.subnqn)
 			load_die("%s: --subnqn is required", w->name);
+		check_times(settings, w, open_ended);
 		if (w->reads != w->writes)
 			w->read_percent = w->reads ? 100 : 0;
 	}
@@ -199,6 +227,8 @@ void load_parse(int argc, char **argv, struct settings *settings)
 		.reads = true,
 		.read_percent = 50,
 		.io_size = 4 * OPF_KIB,
+		.connections = 1,
+		.stop_ns = UINT64_MAX,
 	};
 	struct workload *current = &defaults;
 	int index, found;
@@ -215,6 +245,8 @@ void load_parse(int argc, char **argv, struct settings *settings)
 			settings->seconds = duration(name, 0.001);
 		} else if (IS("warmup")) {
 			settings->warmup = duration(name, 0);
+		} else if (IS("interval")) {
+			settings->interval_ns = load_ns(duration(name, 0.001));
 		} else if (IS("samples")) {
 			settings->samples = integer(name, 0, UINT32_MAX);
 		} else if (IS("start-after")) {

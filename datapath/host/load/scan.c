@@ -18,7 +18,7 @@ void scan_init(struct scan *scan, struct tenant *tenants, size_t count, uint64_t
 	for (struct tenant *t = tenants; t < tenants + count; t++) {
 		if (t->workload->scan && t->info.has_opf) {
 			depth = opf_max(depth, t->info.depth);
-			scan->depths += t->info.depth;
+			scan->depths += t->info.depth * t->workload->connections;
 		}
 	}
 	for (uint32_t window = 1; window < 2 * depth; window *= 2)
@@ -46,8 +46,8 @@ static void next_turn(struct scan *scan)
 	scan->had_turn |= 1u << index;
 	scan->current = &scan->windows[index];
 	for (struct tenant *t = scan->tenants; t < scan->tenants + scan->tenant_count; t++) {
-		if (t->workload->scan)
-			opf_set_window(t->host, scan->current->window);
+		for (uint32_t c = 0; t->workload->scan && c < t->workload->connections; c++)
+			opf_set_window(t->connections[c].host, scan->current->window);
 	}
 }
 

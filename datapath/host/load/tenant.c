@@ -37,41 +37,82 @@ static void check_fit(const struct workload *w, const struct opf_info *info)
 	if (w->io_size > opf_min(info->max_io_size, info->size))
 		load_die("%s: --io-size %u is past the target's limit of %" PRIu64, w->name,
 			 w->io_size, opf_min(info->max_io_size, info->size));
-	if (w->verify && info->size / w->io_size < info->depth)
-		load_die("%s: --verify needs a volume of at least depth times I/O size", w->name);
+	if (w->verify && info->size / w->io_size < info->depth * w->connections)
+		load_die(
+			"%s: --verify needs a volume of at least depth times I/O size for each connection",
+			w->name);
 }
 
-void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed)
+static void connection_open(struct tenant *tenant, struct connection *connection)
 {
+	const struct workload *workload = tenant->workload;
 	char why[512];
+
+	connection->tenant = tenant;
+	if (opf_connect(&workload->connection, &connection->host, why, sizeof(why)))
+		load_die("%s: %s", workload->name, why);
+	opf_get_info(connection->host, &tenant->info, sizeof(tenant->info));
+	check_fit(workload, &tenant->info);
+}
+
+void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed,
+		 uint64_t step_ns)
+{
+	size_t count;
 
 	tenant->workload = workload;
 	tenant->random = seed;
 	tenant->phase = PHASE_DRAIN;
-	if (opf_connect(&workload->connection, &tenant->host, why, sizeof(why)))
-		load_die("%s: %s", workload->name, why);
-	opf_get_info(tenant->host, &tenant->info, sizeof(tenant->info));
-	check_fit(workload, &tenant->info);
+	tenant->connections = load_alloc(workload->connections, sizeof(*tenant->connections));
+	for (uint32_t c = 0; c < workload->connections; c++)
+		connection_open(tenant, &tenant->connections[c]);
 	tenant->units = tenant->info.size / workload->io_size;
 	tenant->interval_ns = workload->rate ? OPF_NS_PER_S / workload->rate : 0;
-	tenant->ios = load_alloc(tenant->info.depth, sizeof(*tenant->ios));
-	tenant->buffers =
-		make_buffers((size_t)tenant->info.depth * workload->io_size, &tenant->random);
-	for (size_t i = 0; i < tenant->info.depth; i++) {
-		tenant->ios[i].tenant = tenant;
-		tenant->ios[i].buffer = tenant->buffers + i * workload->io_size;
-		SLIST_INSERT_HEAD(&tenant->idle, &tenant->ios[i], link);
+	count = (size_t)tenant->info.depth * workload->connections;
+	tenant->ios = load_alloc(count, sizeof(*tenant->ios));
+	tenant->buffers = make_buffers(count * workload->io_size, &tenant->random);
+	for (size_t i = 0; i < count; i++) {
+		struct io *io = &tenant->ios[i];
+
+		io->connection = &tenant->connections[i / tenant->info.depth];
+		io->buffer = tenant->buffers + i * workload->io_size;
+		SLIST_INSERT_HEAD(&io->connection->idle, io, link);
 	}
+	timeline_init(&tenant->measured.timeline, step_ns);
 	if (workload->verify)
 		ledger_init(&tenant->ledger, tenant->units, opf_random(&tenant->random));
 }
 
 void tenant_close(struct tenant *tenant)
 {
-	opf_disconnect(tenant->host);
+	for (uint32_t c = 0; c < tenant->workload->connections; c++)
+		opf_disconnect(tenant->connections[c].host);
+	timeline_fini(&tenant->measured.timeline);
 	ledger_fini(&tenant->ledger);
 	free(tenant->ios);
 	free(tenant->buffers);
+	free(tenant->connections);
+}
+
+void tenant_update_info(struct tenant *tenant)
+{
+	struct opf_info more;
+
+	opf_get_info(tenant->connections[0].host, &tenant->info, sizeof(tenant->info));
+	for (uint32_t c = 1; c < tenant->workload->connections; c++) {
+		opf_get_info(tenant->connections[c].host, &more, sizeof(more));
+		tenant->info.completions += more.completions;
+	}
+}
+
+/* Why one of its connections failed, or NULL. */
+static const char *lost(const struct tenant *tenant)
+{
+	const char *why = NULL;
+
+	for (uint32_t c = 0; !why && c < tenant->workload->connections; c++)
+		why = opf_error(tenant->connections[c].host);
+	return why;
 }
 
 __attribute__((format(printf, 2, 3))) static void note_error(struct tenant *tenant,
@@ -93,11 +134,19 @@ void tenant_enter(struct tenant *tenant, enum phase phase)
 		       (phase == PHASE_CHECK && !workload->verify);
 
 	/* A connection can also be lost while there is no request to fail with it. */
-	if (opf_error(tenant->host) && !tenant->errors)
-		note_error(tenant, "%s", opf_error(tenant->host));
-	tenant->phase = skipped || opf_error(tenant->host) ? PHASE_DRAIN : phase;
+	if (lost(tenant) && !tenant->errors)
+		note_error(tenant, "%s", lost(tenant));
+	tenant->phase = skipped || lost(tenant) ? PHASE_DRAIN : phase;
 	tenant->cursor = 0;
-	tenant->due_ns = opf_clock_ns();
+}
+
+void tenant_run(struct tenant *tenant, uint64_t from_ns)
+{
+	const struct workload *workload = tenant->workload;
+
+	tenant_enter(tenant, PHASE_RUN);
+	tenant->due_ns = workload->start_ns ? from_ns + workload->start_ns : opf_clock_ns();
+	tenant->stop_ns = from_ns + opf_min(workload->stop_ns, UINT64_MAX - from_ns);
 }
 
 /* Whether `io` succeeded with the right data. */
@@ -107,7 +156,7 @@ static bool judge(struct tenant *tenant, const struct io *io, int status)
 	uint64_t offset = io->unit * workload->io_size;
 
 	if (status < 0)
-		note_error(tenant, "%s", opf_error(tenant->host));
+		note_error(tenant, "%s", opf_error(io->connection->host));
 	else if (status)
 		note_error(tenant, "%s at byte %" PRIu64 ": %s (status 0x%03x)",
 			   io->is_read ? "read" : "write", offset, opf_strstatus(status), status);
@@ -126,25 +175,27 @@ static bool judge(struct tenant *tenant, const struct io *io, int status)
 	return true;
 }
 
-static void submit_due(struct tenant *tenant, uint64_t now);
+static void submit_due(struct connection *connection, uint64_t now);
 
 static void io_done(void *argument, int status)
 {
 	struct io *io = argument;
-	struct tenant *tenant = io->tenant;
+	struct tenant *tenant = io->connection->tenant;
 	uint64_t now = opf_clock_ns();
 
 	if (judge(tenant, io, status) && now >= tenant->measure_from_ns &&
-	    now < tenant->measure_until_ns) {
+	    now < tenant->measure_until_ns && now < tenant->stop_ns) {
 		tenant->measured.reads += io->is_read;
 		tenant->measured.writes += !io->is_read;
 		opf_histogram_add(&tenant->measured.latency, now - io->submitted_ns);
+		timeline_add(&tenant->measured.timeline, now - tenant->measure_from_ns,
+			     now - io->submitted_ns);
 	}
 	tenant->outstanding--;
-	SLIST_INSERT_HEAD(&tenant->idle, io, link);
+	SLIST_INSERT_HEAD(&io->connection->idle, io, link);
 	if (status < 0)
 		tenant->phase = PHASE_DRAIN;
-	submit_due(tenant, now);
+	submit_due(io->connection, now);
 }
 
 static uint64_t random_below(struct tenant *tenant, uint64_t limit)
@@ -185,6 +236,7 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 {
 	const struct workload *workload = tenant->workload;
 	unsigned priority = tenant->phase == PHASE_RUN ? workload->priority : OPF_TC;
+	struct opf_host *host = io->connection->host;
 	uint32_t size = workload->io_size;
 	int rc;
 
@@ -195,44 +247,49 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 			ledger_stamp(&tenant->ledger, io->unit, io->buffer, size);
 	}
 	io->submitted_ns = now;
-	rc = io->is_read ? opf_read(tenant->host, io->buffer, io->unit * size, size, priority,
-				    io_done, io) :
-			   opf_write(tenant->host, io->buffer, io->unit * size, size, priority,
-				     io_done, io);
+	rc = io->is_read ?
+		     opf_read(host, io->buffer, io->unit * size, size, priority, io_done, io) :
+		     opf_write(host, io->buffer, io->unit * size, size, priority, io_done, io);
 	if (rc >= 0) {
-		SLIST_REMOVE_HEAD(&tenant->idle, link);
+		SLIST_REMOVE_HEAD(&io->connection->idle, link);
 		tenant->outstanding++;
 	} else {
-		note_error(tenant, "%s", opf_error(tenant->host) ?: opf_strstatus(rc));
+		note_error(tenant, "%s", opf_error(host) ?: opf_strstatus(rc));
 		tenant->phase = PHASE_DRAIN;
 	}
 }
 
-static bool rate_allows(struct tenant *tenant, uint64_t now)
+/* By its start, its stop and its rate. */
+static bool is_due(struct tenant *tenant, uint64_t now)
 {
 	/* Make up for short delays, but never with a long burst. */
 	uint64_t slack = 10 * OPF_NS_PER_MS;
 
-	if (!tenant->interval_ns || tenant->phase != PHASE_RUN)
+	if (tenant->phase != PHASE_RUN)
 		return true;
-	if (now < tenant->due_ns)
+	if (now >= tenant->stop_ns)
+		tenant->phase = PHASE_DRAIN;
+	if (now >= tenant->stop_ns || now < tenant->due_ns)
 		return false;
-	tenant->due_ns = opf_max(tenant->due_ns, now - slack) + tenant->interval_ns;
+	if (tenant->interval_ns)
+		tenant->due_ns = opf_max(tenant->due_ns, now - slack) + tenant->interval_ns;
 	return true;
 }
 
-static void submit_due(struct tenant *tenant, uint64_t now)
+static void submit_due(struct connection *connection, uint64_t now)
 {
-	while (tenant->phase != PHASE_DRAIN && !SLIST_EMPTY(&tenant->idle) &&
-	       rate_allows(tenant, now))
-		submit(tenant, SLIST_FIRST(&tenant->idle), now);
+	struct tenant *tenant = connection->tenant;
+
+	while (tenant->phase != PHASE_DRAIN && !SLIST_EMPTY(&connection->idle) &&
+	       is_due(tenant, now))
+		submit(tenant, SLIST_FIRST(&connection->idle), now);
 }
 
-bool tenant_step(struct tenant *tenant)
+void connection_step(struct connection *connection)
 {
-	if (!SLIST_EMPTY(&tenant->idle))
-		submit_due(tenant, opf_clock_ns());
-	return opf_poll(tenant->host) > 0;
+	if (!SLIST_EMPTY(&connection->idle))
+		submit_due(connection, opf_clock_ns());
+	opf_poll(connection->host);
 }
 
 bool tenant_done(const struct tenant *tenant)
