@@ -23,6 +23,7 @@ scales:
   # The paper's own set-up: a drive for each target.
   drives:
     device: scratch
+    scheduler: none
   # For four nodes, or to try it on one machine.
   quick:
     pairs: 2

@@ -24,6 +24,7 @@ scales:
   # The paper's own set-up: a drive for each target.
   drives:
     device: scratch
+    scheduler: none
   # To try it on one machine.
   quick:
     options: {particles: 1M}

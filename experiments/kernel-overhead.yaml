@@ -30,6 +30,7 @@ scales:
   # The thesis's own set-up: a drive, and the host on another node.
   drives:
     device: scratch
+    scheduler: none
   # For one machine, where a host that polls takes its core from the kernel's target.
   quick:
     options: {poll: false}

@@ -48,7 +48,15 @@ from nvmeopf.window.policies import add_window_policy
 from nvmeopf.window.stored import choose_window
 
 if TYPE_CHECKING:
-    from nvmeopf.analysis.frames import compare, figures, interference, load, plot, summary
+    from nvmeopf.analysis.frames import (
+        compare,
+        figures,
+        interference,
+        load,
+        plot,
+        summary,
+        timeline,
+    )
     from nvmeopf.analysis.tuning import check_windows, tune
     from nvmeopf.client import Client
     from nvmeopf.draft import Draft, draft_cluster
@@ -63,7 +71,15 @@ else:
     def __getattr__(name: str) -> object:
         """These take long to import, and no command needs them all."""
         modules = {
-            "analysis.frames": ("compare", "figures", "interference", "load", "plot", "summary"),
+            "analysis.frames": (
+                "compare",
+                "figures",
+                "interference",
+                "load",
+                "plot",
+                "summary",
+                "timeline",
+            ),
             "analysis.tuning": ("check_windows", "tune"),
             "client": ("Client",),
             "draft": ("Draft", "draft_cluster"),
@@ -160,5 +176,6 @@ __all__ = [
     "plot",
     "run",
     "summary",
+    "timeline",
     "tune",
 ]

@@ -51,6 +51,11 @@ def has_local_pairs(record: RunRecord) -> bool:
     return not record.nodes and any(len(point.targets) > 1 for point in record.points)
 
 
+def modelled_ssds(record: RunRecord) -> list[str]:
+    """The profiles that it used."""
+    return sorted({point.modelled_ssd for point in record.points if point.modelled_ssd})
+
+
 def standing_cores(run: Run) -> dict[str, list[int]]:
     """By node, the cores that some measurement shared with a standing target."""
     found: dict[str, set[int]] = {}
@@ -92,8 +97,10 @@ def _listed(items: Iterable[object]) -> str:
 def _busier_direction(point: PointRecord, measurement: Measurement) -> float:
     """In bits of data a second, on one pair's link."""
     pairs = list(zip(point.tenants, measurement.tenants, strict=True))
-    read = sum(result.bytes_per_s * (tenant.read_percent or 0) / 100 for tenant, result in pairs)
-    written = sum(result.bytes_per_s for _, result in pairs) - read
+    read = sum(
+        result.overall_bytes_per_s * (tenant.read_percent or 0) / 100 for tenant, result in pairs
+    )
+    written = sum(result.overall_bytes_per_s for _, result in pairs) - read
     return 8 * max(read, written) / max(len(point.targets), 1)
 
 
@@ -111,6 +118,12 @@ def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
     found = invalid_points(summaries)
     if run.missing:
         found.append(f"The run is incomplete: {run.missing} measurements are missing.")
+    if models := modelled_ssds(run.record):
+        found.append(
+            f"Figures from the modelled SSD ({_listed(models)}) are not those of a real drive."
+        )
+    if any(each.build not in (None, run.record.build) for each in run.measurements):
+        found.append("An earlier version began this run: its measurements are from two builds.")
     found += _about_nodes(run)
     found += [
         f"The shaped link of {format_speed(link)} was not reached: no measurement moved more than "

@@ -7,14 +7,13 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter
 
 from nvmeopf.analysis import style
 from nvmeopf.analysis.metrics import metric_for
 from nvmeopf.analysis.naming import canonical, describe_rest, describe_value, short_key
 from nvmeopf.analysis.style import Look, Plot, literal
-from nvmeopf.analysis.summary import PointSummary, Spread, without_baselines
-from nvmeopf.results.charts import Chart
+from nvmeopf.analysis.summary import PointSummary, Spread, by_group, without_baselines
+from nvmeopf.results.charts import GROUP, Chart, MetricName
 from nvmeopf.results.records import PointRecord
 from nvmeopf.results.table import label_text
 from nvmeopf.units import parse_size
@@ -45,6 +44,7 @@ class _Grid:
     # Each x, in order, with its number if it has one.
     xs: dict[str, float | None] = field(default_factory=dict)
     stacks: dict[str, str] = field(default_factory=dict)
+    is_of_groups: bool = False
 
     def names(self, axis: int) -> list[str]:
         return list(dict.fromkeys(place[axis] for place in self.panels))
@@ -85,11 +85,11 @@ def _is_shown(chart: Chart, point: PointRecord, place: dict[str, Any]) -> bool:
     return all(wanted) and not _was_cut(point, place)
 
 
-def _gather(chart: Chart, summaries: list[PointSummary]) -> _Grid:
-    grid, metric = _Grid(), metric_for(chart.y, summaries)
+def _gather(chart: Chart, name: MetricName, summaries: list[PointSummary]) -> _Grid:
+    grid, metric = _Grid(is_of_groups=chart.x == GROUP), metric_for(name, summaries)
     for summary in summaries:
         point, value = summary.point, metric.of(summary)
-        if not value and (chart.y == "tc_speedup" and point.stack == "stock"):
+        if not value and (chart.y == "tc_speedup" and point.is_plain_stock):
             continue
         for place in (place for place in point.places if _is_shown(chart, point, place)):
             row, column = (
@@ -173,18 +173,40 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]
         axes.tick_params(axis="x", labelrotation=45)
 
 
-def _draw_panel(axes: Axes, panel: Panel, grid: _Grid) -> None:
+def _draw_curves(axes: Axes, panel: Panel, across: Panel, looks: dict[str, Look]) -> None:
+    """Each mark is named by its x, unless that does not apply to its series."""
+    for series, row in panel.items():
+        cells = {x: (at, cell) for x, cell in row.items() if cell and (at := across[series][x])}
+        if not cells:
+            continue
+        (ats, ups), look = map(list, zip(*cells.values(), strict=True)), looks[series]
+        marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": 4.5}
+        marks |= {"yerr": _errors(ups), "xerr": _errors(ats), "elinewidth": 0.7}
+        places = [at.median for at in ats], [up.median for up in ups]
+        axes.errorbar(*places, label=literal(series), **marks)
+        placing: dict[str, Any] = {"xytext": (-3, 4), "textcoords": "offset points", "ha": "right"}
+        is_one_point = all(up is ups[0] for up in ups)
+        for x, (at, up) in () if is_one_point else cells.items():
+            axes.annotate(
+                literal(x), (at.median, up.median), fontsize=7, color=look.colour, **placing
+            )
+
+
+def _draw_panel(axes: Axes, panel: Panel, grid: _Grid, across: Panel | None) -> None:
     values, looks = grid.values, style.looks(grid.stacks)
     if values and 0 < _LOG_FROM * min(values) <= max(values):
-        axes.set_yscale("log")
-        is_wide = max(values) > 1000 * min(values)
-        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 3)))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+        style.log_y(axes, max(values) > 1000 * min(values))
     numbers = {x: number for x, number in grid.xs.items() if number is not None}
-    if len(numbers) == len(grid.xs) > 1:
+    if across is not None:
+        _draw_curves(axes, panel, across, looks)
+    elif len(numbers) == len(grid.xs) > 1:
         _draw_lines(axes, panel, numbers, looks)
     else:
-        _draw_groups(axes, panel, list(grid.xs), looks)
+        # Workloads differ in their groups.
+        own = [
+            x for x in grid.xs if not grid.is_of_groups or any(x in row for row in panel.values())
+        ]
+        _draw_groups(axes, panel, own, looks)
     style.tidy(axes)
     axes.grid(axis="y", color=style.GRID)
     axes.yaxis.set_major_formatter(style.PLAIN_NUMBERS)
@@ -197,21 +219,28 @@ def _add_legend(figure: Figure, grid: _Grid, width: float) -> None:
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     if names := [name for name in map(literal, grid.stacks) if name in handles]:
-        placing: dict[str, Any] = {
-            "loc": "outside upper center",
-            "ncols": style.legend_columns(names, width),
-        }
-        figure.legend([handles[name] for name in names], names, frameon=False, **placing)
+        style.legend_above(figure, {name: handles[name] for name in names}, width)
+
+
+def _shown(chart: Chart, summaries: list[PointSummary]) -> list[PointSummary]:
+    found = without_baselines(summaries)
+    if chart.is_by_group:
+        # A metric of one class says nothing of a group of the other.
+        other = "throughput" if chart.y.startswith(("ls_", "target_met")) else "latency"
+        other = other if chart.y != "bandwidth" else ""
+        found = [
+            one
+            for one in by_group(found)
+            if one.point.tenants[one.members[0]].tenant_class != other
+        ]
+    return [one for one in found if any(_is_shown(chart, one.point, at) for at in one.point.places)]
 
 
 def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot | None:
     """None if it would have too many panels or series."""
-    summaries = [
-        one
-        for one in without_baselines(summaries)
-        if any(_is_shown(chart, one.point, place) for place in one.point.places)
-    ]
-    grid, metric = _gather(chart, summaries), metric_for(chart.y, summaries)
+    summaries = _shown(chart, summaries)
+    grid, metric = _gather(chart, chart.y, summaries), metric_for(chart.y, summaries)
+    across = _gather(chart, chart.against, summaries).panels if chart.against else {}
     rows, columns = grid.names(0), grid.names(1)
     if not 0 < len(rows) * len(columns) <= _MAX_PANELS or len(grid.stacks) > _MAX_SERIES:
         return None
@@ -224,10 +253,15 @@ def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot |
     key = short_key(chart.x, list(summaries[0].point.labels))
     for (row, column), panel in grid.panels.items():
         axes = panels[rows.index(row), columns.index(column)]
-        _draw_panel(axes, panel, grid)
+        _draw_panel(axes, panel, grid, across.get((row, column)))
+        if metric.ideal:
+            axes.axhline(metric.ideal, color="black", linestyle=":", lw=1)
         axes.set_title(literal(", ".join(filter(None, (column, row)))), fontsize=10)
+    x_label = _X_LABELS.get(key, key.replace("_", " ").capitalize())
     for axes in panels[-1]:
-        axes.set_xlabel(literal(_X_LABELS.get(key, key.replace("_", " ").capitalize())))
+        axes.set_xlabel(
+            metric_for(chart.against, summaries).label if chart.against else literal(x_label)
+        )
     for axes in panels[:, 0]:
         axes.set_ylabel(metric.label)
     if panels[0, 0].get_yscale() == "linear":
@@ -235,5 +269,8 @@ def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot |
     _add_legend(figure, grid, width)
     caption = f"{metric.caption} n/a marks a point that is invalid, or has too few samples."
     is_whole = all(metric.of(one) or one.point.stack == "stock" for one in summaries)
-    title = chart.title or f"{metric.name} by {key}"
-    return Plot(title, metric.caption if is_whole else caption, figure, name)
+    if chart.against:
+        caption = f"{metric.caption} Each mark has its {key}."
+    elif is_whole:
+        caption = metric.caption
+    return Plot(chart.title or f"{metric.name} by {key}", caption, figure, name)

@@ -1,9 +1,11 @@
 """The comparison in words and as a table, for the terminal, the report and --json."""
 
 import statistics
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from nvmeopf.analysis import sharing
 from nvmeopf.analysis.cautions import warnings as warnings
 from nvmeopf.analysis.interference import (
     background_load,
@@ -37,16 +39,30 @@ def _times(ratio: Spread | float | None) -> str:
     return f"{ratio.median if isinstance(ratio, Spread) else ratio:.2f}x"
 
 
+def _f_util(summary: PointSummary) -> str:
+    found = sharing.f_util(summary) if sharing.is_contended(summary) else None
+    return sharing.span((found.low, found.high), ".2f", "-") if found else UNKNOWN
+
+
+def _shares(values: Iterable[float | None]) -> str:
+    return sharing.span((each for each in values if each is not None), ".1%", "-") or UNKNOWN
+
+
 def _cells(summary: PointSummary) -> dict[str, str]:
     ls, tc, cpu = summary.ls, summary.tc, summary.cpu_us_per_io("target")
+    outcomes, model = sharing.target_outcomes(summary), summary.point.modelled_ssd
     return {
         "Workload": summary.workload,
         "Stack": summary.series + (" (invalid)" if summary.invalid_reason else ""),
+        "Modelled SSD": model or UNKNOWN,
         "TC KIOPS": _kiops(tc),
         "TC vs stock": _times(summary.throughput_ratio),
         "LS p50 µs": number(ls.percentile(50) if ls else None),
         "LS p99 µs": number(ls.percentile(99) if ls else None),
         "p99 vs stock": _times(summary.p99_ratio),
+        "f-Util": _f_util(summary),
+        "Target met": _shares(each.met.median for each in outcomes),
+        "Met at target": _shares(each.met_at_target for each in outcomes),
         "p99 vs alone": _times(ls_interference(summary)),
         "TC vs alone": _times(tc_sustained(summary)),
         "Background vs alone": _times(background_load(summary)),
@@ -147,9 +163,18 @@ def _about_interference(summaries: list[PointSummary]) -> list[str]:
     return sentences[:MAX_FINDINGS]
 
 
+def _about_sharing(summaries: list[PointSummary]) -> list[str]:
+    """The fair scheduler's series first."""
+    families: dict[str, list[PointSummary]] = {}
+    for one in sorted(summaries, key=lambda one: one.point.scheduler != "fair"):
+        families.setdefault(one.family, []).append(one)
+    return [each for item in families.items() for each in sharing.sentences(*item)][:MAX_FINDINGS]
+
+
 def _rank(members: list[PointSummary]) -> tuple[bool, float]:
     speeds = [ratio.median for one in members if (ratio := one.throughput_ratio)]
-    return members[0].family in ("oPF", "oPF, window auto"), statistics.fmean(speeds or [0])
+    is_usual = members[0].family.removesuffix(", scheduler fair") in ("oPF", "oPF, window auto")
+    return is_usual, statistics.fmean(speeds or [0])
 
 
 def lead(summaries: list[PointSummary]) -> list[str]:
@@ -166,6 +191,10 @@ def lead(summaries: list[PointSummary]) -> list[str]:
     if len(sentences) > MAX_FINDINGS:
         between = f"The table has {len(sentences) - MAX_FINDINGS + 2} more, and then the slowest:"
         sentences[MAX_FINDINGS - 2 : -1] = [between]
+    if any(one.point.scheduler == "fair" for one in summaries):
+        sentences = _about_sharing(summaries) + sentences
+    else:
+        sentences += _about_sharing(summaries)
     return sentences + _about_interference(summaries) or _extremes(summaries)
 
 
@@ -202,4 +231,7 @@ def as_json(summary: PointSummary) -> dict[str, Any]:
         "host_cpu_us_per_io": asdict(hosts) if hosts else None,
         "alone": summary.point.alone,
         "interference": [asdict(one) for one in interference(summary)],
+        "modelled_ssd": summary.point.modelled_ssd,
+        "f_util": {summary.point.tenants[at].name: each for at, each in summary.f_utils.items()},
+        "p99_targets": [asdict(one) for one in sharing.target_outcomes(summary)],
     }

@@ -18,8 +18,16 @@ from nvmeopf.analysis.charts import draw_chart
 from nvmeopf.analysis.comparison import number
 from nvmeopf.analysis.metrics import METRICS, Metric, metric_for
 from nvmeopf.analysis.scans import scan_map
+from nvmeopf.analysis.sharing import is_contended
 from nvmeopf.analysis.style import Look, Plot, literal
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread, without_baselines
+from nvmeopf.analysis.summary import (
+    SAMPLES_BEYOND,
+    PointSummary,
+    Spread,
+    by_group,
+    without_baselines,
+)
+from nvmeopf.analysis.timelines import timeline_plots
 from nvmeopf.results.charts import Chart, MetricName
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import label_text
@@ -38,7 +46,7 @@ def _looks(summaries: list[PointSummary]) -> dict[str, Look]:
 
 
 def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
-    groups = itertools.groupby(summaries, key=lambda summary: summary.point.workload)
+    groups = itertools.groupby(summaries, key=lambda one: (one.point.workload, one.group))
     return [list(group) for _, group in groups]
 
 
@@ -58,11 +66,7 @@ def _stroke(look: Look) -> dict[str, Any]:
 
 def _legend(figure: Figure, shown: list[PointSummary], handle: Callable[[str], Artist]) -> None:
     names = list(dict.fromkeys(summary.family for summary in shown))
-    columns = style.legend_columns(names, _WIDTH)
-    handles, labels = map(handle, names), map(literal, names)
-    figure.legend(
-        list(handles), list(labels), loc="outside upper center", ncols=columns, frameon=False
-    )
+    style.legend_above(figure, {literal(name): handle(name) for name in names}, _WIDTH)
 
 
 def _draw_bar(axes: Axes, position: float, bar: Spread, look: Look) -> None:
@@ -74,9 +78,9 @@ def _draw_bar(axes: Axes, position: float, bar: Spread, look: Look) -> None:
 
 
 def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
-    bars = {summary.index: bar for summary in summaries if (bar := metric.of(summary))}
-    shown = [summary for summary in summaries if summary.index in bars]
-    if not shown:
+    bars = {id(summary): bar for summary in summaries if (bar := metric.of(summary))}
+    shown = [summary for summary in summaries if id(summary) in bars]
+    if not 0 < len(shown) <= _MAX_BARS:
         return None
     groups, looks = _by_workload(shown), _looks(summaries)
     height = 1.2 + 0.27 * (len(shown) + len(groups)) + 0.06 * len(looks)
@@ -85,12 +89,14 @@ def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
     start, centres = 0.0, []
     for group in groups:
         for offset, summary in enumerate(group):
-            _draw_bar(axes, start + offset, bars[summary.index], looks[summary.family])
+            _draw_bar(axes, start + offset, bars[id(summary)], looks[summary.family])
         centres.append(start + (len(group) - 1) / 2)
         start += len(group) + 0.8
     axes.set_yticks(centres, [literal(textwrap.fill(group[0].workload, 40)) for group in groups])
     axes.invert_yaxis()
     axes.set_xlabel(metric.label)
+    if metric.ideal:
+        axes.axvline(metric.ideal, color="black", linestyle=":", lw=1, zorder=0.8)
     axes.margins(x=0.08)
     _tidy(axes)
     _legend(figure, shown, lambda name: Patch(**_fill(looks[name])))
@@ -150,6 +156,7 @@ def plots(summaries: list[PointSummary]) -> list[Plot]:
         ("Latency distribution of the LS tenants", ends, _tails(summaries), "latency-tail"),
         bars("latency-interference", "Latency interference", METRICS["ls_interference"]),
         bars("throughput-sustained", "Throughput sustained", METRICS["tc_sustained"]),
+        bars("target-met", "How often the p99 target was met", METRICS["target_met"]),
         bars("completions", "Completions for each TC I/O", METRICS["tc_completions"]),
     ]
     return [Plot(title, text, figure, name) for title, text, figure, name in candidates if figure]
@@ -183,6 +190,12 @@ def all_plots(run: Run, summaries: list[PointSummary]) -> list[Plot]:
     if scans:
         caption = "The windows took turns within each measurement. The frame marks auto's choice."
         others.append(Plot("Throughput by window", caption, scans, "window-scan"))
+    fairness = METRICS["f_util"]
+    if not any(chart.y == "f_util" for chart in charts.values()) and (
+        bars := _bars(by_group(list(filter(is_contended, asked))), fairness)
+    ):
+        others.append(Plot("Fairness", fairness.caption, bars, "f-util"))
+    others += timeline_plots(_by_workload(asked))
     if len(unscanned) <= (_MAX_BARS_BESIDE_CHARTS if found else _MAX_BARS):
         others += plots(unscanned)
     found += [plot for plot in others if plot.name not in charts]

@@ -22,6 +22,7 @@ from nvmeopf.results.charts import Chart
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import plain_label, to_frame
+from nvmeopf.results.timeline import has_timeline, timeline_frame
 
 Folder = str | os.PathLike[str]
 
@@ -35,6 +36,13 @@ def _read(folder: Folder) -> Run:
 def load(folder: Folder) -> pd.DataFrame:
     """One row for each point, repeat and tenant, with the columns of results.csv."""
     return to_frame(_read(folder))
+
+
+def timeline(folder: Folder) -> pd.DataFrame:
+    """One row for each point, repeat, tenant and interval, with the columns of timeline.csv."""
+    if not has_timeline(run := _read(folder)):
+        raise InputError(f"{os.fspath(folder)} has no timeline: run it with `interval`")
+    return timeline_frame(run)
 
 
 def summary(folder: Folder) -> pd.DataFrame:
@@ -54,6 +62,7 @@ def summary(folder: Folder) -> pd.DataFrame:
             },
             "alone": one.point.alone,
             "valid": not one.invalid_reason,
+            "modelled_ssd": one.point.modelled_ssd,
         }
         for one in summarise(_read(folder))
     ]
@@ -74,6 +83,7 @@ def interference(folder: Folder) -> pd.DataFrame:
             "background": found.is_background,
             "baseline_point": found.baseline,
             **{name: (value := getattr(found, name)) and value.median for name in _INTERFERENCE},
+            "modelled_ssd": one.point.modelled_ssd,
         }
         for one in summarise(run)
         for found in interference_of(one)
@@ -90,10 +100,18 @@ def figures(folder: Folder) -> dict[str, Figure]:
 
 
 def plot(
-    folder: Folder, x: str, y: str = "tc_iops", rows: str | None = None, columns: str | None = None
+    folder: Folder,
+    x: str,
+    y: str = "tc_iops",
+    rows: str | None = None,
+    columns: str | None = None,
+    against: str | None = None,
 ) -> Figure:
     """The metric `y` against the swept key `x`, as an experiment's `figures` would draw it."""
-    run, chart = _read(folder), parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns})
+    run, chart = (
+        _read(folder),
+        parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns, "against": against}),
+    )
     if problem := chart.problem(run.record.swept_keys):
         raise InputError(problem[1], problem[0])
     summaries = summarise(run)

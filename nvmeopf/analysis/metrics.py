@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 from nvmeopf.analysis.interference import background_load, ls_interference, tc_sustained
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
+from nvmeopf.analysis.sharing import f_util, target_met
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
 from nvmeopf.results.charts import MetricName
 
 _MEDIANS = "Medians of the repeats, with their range."
@@ -23,6 +25,8 @@ class Metric:
     # A value that has no spread is its own low and high.
     of: Callable[[PointSummary], Spread | None]
     caption: str = _MEDIANS
+    # The value to aim for, which gets a line.
+    ideal: float | None = None
 
     @property
     def label(self) -> str:
@@ -33,10 +37,11 @@ def _scaled(spread: Spread | None, factor: float) -> Spread | None:
     return spread.times(factor) if spread else None
 
 
-def _percentile(percent: float, summary: PointSummary) -> Spread | None:
-    if not summary.ls or not (pooled := summary.ls.percentile(percent)):
+def _percentile(side: Literal["ls", "tc"], percent: float, summary: PointSummary) -> Spread | None:
+    own = summary.ls if side == "ls" else summary.tc
+    if not own or not (pooled := own.percentile(percent)):
         return None
-    each = summary.ls.percentile_spread(percent)
+    each = own.percentile_spread(percent)
     return Spread(pooled, min(each.low, pooled), max(each.high, pooled)) if each else _exact(pooled)
 
 
@@ -44,13 +49,16 @@ def _exact(value: float | None) -> Spread | None:
     return None if value is None else Spread(value, value, value)
 
 
-def _mean(summary: PointSummary) -> Spread | None:
-    latencies = summary.ls.latency_by_repeat if summary.ls else []
+def _mean(side: ClassSummary | None) -> Spread | None:
+    latencies = side.latency_by_repeat if side else []
     return Spread.of(filter(None, (latency.mean_us for latency in latencies)))
 
 
 def _bandwidth(summary: PointSummary) -> Spread | None:
-    totals = (sum(each.bytes_per_s for each in one.tenants) for one in summary.measurements)
+    totals = (
+        sum(one.tenants[at].overall_bytes_per_s for at in summary.members)
+        for one in summary.measurements
+    )
     return _scaled(Spread.of(totals), 2**-20)
 
 
@@ -79,12 +87,15 @@ METRICS: dict[str, Metric] = {
         "PDUs that completed requests: responses, and read data that stands for one.",
     ),
     "tc_completion_rate": Metric("TC completions", "1,000 PDUs/s", _completion_rate),
+    "tc_mean": Metric("TC mean latency", "µs", lambda one: _mean(one.tc)),
+    "tc_p99": Metric("TC p99", "µs", partial(_percentile, "tc", 99), _POOLED),
+    "tc_p999": Metric("TC p99.9", "µs", partial(_percentile, "tc", 99.9), _POOLED),
     "ls_iops": Metric(
         "LS throughput", "KIOPS", lambda one: _scaled(one.ls.iops if one.ls else None, 1e-3)
     ),
-    "ls_mean": Metric("LS mean latency", "µs", _mean),
+    "ls_mean": Metric("LS mean latency", "µs", lambda one: _mean(one.ls)),
     **{
-        name: Metric(f"LS p{percent:g}", "µs", partial(_percentile, percent), _POOLED)
+        name: Metric(f"LS p{percent:g}", "µs", partial(_percentile, "ls", percent), _POOLED)
         for name, percent in _PERCENTILES.items()
     },
     "ls_interference": Metric(
@@ -100,6 +111,20 @@ METRICS: dict[str, Metric] = {
         f"TC throughput over that of the same group alone. Higher is better. {_MEDIANS}",
     ),
     "background_load": Metric("Background load", "share", background_load),
+    "f_util": Metric(
+        "f-Util",
+        "times the fair share",
+        f_util,
+        "A TC tenant's bandwidth over its share, by weight, of the most that its kind of I/O "
+        "reached alone on any stack. The median tenant, with the lowest and the highest.",
+        ideal=1,
+    ),
+    "target_met": Metric(
+        "p99 target met",
+        "% of intervals",
+        lambda one: _scaled(target_met(one), 100),
+        "As the hosts saw it, over all repeats, with the range of single ones.",
+    ),
     "target_cpu": Metric("Target CPU", "µs per I/O", lambda one: one.cpu_us_per_io("target")),
     "host_cpu": Metric("Host CPU", "µs per I/O", lambda one: one.cpu_us_per_io("hosts")),
 }

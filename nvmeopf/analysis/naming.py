@@ -12,14 +12,23 @@ from nvmeopf.units import format_speed, parse_size
 _STACKS = {"opf": "oPF", "stock": "stock", "kernel": "kernel", "local": "local"}
 # These go without saying.
 _USUAL = (("execute", "on_arrival"), ("host", "opf"))
+_OF_THE_STACK = (
+    "stack",
+    "host",
+    "execute",
+    "transport",
+    "knobs",
+    "scheduler",
+    "calibrate",
+    "limits",
+)
+# Their values say enough.
+_BARE = ("pattern", "execute", "case", "group")
 
 
 def belongs_to_stack(key: str) -> bool:
     first, last = key.split(".")[0], key.split(".")[-1]
-    return first in ("stack", "host", "execute", "transport", "knobs") or last in (
-        "window",
-        "latency_budget",
-    )
+    return first in _OF_THE_STACK or last in ("window", "latency_budget", "p99_target")
 
 
 def canonical(key: str, value: Any) -> str:
@@ -51,16 +60,29 @@ def describe_value(point: PointRecord, key: str, value: Any, swept: list[str]) -
         return link_name(point)
     if key == "stack":
         return _STACKS[point.stack]
-    return label_text(value) if name in ("pattern", "execute") else f"{name} {label_text(value)}"
+    if key == "device.profile" and point.modelled_ssd:
+        return f"{point.modelled_ssd} model"
+    return label_text(value) if name in _BARE else f"{name} {label_text(value)}"
+
+
+def _setting(point: PointRecord, key: str, swept: list[str]) -> str | None:
+    """None if it goes without saying, or has no effect."""
+    value = point.labels.get(key)
+    if key == "limits":
+        return "rate limits" if point.has_limits else None
+    if key == "calibrate":
+        return "calibrated" if point.setup.get(key) else None
+    if key == "scheduler":
+        return f"scheduler {point.scheduler}" if point.scheduler and not point.alone else None
+    if key.endswith(".p99_target") and (point.scheduler != "fair" or str(value).lower() == "none"):
+        return None
+    if (value is None and key != "link") or (key, value) in _USUAL:
+        return None
+    return describe_value(point, key, value, swept)
 
 
 def _describe(point: PointRecord, keys: list[str], swept: list[str]) -> list[str]:
-    return [
-        describe_value(point, key, point.labels[key], swept)
-        for key in keys
-        if (point.labels[key] is not None or key == "link")
-        and (key, point.labels[key]) not in _USUAL
-    ]
+    return [words for key in keys if (words := _setting(point, key, swept))]
 
 
 def _window(window: int, policy: str | None, *, exact: bool) -> str:
@@ -71,12 +93,16 @@ def _window(window: int, policy: str | None, *, exact: bool) -> str:
 
 def describe_series(point: PointRecord, swept: list[str], *, exact: bool = True) -> str:
     """Unless `exact`, a policy's window goes by the policy alone, whatever it chose here."""
-    windows = {(one.window, one.window_policy) for one in point.tenants if one.window}
-    settings = [key for key in swept if belongs_to_stack(key) and key != "stack"]
+    windows = {
+        _window(one.window, one.window_policy, exact=exact) for one in point.tenants if one.window
+    }
+    settings = [
+        key for key in dict.fromkeys([*swept, "limits"]) if belongs_to_stack(key) and key != "stack"
+    ]
     if len(windows) <= 1:
         settings = [key for key in settings if not key.endswith(".window")]
     words = [_STACKS[point.stack]]
-    words += [_window(*each, exact=exact) for each in windows if len(windows) == 1]
+    words += windows if len(windows) == 1 else []
     return ", ".join(words + _describe(point, settings, swept))
 
 
@@ -91,7 +117,7 @@ def describe_rest(point: PointRecord, place: dict[str, Any], shown: Collection[s
     """What tells a point from the others at its `place` in a figure that shows the keys `shown`."""
     swept = list(place)
     words = [] if "stack" in shown else [_STACKS[point.stack]]
-    for key in (key for key in swept if key not in shown and key != "stack"):
+    for key in (key for key in dict.fromkeys([*swept, "limits"]) if key not in (*shown, "stack")):
         if not key.endswith(".window"):
             words += _describe(point, [key], swept)
         elif any(tenant.window for tenant in point.tenants):

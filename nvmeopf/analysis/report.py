@@ -13,8 +13,9 @@ from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.files import write_whole
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Run, RunRecord
+from nvmeopf.results.records import PointRecord, Run, RunRecord
 from nvmeopf.results.table import to_csv
+from nvmeopf.results.timeline import has_timeline, timeline_csv
 
 
 def _data_url(png: bytes) -> str:
@@ -59,6 +60,26 @@ def _node_rows(record: RunRecord) -> dict[str, dict[str, str]]:
     return rows
 
 
+def _device_name(point: PointRecord) -> str:
+    return f"modelled {point.modelled_ssd}" if point.modelled_ssd else point.setup["device"]["kind"]
+
+
+def _calibrations(run: Run) -> dict[str, dict[str, object]]:
+    """By a name for each device."""
+    found: dict[str, dict[str, object]] = {}
+    for measurement in run.measurements:
+        point = run.record.points[measurement.point]
+        for target, each in zip(point.targets, measurement.calibrations, strict=False):
+            more = (
+                f"{key} {value}"
+                for key in ("slowdown", "path", "scratch")
+                if (value := point.setup["device"].get(key))
+            )
+            name = ", ".join([f"{_device_name(point)} device on {target.node}", *more])
+            found[name] = each.model_dump(exclude_none=True)
+    return found
+
+
 def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, bytes]]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("nvmeopf.analysis", "."),
@@ -72,10 +93,13 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
     lead, findings = comparison.lead(summaries), comparison.findings(summaries)
     return environment.get_template("report.html.jinja").render(
         record=run.record,
-        devices=sorted({point.setup["device"]["kind"] for point in points}),
+        devices=sorted(set(map(_device_name, points))),
         links=list(dict.fromkeys(link_name(point) for point in points if point.has_fabric)),
         stacks={point.stack for point in points},
         has_baselines=any(point.baselines for point in points),
+        has_limits=any(point.has_limits for point in points),
+        schedulers={point.scheduler for point in points if not point.alone},
+        calibrations=_calibrations(run),
         tools=sorted({point.setup["tool"] for point in points}),
         has_one_layout=_has_one_layout(run.record),
         nodes=_node_rows(run.record),
@@ -105,6 +129,8 @@ def write_report(folder: ResultFolder) -> tuple[Run, list[PointSummary]]:
     run = folder.read()
     summaries = summarise(run)
     write_whole(folder.csv, to_csv(run))
+    if has_timeline(run):
+        write_whole(folder.timeline, timeline_csv(run))
     pictures = [(plot, _write_figure(folder, plot)) for plot in all_plots(run, summaries)]
     write_whole(folder.report, _html(run, summaries, pictures))
     return run, summaries

@@ -4,18 +4,20 @@ import io
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from nvmeopf.analysis.cautions import (
     has_local_pairs,
     is_oversubscribed,
+    modelled_ssds,
     shared_machines,
     standing_cores,
     unreached_links,
@@ -33,6 +35,7 @@ _OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00"
 _STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
 _KERNEL_COLOURS = ("#D55E00", "#CC79A7", "#E69F00", "#882255")
 _LOCAL_COLOURS = ("#009E73", "#000000")
+_GROUP_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#F0E442")
 _TEXTURES = (("", "-"), ("///", "--"), ("...", ":"), ("xxx", "-."))
 _MARKERS = "osD^vP*X<>"
 # Publishers refuse Type 3 fonts. With no date and fixed IDs, the same data gives the same bytes.
@@ -76,6 +79,10 @@ def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
     return found
 
 
+def group_colours(groups: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(groups), itertools.cycle(_GROUP_COLOURS)))
+
+
 def literal(text: str) -> str:
     """Matplotlib reads text between dollar signs as mathematics."""
     return text.replace("$", r"\$")
@@ -86,6 +93,12 @@ def tidy(axes: Axes) -> None:
     axes.set_axisbelow(True)
 
 
+def log_y(axes: Axes, is_wide: bool) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 3)))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
 def legend_columns(names: list[str], width: float) -> int:
     """As many as fit in `width` inches, in rows that are about equally full."""
     widest = sorted((0.7 + 0.08 * len(name) for name in names), reverse=True)
@@ -93,9 +106,17 @@ def legend_columns(names: list[str], width: float) -> int:
     return math.ceil(len(names) / math.ceil(len(names) / fitting))
 
 
+def legend_above(figure: Figure, handles: Mapping[str, Artist], width: float) -> None:
+    names = list(handles)
+    placing: dict[str, Any] = {"loc": "outside upper center", "ncols": legend_columns(names, width)}
+    figure.legend(list(handles.values()), names, frameon=False, **placing)
+
+
 def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> None:
     """What must stay with a figure that is copied out of its report."""
     notes = []
+    if models := modelled_ssds(run.record):
+        notes.append(f"Modelled SSD ({', '.join(models)}), not a real drive.")
     if links := sorted({point.link for point in run.record.points if point.link}):
         notes.append(f"Link shaped on one machine: {', '.join(map(format_speed, links))}.")
     if unreached := sorted(unreached_links(summaries)):

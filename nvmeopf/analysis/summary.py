@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from nvmeopf.analysis.intervals import Interval, ratio_interval
 from nvmeopf.analysis.naming import describe_point, describe_series
 from nvmeopf.histogram import Histogram
+from nvmeopf.results.charts import GROUP
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantResult
+from nvmeopf.results.sharing import FairShares
 
 # A percentile is shown only with this many samples beyond it.
 SAMPLES_BEYOND = 10
@@ -75,6 +77,15 @@ class PointSummary:
     groups: dict[str, ClassSummary] = field(default_factory=dict, repr=False)
     # With `baseline: alone`, the point at which each group ran by itself.
     alone: "dict[str, PointSummary]" = field(default_factory=dict, repr=False)
+    # By the index of each tenant that has one, the median of the repeats.
+    f_utils: dict[int, float] = field(default_factory=dict, repr=False)
+    # If it is the part that by_group() makes.
+    group: str | None = None
+
+    @property
+    def members(self) -> list[int]:
+        """The indexes of the tenants that it is about."""
+        return [at for at, one in enumerate(self.point.tenants) if self.group in (None, one.group)]
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> Spread | None:
         return Spread.of(filter(None, (one.cpu_us_per_io(side) for one in self.measurements)))
@@ -118,8 +129,8 @@ def _together(
     pooled = Histogram.merge(latencies)
     completions = sum(totals(lambda result: result.completions).values())
     return ClassSummary(
-        iops_by_repeat=totals(lambda result: result.iops),
-        bytes_per_s=Spread.of(totals(lambda result: result.bytes_per_s).values()),
+        iops_by_repeat=totals(lambda result: result.overall_iops),
+        bytes_per_s=Spread.of(totals(lambda result: result.overall_bytes_per_s).values()),
         latency_by_repeat=latencies,
         latency=pooled,
         completions_per_io=completions / pooled.samples
@@ -135,7 +146,7 @@ def _summarise_point(run: Run, index: int, measurements: list[Measurement]) -> P
     workload, series = describe_point(point, swept)
     ls, tc = (_together(point, usable, "tenant_class", name) for name in ("latency", "throughput"))
     family = describe_series(point, swept, exact=False)
-    names = [point.alone] if point.alone else point.baselines
+    names = dict.fromkeys(tenant.group for tenant in point.tenants)
     groups = {name: side for name in names if (side := _together(point, usable, "group", name))}
     return PointSummary(
         index, point, workload, series, reason, ls, tc, None, family, usable, groups
@@ -147,16 +158,52 @@ def _speed(summary: PointSummary) -> float:
     return side.iops.median if side and side.iops else 0
 
 
+def _f_utils(summary: PointSummary, shares: FairShares) -> dict[int, float]:
+    repeats = (shares.f_utils(summary.point, each) for each in summary.measurements)
+    by_tenant = enumerate(zip(*repeats, strict=True))
+    return {at: statistics.median(values) for at, values in by_tenant if None not in values}
+
+
 def summarise(run: Run) -> list[PointSummary]:
-    """Each other point's baseline is the fastest stock point with its workload."""
+    """Each other point's baseline is the fastest stock point with its workload and no limits."""
     summaries = [_summarise_point(run, *each) for each in enumerate(run.by_point())]
-    stock = sorted((one for one in summaries if one.point.stack == "stock"), key=_speed)
+    stock = sorted((one for one in summaries if one.point.is_plain_stock), key=_speed)
+    shares = FairShares(run)
     fastest = {one.point.workload: one for one in stock}
     for summary in summaries:
         summary.alone = {name: summaries[at] for name, at in summary.point.baselines.items()}
-        if summary.point.stack != "stock":
+        summary.f_utils = _f_utils(summary, shares)
+        if not summary.point.is_plain_stock:
             summary.baseline = fastest.get(summary.point.workload)
     return summaries
+
+
+def _part(summary: PointSummary, group: str) -> PointSummary:
+    point, side = summary.point, summary.groups.get(group)
+    is_latency = point.setup["tenants"][group]["class"] == "latency"
+    places = [place | {GROUP: group} for place in point.places]
+    return replace(
+        summary,
+        point=point.model_copy(
+            update={"labels": point.labels | {GROUP: group}, "combinations": places}
+        ),
+        workload=group if summary.workload == "all" else f"{summary.workload}: {group}",
+        ls=side if is_latency else None,
+        tc=None if is_latency else side,
+        baseline=summary.baseline and _part(summary.baseline, group),
+        alone={name: each for name, each in summary.alone.items() if name == group},
+        group=group,
+    )
+
+
+def by_group(summaries: list[PointSummary]) -> list[PointSummary]:
+    """Each group of each point as a point, with `group` as a further swept key."""
+    groups = (
+        (one.point.workload, name) for one in summaries for name in one.point.setup["tenants"]
+    )
+    order = {each: at for at, each in enumerate(dict.fromkeys(groups))}
+    parts = [_part(one, name) for one in summaries for name in one.point.setup["tenants"]]
+    return sorted(parts, key=lambda one: order[one.point.workload, one.group or ""])
 
 
 def without_baselines(summaries: list[PointSummary]) -> list[PointSummary]:

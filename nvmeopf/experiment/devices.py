@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nvmeopf.control.models import FileDevice, MemoryDevice
+from nvmeopf.control.models import VOLATILE_KINDS, FileDevice, MemoryDevice, ModelDevice
 from nvmeopf.control.provision import LABEL_SIZE, MIN_EXTENT
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
@@ -23,7 +23,10 @@ _SCRATCH_VOLUME_SIZE = GIB
 
 def least_volume(setup: Setup) -> int:
     groups = setup.tenants.values()
-    sizes = [group.io_size * (group.queue_depth if setup.options.verify else 1) for group in groups]
+    sizes = [
+        group.io_size * (group.queue_depth * group.connections if setup.options.verify else 1)
+        for group in groups
+    ]
     return -(-max(*sizes, setup.options.least_volume) // MIN_EXTENT) * MIN_EXTENT
 
 
@@ -49,7 +52,7 @@ def device_problem(setup: Setup, *, on_cluster: bool = False) -> tuple[KeyPath, 
     if size < least:
         return ("device", "size"), f"must be at least {format_size(least)} for these tenants"
     total = size * (setup.pairs or 1)
-    if setup.device.kind == "memory" and not on_cluster and total > available_memory():
+    if setup.device.kind in VOLATILE_KINDS and not on_cluster and total > available_memory():
         return ("device", "size"), f"{format_size(total)} is more than this machine's free memory"
     if path and not path.is_dir():
         if path.exists() or path.is_symlink():
@@ -66,10 +69,20 @@ def file_folder(setup: Setup, default: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
+def volatile_device(setup: Setup) -> MemoryDevice | ModelDevice:
+    device, size = setup.device, device_size(setup)
+    if device.kind == "memory":
+        return MemoryDevice(name=NAME, size=size)
+    profile = device.profile or "clean"
+    return ModelDevice(name=NAME, size=size, profile=profile, slowdown=device.slowdown)
+
+
 @contextmanager
-def scratch_device(setup: Setup, default_folder: Path) -> Iterator[MemoryDevice | FileDevice]:
-    if setup.device.kind == "memory":
-        yield MemoryDevice(name=NAME, size=device_size(setup))
+def scratch_device(
+    setup: Setup, default_folder: Path
+) -> Iterator[MemoryDevice | ModelDevice | FileDevice]:
+    if setup.device.kind in VOLATILE_KINDS:
+        yield volatile_device(setup)
         return
     with workspace(file_folder(setup, default_folder)) as space:
         path = space.path / "device.img"

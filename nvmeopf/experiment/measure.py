@@ -1,19 +1,20 @@
 """One measurement: fresh links, targets and devices, the tenants, and the tool."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
 from nvmeopf.builder.cache import Build
-from nvmeopf.control.models import Tenant
+from nvmeopf.control.models import Calibration, Tenant
 from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment import mpi_job
 from nvmeopf.experiment.devices import device_size
 from nvmeopf.experiment.disks import UnpollableError, connect, local_disks
 from nvmeopf.experiment.launch import SkewError, Watch, launch
+from nvmeopf.experiment.limits import set_limits
 from nvmeopf.experiment.placement import Placement, placement_of
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks import STACKS
@@ -24,7 +25,7 @@ from nvmeopf.experiment.tools import MPI_TOOLS, TOOLS, fio, load
 from nvmeopf.experiment.tools.base import Job, Output, Results, Tool
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.node.link import Link, shaped_link
-from nvmeopf.results.records import CpuUse, Measurement, TenantResult
+from nvmeopf.results.records import CpuUse, KeptTarget, Measurement, TenantResult
 from nvmeopf.units import GIB, MIB
 
 _NVME_PORT = 4420
@@ -65,7 +66,11 @@ def _allowed_seconds(setup: Setup) -> float:
 
 @contextmanager
 def _serving(
-    bed: Testbed, setup: Setup, placed: Placement, folder: Path
+    bed: Testbed,
+    setup: Setup,
+    placed: Placement,
+    folder: Path,
+    calibrations: Sequence[Calibration] = (),
 ) -> Iterator[list[tuple[Server, Link]]]:
     """Each pair's target with its tenants, and the link to it."""
     with ExitStack() as held:
@@ -78,6 +83,7 @@ def _serving(
                 address, port = station.address, bed.free_port(pair.node, _ports(served))
             own = mpi_job.as_one_tenant(pair) if setup.tool in MPI_TOOLS else pair
             order = Order(setup, own, station, core, address, port, list(link.target_end), folder)
+            order = replace(order, calibration=calibrations[len(served)] if calibrations else None)
             served.append((held.enter_context(STACKS[setup.stack](order)), link))
         in_parallel(lambda each: each[0].provision(), served)
         yield served
@@ -137,15 +143,25 @@ def _prepare(jobs: list[Job], watch: Watch) -> None:
             raise _UnpreparedError(f"preparing the volumes failed: {reason}")
 
 
-def _run_tool(jobs: list[Job], watch: Watch) -> tuple[Results, CpuUse | None]:
+def _run_tool(
+    jobs: list[Job], watch: Watch, limits: Mapping[str, int] | None = None
+) -> tuple[Results, CpuUse | None]:
     if program := MPI_TOOLS.get(jobs[0].setup.tool):
         return mpi_job.run_job(program, jobs, watch), None
     _prepare(jobs, watch)
+    set_limits(jobs, limits or {})
     tool = TOOLS[jobs[0].setup.tool]
     with ExitStack() as held:
         jobs = [connect(held, job) for job in jobs]
         outputs, cpu = launch(jobs, list(map(tool.command, jobs)), watch, measured=True)
     return _read(tool, jobs, outputs), cpu
+
+
+def _kept_targets(setup: Setup, servers: list[Server]) -> dict[str, KeptTarget]:
+    if setup.scheduler != "fair" or not any(each.p99_target for each in setup.tenants.values()):
+        return {}
+    spdk = (server for server in servers if isinstance(server, SpdkServer))
+    return {name: kept for server in spdk for name, kept in server.kept_targets().items()}
 
 
 def _shared_with_standing(bed: Testbed, placed: Placement) -> dict[str, list[int]]:
@@ -160,22 +176,27 @@ def measure(
     folder: Path,
     place: tuple[int, int],
     tick: Callable[[float], None],
+    *,
+    limits: Mapping[str, int] | None = None,
+    calibrations: Sequence[Calibration] = (),
 ) -> tuple[Measurement, str]:
     """The measurement of a point and repeat, and its transcript. A file device without a path goes
-    under `folder`. `tick` is told now and then how far the I/O is, from 0 to 1.
+    under `folder`. `tick` is told now and then how far the I/O is, from 0 to 1. `limits` are by
+    group, and `calibrations` by pair.
     """
     bed = Testbed.of(build)
     bed.check_turn()
     placed = placement_of(bed, setup)
     results, cpu, failure = Results([]), None, None
-    with _serving(bed, setup, placed, folder) as served:
+    with _serving(bed, setup, placed, folder, calibrations) as served:
         # Formatting a drive can take longer than all the rest.
         watch = Watch(_allowed_seconds(setup), tick)
         standing = _shared_with_standing(bed, placed)
         try:
-            results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch)
+            results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch, limits)
         except _INVALIDATING as error:
             failure = str(error)
+        kept = {} if failure else _kept_targets(setup, [server for server, _ in served])
         for pair, (server, _) in zip(placed.pairs, served, strict=True):
             where = f" on {pair.node}" if bed.cluster else ""
             watch.transcript += [f"The target's log{where}:\n", server.log()]
@@ -189,6 +210,8 @@ def measure(
         scan=results.scan,
         start_skew=watch.start_skew,
         standing_cores=standing,
+        calibrations=list(calibrations),
+        kept_targets=kept,
     )
     return measurement, "".join(watch.transcript)
 

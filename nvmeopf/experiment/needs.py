@@ -20,6 +20,8 @@ def kernel_problem(setup: Setup) -> tuple[KeyPath, str] | None:
     """The key at fault and why, if no node could run this."""
     if setup.stack == "local" and setup.tool != "fio":
         return ("stack",), f"local has no fabric for {setup.tool} to connect to: it needs tool: fio"
+    if setup.device.kind == "model" and not setup.has_spdk_target:
+        return ("stack",), "must be opf or stock for a model device, which is a part of our target"
     if setup.link and (setup.stack == "kernel" or setup.has_kernel_host):
         return ("link",), "the kernel's host and target cannot use a shaped link: use none"
     if setup.knobs.tos and setup.knobs.socket_priority:
@@ -29,11 +31,11 @@ def kernel_problem(setup: Setup) -> tuple[KeyPath, str] | None:
 
 
 def _needs(setup: Setup, pair: Pair) -> Iterator[_Need]:
-    device = _DEVICE_MODULES[setup.device.kind]
+    kind = setup.device.kind
     if setup.stack == "kernel":
-        yield "stack", pair.node, (), ("nvmet-tcp", device)
+        yield "stack", pair.node, (), ("nvmet-tcp", _DEVICE_MODULES[kind])
     if setup.stack == "local":
-        yield "stack", pair.node, ("fio",), () if setup.device.kind == "file" else (device,)
+        yield "stack", pair.node, ("fio",), () if kind == "file" else (_DEVICE_MODULES[kind],)
     for node in pair.initiators if setup.has_kernel_host else ():
         yield "tool", node, ("fio", "nvme-cli"), ("nvme-tcp",)
 

@@ -164,7 +164,8 @@ def _with_scratch(setup: Setup, devices: list[Scratch]) -> Setup:
             check_scratch_size(setup, each, each.spec.size)
     sizes = [each.spec.size for each in devices if each.spec.size]
     size = min(device_size(setup), *sizes) if sizes else setup.device.size
-    device = setup.device.model_copy(update={"kind": devices[0].spec.kind, "size": size})
+    shape = devices[0].spec.model_dump(include={"kind", "profile", "slowdown"})
+    device = setup.device.model_copy(update={**shape, "size": size})
     return setup.model_copy(update={"device": device})
 
 

@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +12,15 @@ from pydantic import Field, ValidationError
 
 from nvmeopf.control.models import Model, Name, Number
 from nvmeopf.document import Document, KeyPath, read_document
-from nvmeopf.experiment.baselines import alone, baseline_problem
+from nvmeopf.experiment.baselines import alone, baseline_problem, flat_out
 from nvmeopf.experiment.devices import device_problem
+from nvmeopf.experiment.group import TIMES
+from nvmeopf.experiment.limits import limited_groups
 from nvmeopf.experiment.needs import kernel_problem
 from nvmeopf.experiment.pairs import UnfitError, fit_to
 from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
+from nvmeopf.experiment.times import times_problem, with_timelines
 from nvmeopf.experiment.tools import MPI_TOOLS, tool_named
 from nvmeopf.problems import first_problem, unknown_key
 from nvmeopf.results.charts import Chart
@@ -26,6 +29,9 @@ from nvmeopf.units import format_size
 from nvmeopf.window.rule import Calibration
 
 MAX_POINTS = 10_000
+# A case's name. As a swept key it stands for what the cases say of tenants and devices.
+_CASE = "case"
+_MAX_CASE_NAME = 60
 
 
 class _Outline(Model):
@@ -38,7 +44,10 @@ class _Outline(Model):
 
     @property
     def keys(self) -> list[str]:
-        return list(dict.fromkeys(itertools.chain(self.sweep, *self.cases)))
+        own = [key for case in self.cases for key in case]
+        if _CASE in own:
+            own = [key for key in own if key.split(".")[0] not in ("tenants", "device")]
+        return list(dict.fromkeys([*self.sweep, *own]))
 
 
 _KEYS = [*Setup.model_fields, *_Outline.model_fields]
@@ -62,6 +71,10 @@ class Point:
     alone: str | None = None
     # With `baseline: alone`, the index of each group's.
     baselines: dict[str, int] = field(default_factory=dict)
+    # With `limits: fair`, the index of the point that each limited group's share is of.
+    peaks: dict[str, int] = field(default_factory=dict)
+    # By group, the p99 targets in µs of all that led to it. Only `scheduler: fair` keeps one.
+    p99_targets: dict[str, set[int]] = field(default_factory=dict)
 
     @property
     def workload(self) -> tuple[str | None, str]:
@@ -84,6 +97,25 @@ class Plan:
     def name(self) -> str:
         return self.document.path.stem
 
+    def before_schedulers(self) -> "Plan":
+        """As a version without schedulers read it, unless it names one."""
+        if "scheduler" in self.document.data or "scheduler" in self.points[0].labels:
+            return self
+        setups = (point.setup.model_copy(update={"scheduler": "none"}) for point in self.points)
+        points = [replace(at, setup=new) for at, new in zip(self.points, setups, strict=True)]
+        return replace(self, points=points)
+
+
+def _check_case_names(document: Document, cases: list[dict[str, Any]]) -> None:
+    names = [case.get(_CASE) for case in cases]
+    for number, name in enumerate(names if any(_CASE in case for case in cases) else ()):
+        where = ("cases", str(number), _CASE)
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_CASE_NAME):
+            problem = f"must be a name of 1 to {_MAX_CASE_NAME} characters, in every case or none"
+            raise document.error(where, problem)
+        if name in names[:number]:
+            raise document.error(where, f"two cases are named {name!r}")
+
 
 def _outline(document: Document) -> _Outline:
     for key in document.data:
@@ -94,6 +126,7 @@ def _outline(document: Document) -> _Outline:
         outline = _Outline.model_validate(given)
     except ValidationError as error:
         raise document.error(*first_problem(_Outline, error.errors())) from error
+    _check_case_names(document, outline.cases)
     size = len(outline.cases) * math.prod(map(len, outline.sweep.values()))
     if size > MAX_POINTS:
         problem = f"has {size:,} points, and the limit is {MAX_POINTS:,}"
@@ -148,7 +181,7 @@ def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[Key
     is_timed = setup.tool not in MPI_TOOLS
     if is_timed and setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
-    found = kernel_problem(setup) or baseline_problem(setup)
+    found = kernel_problem(setup) or baseline_problem(setup) or times_problem(setup)
     return (
         found
         or device_problem(setup, on_cluster=on_cluster)
@@ -166,7 +199,7 @@ def _setup(
     data = {key: value for key, value in document.data.items() if key in Setup.model_fields}
     data = copy.deepcopy(data)
     origins: list[tuple[KeyPath, KeyPath]] = []
-    for override in overrides:
+    for override in (each for each in overrides if each.origin[::2] != ("cases", _CASE)):
         for path in _paths(document, data, override):
             _assign(document, data, path, override)
             origins.insert(0, (path, override.origin))
@@ -175,7 +208,11 @@ def _setup(
         setup = given.effective(calibration)
         found = _whole_problem(setup, given.ratio is not None, cluster is not None)
         if found is None:
-            return fit_to(cluster, setup), data
+            setup = fit_to(cluster, setup).with_defaults()
+            # Only now is a scratch device's kind known.
+            found = kernel_problem(setup)
+        if found is None:
+            return setup, data
     except UnfitError as error:
         found = error.key, error.problem
     except ValidationError as error:
@@ -196,7 +233,8 @@ def _default_label(setup: Setup, key: str) -> Any:
     first, *rest = key.split(".")
     if first == "tenants" and rest[1:] == ["window"] and (group := setup.tenants.get(rest[0])):
         return group.window_policy or group.window
-    if (key == "execute" and not setup.coalesces) or (key == "host" and setup.stack != "opf"):
+    only_on = {"host": "opf", "scheduler": "opf", "calibrate": "opf", "limits": "stock"}
+    if (key == "execute" and not setup.coalesces) or only_on.get(key, setup.stack) != setup.stack:
         return None
     value = _value_at(setup.model_dump(mode="json", by_alias=True), key)
     return format_size(value) if value and key.endswith("size") else value
@@ -206,7 +244,9 @@ def _labels(
     setup: Setup, data: dict[str, Any], overrides: list[_Override], keys: list[str]
 ) -> dict[str, Any]:
     given = {override.key: override.value for override in overrides}
-    labels = {key: given.get(key) if "*" in key else _value_at(data, key) for key in keys}
+    labels = {
+        key: given.get(key) if "*" in key or key == _CASE else _value_at(data, key) for key in keys
+    }
     for key in keys:
         if key not in given and (labels[key] is None or key.endswith(("window", "execute"))):
             labels[key] = _default_label(setup, key)
@@ -218,6 +258,7 @@ def _labels(
 
 def _identity(setup: Setup) -> str:
     """A policy's point is its own, even where another has the same window by number."""
+    setup = setup if setup.scheduler == "fair" else setup.with_groups(p99_target=None)
     return f"{setup.model_dump_json()} {[group.window_policy for group in setup.tenants.values()]}"
 
 
@@ -234,17 +275,22 @@ class _Points:
             # Windows past the depth all come to the depth.
             point.labels[key] = _default_label(setup, key) if key.endswith(".window") else None
         point.combinations.append(labels)
+        for name, each in setup.tenants.items():
+            if each.p99_target_us:
+                point.p99_targets.setdefault(name, set()).add(each.p99_target_us)
         return point
 
     def in_order(self) -> list[Point]:
         return [point for comparable in self._workloads.values() for point in comparable.values()]
 
 
-def _alone_labels(point: Point, name: str) -> dict[str, Any]:
-    """Without what is about the other groups, or about the baseline itself."""
-    gone = ["baseline", *(f"tenants.{other}." for other in point.setup.tenants if other != name)]
-    if point.setup.tenants[name].rate_share:
-        gone += [f"tenants.{name}.rate", "tenants.*.rate"]
+def _alone_labels(point: Point, name: str, setup: Setup) -> dict[str, Any]:
+    """Without what is about the other groups, or what the baseline's `setup` leaves out."""
+    gone = ["baseline", "scheduler", "calibrate", "limits"]
+    gone += [f"tenants.{other}." for other in point.setup.tenants if other != name]
+    before, now = point.setup.tenants[name], setup.tenants[name]
+    lost = [key for key in ("rate", *TIMES) if getattr(before, key) != getattr(now, key)]
+    gone += [f"tenants.{at}.{key}" for at in (name, "*") for key in (*lost, "weight", "p99_target")]
     return {key: None if key.startswith(tuple(gone)) else at for key, at in point.labels.items()}
 
 
@@ -252,15 +298,19 @@ def _with_baselines(points: list[Point], calibration: Calibration | None) -> lis
     """Points that have a group in common share its baseline."""
     found = _Points()
     links = [
-        (point, name, found.add(setup, _alone_labels(point, name), name))
+        (indexes_by_group, name, found.add(setup, _alone_labels(point, name, setup), name))
         for point in points
-        for name in (point.setup.tenants if point.setup.baseline else ())
-        for setup in [alone(point.setup, name, calibration)]
+        for indexes_by_group, names, by_itself in (
+            (point.baselines, list(point.setup.tenants) if point.setup.baseline else [], alone),
+            (point.peaks, limited_groups(point.setup), flat_out),
+        )
+        for name in names
+        for setup in [by_itself(point.setup, name, calibration)]
     ]
     points = [*points, *found.in_order()]
     indexes = {id(point): index for index, point in enumerate(points)}
-    for point, name, baseline in links:
-        point.baselines[name] = indexes[id(baseline)]
+    for indexes_by_group, name, baseline in links:
+        indexes_by_group[name] = indexes[id(baseline)]
         baseline.combinations.clear()
     return points
 
@@ -274,10 +324,11 @@ def plan_of(
     """Raises InputError, naming the key and its line, unless every point can run."""
     document = at_scale(document, scale, _KEYS)
     outline = _outline(document)
-    found = _Points()
-    for overrides in _combinations(outline, ends_only=scale == SMOKE):
-        setup, data = _setup(document, overrides, calibration, cluster)
-        setup = briefly(setup, on_cluster=cluster is not None) if scale == SMOKE else setup
+    combinations = list(_combinations(outline, ends_only=scale == SMOKE))
+    given = [_setup(document, overrides, calibration, cluster) for overrides in combinations]
+    setups, found = with_timelines([setup for setup, _ in given]), _Points()
+    for overrides, (_, data), whole in zip(combinations, given, setups, strict=True):
+        setup = briefly(whole, on_cluster=cluster is not None) if scale == SMOKE else whole
         found.add(setup, _labels(setup, data, overrides, outline.keys))
     points = _with_baselines(found.in_order(), calibration)
     repeats = 1 if scale == SMOKE else outline.repeats

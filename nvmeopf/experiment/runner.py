@@ -15,8 +15,12 @@ from pathlib import Path
 
 from nvmeopf.builder.cache import Build, source_digest
 from nvmeopf.builder.packages import compiler
+from nvmeopf.control.models import VOLATILE_KINDS
 from nvmeopf.experiment import baselines
+from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.devices import device_size, file_folder
+from nvmeopf.experiment.group import TIMES
+from nvmeopf.experiment.limits import fair_limits
 from nvmeopf.experiment.measure import measure
 from nvmeopf.experiment.needs import check_needs
 from nvmeopf.experiment.pairs import UnfitError, pairs_of
@@ -28,6 +32,7 @@ from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import (
+    HERE,
     Measurement,
     NodeRecord,
     PointRecord,
@@ -38,6 +43,13 @@ from nvmeopf.results.records import (
 )
 from nvmeopf.schema.workload import read_percent_of
 from nvmeopf.units import format_size
+
+# The keys that version 2 of the format lacks, each with its value when it is not used.
+_LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
+_LATER |= {"scheduler": "none", "calibrate": False, "limits": "none"}
+_LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
+_LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target"))
+_LATER_OF_GROUP |= {"weight": 1, "connections": 1}
 
 
 @dataclass(frozen=True)
@@ -83,7 +95,7 @@ def check_nodes(plan: Plan, bed: Testbed, *, software: bool = True) -> None:
         check_needs(bed, (point.setup for point in plan.points if software))
         for setup in (point.setup for point in plan.points):
             placed = placement_of(bed, setup)
-            if bed.cluster and setup.device.kind == "memory":
+            if bed.cluster and setup.device.kind in VOLATILE_KINDS:
                 _check_memory(bed, setup, placed)
             for pair in placed.pairs:
                 if (
@@ -97,13 +109,15 @@ def check_nodes(plan: Plan, bed: Testbed, *, software: bool = True) -> None:
 
 
 def _setup_record(setup: Setup) -> dict[str, object]:
-    """Without the unused keys that version 2 of the format lacks, so that its runs can resume."""
+    """Without the unused keys that earlier formats lack, so that their runs can resume."""
     record = setup.model_dump(mode="json", by_alias=True)
     record["knobs"] = setup.knobs.model_dump(exclude_none=True) or None
-    later = [(record, key) for key in ("pairs", "max_skew", "knobs", "baseline")]
-    later.append((record["device"], "scratch"))
-    for mapping, key in (*later, *((group, "cores") for group in record["tenants"].values())):
-        if mapping[key] is None:
+    parts = [(record, _LATER), (record["device"], _LATER_OF_DEVICE)]
+    for mapping, later in (
+        *parts,
+        *((each, _LATER_OF_GROUP) for each in record["tenants"].values()),
+    ):
+        for key in (key for key, unused in later.items() if mapping[key] == unused):
             del mapping[key]
     return record
 
@@ -122,6 +136,10 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
             read_percent=read_percent_of(member.group.pattern, member.group.read_percent),
             node=member.node,
             pair=index,
+            weight=member.group.weight,
+            connections=member.group.connections,
+            start=member.group.start,
+            stop=member.group.stop,
         )
         for index, pair in enumerate(placed.pairs)
         for member in pair.members
@@ -148,6 +166,8 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
         tools=[ProcessRecord(node=each.node, cores=each.cores) for each in placed.processes],
         alone=point.alone,
         baselines=point.baselines,
+        peaks=point.peaks,
+        p99_targets={name: sorted(each) for name, each in point.p99_targets.items()},
     )
 
 
@@ -158,6 +178,10 @@ def _versions(bed: Testbed) -> dict[str, str]:
         about = subprocess.check_output([*compiler(), "--version"], text=True)
         found["compiler"] = about.splitlines()[0]
     return found | {"Python": platform.python_version()}
+
+
+def _build_of(bed: Testbed) -> str:
+    return source_digest() if bed.cluster else bed.stations[HERE].build.id
 
 
 def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
@@ -176,7 +200,7 @@ def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
         name=plan.name,
         started=datetime.now(timezone.utc),
         nvmeopf=version("nvmeopf"),
-        build=source_digest() if bed.cluster else first.build.id,
+        build=_build_of(bed),
         machine=first.survey.facts,
         target_core=placement_of(bed, plan.points[0].setup).target_cores[0],
         load_core=points[0].tools[0].cores[0],
@@ -194,7 +218,8 @@ def _order(plan: Plan, repeat: int) -> list[int]:
     """Each baseline comes just before the first point that has it."""
     points = [(index, point) for index, point in enumerate(plan.points) if not point.alone]
     steps = (
-        [*point.baselines.values(), index] for index, point in points[:: -1 if repeat % 2 else 1]
+        [*point.baselines.values(), *point.peaks.values(), index]
+        for index, point in points[:: -1 if repeat % 2 else 1]
     )
     return list(dict.fromkeys(index for step in steps for index in step))
 
@@ -215,32 +240,41 @@ def remaining(plan: Plan, kept: list[Measurement]) -> list[tuple[int, int]]:
 
 def _measure_point(
     point: Point,
-    build: Testbed | Build,
+    bed: Testbed,
+    calibrations: Calibrations,
     folder: ResultFolder,
     place: tuple[int, int],
     tick: Callable[[float], None],
 ) -> tuple[Measurement, str]:
-    """A rate that is a share is of the baseline in the same repeat."""
+    """A rate or a limit that is a share is of the baseline in the same repeat."""
     alone = {name: folder.measurement(at, place[1]) for name, at in point.baselines.items()}
+    peaks = {name: folder.measurement(at, place[1]) for name, at in point.peaks.items()}
     try:
+        limits = fair_limits(point.setup, peaks)
         rates = baselines.rates(point.setup, alone)
     except baselines.NoBaselineError as error:
         return Measurement(point=place[0], repeat=place[1], tenants=[], failure=str(error)), ""
     setup = baselines.with_rates(point.setup, rates)
-    found, transcript = measure(build, setup, folder.path, place, tick)
-    return found.model_copy(update={"rates": rates}), transcript
+    known = calibrations.of(bed, setup, folder.path)
+    found, transcript = measure(
+        bed, setup, folder.path, place, tick, limits=limits, calibrations=known
+    )
+    facts = {"rates": rates, "limits": limits, "build": _build_of(bed)}
+    return found.model_copy(update=facts), transcript
 
 
 def run_plan(
     plan: Plan, build: Testbed | Build, folder: ResultFolder, progress: Callable[[Progress], None]
 ) -> None:
     """Make the measurements that `folder` does not have yet."""
-    left, total = remaining(plan, folder.read().measurements), len(plan.points) * plan.repeats
+    kept, bed = folder.read().measurements, Testbed.of(build)
+    calibrations = Calibrations(plan, kept)
+    left, total = remaining(plan, kept), len(plan.points) * plan.repeats
 
     def tick(done: int, place: tuple[int, int], fraction: float) -> None:
         progress(Progress(done + min(fraction, 0.99), total, *place))
 
     for done, place in enumerate(left, start=total - len(left)):
         tick(done, place, 0)
-        point = plan.points[place[0]]
-        folder.add(*_measure_point(point, build, folder, place, partial(tick, done, place)))
+        point, ticking = plan.points[place[0]], partial(tick, done, place)
+        folder.add(*_measure_point(point, bed, calibrations, folder, place, ticking))

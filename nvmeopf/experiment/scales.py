@@ -6,6 +6,7 @@ from typing import Any
 from nvmeopf.document import Document
 from nvmeopf.experiment.devices import least_size
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.times import hurried
 from nvmeopf.problems import quote, unknown_key
 
 # The file as it stands, and the least that still takes every path through it.
@@ -53,11 +54,11 @@ def at_scale(document: Document, scale: str | None, known_keys: Collection[str])
 def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
     """A point at the smoke scale."""
     seconds, warmup = min(setup.seconds, _SMOKE_SECONDS), min(setup.warmup, _SMOKE_WARMUP)
-    changes: dict[str, Any] = {"seconds": seconds, "warmup": warmup, "samples": 0}
+    changes: dict[str, Any] = {"warmup": warmup, "samples": 0, "calibrate": False}
     changes["options"] = setup.options.briefly()
     if setup.pairs and not on_cluster:
         changes["pairs"] = min(setup.pairs, _SMOKE_PAIRS)
     if "pairs" in changes or setup.tool == "fio":
         size = setup.device.size or least_size(setup)
         changes["device"] = setup.device.model_copy(update={"size": size})
-    return setup.model_copy(update=changes)
+    return hurried(setup, seconds).model_copy(update=changes)

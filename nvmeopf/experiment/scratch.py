@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.control import provision
-from nvmeopf.control.models import DriveDevice, FileDevice, MemoryDevice
+from nvmeopf.control.models import VOLATILE_KINDS, DriveDevice, FileDevice
 from nvmeopf.control.target import Target
 from nvmeopf.errors import RpcError, RunError
-from nvmeopf.experiment.devices import NAME, device_size
+from nvmeopf.experiment.devices import NAME, volatile_device
 from nvmeopf.experiment.pairs import Scratch, UnfitError, check_scratch_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
@@ -61,8 +61,8 @@ def made_file(station: Station, scratch: Scratch) -> Path:
 def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
     if scratch.spec.pci:
         return DriveDevice(name=NAME, pci=scratch.spec.pci)
-    if scratch.spec.kind == "memory":
-        return MemoryDevice(name=NAME, size=device_size(setup))
+    if scratch.spec.kind in VOLATILE_KINDS:
+        return volatile_device(setup)
     return FileDevice(name=NAME, path=made_file(station, scratch))
 
 
@@ -81,7 +81,7 @@ def _volumes(target: Target, device: str, title: str) -> list[dict[str, Any]]:
 
 def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scratch) -> None:
     """One cluster file can call scratch what another has put tenants on. The label knows."""
-    if isinstance(device, MemoryDevice):
+    if device.kind in VOLATILE_KINDS:
         return
     name = f"the scratch device {scratch} on {target.node.name}"
     try:

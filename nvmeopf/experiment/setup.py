@@ -9,77 +9,43 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
-    PrivateAttr,
     SerializeAsAny,
-    TypeAdapter,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from nvmeopf.control.models import (
-    MAX_DEPTH,
+    DEFAULT_SCHEDULERS,
     AnyCase,
     Execute,
-    LatencyBudget,
     Model,
     Number,
+    Profile,
+    Scheduler,
     Size,
-    TenantClass,
+    Slowdown,
     TransportOptions,
     is_name,
 )
+from nvmeopf.experiment.group import MAX_TENANTS as MAX_TENANTS
+from nvmeopf.experiment.group import Group as Group
 from nvmeopf.experiment.knobs import Knobs
 from nvmeopf.experiment.options import FioOptions, Options, options_for, tool_name
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
-from nvmeopf.schema.workload import Depth, IoSize, LinkSpeed, Pattern, Percent, Ratio, ratio_text
-from nvmeopf.window import pick_window
-from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
-from nvmeopf.window.rule import Calibration, choose
+from nvmeopf.schema.workload import LinkSpeed, Ratio, ratio_text
+from nvmeopf.window.rule import Calibration
 
-MAX_TENANTS = 1000
 MAX_PAIRS = 100
 # As a device, it stands for each target's first scratch device.
 ANY_SCRATCH = "scratch"
-
-_IOPS: TypeAdapter[int] = TypeAdapter(Annotated[int, Number, Field(ge=1, le=100_000_000)])
-
-
-def _parse_window(value: Any) -> int | str | None:
-    """A number, or the name of a policy. None is auto."""
-    text = "auto" if value is None else str(value).strip().lower().removesuffix(".0")
-    if re.fullmatch(r"\d{1,4}", text, re.ASCII) and 1 <= int(text) <= MAX_DEPTH:
-        return int(text)
-    if text in BUILT_IN or text in own_policies():
-        return None if text == "auto" else text
-    others = ", ".join([*BUILT_IN[1:], *own_policies()])
-    raise ValueError(
-        f"must be auto or a number from 1 to {MAX_DEPTH}, or one of {others}, not {quote(value)}"
-    )
-
-
-def _parse_rate(value: Any) -> int | str | None:
-    """I/Os a second, or a percentage as text."""
-    if not (isinstance(value, str) and value.strip().endswith("%")):
-        return None if value is None else _IOPS.validate_python(value)
-    number = value.strip()[:-1].strip()
-    if not re.fullmatch(r"\d{1,3}(\.\d{1,3})?", number, re.ASCII) or not 0 < float(number) <= 100:
-        raise ValueError(f"a percentage must be above 0 and at most 100, not {quote(value)}")
-    return f"{float(number):g}%"
 
 
 def _parse_baseline(value: Any) -> str | None:
     if (text := str(value).lower()) not in ("alone", "none"):
         raise ValueError(f"must be alone or none, not {quote(value)}")
     return None if text == "none" else text
-
-
-def _parse_cores(value: Any) -> list[int]:
-    is_list = isinstance(value, list) and all(type(core) is int and core >= 0 for core in value)
-    if not is_list or not 0 < len(value) == len(set(value)):
-        raise ValueError(f"must list different cores by number, such as [2, 3], not {quote(value)}")
-    return list(value)
 
 
 def _scratch_name(value: Any) -> str:
@@ -93,10 +59,12 @@ def _scratch_name(value: Any) -> str:
 
 class Device(Model):
     # A scratch device's comes from its cluster.
-    kind: Annotated[Literal["memory", "file", "nvme"], AnyCase] = "memory"
+    kind: Annotated[Literal["memory", "file", "model", "nvme"], AnyCase] = "memory"
     size: Annotated[Size, Field(gt=0)] | None = None
     path: Path | None = None
     scratch: Annotated[str, BeforeValidator(_scratch_name)] | None = None
+    profile: Profile | None = None
+    slowdown: Slowdown | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -122,59 +90,16 @@ class Device(Model):
     @field_validator("path")
     @classmethod
     def _only_for_files(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        if path and info.data.get("kind") == "memory":
+        if path and info.data.get("kind") in ("memory", "model"):
             raise ValueError("only a file device has a path; add kind: file")
         return path.expanduser() if path else None
 
-
-class Group(Model):
-    """Tenants that all run the same workload."""
-
-    tenant_class: TenantClass = Field(alias="class")
-    count: Annotated[int, Number, Field(ge=0, le=MAX_TENANTS)] = 1
-    pattern: Pattern = "read"
-    read_percent: Percent = 50
-    io_size: IoSize = 4096
-    depth: Depth | None = None
-    window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
-    rate: Annotated[int | str | None, PlainValidator(_parse_rate)] = None
-    latency_budget: LatencyBudget | None = None
-    cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
-    _window_policy: str | None = PrivateAttr(default=None)
-
-    @property
-    def queue_depth(self) -> int:
-        return self.depth or (1 if self.tenant_class == "latency" else 128)
-
-    @property
-    def rate_share(self) -> float | None:
-        """Of what it reaches alone, if its rate is a percentage."""
-        return float(self.rate[:-1]) / 100 if isinstance(self.rate, str) else None
-
-    @property
-    def window_policy(self) -> str | None:
-        """In an effective setup, the policy that gave `window`."""
-        return self._window_policy
-
-    @property
-    def chosen_window(self) -> int:
-        """Unless the setup is effective, the window that it would get if it were alone."""
-        if isinstance(self.window, int):
-            return min(self.window, self.queue_depth)
-        return pick_window(io_size=self.io_size, depth=self.queue_depth)
-
-    def with_window(self, workload: Workload | None, calibration: Calibration | None) -> "Group":
-        """With a number for its window; or with none, if there is no workload to coalesce."""
-        policy, window = None, None
-        if workload and isinstance(self.window, int):
-            policy, window = self.window_policy, self.window
-        elif workload and (policy := str(self.window or "auto")) in BUILT_IN:
-            window = choose(workload, calibration).window
-        elif workload and policy:
-            window = apply_policy(policy, workload)
-        group = self.model_copy(update={"window": window and min(window, self.queue_depth)})
-        group._window_policy = policy
-        return group
+    @field_validator("profile", "slowdown")
+    @classmethod
+    def _only_for_models(cls, value: Any, info: ValidationInfo) -> Any:
+        if value and info.data.get("kind", "model") != "model":
+            raise ValueError(f"only a model device has a {info.field_name}; add kind: model")
+        return value
 
 
 # Its earlier name.
@@ -192,6 +117,9 @@ class Setup(Model):
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
     link: LinkSpeed = None
     execute: Execute = "on_arrival"
+    scheduler: Scheduler | None = None
+    calibrate: bool = False
+    limits: Annotated[Literal["none", "fair"], AnyCase] = "none"
     transport: TransportOptions = TransportOptions()
     knobs: Knobs = Knobs()
     baseline: Annotated[str | None, PlainValidator(_parse_baseline)] = None
@@ -199,6 +127,7 @@ class Setup(Model):
     options: SerializeAsAny[Options] = Field(default=Options(), validate_default=True)
     seconds: Annotated[float, Number, Field(ge=0.01, le=86400)] = 10
     warmup: Annotated[float, Number, Field(ge=0, le=86400)] = 1
+    interval: Annotated[float, Number, Field(ge=0.01, le=86400)] | None = None
     samples: Annotated[int, Number, Field(ge=0, le=100_000_000)] = 0
     deadline: Annotated[float, Number, Field(gt=0, le=1_000_000)] | None = None
     max_skew: Annotated[float, Number, Field(gt=0, le=86400)] | None = None
@@ -253,10 +182,20 @@ class Setup(Model):
         """On one target."""
         return sum(group.count for group in self.tenants.values())
 
+    @property
+    def connection_count(self) -> int:
+        """On one target."""
+        return sum(group.count * group.connections for group in self.tenants.values())
+
+    def fair_share(self, name: str) -> float:
+        """Of its target's device, for one tenant of that group."""
+        weights = sum(group.count * group.weight for group in self.tenants.values())
+        return self.tenants[name].weight / weights
+
     def members(self, pair: int = 0) -> list[tuple[str, str, Group]]:
         """Each tenant's name, its group's name, and its group. Names count on from pair to pair."""
         return [
-            (f"{name}-{pair * group.count + index}", name, group)
+            (f"{name}-{pair * group.count + index}", name, group.of_tenant(index))
             for name, group in self.tenants.items()
             for index in range(group.count)
         ]
@@ -303,16 +242,18 @@ class Setup(Model):
             for name, group in groups.items()
             if group.count
         }
-        has_latency = any(group.tenant_class == "latency" for group in groups.values())
+        classes = {group.tenant_class for group in groups.values()}
         options = self._effective_options()
         polls = isinstance(options, FioOptions) and options.poll
         changes = {
             "tenants": groups,
-            "samples": self.samples if has_latency else 0,
+            "samples": self.samples if "latency" in classes else 0,
             "ratio": None,
             "host": "opf" if self.coalesces else "plain",
             "link": None if self.stack == "local" else self.link,
             "execute": self.execute if self.coalesces else "on_arrival",
+            "scheduler": self.scheduler if self.stack == "opf" else "none",
+            "limits": self.limits if self.stack == "stock" and "throughput" in classes else "none",
             "transport": self._effective_transport(),
             "options": options,
             "knobs": self.knobs.in_force(
@@ -321,7 +262,23 @@ class Setup(Model):
         }
         return self.model_copy(update=changes)
 
+    def with_defaults(self) -> "Setup":
+        """With those that depend on the device's kind, which a cluster may only now have told."""
+        device, is_model = self.device, self.device.kind == "model"
+        scheduler = self.scheduler or DEFAULT_SCHEDULERS[device.kind]
+        changes: dict[str, Any] = {"scheduler": scheduler}
+        changes["calibrate"] = self.calibrate and scheduler == "fair"
+        if is_model:
+            changes["device"] = device.model_copy(update={"profile": device.profile or "clean"})
+            changes["prepare"] = self.prepare if "prepare" in self.model_fields_set else "none"
+        return self.model_copy(update=changes)
+
+    def with_groups(self, **changes: Any) -> "Setup":
+        groups = {name: group.model_copy(update=changes) for name, group in self.tenants.items()}
+        return self.model_copy(update={"tenants": groups})
+
     def workload(self) -> "Setup":
         """The setup less all that belongs to a stack. Points with one workload are comparable."""
         bare = {"stack": "stock", "transport": TransportOptions(), "knobs": Knobs()}
-        return self.model_copy(update=bare).effective()
+        bare |= {"calibrate": False, "limits": "none"}
+        return self.model_copy(update=bare).with_groups(p99_target=None).effective()

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from nvmeopf.errors import InputError
 from nvmeopf.files import write_whole
-from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
+from nvmeopf.results.records import VERSION, WITH_SCHEDULERS, Measurement, Run, RunRecord
 
-_OUTPUTS = ("results.csv", "report.html", "figures", "raw")
+_OUTPUTS = ("results.csv", "timeline.csv", "report.html", "figures", "raw")
 
 
 def _planned(record: RunRecord, version: int) -> object:
@@ -25,6 +25,7 @@ class ResultFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.csv = path / "results.csv"
+        self.timeline = path / "timeline.csv"
         self.report = path / "report.html"
         self.figures = path / "figures"
         self._record = path / "run.json"
@@ -53,6 +54,11 @@ class ResultFolder:
             return RunRecord.model_validate(stored)
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{self._record} is damaged, or is not nvmeopf's") from error
+
+    def predates_schedulers(self) -> bool:
+        """Whether it holds measurements of a run that such a version began."""
+        is_begun = self._record.is_file() and any(self.path.glob("raw/*.json"))
+        return is_begun and self._read_record().version < WITH_SCHEDULERS
 
     def measurement(self, point: int, repeat: int) -> Measurement:
         path = self._raw(point, repeat)
@@ -83,10 +89,12 @@ class ResultFolder:
         return stored.measurements
 
     def _check_same(self, stored: RunRecord, record: RunRecord) -> None:
+        # An upgrade must not strand a run. The report then says that it has two builds.
+        is_ours = stored.version >= WITH_SCHEDULERS
         differences = {
             "a run on other nodes": stored.nodes.keys() != record.nodes.keys(),
-            "a run with another build of the data path": stored.build != record.build,
-            "a run by another version of nvmeopf": stored.nvmeopf != record.nvmeopf,
+            "a run with another build of the data path": is_ours and stored.build != record.build,
+            "a run by another version of nvmeopf": is_ours and stored.nvmeopf != record.nvmeopf,
             "a run on another machine, or on other cores": (stored.machine, stored.nodes)
             != (record.machine, record.nodes),
             "a different experiment": _planned(stored, stored.version)

@@ -8,10 +8,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from nvmeopf.control.models import Calibration
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.charts import Chart
 
-VERSION = 3
+VERSION = 4
+# The first to have schedulers, and to note each measurement's build.
+WITH_SCHEDULERS = 4
 # The node of a run without a cluster.
 HERE = "local"
 
@@ -31,6 +34,11 @@ class TenantRecord(BaseModel):
     # Where its tool ran, and the index of its target in the point's.
     node: str = HERE
     pair: int = 0
+    weight: int = 1
+    connections: int = 1
+    # Its own, in seconds of the measured time.
+    start: float | None = None
+    stop: float | None = None
 
 
 class ProcessRecord(BaseModel):
@@ -67,10 +75,37 @@ class PointRecord(BaseModel):
     alone: str | None = None
     # With `baseline: alone`, the index of each group's.
     baselines: dict[str, int] = {}
+    # With `limits: fair`, the index of the point that each limited group's share is of.
+    peaks: dict[str, int] = {}
+    # By group, in µs. A point that keeps none runs once for all the targets that are swept.
+    p99_targets: dict[str, list[int]] = {}
 
     def is_background(self, group: str) -> bool:
         """Whether its rate is a share of its baseline."""
         return isinstance(self.setup["tenants"][group].get("rate"), str)
+
+    def is_flat_out(self, group: str) -> bool:
+        """Whether it has no rate, and runs from start to end."""
+        own = self.setup["tenants"][group]
+        return not any(own.get(key) for key in ("rate", "start", "stop", "stagger"))
+
+    @property
+    def modelled_ssd(self) -> str | None:
+        """The profile of its device, if that is a model."""
+        profile: str | None = self.setup["device"].get("profile")
+        return profile
+
+    @property
+    def scheduler(self) -> str | None:
+        return self.setup.get("scheduler", "none") if self.stack == "opf" else None
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.peaks)
+
+    @property
+    def is_plain_stock(self) -> bool:
+        return self.stack == "stock" and not self.has_limits
 
     @property
     def has_fabric(self) -> bool:
@@ -116,6 +151,17 @@ class RunRecord(BaseModel):
         return self.nodes[node].machine if self.nodes else node
 
 
+class IntervalResult(BaseModel):
+    index: int
+    # Those of it in which the tenant was active.
+    seconds: float
+    latency: Histogram
+
+    @property
+    def iops(self) -> float:
+        return self.latency.samples / self.seconds
+
+
 class TenantResult(BaseModel):
     """One tenant as opf-load reports it. What another tool does not tell is None."""
 
@@ -131,6 +177,18 @@ class TenantResult(BaseModel):
     errors: int
     first_error: str | None
     latency: Histogram
+    # Of the measured time. Its rates are over that part alone.
+    active_share: float = 1
+    timeline: list[IntervalResult] = []
+
+    @property
+    def overall_iops(self) -> float:
+        """Over all of the measured time, so that those of several tenants can be added."""
+        return self.iops * self.active_share
+
+    @property
+    def overall_bytes_per_s(self) -> float:
+        return self.bytes_per_s * self.active_share
 
 
 def first_error(tenants: list[TenantResult]) -> str | None:
@@ -143,6 +201,13 @@ class CpuUse(BaseModel):
     # None for the kernel's, and where there is no target.
     target: float | None
     hosts: float
+
+
+class KeptTarget(BaseModel):
+    """The target's own count of the seconds that had LS I/O, and of those within the p99 target."""
+
+    seconds: int
+    met: int
 
 
 class Measurement(BaseModel):
@@ -161,9 +226,17 @@ class Measurement(BaseModel):
     standing_cores: dict[str, list[int]] = {}
     # By group, the I/Os a second for each tenant that a percentage came to.
     rates: dict[str, int] = {}
+    # By group, the bytes a second to which stock's limits held each tenant.
+    limits: dict[str, int] = {}
+    # With `calibrate`, what each pair's scheduler was told.
+    calibrations: list[Calibration] = []
+    # By tenant.
+    kept_targets: dict[str, KeptTarget] = {}
+    # As the run's, from which it differs only if an earlier version began that.
+    build: str | None = None
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> float | None:
-        iops = sum(tenant.iops for tenant in self.tenants)
+        iops = sum(tenant.overall_iops for tenant in self.tenants)
         use: float | None = getattr(self.cpu, side, None)
         return use * 1e6 / iops if use is not None and iops else None
 

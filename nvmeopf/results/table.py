@@ -7,7 +7,9 @@ from typing import Any
 
 import pandas as pd
 
+from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantRecord, TenantResult
+from nvmeopf.results.sharing import FairShares, share_met
 
 _PERCENTILES = {"p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99}
 _COLUMNS = [
@@ -18,15 +20,24 @@ _COLUMNS = [
 ]
 # After the swept keys, which so keep their places.
 _LAST_COLUMNS = ["pair", "target", "start_skew_us", "alone", "rate"]
-_FLOATS = ["iops", "bytes_per_s", *(name for name in _COLUMNS + _LAST_COLUMNS if "_us" in name)]
-_COUNTS = ["window", "samples", "completions", "errors", "rate"]
+_LAST_COLUMNS += ["weight", "connections", "active_share", "limit_bytes_per_s", "p99_target_us"]
+_LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd"]
+_FLOATS = [
+    "iops",
+    "bytes_per_s",
+    "active_share",
+    "target_met",
+    "f_util",
+    *(name for name in _COLUMNS + _LAST_COLUMNS if "_us" in name),
+]
+_COUNTS = ["window", "samples", "completions", "errors", "rate", "limit_bytes_per_s"]
 
 
 def label_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def _cell(value: Any) -> str | None:
+def label_cell(value: Any) -> str | None:
     """A swept value, as text that no spreadsheet takes for a formula."""
     if value is None:
         return None
@@ -38,18 +49,22 @@ def _rounded(value: float | None) -> float | None:
     return None if value is None else round(value, 3)
 
 
+def latency_cells(latency: Histogram) -> dict[str, float | None]:
+    times = {name: latency.percentile_us(at, beyond=1) for name, at in _PERCENTILES.items()}
+    return {name: _rounded(time) for name, time in {"mean_us": latency.mean_us, **times}.items()}
+
+
 def _figures(measurement: Measurement, result: TenantResult) -> dict[str, float | None]:
     latency = result.latency
-    times = {name: latency.percentile_us(at, beyond=1) for name, at in _PERCENTILES.items()}
-    times["mean_us"] = latency.mean_us
-    times["target_cpu_us_per_io"] = measurement.cpu_us_per_io("target")
-    times["host_cpu_us_per_io"] = measurement.cpu_us_per_io("hosts")
     return {
         "iops": result.iops,
         "bytes_per_s": round(result.bytes_per_s),
         "samples": latency.samples,
         "completions": result.completions,
-        **{name: _rounded(time) for name, time in times.items()},
+        "active_share": result.active_share,
+        **latency_cells(latency),
+        "target_cpu_us_per_io": _rounded(measurement.cpu_us_per_io("target")),
+        "host_cpu_us_per_io": _rounded(measurement.cpu_us_per_io("hosts")),
     }
 
 
@@ -59,6 +74,8 @@ def _row(
     reason = measurement.invalid_reason
     has_window = tenant.window is not None and tenant.window_policy != "scan"
     skew, rate = measurement.start_skew, point.setup["tenants"][tenant.group].get("rate")
+    targets = point.p99_targets.get(tenant.group, [])
+    target = targets[0] if len(targets) == 1 else None
     return {
         "point": measurement.point,
         "repeat": measurement.repeat,
@@ -82,16 +99,27 @@ def _row(
         "start_skew_us": None if skew is None else round(skew * 1e6),
         "alone": point.alone,
         "rate": rate if isinstance(rate, int) else measurement.rates.get(tenant.group),
+        "weight": tenant.weight,
+        "connections": tenant.connections,
+        "limit_bytes_per_s": measurement.limits.get(tenant.group),
+        "p99_target_us": target,
+        "target_met": _rounded(share_met(result, target))
+        if result and target and not reason
+        else None,
+        "modelled_ssd": point.modelled_ssd,
     }
 
 
 def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
-    rows = []
+    rows, shares = [], FairShares(run)
     for measurement in run.measurements:
         point = run.record.points[measurement.point]
         labels = {key: label(value) for key, value in point.labels.items()}
-        for tenant, result in itertools.zip_longest(point.tenants, measurement.tenants):
-            rows.append(labels | _row(point, measurement, tenant, result))
+        each = point.tenants, measurement.tenants, shares.f_utils(point, measurement)
+        for tenant, result, f_util in itertools.zip_longest(*each):
+            rows.append(
+                labels | _row(point, measurement, tenant, result) | {"f_util": _rounded(f_util)}
+            )
     columns = list(dict.fromkeys([*_COLUMNS, *run.record.swept_keys, *_LAST_COLUMNS]))
     return pd.DataFrame(rows, columns=columns, dtype=object)
 
@@ -108,6 +136,6 @@ def to_frame(run: Run) -> pd.DataFrame:
 
 
 def to_csv(run: Run) -> str:
-    frame = _table(run, _cell)
+    frame = _table(run, label_cell)
     frame["valid"] = ["true" if is_valid else "false" for is_valid in frame["valid"]]
     return frame.to_csv(index=False)

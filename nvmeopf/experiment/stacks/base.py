@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from nvmeopf.control.models import Tenant
+from nvmeopf.control.models import Calibration, Tenant
 from nvmeopf.experiment.pairs import Pair
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
@@ -26,6 +26,8 @@ class Order:
     enter: list[str]
     # For a file device that has no path.
     folder: Path
+    # What the run has measured of its device.
+    calibration: Calibration | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks.base import Order
 from nvmeopf.node.drives import free_hugepages
 from nvmeopf.node.workspace import cpu_time
+from nvmeopf.results.records import KeptTarget
 from nvmeopf.units import MIB, format_size
 
 
@@ -29,7 +30,7 @@ def _target_spec(order: Order) -> TargetSpec:
         execute=setup.execute,
         transport=setup.transport,
         device_memory=device_size(setup) if setup.device.kind == "memory" else 0,
-        max_hosts=setup.tenant_count,
+        max_hosts=setup.connection_count,
         max_depth=max(group.queue_depth for group in groups),
         max_io_size=max(group.io_size for group in groups),
     )
@@ -82,6 +83,17 @@ class SpdkServer:
     def log(self) -> str:
         return self.target.read_log()
 
+    def kept_targets(self) -> dict[str, KeptTarget]:
+        """By the name of each tenant that has a p99 target."""
+        names = {tenant.subnqn: tenant.name for tenant in self.tenants}
+        return {
+            names[each["subnqn"]]: KeptTarget(
+                seconds=each["target_seconds"], met=each["target_seconds_met"]
+            )
+            for each in self.target.call("opf_tenant_list", histograms=False)
+            if each["subnqn"] in names and each["p99_target_us"]
+        }
+
 
 @dataclass(frozen=True, kw_only=True)
 class _NewServer(SpdkServer):
@@ -94,12 +106,17 @@ class _NewServer(SpdkServer):
         if pair.scratch:
             scratch.check_no_tenants(target, device, pair.scratch)
         provision.add_device(target, device, erase=True)
+        if not pair.members:
+            return
         size = _volume_size(target, device.name, self.order.setup, len(pair.members))
+        is_fair = self.order.setup.scheduler == "fair"
         for member in pair.members:
             policy = Policy(
                 tenant_class=member.group.tenant_class,
                 window=member.group.window and member.group.chosen_window,
                 latency_budget=member.group.latency_budget,
+                weight=member.group.weight,
+                p99_target_us=member.group.p99_target_us if is_fair else None,
             )
             tenant = Tenant(
                 name=member.name, device=device.name, size=size, policy=policy, note=scratch.NOTE
@@ -117,5 +134,7 @@ def spdk_target(order: Order) -> Iterator[SpdkServer]:
             device = scratch.cluster_device(station, setup, order.pair.scratch)
         else:
             device = held.enter_context(scratch_device(setup, order.folder))
+        known = order.calibration or (order.pair.scratch and order.pair.scratch.spec.calibration)
+        device = device.model_copy(update={"scheduler": setup.scheduler, "calibration": known})
         with started_target(station.build, spec, order.enter, station.node) as target:
             yield _NewServer(target, order=order, device=device)

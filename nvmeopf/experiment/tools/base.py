@@ -5,6 +5,7 @@ from typing import Protocol
 
 from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
+from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
@@ -63,6 +64,16 @@ class Results:
     @property
     def first_error(self) -> str | None:
         return first_error(self.tenants)
+
+
+def needing_load(setup: Setup, title: str) -> tuple[KeyPath, str] | None:
+    """The first key that only the load generator honours, as the problem of the tool `title`."""
+    used: dict[KeyPath, object] = {("interval",): setup.interval}
+    for name, group in setup.tenants.items():
+        used |= {("tenants", name, key): getattr(group, key) for key in TIMES}
+        used["tenants", name, "connections"] = group.connections > 1
+    key = next((key for key, is_used in used.items() if is_used), None)
+    return (key, f"{title} cannot do this; it needs tool: load") if key else None
 
 
 class Tool(Protocol):

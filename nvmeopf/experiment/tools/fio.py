@@ -12,7 +12,16 @@ from nvmeopf.errors import RunError
 from nvmeopf.experiment.options import FioOptions
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import READY, START_FILE, Command, Job, Output, Results, Share
+from nvmeopf.experiment.tools.base import (
+    READY,
+    START_FILE,
+    Command,
+    Job,
+    Output,
+    Results,
+    Share,
+    needing_load,
+)
 from nvmeopf.experiment.tools.perf import Perf
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
@@ -156,7 +165,7 @@ class Fio:
         for name, group in setup.tenants.items():
             if options.engine == "psync" and group.queue_depth > 1:
                 return ("tenants", name, "depth"), "must be 1 for the engine psync"
-        return None
+        return needing_load(setup, "fio")
 
     def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
         return Perf().divide(members, spare)

@@ -51,6 +51,9 @@ def _workload(group: Group) -> dict[str, Any]:
         "io-size": group.io_size,
         "depth": group.queue_depth,
         "rate": group.rate,
+        "connections": group.connections if group.connections > 1 else None,
+        "start": group.start or None,
+        "stop": group.stop,
         "window": group.window_policy if group.window_policy in HOST_POLICIES else None,
     }
 
@@ -91,6 +94,7 @@ class Load:
         shared = {
             "seconds": setup.seconds,
             "warmup": setup.warmup,
+            "interval": setup.interval,
             "samples": setup.samples or None,
             "start-after": START_FILE,
             "plain": setup.host == "plain",

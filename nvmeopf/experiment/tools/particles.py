@@ -13,7 +13,7 @@ from nvmeopf.errors import BuildError
 from nvmeopf.experiment.options import ParticleOptions
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import Share
+from nvmeopf.experiment.tools.base import Share, needing_load
 from nvmeopf.preload import mpi
 from nvmeopf.preload.staging import Stage
 
@@ -52,6 +52,8 @@ def _group_problem(group: Group, first: Group) -> tuple[str, str] | None:
         "pattern": (group.pattern not in ("read", "write") and "must be read or write")
         or (group.pattern != first.pattern and "must be the same for all ranks"),
         "rate": group.rate and "cannot be set for a rank",
+        "weight": group.weight > 1 and "cannot be set for a rank",
+        "p99_target": group.p99_target and "cannot be set for a rank",
         "window": group.window_policy in ("adaptive", "scan") and "must not change while it runs",
     }
     return next(((key, str(problem)) for key, problem in problems.items() if problem), None)
@@ -73,7 +75,9 @@ class ParticleTool(ABC):
         for name, group in setup.tenants.items():
             if found := _group_problem(group, next(iter(setup.tenants.values()))):
                 return ("tenants", name, found[0]), f"{found[1]} with {self.title}"
-        return None
+        if setup.limits == "fair":
+            return ("limits",), f"cannot be set for {self.title}, whose ranks share one volume"
+        return needing_load(setup, self.title)
 
     def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
         """A process for each rank, on its group's cores or the spare ones in turn."""

@@ -9,7 +9,15 @@ from nvmeopf.errors import RunError
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.perf_output import PerfRow, parse_perf
 from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results, Share
+from nvmeopf.experiment.tools.base import (
+    START_FILE,
+    Command,
+    Job,
+    Output,
+    Results,
+    Share,
+    needing_load,
+)
 from nvmeopf.experiment.tools.load import HOST_POLICIES
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
@@ -81,7 +89,11 @@ class Perf:
             lacking["tenants", name, "rate"] = group.rate
             lacking["tenants", name, "window"] = group.window_policy in HOST_POLICIES
         key = next((key for key, is_used in lacking.items() if is_used), None)
-        return (key, "perf cannot do this; it needs tool: load") if key else None
+        return (
+            (key, "perf cannot do this; it needs tool: load")
+            if key
+            else needing_load(setup, "perf")
+        )
 
     def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
         """A core for each tenant as far as they go round, and one for each group in any case."""

@@ -1,0 +1,146 @@
+"""A group of an experiment: tenants that all run the same workload."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    TypeAdapter,
+    ValidationInfo,
+    field_validator,
+)
+
+from nvmeopf.control.models import MAX_DEPTH, LatencyBudget, Model, Number, P99Target, TenantClass
+from nvmeopf.problems import quote
+from nvmeopf.schema.tenants import Weight
+from nvmeopf.schema.window import Workload
+from nvmeopf.schema.workload import Depth, IoSize, Pattern, Percent
+from nvmeopf.units import parse_duration
+from nvmeopf.window import pick_window
+from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
+from nvmeopf.window.rule import Calibration, choose
+
+MAX_TENANTS = 1000
+MAX_CONNECTIONS = 128
+# The keys that say when its tenants run.
+TIMES = ("start", "stop", "stagger")
+
+_Seconds = Annotated[float, Number, Field(ge=0, le=86400)]
+_OrNone = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
+_IOPS: TypeAdapter[int] = TypeAdapter(Annotated[int, Number, Field(ge=1, le=100_000_000)])
+
+
+def _parse_window(value: Any) -> int | str | None:
+    """A number, or the name of a policy. None is auto."""
+    text = "auto" if value is None else str(value).strip().lower().removesuffix(".0")
+    if re.fullmatch(r"\d{1,4}", text, re.ASCII) and 1 <= int(text) <= MAX_DEPTH:
+        return int(text)
+    if text in BUILT_IN or text in own_policies():
+        return None if text == "auto" else text
+    others = ", ".join([*BUILT_IN[1:], *own_policies()])
+    raise ValueError(
+        f"must be auto or a number from 1 to {MAX_DEPTH}, or one of {others}, not {quote(value)}"
+    )
+
+
+def _parse_rate(value: Any) -> int | str | None:
+    """I/Os a second, or a percentage as text."""
+    if not (isinstance(value, str) and value.strip().endswith("%")):
+        return None if value is None else _IOPS.validate_python(value)
+    number = value.strip()[:-1].strip()
+    if not re.fullmatch(r"\d{1,3}(\.\d{1,3})?", number, re.ASCII) or not 0 < float(number) <= 100:
+        raise ValueError(f"a percentage must be above 0 and at most 100, not {quote(value)}")
+    return f"{float(number):g}%"
+
+
+def _parse_cores(value: Any) -> list[int]:
+    is_list = isinstance(value, list) and all(type(core) is int and core >= 0 for core in value)
+    if not is_list or not 0 < len(value) == len(set(value)):
+        raise ValueError(f"must list different cores by number, such as [2, 3], not {quote(value)}")
+    return list(value)
+
+
+class Group(Model):
+    """Tenants that all run the same workload."""
+
+    tenant_class: TenantClass = Field(alias="class")
+    count: Annotated[int, Number, Field(ge=0, le=MAX_TENANTS)] = 1
+    pattern: Pattern = "read"
+    read_percent: Percent = 50
+    io_size: IoSize = 4096
+    depth: Depth | None = None
+    window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
+    rate: Annotated[int | str | None, PlainValidator(_parse_rate)] = None
+    latency_budget: LatencyBudget | None = None
+    cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
+    weight: Weight = 1
+    connections: Annotated[int, Number, Field(ge=1, le=MAX_CONNECTIONS)] = 1
+    start: _Seconds | None = None
+    stop: _Seconds | None = None
+    stagger: _Seconds | None = None
+    p99_target: Annotated[P99Target | None, _OrNone] = None
+    _window_policy: str | None = PrivateAttr(default=None)
+
+    @field_validator("p99_target")
+    @classmethod
+    def _only_for_latency(cls, target: str | None, info: ValidationInfo) -> str | None:
+        if target and info.data.get("tenant_class") == "throughput":
+            raise ValueError("is only for the class latency")
+        return target
+
+    @property
+    def p99_target_us(self) -> int | None:
+        return parse_duration(self.p99_target) if self.p99_target else None
+
+    @property
+    def comes_or_goes(self) -> bool:
+        return any(getattr(self, key) for key in TIMES)
+
+    def of_tenant(self, index: int) -> "Group":
+        """With that tenant's own times. `stagger` moves those that are given, or else the start."""
+        if not self.stagger:
+            return self
+        later = index * self.stagger
+        if self.stop is None:
+            times = {"start": (self.start or 0) + later}
+        else:
+            times = {"stop": self.stop + later}
+            times |= {} if self.start is None else {"start": self.start + later}
+        return self.model_copy(update={**times, "stagger": None})
+
+    @property
+    def queue_depth(self) -> int:
+        return self.depth or (1 if self.tenant_class == "latency" else 128)
+
+    @property
+    def rate_share(self) -> float | None:
+        """Of what it reaches alone, if its rate is a percentage."""
+        return float(self.rate[:-1]) / 100 if isinstance(self.rate, str) else None
+
+    @property
+    def window_policy(self) -> str | None:
+        """In an effective setup, the policy that gave `window`."""
+        return self._window_policy
+
+    @property
+    def chosen_window(self) -> int:
+        """Unless the setup is effective, the window that it would get if it were alone."""
+        if isinstance(self.window, int):
+            return min(self.window, self.queue_depth)
+        return pick_window(io_size=self.io_size, depth=self.queue_depth)
+
+    def with_window(self, workload: Workload | None, calibration: Calibration | None) -> "Group":
+        """With a number for its window; or with none, if there is no workload to coalesce."""
+        policy, window = None, None
+        if workload and isinstance(self.window, int):
+            policy, window = self.window_policy, self.window
+        elif workload and (policy := str(self.window or "auto")) in BUILT_IN:
+            window = choose(workload, calibration).window
+        elif workload and policy:
+            window = apply_policy(policy, workload)
+        group = self.model_copy(update={"window": window and min(window, self.queue_depth)})
+        group._window_policy = policy
+        return group
