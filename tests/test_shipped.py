@@ -17,6 +17,7 @@ SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
 THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
 # And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
+LONG = ("figure8-tenants", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency")
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +36,7 @@ def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.slow] if name == "figure8-tenants" else [])
+        pytest.param(name, marks=[pytest.mark.slow] if name in LONG else [])
         for name in shipped_experiments()
         if name not in ELSEWHERE
     ],
@@ -62,6 +63,25 @@ def test_the_papers_figures_have_both_scales_and_its_own_algorithm(name):
     assert nvmeopf.dry_run(name, scale="quick").seconds < 600
     for plan in (paper, quick):
         assert any(point.setup.execute == "on_drain" for point in plan.points)
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "gimbal" in name])
+def test_gimbals_figures_set_the_fair_scheduler_against_stock_with_and_without_limits(name):
+    for scale in (None, "quick"):
+        setups = [point.setup for point in read_plan(shipped_experiments()[name], scale).points]
+        series = {(setup.stack, setup.scheduler, setup.limits) for setup in setups}
+        assert series >= {
+            ("opf", "fair", "none"),
+            ("stock", "none", "none"),
+            ("stock", "none", "fair"),
+        }
+    assert nvmeopf.dry_run(name, scale="quick").seconds < 600
+
+
+def test_the_benchmarks_are_valid_experiments():
+    plans = [read_plan(path) for path in shipped("benchmarks").glob("*.yaml")]
+    assert plans
+    assert all(any(point.setup.scheduler == "fair" for point in plan.points) for plan in plans)
 
 
 @pytest.mark.parametrize("path", sorted(shipped("notebooks").glob("*.ipynb")), ids=lambda p: p.stem)

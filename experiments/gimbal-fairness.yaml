@@ -1,0 +1,28 @@
+# Figure 7 of the Gimbal paper, on the modelled SSD: small reads against large, and reads against writes.
+device: {kind: model}
+calibrate: true
+baseline: alone
+tenants:
+  read-4k: {class: throughput, count: 0, pattern: randread, io_size: 4KiB, depth: 32}
+  read-128k: {class: throughput, count: 0, pattern: randread, io_size: 128KiB, depth: 4}
+  write-4k: {class: throughput, count: 0, pattern: randwrite, io_size: 4KiB, depth: 32}
+  write-128k: {class: throughput, count: 0, pattern: write, io_size: 128KiB, depth: 4}
+cases:
+  - {case: "sizes, clean", tenants.read-4k.count: 16, tenants.read-128k.count: 4}
+  - {case: "types, clean", tenants.read-128k.count: 16, tenants.write-128k.count: 16}
+  - case: types, fragmented
+    device.profile: fragmented
+    tenants.read-4k.count: 16
+    tenants.write-4k.count: 16
+sweep:
+  stack: [stock, opf]
+  limits: [none, fair]
+  scheduler: [none, fair]
+seconds: 10
+warmup: 3
+repeats: 5
+figures:
+  7abc-bandwidth: {x: group, y: tc_bandwidth, columns: case, title: Bandwidth of each group}
+  7def-f-util: {x: group, y: f_util, columns: case, title: f-Util of each group}
+scales:
+  quick: {seconds: 1, warmup: 1, repeats: 2}
