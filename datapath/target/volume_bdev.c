@@ -160,7 +160,7 @@ int opf_volume_register(struct opf_volume *volume)
 	int rc;
 
 	volume->fills_reads = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0 ||
-			      strcmp(kind, "opf_nvme") == 0;
+			      strcmp(kind, "opf_nvme") == 0 || strcmp(kind, "opf_model") == 0;
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";
