@@ -64,6 +64,7 @@ void opf_conn_free_request(struct opf_request *req)
 		conn->tenant->ls_active--;
 	} else if (req->lane == OPF_LANE_TC) {
 		conn->tc_active--;
+		opf_request_drop_slot(req, conn->tenant);
 	}
 	if (req->owns_cid)
 		conn->cids[req->cmd.cid / 64] &= ~(UINT64_C(1) << req->cmd.cid % 64);

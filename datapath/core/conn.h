@@ -24,7 +24,9 @@ struct opf_conn {
 	bool last_was_ls;
 	bool window_grew; /* Since its deadline was set. */
 	uint16_t qid, depth, sq_head;
-	uint32_t advice; /* As last sent. */
+	uint32_t features; /* Of oPF, that both ends have. */
+	uint32_t advice;   /* As last sent. */
+	uint64_t advised_ns;
 
 	struct opf_request_list active, spare, held, solicited;
 	struct opf_request *incoming, *unpaired;

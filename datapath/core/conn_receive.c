@@ -36,12 +36,14 @@ static void *init_header(struct opf_conn *conn, const struct opf_pdu_init *init,
 		return fail(conn, OPF_FATAL_PARAMETER, "unknown PDU format version");
 	conn->state = OPF_CONN_NEGOTIATED;
 	conn->opf = init->magic == OPF_MAGIC;
+	conn->features = conn->opf ? init->features & OPF_FEATURES : 0;
 	conn->reader.digests = conn->writer.digests = digests;
 	conn->writer.pda = init->pda;
 	conn->init = (struct opf_pdu_init){
 		.common.type = OPF_PDU_IC_RESP,
 		.digests = digests,
 		.limit = conn->engine->config.max_io_size,
+		.features = conn->features,
 		.magic = conn->opf ? OPF_MAGIC : 0,
 	};
 	opf_writer_push_init(&conn->writer, &conn->control_out, &conn->init);

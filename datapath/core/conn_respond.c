@@ -1,6 +1,11 @@
 /* What the target sends, and the end of a request's life once that is written. */
 #include "core/conn_private.h"
 
+/* How stale a host's credit and headroom may get before a read is given a response to carry them.
+ */
+#define REFRESH_NS (100 * OPF_NS_PER_MS)
+#define CREDIT_MASK (~0u << OPF_ADVICE_CREDIT_SHIFT)
+
 void opf_conn_schedule_write(struct opf_conn *conn)
 {
 	struct opf_conn_list *list = NULL;
@@ -58,14 +63,38 @@ static uint32_t advice(const struct opf_conn *conn)
 	return tenant->window | (tenant->class == OPF_CLASS_LATENCY ? OPF_ADVICE_LATENCY : 0);
 }
 
+static uint32_t credit(const struct opf_conn *conn)
+{
+	return conn->tenant && conn->features & OPF_FEATURE_CREDITS ?
+		       opf_sched_credit(conn->tenant) :
+		       0;
+}
+
+static uint32_t headroom(const struct opf_conn *conn)
+{
+	const struct opf_headroom *spare = &conn->tenant->device->fair.headroom;
+
+	return opf_min(spare->read / OPF_HEADROOM_UNIT, UINT16_MAX) |
+	       opf_min(spare->write / OPF_HEADROOM_UNIT, UINT16_MAX) << OPF_HEADROOM_BITS;
+}
+
+static bool has_news(const struct opf_conn *conn)
+{
+	if ((conn->advice & ~CREDIT_MASK) != advice(conn))
+		return true;
+	return conn->engine->now_ns - conn->advised_ns > REFRESH_NS &&
+	       (conn->advice & CREDIT_MASK || credit(conn));
+}
+
 static void respond(struct opf_request *req, uint8_t flags, uint64_t result)
 {
 	struct opf_conn *conn = req->conn;
 
-	conn->advice = advice(conn);
+	conn->advice = advice(conn) | (result ? 0 : credit(conn) << OPF_ADVICE_CREDIT_SHIFT);
+	conn->advised_ns = conn->engine->now_ns;
 	req->response_out.pdu.response = (struct opf_pdu_response){
 		.common = {.type = OPF_PDU_RESPONSE, .flags = flags},
-		.cpl.dw0 = result,
+		.cpl.dw0 = conn->advice & CREDIT_MASK ? headroom(conn) : result,
 		.cpl.dw1 = conn->advice ?: result >> 32,
 		.cpl.sq_head = conn->flow_control ? conn->sq_head : OPF_SQ_HEAD_UNUSED,
 		.cpl.sq_id = conn->qid,
@@ -105,11 +134,12 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 	struct opf_conn *conn = req->conn;
 	bool has_data = !status && req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST;
 	bool was_member = req->in_window;
-	bool data_completes = has_data && !was_member && !result && !conn->flow_control &&
-			      conn->advice == advice(conn);
+	bool data_completes =
+		has_data && !was_member && !result && !conn->flow_control && !has_news(conn);
 
 	req->state = OPF_REQ_FINISHED;
 	req->status = status;
+	opf_request_drop_slot(req, conn->tenant);
 	if (has_data)
 		send_data(req, data_completes);
 	else if (req->data)
@@ -127,8 +157,20 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 		opf_conn_cover(conn);
 }
 
-static void count(const struct opf_request *req, struct opf_tenant_stats *stats)
+/* A request that was served as TC counts against the target, but to slow TC would not help it. */
+static void count_for_goal(const struct opf_request *req, struct opf_tenant *tenant)
 {
+	uint64_t now_ns = req->conn->engine->now_ns, latency_ns = now_ns - req->arrived_ns;
+	struct opf_fair *fair = &tenant->device->fair;
+
+	opf_goal_count(&tenant->goal, latency_ns, now_ns);
+	if (req->lane == OPF_LANE_LS && fair->config.enabled)
+		opf_fair_steer(fair, &tenant->goal, latency_ns, now_ns);
+}
+
+static void count(const struct opf_request *req, struct opf_tenant *tenant)
+{
+	struct opf_tenant_stats *stats = &tenant->stats;
 	bool ls = req->lane == OPF_LANE_LS;
 
 	if (req->status) {
@@ -143,6 +185,8 @@ static void count(const struct opf_request *req, struct opf_tenant_stats *stats)
 		stats->bytes_written += req->length;
 	opf_histogram_add(ls ? &stats->ls_latency : &stats->tc_latency,
 			  req->conn->engine->now_ns - req->arrived_ns);
+	if (tenant->goal.target_ns && req->wants_ls && opf_request_is_plain(req))
+		count_for_goal(req, tenant);
 }
 
 /* The completion of `last` is written, and with it that of all that it covers. */
@@ -157,7 +201,7 @@ static void retire(struct opf_request *last)
 	do {
 		req = last->in_window ? request_of(opf_window_pop_covered(&conn->window)) : last;
 		if (counted)
-			count(req, &conn->tenant->stats);
+			count(req, conn->tenant);
 		opf_conn_free_request(req);
 	} while (req != last);
 }

@@ -43,9 +43,13 @@ static void count_executing(struct opf_request *req, int change)
 
 static void execute(struct opf_request *req)
 {
+	struct opf_conn *conn = req->conn;
+
 	req->state = OPF_REQ_EXECUTING;
 	count_executing(req, +1);
-	req->conn->engine->ops->execute(req);
+	if (conn->tenant && conn->tenant->device->fair.config.enabled && opf_request_is_plain(req))
+		opf_fair_started(&conn->tenant->device->fair, req, conn->engine->now_ns);
+	conn->engine->ops->execute(req);
 }
 
 /* Fused commands reach the back end back to back, or not at all. */
@@ -124,6 +128,7 @@ static void admit_ls(struct opf_request *req)
 	struct opf_conn *conn = req->conn;
 	struct opf_tenant *tenant = conn->tenant;
 
+	req->wants_ls = true;
 	if (!opf_tenant_under_caps(tenant, conn->engine->now_ns))
 		return admit_tc(req);
 	if (tenant->ls_active >= tenant->latency_budget || opf_request_clears(req) ||
@@ -256,6 +261,8 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch)
 	TAILQ_FOREACH(device, &engine->devices, link) {
 		uint32_t cost = 0;
 
+		if (device->fair.config.enabled)
+			opf_fair_tick(&device->fair, engine->now_ns);
 		while (cost < batch &&
 		       (req = opf_sched_next(device, &engine->pool, batch, engine->now_ns))) {
 			/* Asking for data takes no time worth counting. */
@@ -281,6 +288,9 @@ void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t res
 	struct opf_conn *conn = req->conn;
 
 	count_executing(req, -1);
+	req->status = status;
+	if (req->started_ns)
+		opf_fair_completed(&conn->tenant->device->fair, req, conn->engine->now_ns);
 	if (conn->state == OPF_CONN_CLOSED)
 		return opf_conn_free_request(req);
 	if (conn->state == OPF_CONN_NEGOTIATED && !status)

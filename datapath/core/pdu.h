@@ -43,6 +43,9 @@ enum opf_class {
 };
 
 #define OPF_MAGIC 0x3146506fu /* "oPF1" */
+/* Completions carry a credit and the device's headroom. */
+#define OPF_FEATURE_CREDITS 0x1u
+#define OPF_FEATURES OPF_FEATURE_CREDITS
 #define OPF_DIGEST_SIZE 4
 #define OPF_MAX_PDA 31
 #define OPF_MAX_DEPTH 1024
@@ -51,6 +54,10 @@ enum opf_class {
 /* Dword 1 of an I/O queue's completions tells an oPF host its tenant's window and class. */
 #define OPF_ADVICE_WINDOW 0xffffu
 #define OPF_ADVICE_LATENCY 0x10000u
+/* Above those is its credit, or 0. With one, dword 0 is the headroom for reads and for writes. */
+#define OPF_ADVICE_CREDIT_SHIFT 17
+#define OPF_HEADROOM_BITS 16
+#define OPF_HEADROOM_UNIT OPF_MIB
 
 struct opf_pdu_common {
 	uint8_t type, flags, header_length, data_offset;
@@ -64,7 +71,8 @@ struct opf_pdu_init {
 	uint8_t pda; /* The sender wants data aligned to (pda + 1) * 4 bytes. */
 	uint8_t digests;
 	uint32_t limit; /* MAXR2T in a request, MAXH2CDATA in a response. */
-	uint8_t reserved[108];
+	uint8_t reserved[104];
+	uint32_t features;
 	uint32_t magic;
 };
 _Static_assert(sizeof(struct opf_pdu_init) == 128, "ICReq");

@@ -18,7 +18,11 @@ uint16_t opf_queue_window(const struct opf_queue *queue)
 {
 	uint16_t window = queue->window ?: queue->advice & OPF_ADVICE_WINDOW;
 
-	return queue->opf ? opf_min(window ?: OPF_DEFAULT_WINDOW, queue->depth) : 1;
+	window = opf_min(window ?: OPF_DEFAULT_WINDOW, queue->depth);
+	/* Two fit in the credit, so that the device has one while the other is answered. */
+	if (queue->credit && queue->credit < queue->depth)
+		window = opf_min(window, (queue->credit + 1) / 2);
+	return queue->opf ? window : 1;
 }
 
 /* Submitting */
@@ -30,21 +34,21 @@ static void send_capsule(struct opf_queue *queue, struct opf_command *command)
 }
 
 /* Only closed windows are ever sent, so the target never waits for a drain from this host. */
-static void send_staged(struct opf_queue *queue)
+static void send_window(struct opf_queue *queue, uint16_t count)
 {
-	struct opf_command *command;
+	queue->staged_count -= count;
+	while (count--) {
+		struct opf_command *command = STAILQ_FIRST(&queue->staged);
 
-	STAILQ_FOREACH(command, &queue->staged, link) {
-		if (command->in_window && !STAILQ_NEXT(command, link))
-			command->capsule_out.pdu.common.flags |= OPF_PDU_DRAIN;
+		STAILQ_REMOVE_HEAD(&queue->staged, link);
 		command->staged = false;
+		if (command->in_window) {
+			command->capsule_out.pdu.common.flags |= count ? 0 : OPF_PDU_DRAIN;
+			STAILQ_INSERT_TAIL(&queue->sent, command, link);
+			queue->unanswered++;
+		}
 		send_capsule(queue, command);
 	}
-	if (queue->opf)
-		STAILQ_CONCAT(&queue->sent, &queue->staged);
-	else
-		STAILQ_INIT(&queue->staged);
-	queue->staged_count = 0;
 }
 
 /*
@@ -58,13 +62,34 @@ static uint32_t batch_size(const struct opf_queue *queue, uint32_t length)
 	return queue->opf ? opf_queue_window(queue) : opf_min(most, queue->depth / 4u);
 }
 
+/*
+ * A window is no larger than the credit, and all that is sent gets answered without more being
+ * sent. So whatever waits here has its turn.
+ */
+static bool has_credit(const struct opf_queue *queue, uint32_t count)
+{
+	return !queue->credit || queue->unanswered + count <= queue->credit;
+}
+
+static void send_full_windows(struct opf_queue *queue, uint32_t size)
+{
+	size = size ?: 1;
+	while (queue->staged_count >= size && has_credit(queue, size))
+		send_window(queue, size);
+}
+
 void opf_queue_flush(struct opf_queue *queue, bool force)
 {
 	const struct opf_command *first = STAILQ_FIRST(&queue->staged);
-	uint32_t in_flight = queue->tc_active - queue->staged_count;
+	uint32_t size;
 
-	if (first && (force || in_flight < batch_size(queue, first->length)))
-		send_staged(queue);
+	if (!first)
+		return;
+	size = batch_size(queue, first->length);
+	send_full_windows(queue, size);
+	if ((force || (uint32_t)(queue->tc_active - queue->staged_count) < size) &&
+	    has_credit(queue, queue->staged_count))
+		send_window(queue, queue->staged_count);
 }
 
 static enum opf_priority resolve(const struct opf_queue *queue, enum opf_priority priority)
@@ -128,8 +153,8 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 		return command;
 	}
 	STAILQ_INSERT_TAIL(&queue->staged, command, link);
-	if (++queue->staged_count >= batch_size(queue, command->length))
-		send_staged(queue);
+	queue->staged_count++;
+	send_full_windows(queue, batch_size(queue, command->length));
 	return command;
 }
 
@@ -159,6 +184,7 @@ static void deliver(struct opf_queue *queue, struct opf_command *command)
 	}
 	while ((command = STAILQ_FIRST(&queue->sent)) && is_settled(command)) {
 		STAILQ_REMOVE_HEAD(&queue->sent, link);
+		queue->unanswered--;
 		STAILQ_INSERT_TAIL(&queue->done, command, link);
 	}
 }
@@ -186,7 +212,7 @@ void opf_queue_fail(struct opf_queue *queue, int error, const char *why)
 	queue->error = error;
 	queue->why = why;
 	opf_reader_stop(&queue->reader);
-	send_staged(queue);
+	send_window(queue, queue->staged_count);
 	opf_writer_clear(&queue->writer);
 	for (struct opf_command *c = queue->commands; c < queue->commands + queue->depth; c++) {
 		if (!c->active || is_settled(c))
@@ -239,10 +265,22 @@ static void *init_header(struct opf_queue *queue, const struct opf_pdu_init *ini
 		return fail(queue, OPF_FATAL_PARAMETER, "the target chose other digests");
 	queue->negotiated = true;
 	queue->opf = queue->init.magic == OPF_MAGIC && init->magic == OPF_MAGIC;
+	queue->has_credits = queue->opf && init->features & OPF_FEATURE_CREDITS;
 	queue->max_data_pdu = init->limit;
 	queue->reader.digests = queue->writer.digests = init->digests;
 	queue->writer.pda = init->pda;
 	return NULL;
+}
+
+static void take_advice(struct opf_queue *queue, struct opf_command *command,
+			const struct opf_cpl *cpl)
+{
+	queue->advice = cpl->dw1;
+	queue->credit = queue->has_credits ? cpl->dw1 >> OPF_ADVICE_CREDIT_SHIFT : 0;
+	if (queue->credit) {
+		queue->headroom = cpl->dw0;
+		command->result = 0;
+	}
 }
 
 static void *response_header(struct opf_queue *queue, const struct opf_pdu_response *pdu)
@@ -252,9 +290,9 @@ static void *response_header(struct opf_queue *queue, const struct opf_pdu_respo
 	if (!command)
 		return NULL;
 	queue->completions++;
-	if (queue->opf && pdu->cpl.dw1 & OPF_ADVICE_WINDOW)
-		queue->advice = pdu->cpl.dw1;
 	command->result = pdu->cpl.dw0 | (uint64_t)pdu->cpl.dw1 << 32;
+	if (queue->opf && pdu->cpl.dw1 & OPF_ADVICE_WINDOW)
+		take_advice(queue, command, &pdu->cpl);
 	answer(command, pdu->cpl.status >> 1 & OPF_STATUS_MASK);
 	if (command->in_window && pdu->common.flags & OPF_PDU_DRAIN) {
 		for (earlier = STAILQ_FIRST(&queue->sent); earlier != command;
@@ -389,6 +427,7 @@ int opf_queue_init(struct opf_queue *queue, uint16_t depth, uint8_t digests, boo
 		.commands = calloc(depth, sizeof(*queue->commands)),
 		.init.common.type = OPF_PDU_IC_REQ,
 		.init.digests = digests,
+		.init.features = offer_opf ? OPF_FEATURES : 0,
 		.init.magic = offer_opf ? OPF_MAGIC : 0,
 	};
 	if (!queue->commands)

@@ -50,19 +50,22 @@ struct opf_queue {
 	uint32_t capsule_size;
 	uint16_t window; /* 0 follows the target's advice. */
 
-	bool negotiated, opf;
+	bool negotiated, opf, has_credits;
 	int error; /* A negative errno once the connection has failed. */
 	const char *why;
 	uint32_t advice, max_data_pdu;
+	uint32_t credit;      /* The most TC commands that the target wants at a time. 0 for any. */
+	uint32_t headroom;    /* As on the wire. It means something only with a credit. */
 	uint64_t completions; /* PDUs that completed one command or more. */
 
 	struct opf_command *commands, *incoming;
 	uint16_t depth, active, tc_active;
 	struct opf_command_list spare;
-	struct opf_command_list staged; /* TC commands of a window that is not closed yet. */
+	struct opf_command_list staged; /* TC commands that wait for a window to fill, or credit. */
 	struct opf_command_list sent;	/* TC commands of closed windows, in order. */
 	struct opf_command_list done;
 	uint16_t staged_count;
+	uint16_t unanswered; /* TC commands that count against the credit. */
 
 	struct opf_reader reader;
 	struct opf_writer writer;
@@ -83,7 +86,8 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 
 /*
  * Closes the window being filled, so that it can be written. Unless `force`d, leaves it to fill
- * while a whole window is in flight: the caller flushes again when that one completes.
+ * while a whole window is in flight: the caller flushes again when that one completes. Commands
+ * beyond the target's credit wait in any case.
  */
 void opf_queue_flush(struct opf_queue *queue, bool force);
 

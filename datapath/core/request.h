@@ -42,7 +42,11 @@ struct opf_request {
 	uint16_t status;
 	uint8_t state, lane;
 	bool in_window, owns_cid, throttled;
+	bool wants_ls, in_fast_queue;
+	bool has_slot, unloaded; /* The second: it found the device empty. */
+	uint8_t slot;
 	uint64_t arrived_ns;
+	uint64_t started_ns; /* 0 unless the fair scheduler is timing it. */
 	struct opf_out data_out, response_out;
 };
 
@@ -52,6 +56,17 @@ TAILQ_HEAD(opf_request_list, opf_request);
 static inline bool opf_request_clears(const struct opf_request *req)
 {
 	return req->cmd.opcode == OPF_OP_DATASET || req->cmd.opcode == OPF_OP_WRITE_ZEROES;
+}
+
+static inline bool opf_request_writes(const struct opf_request *req)
+{
+	return req->cmd.opcode == OPF_OP_WRITE;
+}
+
+/* A Read or Write that stands alone. Only these take slots and tell how busy a device is. */
+static inline bool opf_request_is_plain(const struct opf_request *req)
+{
+	return (req->cmd.opcode == OPF_OP_READ || opf_request_writes(req)) && !req->partner;
 }
 
 static inline bool opf_request_is_urgent(const struct opf_request *req)

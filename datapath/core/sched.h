@@ -3,6 +3,7 @@
 #define OPF_SCHED_H
 
 #include "core/cap.h"
+#include "core/fair.h"
 #include "core/histogram.h"
 #include "core/pool.h"
 #include "core/request.h"
@@ -32,12 +33,17 @@ struct opf_tenant {
 	uint16_t window, weight;
 	uint32_t latency_budget;
 	struct opf_cap iops_cap, bytes_cap;
+	struct opf_goal goal;
 	struct opf_device *device;
 
 	TAILQ_ENTRY(opf_tenant) link;
 	struct opf_request_list queue;
 	struct opf_request_list ready; /* Their data has come. They hold buffers, so go first. */
+	struct opf_request_list fast;  /* Flagged LS, but past the budget. */
+	uint32_t fast_run;	       /* How many of those have started in a row. */
+	uint16_t listed_weight;	       /* What it adds to its device's `weights`. */
 	int64_t deficit;
+	struct opf_slots slots;
 	uint32_t ls_active;
 	uint32_t clearing; /* Executing requests that clear. Another waits until there is none. */
 	size_t spilled;	   /* Capsule data on the heap. */
@@ -52,7 +58,9 @@ struct opf_device {
 	 */
 	uint32_t tc_limit;
 	uint32_t tc_executing;
-	uint32_t backlogged;
+	uint32_t backlogged, weights; /* Of `tenants`. */
+	uint32_t ready;		      /* Requests in their lists of that name. */
+	struct opf_fair fair;
 	TAILQ_HEAD(, opf_tenant) tenants; /* Those with queued requests, in turn. */
 	TAILQ_ENTRY(opf_device) link;
 };
@@ -71,10 +79,21 @@ void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
 
 /*
  * Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now.
- * Tenants take turns: the heaviest of `quantum` bytes, and the others of less by their weight.
+ * Tenants take turns: the heaviest of up to `quantum` bytes, and the others of less by their
+ * weight.
  */
 struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns);
+
+/* How many TC commands a host of `tenant` should have outstanding on a queue. 0 for any number. */
+uint32_t opf_sched_credit(const struct opf_tenant *tenant);
+
+static inline void opf_request_drop_slot(struct opf_request *req, struct opf_tenant *tenant)
+{
+	if (req->has_slot)
+		opf_slots_release(&tenant->slots, req->slot);
+	req->has_slot = false;
+}
 
 static inline bool opf_tenant_under_caps(const struct opf_tenant *tenant, uint64_t now_ns)
 {
@@ -89,7 +108,7 @@ static inline void opf_tenant_charge(struct opf_tenant *tenant, const struct opf
 	opf_cap_charge(&tenant->bytes_cap, now_ns, req->length);
 }
 
-/* What a request counts for in fair shares and in batch sizes. */
+/* What a request counts for in batch sizes, and in shares unless the scheduler is fair. */
 static inline uint32_t opf_sched_cost(const struct opf_request *req)
 {
 	return opf_max(req->length, 4 * OPF_KIB);

@@ -61,6 +61,12 @@ struct opf_info {
 	uint32_t depth, outstanding;
 	uint32_t window;  /* In force now. */
 	uint32_t has_opf; /* Both ends speak it. */
+	/*
+	 * From the fair scheduler, as of a recent completion; all 0 without one. TC requests beyond
+	 * the credit wait in libopf. The headroom is what the whole device has to spare, in bytes
+	 * per second of large reads, or else of large writes.
+	 */
+	uint64_t credit, read_headroom, write_headroom;
 };
 
 /* Pass sizeof(*info) as `size`. */
@@ -128,7 +134,8 @@ int opf_poll(struct opf_host *host);
 /* As opf_poll(), but sleeps until a request completes or `timeout_ms` passes (-1: no limit). */
 int opf_wait(struct opf_host *host, int timeout_ms);
 
-/* Sends all that was submitted now, as far as the socket takes it. Fires no callback. */
+/* Sends all that was submitted now, as far as the socket and the credit allow. No callback fires.
+ */
 int opf_push(struct opf_host *host);
 
 /*

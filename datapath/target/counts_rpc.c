@@ -18,6 +18,7 @@ struct tally {
 	struct tally *next;
 	uint32_t core, connections;
 	size_t held;
+	struct opf_goal_record goal;
 	struct opf_tenant_stats stats; /* Its histograms are set only if they were asked for. */
 };
 
@@ -66,6 +67,7 @@ static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	spdk_json_write_named_uint32(w, "weight", policy->weight);
 	spdk_json_write_named_uint64(w, "max_iops", policy->max_iops);
 	spdk_json_write_named_uint64(w, "max_bytes_per_s", policy->max_bytes_per_s);
+	spdk_json_write_named_uint32(w, "p99_target_us", policy->p99_target_us);
 	spdk_json_write_named_array_begin(w, "allow");
 	for (size_t i = 0; i < entry->sources.count; i++)
 		spdk_json_write_string(w, entry->sources.items[i].text);
@@ -95,6 +97,7 @@ static const struct tally *add_up(struct tally *total, bool histograms)
 	for (const struct tally *tally = total->next; tally; tally = tally->next) {
 		total->connections += tally->connections;
 		total->held += tally->held;
+		opf_goal_record_add(&total->goal, &tally->goal);
 		opf_tenant_stats_add(&total->stats, &tally->stats, histograms);
 	}
 	return total;
@@ -115,6 +118,12 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct tally *tota
 	spdk_json_write_named_uint64(w, "ls_ios", stats->ls_ios);
 	spdk_json_write_named_uint64(w, "demoted", stats->demoted);
 	spdk_json_write_named_uint64(w, "throttled", stats->throttled);
+	spdk_json_write_named_uint64(w, "target_seconds", total->goal.seconds);
+	spdk_json_write_named_uint64(w, "target_seconds_met", total->goal.seconds_met);
+	if (total->goal.verdict == OPF_VERDICT_NONE)
+		spdk_json_write_named_null(w, "target_met");
+	else
+		spdk_json_write_named_bool(w, "target_met", total->goal.verdict == OPF_VERDICT_MET);
 	if (query->histograms) {
 		write_histogram(w, "ls_latency", &stats->ls_latency, query->precision);
 		write_histogram(w, "tc_latency", &stats->tc_latency, query->precision);
@@ -134,7 +143,7 @@ static void write_tenant(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	spdk_json_write_object_end(w);
 }
 
-static struct tally *copy_counts(const struct opf_seat *seat, bool histograms)
+static struct tally *copy_counts(struct opf_seat *seat, bool histograms)
 {
 	size_t size = histograms ? sizeof(struct tally) : offsetof(struct tally, stats.ls_latency);
 	struct tally *tally = malloc(sizeof(*tally));
@@ -144,6 +153,8 @@ static struct tally *copy_counts(const struct opf_seat *seat, bool histograms)
 	memset(tally, 0, size);
 	tally->core = spdk_env_get_current_core();
 	tally->connections = seat->connections;
+	opf_goal_tick(&seat->tenant.goal, opf_core.engine.now_ns);
+	tally->goal = seat->tenant.goal.record;
 	for (int i = 0; i < OPF_ACCOUNTS; i++)
 		tally->held += seat->tenant.held[i];
 	opf_tenant_stats_add(&tally->stats, &seat->tenant.stats, histograms);
@@ -163,7 +174,7 @@ static void gather(struct opf_errand *errand)
 	struct listing *listing = opf_container_of(errand, struct listing, errand);
 	const struct opf_tenant_copies *entries = listing->entries;
 	const struct opf_tenant_entry *entry;
-	const struct opf_seat *seat;
+	struct opf_seat *seat;
 	struct tally **last;
 
 	TAILQ_FOREACH(seat, &opf_core.seats, link) {

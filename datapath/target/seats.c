@@ -44,6 +44,7 @@ void opf_seat_set_policy(struct opf_seat *seat, const struct opf_policy *policy)
 	tenant->window = policy->window;
 	tenant->weight = policy->weight;
 	tenant->latency_budget = policy->latency_budget;
+	opf_goal_set(&tenant->goal, policy->p99_target_us * OPF_NS_PER_US);
 	opf_cap_set(&tenant->iops_cap, policy->max_iops);
 	opf_cap_set(&tenant->bytes_cap, policy->max_bytes_per_s);
 }

@@ -7,7 +7,7 @@
 struct opf_policy {
 	enum opf_class class;
 	uint16_t window, weight;
-	uint32_t latency_budget;
+	uint32_t latency_budget, p99_target_us;
 	uint64_t max_iops, max_bytes_per_s;
 };
 

@@ -7,7 +7,7 @@
 
 struct policy {
 	char *subnqn, *hostnqn, *class;
-	uint64_t window, latency_budget, weight, max_iops, max_bytes_per_s;
+	uint64_t window, latency_budget, weight, max_iops, max_bytes_per_s, p99_target_us;
 	bool has_allow;
 	struct opf_sources allow;
 };
@@ -48,6 +48,7 @@ static const struct spdk_json_object_decoder policy_decoders[] = {
 	OPF_RPC_OPTIONAL(struct policy, weight, uint64),
 	OPF_RPC_OPTIONAL(struct policy, max_iops, uint64),
 	OPF_RPC_OPTIONAL(struct policy, max_bytes_per_s, uint64),
+	OPF_RPC_OPTIONAL(struct policy, p99_target_us, uint64),
 	{"allow", offsetof(struct policy, allow), decode_allow, true},
 };
 #define NAME_DECODERS 2
@@ -79,6 +80,8 @@ static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 		own->max_iops = policy->max_iops;
 	if (policy->max_bytes_per_s != UNSET)
 		own->max_bytes_per_s = policy->max_bytes_per_s;
+	if (policy->p99_target_us != UNSET)
+		own->p99_target_us = policy->p99_target_us;
 	if (policy->latency_budget != UNSET) {
 		own->latency_budget = policy->latency_budget;
 		entry->own_budget = true;
@@ -177,12 +180,15 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 		.weight = UNSET,
 		.max_iops = UNSET,
 		.max_bytes_per_s = UNSET,
+		.p99_target_us = UNSET,
 	};
 
 	if (opf_rpc_decode(request, params, policy_decoders, &policy) &&
 	    unset_or_in_range(request, "window", policy.window, 1, OPF_MAX_DEPTH) &&
 	    unset_or_in_range(request, "latency_budget", policy.latency_budget, 0, OPF_MAX_DEPTH) &&
 	    unset_or_in_range(request, "weight", policy.weight, 1, OPF_MAX_WEIGHT) &&
+	    unset_or_in_range(request, "p99_target_us", policy.p99_target_us, 0,
+			      OPF_MAX_TARGET_US) &&
 	    unset_or_in_range(request, "max_iops", policy.max_iops, 0, OPF_CAP_MAX) &&
 	    unset_or_in_range(request, "max_bytes_per_s", policy.max_bytes_per_s, 0, OPF_CAP_MAX))
 		set_policy(request, &policy);

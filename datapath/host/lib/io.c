@@ -11,6 +11,7 @@
 void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size)
 {
 	const struct opf_queue *queue = &host->io.queue;
+	uint64_t headroom = queue->credit ? queue->headroom : 0;
 	const struct opf_info all = {
 		.size = host->size,
 		.completions = queue->completions,
@@ -20,6 +21,9 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 		.outstanding = queue->active,
 		.window = opf_queue_window(queue),
 		.has_opf = queue->opf,
+		.credit = queue->credit,
+		.read_headroom = (headroom & UINT16_MAX) * OPF_HEADROOM_UNIT,
+		.write_headroom = (headroom >> OPF_HEADROOM_BITS) * OPF_HEADROOM_UNIT,
 	};
 
 	memset(info, 0, size);

@@ -1,0 +1,60 @@
+/* The rate at which a device is given work, from the latency that it shows (docs/fairness.md). */
+#ifndef OPF_CONGESTION_H
+#define OPF_CONGESTION_H
+
+#include "core/util.h"
+
+#define OPF_MIN_RATE (1.0 * OPF_MIB)
+#define OPF_MAX_RATE (65536.0 * OPF_MIB)
+
+/* In the order of severity. */
+enum opf_load {
+	OPF_LOAD_IDLE,
+	OPF_LOAD_UNDERUSED,  /* Below the least threshold. */
+	OPF_LOAD_STEADY,     /* Above it, and not rising. */
+	OPF_LOAD_CONGESTED,  /* Above the moving threshold. */
+	OPF_LOAD_OVERLOADED, /* Above the greatest. */
+};
+
+/* The latency of reads, or of writes. */
+struct opf_monitor {
+	double min_ns, max_ns, threshold_ns;
+	double average_ns;
+	double unloaded_ns; /* Of requests that found the device empty. */
+	uint64_t sum_ns, count;
+};
+
+struct opf_congestion {
+	double rate;	  /* Cost per second. */
+	double delivered; /* Likewise: what TC requests have had of late. */
+	enum opf_load load;
+	bool calibrated;
+	bool shallow; /* So few TC requests are in the device that they cannot be queueing. */
+	struct opf_monitor monitors[2]; /* Reads, then writes. */
+
+	/* The rate changes once a round, which lasts until the last change has shown its effect. */
+	uint64_t round_ns, round_cost, round_busy_ns;
+	bool limited; /* The rate has held a request back in this round. */
+};
+
+/* With thresholds of 0, they follow the latency of the unloaded device. */
+void opf_congestion_init(struct opf_congestion *congestion, uint64_t min_ns, uint64_t max_ns,
+			 uint64_t now_ns);
+
+/* A request has completed. `cost` is 0 unless the rate applied to it. */
+static inline void opf_congestion_sample(struct opf_congestion *congestion, bool write,
+					 uint64_t latency_ns, uint64_t cost)
+{
+	congestion->monitors[write].sum_ns += latency_ns;
+	congestion->monitors[write].count++;
+	congestion->round_cost += cost;
+	congestion->round_busy_ns += cost ? latency_ns : 0;
+}
+
+/* The latency of a request that found the device with nothing to do. */
+void opf_congestion_unloaded(struct opf_congestion *congestion, bool write, uint64_t latency_ns);
+
+/* Ends the round if it is due, and returns whether it did. */
+bool opf_congestion_update(struct opf_congestion *congestion, uint64_t now_ns);
+
+#endif

@@ -1,0 +1,50 @@
+/*
+ * What a request costs a device, in bytes of a large read, and how much the device has to spare.
+ * Only completions are watched: nothing here knows what is inside the device.
+ */
+#ifndef OPF_COST_H
+#define OPF_COST_H
+
+#include "core/util.h"
+
+#define OPF_DEFAULT_COMMAND_COST (4 * OPF_KIB)
+#define OPF_DEFAULT_WORST_WRITE_PERCENT 900
+#define OPF_COST_PERIOD_NS (50 * OPF_NS_PER_MS)
+
+struct opf_costs {
+	uint32_t command;	/* For each request, whatever its length. */
+	double write, worst;	/* For each byte written: now, and at most. */
+	double capacity;	/* Cost per second: calibrated, or the most that was seen. */
+	bool capacity_is_known; /* Not merely a least value. */
+	bool calibrated;
+	double used; /* Cost per second, by both classes. */
+
+	/* This period's. */
+	uint64_t period_ns, read_cost, written, write_cost;
+	bool congested;
+};
+
+void opf_costs_init(struct opf_costs *costs, uint32_t command, double worst, double capacity,
+		    uint64_t now_ns);
+
+static inline uint32_t opf_cost_of(const struct opf_costs *costs, bool write, uint32_t length)
+{
+	uint32_t as_read = costs->command + length;
+
+	return write ? opf_max(as_read, (uint32_t)(costs->write * length)) : as_read;
+}
+
+static inline void opf_costs_count(struct opf_costs *costs, bool write, uint32_t length,
+				   uint32_t cost)
+{
+	*(write ? &costs->write_cost : &costs->read_cost) += cost;
+	costs->written += write ? length : 0;
+}
+
+/*
+ * Ends the period. `saturated` says that TC work had to wait for the device, and `writes_fast` that
+ * writes took no longer than its buffer does.
+ */
+void opf_costs_update(struct opf_costs *costs, uint64_t now_ns, bool saturated, bool writes_fast);
+
+#endif

@@ -1,0 +1,149 @@
+#include "tests/support/sim.h"
+
+#define STEP_NS 10000
+#define BATCH (512 * OPF_KIB)
+#define DRIVE_SIZE (UINT64_C(1) << 36)
+
+struct task {
+	struct opf_ssd_io timing;
+	struct opf_request *req;
+};
+
+static struct sim *current;
+static uint8_t data[OPF_POOL_MAX_BUFFER];
+
+static void on_execute(struct opf_request *req)
+{
+	struct task *task = malloc(sizeof(*task));
+
+	task->req = req;
+	task->timing.length = req->length;
+	task->timing.offset = opf_random(&current->seed) % (DRIVE_SIZE / req->length) * req->length;
+	task->timing.write = opf_request_writes(req);
+	opf_ssd_submit(&current->ssd, &task->timing, current->rig->engine.now_ns);
+}
+
+static void reap_drive(struct sim *sim, uint64_t now_ns)
+{
+	struct opf_ssd_io *timing;
+
+	while ((timing = opf_ssd_reap(&sim->ssd, now_ns))) {
+		struct task *task = opf_container_of(timing, struct task, timing);
+		size_t index = 0;
+
+		while (sim->rig->executing[index] != task->req)
+			index++;
+		rig_finish(sim->rig, index, 0);
+		free(task);
+	}
+}
+
+struct sim *sim_new(enum opf_ssd_profile profile, struct opf_fair_config config)
+{
+	struct sim *sim = current = calloc(1, sizeof(*sim));
+
+	sim->rig = rig_new();
+	sim->rig->engine.config.max_io_size = sizeof(data);
+	sim->rig->on_execute = on_execute;
+	opf_fair_configure(&sim->rig->device.fair, &config, sim->rig->engine.now_ns);
+	opf_ssd_init(&sim->ssd, profile, 1);
+	return sim;
+}
+
+void sim_free(struct sim *sim)
+{
+	for (size_t i = 0; i < sim->count; i++)
+		opf_conn_close(&sim->loads[i]->pair->conn);
+	reap_drive(sim, UINT64_MAX);
+	assert_int_equal(sim->rig->device.fair.executing, 0);
+	while (sim->count) {
+		struct load *load = sim->loads[--sim->count];
+
+		pair_free(sim->rig, load->pair);
+		assert_int_equal(load->tenant->slots.used, 0);
+		if (load->owns_tenant)
+			free(load->tenant);
+		free(load->submitted_ns);
+		free(load);
+	}
+	rig_free(sim->rig);
+	free(sim);
+}
+
+struct load *sim_add_load(struct sim *sim, const struct load *settings)
+{
+	struct load *load = sim->loads[sim->count++] = malloc(sizeof(*load));
+	struct pair_options options = {
+		.depth = settings->depth, .window = settings->window, .plain = settings->plain};
+
+	*load = *settings;
+	load->owns_tenant = !load->tenant;
+	if (load->owns_tenant) {
+		load->tenant = rig_tenant(sim->rig, load->class);
+		load->tenant->weight = load->weight ?: 1;
+	}
+	load->pair = pair_new(sim->rig, load->tenant, options);
+	load->submitted_ns = calloc(load->depth, sizeof(uint64_t));
+	return load;
+}
+
+static void run_host(struct load *load, uint64_t now_ns)
+{
+	struct opf_queue *host = &load->pair->host;
+	enum opf_priority priority =
+		load->tenant->class == OPF_CLASS_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
+	struct opf_outcome outcome;
+
+	while (pair_to_host(load->pair, RIG_ALL))
+		continue;
+	while (opf_queue_reap(host, &outcome)) {
+		assert_int_equal(outcome.status, 0);
+		load->bytes += load->size;
+		opf_histogram_add(&load->latency,
+				  now_ns - load->submitted_ns[(uintptr_t)outcome.argument]);
+	}
+	while (host->active < load->depth) {
+		size_t slot = opf_queue_next_slot(host);
+
+		load->submitted_ns[slot] = now_ns;
+		pair_submit(load->pair, load->write ? OPF_OP_WRITE : OPF_OP_READ, slot, data,
+			    load->size, priority);
+	}
+	opf_queue_flush(host, false);
+	while (!opf_writer_empty(&host->writer))
+		pair_to_target(load->pair, RIG_ALL);
+	load->most_at_target = opf_max(load->most_at_target, load->pair->conn.active_count);
+}
+
+void sim_run(struct sim *sim, uint64_t milliseconds)
+{
+	struct opf_engine *engine = &sim->rig->engine;
+
+	sim->run_ns = milliseconds * OPF_NS_PER_MS;
+	for (size_t i = 0; i < sim->count; i++) {
+		sim->loads[i]->bytes = sim->loads[i]->most_at_target = 0;
+		memset(&sim->loads[i]->latency, 0, sizeof(sim->loads[i]->latency));
+	}
+	for (uint64_t end_ns = engine->now_ns + sim->run_ns; engine->now_ns < end_ns;) {
+		engine->now_ns += STEP_NS;
+		reap_drive(sim, engine->now_ns);
+		for (size_t i = 0; i < sim->count; i++)
+			run_host(sim->loads[i], engine->now_ns);
+		opf_engine_dispatch(engine, BATCH);
+	}
+}
+
+double sim_mb_per_s(const struct sim *sim, const struct load *load)
+{
+	return load->bytes * 1e3 / sim->run_ns;
+}
+
+double sim_p99_us(const struct load *load)
+{
+	uint64_t left = load->bytes / load->size / 100;
+	unsigned bucket = OPF_HISTOGRAM_BUCKETS - 1;
+
+	while (bucket && load->latency.counts[bucket] <= left)
+		left -= load->latency.counts[bucket--];
+	return opf_histogram_floor(bucket) / 1e3;
+}

@@ -1,0 +1,46 @@
+/* Hosts that keep a number of requests outstanding, the rig, and the modelled SSD, on one clock. */
+#ifndef OPF_SIM_H
+#define OPF_SIM_H
+
+#include "core/ssd.h"
+#include "tests/support/rig.h"
+
+#define SIM_MAX_LOADS 40
+
+/* One connection. */
+struct load {
+	struct opf_tenant *tenant; /* NULL for a new one, of this class and weight. */
+	enum opf_class class;
+	uint16_t weight, window;
+	uint32_t size;
+	uint16_t depth; /* May be lowered during a run, and raised again. */
+	bool write, plain;
+
+	struct pair *pair;
+	bool owns_tenant;
+	uint64_t *submitted_ns;
+	uint16_t most_at_target;
+	uint64_t bytes; /* In the last sim_run(), as is `latency`. */
+	struct opf_histogram latency;
+};
+
+struct sim {
+	struct rig *rig;
+	struct opf_ssd ssd;
+	struct load *loads[SIM_MAX_LOADS];
+	size_t count;
+	uint64_t seed, run_ns;
+};
+
+/* At the drive's own speed, so that a millisecond holds many requests. There is one at a time. */
+struct sim *sim_new(enum opf_ssd_profile profile, struct opf_fair_config config);
+void sim_free(struct sim *sim);
+
+#define sim_add(sim, ...) sim_add_load(sim, &(struct load){__VA_ARGS__})
+struct load *sim_add_load(struct sim *sim, const struct load *settings);
+
+void sim_run(struct sim *sim, uint64_t milliseconds);
+double sim_mb_per_s(const struct sim *sim, const struct load *load);
+double sim_p99_us(const struct load *load);
+
+#endif
