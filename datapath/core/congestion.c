@@ -5,6 +5,16 @@
 #define MIN_PER_UNLOADED 3
 #define MAX_PER_MIN 6
 
+#define HALVING_LENGTH (64.0 * OPF_KIB)
+#define LONGEST_SCALED (128 * OPF_KIB)
+
+/* How far one round moves the rate. */
+#define PROBE 0.004
+#define SPARE_PROBE 0.125
+#define SHALLOW_PROBE 0.03
+#define LEAST_CUT 0.03
+#define EXCESS_CUT 0.2
+
 #define ROUND_SAMPLES 16
 #define LONGEST_ROUND_NS (100 * OPF_NS_PER_MS)
 #define SHALLOW_DEPTH 2
@@ -36,12 +46,8 @@ static void blend(double *average, double value, double weight)
 	*average = *average ? *average + weight * (value - *average) : value;
 }
 
-void opf_congestion_unloaded(struct opf_congestion *congestion, bool write, uint64_t latency_ns)
+static void note_unloaded(struct opf_monitor *monitor, double latency_ns)
 {
-	struct opf_monitor *monitor = &congestion->monitors[write];
-
-	if (congestion->calibrated)
-		return;
 	/* One stall must not loosen the thresholds for good: a busy device is never empty again. */
 	if (monitor->unloaded_ns)
 		latency_ns = opf_min(latency_ns, monitor->min_ns);
@@ -49,12 +55,29 @@ void opf_congestion_unloaded(struct opf_congestion *congestion, bool write, uint
 	scale(monitor);
 }
 
+void opf_congestion_sample(struct opf_congestion *congestion, const struct opf_sample *sample)
+{
+	struct opf_monitor *monitor = &congestion->monitors[sample->write];
+	uint32_t length = opf_min(sample->length, LONGEST_SCALED);
+	double scaled_ns = sample->latency_ns * HALVING_LENGTH / (HALVING_LENGTH + length);
+
+	monitor->scaled_ns += scaled_ns;
+	monitor->sum_ns += sample->latency_ns;
+	monitor->count++;
+	congestion->round_cost += sample->cost;
+	congestion->round_busy_ns += sample->cost ? sample->latency_ns : 0;
+	if (sample->unloaded && !congestion->calibrated)
+		note_unloaded(monitor, scaled_ns);
+}
+
 static enum opf_load judge(struct opf_monitor *monitor)
 {
 	if (!monitor->count)
 		return OPF_LOAD_IDLE;
-	blend(&monitor->average_ns, (double)monitor->sum_ns / monitor->count, 0.5);
-	monitor->sum_ns = monitor->count = 0;
+	monitor->falling = monitor->scaled_ns / monitor->count < monitor->average_ns;
+	blend(&monitor->average_ns, monitor->scaled_ns / monitor->count, 0.5);
+	blend(&monitor->latency_ns, (double)monitor->sum_ns / monitor->count, 0.5);
+	monitor->scaled_ns = monitor->sum_ns = monitor->count = 0;
 	if (monitor->average_ns > monitor->max_ns) {
 		monitor->threshold_ns = monitor->max_ns;
 		return OPF_LOAD_OVERLOADED;
@@ -67,24 +90,29 @@ static enum opf_load judge(struct opf_monitor *monitor)
 	return monitor->average_ns > monitor->min_ns ? OPF_LOAD_STEADY : OPF_LOAD_UNDERUSED;
 }
 
-static double next_rate(const struct opf_congestion *congestion)
+/* The rate that one monitor asks for. It grows only if it was what held requests back. */
+static double rate_for(const struct opf_congestion *congestion, const struct opf_monitor *monitor,
+		       enum opf_load load)
 {
-	double rate = congestion->rate, real = opf_min(rate, congestion->delivered * 17 / 16);
-	enum opf_load load = congestion->load;
+	double spare = 1 - monitor->average_ns / monitor->min_ns;
+	double excess = -spare * monitor->min_ns / (monitor->max_ns - monitor->min_ns);
+	double cut = LEAST_CUT + EXCESS_CUT * opf_min(excess, 1), growth;
 
-	/* Then something else makes the device slow, and to give it less would only starve TC. */
-	if (congestion->shallow && load > OPF_LOAD_STEADY)
-		load = OPF_LOAD_STEADY;
-	switch (load) {
-	case OPF_LOAD_OVERLOADED:
-		return real * 3 / 4;
-	case OPF_LOAD_CONGESTED:
-		return real * 15 / 16;
-	case OPF_LOAD_STEADY:
-		return congestion->limited ? rate * 65 / 64 : rate;
-	default:
-		return congestion->limited ? rate * 9 / 8 : rate;
-	}
+	if (load == OPF_LOAD_IDLE)
+		growth = 1;
+	else if (load == OPF_LOAD_UNDERUSED)
+		growth = PROBE + SPARE_PROBE * spare * spare;
+	else if (congestion
+			 ->shallow) /* Something else makes it slow. A cut would only starve TC. */
+		growth = SHALLOW_PROBE;
+	else if (load == OPF_LOAD_STEADY && congestion->limited)
+		growth = PROBE;
+	else if (monitor->falling && congestion->limited)
+		growth = 0;
+	else /* Also if steady at a depth that hosts or slots set: then turns do not decide shares.
+	      */
+		return opf_min(congestion->rate, congestion->delivered * (1 - cut));
+	return congestion->rate * (congestion->limited ? 1 + growth : 1);
 }
 
 static bool round_is_over(const struct opf_congestion *congestion, uint64_t elapsed_ns)
@@ -110,7 +138,8 @@ bool opf_congestion_update(struct opf_congestion *congestion, uint64_t now_ns)
 	congestion->load = opf_max(reads, writes);
 	congestion->shallow = congestion->round_busy_ns < SHALLOW_DEPTH * elapsed_ns;
 	blend(&congestion->delivered, congestion->round_cost * 1e9 / elapsed_ns, 0.5);
-	congestion->rate = next_rate(congestion);
+	congestion->rate = opf_min(rate_for(congestion, &congestion->monitors[0], reads),
+				   rate_for(congestion, &congestion->monitors[1], writes));
 	congestion->rate = opf_min(opf_max(congestion->rate, OPF_MIN_RATE), OPF_MAX_RATE);
 	congestion->round_ns = now_ns;
 	congestion->round_cost = congestion->round_busy_ns = 0;

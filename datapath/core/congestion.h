@@ -18,9 +18,14 @@ enum opf_load {
 
 /* The latency of reads, or of writes. */
 struct opf_monitor {
-	double min_ns, max_ns, threshold_ns;
-	double average_ns;
+	double latency_ns; /* As measured, on average. */
+	/* These are of a small request: see opf_congestion_sample(). */
+	double min_ns, max_ns, threshold_ns, average_ns;
 	double unloaded_ns; /* Of requests that found the device empty. */
+	bool falling;
+
+	/* This round's. */
+	double scaled_ns;
 	uint64_t sum_ns, count;
 };
 
@@ -37,22 +42,24 @@ struct opf_congestion {
 	bool limited; /* The rate has held a request back in this round. */
 };
 
+struct opf_sample {
+	uint64_t latency_ns;
+	uint32_t length;
+	uint32_t cost; /* 0 unless the rate applied to it. */
+	bool write;
+	bool unloaded; /* It found the device with nothing to do. */
+};
+
 /* With thresholds of 0, they follow the latency of the unloaded device. */
 void opf_congestion_init(struct opf_congestion *congestion, uint64_t min_ns, uint64_t max_ns,
 			 uint64_t now_ns);
 
-/* A request has completed. `cost` is 0 unless the rate applied to it. */
-static inline void opf_congestion_sample(struct opf_congestion *congestion, bool write,
-					 uint64_t latency_ns, uint64_t cost)
-{
-	congestion->monitors[write].sum_ns += latency_ns;
-	congestion->monitors[write].count++;
-	congestion->round_cost += cost;
-	congestion->round_busy_ns += cost ? latency_ns : 0;
-}
-
-/* The latency of a request that found the device with nothing to do. */
-void opf_congestion_unloaded(struct opf_congestion *congestion, bool write, uint64_t latency_ns);
+/*
+ * A large request takes longer on the same load, since it waits for the slowest of its pieces. So
+ * that one set of thresholds serves all sizes, one of 64 KiB counts for half of its latency, and
+ * one of 128 KiB or more for a third.
+ */
+void opf_congestion_sample(struct opf_congestion *congestion, const struct opf_sample *sample);
 
 /* Ends the round if it is due, and returns whether it did. */
 bool opf_congestion_update(struct opf_congestion *congestion, uint64_t now_ns);

@@ -55,5 +55,5 @@ void opf_costs_update(struct opf_costs *costs, uint64_t now_ns, bool saturated, 
 		costs->write = opf_max(costs->write, 1);
 	}
 	costs->period_ns = now_ns;
-	costs->read_cost = costs->written = costs->write_cost = 0;
+	costs->read_cost = costs->written = 0;
 }

@@ -20,8 +20,7 @@ struct opf_costs {
 	double used; /* Cost per second, by both classes. */
 
 	/* This period's. */
-	uint64_t period_ns, read_cost, written, write_cost;
-	bool congested;
+	uint64_t period_ns, read_cost, written;
 };
 
 void opf_costs_init(struct opf_costs *costs, uint32_t command, double worst, double capacity,
@@ -37,8 +36,10 @@ static inline uint32_t opf_cost_of(const struct opf_costs *costs, bool write, ui
 static inline void opf_costs_count(struct opf_costs *costs, bool write, uint32_t length,
 				   uint32_t cost)
 {
-	*(write ? &costs->write_cost : &costs->read_cost) += cost;
-	costs->written += write ? length : 0;
+	if (write)
+		costs->written += length;
+	else
+		costs->read_cost += cost;
 }
 
 /*

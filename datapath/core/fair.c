@@ -145,23 +145,22 @@ void opf_fair_started(struct opf_fair *fair, struct opf_request *req, uint64_t n
 
 void opf_fair_completed(struct opf_fair *fair, const struct opf_request *req, uint64_t now_ns)
 {
-	uint64_t latency_ns = now_ns - req->started_ns;
 	uint32_t cost = opf_fair_cost(fair, req);
-	bool write = opf_request_writes(req);
+	const struct opf_sample sample = {
+		.latency_ns = now_ns - req->started_ns,
+		.length = req->length,
+		.cost = req->lane == OPF_LANE_TC ? cost : 0,
+		.write = opf_request_writes(req),
+		.unloaded = req->unloaded,
+	};
 
 	fair->executing--;
 	if (req->status)
 		return;
-	opf_costs_count(&fair->costs, write, req->length, cost);
-	/* It has waited for a flush, which no rate makes faster. */
-	if (write && req->cmd.cdw12 & OPF_CDW12_FUA)
-		return;
-	if (req->length > OPF_SLOT_COST)
-		latency_ns = latency_ns * OPF_SLOT_COST / req->length;
-	opf_congestion_sample(&fair->congestion, write, latency_ns,
-			      req->lane == OPF_LANE_TC ? cost : 0);
-	if (req->unloaded)
-		opf_congestion_unloaded(&fair->congestion, write, latency_ns);
+	opf_costs_count(&fair->costs, sample.write, req->length, cost);
+	/* Such a write has waited for a flush, which no rate makes faster. */
+	if (!sample.write || !(req->cmd.cdw12 & OPF_CDW12_FUA))
+		opf_congestion_sample(&fair->congestion, &sample);
 }
 
 void opf_fair_steer(struct opf_fair *fair, struct opf_goal *goal, uint64_t latency_ns,

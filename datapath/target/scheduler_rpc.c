@@ -144,8 +144,8 @@ static void write_view(struct spdk_json_write_ctx *w, const struct view *view)
 	spdk_json_write_named_string(w, "state", states[fair->congestion.load]);
 	spdk_json_write_named_uint64(w, "rate_bytes_per_s", paced ? fair->rate : 0);
 	spdk_json_write_named_uint32(w, "write_cost_percent", fair->costs.write * 100 + 0.5);
-	spdk_json_write_named_uint64(w, "read_latency_ns", monitors[0].average_ns);
-	spdk_json_write_named_uint64(w, "write_latency_ns", monitors[1].average_ns);
+	spdk_json_write_named_uint64(w, "read_latency_ns", monitors[0].latency_ns);
+	spdk_json_write_named_uint64(w, "write_latency_ns", monitors[1].latency_ns);
 	spdk_json_write_named_uint64(w, "read_headroom_bytes_per_s", fair->headroom.read);
 	spdk_json_write_named_uint64(w, "write_headroom_bytes_per_s", fair->headroom.write);
 	spdk_json_write_named_bool(w, "held_for_target", view->held);
