@@ -56,6 +56,9 @@ def test_an_operators_day(new_home, tmp_path, remote):
     assert (changed["max_iops"], changed["max_bytes_per_s"], changed["allow"]) == (None, MIB, [])
     assert (len(changed["hosts"]), changed["window_is_auto"]) == (1, True)
     assert "1MiB/s" in run("tenant list")
+    if remote:
+        assert "Worst write cost" in run("device calibrate t/d --seconds 1")
+        assert "fair (calibrated)" in run("status")
     assert run("token create db --role tenant --json")["token"].startswith("opf_")
     assert "tenant" in run("token list")
     run("token revoke db")

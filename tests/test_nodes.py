@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from nvmeopf import Up
+from nvmeopf import Calibrate, Up
 from nvmeopf.errors import ConflictError, InputError, NodeError, NvmeopfError
 from nvmeopf.node import wire
 from tests.support.bench import eventually
@@ -184,3 +184,15 @@ def test_what_cannot_work_on_a_node_is_refused_and_leaves_nothing(network, new_h
     home.service.close()
     eventually(lambda: not node.processes())
     node.sh("yes | head -c 16M | cmp - /srv/precious; ! ls /var/lib/nvmeopf/devices/*/*")
+
+
+@pytest.mark.slow
+def test_a_device_is_probed_and_calibrated_from_its_own_node(network, new_home):
+    home = new_home()
+    network.add("b", user="ops")
+    assert up(home, cluster(network)).problems == []
+    assert home.add("db", "latency", p99_target="9s").p99_target_us == 9_000_000
+    done = home.cluster.calibrate("b", "d", Calibrate(seconds=1))
+    device = home.cluster.device("b", "d")
+    assert (device.calibration, device.unknown_volumes) == (done.calibration, [])
+    assert device.sharing.read_headroom_bytes_per_s > 0

@@ -1,6 +1,6 @@
 """/healthz and /metrics. Metrics are rebuilt at each scrape, so a deleted tenant disappears."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,7 +18,7 @@ from nvmeopf.api.dependencies import Credentials, caller, failures
 from nvmeopf.errors import ForbiddenError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output, every
-from nvmeopf.schema.stats import Sharing, Stats
+from nvmeopf.schema.stats import Stats
 from nvmeopf.service.service import Service
 
 router = APIRouter(tags=["monitoring"])
@@ -37,20 +37,15 @@ _COUNTERS = {
     "throttled": ("throttled", "Commands that had to wait for a cap."),
 }
 _STATES = ("idle", "underused", "steady", "congested", "overloaded")
-_SHARING: dict[str, tuple[Callable[[Sharing], float], str]] = {
-    "rate_bytes_per_second": (lambda now: now.rate_bytes_per_s, "The cost that is let through."),
-    "write_cost": (lambda now: now.write_cost, "What a written byte costs, in bytes read."),
-    "read_latency_seconds": (lambda now: now.read_latency_us / 1e6, "The device's, of late."),
-    "write_latency_seconds": (lambda now: now.write_latency_us / 1e6, "The device's, of late."),
-    "read_headroom_bytes_per_second": (
-        lambda now: now.read_headroom_bytes_per_s,
-        "Room for reads.",
-    ),
-    "write_headroom_bytes_per_second": (
-        lambda now: now.write_headroom_bytes_per_s,
-        "Room for writes.",
-    ),
-    "held_for_target": (lambda now: now.held_for_target, "1 if throttled for a p99 target."),
+# Each metric's key, how many of that make its unit, and its meaning.
+_SHARING = {
+    "rate_bytes_per_second": ("rate_bytes_per_s", 1, "The cost that is let through."),
+    "write_cost": ("write_cost", 1, "What a written byte costs, in bytes read."),
+    "read_latency_seconds": ("read_latency_us", 1e6, "The device's own, of late."),
+    "write_latency_seconds": ("write_latency_us", 1e6, "The device's own, of late."),
+    "read_headroom_bytes_per_second": ("read_headroom_bytes_per_s", 1, "Room for reads."),
+    "write_headroom_bytes_per_second": ("write_headroom_bytes_per_s", 1, "Room for writes."),
+    "held_for_target": ("held_for_target", 1, "1 if throttled for a p99 target."),
 }
 
 
@@ -108,10 +103,11 @@ def _p99_metrics(stats: Stats) -> Iterator[Metric]:
 
 def _sharing_metrics(stats: Stats) -> Iterator[Metric]:
     labels = ["target", "device"]
-    for name, (value, meaning) in _SHARING.items():
+    for name, (key, scale, meaning) in _SHARING.items():
         gauge = GaugeMetricFamily(f"nvmeopf_device_{name}", meaning, labels=labels)
         for each in stats.devices:
-            gauge.add_metric([each.target, each.name], value(each))
+            if (value := getattr(each, key)) is not None:
+                gauge.add_metric([each.target, each.name], value / scale)
         yield gauge
     states = GaugeMetricFamily("nvmeopf_device_state", "1 if it is so.", labels=[*labels, "state"])
     for each in stats.devices:

@@ -15,16 +15,21 @@ from nvmeopf.schema.stats import Sharing
 from nvmeopf.units import MIB, format_size, round_size
 
 
+def _whole(value: float | None, unit: int = 1) -> str | None:
+    return None if value is None else f"{value / unit:,.0f}"
+
+
 def sharing_table(devices: Mapping[str, Sharing]) -> Table:
     rows = [
         [
             name,
             each.state + " (held)" * each.held_for_target,
-            f"{each.rate_bytes_per_s / MIB:,.0f}",
+            _whole(each.rate_bytes_per_s, MIB),
             f"{each.write_cost:.1f}",
-            *(f"{us:,.0f}" for us in (each.read_latency_us, each.write_latency_us)),
-            f"{each.read_headroom_bytes_per_s / MIB:,.0f}",
-            f"{each.write_headroom_bytes_per_s / MIB:,.0f}",
+            _whole(each.read_latency_us),
+            _whole(each.write_latency_us),
+            _whole(each.read_headroom_bytes_per_s, MIB),
+            _whole(each.write_headroom_bytes_per_s, MIB),
         ]
         for name, each in devices.items()
     ]

@@ -35,8 +35,12 @@ def is_temporary(volume: Record) -> bool:
 
 def remove_temporary(endpoint: rpc.Endpoint, device: str, volume: str, live: Live) -> None:
     """However much of it there is."""
-    for call in steps.withdraw(SUBNQN_PREFIX + volume, live):
+    subnqn = SUBNQN_PREFIX + volume
+    for call in steps.withdraw(subnqn, live):
         rpc.call(endpoint, *call)
+    for left in rpc.call(endpoint, "opf_tenant_list", {"subnqn": subnqn, "histograms": False}):
+        guest = {"subnqn": subnqn, "hostnqn": left["hostnqn"] or None}
+        rpc.call(endpoint, "opf_tenant_delete", guest)
     try:
         rpc.call(endpoint, "opf_volume_delete", {"bdev": device, "name": volume}, _WIPE_SECONDS)
     except RpcError as error:

@@ -36,14 +36,16 @@ class Sharing(Output):
 
     state: str
     """One of idle, underused, steady, congested and overloaded."""
-    rate_bytes_per_s: int
-    """The cost that it lets through in a second."""
+    rate_bytes_per_s: int | None
+    """The cost that it lets through in a second. Null while it sets no limit."""
     write_cost: float
     """What a written byte costs, in bytes read."""
-    read_latency_us: float
-    write_latency_us: float
-    read_headroom_bytes_per_s: int
-    write_headroom_bytes_per_s: int
+    read_latency_us: float | None
+    write_latency_us: float | None
+    """The device's own, of late. Null until there has been such I/O."""
+    read_headroom_bytes_per_s: int | None
+    write_headroom_bytes_per_s: int | None
+    """Room for either. Null until a calibration or I/O has shown what the device can do."""
     held_for_target: bool
     """Whether throughput work is held back for some tenant's p99 target."""
 

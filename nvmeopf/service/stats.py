@@ -38,20 +38,26 @@ def p99_verdicts(site: Site, rows: Sequence[TenantRow]) -> dict[str, dict[str, A
     return {}
 
 
+def _sharing(seen: Record) -> Sharing:
+    """The target writes what it does not know as 0."""
+    has_capacity = seen["state"] != "idle" or seen["read_headroom_bytes_per_s"]
+    return Sharing(
+        state=seen["state"],
+        rate_bytes_per_s=seen["rate_bytes_per_s"] or None,
+        write_cost=seen["write_cost_percent"] / 100,
+        read_latency_us=seen["read_latency_ns"] / 1000 or None,
+        write_latency_us=seen["write_latency_ns"] / 1000 or None,
+        read_headroom_bytes_per_s=seen["read_headroom_bytes_per_s"] if has_capacity else None,
+        write_headroom_bytes_per_s=seen["write_headroom_bytes_per_s"] if has_capacity else None,
+        held_for_target=seen["held_for_target"],
+    )
+
+
 def sharing(site: Site) -> dict[str, Sharing] | None:
     """Of each device that has the fair scheduler. None if the target is too old for that."""
     if (found := schedulers(site.daemon.endpoint)) is None:
         return None
-    return {
-        name: Sharing(
-            **each,
-            write_cost=each["write_cost_percent"] / 100,
-            read_latency_us=each["read_latency_ns"] / 1000,
-            write_latency_us=each["write_latency_ns"] / 1000,
-        )
-        for name, each in found.items()
-        if each["scheduler"] == "fair"
-    }
+    return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
 
 
 def _device_stats(site: Site, rows: list[TenantRow]) -> list[DeviceStats]:
