@@ -19,9 +19,9 @@
 #define LONGEST_ROUND_NS (100 * OPF_NS_PER_MS)
 #define SHALLOW_DEPTH 2
 
-static void scale(struct opf_monitor *monitor)
+static void scale(struct opf_monitor *monitor, double unloaded_ns)
 {
-	monitor->min_ns = opf_max(DEFAULT_MIN_NS, MIN_PER_UNLOADED * monitor->unloaded_ns);
+	monitor->min_ns = opf_max(DEFAULT_MIN_NS, MIN_PER_UNLOADED * unloaded_ns);
 	monitor->max_ns = MAX_PER_MIN * monitor->min_ns;
 }
 
@@ -31,7 +31,7 @@ void opf_congestion_init(struct opf_congestion *congestion, uint64_t min_ns, uin
 	struct opf_monitor monitor = {.min_ns = min_ns, .max_ns = max_ns};
 
 	if (!min_ns)
-		scale(&monitor);
+		scale(&monitor, 0);
 	*congestion = (struct opf_congestion){
 		.rate = OPF_MAX_RATE,
 		.calibrated = min_ns,
@@ -46,13 +46,20 @@ static void blend(double *average, double value, double weight)
 	*average = *average ? *average + weight * (value - *average) : value;
 }
 
-static void note_unloaded(struct opf_monitor *monitor, double latency_ns)
+static void note_unloaded(struct opf_congestion *congestion, bool write, double latency_ns)
 {
+	struct opf_monitor *monitor = &congestion->monitors[write];
+	struct opf_monitor *other = &congestion->monitors[!write];
+
+	if (congestion->calibrated)
+		return;
 	/* One stall must not loosen the thresholds for good: a busy device is never empty again. */
 	if (monitor->unloaded_ns)
 		latency_ns = opf_min(latency_ns, monitor->min_ns);
 	blend(&monitor->unloaded_ns, latency_ns, latency_ns < monitor->unloaded_ns ? 0.25 : 0.0625);
-	scale(monitor);
+	scale(monitor, monitor->unloaded_ns);
+	if (!other->unloaded_ns)
+		scale(other, monitor->unloaded_ns);
 }
 
 void opf_congestion_sample(struct opf_congestion *congestion, const struct opf_sample *sample)
@@ -66,8 +73,8 @@ void opf_congestion_sample(struct opf_congestion *congestion, const struct opf_s
 	monitor->count++;
 	congestion->round_cost += sample->cost;
 	congestion->round_busy_ns += sample->cost ? sample->latency_ns : 0;
-	if (sample->unloaded && !congestion->calibrated)
-		note_unloaded(monitor, scaled_ns);
+	if (sample->unloaded)
+		note_unloaded(congestion, sample->write, scaled_ns);
 }
 
 static enum opf_load judge(struct opf_monitor *monitor)
@@ -129,18 +136,25 @@ static bool round_is_over(const struct opf_congestion *congestion, uint64_t elap
 bool opf_congestion_update(struct opf_congestion *congestion, uint64_t now_ns)
 {
 	uint64_t elapsed_ns = now_ns - congestion->round_ns;
-	enum opf_load reads, writes;
+	double rate = OPF_MAX_RATE;
 
 	if (!round_is_over(congestion, elapsed_ns))
 		return false;
-	reads = judge(&congestion->monitors[0]);
-	writes = judge(&congestion->monitors[1]);
-	congestion->load = opf_max(reads, writes);
+	congestion->load = OPF_LOAD_IDLE;
 	congestion->shallow = congestion->round_busy_ns < SHALLOW_DEPTH * elapsed_ns;
 	blend(&congestion->delivered, congestion->round_cost * 1e9 / elapsed_ns, 0.5);
-	congestion->rate = opf_min(rate_for(congestion, &congestion->monitors[0], reads),
-				   rate_for(congestion, &congestion->monitors[1], writes));
-	congestion->rate = opf_min(opf_max(congestion->rate, OPF_MIN_RATE), OPF_MAX_RATE);
+	for (int write = 0; write < 2; write++) {
+		struct opf_monitor *monitor = &congestion->monitors[write];
+		enum opf_load load = judge(monitor);
+		double own = rate_for(congestion, monitor, load);
+
+		rate = opf_min(rate, own);
+		congestion->load = opf_max(congestion->load, load);
+		/* The device is slower than was thought, and may never be empty to show it. */
+		if (congestion->shallow && congestion->limited && load > OPF_LOAD_UNDERUSED)
+			note_unloaded(congestion, write, monitor->average_ns);
+	}
+	congestion->rate = opf_max(rate, OPF_MIN_RATE);
 	congestion->round_ns = now_ns;
 	congestion->round_cost = congestion->round_busy_ns = 0;
 	congestion->limited = false;

@@ -42,10 +42,18 @@ static inline void opf_costs_count(struct opf_costs *costs, bool write, uint32_t
 		costs->read_cost += cost;
 }
 
+/* Whether TC work had to wait in a period, and why. */
+enum opf_demand {
+	OPF_DEMAND_MET,
+	OPF_DEMAND_PACED,     /* For a rate at which the device still had room. */
+	OPF_DEMAND_SATURATED, /* For the device. */
+};
+
 /*
- * Ends the period. `saturated` says that TC work had to wait for the device, and `writes_fast` that
- * writes took no longer than its buffer does.
+ * Ends the period. `writes_fast` says that writes took no longer than a buffer does. Returns the
+ * factor by which the cost of the period's work has changed.
  */
-void opf_costs_update(struct opf_costs *costs, uint64_t now_ns, bool saturated, bool writes_fast);
+double opf_costs_update(struct opf_costs *costs, uint64_t now_ns, enum opf_demand demand,
+			bool writes_fast);
 
 #endif

@@ -34,9 +34,11 @@ static void count_executing(struct opf_request *req, int change)
 	conn->executing += change;
 	if (req->lane == OPF_LANE_LS) {
 		conn->engine->ls_executing += change;
+		conn->tenant->device->fair.executing += change;
 	} else if (req->lane == OPF_LANE_TC) {
 		conn->engine->tc_executing += change;
 		conn->tenant->device->tc_executing += change;
+		conn->tenant->device->fair.executing += change;
 		conn->tenant->clearing += opf_request_clears(req) ? change : 0;
 	}
 }

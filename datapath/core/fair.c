@@ -76,21 +76,32 @@ static void fill(struct opf_fair *fair, uint64_t now_ns)
 	fair->filled_ns = now_ns;
 }
 
+static enum opf_demand demand(const struct opf_fair *fair, uint64_t now_ns)
+{
+	if (opf_fair_is_held(fair, now_ns))
+		return OPF_DEMAND_PACED;
+	if (!is_recent(fair->waited_ns, now_ns))
+		return OPF_DEMAND_MET;
+	return is_recent(fair->congested_ns, now_ns) ? OPF_DEMAND_SATURATED : OPF_DEMAND_PACED;
+}
+
 static void end_period(struct opf_fair *fair, uint64_t now_ns)
 {
 	const struct opf_monitor *writes = &fair->congestion.monitors[1];
-	bool held = opf_fair_is_held(fair, now_ns);
-	bool saturated = !held && is_recent(fair->waited_ns, now_ns) &&
-			 is_recent(fair->congested_ns, now_ns);
+	enum opf_demand waiting = demand(fair, now_ns);
+	double change = opf_costs_update(&fair->costs, now_ns, waiting,
+					 writes->average_ns < writes->min_ns);
 
-	opf_costs_update(&fair->costs, now_ns, saturated,
-			 !held && writes->average_ns < writes->min_ns);
+	/* The same work at a new price: only the device's latency may speed it up or slow it down.
+	 */
+	fair->congestion.rate = opf_min(fair->congestion.rate * change, OPF_MAX_RATE);
+	fair->congestion.delivered *= change;
 	if (now_ns - fair->ceiling_ns > CEILING_LIFE_NS) {
 		fair->ceiling = 0;
 		fair->goal = NULL;
-		set_rate(fair);
 	}
-	update_headroom(fair, saturated || held);
+	set_rate(fair);
+	update_headroom(fair, waiting == OPF_DEMAND_SATURATED || opf_fair_is_held(fair, now_ns));
 }
 
 void opf_fair_tick(struct opf_fair *fair, uint64_t now_ns)
@@ -128,16 +139,11 @@ void opf_fair_charge(struct opf_fair *fair, const struct opf_request *req, uint3
 
 void opf_fair_started(struct opf_fair *fair, struct opf_request *req, uint64_t now_ns)
 {
-	bool write = opf_request_writes(req), alone = !fair->executing++;
-
 	req->started_ns = now_ns;
-	/* Writes leave work behind. If they never pause, a latency is better than none. */
+	/* Writes leave work behind them. */
 	req->unloaded =
-		alone &&
-		(now_ns - fair->wrote_ns > QUIET_NS ||
-		 !fair->congestion.monitors[write].unloaded_ns ||
-		 (fair->congestion.shallow && fair->congestion.load == OPF_LOAD_OVERLOADED));
-	if (write)
+		fair->executing == 1 && (!fair->wrote_ns || now_ns - fair->wrote_ns > QUIET_NS);
+	if (opf_request_writes(req))
 		fair->wrote_ns = now_ns;
 	if (req->lane == OPF_LANE_TC)
 		fair->tc_ns = now_ns;
@@ -154,7 +160,6 @@ void opf_fair_completed(struct opf_fair *fair, const struct opf_request *req, ui
 		.unloaded = req->unloaded,
 	};
 
-	fair->executing--;
 	if (req->status)
 		return;
 	opf_costs_count(&fair->costs, sample.write, req->length, cost);

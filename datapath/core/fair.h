@@ -38,7 +38,7 @@ struct opf_fair {
 	uint32_t slots; /* For all tenants together. */
 	uint64_t filled_ns, wrote_ns, tc_ns, held_ns;
 	uint64_t waited_ns, congested_ns;
-	uint32_t executing; /* Reads and writes of both classes. */
+	uint32_t executing; /* Of both classes. The engine counts them, enabled or not. */
 
 	/* The lowest that any tenant's latency target asks for. */
 	double ceiling;

@@ -214,6 +214,26 @@ static size_t piece(void)
 	return 1 + pick(limits[pick(opf_count_of(limits))]);
 }
 
+/* So small a device has few slots and small credits, and a write can be very dear. */
+static void pick_scheduler(void)
+{
+	struct opf_fair_config config = {
+		.enabled = pick(2),
+		.command_cost = pick(2) << 16,
+		.worst_write_cost_percent = 100 << pick(10),
+		.capacity_bytes_per_s = OPF_MIB,
+	};
+
+	opf_fair_configure(&run.rig->device.fair, &config, run.rig->engine.now_ns);
+}
+
+/* The rate is the one thing that time must bring, so each batch starts out of debt. */
+static unsigned dispatch(uint32_t batch)
+{
+	run.rig->device.fair.pacer = (struct opf_pacer){0};
+	return opf_engine_dispatch(&run.rig->engine, batch);
+}
+
 static void random_step(void)
 {
 	size_t index = pick(run.pair_count);
@@ -231,7 +251,7 @@ static void random_step(void)
 		pair_to_host(pair, piece());
 		break;
 	case 7:
-		opf_engine_dispatch(&run.rig->engine, 4096 << pick(6));
+		dispatch(4096 << pick(6));
 		break;
 	case 8:
 		for (uint32_t burst = pick(4); burst-- && run.rig->executing_count;)
@@ -245,6 +265,8 @@ static void random_step(void)
 			(pick(2) ? &pair->host.window : &pair->tenant->window)[0] = 1 + pick(80);
 		else if (!pick(20))
 			pair->tenant->class = pick(2);
+		else if (!pick(40))
+			pick_scheduler();
 		break;
 	default:
 		if (run.submitted && !pick(8))
@@ -257,8 +279,7 @@ static void random_step(void)
 /* Does all that can be done, short of submitting. Returns whether that was anything. */
 static bool drain_step(void)
 {
-	bool moved =
-		opf_engine_dispatch(&run.rig->engine, 128 * OPF_KIB) || run.rig->executing_count;
+	bool moved = dispatch(128 * OPF_KIB) || run.rig->executing_count;
 
 	while (run.rig->executing_count)
 		finish_any();
@@ -286,6 +307,7 @@ static void start(uint64_t seed, enum ending ending)
 	run.rig = rig_new();
 	run.rig->on_execute = on_execute;
 	run.rig->device.tc_limit = 1 + pick(40);
+	pick_scheduler();
 	engine = &run.rig->engine;
 	engine->config.execute_on_drain = pick(2);
 	/* Often far less than a window needs. */
@@ -294,6 +316,8 @@ static void start(uint64_t seed, enum ending ending)
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
 		run.tenants[i] = rig_tenant(run.rig, pick(2));
 		run.tenants[i]->latency_budget = pick(5);
+		run.tenants[i]->window = 1 + pick(pick(2) ? 4 : 64);
+		run.tenants[i]->weight = 1 << pick(10);
 	}
 	run.pair_count = 1 + pick(MAX_PAIRS);
 	for (size_t i = 0; i < run.pair_count; i++) {
@@ -335,6 +359,7 @@ static void one_run(uint64_t seed, enum ending ending)
 	}
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
 		check(run.tenants[i]->ls_active == 0 && run.tenants[i]->spilled == 0);
+		check(run.tenants[i]->slots.used == 0);
 		free(run.tenants[i]);
 	}
 	rig_free(run.rig);

@@ -49,6 +49,7 @@ void rig_free(struct rig *rig)
 	assert_int_equal(rig->engine.pool.held, 0);
 	assert_int_equal(rig->engine.ls_executing + rig->engine.tc_executing, 0);
 	assert_int_equal(rig->device.tc_executing + rig->device.backlogged, 0);
+	assert_int_equal(rig->device.weights + rig->device.ready + rig->device.fair.executing, 0);
 	assert_true(TAILQ_EMPTY(&rig->engine.open_windows));
 	assert_true(TAILQ_EMPTY(&rig->engine.urgent_writers));
 	assert_true(TAILQ_EMPTY(&rig->engine.bulk_writers));

@@ -1,6 +1,6 @@
 #include "tests/support/sim.h"
 
-#define STEP_NS 10000
+#define STEP_NS 80000
 #define BATCH (512 * OPF_KIB)
 #define DRIVE_SIZE (UINT64_C(1) << 36)
 
@@ -46,7 +46,7 @@ struct sim *sim_new(enum opf_ssd_profile profile, struct opf_fair_config config)
 	sim->rig->engine.config.max_io_size = sizeof(data);
 	sim->rig->on_execute = on_execute;
 	opf_fair_configure(&sim->rig->device.fair, &config, sim->rig->engine.now_ns);
-	opf_ssd_init(&sim->ssd, profile, 1);
+	opf_ssd_init(&sim->ssd, profile, OPF_SSD_DEFAULT_SLOWDOWN);
 	return sim;
 }
 
@@ -55,7 +55,6 @@ void sim_free(struct sim *sim)
 	for (size_t i = 0; i < sim->count; i++)
 		opf_conn_close(&sim->loads[i]->pair->conn);
 	reap_drive(sim, UINT64_MAX);
-	assert_int_equal(sim->rig->device.fair.executing, 0);
 	while (sim->count) {
 		struct load *load = sim->loads[--sim->count];
 
@@ -91,7 +90,7 @@ static void run_host(struct load *load, uint64_t now_ns)
 {
 	struct opf_queue *host = &load->pair->host;
 	enum opf_priority priority =
-		load->tenant->class == OPF_CLASS_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
+		load->class == OPF_CLASS_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
 	struct opf_outcome outcome;
 
 	while (pair_to_host(load->pair, RIG_ALL))

@@ -32,7 +32,7 @@ struct sim {
 	uint64_t seed, run_ns;
 };
 
-/* At the drive's own speed, so that a millisecond holds many requests. There is one at a time. */
+/* There is one at a time. */
 struct sim *sim_new(enum opf_ssd_profile profile, struct opf_fair_config config);
 void sim_free(struct sim *sim);
 

@@ -1,0 +1,307 @@
+/* The fair scheduler over the modelled SSD, on a virtual clock. */
+#include "tests/support/sim.h"
+
+#define SMALL (4 * OPF_KIB)
+#define LARGE (128 * OPF_KIB)
+/* MB/s that the drive gives each of these alone. */
+#define SMALL_READS 196
+#define LARGE_READS 398
+#define CLEAN_WRITES 132
+#define FRAGMENTED_WRITES 22.5
+
+#define assert_near(value, expected, percent) \
+	assert_in_range(100 * (value) / (expected), 100 - (percent), 100 + (percent))
+
+static struct sim *sim;
+
+static struct opf_fair *start(enum opf_ssd_profile profile, struct opf_fair_config config)
+{
+	sim = sim_new(profile, config);
+	return &sim->rig->device.fair;
+}
+
+static struct opf_fair_config uncalibrated(void)
+{
+	struct opf_fair_config config = OPF_FAIR_DEFAULTS;
+
+	config.enabled = true;
+	return config;
+}
+
+static struct opf_fair_config calibrated(enum opf_ssd_profile profile)
+{
+	return (struct opf_fair_config){
+		.enabled = true,
+		.min_latency_us = 1800,
+		.max_latency_us = 7200,
+		.command_cost = 4500,
+		.worst_write_cost_percent = profile == OPF_SSD_CLEAN ? 313 : 1830,
+		.capacity_bytes_per_s = 412000000,
+	};
+}
+
+static int tear_down(void **state)
+{
+	(void)state;
+	sim_free(sim);
+	return 0;
+}
+
+static void settle_and_run(uint64_t settle_ms, uint64_t run_ms)
+{
+	sim_run(sim, settle_ms);
+	sim_run(sim, run_ms);
+}
+
+static double rate(const struct load *load)
+{
+	return sim_mb_per_s(sim, load);
+}
+
+static struct load *add_ls(uint32_t target_us)
+{
+	struct load *load = sim_add(sim, .class = OPF_CLASS_LATENCY, .size = SMALL, .depth = 2);
+
+	opf_goal_set(&load->tenant->goal, target_us * OPF_NS_PER_US);
+	return load;
+}
+
+TEST(without_calibration_the_device_stays_full_and_its_queue_short)
+{
+	struct opf_fair *fair = start(OPF_SSD_CLEAN, OPF_FAIR_DEFAULTS);
+	struct load *quick = add_ls(0), *bulk = NULL;
+	struct opf_fair_config config = uncalibrated();
+	double unscheduled_us;
+
+	for (int i = 0; i < 4; i++)
+		bulk = sim_add(sim, .size = LARGE, .depth = 32, .window = 4);
+	settle_and_run(50, 200);
+	unscheduled_us = sim_p99_us(quick);
+	opf_fair_configure(fair, &config, sim->rig->engine.now_ns);
+	settle_and_run(600, 300);
+	assert_true(rate(bulk) > 0.9 * LARGE_READS / 4);
+	assert_true(sim_p99_us(quick) < unscheduled_us / 4);
+}
+
+TEST(a_slow_device_that_is_never_empty_is_not_taken_for_an_overloaded_one)
+{
+	struct opf_fair *fair = start(OPF_SSD_CLEAN, OPF_FAIR_DEFAULTS);
+	struct load *bulk = sim_add(sim, .size = SMALL, .depth = 256);
+	struct opf_fair_config config = uncalibrated();
+
+	add_ls(0);
+	sim_run(sim, 50);
+	opf_fair_configure(fair, &config, sim->rig->engine.now_ns);
+	settle_and_run(1000, 200);
+	assert_true(rate(bulk) > 0.9 * SMALL_READS);
+}
+
+TEST(small_and_large_reads_get_equal_time)
+{
+	struct load *small, *large;
+
+	start(OPF_SSD_FRAGMENTED, calibrated(OPF_SSD_FRAGMENTED));
+	small = sim_add(sim, .size = SMALL, .depth = 256);
+	large = sim_add(sim, .size = LARGE, .depth = 32, .window = 4);
+	settle_and_run(100, 400);
+	assert_near(rate(small), SMALL_READS / 2, 10);
+	assert_near(rate(large), LARGE_READS / 2, 10);
+}
+
+TEST(a_writer_pays_for_the_garbage_collection_that_it_causes)
+{
+	struct load *reader, *writer;
+
+	start(OPF_SSD_FRAGMENTED, calibrated(OPF_SSD_FRAGMENTED));
+	reader = sim_add(sim, .size = SMALL, .depth = 256, .weight = 3);
+	writer = sim_add(sim, .size = SMALL, .depth = 256, .write = true);
+	settle_and_run(200, 400);
+	assert_near(rate(reader), SMALL_READS * 0.75, 12);
+	assert_near(rate(writer), FRAGMENTED_WRITES * 0.25, 12);
+}
+
+TEST(the_write_cost_follows_a_drive_that_is_better_than_its_worst)
+{
+	struct opf_fair *fair = start(OPF_SSD_CLEAN, calibrated(OPF_SSD_FRAGMENTED));
+	struct load *writer = sim_add(sim, .size = SMALL, .depth = 256, .write = true);
+
+	sim_add(sim, .size = SMALL, .depth = 256);
+	settle_and_run(1000, 300);
+	assert_in_range(fair->costs.write * 100, 280, 400);
+	assert_near(rate(writer), CLEAN_WRITES / 2, 15);
+}
+
+TEST(writes_that_the_buffer_takes_cost_no_more_than_reads)
+{
+	struct opf_fair *fair = start(OPF_SSD_CLEAN, uncalibrated());
+
+	sim_add(sim, .size = SMALL, .depth = 1, .write = true);
+	sim_run(sim, 1200);
+	assert_int_equal(fair->costs.write * 100, 100);
+}
+
+TEST(large_writes_keep_the_buffer_from_running_dry)
+{
+	struct load *writer;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	writer = sim_add(sim, .size = LARGE, .depth = 32, .write = true, .window = 8);
+	settle_and_run(600, 1000);
+	assert_near(rate(writer), CLEAN_WRITES, 8);
+}
+
+TEST(weights_hold)
+{
+	struct load *loads[3];
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	for (int i = 0; i < 3; i++)
+		loads[i] = sim_add(sim, .size = SMALL, .depth = 256, .weight = 1 << i);
+	settle_and_run(100, 300);
+	for (int i = 0; i < 3; i++)
+		assert_near(rate(loads[i]), SMALL_READS * (1 << i) / 7.0, 6);
+}
+
+TEST(a_plain_host_gains_nothing_from_more_connections)
+{
+	struct load *one, *many[8];
+	double total = 0;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	one = sim_add(sim, .size = SMALL, .depth = 96, .plain = true);
+	for (int i = 0; i < 8; i++)
+		many[i] = sim_add(sim, .tenant = i ? many[0]->tenant : NULL, .size = SMALL,
+				  .depth = 96, .plain = true);
+	settle_and_run(100, 300);
+	for (int i = 0; i < 8; i++)
+		total += rate(many[i]);
+	assert_near(total, rate(one), 5);
+	assert_int_equal(one->pair->host.credit, 0);
+}
+
+TEST(a_host_keeps_within_its_credit_whatever_its_window)
+{
+	struct load *greedy, *modest;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	greedy = sim_add(sim, .size = LARGE, .depth = 256, .window = 256);
+	modest = sim_add(sim, .size = LARGE, .depth = 32, .window = 4);
+	settle_and_run(250, 500);
+	assert_in_range(greedy->pair->host.credit, 4, 128);
+	assert_in_range(greedy->most_at_target, 1, 128);
+	assert_near(rate(greedy), rate(modest), 10);
+}
+
+TEST(hosts_are_told_the_headroom)
+{
+	struct load *quick, *bulk;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	quick = add_ls(0);
+	sim_run(sim, 250);
+	assert_in_range(quick->pair->host.headroom & UINT16_MAX, 345, 365);
+	assert_in_range(quick->pair->host.headroom >> OPF_HEADROOM_BITS, 112, 122);
+	bulk = sim_add(sim, .size = SMALL, .depth = 256);
+	sim_run(sim, 300);
+	assert_int_equal(quick->pair->host.headroom, 0);
+	bulk->depth = 0;
+	sim_run(sim, 400);
+	assert_true(quick->pair->host.headroom & UINT16_MAX);
+}
+
+TEST(a_latency_target_is_met_as_neighbours_come_and_the_rest_is_given_back)
+{
+	struct opf_fair *fair = start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	struct load *quick = add_ls(3000), *bulk;
+	const struct opf_goal_record *record = &quick->tenant->goal.record;
+
+	sim_run(sim, 500);
+	bulk = sim_add(sim, .size = SMALL, .depth = 256);
+	sim_run(sim, 1000);
+	assert_true(rate(bulk) > 0.55 * SMALL_READS);
+	sim_add(sim, .size = SMALL, .depth = 64, .write = true);
+	sim_run(sim, 1600);
+	assert_true(sim_p99_us(quick) < 3000);
+	assert_true(opf_fair_is_held(fair, sim->rig->engine.now_ns));
+	assert_int_equal(record->seconds, 3);
+	assert_int_equal(record->seconds_met, 3);
+	quick->depth = 0;
+	settle_and_run(1300, 100);
+	assert_true(rate(bulk) > 0.45 * SMALL_READS);
+}
+
+TEST(a_target_out_of_reach_is_reported_and_starves_nobody)
+{
+	struct load *quick, *bulk;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	quick = add_ls(100);
+	bulk = sim_add(sim, .size = SMALL, .depth = 64, .window = 8);
+	settle_and_run(700, 500);
+	assert_int_equal(quick->tenant->goal.record.verdict, OPF_VERDICT_MISSED);
+	assert_near(rate(bulk), SMALL_READS / 64.0, 15);
+}
+
+TEST(the_dearest_write_beside_the_heaviest_tenant_still_gets_its_turn)
+{
+	struct opf_fair_config config = uncalibrated();
+	struct load *writer, *heavy;
+
+	config.worst_write_cost_percent = 100000;
+	start(OPF_SSD_CLEAN, config);
+	heavy = sim_add(sim, .size = SMALL, .depth = 1, .weight = OPF_MAX_WEIGHT);
+	writer = sim_add(sim, .size = OPF_MIB, .depth = 4, .write = true, .window = 1);
+	sim_run(sim, 300);
+	assert_true(writer->bytes > 4 * OPF_MIB && heavy->bytes);
+}
+
+TEST(requests_flagged_ls_past_the_budget_pass_their_tenants_tc_work)
+{
+	struct load *bulk, *flagged;
+
+	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
+	bulk = sim_add(sim, .size = SMALL, .depth = 512);
+	flagged = sim_add(sim, .tenant = bulk->tenant, .class = OPF_CLASS_LATENCY, .size = SMALL,
+			  .depth = 512);
+	bulk->tenant->latency_budget = 0;
+	settle_and_run(100, 200);
+	assert_near(rate(flagged), 4 * rate(bulk), 5);
+}
+
+static void what_one_bucket_cannot_hold_goes_to_the_other(void **state)
+{
+	struct opf_pacer pacer = {{0, -1000}};
+
+	(void)state;
+	opf_pacer_fill(&pacer, 400, 100);
+	assert_true(pacer.tokens[0] == 100 && pacer.tokens[1] == -700);
+	pacer = (struct opf_pacer){{-1000, 0}};
+	opf_pacer_fill(&pacer, 400, 100);
+	assert_true(pacer.tokens[0] == -700 && pacer.tokens[1] == 100);
+}
+
+#define CASE(name) cmocka_unit_test_teardown(name, tear_down)
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		CASE(without_calibration_the_device_stays_full_and_its_queue_short),
+		CASE(a_slow_device_that_is_never_empty_is_not_taken_for_an_overloaded_one),
+		CASE(small_and_large_reads_get_equal_time),
+		CASE(a_writer_pays_for_the_garbage_collection_that_it_causes),
+		CASE(the_write_cost_follows_a_drive_that_is_better_than_its_worst),
+		CASE(writes_that_the_buffer_takes_cost_no_more_than_reads),
+		CASE(large_writes_keep_the_buffer_from_running_dry),
+		CASE(weights_hold),
+		CASE(a_plain_host_gains_nothing_from_more_connections),
+		CASE(a_host_keeps_within_its_credit_whatever_its_window),
+		CASE(hosts_are_told_the_headroom),
+		CASE(a_latency_target_is_met_as_neighbours_come_and_the_rest_is_given_back),
+		CASE(a_target_out_of_reach_is_reported_and_starves_nobody),
+		CASE(the_dearest_write_beside_the_heaviest_tenant_still_gets_its_turn),
+		CASE(requests_flagged_ls_past_the_budget_pass_their_tenants_tc_work),
+		cmocka_unit_test(what_one_bucket_cannot_hold_goes_to_the_other),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
