@@ -29,6 +29,7 @@ class Info(c.Structure):
         ("size", c.c_uint64),
         ("completions", c.c_uint64),
         *((name, c.c_uint32) for name in _FACTS),
+        *((name, c.c_uint64) for name in ("credit", "read_headroom", "write_headroom")),
     )
 
 

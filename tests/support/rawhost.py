@@ -15,6 +15,7 @@ HEADER_DIGEST, DATA_DIGEST, LAST, SUCCESS, LS, TC, DRAIN = (1 << bit for bit in 
 FLUSH, WRITE, READ, COMPARE = 0, 1, 2, 5
 GET_LOG, IDENTIFY, ABORT, EVENT_REQUEST, KEEP_ALIVE, FABRICS = 0x02, 0x06, 0x08, 0x0C, 0x18, 0x7F
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
+CREDITS = 1
 BLOCK = 4096
 
 
@@ -116,9 +117,12 @@ class Wire:
 
 
 class Queue(Wire):
-    def __init__(self, address, port, *, opf=False, digests=0, alignment=0, source=None):
+    def __init__(
+        self, address, port, *, opf=False, features=0, digests=0, alignment=0, source=None
+    ):
         super().__init__(socket.create_connection((address, port), 20, source and (source, 0)))
-        fields = struct.pack("<HBBI108x4s", 0, alignment, digests, 0, b"oPF1" if opf else b"")
+        magic = b"oPF1" if opf else b""
+        fields = struct.pack("<HBBI104xI4s", 0, alignment, digests, 0, features, magic)
         self.sock.sendall(self.encode(IC_REQ, fields))
         self.greeting = self.receive()
         assert self.greeting.kind == IC_RESP
