@@ -43,12 +43,12 @@ def points(small, large, writes=(100e6, 50e6)):
 
 def test_both_sizes_cost_the_capacity_at_their_peaks():
     # A command costs 8 KiB, and the device serves 51 * 4 KiB a millisecond.
-    small = [(5000, 100), (15300, 200), (17000, 400), (16000, 900)]
+    small = [(5000, 100), (13600, 200), (17000, 400), (16000, 900)]
     assert calibration_from(points(small, [(1000, 80), (1500, 900)])) == Calibration(
         command_cost=8192,
         capacity_bytes_per_s=51 * 4096 * 1000,
         worst_write_cost=4.18,
-        # 95% of the peak is halfway between two depths.
+        # 90% of the peak is halfway between two depths.
         min_latency_us=300,
         max_latency_us=1200,
         idle_p99_us=200,
@@ -56,7 +56,7 @@ def test_both_sizes_cost_the_capacity_at_their_peaks():
 
 
 def test_one_large_read_alone_is_not_congestion():
-    assert calibration_from(points([(9000, 100)], [(1000, 800)])).min_latency_us == 1000
+    assert calibration_from(points([(9000, 100)], [(400, 2400)])).min_latency_us == 1000
 
 
 @pytest.mark.parametrize(("large_iops", "cost"), [(10, 0), (1000, MAX_COMMAND_COST)])

@@ -7,6 +7,7 @@
 #define MIN_SLOTS 2
 /* A tenant's fast queue starts this many for each of its other queue's. */
 #define FAST_WEIGHT 4
+#define ROUNDS_IN_FLIGHT 8
 
 void opf_device_init(struct opf_device *device)
 {
@@ -97,12 +98,31 @@ static struct opf_request_list *list_of(struct opf_tenant *tenant, const struct 
 	return req->in_fast_queue ? &tenant->fast : &tenant->queue;
 }
 
+/* The cost that the device gets through while it answers one request. */
+static double in_flight(const struct opf_fair *fair)
+{
+	return fair->rate * fair->congestion.monitors[0].min_ns / 1e9;
+}
+
+/*
+ * Debt outlives an idle spell, and credit does not. But a host that waits for a window to complete
+ * is not idle, and under the fair scheduler it makes up for the turns that it has missed.
+ */
+static int64_t deficit_on_return(const struct opf_tenant *tenant)
+{
+	const struct opf_device *device = tenant->device;
+	double missed = (device->served - tenant->left_at) * tenant->weight;
+
+	if (!device->fair.config.enabled || !tenant->slots.full)
+		return opf_min(tenant->deficit, 0);
+	return opf_min(tenant->deficit + missed, in_flight(&device->fair));
+}
+
 void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 		       enum opf_request_state state)
 {
 	if (!first(tenant)) {
-		/* Debt outlives an idle spell; credit does not. */
-		tenant->deficit = opf_min(tenant->deficit, 0);
+		tenant->deficit = deficit_on_return(tenant);
 		TAILQ_INSERT_TAIL(&tenant->device->tenants, tenant, link);
 		tenant->device->backlogged++;
 		tenant->listed_weight = tenant->weight;
@@ -123,6 +143,7 @@ void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req)
 		tenant->device->backlogged--;
 		tenant->device->weights -= tenant->listed_weight;
 		tenant->listed_weight = 0;
+		tenant->left_at = tenant->device->served;
 	}
 }
 
@@ -183,11 +204,10 @@ static bool must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64
 	return true;
 }
 
-/* Under pacing, a round of turns takes about as long as the device takes to answer. */
+/* Under pacing, a round of turns adds little to the time that the device takes to answer. */
 static uint32_t paced_quantum(const struct opf_device *device, uint32_t most)
 {
-	const struct opf_fair *fair = &device->fair;
-	double round = fair->rate * fair->congestion.monitors[0].min_ns / 1e9;
+	double round = in_flight(&device->fair) / ROUNDS_IN_FLIGHT;
 
 	return opf_min(opf_max(round / device->backlogged, 8 * OPF_KIB), most);
 }
@@ -223,6 +243,7 @@ static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t 
 	tenant->fast_run = req->in_fast_queue ? tenant->fast_run + 1 : 0;
 	if (!fair->config.enabled)
 		return;
+	tenant->device->served += (double)cost / tenant->device->weights;
 	opf_fair_charge(fair, req, cost);
 	req->has_slot = opf_request_is_plain(req);
 	if (req->has_slot)

@@ -43,6 +43,7 @@ struct opf_tenant {
 	uint32_t fast_run;	       /* How many of those have started in a row. */
 	uint16_t listed_weight;	       /* What it adds to its device's `weights`. */
 	int64_t deficit;
+	double left_at; /* Its device's `served` when its queues last ran empty. */
 	struct opf_slots slots;
 	uint32_t ls_active;
 	uint32_t clearing; /* Executing requests that clear. Another waits until there is none. */
@@ -60,6 +61,7 @@ struct opf_device {
 	uint32_t tc_executing;
 	uint32_t backlogged, weights; /* Of `tenants`. */
 	uint32_t ready;		      /* Requests in their lists of that name. */
+	double served;		      /* The cost so far, for each unit of weight that waited. */
 	struct opf_fair fair;
 	TAILQ_HEAD(, opf_tenant) tenants; /* Those with queued requests, in turn. */
 	TAILQ_ENTRY(opf_device) link;

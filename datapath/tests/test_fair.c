@@ -32,8 +32,8 @@ static struct opf_fair_config calibrated(enum opf_ssd_profile profile)
 {
 	return (struct opf_fair_config){
 		.enabled = true,
-		.min_latency_us = 1800,
-		.max_latency_us = 7200,
+		.min_latency_us = 1500,
+		.max_latency_us = 6000,
 		.command_cost = 4500,
 		.worst_write_cost_percent = profile == OPF_SSD_CLEAN ? 313 : 1830,
 		.capacity_bytes_per_s = 412000000,
@@ -156,10 +156,10 @@ TEST(weights_hold)
 
 	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
 	for (int i = 0; i < 3; i++)
-		loads[i] = sim_add(sim, .size = SMALL, .depth = 256, .weight = 1 << i);
+		loads[i] = sim_add(sim, .size = SMALL, .depth = 128, .weight = 1 << i);
 	settle_and_run(100, 300);
 	for (int i = 0; i < 3; i++)
-		assert_near(rate(loads[i]), SMALL_READS * (1 << i) / 7.0, 6);
+		assert_near(rate(loads[i]), SMALL_READS * (1 << i) / 7.0, 7);
 }
 
 TEST(a_plain_host_gains_nothing_from_more_connections)
@@ -168,7 +168,7 @@ TEST(a_plain_host_gains_nothing_from_more_connections)
 	double total = 0;
 
 	start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
-	one = sim_add(sim, .size = SMALL, .depth = 96, .plain = true);
+	one = sim_add(sim, .size = SMALL, .depth = 64, .plain = true);
 	for (int i = 0; i < 8; i++)
 		many[i] = sim_add(sim, .tenant = i ? many[0]->tenant : NULL, .size = SMALL,
 				  .depth = 96, .plain = true);

@@ -13,9 +13,9 @@ SMALL, LARGE = 4 * KIB, 128 * KIB
 DEFAULT_SECONDS = 10
 
 # The share of its peak at which a device counts as full.
-_KNEE = 0.95
-# One large read alone must not look like congestion.
-_LARGE_READ_MARGIN = 1.25
+_KNEE = 0.9
+# One large read alone must not look like congestion. The scheduler counts a third of its latency.
+_LARGE_READ_MARGIN = 1.25 / 3
 _MAX_OVER_MIN = 4
 
 
