@@ -115,7 +115,7 @@ TEST(a_writer_pays_for_the_garbage_collection_that_it_causes)
 	start(OPF_SSD_FRAGMENTED, calibrated(OPF_SSD_FRAGMENTED));
 	reader = sim_add(sim, .size = SMALL, .depth = 256, .weight = 3);
 	writer = sim_add(sim, .size = SMALL, .depth = 256, .write = true);
-	settle_and_run(200, 400);
+	settle_and_run(200, 1200); /* The writer completes only 40 windows a second. */
 	assert_near(rate(reader), SMALL_READS * 0.75, 12);
 	assert_near(rate(writer), FRAGMENTED_WRITES * 0.25, 12);
 }
