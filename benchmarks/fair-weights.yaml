@@ -9,6 +9,7 @@ tenants:
   queues-32: {class: throughput, count: 0, pattern: randread, depth: 64, connections: 32}
 cases:
   - &weights {case: reads, tenants.weight-1.count: 1, tenants.weight-2.count: 1, tenants.weight-4.count: 1}
+  - {<<: *weights, case: deep reads, tenants.*.depth: 256}
   - {<<: *weights, case: writes, tenants.*.pattern: randwrite}
   - {case: connections, host: plain, tenants.queues-1.count: 1, tenants.queues-32.count: 1}
 sweep:

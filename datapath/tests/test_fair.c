@@ -116,8 +116,9 @@ TEST(a_writer_pays_for_the_garbage_collection_that_it_causes)
 	reader = sim_add(sim, .size = SMALL, .depth = 256, .weight = 3);
 	writer = sim_add(sim, .size = SMALL, .depth = 256, .write = true);
 	settle_and_run(200, 1200); /* The writer completes only 40 windows a second. */
-	assert_near(rate(reader), SMALL_READS * 0.75, 12);
-	assert_near(rate(writer), FRAGMENTED_WRITES * 0.25, 12);
+	assert_near(rate(reader) / SMALL_READS, 3 * rate(writer) / FRAGMENTED_WRITES, 12);
+	/* A short queue leaves some channels idle while others collect. */
+	assert_true(rate(reader) / SMALL_READS + rate(writer) / FRAGMENTED_WRITES > 0.85);
 }
 
 TEST(the_write_cost_follows_a_drive_that_is_better_than_its_worst)
