@@ -169,7 +169,7 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]
         axes.axvline(between - 0.5, color=style.GRID)
     axes.set_xticks(range(len(xs)), [literal(x) for x in xs])
     axes.set_xlim(-0.55, len(xs) - 0.45)
-    if sum(map(len, xs)) > 40:
+    if sum(map(len, xs)) > 32:
         axes.tick_params(axis="x", labelrotation=45)
 
 
