@@ -3,7 +3,8 @@
 # make files    opf-files and the preloaded library, which need none either
 # make mpi      the preloaded library with MPI-IO, for the MPI of MPICC
 # make hdf5     the particle kernel, with H5PCC
-# make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer
+# make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer,
+#               and the rings' under ThreadSanitizer
 
 BUILD ?= build
 # Where spdk/Makefile has put SPDK. It is built there unless it is given.
@@ -15,11 +16,12 @@ CFLAGS ?= -O2 -g
 OWN_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -D_GNU_SOURCE -I. -fPIC -fno-strict-aliasing \
 	-fno-semantic-interposition -fstack-protector -pthread -MMD -MP
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
-CORE := $(call objects,obj,core/*.c)
+CORE := $(call objects,obj,core/*.c os/*.c)
 LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/tuner*.c core/reader.c \
-	core/writer.c core/crc32c.c)
+	core/writer.c core/crc32c.c core/ring.c os/*.c)
 LOAD := $(call objects,obj,host/load/*.c)
 FILES := $(call objects,obj,host/files/*.c core/filetable*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
@@ -32,6 +34,7 @@ PERF := $(call objects,obj,host/spdk/perf/*.c)
 PERF_COMMON := $(BUILD)/obj/perf.o $(filter-out %/driver_opf.o %/driver_stock.o,$(PERF))
 TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/*.c)
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
+THREAD_TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/threads_*.c))
 
 # These register themselves from constructors, so nothing refers to them.
 SPDK_WHOLE := $(addprefix -lspdk_,nvmf nvme bdev bdev_rpc bdev_malloc bdev_null bdev_delay \
@@ -54,8 +57,10 @@ hdf5: $(BUILD)/bin/opf-particles
 target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
 spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
 
-test: $(TESTS)
-	@failed=0; for test in $^; do echo $$test; $$test || failed=1; done; exit $$failed
+# ThreadSanitizer cannot start under the address randomisation of some kernels.
+test: $(TESTS) $(THREAD_TESTS)
+	@fixed=$$(setarch -R true 2>/dev/null && echo setarch -R); failed=0; \
+		for test in $^; do echo $$test; $$fixed $$test || failed=1; done; exit $$failed
 
 clean:
 	rm -rf $(BUILD)
@@ -82,6 +87,10 @@ $(BUILD)/obj/%.o: %.c Makefile
 $(BUILD)/sanitized/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(OWN_CFLAGS) $(SANITIZE) -c $< -o $@
+
+$(BUILD)/threaded/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(CC) $(OWN_CFLAGS) $(SANITIZE_THREADS) -c $< -o $@
 
 $(BUILD)/bin/opf-target: $(TARGET) $(CORE)
 	@mkdir -p $(@D)
@@ -155,10 +164,15 @@ $(BUILD)/lib/libopf.so: $(LIBRARY) host/lib/libopf.map
 $(BUILD)/include/opf.h: host/opf.h
 	install -D -m 644 $< $@
 
+$(THREAD_TESTS): $(BUILD)/tests/%: $(BUILD)/threaded/tests/%.o \
+		$(call objects,threaded,core/*.c tests/support/rig.c)
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE_THREADS) -pthread -o $@ $^ -lcmocka
+
 $(BUILD)/tests/%: $(BUILD)/sanitized/tests/%.o $(TEST_COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ -lcmocka
 
 .SECONDARY:
 .DELETE_ON_ERROR:
--include $(shell find $(BUILD)/obj $(BUILD)/sanitized -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(BUILD)/sanitized $(BUILD)/threaded -name '*.d' 2>/dev/null)

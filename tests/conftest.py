@@ -1,3 +1,4 @@
+import os
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -53,6 +54,14 @@ def _no_ssh_to_the_outside(tmp_path_factory):
     config.write_text("ProxyCommand false\n")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NVMEOPF_SSH_CONFIG", str(config))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _tcp_unless_asked():
+    """Or nothing on one machine would test it. With OPF_CHANNEL=auto all tests use the other."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPF_CHANNEL", os.environ.get("OPF_CHANNEL", "tcp"))
         yield
 
 

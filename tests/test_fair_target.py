@@ -88,7 +88,9 @@ def test_a_model_keeps_data_under_mixed_load_and_forgets_a_deleted_volume(ssd):
     shapes = {"a": "--io-size=4096 --depth=64", "b": "--io-size=131072 --depth=8 --plain"}
     tenants = {ssd.tenant(name, device="ssd"): shape for name, shape in shapes.items()}
     results = ssd.load("--seconds=0.5 --pattern=randrw --verify", tenants)
-    assert all(result["reads"] and result["writes"] and not result["errors"] for result in results.values())
+    assert all(
+        result["reads"] and result["writes"] and not result["errors"] for result in results.values()
+    )
     for tenant in tenants:
         provision.remove_tenant(ssd.target, tenant)
     heir = ssd.host(ssd.tenant("heir", device="ssd", size=16 * MIB))

@@ -78,6 +78,19 @@ void opf_conn_free_request(struct opf_request *req)
 		TAILQ_INSERT_HEAD(&conn->spare, req, conn_link);
 }
 
+bool opf_conn_is_quiet(const struct opf_conn *conn)
+{
+	return conn->state == OPF_CONN_CONNECTED && conn->tenant && !conn->active_count &&
+	       opf_writer_empty(&conn->writer) && !opf_reader_mid_pdu(&conn->reader);
+}
+
+void opf_conn_share(struct opf_conn *conn, const struct opf_region *region, bool direct)
+{
+	conn->region = region;
+	conn->direct = direct;
+	conn->reader.digests = conn->writer.digests = conn->writer.pda = 0;
+}
+
 bool opf_conn_is_urgent(const struct opf_conn *conn)
 {
 	if (!conn->tenant)

@@ -4,6 +4,7 @@
 
 #include "core/engine.h"
 #include "core/reader.h"
+#include "core/region.h"
 
 enum opf_conn_state {
 	OPF_CONN_NEW,	     /* Waiting for the ICReq. */
@@ -27,6 +28,8 @@ struct opf_conn {
 	uint32_t features; /* Of oPF, that both ends have. */
 	uint32_t advice;   /* As last sent. */
 	uint64_t advised_ns;
+	const struct opf_region *region; /* NULL on TCP. */
+	bool direct;			 /* Its device can use the region's memory. */
 
 	struct opf_request_list active, spare, held, solicited;
 	struct opf_request *incoming, *unpaired;
@@ -63,6 +66,15 @@ void opf_conn_received(struct opf_conn *conn, const struct iovec iov[2], size_t 
  * `full`, the connection leaves the engine's lists until a later call, of any length, says not.
  */
 void opf_conn_written(struct opf_conn *conn, size_t length, bool full);
+
+/* Whether it is an I/O queue with nothing under way in either direction. */
+bool opf_conn_is_quiet(const struct opf_conn *conn);
+
+/*
+ * From now on a quiet connection's PDUs are bare headers, and its data is in `region`. That must
+ * last until nothing executes. Unless `direct`, all data is copied through the pool.
+ */
+void opf_conn_share(struct opf_conn *conn, const struct opf_region *region, bool direct);
 
 /* Whether what the host sends next is probably LS, so that its socket should be read first. */
 bool opf_conn_is_urgent(const struct opf_conn *conn);

@@ -39,6 +39,7 @@ static void *init_header(struct opf_conn *conn, const struct opf_pdu_init *init,
 	conn->features = conn->opf ? init->features & OPF_FEATURES : 0;
 	conn->reader.digests = conn->writer.digests = digests;
 	conn->writer.pda = init->pda;
+	conn->writer.chunk = conn->engine->config.chunk_size;
 	conn->init = (struct opf_pdu_init){
 		.common.type = OPF_PDU_IC_RESP,
 		.digests = digests,
@@ -59,6 +60,27 @@ static bool capsule_agrees(const struct opf_cmd *cmd, uint32_t carried)
 	return cmd->sgl_offset <= carried && cmd->sgl_length <= carried - cmd->sgl_offset;
 }
 
+/*
+ * The host can change the region at any time. So only blocks, which nothing looks into, stay there:
+ * the data of any other command is copied before it is used.
+ */
+static uint16_t plan_shared(struct opf_request *req)
+{
+	const struct opf_cmd *cmd = &req->cmd;
+	const struct opf_conn *conn = req->conn;
+
+	if (cmd->sgl_type != OPF_SGL_SHARED)
+		return OPF_SC_SGL_TYPE;
+	if (cmd->sgl_length > conn->engine->config.max_io_size ||
+	    !opf_region_holds(conn->region, cmd->sgl_offset, cmd->sgl_length))
+		return OPF_SC_SGL_LENGTH;
+	req->length = cmd->sgl_length;
+	req->shared = conn->region->data + cmd->sgl_offset;
+	if (conn->direct && opf_request_is_plain(req) && !(cmd->flags & OPF_CMD_FUSE_MASK))
+		req->data = req->shared;
+	return 0;
+}
+
 /* Sets what `req` transfers, or returns the status that it fails with. */
 static uint16_t plan_transfer(struct opf_request *req)
 {
@@ -69,6 +91,8 @@ static uint16_t plan_transfer(struct opf_request *req)
 		return 0;
 	if (direction == OPF_DIR_BOTH)
 		return OPF_SC_INVALID_OPCODE;
+	if (req->conn->region)
+		return plan_shared(req);
 	if (cmd->sgl_type != OPF_SGL_TRANSPORT &&
 	    (cmd->sgl_type != OPF_SGL_IN_CAPSULE || direction != OPF_DIR_TO_TARGET))
 		return OPF_SC_SGL_TYPE;
@@ -117,7 +141,7 @@ static void *command_header(struct opf_conn *conn, const struct opf_pdu_command 
 	uint32_t limit = conn->tenant ? conn->engine->config.capsule_size : OPF_ADMIN_CAPSULE_DATA;
 	struct opf_request *req;
 
-	if (carried > limit)
+	if (carried > (conn->region ? 0 : limit))
 		return fail(conn, OPF_FATAL_LIMIT, "too much data in a capsule");
 	if (!capsule_agrees(&pdu->cmd, carried))
 		return fail(conn, OPF_FATAL_HEADER_FIELD,
@@ -145,7 +169,7 @@ static void command_end(struct opf_conn *conn, uint8_t flags, bool intact)
 
 	if (!intact)
 		req->status = OPF_SC_TRANSPORT;
-	if (req->data && req->cmd.sgl_offset)
+	if (req->data && !req->shared && req->cmd.sgl_offset)
 		memmove(req->data, req->data + req->cmd.sgl_offset, req->length);
 	opf_request_admit(req, conn->opf && conn->tenant ? flags : 0);
 }
@@ -177,6 +201,7 @@ static void data_end(struct opf_conn *conn, uint32_t length, bool intact)
 	conn->solicited_ns = conn->engine->now_ns;
 	req->missing -= length;
 	if (!req->missing) {
+		opf_request_count_transfer(req);
 		TAILQ_REMOVE(&conn->solicited, req, link);
 		opf_request_data_arrived(req);
 	}

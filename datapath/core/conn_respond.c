@@ -1,4 +1,6 @@
 /* What the target sends, and the end of a request's life once that is written. */
+#include <string.h>
+
 #include "core/conn_private.h"
 
 /* How stale a host's credit and headroom may get before a read is given a response to carry them.
@@ -24,6 +26,12 @@ void opf_conn_schedule_write(struct opf_conn *conn)
 	conn->writers = list;
 }
 
+/* With flow control, that would make the submission queue's head run backwards on the wire. */
+static bool overtakes(const struct opf_request *req)
+{
+	return opf_request_is_urgent(req) && !req->conn->flow_control;
+}
+
 static void push(struct opf_request *req, struct opf_out *out, const void *data, uint32_t length)
 {
 	struct opf_conn *conn = req->conn;
@@ -32,9 +40,14 @@ static void push(struct opf_request *req, struct opf_out *out, const void *data,
 	if (conn->state == OPF_CONN_FAILED)
 		return;
 	conn->urgent_pdus += urgent;
-	/* Overtaking would make the submission queue's head run backwards on the wire. */
-	opf_writer_push(&conn->writer, out, data, length, urgent && !conn->flow_control);
+	opf_writer_push(&conn->writer, out, data, length, overtakes(req));
 	opf_conn_schedule_write(conn);
+}
+
+void opf_request_count_transfer(const struct opf_request *req)
+{
+	if (req->lane != OPF_LANE_ADMIN)
+		req->conn->tenant->stats.transfer_ns += req->conn->engine->now_ns - req->since_ns;
 }
 
 void opf_request_solicit(struct opf_request *req)
@@ -44,6 +57,8 @@ void opf_request_solicit(struct opf_request *req)
 	if (TAILQ_EMPTY(&conn->solicited))
 		conn->solicited_ns = conn->engine->now_ns;
 	req->state = OPF_REQ_SOLICITED;
+	req->since_ns = conn->engine->now_ns;
+	req->data_out.continues = false;
 	TAILQ_INSERT_TAIL(&conn->solicited, req, link);
 	req->data_out.pdu.data = (struct opf_pdu_data){
 		.common.type = OPF_PDU_R2T,
@@ -104,15 +119,35 @@ static void respond(struct opf_request *req, uint8_t flags, uint64_t result)
 	push(req, &req->response_out, NULL, 0);
 }
 
-static void send_data(struct opf_request *req, bool completes)
+/* Returns the length of the chunk at `offset`. */
+static uint32_t describe_chunk(struct opf_request *req, uint32_t offset)
 {
+	uint32_t length = opf_writer_chunk(&req->conn->writer, req->length - offset, 0);
+	uint8_t last = OPF_PDU_LAST | (req->data_completes ? OPF_PDU_SUCCESS : 0);
+
+	req->data_out.continues = offset + length < req->length;
 	req->data_out.pdu.data = (struct opf_pdu_data){
 		.common.type = OPF_PDU_C2H_DATA,
-		.common.flags = OPF_PDU_LAST | (completes ? OPF_PDU_SUCCESS : 0),
+		.common.flags = req->data_out.continues ? 0 : last,
 		.cid = req->cmd.cid,
-		.length = req->length,
+		.offset = offset,
+		.length = length,
 	};
-	push(req, &req->data_out, req->data, req->length);
+	return length;
+}
+
+static void send_data(struct opf_request *req)
+{
+	req->since_ns = req->conn->engine->now_ns;
+	push(req, &req->data_out, req->data, describe_chunk(req, 0));
+}
+
+static void send_next_chunk(struct opf_request *req)
+{
+	uint32_t offset = req->data_out.pdu.data.offset + req->data_out.pdu.data.length;
+
+	opf_writer_push_next(&req->conn->writer, &req->data_out, req->data + offset,
+			     describe_chunk(req, offset), overtakes(req));
 }
 
 static struct opf_request *request_of(struct opf_member *member)
@@ -133,15 +168,17 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 {
 	struct opf_conn *conn = req->conn;
 	bool has_data = !status && req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST;
-	bool was_member = req->in_window;
-	bool data_completes =
-		has_data && !was_member && !result && !conn->flow_control && !has_news(conn);
+	bool sends_data = has_data && !req->shared, was_member = req->in_window;
 
+	req->data_completes =
+		sends_data && !was_member && !result && !conn->flow_control && !has_news(conn);
 	req->state = OPF_REQ_FINISHED;
 	req->status = status;
 	opf_request_drop_slot(req, conn->tenant);
-	if (has_data)
-		send_data(req, data_completes);
+	if (has_data && req->shared && !opf_request_is_direct(req))
+		memcpy(req->shared, req->data, req->length);
+	if (sends_data)
+		send_data(req);
 	else if (req->data)
 		opf_request_drop_buffer(req, &conn->engine->pool);
 
@@ -151,7 +188,7 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 	}
 	if (req->in_window)
 		req->member.succeeded = true;
-	else if (!data_completes)
+	else if (!req->data_completes)
 		respond(req, 0, result);
 	if (was_member)
 		opf_conn_cover(conn);
@@ -216,9 +253,13 @@ void opf_conn_sent(struct opf_writer *writer, struct opf_out *out)
 		return;
 	req = is_response ? opf_container_of(out, struct opf_request, response_out) :
 			    opf_container_of(out, struct opf_request, data_out);
+	if (out->continues)
+		return send_next_chunk(req);
 	conn->urgent_pdus -= opf_request_is_urgent(req);
-	if (out->pdu.common.type == OPF_PDU_C2H_DATA)
+	if (out->pdu.common.type == OPF_PDU_C2H_DATA) {
+		opf_request_count_transfer(req);
 		opf_request_drop_buffer(req, &conn->engine->pool);
+	}
 	if (is_response || out->pdu.common.flags & OPF_PDU_SUCCESS)
 		retire(req);
 }

@@ -1,5 +1,6 @@
 /* A request's way from its arrival to the back end: LS straight there, TC through the scheduler. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "core/conn_private.h"
 
@@ -48,6 +49,10 @@ static void execute(struct opf_request *req)
 	struct opf_conn *conn = req->conn;
 
 	req->state = OPF_REQ_EXECUTING;
+	req->since_ns = conn->engine->now_ns;
+	if (req->shared && !opf_request_is_direct(req) &&
+	    opf_cmd_direction(&req->cmd) == OPF_DIR_TO_TARGET)
+		memcpy(req->data, req->shared, req->length);
 	count_executing(req, +1);
 	if (conn->tenant && conn->tenant->device->fair.config.enabled && opf_request_is_plain(req))
 		opf_fair_started(&conn->tenant->device->fair, req, conn->engine->now_ns);
@@ -186,7 +191,7 @@ static void route(struct opf_request *req, uint8_t flags)
 		return;
 	if (req->status)
 		opf_request_finish(req, req->status, 0);
-	else if (!tenant)
+	else if (!tenant || opf_cmd_is_offer(&req->cmd))
 		admit_admin(req);
 	else if (!(flags & OPF_PDU_TC) &&
 		 (flags & OPF_PDU_LS || tenant->class == OPF_CLASS_LATENCY))
@@ -208,7 +213,8 @@ static void release_held(struct opf_conn *conn)
 void opf_request_admit(struct opf_request *req, uint8_t flags)
 {
 	struct opf_conn *conn = req->conn;
-	bool in_window = flags & OPF_PDU_TC, drain = in_window && flags & OPF_PDU_DRAIN;
+	bool in_window = flags & OPF_PDU_TC && !opf_cmd_is_offer(&req->cmd);
+	bool drain = in_window && flags & OPF_PDU_DRAIN;
 
 	req->in_window = in_window;
 	if (in_window) {
@@ -291,6 +297,8 @@ void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t res
 
 	count_executing(req, -1);
 	req->status = status;
+	if (req->lane != OPF_LANE_ADMIN)
+		conn->tenant->stats.device_ns += conn->engine->now_ns - req->since_ns;
 	if (req->started_ns)
 		opf_fair_completed(&conn->tenant->device->fair, req, conn->engine->now_ns);
 	if (conn->state == OPF_CONN_CLOSED)

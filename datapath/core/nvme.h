@@ -24,6 +24,7 @@ enum opf_fabrics_type {
 	OPF_FABRICS_PROPERTY_SET = 0x00,
 	OPF_FABRICS_CONNECT = 0x01,
 	OPF_FABRICS_PROPERTY_GET = 0x04,
+	OPF_FABRICS_OFFER = 0xc2, /* Vendor specific: see core/region.h. */
 };
 
 /* A status is (status code type << 8) | status code, so only 0 is success. */
@@ -58,6 +59,7 @@ enum opf_direction {
 #define OPF_CMD_USES_SGL 0x40
 #define OPF_SGL_IN_CAPSULE 0x01
 #define OPF_SGL_TRANSPORT 0x5a
+#define OPF_SGL_SHARED 0x5b /* The offset is in the region's data area. */
 #define OPF_CDW12_FUA (1u << 30)
 #define OPF_CONNECT_NO_FLOW_CONTROL 0x04
 #define OPF_SQ_HEAD_UNUSED 0xffff
@@ -110,6 +112,11 @@ _Static_assert(sizeof(struct opf_connect_data) == 1024, "Connect data");
 static inline enum opf_direction opf_cmd_direction(const struct opf_cmd *cmd)
 {
 	return (cmd->opcode == OPF_OP_FABRICS ? cmd->fabrics_type : cmd->opcode) & 3;
+}
+
+static inline bool opf_cmd_is_offer(const struct opf_cmd *cmd)
+{
+	return cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_OFFER;
 }
 
 static inline bool opf_cmd_is_connect(const struct opf_cmd *cmd)

@@ -45,7 +45,9 @@ enum opf_class {
 #define OPF_MAGIC 0x3146506fu /* "oPF1" */
 /* Completions carry a credit and the device's headroom. */
 #define OPF_FEATURE_CREDITS 0x1u
-#define OPF_FEATURES OPF_FEATURE_CREDITS
+/* An I/O queue may ask for shared memory. */
+#define OPF_FEATURE_SHM 0x2u
+#define OPF_FEATURES (OPF_FEATURE_CREDITS | OPF_FEATURE_SHM)
 #define OPF_DIGEST_SIZE 4
 #define OPF_MAX_PDA 31
 #define OPF_MAX_DEPTH 1024

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* The rest of a command ID counts the slot's uses, so that a late Abort cannot hit a newer one. */
 #define SLOT_MASK 0x7ff
@@ -29,8 +30,8 @@ uint16_t opf_queue_window(const struct opf_queue *queue)
 
 static void send_capsule(struct opf_queue *queue, struct opf_command *command)
 {
-	opf_writer_push(&queue->writer, &command->capsule_out, command->data, command->moved,
-			command->urgent);
+	opf_writer_push(&queue->writer, &command->capsule_out, command->data,
+			queue->region ? 0 : command->moved, command->urgent);
 }
 
 /* Only closed windows are ever sent, so the target never waits for a drain from this host. */
@@ -99,7 +100,35 @@ static enum opf_priority resolve(const struct opf_queue *queue, enum opf_priorit
 	return queue->advice & OPF_ADVICE_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
 }
 
-static void describe_data(const struct opf_queue *queue, struct opf_command *command)
+void opf_queue_share(struct opf_queue *queue, const struct opf_region *region)
+{
+	queue->region = region;
+	queue->reader.digests = queue->writer.digests = queue->writer.pda = 0;
+}
+
+static void place_data(struct opf_queue *queue, struct opf_command *command)
+{
+	struct opf_cmd *cmd = &command->capsule_out.pdu.command.cmd;
+	const struct opf_region *region = queue->region;
+	size_t slot_size = opf_queue_slot_size(queue);
+
+	cmd->sgl_type = OPF_SGL_SHARED;
+	cmd->sgl_offset = (uintptr_t)command->data - (uintptr_t)region->data;
+	command->moved = command->solicited = command->length;
+	if (opf_region_holds(region, cmd->sgl_offset, command->length))
+		return;
+	/* Too long for its slot, and for the target, which fails it. */
+	cmd->sgl_offset = region->data_size;
+	if (command->length > slot_size)
+		return;
+	cmd->sgl_offset = (command - queue->commands) * slot_size;
+	command->slot = region->data + cmd->sgl_offset;
+	queue->copies++;
+	if (command->direction == OPF_DIR_TO_TARGET)
+		memcpy(command->slot, command->data, command->length);
+}
+
+static void describe_data(struct opf_queue *queue, struct opf_command *command)
 {
 	struct opf_cmd *cmd = &command->capsule_out.pdu.command.cmd;
 	bool in_capsule =
@@ -112,6 +141,9 @@ static void describe_data(const struct opf_queue *queue, struct opf_command *com
 	cmd->sgl_length = command->length;
 	cmd->sgl_type = in_capsule ? OPF_SGL_IN_CAPSULE : OPF_SGL_TRANSPORT;
 	command->moved = command->solicited = in_capsule ? command->length : 0;
+	command->slot = NULL;
+	if (queue->region && command->length)
+		place_data(queue, command);
 }
 
 struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
@@ -164,6 +196,8 @@ static void answer(struct opf_command *command, int status)
 {
 	if (!status && (command->corrupt || (command->exact && command->moved < command->length)))
 		status = OPF_SC_TRANSPORT;
+	if (!status && command->slot && command->direction == OPF_DIR_TO_HOST)
+		memcpy(command->data, command->slot, command->length);
 	command->answered = true;
 	command->status = status;
 }
@@ -211,6 +245,8 @@ void opf_queue_fail(struct opf_queue *queue, int error, const char *why)
 		return;
 	queue->error = error;
 	queue->why = why;
+	if (queue->failed)
+		queue->failed(queue);
 	opf_reader_stop(&queue->reader);
 	send_window(queue, queue->staged_count);
 	opf_writer_clear(&queue->writer);
@@ -266,6 +302,7 @@ static void *init_header(struct opf_queue *queue, const struct opf_pdu_init *ini
 	queue->negotiated = true;
 	queue->opf = queue->init.magic == OPF_MAGIC && init->magic == OPF_MAGIC;
 	queue->has_credits = queue->opf && init->features & OPF_FEATURE_CREDITS;
+	queue->can_share = queue->opf && init->features & OPF_FEATURE_SHM;
 	queue->max_data_pdu = init->limit;
 	queue->reader.digests = queue->writer.digests = init->digests;
 	queue->writer.pda = init->pda;
@@ -322,7 +359,8 @@ static void *data_header(struct opf_queue *queue, const struct opf_pdu_data *pdu
 static void send_data(struct opf_queue *queue, struct opf_command *command, uint16_t tag)
 {
 	uint32_t offset = command->moved;
-	uint32_t length = opf_min(command->solicited - offset, queue->max_data_pdu);
+	uint32_t length =
+		opf_writer_chunk(&queue->writer, command->solicited - offset, queue->max_data_pdu);
 
 	command->moved += length;
 	command->data_out.pdu.data = (struct opf_pdu_data){

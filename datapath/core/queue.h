@@ -8,7 +8,7 @@
 #define OPF_QUEUE_H
 
 #include "core/reader.h"
-#include "core/writer.h"
+#include "core/region.h"
 
 enum opf_priority {
 	OPF_PRIORITY_TENANT, /* The class that the target says the tenant has. */
@@ -26,6 +26,7 @@ struct opf_command {
 	uint64_t result;
 	STAILQ_ENTRY(opf_command) link;
 	uint8_t *data;
+	uint8_t *slot; /* Where `data` is copied to or from, if it is not in the region itself. */
 	uint32_t length;
 	uint32_t moved;	    /* Bytes received, or queued for sending. */
 	uint32_t solicited; /* The end of the range that the target has asked for. */
@@ -49,9 +50,13 @@ struct opf_queue {
 	/* The owner's to set, at any time. */
 	uint32_t capsule_size;
 	uint16_t window; /* 0 follows the target's advice. */
+	/* May be NULL. It fires before any outcome tells of the failure. */
+	void (*failed)(struct opf_queue *queue);
 
-	bool negotiated, opf, has_credits;
-	int error; /* A negative errno once the connection has failed. */
+	bool negotiated, opf, has_credits, can_share;
+	const struct opf_region *region; /* NULL on TCP. */
+	uint64_t copies;		 /* Commands that went through a slot. */
+	int error;			 /* A negative errno once the connection has failed. */
 	const char *why;
 	uint32_t advice, max_data_pdu;
 	uint32_t credit;      /* The most TC commands that the target wants at a time. 0 for any. */
@@ -76,6 +81,15 @@ struct opf_queue {
 /* Queues the ICReq. Commands may be submitted once `negotiated`. Returns 0 or -ENOMEM. */
 int opf_queue_init(struct opf_queue *queue, uint16_t depth, uint8_t digests, bool offer_opf);
 void opf_queue_fini(struct opf_queue *queue);
+
+/* A region's data area starts with a slot of this size for each command. */
+static inline uint32_t opf_queue_slot_size(const struct opf_queue *queue)
+{
+	return opf_whole_pages(opf_min(queue->max_data_pdu, OPF_MIB));
+}
+
+/* From now on the PDUs are bare headers, and the data is in `region`. Nothing may be under way. */
+void opf_queue_share(struct opf_queue *queue, const struct opf_region *region);
 
 /*
  * Queues `cmd`, filling in its ID and data pointer. Returns NULL if the queue is full or has

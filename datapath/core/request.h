@@ -33,6 +33,8 @@ struct opf_request {
 	struct opf_request *partner;
 
 	uint8_t *data;
+	uint8_t *
+		shared; /* Its place in the host's region, if it has one. `data` may be the same. */
 	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
 	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
 	uint32_t capacity;
@@ -42,15 +44,23 @@ struct opf_request {
 	uint16_t status;
 	uint8_t state, lane;
 	bool in_window, owns_cid, throttled;
+	bool data_completes; /* Its last data PDU stands for a response. */
 	bool wants_ls, in_fast_queue;
 	bool has_slot, unloaded; /* The second: it found the device empty. */
 	uint8_t slot;
 	uint64_t arrived_ns;
+	uint64_t since_ns;   /* When it went to the device, or its data began to move. */
 	uint64_t started_ns; /* 0 unless the fair scheduler is timing it. */
 	struct opf_out data_out, response_out;
 };
 
 TAILQ_HEAD(opf_request_list, opf_request);
+
+/* Whether the device itself moves its data to or from the region. */
+static inline bool opf_request_is_direct(const struct opf_request *req)
+{
+	return req->shared && req->data == req->shared;
+}
 
 /* Deallocate and Write Zeroes: a few bytes on the wire that can mean gigabytes of work. */
 static inline bool opf_request_clears(const struct opf_request *req)

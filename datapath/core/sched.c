@@ -45,6 +45,8 @@ void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenan
 	total->ls_ios += more->ls_ios;
 	total->demoted += more->demoted;
 	total->throttled += more->throttled;
+	total->device_ns += more->device_ns;
+	total->transfer_ns += more->transfer_ns;
 	if (histograms) {
 		opf_histogram_merge(&total->ls_latency, &more->ls_latency);
 		opf_histogram_merge(&total->tc_latency, &more->tc_latency);
@@ -55,7 +57,7 @@ bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, siz
 {
 	uint8_t *buffer;
 
-	if (req->account || !req->length)
+	if (req->account || !req->length || opf_request_is_direct(req))
 		return true;
 	buffer = opf_pool_get(pool, account, req->length);
 	if (!buffer)
@@ -74,7 +76,7 @@ void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool)
 {
 	if (req->account)
 		opf_pool_put(pool, req->account, req->data, req->capacity);
-	else
+	else if (!opf_request_is_direct(req))
 		free(req->data);
 	if (req->spilled)
 		*req->spilled -= req->capacity;

@@ -25,6 +25,8 @@ struct opf_tenant_stats {
 	uint64_t ls_ios;      /* Served as LS. */
 	uint64_t demoted;     /* Asked for LS past the budget, and served as TC. */
 	uint64_t throttled;   /* Waited for a cap. */
+	/* Of their latencies, the time in the device, and that in which data crossed a socket. */
+	uint64_t device_ns, transfer_ns;
 	struct opf_histogram ls_latency, tc_latency;
 };
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "core/chunk.h"
 #include "core/crc32c.h"
 
 #define VECTORS_PER_PDU 4
@@ -26,8 +27,8 @@ static void enqueue(struct opf_out_list *list, struct opf_out *out)
 	STAILQ_INSERT_TAIL(list, out, link);
 }
 
-void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void *data,
-		     uint32_t length, bool urgent)
+static void frame(const struct opf_writer *writer, struct opf_out *out, const void *data,
+		  uint32_t length)
 {
 	struct opf_pdu_common *common = &out->pdu.common;
 	bool bare = opf_pdu_is_bare(common->type);
@@ -60,7 +61,29 @@ void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void 
 
 		memcpy(out->pdu.bytes + common->header_length, &crc, sizeof(crc));
 	}
+}
+
+void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void *data,
+		     uint32_t length, bool urgent)
+{
+	frame(writer, out, data, length);
 	enqueue(urgent ? &writer->urgent : &writer->bulk, out);
+}
+
+void opf_writer_push_next(struct opf_writer *writer, struct opf_out *out, const void *data,
+			  uint32_t length, bool urgent)
+{
+	struct opf_out_list *list = urgent ? &writer->urgent : &writer->bulk;
+
+	frame(writer, out, data, length);
+	out->queued = true;
+	STAILQ_INSERT_HEAD(list, out, link);
+}
+
+uint32_t opf_writer_chunk(struct opf_writer *writer, uint32_t length, uint32_t most)
+{
+	writer->had_large |= length > OPF_CHUNK_MIN;
+	return opf_min(opf_chunk_next(length, writer->chunk), most ?: length);
 }
 
 void opf_writer_push_init(struct opf_writer *writer, struct opf_out *out,
@@ -129,6 +152,8 @@ int opf_writer_vectors(const struct opf_writer *writer, struct iovec *iov, int m
 			count += describe(out, skip, iov + count);
 			total += out->pdu.common.length - skip;
 			skip = 0;
+			if (out->continues)
+				goto done;
 		}
 	}
 done:

@@ -13,6 +13,7 @@ struct opf_out {
 	uint32_t data_length, data_digest;
 	uint8_t header_length, padding;
 	bool queued;
+	bool continues; /* It is a chunk, and its `sent` callback queues the next. */
 	union {
 		struct opf_pdu_common common;
 		struct opf_pdu_command command;
@@ -32,6 +33,8 @@ struct opf_writer {
 	uint32_t written; /* Of the first urgent PDU: a part-written PDU always moves there. */
 	uint8_t digests;  /* As negotiated. */
 	uint8_t pda;
+	uint32_t chunk; /* The most data that a PDU should carry. 0 for any. */
+	bool had_large; /* So `chunk` matters. */
 };
 
 void opf_writer_init(struct opf_writer *writer,
@@ -40,6 +43,13 @@ void opf_writer_init(struct opf_writer *writer,
 /* Queues `out`, whose type, flags and own fields are set, with `length` bytes of `data`. */
 void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void *data,
 		     uint32_t length, bool urgent);
+
+/* As above, but ahead of its lane: nothing that waits for the whole transfer may pass a chunk. */
+void opf_writer_push_next(struct opf_writer *writer, struct opf_out *out, const void *data,
+			  uint32_t length, bool urgent);
+
+/* How much of `length` bytes the next data PDU should carry, if it may carry `most` (0: any). */
+uint32_t opf_writer_chunk(struct opf_writer *writer, uint32_t length, uint32_t most);
 
 /* Queues an ICReq or ICResp, which is too long for an opf_out and must outlive the write. */
 void opf_writer_push_init(struct opf_writer *writer, struct opf_out *out,

@@ -25,6 +25,16 @@ struct opf_host;
 #define OPF_DATA_DIGEST 0x2u
 #define OPF_PLAIN 0x4u /* Do not offer oPF: be an ordinary NVMe/TCP host. */
 
+/*
+ * A host on its target's machine moves to shared memory as it connects, and any other stays on TCP.
+ * These insist on one. With neither, the variable OPF_CHANNEL may: `tcp`, `shm` or `auto`.
+ */
+#define OPF_TCP_ONLY 0x8u
+#define OPF_SHM_ONLY 0x10u
+
+/* For `poll_us`. */
+#define OPF_POLL_NEVER UINT32_MAX
+
 /* In place of a window: start from the one in force, and climb to the one with most throughput. */
 #define OPF_WINDOW_ADAPTIVE UINT32_MAX
 
@@ -43,6 +53,14 @@ struct opf_options {
 	uint32_t timeout_ms;	/* For connecting, and for each request. Default: 30 s. */
 	uint32_t keep_alive_ms; /* How long the target waits for a sign of life. Default: 30 s. */
 	uint32_t reserved;
+	/* Where targets' sockets may be, parted by colons. Default: $OPF_SHM_FOLDER. */
+	const char *shm_folder;
+	/* Shared memory for opf_alloc(). Default: `depth` of the largest I/Os, up to 256 MiB. */
+	uint64_t buffer_size;
+	/* How long opf_wait() polls before it sleeps. Default: as the workload makes worth while.
+	 */
+	uint32_t poll_us;
+	uint32_t reserved2;
 };
 
 #define OPF_OPTIONS(...) ((struct opf_options){.size = sizeof(struct opf_options), __VA_ARGS__})
@@ -67,10 +85,21 @@ struct opf_info {
 	 * per second of large reads, or else of large writes.
 	 */
 	uint64_t credit, read_headroom, write_headroom;
+	uint64_t has_shm;    /* Its I/O goes through shared memory. */
+	uint64_t copies;     /* Requests there whose buffers were not, and so were copied. */
+	const char *why_tcp; /* NULL on shared memory. */
 };
 
 /* Pass sizeof(*info) as `size`. */
 void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size);
+
+/*
+ * A buffer of whole pages with any contents, or NULL. On shared memory it is in the region while
+ * there is room, and then this host's requests copy nothing. Any buffer works with any host.
+ * opf_disconnect() frees those that are left.
+ */
+void *opf_alloc(struct opf_host *host, size_t size);
+void opf_free(struct opf_host *host, void *buffer);
 
 /*
  * Applies from the next window on. 0 follows the target again, and OPF_WINDOW_ADAPTIVE lets it

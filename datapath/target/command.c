@@ -52,6 +52,9 @@ static void call_exec(struct opf_call *call, void *data, uint32_t length)
 static void call_finish(struct opf_call *call, uint16_t status, uint64_t result)
 {
 	SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
+	/* The first of a batch: the device may have taken long since the last look at the clock. */
+	if (!opf_core.completed)
+		opf_core.engine.now_ns = opf_clock_ns();
 	opf_core.completed = true;
 	opf_request_complete(call->req, status, result);
 }
@@ -111,11 +114,13 @@ void opf_command_submit(struct opf_request *req)
 	struct opf_link *link = opf_link_of_conn(req->conn);
 	struct opf_call *call = NULL;
 	uint16_t status = OPF_SC_INTERNAL;
+	bool is_barred = link->shared.required && !link->conn.region;
 
-	if (link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE) {
+	if (link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE && !is_barred) {
 		call = call_get(link, req);
 	} else {
-		opf_link_end(link, NULL);
+		opf_link_end(link,
+			     is_barred ? "its tenant has channel shm, and it uses TCP" : NULL);
 		status = SPDK_NVME_SC_ABORTED_SQ_DELETION;
 	}
 	if (call && link->conn.tenant)
@@ -137,6 +142,8 @@ void opf_command_execute(struct opf_request *req)
 {
 	if (opf_cmd_is_connect(&req->cmd))
 		opf_command_hold(req);
+	else if (opf_cmd_is_offer(&req->cmd) && req->conn->tenant)
+		opf_lobby_offer(req);
 	else
 		opf_command_submit(req);
 }

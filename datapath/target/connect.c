@@ -3,6 +3,8 @@
  * and tenants. It reads the Connect, and sends the connection to the core of the subsystem's
  * device.
  */
+#include "spdk/log.h"
+
 #include "target/access.h"
 #include "target/cores.h"
 #include "target/volume.h"
@@ -45,6 +47,11 @@ static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *
 	if (!spdk_nvmf_subsystem_host_allowed(subsystem, hostnqn))
 		return OPF_SC_CONNECT_HOST;
 	entry = opf_tenants_find(subnqn, hostnqn) ?: opf_tenants_get(subnqn, "");
+	if (entry && entry->policy.channel == OPF_CHANNEL_SHM &&
+	    !(link->conn.features & OPF_FEATURE_SHM)) {
+		SPDK_WARNLOG("%s has channel shm, which its host %s lacks\n", subnqn, hostnqn);
+		return OPF_SC_CONNECT_HOST;
+	}
 	if (!entry || !(link->ticket = malloc(sizeof(*link->ticket) + strlen(device) + 1)))
 		return OPF_SC_INTERNAL;
 	link->ticket->id = entry->id;
@@ -68,6 +75,7 @@ static uint32_t route(struct opf_link *link)
 	struct spdk_bdev *bdev = first_bdev(subsystem);
 
 	link->routed = true;
+	link->shared.direct = bdev && opf_volume_takes_any_memory(bdev);
 	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
 	return bdev ? opf_volume_core(bdev, opf_core.id) : opf_core.id;
 }
@@ -162,6 +170,7 @@ void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
 		link->identity.cntlid = cntlid;
 	} else if (success && !link->ending) {
 		link->seat->connections++;
+		link->shared.required = link->seat->channel == OPF_CHANNEL_SHM;
 		link->conn.tenant = &link->seat->tenant;
 	} else if (!success) {
 		opf_link_disown(link);

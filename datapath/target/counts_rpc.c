@@ -16,8 +16,8 @@ struct query {
 /* A copy of what one core has counted for a tenant. */
 struct tally {
 	struct tally *next;
-	uint32_t core, connections;
-	size_t held;
+	uint32_t core, connections, shm_connections;
+	size_t held, shared_bytes;
 	struct opf_goal_record goal;
 	struct opf_tenant_stats stats; /* Its histograms are set only if they were asked for. */
 };
@@ -62,6 +62,7 @@ static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	const struct opf_policy *policy = &entry->policy;
 
 	spdk_json_write_named_string(w, "class", opf_class_names[policy->class]);
+	spdk_json_write_named_string(w, "channel", opf_channel_name(policy->channel));
 	spdk_json_write_named_uint32(w, "window", policy->window);
 	spdk_json_write_named_uint32(w, "latency_budget", policy->latency_budget);
 	spdk_json_write_named_uint32(w, "weight", policy->weight);
@@ -96,6 +97,8 @@ static const struct tally *add_up(struct tally *total, bool histograms)
 		return &nothing;
 	for (const struct tally *tally = total->next; tally; tally = tally->next) {
 		total->connections += tally->connections;
+		total->shm_connections += tally->shm_connections;
+		total->shared_bytes += tally->shared_bytes;
 		total->held += tally->held;
 		opf_goal_record_add(&total->goal, &tally->goal);
 		opf_tenant_stats_add(&total->stats, &tally->stats, histograms);
@@ -109,6 +112,8 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct tally *tota
 	const struct opf_tenant_stats *stats = &total->stats;
 
 	spdk_json_write_named_uint32(w, "connections", total->connections);
+	spdk_json_write_named_uint32(w, "shm_connections", total->shm_connections);
+	spdk_json_write_named_uint64(w, "shm_bytes", total->shared_bytes);
 	spdk_json_write_named_uint64(w, "buffer_bytes", total->held);
 	spdk_json_write_named_uint64(w, "ios", stats->ios);
 	spdk_json_write_named_uint64(w, "errors", stats->errors);
@@ -118,6 +123,8 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct tally *tota
 	spdk_json_write_named_uint64(w, "ls_ios", stats->ls_ios);
 	spdk_json_write_named_uint64(w, "demoted", stats->demoted);
 	spdk_json_write_named_uint64(w, "throttled", stats->throttled);
+	spdk_json_write_named_uint64(w, "device_ns", stats->device_ns);
+	spdk_json_write_named_uint64(w, "transfer_ns", stats->transfer_ns);
 	spdk_json_write_named_uint64(w, "target_seconds", total->goal.seconds);
 	spdk_json_write_named_uint64(w, "target_seconds_met", total->goal.seconds_met);
 	if (total->goal.verdict == OPF_VERDICT_NONE)
@@ -153,6 +160,8 @@ static struct tally *copy_counts(struct opf_seat *seat, bool histograms)
 	memset(tally, 0, size);
 	tally->core = spdk_env_get_current_core();
 	tally->connections = seat->connections;
+	tally->shm_connections = seat->shm_connections;
+	tally->shared_bytes = seat->shared_bytes;
 	opf_goal_tick(&seat->tenant.goal, opf_core.engine.now_ns);
 	tally->goal = seat->tenant.goal.record;
 	for (int i = 0; i < OPF_ACCOUNTS; i++)

@@ -90,6 +90,8 @@ size_t opf_link_read(struct opf_link *link)
 	ssize_t length;
 
 	opf_link_set_readable(link, false);
+	if (link->conn.region)
+		return opf_shared_read(link);
 	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_core.scratch, size, iov);
 	length = recvmsg(link->fd, &message, 0);
 	if (length <= 0) {
@@ -97,6 +99,7 @@ size_t opf_link_read(struct opf_link *link)
 			opf_link_end(link, NULL);
 		return 0;
 	}
+	opf_core.engine.now_ns = opf_clock_ns();
 	opf_conn_received(&link->conn, iov, length);
 	if (link->hung_up || (size_t)length == iov[0].iov_len + iov[1].iov_len)
 		opf_link_set_readable(link, true);
@@ -110,6 +113,8 @@ size_t opf_link_write(struct opf_link *link)
 	size_t size = opf_core.batch;
 	ssize_t length;
 
+	if (link->conn.region)
+		return opf_shared_write(link);
 	message.msg_iovlen = opf_writer_vectors(&link->conn.writer, iov, MAX_VECTORS, &size);
 	length = sendmsg(link->fd, &message, MSG_NOSIGNAL);
 	if (length < 0) {
@@ -118,6 +123,8 @@ size_t opf_link_write(struct opf_link *link)
 		length = 0;
 	}
 	opf_core.engine.now_ns = opf_clock_ns();
+	if (!opf_core.engine.config.chunk_size)
+		opf_link_rate_update(&link->rate, link->fd, &link->conn.writer);
 	opf_conn_written(&link->conn, length, (size_t)length < size);
 	return length;
 }
@@ -132,6 +139,7 @@ void opf_link_end(struct opf_link *link, const char *why)
 		SPDK_WARNLOG("Ending the connection from %s port %s: %s\n", peer.traddr,
 			     peer.trsvcid, why);
 	link->ending = true;
+	opf_shared_stop_polling(link);
 	opf_link_set_readable(link, false);
 	TAILQ_REMOVE(&opf_core.links, link, link);
 	TAILQ_INSERT_TAIL(&opf_core.ending, link, link);
@@ -148,6 +156,8 @@ static void shut(struct opf_link *link)
 	opf_conn_close(&link->conn);
 	if (link->conn.tenant)
 		link->seat->connections--;
+	if (link->conn.region)
+		link->seat->shm_connections--;
 	/* A controller's I/O queues end with its admin queue. */
 	for (other = TAILQ_FIRST(&opf_core.links); other && link->io_queues; other = next) {
 		next = TAILQ_NEXT(other, link);
@@ -177,6 +187,7 @@ static void disconnect(struct opf_link *link)
 
 static void destroy(struct opf_link *link)
 {
+	opf_shared_end(link);
 	opf_link_disown(link);
 	TAILQ_REMOVE(&opf_core.ending, link, link);
 	free(link);

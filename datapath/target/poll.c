@@ -67,7 +67,20 @@ static bool is_idle(void)
 
 	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_core.held) &&
 	       TAILQ_EMPTY(&opf_core.urgent_readers) && TAILQ_EMPTY(&opf_core.bulk_readers) &&
-	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers);
+	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers) &&
+	       TAILQ_EMPTY(&opf_core.polled);
+}
+
+static void note_events(struct opf_link *link, uint32_t events)
+{
+	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
+		link->hung_up = true;
+	if (link->conn.region)
+		return opf_shared_rung(link);
+	if (events & EPOLLIN || link->hung_up)
+		opf_link_set_readable(link, true);
+	if (events & EPOLLOUT && link->conn.blocked)
+		opf_conn_written(&link->conn, 0, false);
 }
 
 static void look_at_sockets(void)
@@ -75,23 +88,21 @@ static void look_at_sockets(void)
 	struct epoll_event events[MAX_EVENTS];
 	int timeout = is_idle() ? opf_sleep_begin(opf_core.engine.now_ns) : 0;
 	int count = epoll_wait(opf_core.epoll_fd, events, MAX_EVENTS, timeout);
+	bool has_callers = false;
 
 	if (timeout) {
 		opf_core.engine.now_ns = opf_clock_ns();
 		opf_sleep_end(opf_core.engine.now_ns);
 	}
 	for (int i = 0; i < count; i++) {
-		struct opf_link *link = events[i].data.ptr;
-
-		if (!link)
-			continue;
-		if (events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
-			link->hung_up = true;
-		if (events[i].events & EPOLLIN || link->hung_up)
-			opf_link_set_readable(link, true);
-		if (events[i].events & EPOLLOUT && link->conn.blocked)
-			opf_conn_written(&link->conn, 0, false);
+		if (events[i].data.ptr == &opf_core.lobby)
+			has_callers = true;
+		else if (events[i].data.ptr)
+			note_events(events[i].data.ptr, events[i].events);
 	}
+	/* Last, since it replaces sockets that the events are about. */
+	if (has_callers)
+		opf_lobby_serve();
 }
 
 static bool start_batch(void)
@@ -148,6 +159,7 @@ int opf_core_poll(void)
 	if (opf_core.write_next && write_batch())
 		return 1;
 	look_at_sockets();
+	opf_shared_poll();
 	busy |= read_links(&opf_core.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
 	busy |= write_urgent();
 

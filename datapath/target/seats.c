@@ -40,6 +40,7 @@ void opf_seat_set_policy(struct opf_seat *seat, const struct opf_policy *policy)
 {
 	struct opf_tenant *tenant = &seat->tenant;
 
+	seat->channel = policy->channel;
 	tenant->class = policy->class;
 	tenant->window = policy->window;
 	tenant->weight = policy->weight;

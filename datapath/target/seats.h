@@ -2,10 +2,12 @@
 #ifndef OPF_SEATS_H
 #define OPF_SEATS_H
 
+#include "core/region.h"
 #include "core/sched.h"
 
 struct opf_policy {
 	enum opf_class class;
+	enum opf_channel_kind channel;
 	uint16_t window, weight;
 	uint32_t latency_budget, p99_target_us;
 	uint64_t max_iops, max_bytes_per_s;
@@ -17,6 +19,9 @@ struct opf_seat {
 	uint64_t id;	      /* Its entry's. */
 	uint32_t connections; /* Open I/O queues. */
 	uint32_t links;	      /* Those, and any that are connecting or not gone yet. */
+	enum opf_channel_kind channel;
+	uint32_t shm_connections;
+	uint64_t shared_bytes; /* The data areas of its regions. */
 	bool deleted;
 	TAILQ_ENTRY(opf_seat) link;
 };

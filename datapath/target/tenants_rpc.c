@@ -6,7 +6,7 @@
 #define UNSET UINT64_MAX
 
 struct policy {
-	char *subnqn, *hostnqn, *class;
+	char *subnqn, *hostnqn, *class, *channel;
 	uint64_t window, latency_budget, weight, max_iops, max_bytes_per_s, p99_target_us;
 	bool has_allow;
 	struct opf_sources allow;
@@ -43,6 +43,7 @@ static const struct spdk_json_object_decoder policy_decoders[] = {
 	OPF_RPC_REQUIRED(struct policy, subnqn, string),
 	OPF_RPC_OPTIONAL(struct policy, hostnqn, string),
 	OPF_RPC_OPTIONAL(struct policy, class, string),
+	OPF_RPC_OPTIONAL(struct policy, channel, string),
 	OPF_RPC_OPTIONAL(struct policy, window, uint64),
 	OPF_RPC_OPTIONAL(struct policy, latency_budget, uint64),
 	OPF_RPC_OPTIONAL(struct policy, weight, uint64),
@@ -58,6 +59,17 @@ static void policy_free(struct policy *policy)
 	free(policy->subnqn);
 	free(policy->hostnqn);
 	free(policy->class);
+	free(policy->channel);
+}
+
+/* OPF_CHANNEL_KINDS if there is none of that name. */
+static enum opf_channel_kind channel_of(const struct policy *policy)
+{
+	enum opf_channel_kind kind = OPF_CHANNEL_AUTO;
+
+	while (kind < OPF_CHANNEL_KINDS && strcmp(policy->channel, opf_channel_name(kind)))
+		kind++;
+	return kind;
 }
 
 static bool has_class(const struct policy *policy, enum opf_class class)
@@ -72,6 +84,8 @@ static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 	if (policy->class)
 		own->class = has_class(policy, OPF_CLASS_LATENCY) ? OPF_CLASS_LATENCY :
 								    OPF_CLASS_THROUGHPUT;
+	if (policy->channel)
+		own->channel = channel_of(policy);
 	if (policy->window != UNSET)
 		own->window = policy->window;
 	if (policy->weight != UNSET)
@@ -161,6 +175,9 @@ static void set_policy(struct spdk_jsonrpc_request *request, const struct policy
 	    !has_class(policy, OPF_CLASS_THROUGHPUT))
 		return opf_rpc_refuse(request, "class must be latency or throughput, not %s",
 				      policy->class);
+	if (policy->channel && channel_of(policy) == OPF_CHANNEL_KINDS)
+		return opf_rpc_refuse(request, "channel must be auto, tcp or shm, not %s",
+				      policy->channel);
 	entry = opf_tenants_get(policy->subnqn, hostnqn);
 	if (!entry || !update(request, entry, policy))
 		opf_rpc_reply(request, -ENOMEM, NULL);

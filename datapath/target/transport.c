@@ -34,10 +34,12 @@ __attribute__((constructor)) void opf_core_init(void)
 	opf_core.engine.pool.free = spdk_dma_free;
 	opf_core.batch = OPF_DEFAULT_BATCH;
 	opf_core.spin_ns = 10 * OPF_NS_PER_MS;
+	opf_core.lobby.limit = OPF_DEFAULT_SHM_LIMIT;
 	TAILQ_INIT(&opf_core.links);
 	TAILQ_INIT(&opf_core.ending);
 	TAILQ_INIT(&opf_core.urgent_readers);
 	TAILQ_INIT(&opf_core.bulk_readers);
+	TAILQ_INIT(&opf_core.polled);
 	TAILQ_INIT(&opf_core.seats);
 	TAILQ_INIT(&opf_core.held);
 }
@@ -98,6 +100,7 @@ static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 {
 	opf_core.group = NULL;
 	opf_links_close();
+	opf_lobby_close();
 	opf_commands_fini();
 	opf_pool_trim(&opf_core.engine.pool);
 	if (opf_core.epoll_fd >= 0)
@@ -122,6 +125,7 @@ static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_tran
 		group_destroy(group);
 		return NULL;
 	}
+	opf_lobby_init();
 	opf_wake_on_messages();
 	return opf_core.group = group;
 }

@@ -10,7 +10,9 @@
 #include "spdk/nvmf_transport.h"
 
 #include "core/conn.h"
+#include "os/link_rate.h"
 #include "target/seats.h"
+#include "target/shared.h"
 
 #define OPF_DEFAULT_BATCH (512 * OPF_KIB)
 #define OPF_SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
@@ -19,7 +21,9 @@
 struct opf_link {
 	struct spdk_nvmf_qpair qpair;
 	struct opf_conn conn;
-	int fd;
+	int fd; /* On shared memory, its bell. */
+	struct opf_link_rate rate;
+	struct opf_shared shared;
 	struct spdk_nvme_transport_id listener;
 	struct sockaddr_storage local, peer;
 
@@ -60,6 +64,8 @@ struct opf_core {
 	uint8_t *scratch; /* One for all links, so that it stays in the cache. */
 	struct opf_link_list links, ending;
 	struct opf_link_list urgent_readers, bulk_readers;
+	struct opf_link_list polled; /* Those whose rings it looks at in each turn. */
+	struct opf_lobby lobby;
 	struct opf_seat_list seats;
 	struct opf_request_list held; /* Executing to the engine, but not with SPDK yet. */
 	SLIST_HEAD(, opf_call) spare_calls;
@@ -106,7 +112,7 @@ void opf_link_detach(struct opf_link *link);
 void opf_link_attach(struct opf_link *link);
 /* Lets go of its admin queue and its seat. */
 void opf_link_disown(struct opf_link *link);
-/* Each makes one system call, and returns the bytes moved. */
+/* Each makes one system call at most, and returns the bytes moved. */
 size_t opf_link_read(struct opf_link *link);
 size_t opf_link_write(struct opf_link *link);
 void opf_link_set_readable(struct opf_link *link, bool readable);

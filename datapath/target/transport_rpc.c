@@ -7,6 +7,8 @@ struct options {
 	char *execute;
 	uint32_t batch_size, tenant_buffer_size;
 	uint32_t spin_us, drain_timeout_us, connect_timeout_ms, stall_timeout_ms;
+	uint32_t chunk_size;
+	uint64_t shm_limit;
 };
 
 struct setting {
@@ -26,6 +28,8 @@ static struct options current_options(void)
 		.drain_timeout_us = engine->config.drain_timeout_ns / OPF_NS_PER_US,
 		.connect_timeout_ms = engine->config.connect_timeout_ns / OPF_NS_PER_MS,
 		.stall_timeout_ms = engine->config.stall_timeout_ns / OPF_NS_PER_MS,
+		.chunk_size = engine->config.chunk_size,
+		.shm_limit = opf_core.lobby.limit,
 	};
 }
 
@@ -40,6 +44,8 @@ static bool options_valid(struct spdk_jsonrpc_request *request, const struct opt
 	return opf_rpc_in_range(request, "tenant_buffer_size", o->tenant_buffer_size,
 				2 * OPF_POOL_MAX_BUFFER, 16 * OPF_MIB) &&
 	       opf_rpc_in_range(request, "batch_size", o->batch_size, 4 * OPF_KIB, OPF_MIB) &&
+	       (!o->chunk_size ||
+		opf_rpc_in_range(request, "chunk_size", o->chunk_size, 4 * OPF_KIB, OPF_MIB)) &&
 	       opf_rpc_in_range(request, "drain_timeout_us", o->drain_timeout_us, 1, 60000000) &&
 	       opf_rpc_in_range(request, "connect_timeout_ms", o->connect_timeout_ms, 1, 3600000) &&
 	       opf_rpc_in_range(request, "stall_timeout_ms", o->stall_timeout_ms, 1, 3600000);
@@ -58,6 +64,8 @@ static void apply_options(struct opf_errand *errand)
 	engine->config.drain_timeout_ns = o->drain_timeout_us * OPF_NS_PER_US;
 	engine->config.connect_timeout_ns = o->connect_timeout_ms * OPF_NS_PER_MS;
 	engine->config.stall_timeout_ns = o->stall_timeout_ms * OPF_NS_PER_MS;
+	engine->config.chunk_size = o->chunk_size;
+	opf_core.lobby.limit = o->shm_limit;
 }
 
 static void setting_free(struct setting *setting)
@@ -85,6 +93,8 @@ static void rpc_set_options(struct spdk_jsonrpc_request *request,
 		OPF_RPC_OPTIONAL(struct options, drain_timeout_us, uint32),
 		OPF_RPC_OPTIONAL(struct options, connect_timeout_ms, uint32),
 		OPF_RPC_OPTIONAL(struct options, stall_timeout_ms, uint32),
+		OPF_RPC_OPTIONAL(struct options, chunk_size, uint32),
+		OPF_RPC_OPTIONAL(struct options, shm_limit, uint64),
 	};
 	struct setting *setting = malloc(sizeof(*setting));
 
@@ -119,6 +129,8 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 	spdk_json_write_named_uint32(w, "drain_timeout_us", o.drain_timeout_us);
 	spdk_json_write_named_uint32(w, "connect_timeout_ms", o.connect_timeout_ms);
 	spdk_json_write_named_uint32(w, "stall_timeout_ms", o.stall_timeout_ms);
+	spdk_json_write_named_uint32(w, "chunk_size", o.chunk_size);
+	spdk_json_write_named_uint64(w, "shm_limit", o.shm_limit);
 	spdk_json_write_object_end(w);
 	spdk_jsonrpc_end_result(request, w);
 }

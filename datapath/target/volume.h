@@ -16,7 +16,7 @@ struct opf_volume {
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
-	bool fills_reads;
+	bool fills_reads, takes_any_memory;
 	uint32_t core; /* The store's. */
 	/* A copy of the entry's, for all cores to read. Growth replaces it, and never changes it.
 	 */
@@ -58,6 +58,8 @@ int opf_volume_register(struct opf_volume *volume);
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
 /* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
+/* Whether it does that, and needs no memory that is fit for DMA. */
+bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev);
 
 /* The core of the device beneath `bdev` if that is a volume, or else `otherwise`. */
 static inline uint32_t opf_volume_core(const struct spdk_bdev *bdev, uint32_t otherwise)

@@ -227,7 +227,7 @@ def _shown(chart: Chart, summaries: list[PointSummary]) -> list[PointSummary]:
     if chart.is_by_group:
         # A metric of one class says nothing of a group of the other.
         other = "throughput" if chart.y.startswith(("ls_", "target_met")) else "latency"
-        other = other if chart.y != "bandwidth" else ""
+        other = "" if chart.y == "bandwidth" or chart.y.endswith("_time") else other
         found = [
             one
             for one in by_group(found)

@@ -71,6 +71,16 @@ def _completion_rate(summary: PointSummary) -> Spread | None:
     )
 
 
+def _part(name: str, summary: PointSummary) -> Spread | None:
+    means = []
+    for one in summary.measurements:
+        tenants = [one.tenants[at] for at in summary.members]
+        parts = [(getattr(each, name), each.latency.samples) for each in tenants]
+        if all(part is not None for part, _ in parts):
+            means.append(sum(part * n for part, n in parts) / sum(n for _, n in parts))
+    return Spread.of(means)
+
+
 METRICS: dict[str, Metric] = {
     "bandwidth": Metric("Bandwidth", "MiB/s", _bandwidth),
     "tc_iops": Metric(
@@ -110,6 +120,9 @@ METRICS: dict[str, Metric] = {
         tc_sustained,
         f"TC throughput over that of the same group alone. Higher is better. {_MEDIANS}",
     ),
+    "device_time": Metric("In the device", "µs", partial(_part, "device_us")),
+    "transit_time": Metric("In transit", "µs", partial(_part, "transit_us")),
+    "other_time": Metric("Waiting in the target", "µs", partial(_part, "other_us")),
     "background_load": Metric("Background load", "share", background_load),
     "f_util": Metric(
         "f-Util",

@@ -16,19 +16,21 @@ _OF_THE_STACK = (
     "stack",
     "host",
     "execute",
+    "channel",
     "transport",
     "knobs",
     "scheduler",
     "calibrate",
     "limits",
 )
+_ENDINGS_OF_THE_STACK = ("window", "latency_budget", "p99_target", "channel", "zero_copy")
 # Their values say enough.
 _BARE = ("pattern", "execute", "case", "group")
 
 
 def belongs_to_stack(key: str) -> bool:
     first, last = key.split(".")[0], key.split(".")[-1]
-    return first in _OF_THE_STACK or last in ("window", "latency_budget", "p99_target")
+    return first in _OF_THE_STACK or last in _ENDINGS_OF_THE_STACK
 
 
 def canonical(key: str, value: Any) -> str:
@@ -72,6 +74,10 @@ def _setting(point: PointRecord, key: str, swept: list[str]) -> str | None:
         return "rate limits" if point.has_limits else None
     if key == "calibrate":
         return "calibrated" if point.setup.get(key) else None
+    if key == "options.zero_copy":
+        return None if point.setup["options"].get("zero_copy", True) else "one copy"
+    if key.endswith("channel") and point.stack != "opf":
+        return None
     if key == "scheduler":
         return f"scheduler {point.scheduler}" if point.scheduler and not point.alone else None
     if key.endswith(".p99_target") and (point.scheduler != "fair" or str(value).lower() == "none"):

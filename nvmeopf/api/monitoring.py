@@ -71,6 +71,9 @@ def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
             counter.add_metric(labels, getattr(tenant, key))
         yield counter
     links = GaugeMetricFamily("nvmeopf_tenant_connections", "Open I/O queues.", labels=_LABELS)
+    shared = GaugeMetricFamily(
+        "nvmeopf_tenant_shm_connections", "Those that use shared memory.", labels=_LABELS
+    )
     latency = HistogramMetricFamily(
         "nvmeopf_tenant_latency_seconds",
         "From a command's arrival at the target to the write of its completion.",
@@ -78,10 +81,11 @@ def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
     )
     for labels, tenant in tenants:
         links.add_metric(labels, tenant.connections)
+        shared.add_metric(labels, tenant.shm_connections)
         for served_as, found in (("latency", tenant.ls_latency), ("throughput", tenant.tc_latency)):
             if found.buckets or served_as == tenant.tenant_class:
                 latency.add_metric([*labels, served_as], _cumulative(found), found.sum_ns / 1e9)
-    yield from (links, latency)
+    yield from (links, shared, latency)
 
 
 def _p99_metrics(stats: Stats) -> Iterator[Metric]:

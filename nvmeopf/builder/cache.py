@@ -23,7 +23,7 @@ from nvmeopf.node.machine import usable_cores
 from nvmeopf.node.workspace import Workspace, tail, workspace
 from nvmeopf.paths import cache_dir, shipped
 
-_SOURCES = ("Makefile", "core/**/*", "host/**/*", "target/**/*")
+_SOURCES = ("Makefile", "core/**/*", "host/**/*", "os/**/*", "target/**/*")
 # Settings of a calling make, or for other projects, must not shape a cached build.
 _CLEAN_ENV = [
     word

@@ -13,7 +13,7 @@ from nvmeopf.errors import TargetError
 from nvmeopf.schema.cluster import Device, Status, Target, Up
 from nvmeopf.units import round_size
 
-_MAX_PROBLEMS = 20
+_MAX_PROBLEMS = _MAX_CONNECTED = 20
 
 
 def _target_row(target: Target) -> list[object]:
@@ -44,6 +44,20 @@ def _device_row(device: Device) -> list[object]:
     ]
 
 
+def _print_channels(status: Status) -> None:
+    rows = [
+        [name, target.name, each.shm, each.tcp]
+        for target in status.targets
+        for name, each in target.channels.items()
+    ]
+    if rows:
+        click.echo()
+        headings = ["Connected", "Target", "Queues on shared memory", "On TCP"]
+        print_table(table(headings, rows[:_MAX_CONNECTED], numbers=(2, 3)))
+    if (more := len(rows) - _MAX_CONNECTED) > 0:
+        click.echo(f"and {more} more: see --json")
+
+
 def _print(status: Status, *, as_json: bool) -> None:
     if as_json:
         return print_json(status)
@@ -58,6 +72,7 @@ def _print(status: Status, *, as_json: bool) -> None:
     if seen := {f"{each.target}/{each.name}": each.sharing for each in devices if each.sharing}:
         click.echo()
         print_table(sharing_table(seen))
+    _print_channels(status)
     for warning in status.warnings:
         notify(f"Warning: {warning}")
     return None

@@ -50,6 +50,7 @@ def _print_stats(result: "ExecResult") -> None:
     default="/opf",
     help="Where the program sees the volume. It must not exist. Default: /opf.",
 )
+@click.option("--channel", metavar="auto|tcp|shm", help="Default: shared memory where possible.")
 @click.option("--class", "rank_class", metavar="auto|latency|throughput", help="Of every rank.")
 @click.option("--latency-ranks", metavar="N", help="Put so many ranks of each node in that class.")
 @click.option("--merge/--no-merge", default=True, help="Merge small accesses across calls.")

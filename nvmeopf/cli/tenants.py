@@ -39,6 +39,11 @@ def _terms(command: _Command) -> _Command:
         multiple=True,
         help="Where its hosts may connect from, such as 192.0.2.0/24. Repeat it for more.",
     )(command)
+    command = click.option(
+        "--channel",
+        metavar="auto|tcp|shm",
+        help="auto lets hosts on the target's node use shared memory.",
+    )(command)
     for name, metavar, meaning in reversed(_TERMS):
         command = click.option(name, metavar=metavar, help=meaning)(command)
     return command
@@ -96,6 +101,7 @@ def _print(tenant: Tenant, *, as_json: bool) -> None:
         ("p99 target", _p99(tenant)),
         ("IOPS cap", tenant.max_iops or "none"),
         ("Bandwidth cap", _bandwidth(tenant) or "none"),
+        ("Channel", tenant.channel),
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
         ("Subsystem", tenant.connect.subnqn),
         *(("Host", host) for host in hosts or ["none"]),

@@ -26,6 +26,7 @@ def target_command(build: Build, spec: TargetSpec, rpc_socket: Path) -> list[str
     ]
 
 
-def target_env(spec: TargetSpec) -> dict[str, str]:
+def target_env(spec: TargetSpec, shm_folder: Path | None = None) -> dict[str, str]:
     """Only a drive needs hugepages."""
-    return {} if spec.drives else {"SPDK_NO_HUGE": "1"}
+    env = {} if spec.drives else {"SPDK_NO_HUGE": "1"}
+    return env | ({"OPF_SHM_FOLDER": str(shm_folder)} if shm_folder else {})

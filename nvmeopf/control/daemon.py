@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nvmeopf.builder.cache import Build
 from nvmeopf.control import rpc, steps, transports
@@ -64,6 +65,11 @@ class Daemon:
         return self.folder / "target.log"
 
     @property
+    def shm_folder(self) -> Path:
+        """One for all of a node's targets, so that a container needs only one mount."""
+        return self.folder.parent.with_name("shm")
+
+    @property
     def rpc_socket(self) -> Path:
         """On its node."""
         found = self.process
@@ -105,7 +111,8 @@ class Daemon:
         """Follow it with `await_launch()`."""
         assert spec.port
         # An older reader refuses keys that it does not know.
-        unused = {key for key in ("more_cores", "drives") if not getattr(spec, key)}
+        unused: dict[str, Any] = {k: True for k in ("more_cores", "drives") if not getattr(spec, k)}
+        unused |= {} if spec.transport.chunk_size else {"transport": {"chunk_size"}}
         saved = {"version": 1, "spec": spec.model_dump(mode="json", exclude=unused)}
         files = {
             "spec.json": json.dumps(saved, indent=2),
@@ -115,7 +122,9 @@ class Daemon:
         # The folder's own path may be too long for a socket.
         command = target_command(build, spec, Path("/proc/self/cwd/rpc.sock"))
         command += ["--json", "config.json"]
-        self.node.call(standing.start, self.folder, files, command, target_env(spec))
+        self.node.call(
+            standing.start, self.folder, files, command, target_env(spec, self.shm_folder)
+        )
 
     def _last_words(self) -> str:
         lines = []

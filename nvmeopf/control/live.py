@@ -61,9 +61,12 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
     )
 
 
-def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int) -> Iterator[Record]:
-    """The counts of one subsystem or of all, with 2^`precision` buckets to a power of two."""
+def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int | None) -> Iterator[Record]:
+    """The counts of one subsystem or of all. Histograms have 2^`precision` buckets to a power of
+    two, and with None there are none.
+    """
     query = {"subnqn": subnqn, "precision": precision, "limit": _PAGE, "after": 0}
+    query["histograms"] = precision is not None
     while True:
         page = rpc.call(rpc_socket, "opf_tenant_list", query, timeout=3)
         yield from (entry for entry in page if not entry["hostnqn"])

@@ -74,6 +74,7 @@ Name = Annotated[str, AfterValidator(_name), Field(json_schema_extra={"pattern":
 TenantClass = Annotated[Literal["latency", "throughput"], AnyCase]
 Stack = Annotated[Literal["opf", "stock"], AnyCase]
 Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
+Channel = Annotated[Literal["auto", "tcp", "shm"], AnyCase]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
 DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
@@ -104,6 +105,7 @@ class TransportOptions(Model):
     # Only for the opf stack.
     batch_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
     tc_limit: Annotated[int, Number, Field(ge=1, le=4096)] | None = None
+    chunk_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
     # Only for the stock stack.
     shared_buffers: Annotated[int, Number, Field(ge=16, le=65536)] | None = None
     recv_pipe: bool | None = None
@@ -219,6 +221,8 @@ class Policy(Model):
     allow: tuple[str, ...] = ()
     # 0 takes it away, and None leaves it as it is.
     p99_target_us: Annotated[int, Field(ge=0, le=MAX_LATENCY_US)] | None = None
+    # Of connections from now on. None leaves it as it is.
+    channel: Channel | None = None
 
 
 def volume_name(name: str, uuid: UUID) -> str:

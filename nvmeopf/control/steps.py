@@ -60,6 +60,7 @@ def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
     settings["class"] = settings.pop("tenant_class")
     if live.schedulers is None:
         settings.pop("p99_target_us", None)
+        settings.pop("channel", None)
     if settings.items() <= live.policies.get(subnqn, {}).items():
         return []
     return [("opf_tenant_set", {"subnqn": subnqn, **settings})]

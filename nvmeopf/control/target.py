@@ -20,6 +20,7 @@ from nvmeopf.node.workspace import Workspace, describe_exit, socket_workspace
 
 _START_SECONDS = 60
 _CALL_SECONDS = 60
+_SHM = "shm"
 # A medium may have to be given every zero, and a drive may ask for minutes to stop and to start.
 _SLOW_CALLS = {"opf_device_format": 3600, "opf_nvme_open": 300, "opf_nvme_close": 300}
 
@@ -50,6 +51,10 @@ class Target:
     def title(self) -> str:
         where = "" if self.node.is_local else f" on {self.node.name}"
         return f"the {self.spec.stack} target{where}"
+
+    @property
+    def shm_folder(self) -> Path:
+        return self.log.with_name(_SHM)
 
     def call(self, method: str, /, **params: Any) -> Any:
         timeout = _SLOW_CALLS.get(method, _CALL_SECONDS)
@@ -120,7 +125,8 @@ def started_target(
         folder = space.call(Workspace.folder)
         socket, log = folder / "rpc.sock", folder / "target.log"
         command = [*target_command(build, spec, socket), "--wait-for-rpc"]
-        pid = space.call(Workspace.start, command, log, target_env(spec), list(enter))
+        env = target_env(spec, folder / _SHM)
+        pid = space.call(Workspace.start, command, log, env, list(enter))
         port = spec.port or node.call(free_port, spec.address)
         if node.is_local:
             yield Target(spec, port, space.call(Workspace.process, pid), socket, log, node)

@@ -59,6 +59,7 @@ def startup_calls(spec: TargetSpec) -> list[Call]:
     options = {"execute": spec.execute, "batch_size": spec.transport.batch_size}
     # At SPDK's 10 ms, hundreds of hosts that connect one after another would take many seconds.
     accepting = {"acceptor_poll_rate": 1000}
+    options["chunk_size"] = spec.transport.chunk_size
     return [*calls, ("nvmf_set_config", accepting), ("opf_set_options", options)]
 
 

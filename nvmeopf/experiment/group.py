@@ -13,7 +13,15 @@ from pydantic import (
     field_validator,
 )
 
-from nvmeopf.control.models import MAX_DEPTH, LatencyBudget, Model, Number, P99Target, TenantClass
+from nvmeopf.control.models import (
+    MAX_DEPTH,
+    Channel,
+    LatencyBudget,
+    Model,
+    Number,
+    P99Target,
+    TenantClass,
+)
 from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Weight
 from nvmeopf.schema.window import Workload
@@ -82,6 +90,7 @@ class Group(Model):
     stop: _Seconds | None = None
     stagger: _Seconds | None = None
     p99_target: Annotated[P99Target | None, _OrNone] = None
+    channel: Channel | None = None
     _window_policy: str | None = PrivateAttr(default=None)
 
     @field_validator("p99_target")

@@ -10,7 +10,7 @@ from nvmeopf.builder.cache import Build
 from nvmeopf.control.models import Calibration, Tenant
 from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
-from nvmeopf.experiment import mpi_job
+from nvmeopf.experiment import mpi_job, split
 from nvmeopf.experiment.devices import device_size
 from nvmeopf.experiment.disks import UnpollableError, connect, local_disks
 from nvmeopf.experiment.launch import SkewError, Watch, launch
@@ -151,10 +151,16 @@ def _run_tool(
     _prepare(jobs, watch)
     set_limits(jobs, limits or {})
     tool = TOOLS[jobs[0].setup.tool]
+    # The I/O that verifies would be counted too.
+    servers = [] if jobs[0].setup.options.verify else [job.server for job in jobs]
+    before = split.totals(servers)
     with ExitStack() as held:
         jobs = [connect(held, job) for job in jobs]
         outputs, cpu = launch(jobs, list(map(tool.command, jobs)), watch, measured=True)
-    return _read(tool, jobs, outputs), cpu
+    results = _read(tool, jobs, outputs)
+    after = {} if results.first_error else split.totals(servers)
+    tenants = [split.with_split(each, before, after) for each in results.tenants]
+    return replace(results, tenants=tenants), cpu
 
 
 def _kept_targets(setup: Setup, servers: list[Server]) -> dict[str, KeptTarget]:

@@ -72,6 +72,7 @@ def _result(name: str, report: ProcessReport, bytes_per_s: float, size: int) -> 
     return TenantResult(
         name=name,
         opf=report.opf,
+        channel=report.channel,
         window=report.window,
         iops=(moved.reads + moved.writes) * bytes_per_s / size,
         bytes_per_s=bytes_per_s,
@@ -102,7 +103,9 @@ class _Jobs:
         program = self.stage.share(files_tool())
         firsts = [ranks[0] for ranks in self.pairs]
         each = [
-            Command([str(program), "format"], env=environment(_Volume.of(job), Tuning()))
+            Command(
+                [str(program), "format"], env=environment(_Volume.of(job), Tuning(channel="tcp"))
+            )
             for job in firsts
         ]
         for job, output in zip(
@@ -114,8 +117,9 @@ class _Jobs:
     def _command(self, pair: int, kernel: Kernel, library: Path) -> Command:
         ranks = []
         for job in self.pairs[pair]:
-            tuning = _tuning(job, job.tenants[0][1])
+            tuning = _tuning(job, group := job.tenants[0][1])
             env = preloading(library, _Volume.of(job), tuning, FOLDER, self.stage.reports)
+            env |= job.channel_env(job.setup.channel_of(group))
             ranks.append(
                 Rank(job.station, job.cores[0], env | {"OPF_FILES_LABEL": job.tenants[0][0].name})
             )

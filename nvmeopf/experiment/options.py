@@ -1,14 +1,16 @@
 """An experiment's `options`: the settings of its tool."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PlainValidator, ValidationError
 
 from nvmeopf.control.models import AnyCase, Model, Number, Size
 from nvmeopf.problems import quote, unknown_key
 from nvmeopf.units import KIB, MIB
 
 _PARTICLE_SIZE = 32
+_MAX_POLL_US = 1_000_000
 
 
 class Options(Model):
@@ -30,6 +32,20 @@ class Options(Model):
     def briefly(self) -> "Options":
         """For the smoke scale."""
         return self
+
+
+def _parse_busy_poll(value: Any) -> int | str:
+    text = str(value).lower()
+    if text in ("always", "auto"):
+        return text
+    if not (re.fullmatch(r"\d{1,7}", text, re.ASCII) and int(text) <= _MAX_POLL_US):
+        raise ValueError(f"must be always, auto or 0 to {_MAX_POLL_US} µs, not {quote(value)}")
+    return int(text)
+
+
+class GeneratorOptions(Options):
+    zero_copy: bool = True
+    busy_poll: Annotated[int | str, PlainValidator(_parse_busy_poll)] = "always"
 
 
 class FioOptions(Options):
@@ -81,7 +97,7 @@ class Hdf5Options(ParticleOptions):
 
 # Each tool, with its model.
 OPTIONS: dict[str, type[Options]] = {
-    "load": Options,
+    "load": GeneratorOptions,
     "perf": Options,
     "fio": FioOptions,
     "hdf5": Hdf5Options,

@@ -30,6 +30,7 @@ _OURS = re.compile(r"^Measuring for \S+ s after a warm-up of ", re.M)
 _COUNTS = re.compile(
     rf"^Counts for {_WHERE} ios=(?P<ios>\d+) bytes=(?P<bytes>\d+) seconds=(?P<seconds>{_DECIMAL})"
     r"(?: opf=(?P<opf>yes|no) window=(?P<window>\d+) completions=(?P<completions>\d+))?"
+    r"(?: channel=(?P<channel>shm))?"
     r" errors=(?P<errors>\d+)(?: first_error=(?P<first_error>.+))?$",
     re.M,
 )
@@ -66,6 +67,7 @@ class PerfRow:
     opf: bool | None = None
     window: int | None = None
     completions: int | None = None
+    channel: str = "tcp"
 
 
 def _cut_short(what: str) -> RunError:
@@ -103,6 +105,7 @@ def _counted_rows(text: str) -> list[PerfRow]:
                 raise _cut_short(f"the table has no row for {row.device}")
             row = _row(found, ios / seconds, int(found["bytes"]) / seconds, float(printed["mean"]))
         row = replace(row, ios=ios, errors=int(found["errors"]), first_error=found["first_error"])
+        row = replace(row, channel=found["channel"] or "tcp")
         if found["opf"]:
             window, completions = int(found["window"]), int(found["completions"])
             row = replace(row, opf=found["opf"] == "yes", window=window, completions=completions)

@@ -234,7 +234,8 @@ def _default_label(setup: Setup, key: str) -> Any:
     if first == "tenants" and rest[1:] == ["window"] and (group := setup.tenants.get(rest[0])):
         return group.window_policy or group.window
     only_on = {"host": "opf", "scheduler": "opf", "calibrate": "opf", "limits": "stock"}
-    if (key == "execute" and not setup.coalesces) or only_on.get(key, setup.stack) != setup.stack:
+    is_moot = key in ("execute", "channel") and not setup.coalesces
+    if is_moot or only_on.get(key, setup.stack) != setup.stack:
         return None
     value = _value_at(setup.model_dump(mode="json", by_alias=True), key)
     return format_size(value) if value and key.endswith("size") else value

@@ -46,9 +46,10 @@ from nvmeopf.units import format_size
 
 # The keys that version 2 of the format lacks, each with its value when it is not used.
 _LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
-_LATER |= {"scheduler": "none", "calibrate": False, "limits": "none"}
+_LATER |= {"scheduler": "none", "calibrate": False, "limits": "none", "channel": "tcp"}
+_LATER_OF_OPTIONS: dict[str, object] = {"zero_copy": True, "busy_poll": "always"}
 _LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
-_LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target"))
+_LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target", "channel"))
 _LATER_OF_GROUP |= {"weight": 1, "connections": 1}
 
 
@@ -113,12 +114,13 @@ def _setup_record(setup: Setup) -> dict[str, object]:
     record = setup.model_dump(mode="json", by_alias=True)
     record["knobs"] = setup.knobs.model_dump(exclude_none=True) or None
     parts = [(record, _LATER), (record["device"], _LATER_OF_DEVICE)]
+    parts += [(record["options"], _LATER_OF_OPTIONS), (record["transport"], {"chunk_size": None})]
     for mapping, later in (
         *parts,
         *((each, _LATER_OF_GROUP) for each in record["tenants"].values()),
     ):
-        for key in (key for key, unused in later.items() if mapping[key] == unused):
-            del mapping[key]
+        for key in (key for key, unused in later.items() if mapping.get(key) == unused):
+            mapping.pop(key, None)
     return record
 
 

@@ -18,6 +18,7 @@ from pydantic import (
 from nvmeopf.control.models import (
     DEFAULT_SCHEDULERS,
     AnyCase,
+    Channel,
     Execute,
     Model,
     Number,
@@ -31,7 +32,7 @@ from nvmeopf.control.models import (
 from nvmeopf.experiment.group import MAX_TENANTS as MAX_TENANTS
 from nvmeopf.experiment.group import Group as Group
 from nvmeopf.experiment.knobs import Knobs
-from nvmeopf.experiment.options import FioOptions, Options, options_for, tool_name
+from nvmeopf.experiment.options import FioOptions, GeneratorOptions, Options, options_for, tool_name
 from nvmeopf.problems import quote
 from nvmeopf.schema.window import Workload
 from nvmeopf.schema.workload import LinkSpeed, Ratio, ratio_text
@@ -115,6 +116,7 @@ class Setup(Model):
     prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
     stack: Annotated[Literal["opf", "stock", "kernel", "local"], AnyCase] = "opf"
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
+    channel: Channel = "tcp"
     link: LinkSpeed = None
     execute: Execute = "on_arrival"
     scheduler: Scheduler | None = None
@@ -187,6 +189,9 @@ class Setup(Model):
         """On one target."""
         return sum(group.count * group.connections for group in self.tenants.values())
 
+    def channel_of(self, group: Group) -> Channel:
+        return (group.channel or self.channel) if self.coalesces else "tcp"
+
     def fair_share(self, name: str) -> float:
         """Of its target's device, for one tenant of that group."""
         weights = sum(group.count * group.weight for group in self.tenants.values())
@@ -207,6 +212,7 @@ class Setup(Model):
             "depth": group.queue_depth,
             "read_percent": group.read_percent if group.pattern.endswith("rw") else 50,
             "latency_budget": group.latency_budget if self.stack == "opf" else None,
+            "channel": group.channel if self.coalesces else None,
         }
         return group.model_copy(update=changes)
 
@@ -227,12 +233,16 @@ class Setup(Model):
         if not self.has_spdk_target:
             return TransportOptions()
         foreign = ["shared_buffers", "recv_pipe", "c2h_success"]
-        foreign = foreign if self.stack == "opf" else ["batch_size", "tc_limit"]
+        foreign = foreign if self.stack == "opf" else ["batch_size", "tc_limit", "chunk_size"]
         return self.transport.model_copy(update=dict.fromkeys(foreign))
 
     def _effective_options(self) -> Options:
         digests = ("header_digest", "data_digest") if self.stack == "local" else ()
-        return self.options.in_force().model_copy(update=dict.fromkeys(digests, False))
+        changes = dict.fromkeys(digests, False)
+        channels = {self.channel_of(group) for group in self.tenants.values()}
+        if isinstance(self.options, GeneratorOptions) and channels == {"tcp"}:
+            changes["zero_copy"] = True
+        return self.options.in_force().model_copy(update=changes)
 
     def effective(self, calibration: Calibration | None = None) -> "Setup":
         """What would really run, so that setups which differ to no effect are equal."""
@@ -250,6 +260,7 @@ class Setup(Model):
             "samples": self.samples if "latency" in classes else 0,
             "ratio": None,
             "host": "opf" if self.coalesces else "plain",
+            "channel": self.channel if self.coalesces else "tcp",
             "link": None if self.stack == "local" else self.link,
             "execute": self.execute if self.coalesces else "on_arrival",
             "scheduler": self.scheduler if self.stack == "opf" else "none",

@@ -35,6 +35,7 @@ class ProcessReport(Output):
     """-1 outside a parallel job."""
     rank_class: str = Field(alias="class")
     opf: bool
+    channel: str = "tcp"
     window: int
     completions: int
     calls: int

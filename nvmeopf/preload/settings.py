@@ -5,7 +5,7 @@ from uuid import UUID
 
 from pydantic import BeforeValidator, Field
 
-from nvmeopf.control.models import BLOCK_SIZE, AnyCase, Number
+from nvmeopf.control.models import BLOCK_SIZE, AnyCase, Channel, Number
 from nvmeopf.errors import ConflictError, TargetError
 from nvmeopf.schema.base import Input
 from nvmeopf.schema.tenants import Tenant
@@ -49,6 +49,8 @@ class Tuning(Input):
     """Left out: the tenant's."""
     plain: bool = False
     """Be an ordinary NVMe/TCP host."""
+    channel: Channel | None = None
+    """Left out: as OPF_CHANNEL says, or else auto."""
 
 
 def volume_of(tenant: Tenant) -> Volume:
@@ -64,9 +66,11 @@ def volume_of(tenant: Tenant) -> Volume:
 def environment(volume: Volume, tuning: Tuning) -> dict[str, str]:
     """Every variable is named, so that none is inherited. An empty one has its default."""
     names = ("address", "port", "subnqn", "hostnqn", "hostid")
-    values = {name: getattr(volume, name) for name in names} | tuning.model_dump()
+    values = {name: getattr(volume, name) for name in names} | tuning.model_dump(
+        exclude={"channel"}
+    )
     texts = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
     return {
         f"OPF_FILES_{name.upper()}": "" if each is None else str(each)
         for name, each in texts.items()
-    }
+    } | ({"OPF_CHANNEL": tuning.channel} if tuning.channel else {})

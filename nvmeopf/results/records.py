@@ -180,6 +180,18 @@ class TenantResult(BaseModel):
     # Of the measured time. Its rates are over that part alone.
     active_share: float = 1
     timeline: list[IntervalResult] = []
+    # The one that it came to use.
+    channel: str = "tcp"
+    # Parts of the mean latency, by our target's account of the warm-up and the measured time.
+    device_us: float | None = None
+    other_us: float | None = None
+
+    @property
+    def transit_us(self) -> float | None:
+        """The rest of it."""
+        if self.device_us is None or self.other_us is None or not self.latency.mean_us:
+            return None
+        return max(self.latency.mean_us - self.device_us - self.other_us, 0)
 
     @property
     def overall_iops(self) -> float:

@@ -12,6 +12,7 @@ from nvmeopf.results.records import Measurement, PointRecord, Run, TenantRecord,
 from nvmeopf.results.sharing import FairShares, share_met
 
 _PERCENTILES = {"p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99}
+_SPLIT = ("device_us", "transit_us", "other_us")
 _COLUMNS = [
     *("point", "repeat", "stack", "node", "group", "tenant", "class", "pattern", "io_size"),
     *("depth", "window", "iops", "bytes_per_s", "mean_us", *_PERCENTILES, "samples"),
@@ -21,7 +22,7 @@ _COLUMNS = [
 # After the swept keys, which so keep their places.
 _LAST_COLUMNS = ["pair", "target", "start_skew_us", "alone", "rate"]
 _LAST_COLUMNS += ["weight", "connections", "active_share", "limit_bytes_per_s", "p99_target_us"]
-_LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd"]
+_LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd", "channel_used", *_SPLIT]
 _FLOATS = [
     "iops",
     "bytes_per_s",
@@ -63,6 +64,7 @@ def _figures(measurement: Measurement, result: TenantResult) -> dict[str, float 
         "completions": result.completions,
         "active_share": result.active_share,
         **latency_cells(latency),
+        **{part: _rounded(getattr(result, part)) for part in _SPLIT},
         "target_cpu_us_per_io": _rounded(measurement.cpu_us_per_io("target")),
         "host_cpu_us_per_io": _rounded(measurement.cpu_us_per_io("hosts")),
     }
@@ -107,6 +109,7 @@ def _row(
         if result and target and not reason
         else None,
         "modelled_ssd": point.modelled_ssd,
+        "channel_used": result.channel if result and point.has_fabric else None,
     }
 
 

@@ -13,7 +13,7 @@ from nvmeopf.errors import InputError
 from nvmeopf.node.destination import parse_destination
 from nvmeopf.problems import quote
 from nvmeopf.schema.base import Blocks, Input, Output
-from nvmeopf.schema.stats import Sharing
+from nvmeopf.schema.stats import Channels, Sharing
 
 TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive", "unreachable"]
 
@@ -222,6 +222,10 @@ class Target(Output):
     """How many of each class."""
     devices: list[Device]
     warning: str | None = None
+    channels: dict[str, Channels] = Field(default={})
+    """By the name of each tenant that is connected."""
+    shm_folder: str | None = None
+    """What a container has to share with the target, to use shared memory."""
 
 
 class Status(Output):

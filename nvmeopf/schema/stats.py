@@ -16,6 +16,8 @@ class TenantStats(P99):
     """When the target was asked, in seconds since 1970."""
     connections: int
     """Open I/O queues."""
+    shm_connections: int = 0
+    """Those of them that use shared memory."""
     ios: int
     errors: int
     bytes_read: int
@@ -29,6 +31,13 @@ class TenantStats(P99):
     ls_latency: Histogram
     """From a command's arrival at the target to the write of its completion."""
     tc_latency: Histogram
+
+
+class Channels(Output):
+    """A tenant's open I/O queues."""
+
+    shm: int
+    tcp: int
 
 
 class Sharing(Output):

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from nvmeopf.control.models import MAX_DEPTH, Host, Name, P99Target, TenantClass
+from nvmeopf.control.models import MAX_DEPTH, Channel, Host, Name, P99Target, TenantClass
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
@@ -81,6 +81,8 @@ class Terms(Input):
     io_size: UsualIoSize = None
     depth: UsualDepth = None
     p99_target: LatencyTarget = None
+    channel: Channel = "auto"
+    """`auto` lets a host on the target's node use shared memory. The others allow only one way."""
 
 
 class NewTenant(Terms):
@@ -115,6 +117,8 @@ class TenantChange(Input):
     io_size: UsualIoSize = None
     depth: UsualDepth = None
     p99_target: LatencyTarget = None
+    channel: Channel = _unset()
+    """Applies to new connections."""
     allow: Sources = _unset()
     """Replaces the list. Connections from elsewhere are cut before the answer."""
     hosts: NewHosts = _unset()
@@ -174,3 +178,4 @@ class Tenant(P99):
     pattern: str | None = None
     io_size: int | None = None
     depth: int | None = None
+    channel: str = "auto"

@@ -86,6 +86,7 @@ def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
         "max_iops": (new.max_iops or math.inf) > (old.max_iops or math.inf),
         "max_bytes_per_s": (new.max_bytes_per_s or math.inf) > (old.max_bytes_per_s or math.inf),
         "p99_target": tightens_p99(old, new),
+        "channel": old.channel not in ("auto", new.channel),
         "allow": new.allow != old.allow,
         "hosts": not set(new.hosts) <= set(old.hosts),
     }

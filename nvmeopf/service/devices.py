@@ -67,6 +67,13 @@ def require_scheduler(site: Site, field: str | None = None) -> None:
         raise ConflictError(f"the target {name} has no fair scheduler, because {OUTDATED}", field)
 
 
+def require_channels(site: Site) -> None:
+    """They came with the scheduler, and a target without them would not keep to the choice."""
+    if site.is_served() and schedulers(site.daemon.endpoint) is None:
+        problem = f"the target {site.target.name} has only TCP, because {OUTDATED}"
+        raise ConflictError(problem, "channel")
+
+
 def lost_drives(site: Site) -> dict[str, str]:
     """By name, the problem of each that a running target has let go of. The store is not told."""
     names = {row.name for row in site.target.served_devices if row.pci and not row.problem}

@@ -47,6 +47,7 @@ class Settings(Terms):
             max_bytes_per_s=self.max_bytes_per_s or 0,
             allow=tuple(self.allow),
             p99_target_us=parse_duration(self.p99_target) if self.p99_target else 0,
+            channel=self.channel,
         )
 
 
@@ -65,7 +66,8 @@ def next_revision(last: int = 0) -> int:
 
 def desired(row: TenantRow) -> models.Tenant:
     settings = Settings.of(row)
-    version = 2 if settings.p99_target else 1
+    unused = {"channel"} if settings.channel == "auto" else set()
+    version = 2 if settings.p99_target or not unused else 1
     note = _Note(version=version, name=row.name, revision=row.revision, **dict(settings))
     return models.Tenant(
         name=row.name,
@@ -74,7 +76,7 @@ def desired(row: TenantRow) -> models.Tenant:
         size=row.size,
         policy=settings.policy(row.auto_window),
         hosts=tuple(settings.hosts),
-        note=note.model_dump_json(exclude_none=True),
+        note=note.model_dump_json(exclude=unused, exclude_none=True),
     )
 
 
@@ -173,4 +175,5 @@ def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
         io_size=row.io_size,
         depth=row.depth,
         p99_target_us=tenant.policy.p99_target_us or None,
+        channel=row.channel,
     )

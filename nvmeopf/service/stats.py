@@ -11,7 +11,7 @@ from nvmeopf.control import rpc
 from nvmeopf.control.live import Record, counts, schedulers
 from nvmeopf.errors import TargetError
 from nvmeopf.node.fleet import in_parallel
-from nvmeopf.schema.stats import DeviceStats, Sharing, Stats, TenantStats
+from nvmeopf.schema.stats import Channels, DeviceStats, Sharing, Stats, TenantStats
 from nvmeopf.service import records
 from nvmeopf.service.context import Context
 from nvmeopf.service.site import Site
@@ -36,6 +36,20 @@ def p99_verdicts(site: Site, rows: Sequence[TenantRow]) -> dict[str, dict[str, A
         entries = (entry for each in answers if isinstance(each, list) for entry in each)
         return {names[each["subnqn"]]: _verdict(each) for each in entries if not each["hostnqn"]}
     return {}
+
+
+def channels(site: Site) -> dict[str, Channels]:
+    """Of the tenants that are connected. Nothing if the target does not answer."""
+    with site.context.database.transaction() as session:
+        own = records.visible(site.context).where(TenantRow.target_name == site.target.name)
+        names = {row.subnqn: row.name for row in session.scalars(own)}
+    found = {}
+    with suppress(TargetError):
+        for entry in counts(site.daemon.endpoint, None, None) if names else ():
+            if entry["connections"] and entry["subnqn"] in names:
+                shm = entry.get("shm_connections", 0)
+                found[names[entry["subnqn"]]] = Channels(shm=shm, tcp=entry["connections"] - shm)
+    return dict(sorted(found.items()))
 
 
 def _sharing(seen: Record) -> Sharing:

@@ -16,7 +16,7 @@ from nvmeopf.service.context import Context
 from nvmeopf.service.devices import OUTDATED, lost_drives
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.service.site import Site
-from nvmeopf.service.stats import sharing
+from nvmeopf.service.stats import channels, sharing
 from nvmeopf.store.tables import TenantRow
 from nvmeopf.units import round_size
 from nvmeopf.window.stored import read_calibration
@@ -127,6 +127,8 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
             for each in _device_views(site, found, seen)
         ],
         warning=f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None,
+        channels=channels(site) if state == "running" else {},
+        shm_folder=str(daemon.shm_folder),
     )
 
 

@@ -17,6 +17,7 @@ from nvmeopf.service import changes, placement, records
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge_one, save, wipe
+from nvmeopf.service.devices import require_channels
 from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import check_page, page_of
 from nvmeopf.service.reachable import check_p99_target
@@ -32,6 +33,7 @@ _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
 def _request_digest(new: NewTenant) -> str:
     """Later keys count only if they are set: older stores have digests without them."""
     unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
+    unset |= {"channel"} if new.channel == "auto" else set()
     return text_digest(new.model_dump_json(exclude=unset))
 
 
@@ -117,6 +119,8 @@ def _claim(
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
         check_p99_target(Site(context, target), device, new.p99_target)
+    if new.channel != "auto":
+        require_channels(Site(context, target))
     row = TenantRow(
         uuid=uuid4(),
         name=new.name,
@@ -180,6 +184,8 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
             placement.check_growth(context, row, size)
         if new.p99_target and changes.tightens_p99(old, new):
             _check_p99_target(context, row, new.p99_target)
+        if new.channel not in ("auto", old.channel):
+            require_channels(Site(context, _target_of(context, row)))
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
         window = Picker(context, _target_of(context, row), name).window(new, joining=True)

@@ -14,7 +14,7 @@ from nvmeopf.errors import InputError, StoreError
 from nvmeopf.node.locks import named_lock
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0004"
+REVISION = "0005"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 

@@ -202,6 +202,7 @@ class TenantRow(Row):
     io_size: Mapped[int | None]
     depth: Mapped[int | None]
     p99_target: Mapped[str | None]
+    channel: Mapped[str] = mapped_column(server_default="auto")
     # Higher after each change of the above. Its volume's note has it too.
     revision: Mapped[int]
     # What it has while `window` is null. It follows from the target's other tenants.

@@ -68,6 +68,7 @@ static void write_counts(FILE *out, const char *host)
 	fprintf(out, ", \"opf\": %s, \"window\": %u, \"completions\": %" PRIu64,
 		counts->info.has_opf ? "true" : "false", counts->info.window,
 		counts->info.completions);
+	fprintf(out, ", \"channel\": \"%s\"", counts->info.has_shm ? "shm" : "tcp");
 	fprintf(out, ", \"calls\": %" PRIu64 ", \"busy_ns\": %" PRIu64, counts->calls,
 		counts->busy_ns);
 	fprintf(out, ", \"failed_writes\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",

@@ -1,17 +1,19 @@
-/* Moves a queue's bytes through its socket. */
+/* Moves a queue's bytes through its socket, or its rings. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "host/lib/host.h"
+#include "os/meeting.h"
 
 /* Bounded, so that a thread with many hosts gets back to its LS ones soon. */
 #define BATCH (128 * OPF_KIB)
 #define MAX_VECTORS 256
 
-static void sleep_on(int fd, short events, uint64_t deadline_ns)
+void opf_sleep_on(int fd, short events, uint64_t deadline_ns)
 {
 	struct pollfd watched = {.fd = fd, .events = events};
 	uint64_t now = opf_clock_ns(), left = deadline_ns > now ? deadline_ns - now : 0;
@@ -31,7 +33,7 @@ static int connect_to(int fd, const struct addrinfo *address, uint64_t deadline_
 			return -errno;
 		if (opf_clock_ns() >= deadline_ns)
 			return -ETIMEDOUT;
-		sleep_on(fd, POLLOUT, deadline_ns);
+		opf_sleep_on(fd, POLLOUT, deadline_ns);
 	}
 	return 0;
 }
@@ -57,6 +59,43 @@ static void lost(struct opf_channel *channel, int error)
 	opf_queue_fail(&channel->queue, -error, "the connection to the target was lost");
 }
 
+static void receive_from_ring(struct opf_channel *channel)
+{
+	struct iovec iov[2];
+	ssize_t length = opf_ring_consume(&channel->region.responses, iov);
+
+	if (length < 0)
+		opf_queue_fail(&channel->queue, -EPROTO,
+			       "the target's ring holds more than it can");
+	else if (length)
+		opf_reader_received(&channel->queue.reader, iov, length);
+}
+
+static void send_to_ring(struct opf_channel *channel)
+{
+	struct opf_writer *writer = &channel->queue.writer;
+	struct opf_ring *commands = &channel->region.commands;
+
+	while (!opf_writer_empty(writer))
+		opf_writer_written(writer, opf_ring_produce(commands, writer));
+	if (opf_ring_take_bell(commands))
+		opf_bell_ring(channel->fd);
+}
+
+void opf_channel_check(struct opf_channel *channel, bool wake)
+{
+	struct opf_region *region = &channel->region;
+
+	if (!region->base || channel->queue.error)
+		return;
+	if (opf_bell_clear(channel->fd))
+		return opf_ring_want_bell(&region->responses, wake);
+	receive_from_ring(channel);
+	lost(channel, ECONNRESET);
+	/* The application may never disconnect. Its own buffers have to stay. */
+	madvise(region->data, channel->heap - region->data, MADV_REMOVE);
+}
+
 void opf_channel_receive(struct opf_channel *channel)
 {
 	/* One for all of a thread's hosts, so that it stays in the cache. */
@@ -68,6 +107,8 @@ void opf_channel_receive(struct opf_channel *channel)
 
 	if (queue->error)
 		return;
+	if (queue->region)
+		return receive_from_ring(channel);
 	message.msg_iovlen = opf_reader_vectors(&queue->reader, scratch, sizeof(scratch), iov);
 	length = recvmsg(channel->fd, &message, 0);
 	if (length > 0)
@@ -88,8 +129,14 @@ bool opf_channel_send(struct opf_channel *channel)
 
 	if (opf_writer_empty(writer))
 		return true;
+	if (channel->queue.region) {
+		send_to_ring(channel);
+		return true;
+	}
 	message.msg_iovlen = opf_writer_vectors(writer, iov, MAX_VECTORS, &size);
 	length = sendmsg(channel->fd, &message, MSG_NOSIGNAL);
+	if (length > 0 && channel->queue.opf)
+		opf_link_rate_update(&channel->rate, channel->fd, writer);
 	if (length >= 0)
 		opf_writer_written(writer, length);
 	else if (errno != EAGAIN && errno != EINTR)
@@ -97,15 +144,33 @@ bool opf_channel_send(struct opf_channel *channel)
 	return (size_t)length == size;
 }
 
-void opf_channel_sleep(const struct opf_channel *channel, uint64_t deadline_ns)
+void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns)
 {
-	sleep_on(channel->fd, opf_writer_empty(&channel->queue.writer) ? POLLIN : POLLIN | POLLOUT,
-		 deadline_ns);
+	short events = opf_writer_empty(&channel->queue.writer) ? POLLIN : POLLIN | POLLOUT;
+	struct opf_ring *responses = &channel->region.responses;
+
+	if (!channel->queue.region)
+		return opf_sleep_on(channel->fd, events, deadline_ns);
+	opf_ring_want_bell(responses, true);
+	if (!opf_ring_has_more(responses))
+		opf_sleep_on(channel->fd, events, deadline_ns);
+	opf_channel_check(channel, false);
+}
+
+void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns)
+{
+	opf_channel_send(channel);
+	opf_channel_sleep(channel, deadline_ns);
+	opf_channel_receive(channel);
+	if (opf_clock_ns() >= deadline_ns)
+		opf_queue_fail(&channel->queue, -ETIMEDOUT, "the target did not answer in time");
 }
 
 void opf_channel_close(struct opf_channel *channel)
 {
 	if (channel->fd >= 0)
 		close(channel->fd);
+	opf_buffers_free_all(channel);
+	opf_buffers_drop_region(channel);
 	opf_queue_fini(&channel->queue);
 }

@@ -15,6 +15,10 @@
 #define IDENTIFY_SIZE 4096
 #define MAX_IO_SHIFT 25 /* 65,536 blocks of 512 bytes. */
 
+#define MAX_BUFFER_SIZE (UINT64_C(1) << 40)
+#define MAX_POLL_US 1000000
+#define CHANNEL_FLAGS (OPF_TCP_ONLY | OPF_SHM_ONLY)
+
 #define OP_SET_FEATURES 0x09
 #define FEATURE_QUEUES 0x07
 #define IDENTIFY_NAMESPACE 0
@@ -42,6 +46,7 @@ struct setup {
 	struct opf_connect_data identity;
 	uint64_t deadline_ns, capabilities;
 	uint32_t depth, capsule_size;
+	enum opf_channel_kind channel;
 	char *why;
 	size_t why_size;
 };
@@ -101,13 +106,26 @@ static int set_identity(struct setup *setup)
 	return 0;
 }
 
+static int choose_channel(struct setup *setup)
+{
+	uint32_t flags = setup->options.flags & CHANNEL_FLAGS;
+
+	if (flags == CHANNEL_FLAGS)
+		return fail(setup, -EINVAL, "OPF_TCP_ONLY and OPF_SHM_ONLY exclude each other");
+	if (flags)
+		setup->channel = flags == OPF_TCP_ONLY ? OPF_CHANNEL_TCP : OPF_CHANNEL_SHM;
+	else if (opf_channel_from_environment(&setup->channel))
+		return fail(setup, -EINVAL, "OPF_CHANNEL must be auto, tcp or shm");
+	return 0;
+}
+
 static int take_options(struct setup *setup, const struct opf_options *given)
 {
 	struct opf_options *o = &setup->options;
 
-	if (given->size != sizeof(*o))
+	if (given->size != sizeof(*o) && given->size != offsetof(struct opf_options, shm_folder))
 		return fail(setup, -EINVAL, "options.size is wrong, or from a later libopf");
-	*o = *given;
+	memcpy(o, given, given->size);
 	if (!o->address || !o->subnqn)
 		return fail(setup, -EINVAL, "address and subnqn are required");
 	if (o->port > UINT16_MAX)
@@ -115,15 +133,20 @@ static int take_options(struct setup *setup, const struct opf_options *given)
 	if (o->depth > OPF_MAX_DEPTH ||
 	    (o->window > OPF_MAX_DEPTH && o->window != OPF_WINDOW_ADAPTIVE))
 		return fail(setup, -EINVAL, "depth and window are at most %d", OPF_MAX_DEPTH);
-	if (o->flags & ~(OPF_HEADER_DIGEST | OPF_DATA_DIGEST | OPF_PLAIN))
+	if (o->flags & ~(OPF_HEADER_DIGEST | OPF_DATA_DIGEST | OPF_PLAIN | CHANNEL_FLAGS))
 		return fail(setup, -EINVAL, "unknown flags 0x%x", o->flags);
+	if (o->buffer_size > MAX_BUFFER_SIZE)
+		return fail(setup, -EINVAL, "buffer_size is at most 1 TiB");
+	if (o->poll_us > MAX_POLL_US && o->poll_us != OPF_POLL_NEVER)
+		return fail(setup, -EINVAL, "poll_us is at most %d", MAX_POLL_US);
+	setup->host->poll_us = o->poll_us;
 	o->port = o->port ?: 4420;
 	setup->depth = o->depth ?: 128;
 	setup->host->nsid = o->nsid ?: 1;
 	setup->host->timeout_ms = o->timeout_ms ?: DEFAULT_TIMEOUT_MS;
 	setup->host->keep_alive_ms = o->keep_alive_ms ?: DEFAULT_TIMEOUT_MS;
 	setup->deadline_ns = opf_clock_ns() + setup->host->timeout_ms * OPF_NS_PER_MS;
-	return set_identity(setup);
+	return choose_channel(setup) ?: set_identity(setup);
 }
 
 static int resolve(struct setup *setup)
@@ -138,15 +161,6 @@ static int resolve(struct setup *setup)
 		return fail(setup, -EHOSTUNREACH, "cannot resolve %s: %s", setup->options.address,
 			    gai_strerror(rc));
 	return 0;
-}
-
-static void pump(struct setup *setup, struct opf_channel *channel)
-{
-	opf_channel_send(channel);
-	opf_channel_sleep(channel, setup->deadline_ns);
-	opf_channel_receive(channel);
-	if (opf_clock_ns() >= setup->deadline_ns)
-		opf_queue_fail(&channel->queue, -ETIMEDOUT, "the target did not answer in time");
 }
 
 static int refusal_errno(int status)
@@ -165,7 +179,7 @@ static int call(struct setup *setup, struct opf_channel *channel, const char *wh
 
 	if (opf_queue_submit(queue, &cmd, data, length, OPF_PRIORITY_LS)) {
 		while (!opf_queue_reap(queue, &outcome))
-			pump(setup, channel);
+			opf_channel_pump(channel, setup->deadline_ns);
 	}
 	if (outcome.status < 0)
 		return fail(setup, outcome.status, "%s: %s", what, queue->why);
@@ -201,7 +215,7 @@ static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t
 			   !(o->flags & OPF_PLAIN)))
 		return fail(setup, -ENOMEM, "out of memory");
 	while (!queue->negotiated && !queue->error)
-		pump(setup, channel);
+		opf_channel_pump(channel, setup->deadline_ns);
 	if (queue->opf)
 		cmd.connect.attributes = OPF_CONNECT_NO_FLOW_CONTROL;
 	rc = call(setup, channel, "Connect", cmd, &setup->identity, sizeof(setup->identity),
@@ -294,10 +308,22 @@ static int identify_namespace(struct setup *setup)
 	return 0;
 }
 
+static int share(struct setup *setup)
+{
+	const struct opf_options *o = &setup->options;
+	const struct opf_sharing sharing = {setup->channel, o->shm_folder, o->buffer_size,
+					    setup->deadline_ns};
+	int rc = opf_channel_share(&setup->host->io, &sharing);
+
+	if (rc == -ENOTSUP)
+		return fail(setup, rc, "channel shm is required, but %s", setup->host->io.why_tcp);
+	return rc ? fail(setup, rc, "setting up the channel: %s", setup->host->io.why_tcp) : 0;
+}
+
 static int open_io_queue(struct setup *setup)
 {
 	struct opf_host *host = setup->host;
-	int rc = open_queue(setup, &host->io, 1, setup->depth);
+	int rc = open_queue(setup, &host->io, 1, setup->depth) ?: share(setup);
 
 	if (rc)
 		return rc;

@@ -4,15 +4,31 @@
 #include <netdb.h>
 
 #include "core/queue.h"
+#include "core/spin.h"
 #include "core/tuner.h"
 #include "host/opf.h"
+#include "os/link_rate.h"
 
 #define OPF_TICK_MS 100
 
-/* A queue and its socket. */
+/* A queue, and its socket or its region. */
 struct opf_channel {
 	struct opf_queue queue;
-	int fd;
+	int fd; /* With a region, its bell. */
+	struct opf_link_rate rate;
+
+	struct opf_region region; /* All 0 on TCP. */
+	int memory;		  /* The region's descriptor. */
+	uint8_t *heap;		  /* Its part for the application's buffers, to its end. */
+	struct opf_buffer *buffers;
+	const char *why_tcp;
+};
+
+struct opf_sharing {
+	enum opf_channel_kind kind;
+	const char *folders; /* NULL for the default, as is 0 below. */
+	uint64_t buffer_size;
+	uint64_t deadline_ns;
 };
 
 struct opf_dataset_range {
@@ -28,6 +44,10 @@ struct opf_host {
 	bool adaptive;
 	struct opf_tuner tuner;
 
+	uint32_t poll_us;
+	struct opf_spin spins[2]; /* For reads, and for writes. */
+	bool writing;		  /* What it submitted last. */
+
 	uint32_t timeout_ms, keep_alive_ms;
 	uint64_t tick_ns, keep_alive_ns; /* When each is next due. */
 	int epoll_fd, timer_fd;		 /* -1 until opf_fd() asks for them. */
@@ -37,13 +57,39 @@ struct opf_host {
 /* channel.c */
 /* Connects to the first of `addresses` that answers. Returns the socket or a negative errno. */
 int opf_socket_connect(const struct addrinfo *addresses, uint64_t deadline_ns);
-/* Each makes at most one system call. A failure ends the queue. */
+void opf_sleep_on(int fd, short events, uint64_t deadline_ns);
+/* Each moves one batch. A failure ends the queue. */
 void opf_channel_receive(struct opf_channel *channel);
 /* Returns whether the socket took all that was offered. */
 bool opf_channel_send(struct opf_channel *channel);
 /* Sleeps until the channel can make progress, or until `deadline_ns`. */
-void opf_channel_sleep(const struct opf_channel *channel, uint64_t deadline_ns);
+void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns);
+/*
+ * A ring does not tell that the target has gone, and this does. With `wake`, whatever comes after
+ * it makes `fd` readable. On TCP it does nothing.
+ */
+void opf_channel_check(struct opf_channel *channel, bool wake);
+/* One step of a blocking exchange. Past `deadline_ns` it ends the queue. */
+void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns);
 void opf_channel_close(struct opf_channel *channel);
+
+/* share.c */
+/* Returns 0, or -EINVAL if OPF_CHANNEL names none. */
+int opf_channel_from_environment(enum opf_channel_kind *kind);
+/*
+ * For an I/O queue that has just connected. Returns 0 whether or not it has moved, -ENOTSUP if it
+ * had to and has not, or the error with which it has failed. `why_tcp` says more.
+ */
+int opf_channel_share(struct opf_channel *channel, const struct opf_sharing *sharing);
+
+/* buffers.c */
+void *opf_buffers_alloc(struct opf_channel *channel, size_t size);
+void opf_buffers_free(struct opf_channel *channel, void *start);
+void opf_buffers_free_all(struct opf_channel *channel);
+/* When the queue fails: the target sees no later change to them. */
+void opf_buffers_withdraw(struct opf_channel *channel);
+/* Unmaps the region, if there is one. Buffers in it live on. */
+void opf_buffers_drop_region(struct opf_channel *channel);
 
 /* poll.c */
 /* Fires the callbacks of the finished I/O requests, and returns their number. */

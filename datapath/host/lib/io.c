@@ -24,10 +24,23 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 		.credit = queue->credit,
 		.read_headroom = (headroom & UINT16_MAX) * OPF_HEADROOM_UNIT,
 		.write_headroom = (headroom >> OPF_HEADROOM_BITS) * OPF_HEADROOM_UNIT,
+		.has_shm = queue->region != NULL,
+		.copies = queue->copies,
+		.why_tcp = host->io.why_tcp,
 	};
 
 	memset(info, 0, size);
 	memcpy(info, &all, opf_min(size, sizeof(all)));
+}
+
+void *opf_alloc(struct opf_host *host, size_t size)
+{
+	return opf_buffers_alloc(&host->io, size);
+}
+
+void opf_free(struct opf_host *host, void *buffer)
+{
+	opf_buffers_free(&host->io, buffer);
 }
 
 int opf_set_window(struct opf_host *host, uint32_t window)
@@ -86,6 +99,7 @@ static int submit(struct opf_host *host, const struct opf_cmd *cmd, const void *
 	if (flags & (OPF_LS | OPF_TC))
 		priority = flags & OPF_LS ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
 	command = opf_queue_submit(&host->io.queue, cmd, (void *)data, length, priority);
+	host->writing = cmd->opcode != OPF_OP_READ;
 	command->callback = callback;
 	command->argument = argument;
 	return command->cid;

@@ -84,6 +84,8 @@ static int progress(struct opf_host *host, bool receive)
 	bool due = now >= host->tick_ns;
 	int count;
 
+	if (due || host->epoll_fd >= 0)
+		opf_channel_check(&host->io, host->epoll_fd >= 0);
 	if (receive || due)
 		opf_channel_receive(&host->io);
 	if (due)
@@ -107,14 +109,30 @@ int opf_poll(struct opf_host *host)
 	return progress(host, host->io.queue.active || host->epoll_fd >= 0);
 }
 
+static uint64_t poll_budget(const struct opf_host *host, const struct opf_spin *spin)
+{
+	if (!host->io.queue.active || host->poll_us == OPF_POLL_NEVER)
+		return 0;
+	return host->poll_us ? host->poll_us * OPF_NS_PER_US : opf_spin_budget(spin);
+}
+
 int opf_wait(struct opf_host *host, int timeout_ms)
 {
-	uint64_t deadline =
-		timeout_ms < 0 ? UINT64_MAX : opf_clock_ns() + timeout_ms * OPF_NS_PER_MS;
-	int rc;
+	struct opf_spin *spin = &host->spins[host->writing];
+	int rc = progress(host, true);
+	uint64_t began = opf_clock_ns(), now = began, budget = poll_budget(host, spin);
+	uint64_t deadline = timeout_ms < 0 ? UINT64_MAX : began + timeout_ms * OPF_NS_PER_MS;
 
-	while (!(rc = progress(host, true)) && opf_clock_ns() < deadline)
-		opf_channel_sleep(&host->io, opf_min(deadline, host->tick_ns));
+	if (rc)
+		return rc;
+	while (!rc && now < deadline) {
+		if (now - began >= budget)
+			opf_channel_sleep(&host->io, opf_min(deadline, host->tick_ns));
+		now = opf_clock_ns();
+		rc = progress(host, true);
+	}
+	if (rc > 0)
+		opf_spin_note(spin, now - began);
 	return rc;
 }
 
@@ -148,6 +166,9 @@ int opf_fd(struct opf_host *host)
 	}
 	host->epoll_fd = epoll_fd;
 	host->timer_fd = timer_fd;
+	/* What is in the ring already rings no bell. */
+	if (host->io.queue.region)
+		host->tick_ns = 0;
 	arm_timer(host);
 	watch_output(host);
 	return epoll_fd;

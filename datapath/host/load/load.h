@@ -12,6 +12,8 @@ struct workload {
 	struct opf_options connection;
 	unsigned priority; /* OPF_LS, OPF_TC or neither. */
 	bool reads, writes, random, fill, fragment, verify, scan;
+	bool copies; /* Its buffers are its own, also on shared memory. */
+	bool sleeps; /* In opf_wait(). */
 	uint32_t read_percent, io_size, connections;
 	uint64_t rate; /* I/Os a second, or 0. */
 	/* From the start of the measured time. A start of 0 includes the warm-up. */
@@ -90,7 +92,7 @@ struct tenant {
 	struct opf_info info; /* Of the first, but with the completions of all. */
 	uint64_t units, cursor, random;
 	struct io *ios;
-	uint8_t *buffers;
+	uint8_t *buffers; /* NULL if they are its hosts'. */
 	uint32_t outstanding;
 
 	enum phase phase;

@@ -36,6 +36,9 @@ static const char usage[] =
 	"  --fill              first write the whole volume\n"
 	"  --fragment          after that, write twice as much at random places\n"
 	"  --verify            fill, check every read, and read all back at the end\n"
+	"  --channel CHANNEL   tcp, shm or auto ($OPF_CHANNEL, or auto)\n"
+	"  --copy              on shared memory, keep the buffers outside it\n"
+	"  --busy-poll US      sleep after polling this long, or auto; for one connection (never sleep)\n"
 	"  --plain             do not offer oPF\n"
 	"  --header-digest, --data-digest\n"
 	"\n"
@@ -53,7 +56,8 @@ static const struct option options[] = {
 	VALUE("rate"),	       VALUE("timeout"),      FLAG("fill"),	   FLAG("verify"),
 	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
 	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   VALUE("interval"),
-	VALUE("connections"),  VALUE("start"),	      VALUE("stop"),	   {NULL, 0, NULL, 0},
+	VALUE("connections"),  VALUE("start"),	      VALUE("stop"),	   VALUE("channel"),
+	FLAG("copy"),	       VALUE("busy-poll"),    {NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -136,6 +140,25 @@ static void set_window(struct workload *w)
 		w->connection.window = w->scan ? 0 : integer("window", 1, 1024);
 }
 
+static void set_channel(struct opf_options *c)
+{
+	c->flags &= ~(OPF_TCP_ONLY | OPF_SHM_ONLY);
+	if (strcmp(optarg, "tcp") == 0)
+		c->flags |= OPF_TCP_ONLY;
+	else if (strcmp(optarg, "shm") == 0)
+		c->flags |= OPF_SHM_ONLY;
+	else if (strcmp(optarg, "auto"))
+		load_die("--channel takes tcp, shm or auto, not '%s'", optarg);
+}
+
+static void set_busy_poll(struct workload *w)
+{
+	bool is_auto = strcmp(optarg, "auto") == 0;
+
+	w->sleeps = true;
+	w->connection.poll_us = is_auto ? 0 : integer("busy-poll", 0, 1000000) ?: OPF_POLL_NEVER;
+}
+
 #define IS(option) (strcmp(name, option) == 0)
 
 static void set_connection(struct opf_options *c, const char *name)
@@ -156,6 +179,8 @@ static void set_connection(struct opf_options *c, const char *name)
 		c->depth = integer(name, 1, 1024);
 	else if (IS("timeout"))
 		c->timeout_ms = duration(name, 0.1) * 1000;
+	else if (IS("channel"))
+		set_channel(c);
 	else if (IS("plain"))
 		c->flags |= OPF_PLAIN;
 	else if (IS("header-digest"))
@@ -186,6 +211,10 @@ static void set_workload(struct workload *w, const char *name)
 		set_window(w);
 	else if (IS("fragment"))
 		w->fragment = true;
+	else if (IS("copy"))
+		w->copies = true;
+	else if (IS("busy-poll"))
+		set_busy_poll(w);
 	else if (IS("fill"))
 		w->fill = true;
 	else if (IS("verify"))
@@ -214,6 +243,9 @@ static void finish(struct settings *settings)
 	     w++) {
 		if (!w->connection.subnqn)
 			load_die("%s: --subnqn is required", w->name);
+		if (w->sleeps && (settings->count > 1 || w->connections > 1))
+			load_die("%s: with --busy-poll a process has one connection", w->name);
+		w->connection.buffer_size = (uint64_t)w->connection.depth * w->io_size;
 		check_times(settings, w, open_ended);
 		if (w->reads != w->writes)
 			w->read_percent = w->reads ? 100 : 0;

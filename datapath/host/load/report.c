@@ -42,6 +42,7 @@ static void write_tenant(FILE *out, const struct tenant *tenant, uint64_t measur
 	opf_json_string(out, tenant->workload->name);
 	fprintf(out, ", \"opf\": %s, \"window\": %u", tenant->info.has_opf ? "true" : "false",
 		tenant->info.window);
+	fprintf(out, ", \"channel\": \"%s\"", tenant->info.has_shm ? "shm" : "tcp");
 	fprintf(out, ", \"active_share\": %.9g", (double)(until - from) / measured_ns);
 	fprintf(out, ", \"iops\": %.3f, \"bytes_per_s\": %.0f", iops,
 		iops * tenant->workload->io_size);

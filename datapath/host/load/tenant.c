@@ -8,6 +8,17 @@
 #include "host/load/load.h"
 
 #define HUGE_PAGE (2 * OPF_MIB)
+#define LONGEST_WAIT_MS 20
+
+/* So that no device gains by compressing it. */
+static uint8_t *randomise(uint64_t *words, size_t size, uint64_t *random)
+{
+	if (!words)
+		load_die("out of memory for %zu bytes of buffers", size);
+	for (size_t i = 0; i < size / sizeof(*words); i++)
+		words[i] = opf_random(random);
+	return (uint8_t *)words;
+}
 
 static uint8_t *make_buffers(size_t size, uint64_t *random)
 {
@@ -16,14 +27,10 @@ static uint8_t *make_buffers(size_t size, uint64_t *random)
 
 	size = (size + alignment - 1) / alignment * alignment;
 	words = aligned_alloc(alignment, size);
-	if (!words)
-		load_die("out of memory for %zu bytes of buffers", size);
 	/* As SPDK's tools have. */
-	madvise(words, size, MADV_HUGEPAGE);
-	/* Random, so that no device gains by compressing it. */
-	for (size_t i = 0; i < size / sizeof(*words); i++)
-		words[i] = opf_random(random);
-	return (uint8_t *)words;
+	if (words)
+		madvise(words, size, MADV_HUGEPAGE);
+	return randomise(words, size, random);
 }
 
 static void check_fit(const struct workload *w, const struct opf_info *info)
@@ -55,11 +62,31 @@ static void connection_open(struct tenant *tenant, struct connection *connection
 	check_fit(workload, &tenant->info);
 }
 
+static void make_ios(struct tenant *tenant)
+{
+	const struct workload *workload = tenant->workload;
+	size_t depth = tenant->info.depth, size = depth * workload->io_size;
+	struct io *io = tenant->ios = load_alloc(depth * workload->connections, sizeof(*io));
+
+	if (!tenant->info.has_shm || workload->copies)
+		tenant->buffers = make_buffers(size * workload->connections, &tenant->random);
+	for (uint32_t c = 0; c < workload->connections; c++) {
+		struct connection *connection = &tenant->connections[c];
+		uint8_t *buffers = tenant->buffers ? tenant->buffers + c * size :
+						     randomise(opf_alloc(connection->host, size),
+							       size, &tenant->random);
+
+		for (size_t i = 0; i < depth; i++, io++) {
+			io->connection = connection;
+			io->buffer = buffers + i * workload->io_size;
+			SLIST_INSERT_HEAD(&connection->idle, io, link);
+		}
+	}
+}
+
 void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_t seed,
 		 uint64_t step_ns)
 {
-	size_t count;
-
 	tenant->workload = workload;
 	tenant->random = seed;
 	tenant->phase = PHASE_DRAIN;
@@ -68,16 +95,7 @@ void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_
 		connection_open(tenant, &tenant->connections[c]);
 	tenant->units = tenant->info.size / workload->io_size;
 	tenant->interval_ns = workload->rate ? OPF_NS_PER_S / workload->rate : 0;
-	count = (size_t)tenant->info.depth * workload->connections;
-	tenant->ios = load_alloc(count, sizeof(*tenant->ios));
-	tenant->buffers = make_buffers(count * workload->io_size, &tenant->random);
-	for (size_t i = 0; i < count; i++) {
-		struct io *io = &tenant->ios[i];
-
-		io->connection = &tenant->connections[i / tenant->info.depth];
-		io->buffer = tenant->buffers + i * workload->io_size;
-		SLIST_INSERT_HEAD(&io->connection->idle, io, link);
-	}
+	make_ios(tenant);
 	timeline_init(&tenant->measured.timeline, step_ns);
 	if (workload->verify)
 		ledger_init(&tenant->ledger, tenant->units, opf_random(&tenant->random));
@@ -102,6 +120,7 @@ void tenant_update_info(struct tenant *tenant)
 	for (uint32_t c = 1; c < tenant->workload->connections; c++) {
 		opf_get_info(tenant->connections[c].host, &more, sizeof(more));
 		tenant->info.completions += more.completions;
+		tenant->info.has_shm &= more.has_shm;
 	}
 }
 
@@ -285,11 +304,29 @@ static void submit_due(struct connection *connection, uint64_t now)
 		submit(tenant, SLIST_FIRST(&connection->idle), now);
 }
 
+/* Until it may have more to submit, and not so long that a phase would end late. */
+static int patience_ms(const struct connection *connection)
+{
+	const struct tenant *tenant = connection->tenant;
+	uint64_t now = opf_clock_ns();
+
+	if (tenant_done(tenant))
+		return 0;
+	if (tenant->phase != PHASE_RUN || SLIST_EMPTY(&connection->idle))
+		return LONGEST_WAIT_MS;
+	if (tenant->due_ns <= now)
+		return 0;
+	return opf_min((tenant->due_ns - now) / OPF_NS_PER_MS + 1, LONGEST_WAIT_MS);
+}
+
 void connection_step(struct connection *connection)
 {
 	if (!SLIST_EMPTY(&connection->idle))
 		submit_due(connection, opf_clock_ns());
-	opf_poll(connection->host);
+	if (connection->tenant->workload->sleeps)
+		opf_wait(connection->host, patience_ms(connection));
+	else
+		opf_poll(connection->host);
 }
 
 bool tenant_done(const struct tenant *tenant)

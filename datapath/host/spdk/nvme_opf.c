@@ -29,3 +29,22 @@ int spdk_nvme_opf_qpair_get_status(struct spdk_nvme_qpair *qpair,
 	};
 	return 0;
 }
+
+bool spdk_nvme_opf_qpair_has_shm(struct spdk_nvme_qpair *qpair)
+{
+	return qpair->trtype == SPDK_NVME_TRANSPORT_TCP &&
+	       nvme_opf_qpair(qpair)->channel.queue.region;
+}
+
+void *spdk_nvme_opf_qpair_alloc(struct spdk_nvme_qpair *qpair, size_t size)
+{
+	if (qpair->trtype != SPDK_NVME_TRANSPORT_TCP)
+		return NULL;
+	return opf_buffers_alloc(&nvme_opf_qpair(qpair)->channel, size);
+}
+
+void spdk_nvme_opf_qpair_free(struct spdk_nvme_qpair *qpair, void *buffer)
+{
+	if (qpair->trtype == SPDK_NVME_TRANSPORT_TCP)
+		opf_buffers_free(&nvme_opf_qpair(qpair)->channel, buffer);
+}

@@ -41,6 +41,20 @@ int spdk_nvme_opf_qpair_set_window(struct spdk_nvme_qpair *qpair, uint32_t windo
 int spdk_nvme_opf_qpair_get_status(struct spdk_nvme_qpair *qpair,
 				   struct spdk_nvme_opf_status *status);
 
+/*
+ * An I/O qpair to a target on this machine uses shared memory, unless the variable OPF_CHANNEL is
+ * `tcp`. If it is `shm`, a qpair that cannot fails to connect.
+ */
+bool spdk_nvme_opf_qpair_has_shm(struct spdk_nvme_qpair *qpair);
+
+/*
+ * A buffer that requests on `qpair` need not copy, while its shared memory has room and until it
+ * reconnects. It is not fit for DMA, and ends with the qpair. NULL if `qpair` is not on TCP, or
+ * there is no memory.
+ */
+void *spdk_nvme_opf_qpair_alloc(struct spdk_nvme_qpair *qpair, size_t size);
+void spdk_nvme_opf_qpair_free(struct spdk_nvme_qpair *qpair, void *buffer);
+
 #ifdef __cplusplus
 }
 #endif

@@ -71,6 +71,8 @@ int32_t nvme_opf_qpair_poll(struct spdk_nvme_qpair *qpair, uint32_t max_completi
 	bool due = elapsed >= OPF_TICK_MS * ticks_per_ms;
 	uint32_t count = 0;
 
+	if (due)
+		opf_channel_check(&oq->channel, false);
 	/* An idle queue has nothing to read but the end of its connection. */
 	if (queue->active || due)
 		opf_channel_receive(&oq->channel);

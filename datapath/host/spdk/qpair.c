@@ -111,30 +111,43 @@ static int nvme_opf_qpair_renew(struct nvme_opf_qpair *oq)
 		return -ENOMEM;
 	}
 	opf_queue_fini(&spent);
+	opf_buffers_drop_region(&oq->channel);
+	oq->channel.rate = (struct opf_link_rate){0};
 	queue->window = window;
 	oq->watched_at = spdk_get_ticks();
 	oq->silent_ms = 0;
 	return 0;
 }
 
+static uint64_t nvme_opf_deadline(const struct spdk_nvme_ctrlr *ctrlr)
+{
+	return opf_clock_ns() + (ctrlr->opts.admin_timeout_ms ?: UINT32_MAX) * OPF_NS_PER_MS;
+}
+
+static int nvme_opf_qpair_share(struct nvme_opf_qpair *oq)
+{
+	struct opf_sharing sharing = {.deadline_ns = nvme_opf_deadline(oq->base.ctrlr)};
+	int rc = opf_channel_from_environment(&sharing.kind);
+
+	if (rc)
+		SPDK_ERRLOG("OPF_CHANNEL must be auto, tcp or shm\n");
+	else if ((rc = opf_channel_share(&oq->channel, &sharing)))
+		SPDK_ERRLOG("cannot use channel shm: %s\n", oq->channel.why_tcp);
+	return rc;
+}
+
 static int nvme_opf_qpair_negotiate(struct nvme_opf_qpair *oq)
 {
 	const struct spdk_nvme_ctrlr *ctrlr = oq->base.ctrlr;
-	uint32_t timeout_ms = ctrlr->opts.admin_timeout_ms ?: UINT32_MAX;
-	uint64_t deadline_ns = opf_clock_ns() + timeout_ms * OPF_NS_PER_MS;
+	uint64_t deadline_ns = nvme_opf_deadline(ctrlr);
 	struct opf_channel *channel = &oq->channel;
 	struct opf_queue *queue = &channel->queue;
 
 	channel->fd = nvme_opf_dial(&ctrlr->trid, deadline_ns);
 	if (channel->fd < 0)
 		return channel->fd;
-	while (!queue->negotiated && !queue->error) {
-		opf_channel_send(channel);
-		opf_channel_sleep(channel, deadline_ns);
-		opf_channel_receive(channel);
-		if (opf_clock_ns() >= deadline_ns)
-			opf_queue_fail(queue, -ETIMEDOUT, "the target did not answer in time");
-	}
+	while (!queue->negotiated && !queue->error)
+		opf_channel_pump(channel, deadline_ns);
 	if (queue->error)
 		SPDK_ERRLOG("cannot connect to %s port %s: %s\n", ctrlr->trid.traddr,
 			    ctrlr->trid.trsvcid, queue->why);
@@ -155,6 +168,8 @@ int nvme_opf_qpair_connect(struct spdk_nvme_ctrlr *ctrlr, struct spdk_nvme_qpair
 	rc = nvme_opf_qpair_renew(oq);
 	rc = rc ?: nvme_opf_qpair_negotiate(oq);
 	rc = rc ?: nvme_fabric_qpair_connect(qpair, oq->depth + 1);
+	if (!rc && nvme_qpair_is_io_queue(qpair))
+		rc = nvme_opf_qpair_share(oq);
 	STAILQ_CONCAT(&qpair->queued_req, &waiting);
 	if (rc)
 		return rc;

@@ -9,6 +9,7 @@ from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
+from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.experiment.testbed import Station
 from nvmeopf.node.crew import READY as READY
 from nvmeopf.node.crew import START_FILE as START_FILE
@@ -38,6 +39,13 @@ class Job:
     enter: list[str] = field(default_factory=list)
     # By tenant, for a tool that does not connect by itself.
     disks: dict[str, Disk] = field(default_factory=dict)
+
+    def channel_env(self, channel: str) -> dict[str, str]:
+        """For our hosts. Across a shaped link, only the folder leads to the target's socket."""
+        env = {"OPF_CHANNEL": channel}
+        if self.setup.link and isinstance(self.server, SpdkServer):
+            env["OPF_SHM_FOLDER"] = str(self.server.target.shm_folder)
+        return env
 
     def ending(self, title: str, output: "Output") -> str:
         """As in "perf on init1 exited with status 2"."""

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
+from nvmeopf.experiment.options import GeneratorOptions
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results, Share
@@ -29,12 +30,14 @@ def _options(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _command(job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]]) -> Command:
+def _command(
+    job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]], channel: str = "tcp"
+) -> Command:
     words = [str(job.station.build.load)]
     words += _options({"address": job.server.address, "port": job.server.port, **shared})
     for tenant in tenants:
         words += _options(tenant)
-    return Command(words, core=job.cores[0])
+    return Command(words, core=job.cores[0], env=job.channel_env(channel))
 
 
 def _identity(tenant: Tenant) -> dict[str, Any]:
@@ -74,6 +77,8 @@ class Load:
     title = "the load generator"
 
     def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+        if setup.options_as(GeneratorOptions).busy_poll != "always" and setup.connection_count > 1:
+            return ("options", "busy_poll"), "needs one tenant with one connection"
         for name, group in setup.tenants.items():
             if group.rate and group.window_policy == "scan":
                 return ("tenants", name, "rate"), "would give every window of a scan the same speed"
@@ -90,7 +95,7 @@ class Load:
         return [Share([core], own) for core, own in by_core.items()]
 
     def command(self, job: Job) -> Command:
-        setup = job.setup
+        setup, options = job.setup, job.setup.options_as(GeneratorOptions)
         shared = {
             "seconds": setup.seconds,
             "warmup": setup.warmup,
@@ -103,9 +108,14 @@ class Load:
             "fragment": setup.options.verify and setup.prepare == "fragment",
             "header-digest": setup.options.header_digest,
             "data-digest": setup.options.data_digest,
+            "copy": not options.zero_copy,
+            "busy-poll": None if options.busy_poll == "always" else options.busy_poll,
         }
-        tenants = [_identity(tenant) | _workload(group) for tenant, group in job.tenants]
-        return _command(job, shared, tenants)
+        tenants = [
+            _identity(tenant) | _workload(group) | {"channel": setup.channel_of(group)}
+            for tenant, group in job.tenants
+        ]
+        return _command(job, shared, tenants, "auto")
 
     def read(self, job: Job, output: Output) -> Results:
         if output.status in (0, 1):

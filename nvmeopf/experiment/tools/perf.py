@@ -55,7 +55,7 @@ def _command(job: Job) -> Command:
     words += ["-H"] * setup.options.header_digest + ["-I"] * setup.options.data_digest
     words += [str(word) for pair in values.items() if pair[1] is not None for word in pair]
     words += [word for tenant in tenants for word in ("-r", _address(job, tenant))]
-    return Command(words, env={"SPDK_NO_HUGE": "1"})
+    return Command(words, env={"SPDK_NO_HUGE": "1", **job.channel_env(setup.channel_of(group))})
 
 
 def _result(tenant: Tenant, row: PerfRow) -> TenantResult:
@@ -63,6 +63,7 @@ def _result(tenant: Tenant, row: PerfRow) -> TenantResult:
     return TenantResult(
         name=tenant.name,
         opf=bool(row.opf),
+        channel=row.channel,
         window=row.window or 1,
         iops=row.iops,
         bytes_per_s=row.bytes_per_s,

@@ -13,3 +13,8 @@ bool perf_driver_get_status(struct spdk_nvme_qpair *qpair, struct spdk_nvme_opf_
 {
 	return spdk_nvme_opf_qpair_get_status(qpair, status) == 0;
 }
+
+void *perf_driver_shared_buffer(struct spdk_nvme_qpair *qpair, size_t size)
+{
+	return spdk_nvme_opf_qpair_has_shm(qpair) ? spdk_nvme_opf_qpair_alloc(qpair, size) : NULL;
+}

@@ -13,3 +13,9 @@ bool perf_driver_get_status(struct spdk_nvme_qpair *qpair __attribute__((unused)
 {
 	return false;
 }
+
+void *perf_driver_shared_buffer(struct spdk_nvme_qpair *qpair __attribute__((unused)),
+				size_t size __attribute__((unused)))
+{
+	return NULL;
+}

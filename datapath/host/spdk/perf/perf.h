@@ -51,12 +51,14 @@ struct perf_tally {
 
 	struct spdk_nvme_qpair **qpairs;
 	int qpair_count;
-	bool has_status;
+	bool has_status, has_shm;
 	struct spdk_nvme_opf_status status; /* Once stopped, of the measured time. */
 };
 
 /* Gives connected queues their window. They must last until perf_tally_stop(). */
 void perf_tally_attach(struct perf_tally *tally, struct spdk_nvme_qpair **qpairs, int count);
+/* Moves a task's buffer to the first queue's shared memory, if that has any. */
+void perf_tally_place_buffer(struct perf_tally *tally, struct iovec *buffer);
 void perf_tally_start(struct perf_tally *tally, uint64_t now);
 void perf_tally_stop(struct perf_tally *tally, uint64_t now);
 __attribute__((format(printf, 3, 4))) void perf_tally_fail(struct perf_tally *tally, uint64_t count,
@@ -97,5 +99,7 @@ extern const bool g_perf_has_opf;
 void perf_driver_set_window(struct spdk_nvme_qpair *qpair, uint32_t window);
 /* Returns false if the driver has none for `qpair`. */
 bool perf_driver_get_status(struct spdk_nvme_qpair *qpair, struct spdk_nvme_opf_status *status);
+/* NULL unless `qpair` has shared memory. */
+void *perf_driver_shared_buffer(struct spdk_nvme_qpair *qpair, size_t size);
 
 #endif

@@ -16,6 +16,8 @@ int perf_report(const struct perf_tally *tally, const char *name, unsigned core,
 	if (tally->has_status)
 		printf(" opf=%s window=%u completions=%" PRIu64, status->negotiated ? "yes" : "no",
 		       status->window, status->completions);
+	if (tally->has_shm)
+		printf(" channel=shm");
 	printf(" errors=%" PRIu64, tally->errors);
 	if (tally->errors)
 		printf(" first_error=%s", tally->first_error);

@@ -9,6 +9,17 @@ void perf_tally_attach(struct perf_tally *tally, struct spdk_nvme_qpair **qpairs
 		perf_driver_set_window(qpairs[i], g_perf.window);
 }
 
+void perf_tally_place_buffer(struct perf_tally *tally, struct iovec *buffer)
+{
+	void *shared = NULL;
+
+	if (tally->qpair_count)
+		shared = perf_driver_shared_buffer(tally->qpairs[0], buffer->iov_len);
+	if (shared)
+		buffer->iov_base = memcpy(shared, buffer->iov_base, buffer->iov_len);
+	tally->has_shm |= shared != NULL;
+}
+
 /* The queues of a namespace differ only in their completions, which this adds up. */
 static void read_status(struct perf_tally *tally)
 {

@@ -1,0 +1,15 @@
+/* Fits a writer's chunks to the speed of its TCP connection. */
+#ifndef OPF_LINK_RATE_H
+#define OPF_LINK_RATE_H
+
+#include "core/writer.h"
+
+struct opf_link_rate {
+	uint64_t bytes_per_s; /* 0 until it is known. */
+	uint64_t due_ns;
+};
+
+/* After a write to `fd`. It makes a system call now and then, while there are large transfers. */
+void opf_link_rate_update(struct opf_link_rate *rate, int fd, struct opf_writer *writer);
+
+#endif
