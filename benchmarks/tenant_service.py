@@ -78,6 +78,7 @@ def home_with(count: int) -> Iterator[tuple[Service, dict[str, str]]]:
     target = {"port": free_port("127.0.0.1"), "cores": [two_cores()[0]], "devices": devices}
     os.environ.pop("NVMEOPF_DATABASE_URL", None)
     os.environ.pop("NVMEOPF_SERVER", None)
+    os.environ["OPF_CHANNEL"] = "tcp"
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder, Service(folder) as service:
         try:
             service.cluster.up(Up(cluster={"targets": {"t": target}}))

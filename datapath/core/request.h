@@ -33,8 +33,7 @@ struct opf_request {
 	struct opf_request *partner;
 
 	uint8_t *data;
-	uint8_t *
-		shared; /* Its place in the host's region, if it has one. `data` may be the same. */
+	uint8_t *shared; /* Its place in the host's region, or NULL. `data` may be the same. */
 	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
 	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
 	uint32_t capacity;

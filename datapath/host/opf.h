@@ -57,8 +57,7 @@ struct opf_options {
 	const char *shm_folder;
 	/* Shared memory for opf_alloc(). Default: `depth` of the largest I/Os, up to 256 MiB. */
 	uint64_t buffer_size;
-	/* How long opf_wait() polls before it sleeps. Default: as the workload makes worth while.
-	 */
+	/* How long opf_wait() polls before it sleeps. Default: chosen by the workload. */
 	uint32_t poll_us;
 	uint32_t reserved2;
 };
@@ -163,8 +162,7 @@ int opf_poll(struct opf_host *host);
 /* As opf_poll(), but sleeps until a request completes or `timeout_ms` passes (-1: no limit). */
 int opf_wait(struct opf_host *host, int timeout_ms);
 
-/* Sends all that was submitted now, as far as the socket and the credit allow. No callback fires.
- */
+/* Sends all that was submitted, as far as the socket and the credit allow. No callback fires. */
 int opf_push(struct opf_host *host);
 
 /*

@@ -19,8 +19,7 @@ void opf_meeting_sweep(const char *folder);
 
 /* `fd` goes along unless it is negative. Returns whether all was sent. */
 bool opf_meeting_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd);
-/* Takes a descriptor too unless `fd` is NULL, and sets it to -1 if none came. 0 or a negative
- * errno. */
+/* Returns 0 or a negative errno. Unless `fd` is NULL it takes a descriptor, or -1 if none came. */
 int opf_meeting_receive(int socket, uint8_t secret[OPF_SECRET_SIZE], int *fd);
 /* Takes the same time wherever they differ. */
 bool opf_secrets_match(const uint8_t a[OPF_SECRET_SIZE], const uint8_t b[OPF_SECRET_SIZE]);

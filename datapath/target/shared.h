@@ -1,5 +1,4 @@
-/* Moves a link from TCP to shared memory, and serves it there. docs/shared-memory.md has the steps.
- */
+/* Moves a link from TCP to shared memory, and serves it there. docs/protocol.md has the steps. */
 #ifndef OPF_SHARED_H
 #define OPF_SHARED_H
 

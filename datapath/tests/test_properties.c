@@ -1,6 +1,7 @@
 /*
  * Seeded random runs of hosts against the engine: any completion order, any failures, any split of
- * the byte stream. Each request must complete once, with its own status and its own data.
+ * the byte stream, any chunks, either channel. Each request must complete once, with its own status
+ * and its own data.
  *
  * The clock stands still, so a run that ends also shows that nothing waited for a timeout.
  * OPF_SEED=N repeats one run, and OPF_SEEDS=N sets how many there are.
@@ -296,6 +297,18 @@ static bool drain_step(void)
 	return moved;
 }
 
+static void pick_channel(struct pair *pair)
+{
+	if (pair->host.can_share && !pick(4)) {
+		pair_share(pair, 0, pick(2));
+		return;
+	}
+	pair->host.max_data_pdu = 4096 << pick(5);
+	pair->host.writer.pda = pair->conn.writer.pda = pick(2) ? pick(32) : 0;
+	pair->host.writer.chunk = pick(4) * 4096;
+	pair->conn.writer.chunk = pick(4) * 4096;
+}
+
 static void start(uint64_t seed, enum ending ending)
 {
 	struct opf_engine *engine;
@@ -329,9 +342,7 @@ static void start(uint64_t seed, enum ending ending)
 		options.plain = !pick(5);
 		options.flow_control = !pick(3);
 		run.pairs[i] = pair_new(run.rig, run.tenants[pick(2)], options);
-		run.pairs[i]->host.max_data_pdu = 4096 << pick(5);
-		run.pairs[i]->host.writer.pda = run.pairs[i]->conn.writer.pda =
-			pick(2) ? pick(32) : 0;
+		pick_channel(run.pairs[i]);
 	}
 	if (ending == GARBLED)
 		run.pairs[0]->tamper = garble;

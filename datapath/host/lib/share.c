@@ -113,8 +113,7 @@ static int claim(int fd, const struct opf_offer *offer, uint64_t deadline_ns)
 	deadline_ns = opf_min(deadline_ns, opf_clock_ns() + MEETING_NS);
 	for (bool last = false; rc == -EAGAIN && !last;) {
 		opf_sleep_on(fd, POLLIN, deadline_ns);
-		/* From here on the target's send fails, so both ends know whether it was in time.
-		 */
+		/* Then the target's send fails, so both ends know whether it was in time. */
 		if ((last = opf_clock_ns() >= deadline_ns))
 			shutdown(fd, SHUT_RD);
 		rc = opf_meeting_receive(fd, proof, &memory);

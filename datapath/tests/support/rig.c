@@ -124,10 +124,25 @@ void pair_inject(struct pair *pair, const void *bytes, size_t length)
 	give(&pair->conn.reader, &pair->conn, bytes, length);
 }
 
+static size_t through_ring(struct opf_writer *writer, struct opf_ring *from, struct opf_ring *to)
+{
+	size_t length = opf_ring_produce(from, writer);
+	struct iovec iov[2];
+
+	assert_int_equal(opf_ring_consume(to, iov), length);
+	memcpy(mempcpy(wire, iov[0].iov_base, iov[0].iov_len), iov[1].iov_base, iov[1].iov_len);
+	return length;
+}
+
 size_t pair_to_target(struct pair *pair, size_t limit)
 {
-	size_t length = take(&pair->host.writer, wire, opf_min(limit, sizeof(wire)));
+	struct opf_writer *writer = &pair->host.writer;
+	size_t length;
 
+	if (pair->host.region)
+		length = through_ring(writer, &pair->at_host.commands, &pair->at_target.commands);
+	else
+		length = take(writer, wire, opf_min(limit, sizeof(wire)));
 	opf_writer_written(&pair->host.writer, length);
 	if (pair->tamper)
 		pair->tamper(pair, true, wire, length);
@@ -137,12 +152,16 @@ size_t pair_to_target(struct pair *pair, size_t limit)
 
 size_t pair_to_host(struct pair *pair, size_t limit)
 {
+	struct opf_writer *writer = &pair->conn.writer;
 	size_t length;
 
 	/* Only a connection that the engine has listed gets a turn at its socket. */
 	if (!pair->conn.writers && pair->conn.state != OPF_CONN_FAILED)
 		return 0;
-	length = take(&pair->conn.writer, wire, opf_min(limit, sizeof(wire)));
+	if (pair->host.region)
+		length = through_ring(writer, &pair->at_target.responses, &pair->at_host.responses);
+	else
+		length = take(writer, wire, opf_min(limit, sizeof(wire)));
 	opf_conn_written(&pair->conn, length, false);
 	if (pair->tamper)
 		pair->tamper(pair, false, wire, length);
@@ -198,6 +217,20 @@ struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_op
 	return pair;
 }
 
+uint8_t *pair_share(struct pair *pair, size_t spare, bool direct)
+{
+	size_t slots = (size_t)pair->host.depth * opf_queue_slot_size(&pair->host);
+	uint32_t ring_size = opf_ring_size(pair->conn.depth);
+	uint8_t *base = aligned_alloc(OPF_PAGE, opf_region_size(ring_size, slots + spare));
+
+	memset(base, 0, OPF_PAGE);
+	pair->at_host = pair->at_target = opf_region_at(base, ring_size, slots + spare);
+	assert_true(opf_conn_is_quiet(&pair->conn));
+	opf_conn_share(&pair->conn, &pair->at_target, direct);
+	opf_queue_share(&pair->host, &pair->at_host);
+	return pair->at_host.data + slots;
+}
+
 void pair_free(struct rig *rig, struct pair *pair)
 {
 	opf_conn_close(&pair->conn);
@@ -207,5 +240,6 @@ void pair_free(struct rig *rig, struct pair *pair)
 	}
 	assert_int_equal(pair->conn.active_count, 0);
 	opf_queue_fini(&pair->host);
+	free(pair->at_host.base);
 	free(pair);
 }

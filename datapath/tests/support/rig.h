@@ -26,6 +26,8 @@ struct pair {
 	struct opf_conn conn;
 	struct opf_tenant *tenant;
 	const char *failure; /* Why the target ended the connection. */
+	/* Two views of the same memory, after pair_share(). */
+	struct opf_region at_host, at_target;
 	/* Sees, and may change, the bytes on their way. May be NULL. */
 	void (*tamper)(struct pair *pair, bool to_target, uint8_t *bytes, size_t length);
 };
@@ -47,7 +49,9 @@ void rig_finish(struct rig *rig, size_t index, uint16_t status);
 struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options);
 /* Closes it, fails what it has executing, and frees it. */
 void pair_free(struct rig *rig, struct pair *pair);
-/* Each moves at most `limit` bytes, and returns how many it moved. */
+/* Moves it to shared memory, with `spare` bytes after the slots. Returns where those are. */
+uint8_t *pair_share(struct pair *pair, size_t spare, bool direct);
+/* Each moves at most `limit` bytes, or a batch through a ring, and returns how many it moved. */
 size_t pair_to_target(struct pair *pair, size_t limit);
 size_t pair_to_host(struct pair *pair, size_t limit);
 /* Gives the target bytes that its host did not write. */
