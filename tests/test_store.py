@@ -111,6 +111,7 @@ ADDED_COLUMNS = {
         "devices": ["profile", "slowdown", "scheduler", "calibration", "calibrated"],
         "tenants": ["p99_target"],
     },
+    "0005": {"tenants": ["channel"]},
 }
 
 

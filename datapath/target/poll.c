@@ -16,6 +16,8 @@
 #define URGENT_CALLS 64
 /* SPDK delivers eight completions between two turns. This many turns empty a full device. */
 #define MAX_YIELDS 16
+/* Between looks at the sockets while only rings are busy. It is less than a wake-up takes. */
+#define LOOK_NS (20 * OPF_NS_PER_US)
 #define SWEEP_NS (100 * OPF_NS_PER_MS)
 
 static void stay_awake(void)
@@ -28,6 +30,8 @@ static void note_traffic(const struct opf_link *link)
 {
 	if (link->conn.tenant)
 		stay_awake();
+	if (link->conn.tenant && !link->conn.region)
+		opf_core.tcp_ns = opf_core.engine.now_ns;
 }
 
 static size_t read_links(struct opf_link_list *list, size_t budget)
@@ -83,6 +87,14 @@ static void note_events(struct opf_link *link, uint32_t events)
 		opf_conn_written(&link->conn, 0, false);
 }
 
+static bool sockets_can_wait(void)
+{
+	uint64_t now_ns = opf_core.engine.now_ns;
+
+	return !TAILQ_EMPTY(&opf_core.polled) && now_ns - opf_core.tcp_ns > opf_core.spin_ns &&
+	       now_ns - opf_core.looked_ns < LOOK_NS;
+}
+
 static void look_at_sockets(void)
 {
 	struct epoll_event events[MAX_EVENTS];
@@ -94,6 +106,7 @@ static void look_at_sockets(void)
 		opf_core.engine.now_ns = opf_clock_ns();
 		opf_sleep_end(opf_core.engine.now_ns);
 	}
+	opf_core.looked_ns = opf_core.engine.now_ns;
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr == &opf_core.lobby)
 			has_callers = true;
@@ -158,7 +171,8 @@ int opf_core_poll(void)
 		return 1;
 	if (opf_core.write_next && write_batch())
 		return 1;
-	look_at_sockets();
+	if (!sockets_can_wait())
+		look_at_sockets();
 	opf_shared_poll();
 	busy |= read_links(&opf_core.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
 	busy |= write_urgent();

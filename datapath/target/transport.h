@@ -73,6 +73,7 @@ struct opf_core {
 
 	/* poll.c's, from one turn to the next. */
 	uint64_t sweep_ns;
+	uint64_t tcp_ns, looked_ns; /* The last I/O over TCP, and the last look at the sockets. */
 	unsigned yields;
 	bool tc_deferred, write_next;
 };
