@@ -18,6 +18,15 @@ THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith(
 # And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
 LONG = ("figure8-tenants", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency")
+LONG += (
+    "oaf-designs",
+    "oaf-chunks",
+    "oaf-polling",
+    "oaf-tail",
+    "oaf-depth",
+    "oaf-mixes",
+    "oaf-hdf5",
+)
 
 
 @pytest.fixture(scope="module")
@@ -76,6 +85,13 @@ def test_gimbals_figures_set_the_fair_scheduler_against_stock_with_and_without_l
             ("stock", "none", "fair"),
         }
     assert nvmeopf.dry_run(name, scale="quick").seconds < 600
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "oaf" in name])
+def test_the_adaptive_fabrics_figures_have_a_plan_at_both_scales(name):
+    full, quick = (nvmeopf.dry_run(name, scale=scale) for scale in ("full", "quick"))
+    assert full.points == quick.points > 1
+    assert quick.seconds < 600
 
 
 def test_the_benchmarks_are_valid_experiments():

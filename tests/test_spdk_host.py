@@ -138,6 +138,18 @@ def test_data_survives_scattering_fusing_groups_and_a_reset(start_target, stack,
     )
 
 
+def test_the_driver_does_all_that_on_shared_memory_too(bench, spawn, app, monkeypatch):
+    monkeypatch.setenv("OPF_CHANNEL", "shm")
+    tenant = bench.tenant()
+    where = subsystem(bench, tenant), tenant.hosts[0].hostnqn
+    assert "*ERROR*: queue" not in output_of(spawn(app, "data", *where))
+    process = spawn(app, "lose", *where)
+    read_until(process, "connected")
+    assert bench.counts(tenant)["shm_connections"] == 1
+    kill(bench)
+    assert "connection to the target was lost" in output_of(process)
+
+
 def test_abort_takes_out_the_request_that_it_names(bench, spawn, app):
     tenant = bench.tenant(tenant_class="latency", latency_budget=64, max_iops=5)
     output_of(spawn(app, "abort", subsystem(bench, tenant), tenant.hosts[0].hostnqn))

@@ -9,7 +9,7 @@ from functools import cache
 from nvmeopf import build
 
 LS, TC, FUA = 1, 2, 4
-HEADER_DIGEST, DATA_DIGEST, PLAIN = 1, 2, 4
+HEADER_DIGEST, DATA_DIGEST, PLAIN, TCP_ONLY, SHM_ONLY = 1, 2, 4, 8, 16
 CALLBACK = c.CFUNCTYPE(None, c.c_void_p, c.c_int)
 
 _NUMBERS = ("port", "nsid", "depth", "window", "flags", "timeout_ms", "keep_alive_ms", "reserved")
@@ -21,6 +21,9 @@ class Options(c.Structure):
         ("size", c.c_size_t),
         *((name, c.c_char_p) for name in ("address", "subnqn", "hostnqn", "hostid")),
         *((name, c.c_uint32) for name in _NUMBERS),
+        ("shm_folder", c.c_char_p),
+        ("buffer_size", c.c_uint64),
+        ("poll_us", c.c_uint32),
     )
 
 
@@ -30,6 +33,8 @@ class Info(c.Structure):
         ("completions", c.c_uint64),
         *((name, c.c_uint32) for name in _FACTS),
         *((name, c.c_uint64) for name in ("credit", "read_headroom", "write_headroom")),
+        *((name, c.c_uint64) for name in ("has_shm", "copies")),
+        ("why_tcp", c.c_char_p),
     )
 
 
@@ -37,7 +42,12 @@ class Info(c.Structure):
 def library():
     loaded = c.CDLL(str(build().libopf))
     loaded.opf_error.restype = c.c_char_p
+    loaded.opf_alloc.restype = c.c_void_p
     return loaded
+
+
+def _buffer(data):
+    return data if isinstance(data, c.Array) else c.create_string_buffer(bytes(data), len(data))
 
 
 @dataclass
@@ -55,7 +65,7 @@ class Host:
     def __init__(self, **options):
         encoded = {k: v if isinstance(v, int) else str(v).encode() for k, v in options.items()}
         self.handle, why = c.c_void_p(), c.create_string_buffer(512)
-        given = Options(size=c.sizeof(Options), **encoded)
+        given = Options(**{"size": c.sizeof(Options), **encoded})
         rc = library().opf_connect(c.byref(given), c.byref(self.handle), why, c.c_size_t(512))
         if rc:
             raise OSError(-rc, why.value.decode())
@@ -72,8 +82,12 @@ class Host:
     def call(self, name, *arguments):
         return getattr(library(), f"opf_{name}")(self.handle, *arguments)
 
+    def alloc(self, size):
+        return (c.c_char * size).from_address(self.call("alloc", c.c_size_t(size)))
+
     def submit(self, name, contents=(), numbers=(), flags=0):
-        request = Request([c.create_string_buffer(bytes(data), len(data)) for data in contents])
+        """Each of `contents` is copied, unless it is from `alloc()`."""
+        request = Request([_buffer(data) for data in contents])
         index = c.c_void_p(len(self.requests))
         arguments = (*request.buffers, *map(c.c_uint64, numbers), flags, self._callback, index)
         request.ticket = self.call(name, *arguments)
