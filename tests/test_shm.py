@@ -30,7 +30,7 @@ from tests.support.libopf import (
 from tests.support.mpi import LOCAL_MPI, mpirun, particles
 from tests.support.network import Network, needs_root
 from tests.support.rawhost import BLOCK, READ, io
-from tests.support.rawshm import regions
+from tests.support.rawshm import SHM, regions
 
 
 @pytest.fixture(autouse=True)
@@ -206,9 +206,12 @@ def test_a_tenants_channel_binds_new_connections_and_survives_the_stores_loss(ho
     assert home.tenants.get("a").channel == "shm"
     with pytest.raises(OSError, match="channel shm"):
         home.host(tenant, flags=TCP_ONLY)
-    plain = home.controller(tenant).io_queue()
-    plain.send(io(READ, 1))
-    assert not any(pdu.data for pdu in plain.until_closed())
+    with pytest.raises(PermissionError):
+        home.host(tenant, flags=PLAIN)
+    assert "has channel shm, which its host" in home.daemon().log.read_text()
+    staying = home.controller(tenant).io_queue(opf=True, features=SHM)
+    staying.send(io(READ, 1))
+    assert not any(pdu.data for pdu in staying.until_closed())
 
 
 def test_deleting_a_tenant_cuts_off_its_region(home):
