@@ -31,6 +31,7 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "--max-iops": _NUMBER,
             "--max-bytes-per-s": _SIZE,
             "--p99-target-us": _NUMBER,
+            "--channel": {"choices": ["auto", "tcp", "shm"]},
             "--allow": {"nargs": "*", "metavar": "NETWORK"},
         },
     ),
@@ -53,6 +54,8 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "--execute": {"choices": ["on_arrival", "on_drain"]},
             "--batch-size": _SIZE,
             "--tenant-buffer-size": _SIZE,
+            "--chunk-size": _SIZE,
+            "--shm-limit": _SIZE,
             "--spin-us": _NUMBER,
             "--drain-timeout-us": _NUMBER,
             "--connect-timeout-ms": _NUMBER,
@@ -99,6 +102,10 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "opf_device_format": ("ERASE a bdev and open it as a device", _DEVICE),
     "opf_device_open": ("Open a device by its label", _DEVICE),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),
+    "opf_set_bypass": (
+        "Let volumes' reads and writes skip the block layer beneath them",
+        {"--enabled": {"action": argparse.BooleanOptionalAction, "required": True}},
+    ),
     "opf_volume_create": (
         "Create a volume",
         {"bdev": _TEXT, "name": _TEXT, "size": _SIZE, "uuid": _TEXT, "--note": _TEXT},

@@ -9,6 +9,7 @@ from crc32c import crc32c
 
 from nvmeopf import RpcError
 from nvmeopf.control import provision
+from nvmeopf.control.models import ModelDevice
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.libopf import FUA
@@ -273,3 +274,26 @@ def test_a_flood_of_deallocates_takes_turns_with_other_tenants(bench):
     assert queue.receive().status == 0
     other.write(0, b"x" * BLOCK)
     assert bench.counts(loud)["ios"] < 100
+
+
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_reads_and_writes_skip_the_devices_block_layer_unless_told_not_to(
+    start_target, stack, tmp_path
+):
+    bench = start_target(stack=stack).memory().file(tmp_path / "disk.img", 32 * MIB)
+    provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB))
+
+    def seen_by(device):
+        (counts,) = bench.call("bdev_get_iostat", name=device)["bdevs"]
+        return counts["num_read_ops"] + counts["num_write_ops"]
+
+    for device in ("ram", "disk", "model"):
+        bench.tenant(f"{device}-first", device=device, size=MIB)
+        host, data = bench.host(bench.tenant(device, device=device)), bytes(2 * BLOCK)
+        for enabled in (True, False, True):
+            bench.call("opf_set_bypass", enabled=enabled)
+            before = seen_by(device)
+            # Across the end of an extent.
+            assert host.read(MIB - BLOCK, 2 * BLOCK) == data
+            host.write(MIB - BLOCK, data := os.urandom(2 * BLOCK))
+            assert (seen_by(device) == before) == enabled

@@ -38,6 +38,7 @@ struct file {
 };
 
 struct channel {
+	const struct file *file;
 	io_context_t aio;
 	struct spdk_poller *poller;
 	struct task_list unsubmitted;
@@ -144,17 +145,16 @@ static bool is_aligned(const struct spdk_bdev_io *io)
 	return bits % BLOCK_SIZE == 0;
 }
 
-static void transfer(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool has_buffer)
+void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
-	struct channel *channel = spdk_io_channel_get_ctx(ch);
+	struct channel *channel = spdk_io_channel_get_ctx(own);
 	struct task *task = (struct task *)io->driver_ctx;
-	const struct file *file = io->bdev->ctxt;
 	bool is_read = io->type == SPDK_BDEV_IO_TYPE_READ;
 	struct iovec *iov = io->u.bdev.iovs;
 	int count = io->u.bdev.iovcnt;
 
-	if (!has_buffer)
-		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
+	task->bounce.iov_base = NULL;
+	task->error = 0;
 	if (!is_aligned(io)) {
 		task->bounce =
 			(struct iovec){aligned_alloc(BLOCK_SIZE, length_of(io)), length_of(io)};
@@ -165,9 +165,17 @@ static void transfer(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool h
 		iov = &task->bounce;
 		count = 1;
 	}
-	(is_read ? io_prep_preadv : io_prep_pwritev)(&task->iocb, file->fd, iov, count,
-						     io->u.bdev.offset_blocks * BLOCK_SIZE);
+	(is_read ? io_prep_preadv : io_prep_pwritev)(&task->iocb, channel->file->fd, iov, count,
+						     at);
 	STAILQ_INSERT_TAIL(&channel->unsubmitted, task, link);
+}
+
+static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
+{
+	if (has_buffer)
+		opf_file_transfer(channel, io, io->u.bdev.offset_blocks * BLOCK_SIZE);
+	else
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
 
 static int submit_batch(struct channel *channel)
@@ -226,7 +234,7 @@ static int channel_create(void *file, void *context)
 	struct channel *channel = context;
 	int rc = io_setup(AIO_DEPTH, &channel->aio);
 
-	(void)file;
+	channel->file = file;
 	if (rc) {
 		SPDK_ERRLOG("io_setup: %s (see the sysctl fs.aio-max-nr)\n", spdk_strerror(-rc));
 		return rc;
@@ -260,14 +268,13 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 	struct task *task = (struct task *)io->driver_ctx;
 	struct file *file = io->bdev->ctxt;
 
-	task->bounce.iov_base = NULL;
-	task->error = 0;
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
 		return spdk_bdev_io_get_buf(io, transfer, length_of(io));
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		return transfer(channel, io, true);
 	if (!supports(file, io->type))
 		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
+	task->bounce.iov_base = NULL;
 	pthread_mutex_lock(&file->lock);
 	STAILQ_INSERT_TAIL(&file->tasks, task, link);
 	pthread_cond_signal(&file->wake);

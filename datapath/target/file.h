@@ -2,6 +2,8 @@
 #ifndef OPF_FILE_H
 #define OPF_FILE_H
 
+#include "spdk/bdev.h"
+
 /*
  * Registers the existing file `path` as the bdev `name`, and locks it. Returns 0, -EWOULDBLOCK if
  * it is locked already, -EINVAL if it is not a regular file of a block or more, or another errno.
@@ -10,5 +12,8 @@ int opf_file_open(const char *name, const char *path);
 
 /* Removes the bdev and all that is on it. `done` fires once, with 0 or a negative errno. */
 void opf_file_close(const char *name, void (*done)(void *argument, int rc), void *argument);
+
+/* An opf_transfer_fn. */
+void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
 
 #endif

@@ -43,18 +43,19 @@ static struct iovec range_of(const struct spdk_bdev_io *io)
 			      io->u.bdev.num_blocks * OPF_MODEL_BLOCK_SIZE};
 }
 
-static void transfer(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool has_buffer)
+void opf_model_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
-	struct task *task = has_buffer ? malloc(sizeof(*task)) : NULL;
-	struct model *model = io->bdev->ctxt;
-	struct iovec range = range_of(io);
+	struct channel *channel = spdk_io_channel_get_ctx(own);
+	struct model *model = channel->model;
+	struct iovec range = {model->data + at, io->u.bdev.num_blocks * OPF_MODEL_BLOCK_SIZE};
+	struct task *task = malloc(sizeof(*task));
 
 	if (!task)
 		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 	task->io = io;
-	task->channel = spdk_io_channel_get_ctx(ch);
-	task->channel->in_flight++;
-	task->timing.offset = io->u.bdev.offset_blocks * OPF_MODEL_BLOCK_SIZE;
+	task->channel = channel;
+	channel->in_flight++;
+	task->timing.offset = at;
 	task->timing.length = range.iov_len ?: 1;
 	task->timing.write = io->type == SPDK_BDEV_IO_TYPE_WRITE;
 	pthread_mutex_lock(&model->lock);
@@ -64,6 +65,14 @@ static void transfer(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool h
 		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);
 	else
 		spdk_iovcpy(&range, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
+}
+
+static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
+{
+	if (has_buffer)
+		opf_model_transfer(channel, io, io->u.bdev.offset_blocks * OPF_MODEL_BLOCK_SIZE);
+	else
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
 
 static int channel_poll(void *argument)

@@ -2,8 +2,7 @@
 #ifndef OPF_TARGET_NVME_H
 #define OPF_TARGET_NVME_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "spdk/bdev.h"
 
 struct opf_nvme_options {
 	uint32_t timeout_seconds; /* A command that takes longer fails the drive. */
@@ -19,5 +18,8 @@ void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_opti
 
 /* Removes the bdev and all that is on it. `done` fires once the drive is shut down and unlocked. */
 void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument);
+
+/* An opf_transfer_fn. */
+void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
 
 #endif

@@ -15,9 +15,9 @@ struct task {
 	struct channel *channel;
 	TAILQ_ENTRY(task) link, waiting_link;
 	bool waiting;
-	uint64_t length, sent; /* In bytes. */
-	unsigned commands;     /* In the drive. */
-	uint32_t progressed;   /* The channel's `seconds` when one last began or ended. */
+	uint64_t at, length, sent; /* In bytes. */
+	unsigned commands;	   /* In the drive. */
+	uint32_t progressed;	   /* The channel's `seconds` when one last began or ended. */
 	enum opf_zeroing zeroing;
 	struct spdk_nvme_status status; /* The first failure. */
 };
@@ -124,8 +124,7 @@ static int send_command(struct task *task, uint64_t *length)
 {
 	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
 	const struct opf_drive *drive = task->channel->drive;
-	uint64_t sector =
-		(io->u.bdev.offset_blocks * OPF_DRIVE_BLOCK + task->sent) / drive->sector_size;
+	uint64_t sector = (task->at + task->sent) / drive->sector_size;
 
 	if (drive->cut_off || !task->channel->queue)
 		return -ENXIO;
@@ -167,8 +166,8 @@ static void finish(struct task *task)
 	if (has_failed(task) && task->channel->drive->cut_off)
 		status = (struct spdk_nvme_status){.sc = SPDK_NVME_SC_INTERNAL_DEVICE_ERROR};
 	else if (has_failed(task))
-		SPDK_ERRLOG("%s: %s at block %" PRIu64 "\n", io->bdev->name,
-			    spdk_nvme_cpl_get_status_string(&status), io->u.bdev.offset_blocks);
+		SPDK_ERRLOG("%s: %s at block %" PRIu64 "\n", task->channel->drive->bdev.name,
+			    spdk_nvme_cpl_get_status_string(&status), task->at / OPF_DRIVE_BLOCK);
 	spdk_bdev_io_complete_nvme_status(io, 0, status.sct, status.sc);
 }
 
@@ -300,19 +299,18 @@ void opf_drive_register_channels(struct opf_drive *drive)
 
 /* Requests */
 
-static void begin(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool has_buffer)
+void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
-	struct channel *channel = spdk_io_channel_get_ctx(ch);
+	struct channel *channel = spdk_io_channel_get_ctx(own);
 	struct task *task = (struct task *)io->driver_ctx;
 
-	if (!has_buffer)
-		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 	if (!channel->poller && !channel->drive->cut_off)
 		channel_start(channel);
 	if (TAILQ_EMPTY(&channel->tasks))
 		opf_stay_awake(opf_clock_ns() + OPF_STEP_NS);
 	*task = (struct task){
 		.channel = channel,
+		.at = at,
 		/* A Flush is one command, whatever its range. */
 		.length = io->type == SPDK_BDEV_IO_TYPE_FLUSH ?
 				  1 :
@@ -321,6 +319,14 @@ static void begin(struct spdk_io_channel *ch, struct spdk_bdev_io *io, bool has_
 	};
 	TAILQ_INSERT_TAIL(&channel->tasks, task, link);
 	advance_or_wait(task);
+}
+
+static void begin(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
+{
+	if (has_buffer)
+		opf_drive_transfer(channel, io, io->u.bdev.offset_blocks * OPF_DRIVE_BLOCK);
+	else
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
 
 void opf_drive_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)

@@ -10,6 +10,7 @@ struct opening {
 	struct opf_store *store;
 	struct opf_clear clear;
 	struct opf_commit commit;
+	bool erases;
 	unsigned copy;
 	int read_rc[2];
 	opf_done_fn done;
@@ -62,7 +63,7 @@ void opf_store_put(struct opf_store *store)
 	spdk_bdev_module_release_bdev(store->bdev);
 	spdk_bdev_close(store->desc);
 	spdk_dma_free(store->buffer);
-	free(store);
+	spdk_io_device_unregister(store, free);
 }
 
 void opf_store_close(struct opf_store *store)
@@ -307,6 +308,34 @@ static void read_copy(struct opening *opening)
 		open_end(opening, rc, rc == -EINVAL ? label_error(-ENODATA) : NULL);
 }
 
+static void begin_opening(struct opening *opening)
+{
+	if (opening->erases)
+		format(opening);
+	else
+		read_copy(opening);
+}
+
+/* SPDK's memory device is one buffer that never moves, and what it lends need not be returned. */
+static void memory_lent(struct spdk_bdev_io *io, bool success, void *argument)
+{
+	struct opening *opening = argument;
+
+	if (success && io->u.bdev.iovcnt == 1)
+		opening->store->memory = io->u.bdev.iovs->iov_base;
+	spdk_bdev_free_io(io);
+	begin_opening(opening);
+}
+
+static bool borrow_memory(struct opening *opening)
+{
+	const struct opf_store *store = opening->store;
+
+	return strcmp(store->bdev->module->name, "malloc") == 0 &&
+	       spdk_bdev_zcopy_start(store->desc, store->channel, 0, store->bdev->blockcnt, false,
+				     memory_lent, opening) == 0;
+}
+
 static void bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *store)
 {
 	(void)bdev;
@@ -342,18 +371,18 @@ void opf_store_open(const char *name, bool format_it, uint32_t core, opf_done_fn
 		return done(argument, rc, rc == -EBUSY ? "the device is in use" : NULL);
 	}
 	*opening = (struct opening){.store = store, .done = done, .argument = argument};
+	opening->erases = format_it;
 	store->users = 1;
 	store->core = core;
 	store->thread = spdk_get_thread();
 	STAILQ_INIT(&store->writing);
 	STAILQ_INIT(&store->waiting);
 	TAILQ_INSERT_TAIL(&opf_stores, store, link);
+	opf_bypass_register(store);
 	store->channel = spdk_bdev_get_io_channel(store->desc);
 	store->buffer = spdk_dma_zmalloc(OPF_LABEL_DATA_START, 4 * OPF_KIB, NULL);
 	if (!store->channel || !store->buffer)
 		open_end(opening, -ENOMEM, NULL);
-	else if (format_it)
-		format(opening);
-	else
-		read_copy(opening);
+	else if (!borrow_memory(opening))
+		begin_opening(opening);
 }

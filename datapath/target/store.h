@@ -9,6 +9,9 @@
 /* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
 typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
 
+/* Starts another bdev's read or write, which has its buffers, at byte `at` of a device. */
+typedef void (*opf_transfer_fn)(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
+
 struct opf_commit {
 	STAILQ_ENTRY(opf_commit) link;
 	void (*done)(struct opf_commit *commit, int rc);
@@ -22,6 +25,9 @@ struct opf_store {
 	struct spdk_bdev_desc *desc;
 	struct spdk_io_channel *channel;
 	struct spdk_thread *thread;
+	/* The way past the device's block layer. Both are NULL if there is none. */
+	opf_transfer_fn transfer;
+	uint8_t *memory;
 	uint32_t core; /* Where our transport serves its volumes. */
 	struct opf_label label;
 	bool has_label, ready, closing, committing;

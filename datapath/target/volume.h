@@ -4,11 +4,10 @@
 
 #include <stdatomic.h>
 
+#include "target/bypass.h"
 #include "target/clear.h"
 #include "target/cores.h"
 #include "target/store.h"
-
-TAILQ_HEAD(opf_io_list, spdk_bdev_io);
 
 struct opf_volume {
 	struct spdk_bdev bdev;

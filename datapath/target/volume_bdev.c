@@ -1,5 +1,6 @@
-/* A volume's I/O path. It touches no metadata, and its channel is the device's own. */
+/* A volume's I/O path. It touches no metadata, and its channel is the store's. */
 #include "spdk/env.h"
+#include "spdk/thread.h"
 
 #include "target/volume.h"
 
@@ -11,6 +12,11 @@ static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
 static struct opf_io_list *clears_beside(const struct spdk_bdev_io *io)
 {
 	return &volume_of(io)->clears[spdk_env_get_current_core()];
+}
+
+static struct spdk_io_channel *block_channel(struct spdk_io_channel *channel)
+{
+	return ((struct opf_way *)spdk_io_channel_get_ctx(channel))->block;
 }
 
 static void fail(struct spdk_bdev_io *io, int rc)
@@ -47,9 +53,11 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 	/* A memory device would copy all of a longer buffer, into the next volume if need be. */
 	if (!has_buffer || buffer != length || length > adjacent)
 		return fail(io, -EINVAL);
+	if (opf_bypass_transfer(volume->store, spdk_io_channel_get_ctx(channel), io, at))
+		return;
 	rc = (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_bdev_readv : spdk_bdev_writev)(
-		volume->store->desc, channel, io->u.bdev.iovs, io->u.bdev.iovcnt, at, length,
-		child_done, io);
+		volume->store->desc, block_channel(channel), io->u.bdev.iovs, io->u.bdev.iovcnt, at,
+		length, child_done, io);
 	if (rc)
 		fail(io, rc);
 }
@@ -77,7 +85,7 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 
 	*clear = (struct opf_clear){
 		.desc = volume->store->desc,
-		.channel = channel,
+		.channel = block_channel(channel),
 		.volume = volume,
 		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
 		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
@@ -104,7 +112,7 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
 		return clear_range(channel, io);
 	case SPDK_BDEV_IO_TYPE_FLUSH:
-		rc = spdk_bdev_flush_blocks(store->desc, channel, 0,
+		rc = spdk_bdev_flush_blocks(store->desc, block_channel(channel), 0,
 					    spdk_bdev_get_num_blocks(store->bdev), child_done, io);
 		break;
 	default:
@@ -136,7 +144,7 @@ static struct spdk_io_channel *get_channel(void *context)
 {
 	const struct opf_volume *volume = context;
 
-	return spdk_bdev_get_io_channel(volume->store->desc);
+	return spdk_get_io_channel(volume->store);
 }
 
 static int destruct(void *volume)

@@ -239,3 +239,21 @@ static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_volume_delete", rpc_volume_delete, SPDK_RPC_RUNTIME)
+
+struct bypass {
+	bool enabled;
+};
+
+static void rpc_set_bypass(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct bypass, enabled, bool),
+	};
+	struct bypass bypass;
+
+	if (!opf_rpc_decode(request, params, decoders, &bypass))
+		return;
+	opf_bypass_enable(bypass.enabled);
+	opf_rpc_reply(request, 0, NULL);
+}
+SPDK_RPC_REGISTER("opf_set_bypass", rpc_set_bypass, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)

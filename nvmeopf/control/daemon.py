@@ -112,7 +112,8 @@ class Daemon:
         assert spec.port
         # An older reader refuses keys that it does not know.
         unused: dict[str, Any] = {k: True for k in ("more_cores", "drives") if not getattr(spec, k)}
-        unused |= {} if spec.transport.chunk_size else {"transport": {"chunk_size"}}
+        later = ("chunk_size", "bypass")
+        unused["transport"] = {key for key in later if getattr(spec.transport, key) is None}
         saved = {"version": 1, "spec": spec.model_dump(mode="json", exclude=unused)}
         files = {
             "spec.json": json.dumps(saved, indent=2),

@@ -102,6 +102,7 @@ class TransportOptions(Model):
     """Tuning of a target's transport. What is left out gets the best value that we know."""
 
     in_capsule_size: Annotated[Size, Field(ge=4096, le=131072, multiple_of=4096)] | None = None
+    bypass: bool | None = None
     # Only for the opf stack.
     batch_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
     tc_limit: Annotated[int, Number, Field(ge=1, le=4096)] | None = None

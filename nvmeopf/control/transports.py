@@ -53,6 +53,8 @@ def startup_calls(spec: TargetSpec) -> list[Call]:
     calls: list[Call] = [
         ("nvmf_set_max_subsystems", {"max_subsystems": max(spec.max_hosts + 1, 1024)})
     ]
+    if spec.transport.bypass is not None:
+        calls.append(("opf_set_bypass", {"enabled": spec.transport.bypass}))
     if spec.stack == "stock":
         pipe = {"impl_name": "posix", "enable_recv_pipe": spec.transport.recv_pipe is not False}
         return [*calls, ("sock_impl_set_options", pipe)]

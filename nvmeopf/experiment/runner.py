@@ -48,6 +48,7 @@ from nvmeopf.units import format_size
 _LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
 _LATER |= {"scheduler": "none", "calibrate": False, "limits": "none", "channel": "tcp"}
 _LATER_OF_OPTIONS: dict[str, object] = {"zero_copy": True, "busy_poll": "always"}
+_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(("chunk_size", "bypass"))
 _LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
 _LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target", "channel"))
 _LATER_OF_GROUP |= {"weight": 1, "connections": 1}
@@ -114,7 +115,7 @@ def _setup_record(setup: Setup) -> dict[str, object]:
     record = setup.model_dump(mode="json", by_alias=True)
     record["knobs"] = setup.knobs.model_dump(exclude_none=True) or None
     parts = [(record, _LATER), (record["device"], _LATER_OF_DEVICE)]
-    parts += [(record["options"], _LATER_OF_OPTIONS), (record["transport"], {"chunk_size": None})]
+    parts += [(record["options"], _LATER_OF_OPTIONS), (record["transport"], _LATER_OF_TRANSPORT)]
     for mapping, later in (
         *parts,
         *((each, _LATER_OF_GROUP) for each in record["tenants"].values()),

@@ -29,7 +29,7 @@ _FLOATS = [
     "active_share",
     "target_met",
     "f_util",
-    *(name for name in _COLUMNS + _LAST_COLUMNS if "_us" in name),
+    *(name for name in _COLUMNS + _LAST_COLUMNS if name.endswith(("_us", "_us_per_io"))),
 ]
 _COUNTS = ["window", "samples", "completions", "errors", "rate", "limit_bytes_per_s"]
 

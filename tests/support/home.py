@@ -132,8 +132,9 @@ class Home:
         status = self.cluster.status()
         live = [self.live(target.name) for target in status.targets if target.pid]
         held = [(each.devices, each.subsystems, list(each.policies)) for each in live]
-        # What a scheduler sees changes by itself.
+        # What a scheduler sees, and who is connected, change by themselves.
         for target in status.targets:
+            target.channels.clear()
             target.devices[:] = [d.model_copy(update={"sharing": None}) for d in target.devices]
         return status, self.all(), held, sorted(self.path.glob("devices/**/*.img"))
 
