@@ -1,6 +1,7 @@
-"""How much of a core a target takes with next to nothing to do. Usage: python THIS"""
+"""How much of a core a target and its host take with next to nothing to do. Usage: python THIS"""
 
 import os
+import resource
 import time
 from pathlib import Path
 
@@ -16,21 +17,29 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def hosts_cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def main() -> None:
-    built = build(print)
-    for stack in ("stock", "opf"):
-        group = {"class": "latency", "rate": 1}
-        settings = {"tenants": {"ls": group}, "stack": stack, "seconds": SECONDS, "prepare": "none"}
-        setup = Setup.model_validate(settings).effective()
+    built, group = build(print), {"class": "latency", "rate": 1}
+    settings = {"tenants": {"ls": group}, "seconds": SECONDS, "prepare": "none"}
+    settings["options"] = {"busy_poll": "auto"}
+    for stack, channel in (("stock", "tcp"), ("opf", "tcp"), ("opf", "shm")):
+        setup = Setup.model_validate({**settings, "stack": stack, "channel": channel}).effective()
         with provisioned(built, setup, Path.cwd()) as (target, tenants):
             for state in ("no host", "one host, one I/O a second"):
                 began, used = time.monotonic(), cpu_seconds(target.process.pid)
+                by_hosts = hosts_cpu_seconds()
                 if state == "no host":
                     time.sleep(SECONDS)
                 else:
                     generate_load(built, setup, target, tenants)
-                share = (cpu_seconds(target.process.pid) - used) / (time.monotonic() - began)
-                print(f"{stack}, {state}: {share:.1%} of a core", flush=True)
+                took = time.monotonic() - began
+                share = (cpu_seconds(target.process.pid) - used) / took
+                host = (hosts_cpu_seconds() - by_hosts) / took
+                print(f"{stack}, {channel}, {state}: target {share:.1%}, host {host:.1%} of a core")
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ sweep:
   tenants.*.pattern: [read, write]
   stack: [stock, opf]
   channel: [tcp, shm]
-seconds: 1
+seconds: 0.7
 warmup: 0.3
-repeats: 5
+repeats: 9
 figures:
   bandwidth: {x: case, y: bandwidth, columns: tenants.*.pattern}
   latency: {x: tenants.*.pattern, y: ls_mean, only: {case: depth 1}}

@@ -17,7 +17,7 @@ SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
 THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
 # And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
-LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm"]
+LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
 LONG += ["gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
 

@@ -18,6 +18,8 @@
 #define MAX_YIELDS 16
 /* Between looks at the sockets while only rings are busy. It is less than a wake-up takes. */
 #define LOOK_NS (20 * OPF_NS_PER_US)
+/* Rings have no system calls to save, and their hosts can work on one batch during the next. */
+#define RING_BATCH (128 * OPF_KIB)
 #define SWEEP_NS (100 * OPF_NS_PER_MS)
 
 static void stay_awake(void)
@@ -87,12 +89,10 @@ static void note_events(struct opf_link *link, uint32_t events)
 		opf_conn_written(&link->conn, 0, false);
 }
 
-static bool sockets_can_wait(void)
+static bool only_rings_are_busy(void)
 {
-	uint64_t now_ns = opf_core.engine.now_ns;
-
-	return !TAILQ_EMPTY(&opf_core.polled) && now_ns - opf_core.tcp_ns > opf_core.spin_ns &&
-	       now_ns - opf_core.looked_ns < LOOK_NS;
+	return !TAILQ_EMPTY(&opf_core.polled) &&
+	       opf_core.engine.now_ns - opf_core.tcp_ns > opf_core.spin_ns;
 }
 
 static void look_at_sockets(void)
@@ -120,10 +120,11 @@ static void look_at_sockets(void)
 
 static bool start_batch(void)
 {
-	bool read = read_links(&opf_core.bulk_readers, opf_core.batch);
+	uint32_t batch = opf_min(opf_core.batch, only_rings_are_busy() ? RING_BATCH : UINT32_MAX);
+	bool read = read_links(&opf_core.bulk_readers, batch);
 
 	opf_core.write_next = true;
-	if (!opf_engine_dispatch(&opf_core.engine, opf_core.batch))
+	if (!opf_engine_dispatch(&opf_core.engine, batch))
 		return read;
 	stay_awake();
 	return true;
@@ -171,7 +172,7 @@ int opf_core_poll(void)
 		return 1;
 	if (opf_core.write_next && write_batch())
 		return 1;
-	if (!sockets_can_wait())
+	if (!only_rings_are_busy() || engine->now_ns - opf_core.looked_ns >= LOOK_NS)
 		look_at_sockets();
 	opf_shared_poll();
 	busy |= read_links(&opf_core.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
