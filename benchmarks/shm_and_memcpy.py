@@ -12,13 +12,14 @@ import time
 from collections import defaultdict
 
 import nvmeopf
+from nvmeopf.experiment.runner import Progress
 from nvmeopf.node.machine import two_cores
 from nvmeopf.units import KIB, MIB
 
 VOLUME = 64 * MIB
 # The experiment's I/O sizes, with their depths.
 SHAPES = {128 * KIB: 32, 512 * KIB: 16}
-PASSES = 8
+PASSES = 4
 
 
 def touched(size: int) -> mmap.mmap:
@@ -42,8 +43,12 @@ def copy_rate(volume: mmap.mmap, buffers: mmap.mmap, size: int, pattern: str) ->
 def main() -> None:
     volume, buffers = touched(VOLUME), touched(8 * MIB)
     rates: dict[tuple[int, str], list[float]] = defaultdict(list)
+    seen: set[float] = set()
 
-    def between_measurements(_progress: object) -> None:
+    def between_measurements(progress: Progress) -> None:
+        if progress.done in seen or not float(progress.done).is_integer():
+            return
+        seen.add(progress.done)
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {two_cores()[0]})
         for size in SHAPES:
@@ -51,8 +56,8 @@ def main() -> None:
                 rates[size, pattern].append(copy_rate(volume, buffers, size, pattern))
         os.sched_setaffinity(0, cores)
 
-    nvmeopf.run("shm", sys.argv[1], notify=between_measurements)
-    print(nvmeopf.summary(sys.argv[1]).to_string())
+    nvmeopf.run("shm", sys.argv[1], progress=between_measurements)
+    print(f"`nvmeopf run shm --out {sys.argv[1]}` prints the experiment's table")
     for (size, pattern), found in rates.items():
         spread = f"{statistics.median(found):,.0f} MiB/s ({min(found):,.0f}-{max(found):,.0f})"
         print(f"memcpy, {pattern}, {size // KIB} KiB: {spread}")

@@ -18,30 +18,38 @@ static const struct {
 };
 
 static atomic_bool is_enabled = true;
+static __thread struct spdk_thread *collector;
+static __thread struct opf_io_list copied;
 
 void opf_bypass_enable(bool enabled)
 {
 	is_enabled = enabled;
 }
 
-/* A completion inside a submission would cost a message, and SPDK delivers few in a turn. */
-static int complete_copied(void *argument)
+void opf_bypass_collect(bool collects)
 {
-	struct opf_io_list copied = TAILQ_HEAD_INITIALIZER(copied);
-	struct opf_way *way = argument;
-	struct spdk_bdev_io *io;
-
-	if (TAILQ_EMPTY(&way->copied))
-		return 0;
-	TAILQ_CONCAT(&copied, &way->copied, module_link);
-	while ((io = TAILQ_FIRST(&copied))) {
-		TAILQ_REMOVE(&copied, io, module_link);
-		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
-	}
-	return 1;
+	while (opf_bypass_complete())
+		continue;
+	TAILQ_INIT(&copied);
+	collector = collects ? spdk_get_thread() : NULL;
 }
 
-static void copy(struct opf_way *way, struct spdk_bdev_io *io, uint8_t *memory)
+bool opf_bypass_complete(void)
+{
+	struct opf_io_list batch = TAILQ_HEAD_INITIALIZER(batch);
+	struct spdk_bdev_io *io;
+
+	if (TAILQ_EMPTY(&copied))
+		return false;
+	TAILQ_CONCAT(&batch, &copied, module_link);
+	while ((io = TAILQ_FIRST(&batch))) {
+		TAILQ_REMOVE(&batch, io, module_link);
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+	}
+	return true;
+}
+
+static void copy(struct spdk_bdev_io *io, uint8_t *memory)
 {
 	const struct iovec *iov = io->u.bdev.iovs, *end = iov + io->u.bdev.iovcnt;
 
@@ -51,7 +59,10 @@ static void copy(struct opf_way *way, struct spdk_bdev_io *io, uint8_t *memory)
 		else
 			memcpy(memory, iov->iov_base, iov->iov_len);
 	}
-	TAILQ_INSERT_TAIL(&way->copied, io, module_link);
+	if (collector == spdk_get_thread())
+		TAILQ_INSERT_TAIL(&copied, io, module_link);
+	else
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 }
 
 bool opf_bypass_transfer(const struct opf_store *store, struct opf_way *way,
@@ -59,11 +70,11 @@ bool opf_bypass_transfer(const struct opf_store *store, struct opf_way *way,
 {
 	if (!atomic_load_explicit(&is_enabled, memory_order_relaxed))
 		return false;
-	if (way->poller)
-		copy(way, io, store->memory + at);
+	if (store->memory)
+		copy(io, store->memory + at);
 	else if (way->own)
 		store->transfer(way->own, io, at);
-	return way->poller || way->own;
+	return store->memory || way->own;
 }
 
 static int way_create(void *argument, void *context)
@@ -74,10 +85,7 @@ static int way_create(void *argument, void *context)
 	*way = (struct opf_way){.block = spdk_bdev_get_io_channel(store->desc)};
 	if (!way->block)
 		return -ENOMEM;
-	TAILQ_INIT(&way->copied);
-	if (store->memory)
-		way->poller = SPDK_POLLER_REGISTER(complete_copied, way, 0);
-	else if (store->transfer)
+	if (store->transfer)
 		way->own = store->bdev->fn_table->get_io_channel(store->bdev->ctxt);
 	return 0;
 }
@@ -87,7 +95,6 @@ static void way_destroy(void *store, void *context)
 	struct opf_way *way = context;
 
 	(void)store;
-	spdk_poller_unregister(&way->poller);
 	if (way->own)
 		spdk_put_io_channel(way->own);
 	spdk_put_io_channel(way->block);

@@ -7,6 +7,7 @@
  */
 #include <sys/epoll.h>
 
+#include "target/bypass.h"
 #include "target/sleep.h"
 #include "target/transport.h"
 
@@ -163,11 +164,11 @@ static bool yield_to_completions(void)
 int opf_core_poll(void)
 {
 	struct opf_engine *engine = &opf_core.engine;
+	bool busy = opf_bypass_complete();
 	uint32_t ls_before = engine->ls_executing;
-	bool busy;
 
 	engine->now_ns = opf_clock_ns();
-	busy = write_urgent();
+	busy |= write_urgent();
 	if (yield_to_completions())
 		return 1;
 	if (opf_core.write_next && write_batch())

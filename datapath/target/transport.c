@@ -7,6 +7,7 @@
 #include "spdk/log.h"
 #include "spdk/string.h"
 
+#include "target/bypass.h"
 #include "target/sleep.h"
 
 __thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
@@ -98,6 +99,7 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 {
+	opf_bypass_collect(false);
 	opf_core.group = NULL;
 	opf_links_close();
 	opf_lobby_close();
@@ -127,6 +129,7 @@ static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_tran
 	}
 	opf_lobby_init();
 	opf_wake_on_messages();
+	opf_bypass_collect(true);
 	return opf_core.group = group;
 }
 
