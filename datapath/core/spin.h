@@ -5,8 +5,8 @@
 #include "core/util.h"
 
 /* Beside a longer wait, a wake-up costs little. */
-#define OPF_SPIN_WORTH_NS (100 * OPF_NS_PER_US)
-#define OPF_SPIN_LEAST_NS (20 * OPF_NS_PER_US)
+#define OPF_SPIN_WORTH_NS (400 * OPF_NS_PER_US)
+#define OPF_SPIN_LEAST_NS (50 * OPF_NS_PER_US)
 #define OPF_SPIN_MAX_MISSES 10
 
 struct opf_spin {

@@ -81,6 +81,8 @@ def shaped_link(bits_per_s: int | None) -> Iterator[Link]:
         host = _new_namespace(space, beside=target)
         _configure(target, "ip", f"link add opf0 type veth peer name opf0 netns {host}")
         for pid, address in ((target, _TARGET_ADDRESS), (host, _HOST_ADDRESS)):
-            _configure(pid, "ip", f"address add {address}/30 dev opf0", "link set opf0 up")
+            # An MPI job's ranks find each other over loopback.
+            up = ("link set opf0 up", "link set lo up")
+            _configure(pid, "ip", f"address add {address}/30 dev opf0", *up)
             _configure(pid, "tc", f"qdisc add dev opf0 root {shape}")
         yield Link(_TARGET_ADDRESS, _enter(target), _enter(host))

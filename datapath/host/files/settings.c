@@ -1,4 +1,6 @@
 /* Reads the environment. docs/files.md lists the variables. */
+#include <unistd.h>
+
 #include "host/files/private.h"
 
 #define DEFAULT_DEPTH 128
@@ -38,6 +40,15 @@ static long first_set(const char *const names[])
 			return atol(text(*names));
 	}
 	return -1;
+}
+
+/* A rank that polled would then keep another from its work. */
+static bool ranks_share_cores(void)
+{
+	static const char *const on_node[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+					      "PALS_LOCAL_SIZE", NULL};
+
+	return first_set(on_node) > sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static int read_class(struct opf_files_settings *settings)
@@ -91,6 +102,7 @@ int opf_files_read_settings(void)
 	if (!rc && settings->io_size % OPF_FILES_BLOCK)
 		rc = opf_files_fail(-EINVAL, "OPF_FILES_IO_SIZE must be a multiple of 4096");
 	settings->merges = merges;
+	settings->volume.poll_us = ranks_share_cores() ? OPF_POLL_NEVER : 0;
 	settings->volume.flags = plain ? OPF_PLAIN : 0;
 	return rc ?: read_class(settings);
 }
