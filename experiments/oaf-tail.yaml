@@ -5,9 +5,9 @@ samples: 40000
 cases:
   - {stack: stock, link: 10Gbps}
   - {stack: stock, link: 25Gbps}
-  - {stack: stock}
-  - {stack: opf, channel: tcp}
-  - {stack: opf, channel: shm}
+  - {stack: stock, link: none}
+  - {stack: opf, link: none, channel: tcp}
+  - {stack: opf, link: none, channel: shm}
 seconds: 10
 repeats: 5
 figures:
