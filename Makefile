@@ -5,7 +5,6 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-JOBS := $(shell nproc)
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
 TEST_PACKAGES := fio fuse3 git hdf5-tools libcmocka-dev libhdf5-openmpi-dev openmpi-bin \
@@ -13,18 +12,26 @@ TEST_PACKAGES := fio fuse3 git hdf5-tools libcmocka-dev libhdf5-openmpi-dev open
 SLOW_PACKAGES := dpkg-dev e2fsprogs libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
 
-.PHONY: run test test-slow lint format lock clean run-packages test-packages
+.PHONY: run test test-slow lint format lock clean run-packages test-packages core-tests data-path
+# Packages come first. Only `test` lets steps overlap, once they are there.
+ifndef OVERLAP
 .NOTPARALLEL:
+endif
 
 run: run-packages $(VENV)/.ready
 	$(BIN)/nvmeopf run quickstart
 
-test: run-packages test-packages lint
-	$(MAKE) -s -C datapath -j$(JOBS) test
-	$(BIN)/nvmeopf build
+test: run-packages test-packages
+	$(MAKE) --no-print-directory --jobs=3 --output-sync OVERLAP=1 lint core-tests data-path
 	@# The tests run the command hundreds of times, perhaps where Python may not keep bytecode.
 	$(BIN)/python -m compileall -q nvmeopf
-	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -m "not slow" --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+core-tests:
+	$(MAKE) -s -C datapath test
+
+data-path: $(VENV)/.ready
+	MAKEFLAGS= $(BIN)/nvmeopf build
 
 test-slow: run-packages test-packages $(VENV)/.ready
 	@scripts/install-packages.sh $(SLOW_PACKAGES)

@@ -18,7 +18,7 @@ THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith(
 # And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
 LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
-LONG += ["gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
+LONG += ["headline", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
 
 
