@@ -18,8 +18,13 @@ THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith(
 # And h5bench is in no registry, so tests/slow/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
 LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
+LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
 LONG += ["headline", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
+
+
+def case(value, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] if name in LONG else [])
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +41,7 @@ def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=[pytest.mark.slow] if name in LONG else [])
-        for name in shipped_experiments()
-        if name not in ELSEWHERE
-    ],
+    "name", [case(name, name) for name in shipped_experiments() if name not in ELSEWHERE]
 )
 def test_an_experiment_runs_and_draws_its_figures(name, work):
     result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
@@ -93,7 +93,9 @@ def test_the_benchmarks_are_valid_experiments():
     assert all(any(point.setup.scheduler == "fair" for point in plan.points) for plan in plans)
 
 
-@pytest.mark.parametrize("path", sorted(shipped("notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", [case(path, path.stem) for path in sorted(shipped("notebooks").glob("*.ipynb"))]
+)
 def test_a_notebook_runs_and_shows_figures(path, work, monkeypatch):
     monkeypatch.setenv("NVMEOPF_SCALE", "smoke")
     notebook = nbformat.read(path, as_version=4)
