@@ -34,12 +34,14 @@ enum opf_status {
 	OPF_SC_CID_CONFLICT = 0x003,
 	OPF_SC_INTERNAL = 0x006,
 	OPF_SC_ABORTED = 0x007,
+	OPF_SC_QUEUE_DELETED = 0x008,
 	OPF_SC_FUSED_FAILED = 0x009,
 	OPF_SC_FUSED_MISSING = 0x00a,
 	OPF_SC_SEQUENCE = 0x00c,
 	OPF_SC_SGL_LENGTH = 0x00f,
 	OPF_SC_SGL_TYPE = 0x011,
 	OPF_SC_TRANSPORT = 0x022,
+	OPF_SC_CONNECT_BUSY = 0x181,
 	OPF_SC_CONNECT_INVALID = 0x182,
 	OPF_SC_CONNECT_HOST = 0x184,
 
@@ -102,12 +104,33 @@ _Static_assert(sizeof(struct opf_cpl) == 16, "completion queue entry");
 struct opf_connect_data {
 	uint8_t hostid[16];
 	uint16_t cntlid;
-	uint8_t reserved0[238];
+	uint8_t reserved0[222];
+	/* oPF's. Unless 0, this controller replaces any that its host made with the same. */
+	uint8_t session[16];
 	char subnqn[256];
 	char hostnqn[256];
 	uint8_t reserved1[256];
 };
 _Static_assert(sizeof(struct opf_connect_data) == 1024, "Connect data");
+
+#define OPF_IDENTIFY_CONTROLLER 1
+#define OPF_IDENTIFY_SIZE 4096
+#define OPF_STAMP_OFFSET 3072
+
+/* What a host with a session finds at that offset of Identify Controller, if it is honoured. */
+struct opf_stamp {
+	uint8_t device[16]; /* Changes when the data is gone. */
+	uint8_t boot[16];   /* Changes when writes that were not flushed may be gone. 0: unknown. */
+};
+
+static inline bool opf_id_is_set(const uint8_t id[16])
+{
+	uint8_t bits = 0;
+
+	for (int i = 0; i < 16; i++)
+		bits |= id[i];
+	return bits;
+}
 
 static inline enum opf_direction opf_cmd_direction(const struct opf_cmd *cmd)
 {

@@ -146,8 +146,9 @@ static void describe_data(struct opf_queue *queue, struct opf_command *command)
 		place_data(queue, command);
 }
 
-struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
-				     uint32_t length, enum opf_priority priority)
+/* Takes the first spare command. */
+static struct opf_command *prepare(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
+				   uint32_t length, enum opf_priority priority)
 {
 	struct opf_command *command = STAILQ_FIRST(&queue->spare);
 	bool fused = cmd->flags & OPF_CMD_FUSE_MASK;
@@ -156,18 +157,18 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 	bool tc = !fused && resolve(queue, priority) == OPF_PRIORITY_TC;
 	uint8_t flags = (ls ? OPF_PDU_LS : 0) | (tc ? OPF_PDU_TC : 0);
 
-	if (!command || queue->error)
-		return NULL;
 	STAILQ_REMOVE_HEAD(&queue->spare, link);
 	queue->active++;
 	command->cid += SLOT_MASK + 1;
 	command->data = data;
 	command->direction = opf_cmd_direction(cmd);
 	command->length = command->direction == OPF_DIR_NONE ? 0 : length;
+	command->priority = priority;
 	command->age = 0;
+	command->lost_ns = 0;
 	command->result = 0;
 	command->active = true;
-	command->answered = command->corrupt = false;
+	command->answered = command->corrupt = command->unsent = false;
 	command->exact = cmd->opcode == OPF_OP_READ || command->direction == OPF_DIR_TO_TARGET;
 	command->tc = command->staged = tc;
 	queue->tc_active += tc;
@@ -178,16 +179,65 @@ struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_c
 		.cmd = *cmd,
 	};
 	command->capsule_out.pdu.command.cmd.cid = command->cid;
-	describe_data(queue, command);
+	return command;
+}
 
-	if (!command->staged) {
-		send_capsule(queue, command);
-		return command;
-	}
+static void start(struct opf_queue *queue, struct opf_command *command)
+{
+	describe_data(queue, command);
+	if (!command->staged)
+		return send_capsule(queue, command);
 	STAILQ_INSERT_TAIL(&queue->staged, command, link);
 	queue->staged_count++;
 	send_full_windows(queue, batch_size(queue, command->length));
+}
+
+static void finish_at_once(struct opf_queue *queue, struct opf_command *command, int status)
+{
+	command->answered = true;
+	command->status = status;
+	STAILQ_INSERT_TAIL(&queue->done, command, link);
+}
+
+struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
+				     uint32_t length, enum opf_priority priority)
+{
+	struct opf_command *command;
+
+	if (STAILQ_EMPTY(&queue->spare) || (queue->error && !queue->holds))
+		return NULL;
+	command = prepare(queue, cmd, data, length, priority);
+	if ((command->unsent = queue->error))
+		finish_at_once(queue, command, queue->error);
+	else
+		start(queue, command);
 	return command;
+}
+
+void opf_queue_take_over(struct opf_queue *queue, struct opf_queue *from)
+{
+	struct opf_command *old, *command;
+
+	/* So that no ID comes again soon. */
+	for (uint16_t slot = 0; slot < from->depth; slot++)
+		queue->commands[slot].cid = from->commands[slot].cid;
+	STAILQ_FOREACH(old, &from->done, link) {
+		const struct opf_cmd *cmd = &old->capsule_out.pdu.command.cmd;
+
+		command = &queue->commands[old - from->commands];
+		command->cid -= SLOT_MASK + 1;
+		STAILQ_REMOVE(&queue->spare, command, opf_command, link);
+		STAILQ_INSERT_HEAD(&queue->spare, command, link);
+		prepare(queue, cmd, old->data, old->length, old->priority);
+		command->callback = old->callback;
+		command->argument = old->argument;
+		command->mark = old->mark;
+		command->lost_ns = old->lost_ns;
+		if (cmd->flags & OPF_CMD_FUSE_MASK && !old->unsent)
+			finish_at_once(queue, command, old->status);
+		else
+			start(queue, command);
+	}
 }
 
 /* Completing */
@@ -227,7 +277,7 @@ bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome)
 {
 	struct opf_command *command = STAILQ_FIRST(&queue->done);
 
-	if (!command)
+	if (!command || opf_queue_is_holding(queue))
 		return false;
 	STAILQ_REMOVE_HEAD(&queue->done, link);
 	*outcome = (struct opf_outcome){command->callback, command->argument, command->status,
@@ -258,6 +308,20 @@ void opf_queue_fail(struct opf_queue *queue, int error, const char *why)
 			answer(c, error);
 		deliver(queue, c);
 	}
+}
+
+void opf_queue_give_up(struct opf_queue *queue, int error, const char *why)
+{
+	struct opf_command *command;
+
+	if (opf_queue_is_holding(queue)) {
+		STAILQ_FOREACH(command, &queue->done, link)
+			command->status = command->status < 0 ? error : command->status;
+		queue->error = error;
+		queue->why = why;
+	}
+	queue->holds = false;
+	opf_queue_fail(queue, error, why);
 }
 
 /* Receiving. Nothing that the target sends is trusted. */
@@ -323,14 +387,19 @@ static void take_advice(struct opf_queue *queue, struct opf_command *command,
 static void *response_header(struct opf_queue *queue, const struct opf_pdu_response *pdu)
 {
 	struct opf_command *command = find(queue, pdu->cpl.cid), *earlier;
+	uint16_t status = pdu->cpl.status >> 1 & OPF_STATUS_MASK;
 
 	if (!command)
 		return NULL;
+	if (status == OPF_SC_QUEUE_DELETED && queue->holds) {
+		opf_queue_fail(queue, -ECONNRESET, "the target ended the connection");
+		return NULL;
+	}
 	queue->completions++;
 	command->result = pdu->cpl.dw0 | (uint64_t)pdu->cpl.dw1 << 32;
 	if (queue->opf && pdu->cpl.dw1 & OPF_ADVICE_WINDOW)
 		take_advice(queue, command, &pdu->cpl);
-	answer(command, pdu->cpl.status >> 1 & OPF_STATUS_MASK);
+	answer(command, status);
 	if (command->in_window && pdu->common.flags & OPF_PDU_DRAIN) {
 		for (earlier = STAILQ_FIRST(&queue->sent); earlier != command;
 		     earlier = STAILQ_NEXT(earlier, link)) {

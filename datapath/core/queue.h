@@ -21,6 +21,7 @@ struct opf_command {
 	void (*callback)(void *argument, int status);
 	void *argument;
 	uint32_t age;
+	uint64_t mark, lost_ns;
 
 	int status;
 	uint64_t result;
@@ -31,7 +32,8 @@ struct opf_command {
 	uint32_t moved;	    /* Bytes received, or queued for sending. */
 	uint32_t solicited; /* The end of the range that the target has asked for. */
 	uint16_t cid;
-	uint8_t direction;
+	uint8_t direction, priority;
+	bool unsent; /* It was submitted after the failure. */
 	bool active, tc, staged, answered, in_window, urgent, corrupt;
 	bool exact; /* Success with less than `length` moved is a failure. */
 	struct opf_out capsule_out, data_out;
@@ -52,6 +54,11 @@ struct opf_queue {
 	uint16_t window; /* 0 follows the target's advice. */
 	/* May be NULL. It fires before any outcome tells of the failure. */
 	void (*failed)(struct opf_queue *queue);
+	/*
+	 * After a failure it still takes commands, and gives no outcome: all wait in `done`, for
+	 * opf_queue_take_over() or opf_queue_give_up().
+	 */
+	bool holds;
 
 	bool negotiated, opf, has_credits, can_share;
 	const struct opf_region *region; /* NULL on TCP. */
@@ -92,8 +99,9 @@ static inline uint32_t opf_queue_slot_size(const struct opf_queue *queue)
 void opf_queue_share(struct opf_queue *queue, const struct opf_region *region);
 
 /*
- * Queues `cmd`, filling in its ID and data pointer. Returns NULL if the queue is full or has
- * failed. The two halves of a fused command must be submitted with no write between them.
+ * Queues `cmd`, filling in its ID and data pointer. Returns NULL if the queue is full, or has
+ * failed and does not hold. The two halves of a fused command must be submitted with no write
+ * between them.
  */
 struct opf_command *opf_queue_submit(struct opf_queue *queue, const struct opf_cmd *cmd, void *data,
 				     uint32_t length, enum opf_priority priority);
@@ -110,6 +118,20 @@ bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome);
 
 /* Ends the connection. Every unanswered command finishes with `error`. */
 void opf_queue_fail(struct opf_queue *queue, int error, const char *why);
+
+static inline bool opf_queue_is_holding(const struct opf_queue *queue)
+{
+	return queue->error && queue->holds;
+}
+
+/* As opf_queue_fail(), but it holds no more, and what it holds has this error too. */
+void opf_queue_give_up(struct opf_queue *queue, int error, const char *why);
+
+/*
+ * Submits the commands that `from` holds to `queue`, which is idle and no shallower, in their order
+ * and with their IDs. Fused ones that may have executed keep their outcome instead.
+ */
+void opf_queue_take_over(struct opf_queue *queue, struct opf_queue *from);
 
 /* The command `cid` if it is submitted and unanswered, or NULL. */
 struct opf_command *opf_queue_pending(struct opf_queue *queue, uint16_t cid);

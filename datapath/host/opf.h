@@ -1,7 +1,7 @@
 /*
  * libopf: an NVMe/TCP host with request priorities, for any user on any Linux machine.
  *
- * A host is one controller with one I/O queue on one namespace. It has no thread of its own:
+ * A host is one controller with one I/O queue on one namespace. It needs no thread of its own:
  * requests are sent, and callbacks fire, inside opf_poll() and opf_wait(). Use a host from one
  * thread at a time, and call one of those two at least every few seconds, for the keep-alive.
  *
@@ -59,7 +59,12 @@ struct opf_options {
 	uint64_t buffer_size;
 	/* How long opf_wait() polls before it sleeps. Default: chosen by the workload. */
 	uint32_t poll_us;
-	uint32_t reserved2;
+	/*
+	 * When the connection fails, connect again and send the outstanding requests again, for
+	 * this long. Requests are taken meanwhile, and a thread does the connecting. Default: fail
+	 * at once.
+	 */
+	uint32_t reconnect_ms;
 };
 
 #define OPF_OPTIONS(...) ((struct opf_options){.size = sizeof(struct opf_options), __VA_ARGS__})
@@ -87,6 +92,8 @@ struct opf_info {
 	uint64_t has_shm;    /* Its I/O goes through shared memory. */
 	uint64_t copies;     /* Requests there whose buffers were not, and so were copied. */
 	const char *why_tcp; /* NULL on shared memory. */
+	uint64_t reconnects; /* That have succeeded. */
+	uint64_t is_reconnecting;
 };
 
 /* Pass sizeof(*info) as `size`. */
@@ -146,7 +153,8 @@ int opf_compare_and_write(struct opf_host *host, const void *expected, const voi
 
 /*
  * Asks the target to abort a request, whose callback then tells: status 0x007 if it was in time.
- * Returns 0, -ENOENT if the request is not outstanding, or another negative errno.
+ * Returns 0, -ENOENT if the request is not outstanding, -EAGAIN while the host reconnects, or
+ * another negative errno.
  */
 int opf_abort(struct opf_host *host, int ticket);
 
@@ -171,7 +179,7 @@ int opf_push(struct opf_host *host);
  */
 int opf_fd(struct opf_host *host);
 
-/* Why the connection failed, or NULL if it has not. */
+/* Why the connection failed, or NULL if it has not, or is being made again. */
 const char *opf_error(const struct opf_host *host);
 
 /* Describes a callback's status or a negative errno. */

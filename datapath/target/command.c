@@ -208,6 +208,8 @@ int opf_command_complete(struct spdk_nvmf_request *nvmf)
 				call->rsp.connect_rsp.status_code_specific.success.cntlid);
 	else if (call->req->partner)
 		release_first_fused(call);
+	else if (!status && !link->conn.qid)
+		opf_session_sign(link, call->req);
 	if (!status && needs_flush(link, &call->cmd.nvme_cmd))
 		flush(call);
 	else if (call->req->lane == OPF_LANE_ADMIN)

@@ -75,6 +75,7 @@ static uint32_t route(struct opf_link *link)
 	struct spdk_bdev *bdev = first_bdev(subsystem);
 
 	link->routed = true;
+	opf_session_stamp(link, bdev);
 	link->shared.direct = bdev && opf_volume_takes_any_memory(bdev);
 	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
 	return bdev ? opf_volume_core(bdev, opf_core.id) : opf_core.id;
@@ -131,6 +132,8 @@ static void submit(struct opf_link *link)
 		if (!link->admin)
 			return refuse(link, OPF_SC_CONNECT_INVALID);
 		link->admin->io_queues++;
+	} else if (!opf_session_fence(link)) {
+		return refuse(link, OPF_SC_CONNECT_BUSY);
 	}
 	if (link->refusal)
 		return refuse(link, link->refusal);

@@ -30,6 +30,7 @@ struct opf_link {
 	/* Who connected, from the Connect command. */
 	struct opf_connect_data identity;
 	bool identified;
+	struct opf_stamp stamp;
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
 	struct opf_seat *seat;
@@ -131,6 +132,14 @@ void opf_connect_begin(struct opf_request *req);
 void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
 /* For I/O to a volume of another core: ends the controller if a new one would be placed there. */
 bool opf_connect_end_if_moved(struct opf_link *link, struct spdk_bdev *bdev);
+
+/* session.c */
+/* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
+void opf_session_stamp(struct opf_link *link, struct spdk_bdev *bdev);
+/* Ends the links that an admin queue replaces. Returns whether their I/O queues are gone. */
+bool opf_session_fence(const struct opf_link *link);
+/* For an admin command that has succeeded. */
+void opf_session_sign(const struct opf_link *link, struct opf_request *req);
 
 /* command.c */
 void opf_command_execute(struct opf_request *req);

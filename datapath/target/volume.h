@@ -55,6 +55,8 @@ extern struct spdk_bdev_module opf_volume_module;
 int opf_volume_register(struct opf_volume *volume);
 /* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
+/* That of its device's label if `bdev` is a volume, or else its own. */
+const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev);
 /* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
 /* Whether it does that, and needs no memory that is fit for DMA. */

@@ -193,6 +193,13 @@ struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev)
 	return bdev->module == &opf_volume_module ? volume->store->bdev : bdev;
 }
 
+const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module ? volume->store->label.uuid : bdev->uuid.u.raw;
+}
+
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;

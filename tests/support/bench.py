@@ -13,12 +13,12 @@ from tests.support.libopf import Host
 from tests.support.rawhost import Controller
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=30, pause=0.02):
     """Wait until `condition()` is true, and return its value."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
 
 

@@ -24,6 +24,7 @@ class Options(c.Structure):
         ("shm_folder", c.c_char_p),
         ("buffer_size", c.c_uint64),
         ("poll_us", c.c_uint32),
+        ("reconnect_ms", c.c_uint32),
     )
 
 
@@ -35,6 +36,7 @@ class Info(c.Structure):
         *((name, c.c_uint64) for name in ("credit", "read_headroom", "write_headroom")),
         *((name, c.c_uint64) for name in ("has_shm", "copies")),
         ("why_tcp", c.c_char_p),
+        *((name, c.c_uint64) for name in ("reconnects", "is_reconnecting")),
     )
 
 

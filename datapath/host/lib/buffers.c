@@ -93,9 +93,11 @@ void opf_buffers_withdraw(struct opf_channel *channel)
 	size_t size = end_of(region) - channel->heap;
 
 	if (mmap(channel->heap, size, READ_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE,
-		 channel->memory, channel->heap - region->base) == MAP_FAILED)
+		 channel->memory, channel->heap - region->base) == MAP_FAILED) {
+		channel->queue.holds = false;
 		channel->queue.why =
 			"the connection failed, and its buffers must not be used again";
+	}
 }
 
 void opf_buffers_drop_region(struct opf_channel *channel)

@@ -149,7 +149,7 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns)
 	short events = opf_writer_empty(&channel->queue.writer) ? POLLIN : POLLIN | POLLOUT;
 	struct opf_ring *responses = &channel->region.responses;
 
-	if (!channel->queue.region)
+	if (!channel->queue.region || channel->fd < 0)
 		return opf_sleep_on(channel->fd, events, deadline_ns);
 	opf_ring_want_bell(responses, true);
 	if (!opf_ring_has_more(responses))
@@ -166,10 +166,17 @@ void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns)
 		opf_queue_fail(&channel->queue, -ETIMEDOUT, "the target did not answer in time");
 }
 
-void opf_channel_close(struct opf_channel *channel)
+void opf_channel_hang_up(struct opf_channel *channel)
 {
 	if (channel->fd >= 0)
 		close(channel->fd);
+	channel->fd = -1;
+	opf_writer_clear(&channel->queue.writer);
+}
+
+void opf_channel_close(struct opf_channel *channel)
+{
+	opf_channel_hang_up(channel);
 	opf_buffers_free_all(channel);
 	opf_buffers_drop_region(channel);
 	opf_queue_fini(&channel->queue);

@@ -36,10 +36,27 @@ struct opf_dataset_range {
 	uint64_t first_block;
 };
 
-struct opf_host {
+/* All that it takes to connect. */
+struct opf_route {
+	struct opf_options options; /* With their defaults filled in. */
+	struct opf_connect_data identity;
+	enum opf_channel_kind channel;
+};
+
+/* What one connecting makes. */
+struct opf_controller {
 	struct opf_channel io, admin;
-	uint32_t nsid, block_shift, max_io_size;
+	uint32_t block_shift, max_io_size;
 	uint64_t size;
+	uint8_t names[24]; /* The namespace's NGUID and EUI-64. */
+	struct opf_stamp stamp;
+};
+
+struct opf_host {
+	struct opf_controller *controller;
+	struct opf_channel *io, *admin; /* Its. */
+	struct opf_recovery *recovery;	/* NULL unless it reconnects. */
+	uint32_t nsid;
 	struct opf_dataset_range *ranges; /* One for each place in the I/O queue. */
 	bool adaptive;
 	struct opf_tuner tuner;
@@ -52,7 +69,43 @@ struct opf_host {
 	uint64_t tick_ns, keep_alive_ns; /* When each is next due. */
 	int epoll_fd, timer_fd;		 /* -1 until opf_fd() asks for them. */
 	bool watching_output;
+
+	/* With a recovery: the writes that have completed, and those that a flush has covered. */
+	uint64_t written, flushed;
+	uint64_t reconnects;
 };
+
+/* Where a sentence about a failure goes. `text` may be NULL. */
+struct opf_why {
+	char *text;
+	size_t size;
+};
+
+/* status.c: returns `rc`. */
+__attribute__((format(printf, 3, 4))) int opf_explain(struct opf_why why, int rc,
+						      const char *format, ...);
+
+/* route.c */
+/* Returns 0 or a negative errno. The route points to the caller's strings. */
+int opf_route_init(struct opf_route *route, const struct opf_options *given, struct opf_why why);
+/* A copy has those that it needs in `strings`, which is of that size. */
+size_t opf_route_strings_size(const struct opf_route *route);
+void opf_route_copy(struct opf_route *copy, const struct opf_route *route, char *strings);
+
+/* controller.c */
+/* Blocks. Returns 0 or a negative errno. */
+int opf_controller_open(const struct opf_route *route, uint64_t deadline_ns,
+			struct opf_controller **opened, struct opf_why why);
+void opf_controller_close(struct opf_controller *controller);
+
+/* recovery.c */
+/* Returns 0 or -ENOMEM. */
+int opf_recovery_init(struct opf_host *host, const struct opf_route *route);
+void opf_recovery_fini(struct opf_host *host);
+/* Before its outcome is told. */
+void opf_recovery_note(struct opf_host *host, const struct opf_command *command);
+/* While the I/O queue is holding. Returns whether the host has a new controller. */
+bool opf_recovery_step(struct opf_host *host);
 
 /* channel.c */
 /* Connects to the first of `addresses` that answers. Returns the socket or a negative errno. */
@@ -71,6 +124,8 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns);
 void opf_channel_check(struct opf_channel *channel, bool wake);
 /* One step of a blocking exchange. Past `deadline_ns` it ends the queue. */
 void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns);
+/* Closes the socket of a queue that has failed. */
+void opf_channel_hang_up(struct opf_channel *channel);
 void opf_channel_close(struct opf_channel *channel);
 
 /* share.c */
@@ -92,6 +147,11 @@ void opf_buffers_withdraw(struct opf_channel *channel);
 void opf_buffers_drop_region(struct opf_channel *channel);
 
 /* poll.c */
+static inline int opf_host_error(const struct opf_host *host)
+{
+	return host->io->queue.holds ? 0 : host->io->queue.error;
+}
+
 /* Fires the callbacks of the finished I/O requests, and returns their number. */
 int opf_host_reap(struct opf_host *host);
 /* Moves the admin queue on. If it has failed, so has the I/O queue. */

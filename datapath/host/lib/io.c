@@ -10,13 +10,13 @@
 
 void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t size)
 {
-	const struct opf_queue *queue = &host->io.queue;
+	const struct opf_queue *queue = &host->io->queue;
 	uint64_t headroom = queue->credit ? queue->headroom : 0;
 	const struct opf_info all = {
-		.size = host->size,
+		.size = host->controller->size,
 		.completions = queue->completions,
-		.block_size = 1u << host->block_shift,
-		.max_io_size = host->max_io_size,
+		.block_size = 1u << host->controller->block_shift,
+		.max_io_size = host->controller->max_io_size,
 		.depth = queue->depth,
 		.outstanding = queue->active,
 		.window = opf_queue_window(queue),
@@ -26,7 +26,9 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 		.write_headroom = (headroom >> OPF_HEADROOM_BITS) * OPF_HEADROOM_UNIT,
 		.has_shm = queue->region != NULL,
 		.copies = queue->copies,
-		.why_tcp = host->io.why_tcp,
+		.why_tcp = host->io->why_tcp,
+		.reconnects = host->reconnects,
+		.is_reconnecting = opf_queue_is_holding(queue),
 	};
 
 	memset(info, 0, size);
@@ -35,17 +37,17 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 
 void *opf_alloc(struct opf_host *host, size_t size)
 {
-	return opf_buffers_alloc(&host->io, size);
+	return opf_buffers_alloc(host->io, size);
 }
 
 void opf_free(struct opf_host *host, void *buffer)
 {
-	opf_buffers_free(&host->io, buffer);
+	opf_buffers_free(host->io, buffer);
 }
 
 int opf_set_window(struct opf_host *host, uint32_t window)
 {
-	struct opf_queue *queue = &host->io.queue;
+	struct opf_queue *queue = &host->io->queue;
 
 	if (window > OPF_MAX_DEPTH && window != OPF_WINDOW_ADAPTIVE)
 		return -EINVAL;
@@ -60,16 +62,16 @@ int opf_set_window(struct opf_host *host, uint32_t window)
 /* Whether `places` more commands with these flags can be queued: 0 or a negative errno. */
 static int check_queue(const struct opf_host *host, unsigned flags, unsigned places)
 {
-	const struct opf_queue *queue = &host->io.queue;
+	const struct opf_queue *queue = &host->io->queue;
 
 	if (flags & ~(OPF_LS | OPF_TC | OPF_FUA) || (flags & OPF_LS && flags & OPF_TC))
 		return -EINVAL;
-	return queue->error ?: queue->active + places > queue->depth ? -EAGAIN : 0;
+	return opf_host_error(host) ?: queue->active + places > queue->depth ? -EAGAIN : 0;
 }
 
 static int check_range(const struct opf_host *host, uint64_t offset, uint64_t length, uint64_t max)
 {
-	if (!length || (offset | length) & ((1u << host->block_shift) - 1))
+	if (!length || (offset | length) & ((1u << host->controller->block_shift) - 1))
 		return -EINVAL;
 	return length > max ? -E2BIG : 0;
 }
@@ -77,15 +79,15 @@ static int check_range(const struct opf_host *host, uint64_t offset, uint64_t le
 static struct opf_cmd block_command(const struct opf_host *host, uint8_t opcode, uint64_t offset,
 				    uint64_t length, unsigned flags)
 {
-	uint64_t block = offset >> host->block_shift;
+	uint64_t block = offset >> host->controller->block_shift;
 
 	return (struct opf_cmd){
 		.opcode = opcode,
 		.nsid = host->nsid,
 		.cdw10 = block,
 		.cdw11 = block >> 32,
-		.cdw12 =
-			((length >> host->block_shift) - 1) | (flags & OPF_FUA ? OPF_CDW12_FUA : 0),
+		.cdw12 = ((length >> host->controller->block_shift) - 1) |
+			 (flags & OPF_FUA ? OPF_CDW12_FUA : 0),
 	};
 }
 
@@ -98,10 +100,11 @@ static int submit(struct opf_host *host, const struct opf_cmd *cmd, const void *
 
 	if (flags & (OPF_LS | OPF_TC))
 		priority = flags & OPF_LS ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
-	command = opf_queue_submit(&host->io.queue, cmd, (void *)data, length, priority);
+	command = opf_queue_submit(&host->io->queue, cmd, (void *)data, length, priority);
 	host->writing = cmd->opcode != OPF_OP_READ;
 	command->callback = callback;
 	command->argument = argument;
+	command->mark = host->written;
 	return command->cid;
 }
 
@@ -109,7 +112,8 @@ static int transfer(struct opf_host *host, uint8_t opcode, const void *buffer, u
 		    size_t length, unsigned flags, opf_callback callback, void *argument)
 {
 	struct opf_cmd cmd = block_command(host, opcode, offset, length, flags);
-	int rc = buffer ? check_range(host, offset, length, host->max_io_size) : -EINVAL;
+	int rc =
+		buffer ? check_range(host, offset, length, host->controller->max_io_size) : -EINVAL;
 
 	rc = rc ?: check_queue(host, flags, 1);
 	return rc ?: submit(host, &cmd, buffer, length, flags, callback, argument);
@@ -139,7 +143,8 @@ int opf_write_zeroes(struct opf_host *host, uint64_t offset, uint64_t length, un
 		     opf_callback callback, void *argument)
 {
 	struct opf_cmd cmd = block_command(host, OPF_OP_WRITE_ZEROES, offset, length, flags);
-	int rc = check_range(host, offset, length, (uint64_t)MAX_BLOCKS << host->block_shift);
+	int rc = check_range(host, offset, length,
+			     (uint64_t)MAX_BLOCKS << host->controller->block_shift);
 
 	rc = rc ?: check_queue(host, flags, 1);
 	return rc ?: submit(host, &cmd, NULL, 0, flags, callback, argument);
@@ -150,15 +155,16 @@ int opf_deallocate(struct opf_host *host, uint64_t offset, uint64_t length, unsi
 {
 	struct opf_cmd cmd = {
 		.opcode = OPF_OP_DATASET, .nsid = host->nsid, .cdw11 = DATASET_DEALLOCATE};
-	int rc = check_range(host, offset, length, (uint64_t)UINT32_MAX << host->block_shift);
+	int rc = check_range(host, offset, length,
+			     (uint64_t)UINT32_MAX << host->controller->block_shift);
 	struct opf_dataset_range *range;
 
 	rc = rc ?: check_queue(host, flags, 1);
 	if (rc)
 		return rc;
-	range = &host->ranges[opf_queue_next_slot(&host->io.queue)];
-	range->blocks = length >> host->block_shift;
-	range->first_block = offset >> host->block_shift;
+	range = &host->ranges[opf_queue_next_slot(&host->io->queue)];
+	range->blocks = length >> host->controller->block_shift;
+	range->first_block = offset >> host->controller->block_shift;
 	return submit(host, &cmd, range, sizeof(*range), flags, callback, argument);
 }
 
@@ -188,8 +194,9 @@ int opf_compare_and_write(struct opf_host *host, const void *expected, const voi
 {
 	struct opf_cmd compare = block_command(host, OPF_OP_COMPARE, offset, length, 0);
 	struct opf_cmd write = block_command(host, OPF_OP_WRITE, offset, length, flags);
-	int rc =
-		expected && buffer ? check_range(host, offset, length, host->max_io_size) : -EINVAL;
+	int rc = expected && buffer ?
+			 check_range(host, offset, length, host->controller->max_io_size) :
+			 -EINVAL;
 	struct fused *fused;
 
 	rc = rc ?: check_queue(host, flags, 2);
@@ -209,17 +216,19 @@ int opf_compare_and_write(struct opf_host *host, const void *expected, const voi
 int opf_abort(struct opf_host *host, int ticket)
 {
 	struct opf_cmd cmd = {.opcode = OPF_OP_ABORT, .cdw10 = 1 | (uint32_t)ticket << 16};
-	struct opf_queue *admin = &host->admin.queue;
+	struct opf_queue *admin = &host->admin->queue;
 	int rc;
 
-	if (ticket < 0 || ticket > UINT16_MAX || !opf_queue_pending(&host->io.queue, ticket))
+	if (opf_queue_is_holding(&host->io->queue))
+		return -EAGAIN;
+	if (ticket < 0 || ticket > UINT16_MAX || !opf_queue_pending(&host->io->queue, ticket))
 		return -ENOENT;
 	rc = opf_push(host);
 	if (rc)
 		return rc;
 	opf_host_serve_admin(host);
 	if (!opf_queue_submit(admin, &cmd, NULL, 0, OPF_PRIORITY_LS))
-		return admin->error ?: -EAGAIN;
-	opf_channel_send(&host->admin);
+		return opf_host_error(host) ?: -EAGAIN;
+	opf_channel_send(host->admin);
 	return 0;
 }

@@ -6,12 +6,24 @@
 
 #include "host/lib/host.h"
 
+/* How soon a host sees that it has been connected again. */
+#define RECOVERY_TICK_MS 2
+
+static bool has_outcome(const struct opf_queue *queue)
+{
+	return !STAILQ_EMPTY(&queue->done) && !opf_queue_is_holding(queue);
+}
+
 int opf_host_reap(struct opf_host *host)
 {
+	struct opf_queue *queue = &host->io->queue;
 	struct opf_outcome outcome;
 	int count = 0;
 
-	for (; opf_queue_reap(&host->io.queue, &outcome); count++) {
+	for (; has_outcome(queue); count++) {
+		if (host->recovery)
+			opf_recovery_note(host, STAILQ_FIRST(&queue->done));
+		opf_queue_reap(queue, &outcome);
 		if (outcome.callback)
 			outcome.callback(outcome.argument, outcome.status);
 	}
@@ -20,15 +32,15 @@ int opf_host_reap(struct opf_host *host)
 
 void opf_host_serve_admin(struct opf_host *host)
 {
-	struct opf_queue *admin = &host->admin.queue;
+	struct opf_queue *admin = &host->admin->queue;
 	struct opf_outcome outcome;
 
-	opf_channel_send(&host->admin);
-	opf_channel_receive(&host->admin);
+	opf_channel_send(host->admin);
+	opf_channel_receive(host->admin);
 	while (opf_queue_reap(admin, &outcome))
 		continue;
 	if (admin->error)
-		opf_queue_fail(&host->io.queue, admin->error, admin->why);
+		opf_queue_fail(&host->io->queue, admin->error, admin->why);
 }
 
 /* Age is counted in ticks, so that time in which the application did not poll is not held against
@@ -57,10 +69,10 @@ static void tick(struct opf_host *host, uint64_t now)
 	const struct opf_cmd keep_alive = {.opcode = OPF_OP_KEEP_ALIVE};
 
 	if (now >= host->keep_alive_ns &&
-	    opf_queue_submit(&host->admin.queue, &keep_alive, NULL, 0, OPF_PRIORITY_LS))
+	    opf_queue_submit(&host->admin->queue, &keep_alive, NULL, 0, OPF_PRIORITY_LS))
 		host->keep_alive_ns = now + host->keep_alive_ms * OPF_NS_PER_MS / 4;
-	age_commands(&host->admin.queue, host->timeout_ms);
-	age_commands(&host->io.queue, host->timeout_ms);
+	age_commands(&host->admin->queue, host->timeout_ms);
+	age_commands(&host->io->queue, host->timeout_ms);
 	opf_host_serve_admin(host);
 	host->tick_ns = now + OPF_TICK_MS * OPF_NS_PER_MS;
 	if (host->timer_fd >= 0)
@@ -69,49 +81,74 @@ static void tick(struct opf_host *host, uint64_t now)
 
 static void watch_output(struct opf_host *host)
 {
-	bool wanted = !opf_writer_empty(&host->io.queue.writer);
+	bool wanted = !opf_writer_empty(&host->io->queue.writer);
 	struct epoll_event event = {.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN};
 
 	if (host->epoll_fd >= 0 && wanted != host->watching_output &&
-	    epoll_ctl(host->epoll_fd, EPOLL_CTL_MOD, host->io.fd, &event) == 0)
+	    epoll_ctl(host->epoll_fd, EPOLL_CTL_MOD, host->io->fd, &event) == 0)
 		host->watching_output = wanted;
+}
+
+/* The event loop's descriptor stays the same, whatever it watches. */
+static void recover(struct opf_host *host, uint64_t now)
+{
+	struct epoll_event readable = {.events = EPOLLIN};
+
+	if (host->epoll_fd >= 0 && host->io->fd >= 0)
+		epoll_ctl(host->epoll_fd, EPOLL_CTL_DEL, host->io->fd, NULL);
+	host->watching_output = false;
+	if (opf_recovery_step(host) && host->epoll_fd >= 0 &&
+	    epoll_ctl(host->epoll_fd, EPOLL_CTL_ADD, host->io->fd, &readable))
+		opf_queue_fail(&host->io->queue, -errno, "the new connection cannot be watched");
+	host->tick_ns = now + RECOVERY_TICK_MS * OPF_NS_PER_MS;
+	if (host->timer_fd >= 0)
+		arm_timer(host);
 }
 
 static int progress(struct opf_host *host, bool receive)
 {
-	struct opf_queue *queue = &host->io.queue;
 	uint64_t now = opf_clock_ns();
-	bool due = now >= host->tick_ns;
+	struct opf_queue *queue;
+	bool due;
 	int count;
 
+	if (opf_queue_is_holding(&host->io->queue))
+		recover(host, now);
+	queue = &host->io->queue;
+	due = now >= host->tick_ns;
 	if (due || host->epoll_fd >= 0)
-		opf_channel_check(&host->io, host->epoll_fd >= 0);
+		opf_channel_check(host->io, host->epoll_fd >= 0);
 	if (receive || due)
-		opf_channel_receive(&host->io);
+		opf_channel_receive(host->io);
 	if (due)
 		tick(host, now);
 	count = opf_host_reap(host);
 	opf_queue_flush(queue, false);
-	opf_channel_send(&host->io);
+	opf_channel_send(host->io);
 	/* Sending can finish requests too: by failing, or by letting go of their buffers. */
-	while (!STAILQ_EMPTY(&queue->done)) {
+	while (has_outcome(queue)) {
 		count += opf_host_reap(host);
 		opf_queue_flush(queue, false);
 	}
 	if (count && host->adaptive)
 		queue->window = opf_tuner_drained(&host->tuner, count, now);
 	watch_output(host);
-	return count ?: queue->error;
+	/* It has only just failed. */
+	if (opf_queue_is_holding(queue) && host->io->fd >= 0) {
+		recover(host, now);
+		count += opf_host_reap(host);
+	}
+	return count ?: opf_host_error(host);
 }
 
 int opf_poll(struct opf_host *host)
 {
-	return progress(host, host->io.queue.active || host->epoll_fd >= 0);
+	return progress(host, host->io->queue.active || host->epoll_fd >= 0);
 }
 
 static uint64_t poll_budget(const struct opf_host *host, const struct opf_spin *spin)
 {
-	if (!host->io.queue.active || host->poll_us == OPF_POLL_NEVER)
+	if (!host->io->queue.active || host->poll_us == OPF_POLL_NEVER)
 		return 0;
 	return host->poll_us ? host->poll_us * OPF_NS_PER_US : opf_spin_budget(spin);
 }
@@ -127,7 +164,7 @@ int opf_wait(struct opf_host *host, int timeout_ms)
 		return rc;
 	while (!rc && now < deadline) {
 		if (now - began >= budget)
-			opf_channel_sleep(&host->io, opf_min(deadline, host->tick_ns));
+			opf_channel_sleep(host->io, opf_min(deadline, host->tick_ns));
 		now = opf_clock_ns();
 		rc = progress(host, true);
 	}
@@ -138,11 +175,11 @@ int opf_wait(struct opf_host *host, int timeout_ms)
 
 int opf_push(struct opf_host *host)
 {
-	opf_queue_flush(&host->io.queue, true);
-	while (!opf_writer_empty(&host->io.queue.writer) && opf_channel_send(&host->io))
+	opf_queue_flush(&host->io->queue, true);
+	while (!opf_writer_empty(&host->io->queue.writer) && opf_channel_send(host->io))
 		continue;
 	watch_output(host);
-	return host->io.queue.error;
+	return opf_host_error(host);
 }
 
 int opf_fd(struct opf_host *host)
@@ -157,7 +194,7 @@ int opf_fd(struct opf_host *host)
 		return -errno;
 	timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (timer_fd < 0 || epoll_ctl(epoll_fd, EPOLL_CTL_ADD, timer_fd, &readable) ||
-	    epoll_ctl(epoll_fd, EPOLL_CTL_ADD, host->io.fd, &readable)) {
+	    (host->io->fd >= 0 && epoll_ctl(epoll_fd, EPOLL_CTL_ADD, host->io->fd, &readable))) {
 		error = errno;
 		if (timer_fd >= 0)
 			close(timer_fd);
@@ -167,7 +204,7 @@ int opf_fd(struct opf_host *host)
 	host->epoll_fd = epoll_fd;
 	host->timer_fd = timer_fd;
 	/* What is in the ring already rings no bell. */
-	if (host->io.queue.region)
+	if (host->io->queue.region)
 		host->tick_ns = 0;
 	arm_timer(host);
 	watch_output(host);
@@ -176,5 +213,5 @@ int opf_fd(struct opf_host *host)
 
 const char *opf_error(const struct opf_host *host)
 {
-	return host->io.queue.why;
+	return opf_host_error(host) ? host->io->queue.why : NULL;
 }

@@ -1,7 +1,8 @@
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "core/nvme.h"
-#include "host/opf.h"
+#include "host/lib/host.h"
 
 static const struct {
 	int status;
@@ -13,7 +14,7 @@ static const struct {
 	{OPF_SC_CID_CONFLICT, "the command ID is in use"},
 	{OPF_SC_INTERNAL, "internal error in the target or its device"},
 	{OPF_SC_ABORTED, "aborted on request"},
-	{0x008, "aborted with its queue"},
+	{OPF_SC_QUEUE_DELETED, "aborted with its queue"},
 	{OPF_SC_FUSED_FAILED, "the other fused command failed"},
 	{OPF_SC_FUSED_MISSING, "the other fused command is missing"},
 	{0x00b, "there is no such namespace"},
@@ -22,13 +23,24 @@ static const struct {
 	{OPF_SC_TRANSPORT, "the data was damaged or cut short on its way"},
 	{0x080, "the range is past the end of the namespace"},
 	{0x083, "another host holds a reservation"},
-	{0x181, "the subsystem is busy"},
+	{OPF_SC_CONNECT_BUSY, "the subsystem is busy"},
 	{OPF_SC_CONNECT_INVALID, "there is no such subsystem, or a parameter is invalid"},
 	{OPF_SC_CONNECT_HOST, "the subsystem does not allow this host"},
 	{0x280, "the device failed to write"},
 	{0x281, "the device failed to read"},
 	{0x285, "the data is not as expected"},
 };
+
+int opf_explain(struct opf_why why, int rc, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	if (why.text)
+		vsnprintf(why.text, why.size, format, arguments);
+	va_end(arguments);
+	return rc;
+}
 
 const char *opf_strstatus(int status)
 {

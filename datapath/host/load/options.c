@@ -33,6 +33,7 @@ static const char usage[] =
 	"  --rate N            at most N I/Os a second\n"
 	"  --start S, --stop S its part of the measured time (all, and the warm-up)\n"
 	"  --timeout S         for connecting and for each I/O (30)\n"
+	"  --reconnect S       when a connection fails, try this long to carry on (not at all)\n"
 	"  --fill              first write the whole volume\n"
 	"  --fragment          after that, write twice as much at random places\n"
 	"  --verify            fill, check every read, and read all back at the end\n"
@@ -57,7 +58,7 @@ static const struct option options[] = {
 	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
 	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   VALUE("interval"),
 	VALUE("connections"),  VALUE("start"),	      VALUE("stop"),	   VALUE("channel"),
-	FLAG("copy"),	       VALUE("busy-poll"),    {NULL, 0, NULL, 0},
+	FLAG("copy"),	       VALUE("busy-poll"),    VALUE("reconnect"),  {NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -179,6 +180,8 @@ static void set_connection(struct opf_options *c, const char *name)
 		c->depth = integer(name, 1, 1024);
 	else if (IS("timeout"))
 		c->timeout_ms = duration(name, 0.1) * 1000;
+	else if (IS("reconnect"))
+		c->reconnect_ms = duration(name, 0) * 1000;
 	else if (IS("channel"))
 		set_channel(c);
 	else if (IS("plain"))

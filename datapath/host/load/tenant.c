@@ -120,6 +120,7 @@ void tenant_update_info(struct tenant *tenant)
 	for (uint32_t c = 1; c < tenant->workload->connections; c++) {
 		opf_get_info(tenant->connections[c].host, &more, sizeof(more));
 		tenant->info.completions += more.completions;
+		tenant->info.reconnects += more.reconnects;
 		tenant->info.has_shm &= more.has_shm;
 	}
 }
