@@ -5,6 +5,8 @@
 # make hdf5     the particle kernel, with H5PCC
 # make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer,
 #               and the rings' under ThreadSanitizer
+# make fuzz     each fuzzer for FUZZ_SECONDS, with clang, from what it has found before
+# make fuzz-short  each from nothing, with a fixed seed and number of runs
 
 BUILD ?= build
 # Where spdk/Makefile has put SPDK. It is built there unless it is given.
@@ -12,6 +14,8 @@ SPDK ?= $(BUILD)/spdk
 
 MPICC ?= mpicc
 H5PCC ?= h5pcc
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 600
 CFLAGS ?= -O2 -g
 OWN_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -D_GNU_SOURCE -I. -fPIC -fno-strict-aliasing \
 	-fno-semantic-interposition -fstack-protector -pthread -MMD -MP
@@ -20,8 +24,9 @@ SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
 CORE := $(call objects,obj,core/*.c os/*.c)
-LIBRARY := $(call objects,obj,host/lib/*.c core/queue*.c core/tuner*.c core/reader.c \
-	core/writer.c core/crc32c.c core/ring.c os/*.c)
+LIBRARY_SOURCES := host/lib/*.c core/queue*.c core/tuner*.c core/reader.c core/writer.c \
+	core/crc32c.c core/ring.c os/*.c
+LIBRARY := $(call objects,obj,$(LIBRARY_SOURCES))
 LOAD := $(call objects,obj,host/load/*.c)
 FILES := $(call objects,obj,host/files/*.c core/filetable*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
@@ -32,9 +37,10 @@ DRIVER := $(call objects,obj,host/spdk/*.c)
 PERF := $(call objects,obj,host/spdk/perf/*.c)
 # The rest of perf is the same in both binaries.
 PERF_COMMON := $(BUILD)/obj/perf.o $(filter-out %/driver_opf.o %/driver_stock.o,$(PERF))
-TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/*.c)
+TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/rig.c tests/support/sim.c)
 TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
 THREAD_TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/threads_*.c))
+FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 
 # These register themselves from constructors, so nothing refers to them.
 SPDK_WHOLE := $(addprefix -lspdk_,nvmf nvme bdev bdev_rpc bdev_malloc bdev_null bdev_delay \
@@ -48,7 +54,7 @@ DRIVER_REST := $(addprefix -lspdk_,vmd util log) $(addprefix -lrte_,ring mbuf pc
 driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--no-whole-archive \
 	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
-.PHONY: all host target spdk-host files mpi hdf5 test clean
+.PHONY: all host target spdk-host files mpi hdf5 test fuzz fuzz-short clean
 all: host target spdk-host
 host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD)/include/opf.h
 files: $(BUILD)/bin/opf-files $(BUILD)/lib/libopf-preload.so
@@ -57,10 +63,23 @@ hdf5: $(BUILD)/bin/opf-particles
 target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
 spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
 
-# ThreadSanitizer cannot start under the address randomisation of some kernels.
+# Sanitizers cannot start under the address randomisation of some kernels.
+FIXED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
 test: $(TESTS) $(THREAD_TESTS)
-	@fixed=$$(setarch -R true 2>/dev/null && echo setarch -R); failed=0; \
-		for test in $^; do echo $$test; $$fixed $$test || failed=1; done; exit $$failed
+	@failed=0; for test in $^; do echo $$test; $(FIXED) $$test || failed=1; done; exit $$failed
+
+# A fuzzer that fails leaves the input beside itself, and repeats the failure when given that file.
+run_fuzzers = for fuzzer in $(FUZZERS); do mkdir -p $$fuzzer.corpus; \
+	$(FIXED) $$fuzzer -max_len=1024 -timeout=20 -artifact_prefix=$$fuzzer- $(1) 2>$$fuzzer.log \
+		|| { tail -n 60 $$fuzzer.log; exit 1; }; \
+	echo $$fuzzer: $$(tail -n 1 $$fuzzer.log); done
+
+fuzz: $(FUZZERS)
+	@$(call run_fuzzers,-max_total_time=$(FUZZ_SECONDS) $$fuzzer.corpus)
+
+fuzz-short: $(FUZZERS)
+	@$(call run_fuzzers,-seed=1 -runs=10000 -len_control=0)
 
 clean:
 	rm -rf $(BUILD)
@@ -91,6 +110,11 @@ $(BUILD)/sanitized/%.o: %.c Makefile
 $(BUILD)/threaded/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(OWN_CFLAGS) $(SANITIZE_THREADS) -c $< -o $@
+
+$(BUILD)/fuzzed/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(OWN_CFLAGS) -Wno-missing-field-initializers $(SANITIZE) \
+		-fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/bin/opf-target: $(TARGET) $(CORE)
 	@mkdir -p $(@D)
@@ -127,7 +151,7 @@ $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc: $(BUILD)/lib/libspdk_nvme_opf.a host/sp
 
 $(BUILD)/bin/opf-load: $(LOAD) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
 
 $(BUILD)/bin/opf-files: $(FILES_TOOL) $(FILES) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
@@ -157,7 +181,7 @@ $(BUILD)/lib/libopf.a: $(LIBRARY)
 
 $(BUILD)/lib/libopf.so: $(LIBRARY) host/lib/libopf.map
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@.1 $(LIBRARY) \
+	$(CC) $(CFLAGS) $(LDFLAGS) -shared -o $@.1 $(LIBRARY) -pthread \
 		-Wl,-soname,libopf.so.1,--version-script=host/lib/libopf.map
 	ln -sf libopf.so.1 $@
 
@@ -169,10 +193,20 @@ $(THREAD_TESTS): $(BUILD)/tests/%: $(BUILD)/threaded/tests/%.o \
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE_THREADS) -pthread -o $@ $^ -lcmocka
 
+$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzzed/tests/fuzz/%.o \
+		$(call objects,fuzzed,core/*.c tests/support/rig.c tests/support/script.c)
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ -lcmocka
+
+# The host of the fault test, which pytest runs.
+$(BUILD)/tests/witness: $(call objects,sanitized,tests/witness/*.c $(LIBRARY_SOURCES))
+	@mkdir -p $(@D)
+	$(CC) $(SANITIZE) -pthread -o $@ $^
+
 $(BUILD)/tests/%: $(BUILD)/sanitized/tests/%.o $(TEST_COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ -lcmocka
 
 .SECONDARY:
 .DELETE_ON_ERROR:
--include $(shell find $(BUILD)/obj $(BUILD)/sanitized $(BUILD)/threaded -name '*.d' 2>/dev/null)
+-include $(shell find $(addprefix $(BUILD)/,obj sanitized threaded fuzzed) -name '*.d' 2>/dev/null)

@@ -124,6 +124,11 @@ void pair_inject(struct pair *pair, const void *bytes, size_t length)
 	give(&pair->conn.reader, &pair->conn, bytes, length);
 }
 
+void pair_inject_at_host(struct pair *pair, const void *bytes, size_t length)
+{
+	give(&pair->host.reader, NULL, bytes, length);
+}
+
 static size_t through_ring(struct opf_writer *writer, struct opf_ring *from, struct opf_ring *to)
 {
 	size_t length = opf_ring_produce(from, writer);
@@ -165,7 +170,7 @@ size_t pair_to_host(struct pair *pair, size_t limit)
 	opf_conn_written(&pair->conn, length, false);
 	if (pair->tamper)
 		pair->tamper(pair, false, wire, length);
-	give(&pair->host.reader, NULL, wire, length);
+	pair_inject_at_host(pair, wire, length);
 	return length;
 }
 
@@ -188,9 +193,21 @@ struct opf_command *pair_submit(struct pair *pair, uint8_t opcode, uint32_t tag,
 	return command;
 }
 
-struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options)
+struct pair *pair_new_unconnected(struct rig *rig, struct opf_tenant *tenant,
+				  struct pair_options options)
 {
 	struct pair *pair = calloc(1, sizeof(*pair));
+
+	pair->tenant = tenant;
+	opf_conn_init(&pair->conn, &rig->engine);
+	assert_int_equal(
+		opf_queue_init(&pair->host, options.depth, options.digests, !options.plain), 0);
+	return pair;
+}
+
+struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options)
+{
+	struct pair *pair = pair_new_unconnected(rig, tenant, options);
 	struct opf_connect_data data = {0};
 	struct opf_outcome outcome;
 	struct opf_cmd connect = {
@@ -201,10 +218,6 @@ struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_op
 		.connect.attributes = options.flow_control ? 0 : OPF_CONNECT_NO_FLOW_CONTROL,
 	};
 
-	pair->tenant = tenant;
-	opf_conn_init(&pair->conn, &rig->engine);
-	assert_int_equal(
-		opf_queue_init(&pair->host, options.depth, options.digests, !options.plain), 0);
 	assert_true(pair_to_target(pair, RIG_ALL) && pair_to_host(pair, RIG_ALL));
 	opf_queue_submit(&pair->host, &connect, &data, sizeof(data), OPF_PRIORITY_LS);
 	assert_true(pair_to_target(pair, RIG_ALL) && pair_to_host(pair, RIG_ALL));

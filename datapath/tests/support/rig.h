@@ -47,6 +47,9 @@ void rig_finish(struct rig *rig, size_t index, uint16_t status);
 
 /* A connected I/O queue of `tenant`. */
 struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options);
+/* One that has yet to send its ICReq. */
+struct pair *pair_new_unconnected(struct rig *rig, struct opf_tenant *tenant,
+				  struct pair_options options);
 /* Closes it, fails what it has executing, and frees it. */
 void pair_free(struct rig *rig, struct pair *pair);
 /* Moves it to shared memory, with `spare` bytes after the slots. Returns where those are. */
@@ -56,6 +59,7 @@ size_t pair_to_target(struct pair *pair, size_t limit);
 size_t pair_to_host(struct pair *pair, size_t limit);
 /* Gives the target bytes that its host did not write. */
 void pair_inject(struct pair *pair, const void *bytes, size_t length);
+void pair_inject_at_host(struct pair *pair, const void *bytes, size_t length);
 /* Moves bytes and dispatches until nothing more happens without the back end. */
 void pair_settle(struct rig *rig, struct pair *pair);
 /* Submits `opcode` with `tag` in dword 10 and as the outcome's argument. */
