@@ -169,14 +169,19 @@ def test_a_write_that_the_device_still_has_is_waited_for(bench, cleanup):
     tenant = bench.tenant(device="slow")
     relay = cleanup.enter_context(Relay(bench.target.port).running())
     host = bench.host(tenant, port=relay.port, flags=TCP_ONLY, **PATIENT)
+
+    def writes_to(bdev):
+        return bench.call("bdev_get_iostat", name=bdev)["bdevs"][0]["num_write_ops"]
+
     bench.delay("write", 1)
+    before = writes_to("behind")
     slow = host.start_write(0, OLD)
-    polled_until(host, lambda: bench.call("bdev_get_iostat", name="behind")["bdevs"])
+    polled_until(host, lambda: writes_to("behind") > before)
     relay.cut(0)
-    quick = host.start_read(0, 4096)
+    quick = host.start_read(0, 4096, LS)
     assert host.wait(quick) == [0]
     # The first try's write has ended, and the second is in the device.
-    assert bench.call("bdev_get_iostat", name=tenant.volume)["bdevs"][0]["num_write_ops"] >= 1
+    assert writes_to(tenant.volume) >= 1
     assert host.wait(slow) == [0]
 
 
@@ -210,6 +215,7 @@ def test_without_sessions_writes_wait_for_the_keep_alive(start_target, cleanup, 
     host = bench.host(tenant, **options)
     relay.cut(10)
     assert host.read(0, 4096) == bytes(4096)
+    polled_until(host, lambda: host.info.reconnects)
     relay.cut(100)
     assert host.wait(host.start_write(0, NEW))[0] < 0
     assert b"more than twice keep_alive_ms" in host.call("error")
