@@ -1,18 +1,23 @@
 # make run        set everything up and compare oPF with stock SPDK
 # make test       set everything up, then lint, type-check and test
 # make test-slow  the tests that take long, and those under QEMU; as root
+# make bench      oPF against stock SPDK and a bare socket; TABLES=grid and so on for the others
+# make fuzz       each fuzzer for FUZZ_SECONDS (600)
+# make faults     a thousand faults under verified load; as root
 
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+TABLES ?= headline
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
-TEST_PACKAGES := fio fuse3 git hdf5-tools libcmocka-dev libhdf5-openmpi-dev openmpi-bin \
-	openssh-server postgresql python3-h5py-mpi python3-mpi4py strace sudo
+TEST_PACKAGES := clang fio fuse3 git hdf5-tools libclang-rt-dev libcmocka-dev libhdf5-openmpi-dev \
+	openmpi-bin openssh-server postgresql python3-h5py-mpi python3-mpi4py strace sudo
 SLOW_PACKAGES := dpkg-dev e2fsprogs libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
-C_FILES = $(shell find datapath -name build -prune -o -name '*.[ch]' -print)
+C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
 
-.PHONY: run test test-slow lint format lock clean run-packages test-packages core-tests data-path
+.PHONY: run test test-slow bench fuzz faults lint format lock clean
+.PHONY: run-packages test-packages core-tests data-path
 # Packages come first. Only `test` lets steps overlap, once they are there.
 ifndef OVERLAP
 .NOTPARALLEL:
@@ -28,7 +33,7 @@ test: run-packages test-packages
 	$(BIN)/pytest -m "not slow" --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 core-tests:
-	$(MAKE) -s -C datapath test
+	$(MAKE) -s -C datapath test fuzz-short build/tests/witness
 
 data-path: $(VENV)/.ready
 	MAKEFLAGS= $(BIN)/nvmeopf build
@@ -39,11 +44,20 @@ test-slow: run-packages test-packages $(VENV)/.ready
 	$(BIN)/pytest -m slow
 	$(BIN)/pytest tests/slow
 
+bench: run-packages $(VENV)/.ready
+	$(BIN)/python benchmarks/speed.py $(TABLES)
+
+fuzz: run-packages test-packages
+	$(MAKE) -s -C datapath fuzz
+
+faults: run-packages test-packages $(VENV)/.ready
+	$(BIN)/pytest -m slow --capture=no tests/test_faults.py
+
 lint: $(VENV)/.ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@$(BIN)/clang-format --style=file:datapath/.clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/*/*.sh \
 		ansible/roles/api/files/nvmeopf
 	cd ansible && PATH="$(abspath $(BIN)):$$PATH" ANSIBLE_INVENTORY=example-cluster.yaml \
@@ -52,7 +66,7 @@ lint: $(VENV)/.ready
 format: $(VENV)/.ready
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
-	@$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format --style=file:datapath/.clang-format -i $(C_FILES)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

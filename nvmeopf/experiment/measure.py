@@ -231,6 +231,24 @@ def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Targ
         yield server.target, server.tenants
 
 
+@contextmanager
+def repeatable(
+    build: Build, setup: Setup, folder: Path
+) -> Iterator[tuple[Target, Callable[[Setup], list[TenantResult]]]]:
+    """One target behind the setup's link, and what runs any setup with the same tenants on it."""
+    bed = Testbed.of(build)
+    placed = placement_of(bed, setup)
+    with _serving(bed, setup, placed, folder) as served:
+
+        def load(of: Setup) -> list[TenantResult]:
+            watch = Watch(_allowed_seconds(of), lambda _: None)
+            return _run_tool(_jobs(bed, of, placed, served), watch)[0].tenants
+
+        server = served[0][0]
+        assert isinstance(server, SpdkServer)
+        yield server.target, load
+
+
 def generate_load(
     build: Build,
     setup: Setup,

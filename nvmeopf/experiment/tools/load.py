@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from nvmeopf.builder.cache import Build
 from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
@@ -30,14 +31,11 @@ def _options(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _command(
-    job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]], channel: str = "tcp"
-) -> Command:
-    words = [str(job.station.build.load)]
-    words += _options({"address": job.server.address, "port": job.server.port, **shared})
-    for tenant in tenants:
-        words += _options(tenant)
-    return Command(words, core=job.cores[0], env=job.channel_env(channel))
+def _words(
+    build: Build, where: tuple[str, int], shared: dict[str, Any], tenants: list[dict[str, Any]]
+) -> list[str]:
+    words = [str(build.load), *_options({"address": where[0], "port": where[1], **shared})]
+    return words + [word for tenant in tenants for word in _options(tenant)]
 
 
 def _identity(tenant: Tenant) -> dict[str, Any]:
@@ -70,7 +68,35 @@ def preparations(job: Job) -> list[Command]:
     fragment = {"fragment": True, **small}
     steps = {"none": [], "fill": [fill], "fragment": [fill, fragment]}[job.setup.prepare]
     tenants = [_identity(tenant) for tenant, _ in job.tenants]
-    return [_command(job, {"seconds": 0.001, "warmup": 0, **step}, tenants) for step in steps]
+    where, times = (job.server.address, job.server.port), {"seconds": 0.001, "warmup": 0}
+    lines = (_words(job.station.build, where, times | step, tenants) for step in steps)
+    return [Command(words, core=job.cores[0], env=job.channel_env("tcp")) for words in lines]
+
+
+def command_line(
+    build: Build, setup: Setup, where: tuple[str, int], tenants: list[tuple[Tenant, Group]]
+) -> list[str]:
+    options = setup.options_as(GeneratorOptions)
+    shared = {
+        "seconds": setup.seconds,
+        "warmup": setup.warmup,
+        "interval": setup.interval,
+        "samples": setup.samples or None,
+        "start-after": START_FILE,
+        "plain": setup.host == "plain",
+        "verify": setup.options.verify,
+        # The fill that verifying needs would undo the preparation's.
+        "fragment": setup.options.verify and setup.prepare == "fragment",
+        "header-digest": setup.options.header_digest,
+        "data-digest": setup.options.data_digest,
+        "copy": not options.zero_copy,
+        "busy-poll": None if options.busy_poll == "always" else options.busy_poll,
+    }
+    each = [
+        _identity(tenant) | _workload(group) | {"channel": setup.channel_of(group)}
+        for tenant, group in tenants
+    ]
+    return _words(build, where, shared, each)
 
 
 class Load:
@@ -95,27 +121,9 @@ class Load:
         return [Share([core], own) for core, own in by_core.items()]
 
     def command(self, job: Job) -> Command:
-        setup, options = job.setup, job.setup.options_as(GeneratorOptions)
-        shared = {
-            "seconds": setup.seconds,
-            "warmup": setup.warmup,
-            "interval": setup.interval,
-            "samples": setup.samples or None,
-            "start-after": START_FILE,
-            "plain": setup.host == "plain",
-            "verify": setup.options.verify,
-            # The fill that verifying needs would undo the preparation's.
-            "fragment": setup.options.verify and setup.prepare == "fragment",
-            "header-digest": setup.options.header_digest,
-            "data-digest": setup.options.data_digest,
-            "copy": not options.zero_copy,
-            "busy-poll": None if options.busy_poll == "always" else options.busy_poll,
-        }
-        tenants = [
-            _identity(tenant) | _workload(group) | {"channel": setup.channel_of(group)}
-            for tenant, group in job.tenants
-        ]
-        return _command(job, shared, tenants, "auto")
+        where = job.server.address, job.server.port
+        words = command_line(job.station.build, job.setup, where, job.tenants)
+        return Command(words, core=job.cores[0], env=job.channel_env("auto"))
 
     def read(self, job: Job, output: Output) -> Results:
         if output.status in (0, 1):

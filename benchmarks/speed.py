@@ -1,0 +1,169 @@
+"""`make bench`: oPF against stock SPDK and a bare socket, as tables for docs/benchmarks.md."""
+
+import argparse
+import itertools
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import slices
+import turns
+from turns import Contender, Turn, iops, p99, ratio, spread
+
+from nvmeopf import build
+from nvmeopf.builder.packages import compiler
+from nvmeopf.experiment.setup import Setup
+from nvmeopf.units import KIB, MIB
+
+HERE = Path(__file__).parent
+STACKS = ("stock", "opf")
+PATTERNS = {"read": "Reads", "write": "Writes", "rw": "Mixed"}
+BATCHES = (32, 64)
+GRID_SIZES, GRID_DEPTHS, GRID_TENANTS = (4, 32, 128, 512), (1, 8, 128), (1, 4, 64)
+TIMES = {"seconds": 0.25, "warmup": 0.05}
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def head(*titles: str, texts: int = 1) -> None:
+    print()
+    row(*titles)
+    print("|" + "---|" * texts + "--:|" * (len(titles) - texts))
+
+
+def workload(pattern: str, stack: str = "opf", **settings: Any) -> Setup:
+    """One LS tenant beside four TC tenants."""
+    tc = {"class": "throughput", "count": 4, "pattern": pattern, "depth": 128}
+    tenants = {"ls": {"class": "latency", "pattern": "randread"}, "tc": tc}
+    return turns.setup_of(**{"tenants": tenants, "stack": stack, **TIMES, **settings})
+
+
+def against_stock(
+    pattern: str, rounds: int, others: dict[str, Contender] | None = None, **settings: Any
+) -> dict[str, list[Turn]]:
+    with ExitStack() as held:
+        setups = {stack: workload(pattern, stack, **settings) for stack in STACKS}
+        ours = {stack: held.enter_context(turns.serving(each)) for stack, each in setups.items()}
+        return turns.take_turns(ours | (others or {}), rounds)
+
+
+def throughput_cells(found: dict[str, list[Turn]]) -> list[str]:
+    rates = ", ".join(f"{iops(found[stack]) / 1000:,.0f}" for stack in STACKS)
+    return [rates, spread(ratio(found["stock"], found["opf"]))]
+
+
+def latency_cells(found: dict[str, list[Turn]]) -> list[str]:
+    against = spread(ratio(found["stock"], found["opf"], p99))
+    return [", ".join(f"{p99(found[stack]):,.0f}" for stack in STACKS), against]
+
+
+THROUGHPUT = ("TC KIOPS: stock, oPF", "Against stock")
+LATENCY = ("LS p99, µs: stock, oPF", "Against stock")
+
+
+@contextmanager
+def ceiling_program() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder) / "ceiling"
+        flags = ["-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE", f"-I{HERE.parent / 'datapath'}"]
+        subprocess.run([*compiler(), *flags, HERE / "ceiling.c", "-o", program], check=True)
+        yield program
+
+
+def headline(rounds: int) -> None:
+    head("TC I/O", *THROUGHPUT, "Bare socket, KIOPS", "oPF against that", *LATENCY)
+    with ceiling_program() as program:
+        for pattern, title in PATTERNS.items():
+            bare = {str(n): turns.bare_socket(program, workload(pattern), n) for n in BATCHES}
+            found = against_stock(pattern, rounds, bare)
+            best = max((found[name] for name in bare), key=iops)
+            ceiling = f"{iops(best) / 1000:,.0f}", spread(ratio(best, found["opf"]))
+            row(title, *throughput_cells(found), *ceiling, *latency_cells(found))
+
+
+def elsewhere(rounds: int) -> None:
+    places: dict[str, dict[str, Any]] = {
+        "A file": {"device": {"kind": "file"}, "scheduler": "none"},
+        "Digests": {"options": {"header_digest": True, "data_digest": True}},
+    }
+    if os.geteuid() == 0:
+        places["A veth"] = {"link": "100Gbps"}
+    else:
+        print("A veth needs root, and is left out.")
+    head("With", "TC I/O", *THROUGHPUT, *LATENCY, texts=2)
+    for (place, settings), pattern in itertools.product(places.items(), ("read", "write")):
+        found = against_stock(pattern, rounds, **settings)
+        row(place, PATTERNS[pattern], *throughput_cells(found), *latency_cells(found))
+
+
+def perf(rounds: int) -> None:
+    """Each perf polls on a core of its own, so with two cores there is no LS tenant."""
+    head("TC I/O", "Tenants", *THROUGHPUT)
+    for pattern, count in itertools.product(PATTERNS, (1, 4)):
+        tc = {"class": "throughput", "count": count, "pattern": pattern, "depth": 128}
+        found = against_stock(pattern, rounds, tool="perf", tenants={"tc": tc})
+        row(PATTERNS[pattern], count, *throughput_cells(found))
+
+
+def grid_point(pattern: str, size: int, depth: int, count: int, rounds: int) -> str:
+    tc = {"class": "throughput", "count": count, "pattern": pattern}
+    tenants = {"tc": {**tc, "io_size": size * KIB, "depth": depth}}
+    setups = {stack: workload(pattern, stack, tenants=tenants) for stack in STACKS}
+    found = slices.measure(setups, rounds).turns
+    return spread(ratio(found["stock"], found["opf"]))
+
+
+def grid(rounds: int) -> None:
+    head("I/O", "Tenants", "Depth", *(f"{size} KiB" for size in GRID_SIZES))
+    for pattern, count, depth in itertools.product(("read", "write"), GRID_TENANTS, GRID_DEPTHS):
+        cells = (grid_point(pattern, size, depth, count, rounds) for size in GRID_SIZES)
+        row(PATTERNS[pattern], count, depth, *cells)
+
+
+def tenants(rounds: int) -> None:
+    """Each target has a device of the same size, and that is taken off its memory."""
+    device, counts = {"size": 1508 * MIB}, (25, 125, 250)
+    head("TC I/O", "Tenants", "KIOPS", "Against 25", "The target's memory, MiB")
+    for pattern in ("read", "write"):
+        tc = {"class": "throughput", "pattern": pattern, "depth": 128}
+        groups = {str(count): {"tc": {**tc, "count": count}} for count in counts}
+        setups = {
+            key: workload(pattern, tenants=each, device=device) for key, each in groups.items()
+        }
+        found = slices.measure(setups, rounds)
+        for key, own in found.turns.items():
+            rates = f"{iops(own) / 1000:,.0f}", spread(ratio(found.turns["25"], own))
+            memory = (found.memory[key] - device["size"]) / MIB
+            row(PATTERNS[pattern], key, *rates, f"{memory:,.0f}")
+
+
+# Each with its usual rounds.
+TABLES = {
+    "headline": (headline, 40),
+    "perf": (perf, 15),
+    "elsewhere": (elsewhere, 20),
+    "grid": (grid, 12),
+    "tenants": (tenants, 30),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=TABLES)
+    parser.add_argument("--rounds", type=int, help="turns for each contender")
+    arguments = parser.parse_args()
+    if arguments.rounds is not None and arguments.rounds < 2:
+        parser.error("--rounds must be at least 2")
+    build(print)
+    for measure, rounds in (TABLES[name] for name in arguments.tables):
+        measure(arguments.rounds or rounds)
+
+
+if __name__ == "__main__":
+    main()
