@@ -17,6 +17,7 @@
 #include <unistd.h>
 
 #include "core/pdu.h"
+#include "os/receive_buffer.h"
 
 /* One end of a connection. Each whole batch that comes in is answered with one. */
 struct end {
@@ -80,6 +81,8 @@ static void join(struct end *server, struct end *client)
 	    setsockopt(client->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) ||
 	    setsockopt(server->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
 		err(1, "cannot connect");
+	opf_receive_buffer_widen(client->fd);
+	opf_receive_buffer_widen(server->fd);
 	close(listener);
 }
 

@@ -1,7 +1,8 @@
-"""Throughput of contenders that keep their connections, and run in turn for 25 ms at a time.
+"""Throughput of contenders that are all connected, and run in turn for 25 ms at a time.
 
-Most of a machine's noise is slower than that, so this tells much smaller differences than turns.py.
-A stop is in the latency of each I/O that it interrupts, so it measures no latency.
+Most of a machine's noise is slower than that, so this tells smaller differences than turns.py. A
+stop is in the latency of each I/O that it interrupts, so it measures no latency. Each round has new
+connections, since TCP tunes no two alike.
 """
 
 import itertools
@@ -10,8 +11,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from nvmeopf.units import GIB, KIB
 
 SLICE = 0.025
 # Only to guess how long one fill of all the queues takes.
-USUAL_SPEED = 2 * GIB
+USUAL_SPEED = 3 * GIB
 
 
 @dataclass(frozen=True)
@@ -38,70 +39,92 @@ class Sliced:
     memory: dict[str, int]
 
 
-class _Running:
-    def __init__(self, held: ExitStack, setup: Setup, folder: Path) -> None:
-        target, tenants = held.enter_context(provisioned(build(), setup, folder))
+@dataclass(frozen=True)
+class _Contender:
+    target: int
+    command: list[str]
+
+
+@contextmanager
+def _serving(setup: Setup, folder: Path) -> Iterator[_Contender]:
+    with provisioned(build(), setup, folder) as (target, tenants):
         groups = [group for group in setup.tenants.values() for _ in range(group.count)]
         where = target.spec.address, target.port
         command = command_line(build(), setup, where, list(zip(tenants, groups, strict=True)))
-        self.output = held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self.target = target.process.pid
-        self.load = subprocess.Popen(
-            ["taskset", "-c", str(two_cores()[1]), *command],
-            stdout=self.output,
-            stderr=subprocess.PIPE,
-            cwd=folder,
+        os.kill(target.process.pid, signal.SIGSTOP)
+        try:
+            yield _Contender(target.process.pid, ["taskset", "-c", str(two_cores()[1]), *command])
+        finally:
+            os.kill(target.process.pid, signal.SIGCONT)
+
+
+class _Load:
+    """It is connected, and stopped."""
+
+    def __init__(self, held: ExitStack, contender: _Contender, folder: Path) -> None:
+        self._target = contender.target
+        self._output = held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        os.kill(self._target, signal.SIGCONT)
+        self.process = held.enter_context(
+            subprocess.Popen(
+                contender.command, stdout=self._output, stderr=subprocess.PIPE, cwd=folder
+            )
         )
-        held.enter_context(self.load)
-        held.callback(self.load.kill)
-        held.callback(self.send, signal.SIGCONT)
-        assert self.load.stderr
-        if not (said := self.load.stderr.readline()).startswith(b"Ready"):
+        held.callback(self.process.kill)
+        assert self.process.stderr
+        self._errors = self.process.stderr
+        if not (said := self._errors.readline()).startswith(b"Ready"):
             raise RunError(said.decode())
         self.send(signal.SIGSTOP)
 
     def send(self, number: int) -> None:
-        os.kill(self.target, number)
-        self.load.send_signal(number)
+        os.kill(self._target, number)
+        self.process.send_signal(number)
 
-    def peak_memory(self) -> int:
-        status = Path(f"/proc/{self.target}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * KIB
+    def iops(self) -> float:
+        if self.process.returncode:
+            raise RunError(self._errors.read().decode())
+        self._output.seek(0)
+        tenants = TypeAdapter(Results).validate_json(self._output.read()).tenants
+        return sum(each.iops for each in tenants if each.name.startswith("tc"))
 
-    def turns(self, own_seconds: float) -> list[Turn]:
-        self.output.seek(0)
-        if self.load.returncode:
-            raise RunError("an I/O failed")
-        tenants = TypeAdapter(Results).validate_json(self.output.read()).tenants
-        rounds = zip(
-            *(each.timeline for each in tenants if each.name.startswith("tc")), strict=True
-        )
-        return [Turn(sum(each.latency.samples for each in one) / own_seconds) for one in rounds]
+
+def _round(contenders: dict[str, _Contender], folder: Path) -> dict[str, Turn]:
+    with ExitStack() as held:
+        loads = {name: _Load(held, each, folder) for name, each in contenders.items()}
+        (folder / START_FILE).touch()
+        held.callback((folder / START_FILE).unlink)
+        due = time.monotonic()
+        for load in itertools.cycle(loads.values()):
+            if all(each.process.poll() is not None for each in loads.values()):
+                break
+            load.send(signal.SIGCONT)
+            due += SLICE
+            time.sleep(max(due - time.monotonic(), 0))
+            load.send(signal.SIGSTOP)
+        return {name: Turn(load.iops() * len(loads)) for name, load in loads.items()}
+
+
+def _peak_memory(pid: int) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * KIB
 
 
 def measure(setups: Mapping[str, Setup], rounds: int) -> Sliced:
-    """Each round has the same number of slices of each contender."""
+    """Where one fill of the queues takes long, rounds are longer and fewer."""
     groups = [group for setup in setups.values() for group in setup.tenants.values()]
     fill = max(group.count * group.queue_depth * group.io_size for group in groups) / USUAL_SPEED
-    own = SLICE * max(4, round(fill / 4 / SLICE))
-    step = own * len(setups)
-    times = {"interval": step, "seconds": rounds * step, "warmup": max(own, fill) * len(setups)}
+    cycle, filling = SLICE * len(setups), round(fill / SLICE)
+    times = {"warmup": cycle * max(2, filling), "seconds": cycle * max(6, filling)}
+    turns: dict[str, list[Turn]] = {name: [] for name in setups}
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
-        running = {
-            name: _Running(held, setup.model_copy(update=times), folder)
+        contenders = {
+            name: held.enter_context(_serving(setup.model_copy(update=times), folder))
             for name, setup in setups.items()
         }
-        (folder / START_FILE).touch()
-        due = time.monotonic()
-        for each in itertools.cycle(running.values()):
-            if all(other.load.poll() is not None for other in running.values()):
-                break
-            each.send(signal.SIGCONT)
-            due += SLICE
-            time.sleep(max(due - time.monotonic(), 0))
-            each.send(signal.SIGSTOP)
-        return Sliced(
-            {name: each.turns(own) for name, each in running.items()},
-            {name: each.peak_memory() for name, each in running.items()},
-        )
+        for at in range(max(3, rounds * 6 // max(6, filling))):
+            ordered = dict(list(contenders.items())[:: -1 if at % 2 else 1])
+            for name, turn in _round(ordered, folder).items():
+                turns[name].append(turn)
+        return Sliced(turns, {name: _peak_memory(each.target) for name, each in contenders.items()})

@@ -70,9 +70,10 @@ LATENCY = ("LS p99, µs: stock, oPF", "Against stock")
 @contextmanager
 def ceiling_program() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        program = Path(folder) / "ceiling"
-        flags = ["-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE", f"-I{HERE.parent / 'datapath'}"]
-        subprocess.run([*compiler(), *flags, HERE / "ceiling.c", "-o", program], check=True)
+        program, datapath = Path(folder) / "ceiling", HERE.parent / "datapath"
+        flags = ["-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE", f"-I{datapath}"]
+        sources = HERE / "ceiling.c", datapath / "os/receive_buffer.c"
+        subprocess.run([*compiler(), *flags, *sources, "-o", program], check=True)
         yield program
 
 

@@ -136,17 +136,42 @@ static uint32_t describe_chunk(struct opf_request *req, uint32_t offset)
 	return length;
 }
 
+void opf_request_lend(struct opf_request *req, const uint8_t *memory)
+{
+	req->lent = memory;
+	req->data_out.pdu.data.offset = 0;
+	LIST_INSERT_HEAD(&req->conn->engine->loans, req, loan_link);
+}
+
+void opf_engine_recall_loans(struct opf_engine *engine)
+{
+	struct opf_request *req;
+
+	while ((req = LIST_FIRST(&engine->loans))) {
+		uint32_t offset = req->data_out.pdu.data.offset;
+
+		memcpy(req->data + offset, req->lent + offset, req->length - offset);
+		req->data_out.data = req->data + offset;
+		opf_request_end_loan(req);
+	}
+}
+
+static const uint8_t *source(const struct opf_request *req)
+{
+	return req->lent ?: req->data;
+}
+
 static void send_data(struct opf_request *req)
 {
 	req->since_ns = req->conn->engine->now_ns;
-	push(req, &req->data_out, req->data, describe_chunk(req, 0));
+	push(req, &req->data_out, source(req), describe_chunk(req, 0));
 }
 
 static void send_next_chunk(struct opf_request *req)
 {
 	uint32_t offset = req->data_out.pdu.data.offset + req->data_out.pdu.data.length;
 
-	opf_writer_push_next(&req->conn->writer, &req->data_out, req->data + offset,
+	opf_writer_push_next(&req->conn->writer, &req->data_out, source(req) + offset,
 			     describe_chunk(req, offset), overtakes(req));
 }
 

@@ -44,7 +44,8 @@ struct opf_engine {
 	TAILQ_HEAD(, opf_device) devices;
 	/* Connections with something to write and room for it, in turn. */
 	struct opf_conn_list urgent_writers, bulk_writers;
-	struct opf_conn_list open_windows; /* By deadline. */
+	struct opf_conn_list open_windows;
+	LIST_HEAD(, opf_request) loans; /* By deadline. */
 };
 
 /* Sets defaults. The owner then sets `pool.alloc` and `pool.free`. */
@@ -59,5 +60,12 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch);
 
 /* `status` is an enum opf_status or any other NVMe status, and `result` is dwords 0 and 1. */
 void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t result);
+
+/*
+ * Just before a read on TCP completes: its data is at `memory`, and not in its buffer. That memory
+ * must stay as it is until the next recall, which copies whatever has not been sent by then.
+ */
+void opf_request_lend(struct opf_request *req, const uint8_t *memory);
+void opf_engine_recall_loans(struct opf_engine *engine);
 
 #endif

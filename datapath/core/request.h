@@ -33,7 +33,9 @@ struct opf_request {
 	struct opf_request *partner;
 
 	uint8_t *data;
-	uint8_t *shared; /* Its place in the host's region, or NULL. `data` may be the same. */
+	uint8_t *shared;     /* Its place in the host's region, or NULL. `data` may be the same. */
+	const uint8_t *lent; /* The device's own memory, which is sent in place of `data`. */
+	LIST_ENTRY(opf_request) loan_link;
 	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
 	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
 	uint32_t capacity;
@@ -59,6 +61,13 @@ TAILQ_HEAD(opf_request_list, opf_request);
 static inline bool opf_request_is_direct(const struct opf_request *req)
 {
 	return req->shared && req->data == req->shared;
+}
+
+static inline void opf_request_end_loan(struct opf_request *req)
+{
+	if (req->lent)
+		LIST_REMOVE(req, loan_link);
+	req->lent = NULL;
 }
 
 /* Deallocate and Write Zeroes: a few bytes on the wire that can mean gigabytes of work. */

@@ -74,6 +74,7 @@ bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, siz
 
 void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool)
 {
+	opf_request_end_loan(req);
 	if (req->account)
 		opf_pool_put(pool, req->account, req->data, req->capacity);
 	else if (!opf_request_is_direct(req))

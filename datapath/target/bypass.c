@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "spdk/thread.h"
+#include "spdk/util.h"
 
 #include "target/file.h"
 #include "target/model.h"
@@ -19,7 +20,13 @@ static const struct {
 
 static atomic_bool is_enabled = true;
 static __thread struct spdk_thread *collector;
-static __thread struct opf_io_list copied;
+static __thread struct opf_io_list finished;
+static __thread struct opf_request *offered;
+
+static struct opf_loan *loan_of(struct spdk_bdev_io *io)
+{
+	return (struct opf_loan *)io->driver_ctx;
+}
 
 void opf_bypass_enable(bool enabled)
 {
@@ -30,7 +37,7 @@ void opf_bypass_collect(bool collects)
 {
 	while (opf_bypass_complete())
 		continue;
-	TAILQ_INIT(&copied);
+	TAILQ_INIT(&finished);
 	collector = collects ? spdk_get_thread() : NULL;
 }
 
@@ -39,28 +46,45 @@ bool opf_bypass_complete(void)
 	struct opf_io_list batch = TAILQ_HEAD_INITIALIZER(batch);
 	struct spdk_bdev_io *io;
 
-	if (TAILQ_EMPTY(&copied))
+	if (TAILQ_EMPTY(&finished))
 		return false;
-	TAILQ_CONCAT(&batch, &copied, module_link);
+	TAILQ_CONCAT(&batch, &finished, module_link);
 	while ((io = TAILQ_FIRST(&batch))) {
 		TAILQ_REMOVE(&batch, io, module_link);
+		if (loan_of(io)->req)
+			opf_request_lend(loan_of(io)->req, loan_of(io)->memory);
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 	}
 	return true;
 }
 
-static void copy(struct spdk_bdev_io *io, uint8_t *memory)
+void opf_bypass_offer(struct opf_request *req)
 {
-	const struct iovec *iov = io->u.bdev.iovs, *end = iov + io->u.bdev.iovcnt;
+	offered = req;
+}
 
-	for (; iov < end; memory += iov++->iov_len) {
-		if (io->type == SPDK_BDEV_IO_TYPE_READ)
-			memcpy(iov->iov_base, memory, iov->iov_len);
-		else
-			memcpy(memory, iov->iov_base, iov->iov_len);
-	}
-	if (collector == spdk_get_thread())
-		TAILQ_INSERT_TAIL(&copied, io, module_link);
+/* Not for a part of a request, nor for the read behind a Compare. */
+static bool can_lend(const struct spdk_bdev_io *io)
+{
+	const struct iovec *iov = io->u.bdev.iovs;
+
+	return offered && offered->cmd.opcode == OPF_OP_READ && !offered->shared &&
+	       iov->iov_base == offered->data && iov->iov_len == offered->length;
+}
+
+static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
+{
+	struct iovec range = {memory, io->u.bdev.num_blocks * io->bdev->blocklen};
+	bool collects = collector == spdk_get_thread();
+	struct opf_loan *loan = loan_of(io);
+
+	*loan = (struct opf_loan){collects && can_lend(io) ? offered : NULL, memory};
+	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
+		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);
+	else if (!loan->req)
+		spdk_iovcpy(&range, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
+	if (collects)
+		TAILQ_INSERT_TAIL(&finished, io, module_link);
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 }
@@ -71,7 +95,7 @@ bool opf_bypass_transfer(const struct opf_store *store, struct opf_way *way,
 	if (!atomic_load_explicit(&is_enabled, memory_order_relaxed))
 		return false;
 	if (store->memory)
-		copy(io, store->memory + at);
+		use_memory(io, store->memory + at);
 	else if (way->own)
 		store->transfer(way->own, io, at);
 	return store->memory || way->own;

@@ -5,6 +5,7 @@
 #ifndef OPF_BYPASS_H
 #define OPF_BYPASS_H
 
+#include "core/engine.h"
 #include "target/store.h"
 
 TAILQ_HEAD(opf_io_list, spdk_bdev_io);
@@ -22,8 +23,17 @@ void opf_bypass_enable(bool enabled);
  * eight in a turn. On an SPDK thread that collects, they wait for opf_bypass_complete() instead.
  */
 void opf_bypass_collect(bool collects);
-/* Returns whether there were any. */
+/* Returns whether there were any. Reads may then have loans, for opf_engine_recall_loans(). */
 bool opf_bypass_complete(void);
+
+/* The request that is on its way down, or NULL. A memory device lends to it instead of copying. */
+void opf_bypass_offer(struct opf_request *req);
+
+/* What the bypass keeps in a volume's request. */
+struct opf_loan {
+	struct opf_request *req; /* NULL if the data was copied. */
+	const uint8_t *memory;
+};
 
 /* Makes the store an I/O device of SPDK's, whose channels each hold an opf_way. */
 void opf_bypass_register(struct opf_store *store);

@@ -106,7 +106,9 @@ static void submit_io(struct opf_link *link, struct opf_call *call)
 	    opf_connect_end_if_moved(link, bdev))
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
 	prepare_buffer(req, moves_blocks(&req->cmd) ? bdev : NULL);
+	opf_bypass_offer(req);
 	call_exec(call, req->data, req->length);
+	opf_bypass_offer(NULL);
 }
 
 void opf_command_submit(struct opf_request *req)

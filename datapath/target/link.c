@@ -4,6 +4,7 @@
 #include "spdk/log.h"
 #include "spdk/string.h"
 
+#include "os/receive_buffer.h"
 #include "target/transport.h"
 
 #define MAX_VECTORS 512
@@ -18,6 +19,7 @@ void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener)
 		close(fd);
 		return free(link);
 	}
+	opf_receive_buffer_widen(fd);
 	link->fd = fd;
 	link->listener = *listener;
 	link->qpair.transport = opf_core.group->transport;

@@ -164,14 +164,15 @@ static bool yield_to_completions(void)
 int opf_core_poll(void)
 {
 	struct opf_engine *engine = &opf_core.engine;
-	bool busy = opf_bypass_complete();
+	bool busy = opf_bypass_complete(), ends_turn;
 	uint32_t ls_before = engine->ls_executing;
 
 	engine->now_ns = opf_clock_ns();
 	busy |= write_urgent();
-	if (yield_to_completions())
-		return 1;
-	if (opf_core.write_next && write_batch())
+	ends_turn = yield_to_completions() || (opf_core.write_next && write_batch());
+	/* Before any write can start, and before SPDK can hear that a volume's I/O has ended. */
+	opf_engine_recall_loans(engine);
+	if (ends_turn)
 		return 1;
 	if (!only_rings_are_busy() || engine->now_ns - opf_core.looked_ns >= LOOK_NS)
 		look_at_sockets();

@@ -229,7 +229,7 @@ static void module_fini_start(void)
 
 static int context_size(void)
 {
-	return sizeof(struct opf_clear);
+	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_loan));
 }
 
 /* It examines nothing: a store opens only when asked to, whatever a tenant's data looks like. */

@@ -13,13 +13,13 @@ TEST(crc32c_gives_the_published_values)
 
 TEST(crc32c_is_the_same_in_hardware_at_any_length_and_alignment)
 {
-	uint8_t bytes[100];
+	uint8_t bytes[13000];
 	uint64_t random = 1;
 
 	for (size_t i = 0; i < sizeof(bytes); i++)
 		bytes[i] = opf_random(&random);
 	for (size_t from = 0; from < 9; from++) {
-		for (size_t length = 0; from + length <= sizeof(bytes); length++)
+		for (size_t length = 0; from + length <= sizeof(bytes); length += 1 + length / 100)
 			assert_int_equal(opf_crc32c(bytes + from, length),
 					 opf_crc32c_portable(bytes + from, length));
 	}

@@ -8,9 +8,10 @@
 
 #include "host/lib/host.h"
 #include "os/meeting.h"
+#include "os/receive_buffer.h"
 
 /* Bounded, so that a thread with many hosts gets back to its LS ones soon. */
-#define BATCH (128 * OPF_KIB)
+#define BATCH (256 * OPF_KIB)
 #define MAX_VECTORS 256
 
 void opf_sleep_on(int fd, short events, uint64_t deadline_ns)
@@ -28,6 +29,7 @@ static int connect_to(int fd, const struct addrinfo *address, uint64_t deadline_
 
 	if (setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
 		return -errno;
+	opf_receive_buffer_widen(fd);
 	while (connect(fd, address->ai_addr, address->ai_addrlen) && errno != EISCONN) {
 		if (errno != EINPROGRESS && errno != EALREADY && errno != EINTR)
 			return -errno;
@@ -99,7 +101,7 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 void opf_channel_receive(struct opf_channel *channel)
 {
 	/* One for all of a thread's hosts, so that it stays in the cache. */
-	static _Thread_local uint8_t scratch[BATCH + 4 * OPF_KIB];
+	static _Thread_local uint8_t scratch[BATCH + 8 * OPF_KIB];
 	struct opf_queue *queue = &channel->queue;
 	struct iovec iov[2];
 	struct msghdr message = {.msg_iov = iov};
