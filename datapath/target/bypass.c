@@ -5,6 +5,7 @@
 #include "spdk/thread.h"
 #include "spdk/util.h"
 
+#include "core/region.h"
 #include "target/file.h"
 #include "target/model.h"
 #include "target/nvme.h"
@@ -72,6 +73,13 @@ static bool can_lend(const struct spdk_bdev_io *io)
 	       iov->iov_base == offered->data && iov->iov_len == offered->length;
 }
 
+/* The fetch overlaps the work on the rest of the batch. */
+static void prefetch(const uint8_t *memory, size_t length)
+{
+	for (size_t at = 0; at < length; at += OPF_CACHE_LINE)
+		__builtin_prefetch(memory + at, 0, 2);
+}
+
 static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 {
 	struct iovec range = {memory, io->u.bdev.num_blocks * io->bdev->blocklen};
@@ -81,7 +89,9 @@ static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 	*loan = (struct opf_loan){collects && can_lend(io) ? offered : NULL, memory};
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);
-	else if (!loan->req)
+	else if (loan->req)
+		prefetch(memory, opf_min(range.iov_len, OPF_PAGE));
+	else
 		spdk_iovcpy(&range, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
 	if (collects)
 		TAILQ_INSERT_TAIL(&finished, io, module_link);

@@ -12,6 +12,8 @@
 
 /* Bounded, so that a thread with many hosts gets back to its LS ones soon. */
 #define BATCH (256 * OPF_KIB)
+/* Small writes gain less from a longer batch than LS requests lose behind it. */
+#define SMALL_WRITE (32 * OPF_KIB)
 #define MAX_VECTORS 256
 
 void opf_sleep_on(int fd, short events, uint64_t deadline_ns)
@@ -126,7 +128,8 @@ bool opf_channel_send(struct opf_channel *channel)
 	struct opf_writer *writer = &channel->queue.writer;
 	struct iovec iov[MAX_VECTORS];
 	struct msghdr message = {.msg_iov = iov};
-	size_t size = BATCH;
+	const struct opf_out *next = STAILQ_FIRST(&writer->bulk);
+	size_t size = next && next->data_length >= SMALL_WRITE ? BATCH : BATCH / 2;
 	ssize_t length;
 
 	if (opf_writer_empty(writer))
