@@ -20,7 +20,7 @@ from pydantic import TypeAdapter
 from turns import Turn
 
 from nvmeopf import RunError, build
-from nvmeopf.experiment.measure import provisioned
+from nvmeopf.experiment.measure import generate_load, provisioned
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.tools.base import START_FILE, Results
 from nvmeopf.experiment.tools.load import command_line
@@ -48,6 +48,9 @@ class _Contender:
 @contextmanager
 def _serving(setup: Setup, folder: Path) -> Iterator[_Contender]:
     with provisioned(build(), setup, folder) as (target, tenants):
+        if setup.device.kind == "file":
+            # Or its reads would find holes.
+            generate_load(build(), setup.model_copy(update={"warmup": 0}), target, tenants)
         groups = [group for group in setup.tenants.values() for _ in range(group.count)]
         where = target.spec.address, target.port
         command = command_line(build(), setup, where, list(zip(tenants, groups, strict=True)))

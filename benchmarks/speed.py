@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import os
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import layers
 import slices
 import turns
 from turns import Contender, Turn, iops, p99, ratio, spread
@@ -24,7 +26,7 @@ STACKS = ("stock", "opf")
 PATTERNS = {"read": "Reads", "write": "Writes", "rw": "Mixed"}
 BATCHES = (32, 64)
 GRID_SIZES, GRID_DEPTHS, GRID_TENANTS = (4, 32, 128, 512), (1, 8, 128), (1, 4, 64)
-TIMES = {"seconds": 0.25, "warmup": 0.05}
+TIMES = {"seconds": 0.15, "warmup": 0.05}
 
 
 def row(*cells: object) -> None:
@@ -144,13 +146,47 @@ def tenants(rounds: int) -> None:
             row(PATTERNS[pattern], key, *rates, f"{memory:,.0f}")
 
 
+def by_layer(rounds: int) -> None:
+    """The median of each layer."""
+    same: dict[str, Any] = {"prepare": "none", "seconds": 2, "warmup": 0}
+    setups = {
+        "Stock": workload("read", "stock", **same),
+        "oPF without the bypass": workload("read", transport={"bypass": False}, **same),
+        "oPF": workload("read", **same),
+    }
+    found = [{key: layers.nanoseconds(each) for key, each in setups.items()} for _ in range(rounds)]
+    head("Nanoseconds for each read", *setups)
+    for layer in layers.LAYERS:
+        row(
+            layer,
+            *(f"{statistics.median(one[key][layer] for one in found):,.0f}" for key in setups),
+        )
+
+
+def bypass(rounds: int) -> None:
+    head("Device", "Channel", "IOPS at depth 128", "At depth 1", texts=2)
+    for kind, channel in itertools.product(("memory", "file"), ("tcp", "shm")):
+        same: dict[str, Any] = {"device": {"kind": kind}, "scheduler": "none", "channel": channel}
+        cells = []
+        for depth in (128, 1):
+            same["tenants"] = {"tc": {"class": "throughput", "depth": depth}}
+            setups = {
+                str(on): workload("read", transport={"bypass": on}, **same) for on in (False, True)
+            }
+            found = slices.measure(setups, rounds).turns
+            cells.append(spread(ratio(found["False"], found["True"])))
+        row(kind, channel, *cells)
+
+
 # Each with its usual rounds.
 TABLES = {
-    "headline": (headline, 40),
+    "headline": (headline, 80),
     "perf": (perf, 15),
-    "elsewhere": (elsewhere, 20),
-    "grid": (grid, 12),
-    "tenants": (tenants, 30),
+    "elsewhere": (elsewhere, 25),
+    "layers": (by_layer, 5),
+    "bypass": (bypass, 15),
+    "grid": (grid, 10),
+    "tenants": (tenants, 10),
 }
 
 

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def serving(setup: Setup) -> Iterator[Contender]:
     """Stock polls for ever, so a target runs only in its turns."""
     with repeatable(build(), setup, Path.cwd()) as (target, load):
 
-        def turn(of: Setup = setup.model_copy(update={"prepare": "none"})) -> Turn:  # noqa: B008
+        def turn(of: Setup) -> Turn:
             os.kill(target.process.pid, signal.SIGCONT)
             results = load(of)
             os.kill(target.process.pid, signal.SIGSTOP)
@@ -51,7 +52,7 @@ def serving(setup: Setup) -> Iterator[Contender]:
 
         try:
             turn(setup)
-            yield turn
+            yield partial(turn, setup.model_copy(update={"prepare": "none"}))
         finally:
             os.kill(target.process.pid, signal.SIGCONT)
 

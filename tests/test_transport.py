@@ -4,7 +4,9 @@ import os
 import socket
 import struct
 import time
+from contextlib import closing
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
@@ -29,6 +31,7 @@ from tests.support.rawhost import (
     READ,
     RESPONSE,
     WRITE,
+    Controller,
     Queue,
     Wire,
     command,
@@ -318,3 +321,19 @@ def test_an_idle_target_sleeps(bench):
     before = sleeps()
     eventually(lambda: sleeps() > before + 300)
     assert host.read(0, BLOCK) == bytes(BLOCK)
+
+
+def test_a_reservation_report_stays_in_its_buffer_whoever_has_left(bench):
+    tenant, register, report = bench.tenant(), 0x0D, 0x0E
+    where, keys = (bench.target.spec.address, bench.target.port), range(1, 81)
+    for key in keys:
+        host = tenant.hosts[0].model_copy(update={"hostid": uuid4()})
+        with closing(Controller(where, tenant.subnqn, host)) as controller:
+            registering = command(register, 1, length=16, in_capsule=True)
+            assert controller.io_queue().call(registering, struct.pack("<8xQ", key))[0].status == 0
+    queue = bench.queue(tenant)
+    for length in (64, BLOCK, 2 * BLOCK):
+        response, data = queue.call(command(report, 1, length=length, dwords=(2**20, 1)))
+        assert (response.status, len(data)) == (0, length)
+        assert struct.unpack_from("<H", data, 5) == (len(keys),)
+    assert {struct.unpack_from("<Q", data, 64 * key + 8)[0] for key in keys} == set(keys)

@@ -8,12 +8,12 @@ import pytest
 from crc32c import crc32c
 
 from nvmeopf import RpcError
-from nvmeopf.control import provision
+from nvmeopf.control import provision, steps
 from nvmeopf.control.models import ModelDevice
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.libopf import FUA
-from tests.support.rawhost import command
+from tests.support.rawhost import DATA_DIGEST, READ, command, io
 
 BLOCK = 4096
 COPY = 4 * MIB
@@ -297,3 +297,22 @@ def test_reads_and_writes_skip_the_devices_block_layer_unless_told_not_to(
             assert host.read(MIB - BLOCK, 2 * BLOCK) == data
             host.write(MIB - BLOCK, data := os.urandom(2 * BLOCK))
             assert (seen_by(device) == before) == enabled
+
+
+def test_a_read_that_waits_for_its_socket_does_not_see_the_memorys_next_tenant(bench):
+    """A memory device's reads are sent from its own pages, if the socket takes them at once."""
+    first, size = bench.tenant("first", size=MIB), 32 * BLOCK
+    bench.host(first).write(0, b"1" * MIB)
+    queue = bench.queue(first, digests=DATA_DIGEST)
+    for cid in range(100):
+        queue.send(io(READ, cid, blocks=32))
+    eventually(lambda: bench.counts(first)["ios"] > 1)
+    bench.call("nvmf_subsystem_remove_ns", nqn=first.subnqn, nsid=1)
+    method, params = steps.delete_volume(first)
+    bench.call(method, **params)
+    bench.host(bench.tenant("second", size=MIB)).write(0, b"2" * MIB)
+    sent_before = bench.counts(first)["ios"] - 1
+    answers = [queue.finish() for _ in range(100)]
+    delivered = [data for response, data in answers if response.status == 0]
+    assert len(delivered) > sent_before
+    assert set(delivered) == {b"1" * size}

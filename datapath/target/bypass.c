@@ -10,13 +10,12 @@
 #include "target/model.h"
 #include "target/nvme.h"
 
-static const struct {
-	const char *module;
-	opf_transfer_fn transfer;
-} devices[] = {
-	{"opf_file", opf_file_transfer},
-	{"opf_model", opf_model_transfer},
-	{"opf_nvme", opf_drive_transfer},
+static const struct opf_device_kind kinds[] = {
+	{"malloc", .fills_reads = true, .takes_any_memory = true, .is_memory = true},
+	{"opf_file", .fills_reads = true, .takes_any_memory = true, .transfer = opf_file_transfer},
+	{"opf_model", .fills_reads = true, .takes_any_memory = true,
+	 .transfer = opf_model_transfer},
+	{"opf_nvme", .fills_reads = true, .transfer = opf_drive_transfer},
 };
 
 static atomic_bool is_enabled = true;
@@ -107,7 +106,7 @@ bool opf_bypass_transfer(const struct opf_store *store, struct opf_way *way,
 	if (store->memory)
 		use_memory(io, store->memory + at);
 	else if (way->own)
-		store->transfer(way->own, io, at);
+		store->kind.transfer(way->own, io, at);
 	return store->memory || way->own;
 }
 
@@ -119,7 +118,7 @@ static int way_create(void *argument, void *context)
 	*way = (struct opf_way){.block = spdk_bdev_get_io_channel(store->desc)};
 	if (!way->block)
 		return -ENOMEM;
-	if (store->transfer)
+	if (store->kind.transfer)
 		way->own = store->bdev->fn_table->get_io_channel(store->bdev->ctxt);
 	return 0;
 }
@@ -138,9 +137,9 @@ void opf_bypass_register(struct opf_store *store)
 {
 	const struct spdk_bdev *bdev = store->bdev;
 
-	for (size_t i = 0; i < opf_count_of(devices); i++) {
-		if (strcmp(bdev->module->name, devices[i].module) == 0)
-			store->transfer = devices[i].transfer;
+	for (size_t i = 0; i < opf_count_of(kinds); i++) {
+		if (strcmp(bdev->module->name, kinds[i].module) == 0)
+			store->kind = kinds[i];
 	}
 	spdk_io_device_register(store, way_create, way_destroy, sizeof(struct opf_way), bdev->name);
 }

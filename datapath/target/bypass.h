@@ -35,7 +35,8 @@ struct opf_loan {
 	const uint8_t *memory;
 };
 
-/* Makes the store an I/O device of SPDK's, whose channels each hold an opf_way. */
+/* Sets its kind, and makes the store an I/O device of SPDK's, whose channels each hold an opf_way.
+ */
 void opf_bypass_register(struct opf_store *store);
 
 /* Starts a volume's read or write at byte `at` of the device, or returns false. */

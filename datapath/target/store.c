@@ -331,7 +331,7 @@ static bool borrow_memory(struct opening *opening)
 {
 	const struct opf_store *store = opening->store;
 
-	return strcmp(store->bdev->module->name, "malloc") == 0 &&
+	return store->kind.is_memory &&
 	       spdk_bdev_zcopy_start(store->desc, store->channel, 0, store->bdev->blockcnt, false,
 				     memory_lent, opening) == 0;
 }

@@ -12,6 +12,15 @@ typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
 /* Starts another bdev's read or write, which has its buffers, at byte `at` of a device. */
 typedef void (*opf_transfer_fn)(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
 
+/* What is known of a bdev module. For one that is not known, all is 0. */
+struct opf_device_kind {
+	const char *module;
+	bool fills_reads;      /* It writes every byte of a successful read. */
+	bool takes_any_memory; /* And it needs none that is fit for DMA. */
+	bool is_memory;
+	opf_transfer_fn transfer;
+};
+
 struct opf_commit {
 	STAILQ_ENTRY(opf_commit) link;
 	void (*done)(struct opf_commit *commit, int rc);
@@ -25,10 +34,9 @@ struct opf_store {
 	struct spdk_bdev_desc *desc;
 	struct spdk_io_channel *channel;
 	struct spdk_thread *thread;
-	/* The way past the device's block layer. Both are NULL if there is none. */
-	opf_transfer_fn transfer;
-	uint8_t *memory;
-	uint32_t core; /* Where our transport serves its volumes. */
+	struct opf_device_kind kind;
+	uint8_t *memory; /* All of a memory device. */
+	uint32_t core;	 /* Where our transport serves its volumes. */
 	struct opf_label label;
 	bool has_label, ready, closing, committing;
 	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */

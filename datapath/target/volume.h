@@ -15,7 +15,6 @@ struct opf_volume {
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
-	bool fills_reads, takes_any_memory;
 	uint32_t core; /* The store's. */
 	/* A copy of the entry's, for all cores to read. Growth replaces it, and never changes it.
 	 */

@@ -163,13 +163,9 @@ static const struct spdk_bdev_fn_table functions = {
 int opf_volume_register(struct opf_volume *volume)
 {
 	const struct opf_label *label = &volume->store->label;
-	const char *kind = volume->store->bdev->module->name;
 	struct spdk_bdev *bdev = &volume->bdev;
 	int rc;
 
-	volume->takes_any_memory = strcmp(kind, "malloc") == 0 || strcmp(kind, "opf_file") == 0 ||
-				   strcmp(kind, "opf_model") == 0;
-	volume->fills_reads = volume->takes_any_memory || strcmp(kind, "opf_nvme") == 0;
 	bdev->ctxt = volume;
 	bdev->name = volume->entry->name;
 	bdev->product_name = "nvmeopf volume";
@@ -204,14 +200,14 @@ bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module && volume->fills_reads;
+	return bdev->module == &opf_volume_module && volume->store->kind.fills_reads;
 }
 
 bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module && volume->takes_any_memory;
+	return bdev->module == &opf_volume_module && volume->store->kind.takes_any_memory;
 }
 
 static int module_init(void)
