@@ -39,10 +39,12 @@ def head(*titles: str, texts: int = 1) -> None:
     print("|" + "---|" * texts + "--:|" * (len(titles) - texts))
 
 
-def workload(pattern: str, stack: str = "opf", **settings: Any) -> Setup:
+def workload(
+    pattern: str, stack: str = "opf", window: int | str = "auto", **settings: Any
+) -> Setup:
     """One LS tenant beside four TC tenants."""
     tc = {"class": "throughput", "count": 4, "pattern": pattern, "depth": 128}
-    tenants = {"ls": {"class": "latency", "pattern": "randread"}, "tc": tc}
+    tenants = {"ls": {"class": "latency", "pattern": "randread"}, "tc": {**tc, "window": window}}
     return turns.setup_of(**{"tenants": tenants, "stack": stack, **TIMES, **settings})
 
 
@@ -178,13 +180,55 @@ def bypass(rounds: int) -> None:
         row(kind, channel, *cells)
 
 
+def against_the_unnamed(title: str, found: list[dict[str, list[Turn]]]) -> None:
+    head(title, "Reads", "Writes")
+    for key in filter(None, found[0]):
+        row(key, *(spread(ratio(each[""], each[key])) for each in found))
+
+
+def variants(rounds: int) -> None:
+    found = []
+    for pattern in ("read", "write"):
+        setups = {
+            "": workload(pattern, "stock"),
+            "Window 32, as `auto` picks": workload(pattern),
+            "Window 1": workload(pattern, window=1),
+            "Window 64": workload(pattern, window=64),
+            "Window 32, `on_drain`": workload(pattern, execute="on_drain"),
+        }
+        found.append(slices.measure(setups, rounds).turns)
+    against_the_unnamed("oPF against stock", found)
+
+
+def stock_settings(rounds: int) -> None:
+    """One changed at a time, against those that stock is given."""
+    changes: dict[str, dict[str, Any]] = {
+        "": {},
+        "16 KiB in-capsule": {"in_capsule_size": 16 * KIB},
+        "128 KiB in-capsule": {"in_capsule_size": 128 * KIB},
+        **{f"{count} shared buffers": {"shared_buffers": count} for count in (32, 128, 511)},
+        "No receive pipe": {"recv_pipe": False},
+        "No `c2h_success`": {"c2h_success": False},
+    }
+    found = [
+        slices.measure(
+            {key: workload(pattern, "stock", transport=each) for key, each in changes.items()},
+            rounds,
+        ).turns
+        for pattern in ("read", "write")
+    ]
+    against_the_unnamed("Stock with", found)
+
+
 # Each with its usual rounds.
 TABLES = {
     "headline": (headline, 80),
+    "variants": (variants, 20),
     "perf": (perf, 15),
     "elsewhere": (elsewhere, 25),
     "layers": (by_layer, 5),
     "bypass": (bypass, 15),
+    "stock": (stock_settings, 12),
     "grid": (grid, 10),
     "tenants": (tenants, 10),
 }

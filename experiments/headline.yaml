@@ -1,4 +1,4 @@
-# The figures in docs/benchmarks.md: quickstart with more repeats, and the paper's own algorithm.
+# Quickstart with more repeats, and the paper's own algorithm.
 device: {kind: memory}
 tenants:
   ls: {class: latency, count: 1, pattern: randread, io_size: 4KiB, depth: 1}

@@ -1,4 +1,4 @@
-# How the baseline's settings were chosen: stock SPDK alone, one setting changed at a time.
+# Stock SPDK alone, one setting changed at a time.
 tenants:
   ls: {class: latency, count: 1, pattern: randread, io_size: 4KiB, depth: 1}
   tc: {class: throughput, count: 4, pattern: read, io_size: 4KiB, depth: 128}

@@ -10,7 +10,7 @@ from typing import Any
 from nvmeopf.builder.cache import Build
 from nvmeopf.control import rpc, steps, transports
 from nvmeopf.control.command import target_command, target_env
-from nvmeopf.control.models import DISCOVERY_NQN, TargetSpec
+from nvmeopf.control.models import DISCOVERY_NQN, LATER_TRANSPORT_KEYS, TargetSpec
 from nvmeopf.errors import NodeError, TargetError
 from nvmeopf.node import commands, drives, standing
 from nvmeopf.node.base import LOCAL, Node
@@ -112,8 +112,9 @@ class Daemon:
         assert spec.port
         # An older reader refuses keys that it does not know.
         unused: dict[str, Any] = {k: True for k in ("more_cores", "drives") if not getattr(spec, k)}
-        later = ("chunk_size", "bypass")
-        unused["transport"] = {key for key in later if getattr(spec.transport, key) is None}
+        unused["transport"] = {
+            key for key in LATER_TRANSPORT_KEYS if getattr(spec.transport, key) is None
+        }
         saved = {"version": 1, "spec": spec.model_dump(mode="json", exclude=unused)}
         files = {
             "spec.json": json.dumps(saved, indent=2),

@@ -113,6 +113,10 @@ class TransportOptions(Model):
     c2h_success: bool | None = None
 
 
+# Older readers refuse these keys, so a stored format has them only when they are set.
+LATER_TRANSPORT_KEYS = ("chunk_size", "bypass")
+
+
 class TargetSpec(Model):
     stack: Stack = "opf"
     address: str = "127.0.0.1"

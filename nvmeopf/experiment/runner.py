@@ -15,7 +15,7 @@ from pathlib import Path
 
 from nvmeopf.builder.cache import Build, source_digest
 from nvmeopf.builder.packages import compiler
-from nvmeopf.control.models import VOLATILE_KINDS
+from nvmeopf.control.models import LATER_TRANSPORT_KEYS, VOLATILE_KINDS
 from nvmeopf.experiment import baselines
 from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.devices import device_size, file_folder
@@ -48,7 +48,7 @@ from nvmeopf.units import format_size
 _LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
 _LATER |= {"scheduler": "none", "calibrate": False, "limits": "none", "channel": "tcp"}
 _LATER_OF_OPTIONS: dict[str, object] = {"zero_copy": True, "busy_poll": "always"}
-_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(("chunk_size", "bypass"))
+_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(LATER_TRANSPORT_KEYS)
 _LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
 _LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target", "channel"))
 _LATER_OF_GROUP |= {"weight": 1, "connections": 1}
