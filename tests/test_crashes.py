@@ -130,9 +130,10 @@ def test_a_host_whose_removal_was_killed_is_cut_off_by_the_reconciler(home):
 
 def test_a_server_brings_a_killed_target_back_by_itself(home):
     tenant, data = filled(home, "a")
-    server = home.serve()
+    server, host = home.serve(), home.host(tenant, reconnect_ms=60_000)
     for _ in range(2):
         home.kill_target()
+        assert host.read(0, 4096) == data[:4096]
         eventually(lambda: server.client().cluster.target("t").state == "running")
         assert server.client().tenants.get("a") == tenant
         assert read(tenant, 0, len(data)) == data

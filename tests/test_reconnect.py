@@ -2,6 +2,7 @@
 
 import errno
 import select
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -63,6 +64,17 @@ def test_requests_from_before_and_during_a_restart_complete_in_order(server, cha
     assert host.read(0, 8192) + host.read(6 * 64 * KIB, 4096) == OLD + NEW + NEW
     info = host.info
     assert (info.reconnects, info.is_reconnecting, info.has_shm) == (1, 0, channel == SHM_ONLY)
+
+
+def test_a_target_that_stops_answering_is_tried_again_without_blocking(bench):
+    host = bench.host(bench.tenant(), timeout_ms=1000, **PATIENT)
+    bench.target.process.send_signal(signal.SIGSTOP)
+    request = host.start_write(0, NEW)
+    polled_until(host, lambda: host.info.is_reconnecting)
+    assert (host.call("poll"), request.status) == (0, None)
+    bench.target.process.send_signal(signal.SIGCONT)
+    assert host.wait(request) == [0]
+    assert host.read(0, 4096) == NEW
 
 
 def test_an_event_loop_keeps_its_descriptor(server):

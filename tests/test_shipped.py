@@ -19,7 +19,7 @@ THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith(
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
 LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
 LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
-LONG += ["headline", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
+LONG += ["headline", "tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
 
 

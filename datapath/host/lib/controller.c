@@ -141,9 +141,9 @@ static int enable(struct setup *setup)
 	while (!rc && !(rc = property(setup, OPF_FABRICS_PROPERTY_GET, PROPERTY_CSTS, &value)) &&
 	       !(value & CSTS_READY))
 		usleep(1000);
-	return rc    ?:
-		       call(setup, &setup->controller->admin, "Set Features", one_queue, NULL, 0,
-			    NULL);
+	if (rc)
+		return rc;
+	return call(setup, &setup->controller->admin, "Set Features", one_queue, NULL, 0, NULL);
 }
 
 static uint64_t field(const uint8_t *data, size_t offset, size_t size)
@@ -181,9 +181,10 @@ static int identify_controller(struct setup *setup)
 		setup->capsule_size = opf_min(capsule - sizeof(struct opf_cmd), UINT32_MAX);
 	setup->depth = opf_min(setup->depth, setup->capabilities & 0xffff);
 	setup->depth = opf_min(setup->depth, field(data, CONTROLLER_MAXCMD, 2) ?: UINT16_MAX);
-	return setup->depth ? 0 :
-			      opf_explain(setup->why, -EPROTO,
-					  "the controller has no room for I/O queues");
+	if (!setup->depth)
+		return opf_explain(setup->why, -EPROTO,
+				   "the controller has no room for I/O queues");
+	return 0;
 }
 
 static int identify_namespace(struct setup *setup)
@@ -218,13 +219,11 @@ static int share(struct setup *setup)
 	const struct opf_sharing sharing = {setup->channel, o->shm_folder, o->buffer_size,
 					    setup->deadline_ns};
 	int rc = opf_channel_share(&setup->controller->io, &sharing);
+	const char *why = setup->controller->io.why_tcp;
 
 	if (rc == -ENOTSUP)
-		return opf_explain(setup->why, rc, "channel shm is required, but %s",
-				   setup->controller->io.why_tcp);
-	return rc ? opf_explain(setup->why, rc, "setting up the channel: %s",
-				setup->controller->io.why_tcp) :
-		    0;
+		return opf_explain(setup->why, rc, "channel shm is required, but %s", why);
+	return rc ? opf_explain(setup->why, rc, "setting up the channel: %s", why) : 0;
 }
 
 static int open_io_queue(struct setup *setup)

@@ -43,7 +43,7 @@ struct opf_route {
 	enum opf_channel_kind channel;
 };
 
-/* What one connecting makes. */
+/* A pair of connected queues, and what the target said of itself. */
 struct opf_controller {
 	struct opf_channel io, admin;
 	uint32_t block_shift, max_io_size;
@@ -54,7 +54,7 @@ struct opf_controller {
 
 struct opf_host {
 	struct opf_controller *controller;
-	struct opf_channel *io, *admin; /* Its. */
+	struct opf_channel *io, *admin; /* The controller's. */
 	struct opf_recovery *recovery;	/* NULL unless it reconnects. */
 	uint32_t nsid;
 	struct opf_dataset_range *ranges; /* One for each place in the I/O queue. */

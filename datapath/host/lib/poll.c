@@ -9,18 +9,22 @@
 /* How soon a host sees that it has been connected again. */
 #define RECOVERY_TICK_MS 2
 
-static bool has_outcome(const struct opf_queue *queue)
+/* A callback that polls may leave the host with another queue, so none is kept across one. */
+static bool has_outcome(const struct opf_host *host)
 {
+	const struct opf_queue *queue = &host->io->queue;
+
 	return !STAILQ_EMPTY(&queue->done) && !opf_queue_is_holding(queue);
 }
 
 int opf_host_reap(struct opf_host *host)
 {
-	struct opf_queue *queue = &host->io->queue;
 	struct opf_outcome outcome;
 	int count = 0;
 
-	for (; has_outcome(queue); count++) {
+	for (; has_outcome(host); count++) {
+		struct opf_queue *queue = &host->io->queue;
+
 		if (host->recovery)
 			opf_recovery_note(host, STAILQ_FIRST(&queue->done));
 		opf_queue_reap(queue, &outcome);
@@ -108,13 +112,11 @@ static void recover(struct opf_host *host, uint64_t now)
 static int progress(struct opf_host *host, bool receive)
 {
 	uint64_t now = opf_clock_ns();
-	struct opf_queue *queue;
 	bool due;
 	int count;
 
 	if (opf_queue_is_holding(&host->io->queue))
 		recover(host, now);
-	queue = &host->io->queue;
 	due = now >= host->tick_ns;
 	if (due || host->epoll_fd >= 0)
 		opf_channel_check(host->io, host->epoll_fd >= 0);
@@ -123,18 +125,18 @@ static int progress(struct opf_host *host, bool receive)
 	if (due)
 		tick(host, now);
 	count = opf_host_reap(host);
-	opf_queue_flush(queue, false);
+	opf_queue_flush(&host->io->queue, false);
 	opf_channel_send(host->io);
 	/* Sending can finish requests too: by failing, or by letting go of their buffers. */
-	while (has_outcome(queue)) {
+	while (has_outcome(host)) {
 		count += opf_host_reap(host);
-		opf_queue_flush(queue, false);
+		opf_queue_flush(&host->io->queue, false);
 	}
 	if (count && host->adaptive)
-		queue->window = opf_tuner_drained(&host->tuner, count, now);
+		host->io->queue.window = opf_tuner_drained(&host->tuner, count, now);
 	watch_output(host);
 	/* It has only just failed. */
-	if (opf_queue_is_holding(queue) && host->io->fd >= 0) {
+	if (opf_queue_is_holding(&host->io->queue) && host->io->fd >= 0) {
 		recover(host, now);
 		count += opf_host_reap(host);
 	}

@@ -88,6 +88,17 @@ static void give_up(struct opf_host *host, int error, const char *reason)
 	opf_queue_give_up(queue, error, recovery->why);
 }
 
+/* They are not sent again, so they are at risk like any write that has completed. */
+static void note_fused_writes(struct opf_host *host)
+{
+	const struct opf_command *command;
+
+	STAILQ_FOREACH(command, &host->io->queue.done, link) {
+		if (command->capsule_out.pdu.command.cmd.flags & OPF_CMD_FUSE_MASK)
+			opf_recovery_note(host, command);
+	}
+}
+
 static void begin(struct opf_host *host)
 {
 	struct opf_recovery *recovery = host->recovery;
@@ -96,6 +107,7 @@ static void begin(struct opf_host *host)
 			 recovery->route.options.reconnect_ms * OPF_NS_PER_MS;
 
 	opf_queue_fail(&host->admin->queue, host->io->queue.error, host->io->queue.why);
+	note_fused_writes(host);
 	opf_channel_hang_up(host->io);
 	opf_channel_hang_up(host->admin);
 	if (from > now && from >= until)
