@@ -2,6 +2,8 @@
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -14,6 +16,7 @@
 #define BATCH (256 * OPF_KIB)
 /* Small writes gain less from a longer batch than LS requests lose behind it. */
 #define SMALL_WRITE (32 * OPF_KIB)
+#define SCRATCH_SIZE (BATCH + 8 * OPF_KIB)
 #define MAX_VECTORS 256
 
 void opf_sleep_on(int fd, short events, uint64_t deadline_ns)
@@ -100,20 +103,49 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 	madvise(region->data, channel->heap - region->data, MADV_REMOVE);
 }
 
+static pthread_key_t scratch_key;
+static bool has_scratch_key;
+
+static void make_scratch_key(void)
+{
+	has_scratch_key = pthread_key_create(&scratch_key, free) == 0;
+}
+
+/*
+ * One for all of a thread's hosts, so that it stays in the cache. As thread-local storage it would
+ * come out of the stack of every thread of the program. NULL without memory.
+ */
+static void *thread_scratch(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	void *scratch;
+
+	pthread_once(&once, make_scratch_key);
+	if (!has_scratch_key)
+		return NULL;
+	if ((scratch = pthread_getspecific(scratch_key)))
+		return scratch;
+	if ((scratch = malloc(SCRATCH_SIZE)) && pthread_setspecific(scratch_key, scratch) == 0)
+		return scratch;
+	free(scratch);
+	return NULL;
+}
+
 void opf_channel_receive(struct opf_channel *channel)
 {
-	/* One for all of a thread's hosts, so that it stays in the cache. */
-	static _Thread_local uint8_t scratch[BATCH + 8 * OPF_KIB];
 	struct opf_queue *queue = &channel->queue;
 	struct iovec iov[2];
 	struct msghdr message = {.msg_iov = iov};
 	ssize_t length;
+	void *scratch;
 
 	if (queue->error)
 		return;
 	if (queue->region)
 		return receive_from_ring(channel);
-	message.msg_iovlen = opf_reader_vectors(&queue->reader, scratch, sizeof(scratch), iov);
+	if (!(scratch = thread_scratch()))
+		return opf_queue_fail(queue, -ENOMEM, "out of memory");
+	message.msg_iovlen = opf_reader_vectors(&queue->reader, scratch, SCRATCH_SIZE, iov);
 	length = recvmsg(channel->fd, &message, 0);
 	if (length > 0)
 		opf_reader_received(&queue->reader, iov, length);
