@@ -92,7 +92,7 @@ def test_an_event_loop_keeps_its_descriptor(server):
 
 def test_the_load_generator_rides_through_a_restart(server):
     tenant = server.tenant(device="disk")
-    load = server.start_load("--seconds=1 --reconnect=60 --verify", {tenant: "--pattern=randrw"})
+    load = server.start_load("--seconds=3 --reconnect=60 --verify", {tenant: "--pattern=randrw"})
     eventually(lambda: server.counts(tenant)["bytes_read"])
     server.kill()
     server.start()

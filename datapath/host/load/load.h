@@ -136,6 +136,7 @@ void tenant_enter(struct tenant *tenant, enum phase phase);
 /* Enters PHASE_RUN, for a measured time that begins at `from_ns`. */
 void tenant_run(struct tenant *tenant, uint64_t from_ns);
 void tenant_update_info(struct tenant *tenant);
+uint64_t tenant_reconnects(const struct tenant *tenant);
 /* Submits what is due and polls. */
 void connection_step(struct connection *connection);
 /* Whether it has nothing outstanding and nothing left to submit in its phase. */

@@ -48,7 +48,7 @@ static void write_tenant(FILE *out, const struct tenant *tenant, uint64_t measur
 		iops * tenant->workload->io_size);
 	fprintf(out, ", \"reads\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"completions\": %" PRIu64,
 		measured->reads, measured->writes, measured->completions);
-	fprintf(out, ", \"reconnects\": %" PRIu64, tenant->info.reconnects);
+	fprintf(out, ", \"reconnects\": %" PRIu64, tenant_reconnects(tenant));
 	fprintf(out, ", \"verified\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",
 		tenant->verified, tenant->errors);
 	opf_json_string(out, tenant->errors ? tenant->first_error : NULL);

@@ -120,9 +120,20 @@ void tenant_update_info(struct tenant *tenant)
 	for (uint32_t c = 1; c < tenant->workload->connections; c++) {
 		opf_get_info(tenant->connections[c].host, &more, sizeof(more));
 		tenant->info.completions += more.completions;
-		tenant->info.reconnects += more.reconnects;
 		tenant->info.has_shm &= more.has_shm;
 	}
+}
+
+uint64_t tenant_reconnects(const struct tenant *tenant)
+{
+	struct opf_info info;
+	uint64_t total = 0;
+
+	for (uint32_t c = 0; c < tenant->workload->connections; c++) {
+		opf_get_info(tenant->connections[c].host, &info, sizeof(info));
+		total += info.reconnects;
+	}
+	return total;
 }
 
 /* Why one of its connections failed, or NULL. */
