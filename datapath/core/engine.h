@@ -44,8 +44,8 @@ struct opf_engine {
 	TAILQ_HEAD(, opf_device) devices;
 	/* Connections with something to write and room for it, in turn. */
 	struct opf_conn_list urgent_writers, bulk_writers;
-	struct opf_conn_list open_windows;
-	LIST_HEAD(, opf_request) loans; /* By deadline. */
+	struct opf_conn_list open_windows; /* By deadline. */
+	LIST_HEAD(, opf_request) loans;
 };
 
 /* Sets defaults. The owner then sets `pool.alloc` and `pool.free`. */

@@ -275,9 +275,9 @@ static void deliver(struct opf_queue *queue, struct opf_command *command)
 
 bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome)
 {
-	struct opf_command *command = STAILQ_FIRST(&queue->done);
+	struct opf_command *command = opf_queue_next_done(queue);
 
-	if (!command || opf_queue_is_holding(queue))
+	if (!command)
 		return false;
 	STAILQ_REMOVE_HEAD(&queue->done, link);
 	*outcome = (struct opf_outcome){command->callback, command->argument, command->status,

@@ -124,6 +124,12 @@ static inline bool opf_queue_is_holding(const struct opf_queue *queue)
 	return queue->error && queue->holds;
 }
 
+/* The command whose outcome opf_queue_reap() takes next, or NULL. */
+static inline struct opf_command *opf_queue_next_done(const struct opf_queue *queue)
+{
+	return opf_queue_is_holding(queue) ? NULL : STAILQ_FIRST(&queue->done);
+}
+
 /* As opf_queue_fail(), but it holds no more, and what it holds has this error too. */
 void opf_queue_give_up(struct opf_queue *queue, int error, const char *why);
 

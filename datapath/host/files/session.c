@@ -1,10 +1,10 @@
 /* One process's use of the volume: its lock, its keep-alives, and what a fork does to them. */
 #include <pthread.h>
-#include <signal.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #include "host/files/private.h"
+#include "os/thread.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local volatile unsigned depth;
@@ -40,18 +40,9 @@ static void *keep_alive(void *unused)
 
 static int start_keeping_alive(void)
 {
-	sigset_t all, before;
-	pthread_t thread;
-	int rc;
+	int rc = opf_thread_start(keep_alive, NULL);
 
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	rc = pthread_create(&thread, NULL, keep_alive, NULL);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (rc)
-		return opf_files_fail(-rc, "cannot start a thread: %s", strerror(rc));
-	pthread_detach(thread);
-	return 0;
+	return rc ? opf_files_fail(rc, "cannot start a thread: %s", strerror(-rc)) : 0;
 }
 
 static void before_fork(void)

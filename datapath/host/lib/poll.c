@@ -10,24 +10,16 @@
 #define RECOVERY_TICK_MS 2
 
 /* A callback that polls may leave the host with another queue, so none is kept across one. */
-static bool has_outcome(const struct opf_host *host)
-{
-	const struct opf_queue *queue = &host->io->queue;
-
-	return !STAILQ_EMPTY(&queue->done) && !opf_queue_is_holding(queue);
-}
-
 int opf_host_reap(struct opf_host *host)
 {
+	const struct opf_command *command;
 	struct opf_outcome outcome;
 	int count = 0;
 
-	for (; has_outcome(host); count++) {
-		struct opf_queue *queue = &host->io->queue;
-
+	for (; (command = opf_queue_next_done(&host->io->queue)); count++) {
 		if (host->recovery)
-			opf_recovery_note(host, STAILQ_FIRST(&queue->done));
-		opf_queue_reap(queue, &outcome);
+			opf_recovery_note(host, command);
+		opf_queue_reap(&host->io->queue, &outcome);
 		if (outcome.callback)
 			outcome.callback(outcome.argument, outcome.status);
 	}
@@ -128,7 +120,7 @@ static int progress(struct opf_host *host, bool receive)
 	opf_queue_flush(&host->io->queue, false);
 	opf_channel_send(host->io);
 	/* Sending can finish requests too: by failing, or by letting go of their buffers. */
-	while (has_outcome(host)) {
+	while (opf_queue_next_done(&host->io->queue)) {
 		count += opf_host_reap(host);
 		opf_queue_flush(&host->io->queue, false);
 	}

@@ -1,10 +1,9 @@
 #include "host/lib/redial.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "os/thread.h"
 
 #define FIRST_PAUSE_NS OPF_NS_PER_MS
 #define LONGEST_PAUSE_NS (100 * OPF_NS_PER_MS)
@@ -52,22 +51,6 @@ static void *run(void *argument)
 	return NULL;
 }
 
-/* Signals are for the application's threads. */
-static bool start_thread(struct opf_redial *redial)
-{
-	sigset_t all, before;
-	pthread_t thread;
-	int rc;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	rc = pthread_create(&thread, NULL, run, redial);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (!rc)
-		pthread_detach(thread);
-	return !rc;
-}
-
 struct opf_redial *opf_redial_start(const struct opf_route *route, uint64_t from_ns,
 				    uint64_t until_ns)
 {
@@ -79,7 +62,7 @@ struct opf_redial *opf_redial_start(const struct opf_route *route, uint64_t from
 	redial->from_ns = from_ns;
 	redial->until_ns = until_ns;
 	redial->users = 2;
-	if (start_thread(redial))
+	if (opf_thread_start(run, redial) == 0)
 		return redial;
 	free(redial);
 	return NULL;
