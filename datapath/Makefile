@@ -1,4 +1,5 @@
 # make          SPDK, the target and both kinds of host, into BUILD
+# make SPDK_PREFIX=DIR  the target against that installed SPDK, and libopf; nothing of our SPDK
 # make host     only libopf and opf-load, which need no SPDK
 # make files    opf-files and the preloaded library, which need none either
 # make mpi      the preloaded library with MPI-IO, for the MPI of MPICC
@@ -32,7 +33,7 @@ FILES := $(call objects,obj,host/files/*.c core/filetable*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
 PRELOAD := $(call objects,obj,host/preload/*.c) $(FILES) $(LIBRARY)
 MPI_IO := $(call objects,obj,host/mpi/*.c)
-TARGET := $(call objects,obj,target/*.c)
+TARGET := $(filter-out %/keyring.o,$(call objects,obj,target/*.c))
 DRIVER := $(call objects,obj,host/spdk/*.c)
 PERF := $(call objects,obj,host/spdk/perf/*.c)
 # The rest of perf is the same in both binaries.
@@ -55,13 +56,23 @@ driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--n
 	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
 .PHONY: all host target spdk-host files mpi hdf5 test fuzz fuzz-short clean
-all: host target spdk-host
+all: host target
+ifdef SPDK_PREFIX
+include installed.mk
+else
+all: spdk-host
+target: $(BUILD)/bin/spdk-perf
+TARGET_LIBS := -L$(SPDK)/lib -Wl,--start-group -Wl,--whole-archive $(SPDK_WHOLE) \
+	-Wl,--no-whole-archive $(SPDK_REST) -Wl,--end-group -lnuma -luuid -ldl -lrt
+$(TARGET): OWN_CFLAGS += -isystem $(SPDK)/include
+$(TARGET): $(SPDK)/.installed
+endif
 host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD)/include/opf.h
 files: $(BUILD)/bin/opf-files $(BUILD)/lib/libopf-preload.so
 mpi: $(BUILD)/lib/libopf-preload-mpi.so
 hdf5: $(BUILD)/bin/opf-particles
-target: $(BUILD)/bin/opf-target $(BUILD)/bin/spdk-perf
-spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
+target: $(BUILD)/bin/opf-target
+spdk-host: $(BUILD)/bin/opf-perf $(BUILD)/bin/spdk-perf $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc
 
 # Sanitizers cannot start under the address randomisation of some kernels.
 FIXED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -88,8 +99,8 @@ $(BUILD)/spdk/.installed: $(wildcard spdk/pin spdk/Makefile spdk/patches/*)
 	$(MAKE) -C spdk PREFIX=$(abspath $(@D)) WORK=$(abspath $(BUILD))/spdk-work \
 		ARCHIVE=$(abspath $(BUILD))/spdk-source.tar.gz
 
-$(TARGET) $(DRIVER) $(PERF): OWN_CFLAGS += -isystem $(SPDK)/include
-$(TARGET) $(DRIVER) $(PERF): $(SPDK)/.installed
+$(DRIVER) $(PERF): OWN_CFLAGS += -isystem $(SPDK)/include
+$(DRIVER) $(PERF): $(SPDK)/.installed
 # NDEBUG is for the driver's inline functions, which SPDK's own build compiles with it.
 $(DRIVER): OWN_CFLAGS += -isystem $(SPDK)/private -DNDEBUG
 
@@ -118,9 +129,7 @@ $(BUILD)/fuzzed/%.o: %.c Makefile
 
 $(BUILD)/bin/opf-target: $(TARGET) $(CORE)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -L$(SPDK)/lib -Wl,--start-group \
-		-Wl,--whole-archive $(SPDK_WHOLE) -Wl,--no-whole-archive $(SPDK_REST) -Wl,--end-group \
-		-pthread -laio -lnuma -luuid -ldl -lrt -lm
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(TARGET_LIBS) -pthread -laio -lm
 
 $(BUILD)/bin/spdk-perf: $(PERF_COMMON) $(filter %/driver_stock.o,$(PERF))
 	@mkdir -p $(@D)

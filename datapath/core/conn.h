@@ -16,7 +16,10 @@ enum opf_conn_state {
 
 struct opf_conn {
 	struct opf_engine *engine;
-	/* The owner sets this before it completes an I/O queue's Connect. NULL on others. */
+	/*
+	 * The owner sets this before it completes an I/O queue's Connect, or the last command of
+	 * its authentication. NULL on others.
+	 */
 	struct opf_tenant *tenant;
 	enum opf_conn_state state;
 	bool opf;	   /* The host speaks oPF. */

@@ -24,6 +24,8 @@ enum opf_fabrics_type {
 	OPF_FABRICS_PROPERTY_SET = 0x00,
 	OPF_FABRICS_CONNECT = 0x01,
 	OPF_FABRICS_PROPERTY_GET = 0x04,
+	OPF_FABRICS_AUTH_SEND = 0x05,
+	OPF_FABRICS_AUTH_RECEIVE = 0x06,
 	OPF_FABRICS_OFFER = 0xc2, /* Vendor specific: see core/region.h. */
 };
 
@@ -44,6 +46,7 @@ enum opf_status {
 	OPF_SC_CONNECT_BUSY = 0x181,
 	OPF_SC_CONNECT_INVALID = 0x182,
 	OPF_SC_CONNECT_HOST = 0x184,
+	OPF_SC_AUTH_REQUIRED = 0x191,
 
 	OPF_STATUS_MASK = 0x7ff,
 };
@@ -64,6 +67,7 @@ enum opf_direction {
 #define OPF_SGL_SHARED 0x5b /* The offset is in the region's data area. */
 #define OPF_CDW12_FUA (1u << 30)
 #define OPF_CONNECT_NO_FLOW_CONTROL 0x04
+#define OPF_CONNECT_AUTH_REQUIRED (1u << 17) /* In its result. */
 #define OPF_SQ_HEAD_UNUSED 0xffff
 #define OPF_ADMIN_CAPSULE_DATA (8 * OPF_KIB)
 #define OPF_NQN_MAX 223

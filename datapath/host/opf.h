@@ -65,6 +65,11 @@ struct opf_options {
 	 * at once.
 	 */
 	uint32_t reconnect_ms;
+	/*
+	 * A file with the host's DH-HMAC-CHAP key, as "DHHC-1:...:". It is read at each connection
+	 * to a target that asks. Default: $OPF_DHCHAP_KEY_FILE.
+	 */
+	const char *key_file;
 };
 
 #define OPF_OPTIONS(...) ((struct opf_options){.size = sizeof(struct opf_options), __VA_ARGS__})

@@ -20,13 +20,8 @@ static const struct opf_device_kind kinds[] = {
 
 static atomic_bool is_enabled = true;
 static __thread struct spdk_thread *collector;
-static __thread struct opf_io_list finished;
+static __thread STAILQ_HEAD(loan_list, opf_loan) finished;
 static __thread struct opf_request *offered;
-
-static struct opf_loan *loan_of(struct spdk_bdev_io *io)
-{
-	return (struct opf_loan *)io->driver_ctx;
-}
 
 void opf_bypass_enable(bool enabled)
 {
@@ -37,23 +32,23 @@ void opf_bypass_collect(bool collects)
 {
 	while (opf_bypass_complete())
 		continue;
-	TAILQ_INIT(&finished);
+	STAILQ_INIT(&finished);
 	collector = collects ? spdk_get_thread() : NULL;
 }
 
 bool opf_bypass_complete(void)
 {
-	struct opf_io_list batch = TAILQ_HEAD_INITIALIZER(batch);
-	struct spdk_bdev_io *io;
+	struct loan_list batch = STAILQ_HEAD_INITIALIZER(batch);
+	struct opf_loan *loan;
 
-	if (TAILQ_EMPTY(&finished))
+	if (STAILQ_EMPTY(&finished))
 		return false;
-	TAILQ_CONCAT(&batch, &finished, module_link);
-	while ((io = TAILQ_FIRST(&batch))) {
-		TAILQ_REMOVE(&batch, io, module_link);
-		if (loan_of(io)->req)
-			opf_request_lend(loan_of(io)->req, loan_of(io)->memory);
-		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+	STAILQ_CONCAT(&batch, &finished);
+	while ((loan = STAILQ_FIRST(&batch))) {
+		STAILQ_REMOVE_HEAD(&batch, link);
+		if (loan->req)
+			opf_request_lend(loan->req, loan->memory);
+		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(loan), SPDK_BDEV_IO_STATUS_SUCCESS);
 	}
 	return true;
 }
@@ -83,9 +78,10 @@ static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 {
 	struct iovec range = {memory, io->u.bdev.num_blocks * io->bdev->blocklen};
 	bool collects = collector == spdk_get_thread();
-	struct opf_loan *loan = loan_of(io);
+	struct opf_loan *loan = (struct opf_loan *)io->driver_ctx;
 
-	*loan = (struct opf_loan){collects && can_lend(io) ? offered : NULL, memory};
+	loan->req = collects && can_lend(io) ? offered : NULL;
+	loan->memory = memory;
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);
 	else if (loan->req)
@@ -93,7 +89,7 @@ static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 	else
 		spdk_iovcpy(&range, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
 	if (collects)
-		TAILQ_INSERT_TAIL(&finished, io, module_link);
+		STAILQ_INSERT_TAIL(&finished, loan, link);
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 }

@@ -8,8 +8,6 @@
 #include "core/engine.h"
 #include "target/store.h"
 
-TAILQ_HEAD(opf_io_list, spdk_bdev_io);
-
 struct opf_way {
 	struct spdk_io_channel *block;
 	struct spdk_io_channel *own; /* The device's module's, if it has an opf_transfer_fn. */
@@ -33,6 +31,7 @@ void opf_bypass_offer(struct opf_request *req);
 struct opf_loan {
 	struct opf_request *req; /* NULL if the data was copied. */
 	const uint8_t *memory;
+	STAILQ_ENTRY(opf_loan) link;
 };
 
 /* Sets its kind, and makes the store an I/O device of SPDK's, whose channels each hold an opf_way.

@@ -18,7 +18,10 @@ struct opf_clear {
 	void (*done)(struct opf_clear *clear, int rc);
 
 	uint64_t step;
+	TAILQ_ENTRY(opf_clear) link; /* The owner's. */
 };
+
+TAILQ_HEAD(opf_clear_list, opf_clear);
 
 void opf_clear_start(struct opf_clear *clear);
 

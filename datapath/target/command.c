@@ -1,6 +1,6 @@
 /* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
+#include "target/bypass.h"
 #include "target/transport.h"
-#include "target/volume.h"
 
 /* A request while SPDK has it. SPDK's own is large, so the few in use are shared and stay warm. */
 struct opf_call {
@@ -40,13 +40,12 @@ static void call_exec(struct opf_call *call, void *data, uint32_t length)
 
 	memset(&call->rsp, 0, sizeof(call->rsp));
 	nvmf->xfer = length ? spdk_nvmf_req_get_xfer(nvmf) : SPDK_NVME_DATA_NONE;
-	nvmf->data = data;
 	nvmf->length = length;
 	nvmf->iov[0] = (struct iovec){data, length};
 	nvmf->iovcnt = length > 0;
 	nvmf->first_fused_req = NULL;
 	nvmf->cmd_cb_fn = NULL;
-	spdk_nvmf_request_exec(nvmf);
+	opf_release_request_exec(nvmf);
 }
 
 static void call_finish(struct opf_call *call, uint16_t status, uint64_t result)
@@ -75,37 +74,47 @@ static bool moves_blocks(const struct opf_cmd *cmd)
 	       cmd->opcode == OPF_OP_COMPARE;
 }
 
-/* `bdev` is NULL unless it is what a Read, Write or Compare goes to. */
-static void prepare_buffer(struct opf_request *req, struct spdk_bdev *bdev)
+/* `ns` is NULL unless it is what a Read, Write or Compare goes to. */
+static void prepare_buffer(struct opf_request *req, const struct opf_namespace *ns)
 {
 	uint64_t blocks = (req->cmd.cdw12 & 0xffff) + 1;
 
 	/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
-	if (bdev)
-		req->length = opf_min(req->length, blocks * spdk_bdev_get_block_size(bdev));
+	if (ns)
+		req->length = opf_min(req->length, blocks * ns->block_size);
 	/* Some succeed without filling the buffer, which other tenants have used. */
 	if (req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST &&
-	    !(bdev && opf_volume_fills_reads(bdev)))
+	    !(ns && ns->fills_reads))
 		memset(req->data, 0, req->length);
+}
+
+/* NULL if there is none. SPDK then finds none either, even if one is being added. */
+static const struct opf_namespace *namespace_of(struct opf_link *link, struct opf_call *call)
+{
+	struct opf_namespace_cache *cache = &link->namespace;
+	struct spdk_nvme_cmd *cmd = &call->cmd.nvme_cmd;
+
+	if (cmd->opc == OPF_OP_FABRICS)
+		return NULL;
+	if (!opf_namespace_is_cached(cache, cmd->nsid))
+		opf_namespace_look_up(cache, spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr),
+				      cmd->nsid);
+	cmd->nsid = cache->found.nsid;
+	return cmd->nsid ? &cache->found : NULL;
 }
 
 static void submit_io(struct opf_link *link, struct opf_call *call)
 {
+	const struct opf_namespace *ns = namespace_of(link, call);
 	struct opf_request *req = call->req;
-	struct spdk_io_channel *channel;
-	struct spdk_bdev_desc *desc;
-	struct spdk_bdev *bdev;
 
-	/* SPDK would queue it too, but the namespace that it gets afterwards may be another. */
-	if (spdk_nvmf_request_get_bdev(req->cmd.nsid, &call->nvmf, &bdev, &desc, &channel) ==
-	    -EAGAIN) {
-		SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
-		return opf_command_hold(req);
-	}
-	if (bdev && opf_volume_core(bdev, opf_core.id) != opf_core.id &&
-	    opf_connect_end_if_moved(link, bdev))
+	/* A new controller would be placed there. */
+	if (ns && ns->core != opf_core.id && ns->core != OPF_ANY_CORE) {
+		opf_link_end(link->admin, "its device is on another core now");
+		opf_link_end(link, NULL);
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
-	prepare_buffer(req, moves_blocks(&req->cmd) ? bdev : NULL);
+	}
+	prepare_buffer(req, moves_blocks(&req->cmd) ? ns : NULL);
 	opf_bypass_offer(req);
 	call_exec(call, req->data, req->length);
 	opf_bypass_offer(NULL);
@@ -118,7 +127,7 @@ void opf_command_submit(struct opf_request *req)
 	uint16_t status = OPF_SC_INTERNAL;
 	bool is_barred = link->shared.required && !link->conn.region;
 
-	if (link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE && !is_barred) {
+	if (opf_release_qpair_is_active(&link->qpair) && !is_barred) {
 		call = call_get(link, req);
 	} else {
 		opf_link_end(link,
@@ -158,10 +167,7 @@ void opf_commands_resume(void)
 	TAILQ_CONCAT(&held, &opf_core.held, link);
 	while ((req = TAILQ_FIRST(&held))) {
 		TAILQ_REMOVE(&held, req, link);
-		if (opf_cmd_is_connect(&req->cmd))
-			opf_connect_begin(req);
-		else
-			opf_command_submit(req);
+		opf_connect_begin(req);
 	}
 }
 
@@ -176,7 +182,7 @@ static void flush(struct opf_call *call)
 {
 	const struct opf_cmd *write = &call->req->cmd;
 
-	if (call->nvmf.qpair->state != SPDK_NVMF_QPAIR_ACTIVE)
+	if (!opf_release_qpair_is_active(call->nvmf.qpair))
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
 	call->cmd.nvme_cmd =
 		(struct spdk_nvme_cmd){.opc = OPF_OP_FLUSH, .cid = write->cid, .nsid = write->nsid};
@@ -196,7 +202,7 @@ static void release_first_fused(struct opf_call *second)
 	}
 }
 
-int opf_command_complete(struct spdk_nvmf_request *nvmf)
+void opf_command_complete(struct spdk_nvmf_request *nvmf)
 {
 	struct opf_link *link = opf_link_of(nvmf->qpair);
 	struct opf_call *call = call_of(nvmf);
@@ -208,6 +214,8 @@ int opf_command_complete(struct spdk_nvmf_request *nvmf)
 	if (link->connecting)
 		opf_connect_end(link, !status,
 				call->rsp.connect_rsp.status_code_specific.success.cntlid);
+	else if (link->proving)
+		opf_connect_admit(link);
 	else if (call->req->partner)
 		release_first_fused(call);
 	else if (!status && !link->conn.qid)
@@ -218,18 +226,16 @@ int opf_command_complete(struct spdk_nvmf_request *nvmf)
 		call_finish(call, status, cpl.dw0 | (uint64_t)cpl.dw1 << 32);
 	else /* No I/O command has a result, and SPDK leaves a stale one there. */
 		call_finish(call, status, 0);
-	return 0;
 }
 
 /* SPDK gives a request back unanswered when its queue pair is going. */
-int opf_command_drop(struct spdk_nvmf_request *nvmf)
+void opf_command_drop(struct spdk_nvmf_request *nvmf)
 {
 	struct opf_link *link = opf_link_of(nvmf->qpair);
 
 	link->connecting = false;
 	opf_link_end(link, NULL);
 	call_finish(call_of(nvmf), SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
-	return 0;
 }
 
 void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort)

@@ -75,6 +75,9 @@ static uint32_t route(struct opf_link *link)
 	struct spdk_bdev *bdev = first_bdev(subsystem);
 
 	link->routed = true;
+	/* Its namespaces may be older than the transport. */
+	if (subsystem)
+		opf_namespaces_note(subsystem);
 	opf_session_stamp(link, bdev);
 	link->shared.direct = bdev && opf_volume_takes_any_memory(bdev);
 	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
@@ -116,8 +119,8 @@ static struct opf_link *find_admin_queue(const struct opf_connect_data *identity
 		const struct opf_connect_data *own = &link->identity;
 
 		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
-		    link->qpair.state == SPDK_NVMF_QPAIR_ACTIVE &&
-		    own->cntlid == identity->cntlid && strcmp(own->subnqn, identity->subnqn) == 0 &&
+		    opf_release_qpair_is_enabled(&link->qpair) && own->cntlid == identity->cntlid &&
+		    strcmp(own->subnqn, identity->subnqn) == 0 &&
 		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
 		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
 			return link;
@@ -137,7 +140,8 @@ static void submit(struct opf_link *link)
 	}
 	if (link->refusal)
 		return refuse(link, link->refusal);
-	if (!link->qpair.group && spdk_nvmf_poll_group_add(opf_core.group->group, &link->qpair))
+	opf_link_leave_group(link);
+	if (opf_release_qpair_join(&link->qpair, opf_core.group->group))
 		return refuse(link, OPF_SC_INTERNAL);
 	link->connecting = true;
 	opf_command_submit(link->connect);
@@ -169,22 +173,18 @@ void opf_connect_begin(struct opf_request *req)
 void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
 {
 	link->connecting = link->routed = false;
-	if (success && !link->admin) {
-		link->identity.cntlid = cntlid;
-	} else if (success && !link->ending) {
-		link->seat->connections++;
-		link->shared.required = link->seat->channel == OPF_CHANNEL_SHM;
-		link->conn.tenant = &link->seat->tenant;
-	} else if (!success) {
-		opf_link_disown(link);
-	}
+	if (!success)
+		return opf_link_disown(link);
+	link->identity.cntlid = cntlid;
+	opf_connect_admit(link);
 }
 
-bool opf_connect_end_if_moved(struct opf_link *link, struct spdk_bdev *bdev)
+void opf_connect_admit(struct opf_link *link)
 {
-	if (bdev != first_bdev(spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr)))
-		return false;
-	opf_link_end(link->admin, "its device is on another core now");
-	opf_link_end(link, NULL);
-	return true;
+	link->proving = !opf_release_qpair_is_enabled(&link->qpair);
+	if (link->proving || !link->admin || link->ending)
+		return;
+	link->seat->connections++;
+	link->shared.required = link->seat->channel == OPF_CHANNEL_SHM;
+	link->conn.tenant = &link->seat->tenant;
 }

@@ -40,14 +40,19 @@ void opf_link_attach(struct opf_link *link)
 		opf_link_end(link, spdk_strerror(errno));
 }
 
+void opf_link_leave_group(struct opf_link *link)
+{
+	if (!link->qpair.group)
+		return;
+	link->moving = true;
+	opf_release_qpair_leave(&link->qpair);
+	link->qpair.state = SPDK_NVMF_QPAIR_UNINITIALIZED;
+	link->moving = false;
+}
+
 void opf_link_detach(struct opf_link *link)
 {
-	if (link->qpair.group) {
-		link->moving = true;
-		spdk_nvmf_poll_group_remove(&link->qpair);
-		link->qpair.state = SPDK_NVMF_QPAIR_UNINITIALIZED;
-		link->moving = false;
-	}
+	opf_link_leave_group(link);
 	epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
 	opf_link_set_readable(link, false);
 	TAILQ_REMOVE(&opf_core.links, link, link);
@@ -184,7 +189,7 @@ static void disconnect(struct opf_link *link)
 	if (link->qpair.state == SPDK_NVMF_QPAIR_UNINITIALIZED)
 		link->released = true;
 	else
-		spdk_nvmf_qpair_disconnect(&link->qpair, NULL, NULL);
+		opf_release_qpair_disconnect(&link->qpair);
 }
 
 static void destroy(struct opf_link *link)
@@ -206,9 +211,10 @@ void opf_links_reap(void)
 	TAILQ_FOREACH_SAFE(link, &opf_core.ending, link, next) {
 		/*
 		 * SPDK would be left with a dangling pointer if it lost a queue during its Connect,
-		 * or an admin queue while an I/O queue joins it.
+		 * or an admin queue while an I/O queue joins it. A Connect that only waits for its
+		 * subsystem is not outstanding, and may wait for ever.
 		 */
-		if (link->connecting || link->io_queues)
+		if ((link->connecting && !TAILQ_EMPTY(&link->qpair.outstanding)) || link->io_queues)
 			continue;
 		if (!link->disconnecting)
 			disconnect(link);

@@ -90,12 +90,11 @@ void opf_listeners_close(void)
 		listener_close(listener);
 }
 
-uint32_t opf_listeners_accept(struct spdk_nvmf_transport *transport)
+uint32_t opf_listeners_accept(void)
 {
 	struct listener *listener;
 	uint32_t count = 0;
 
-	(void)transport;
 	LIST_FOREACH(listener, &listeners, link) {
 		for (int i = 0; i < ACCEPTS_PER_POLL; i++, count++) {
 			int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

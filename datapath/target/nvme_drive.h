@@ -15,6 +15,7 @@
 
 #include "core/util.h"
 #include "target/nvme.h"
+#include "target/release.h"
 
 #define OPF_DRIVE_BLOCK (4 * OPF_KIB)
 #define OPF_PCI_ADDRESS_SIZE 20

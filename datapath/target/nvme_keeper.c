@@ -103,9 +103,9 @@ static int start_controller(struct opf_drive *drive)
 	pthread_mutex_unlock(&bus_lock);
 	if (!drive->ctrlr)
 		return opf_pci_explain(drive->pci, drive->why);
-	spdk_nvme_ctrlr_register_timeout_callback(drive->ctrlr,
-						  drive->options.timeout_seconds * SPDK_SEC_TO_USEC,
-						  command_overdue, drive);
+	opf_release_nvme_set_timeout(drive->ctrlr,
+				     drive->options.timeout_seconds * SPDK_SEC_TO_USEC,
+				     command_overdue, drive);
 	return 0;
 }
 
@@ -133,8 +133,7 @@ static int check_format(struct opf_drive *drive)
 {
 	uint32_t size = spdk_nvme_ns_get_sector_size(drive->ns);
 
-	/* SPDK knows only the low four bits of a format's number, so it has read another's sizes.
-	 */
+	/* SPDK 20.07 knows only four bits of a format's number, and has read another's sizes. */
 	if (spdk_nvme_ns_get_data(drive->ns)->flbas.reserved2)
 		return opf_pci_refuse(drive->why, -ENOTSUP,
 				      "the drive must be in one of its first 16 formats");

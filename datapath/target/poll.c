@@ -137,13 +137,23 @@ static bool write_batch(void)
 	return write_links(&opf_core.engine.bulk_writers, opf_core.batch);
 }
 
+static const char *overdue(const struct opf_link *link)
+{
+	const struct opf_engine *engine = &opf_core.engine;
+
+	if (link->proving &&
+	    engine->now_ns - link->conn.accepted_ns > engine->config.connect_timeout_ns)
+		return "the host did not authenticate in time";
+	return opf_conn_overdue(&link->conn);
+}
+
 static void sweep(void)
 {
 	struct opf_link *link, *next;
 
 	opf_core.sweep_ns = opf_core.engine.now_ns + SWEEP_NS;
 	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
-		const char *why = opf_conn_overdue(&link->conn);
+		const char *why = overdue(link);
 
 		if (why)
 			opf_link_end(link, why);

@@ -8,7 +8,7 @@
 #include "spdk/thread.h"
 
 /*
- * Traffic and messages end a sleep at once; RPCs, new connections and timers wait for it. Waking
+ * Traffic and opf_wake() end a sleep at once; RPCs, new connections and timers wait for it. Waking
  * costs about 4% of a core each millisecond in a virtual machine, so after a quiet spell sleeps are
  * as long as SPDK's own interval for RPCs.
  */
@@ -29,36 +29,22 @@ enum {
 static struct bell {
 	_Alignas(64) atomic_int state;
 	int fd;
-	struct spdk_thread_waker waker;
 } bells[SPDK_CPUSET_SIZE];
 
 static __thread uint64_t awake_until_ns, busy_ticks;
+static __thread bool has_slept;
 
 static struct bell *own_bell(void)
 {
 	return &bells[spdk_env_get_current_core()];
 }
 
-static void ring(struct spdk_thread_waker *waker)
+void opf_wake(uint32_t core)
 {
-	struct bell *bell = opf_container_of(waker, struct bell, waker);
+	struct bell *bell = &bells[core];
 
 	if (atomic_exchange(&bell->state, RUNG) == ASLEEP)
 		eventfd_write(bell->fd, 1);
-}
-
-void opf_wake(uint32_t core)
-{
-	ring(&bells[core].waker);
-}
-
-void opf_wake_on_messages(void)
-{
-	struct spdk_thread_waker *waker = &own_bell()->waker;
-
-	if (!waker->wake)
-		waker->wake = ring;
-	spdk_thread_set_waker(waker);
 }
 
 int opf_sleep_init(int epoll_fd)
@@ -80,6 +66,11 @@ int opf_sleep_begin(uint64_t now_ns)
 {
 	struct spdk_thread_stats stats;
 
+	/* A message that did not wake it shows in the busy time only once this turn is over. */
+	if (has_slept) {
+		has_slept = false;
+		return 0;
+	}
 	if (now_ns >= awake_until_ns && spdk_thread_get_stats(&stats) == 0 &&
 	    stats.busy_tsc != busy_ticks) {
 		busy_ticks = stats.busy_tsc;
@@ -96,6 +87,7 @@ int opf_sleep_begin(uint64_t now_ns)
 
 void opf_sleep_end(uint64_t now_ns)
 {
+	has_slept = true;
 	if (atomic_exchange(&own_bell()->state, AWAKE) == RUNG)
 		opf_stay_awake(now_ns + OPF_STEP_NS);
 }

@@ -13,9 +13,6 @@ void opf_stay_awake(uint64_t until_ns);
 /* From any thread, after sending `core` a message. */
 void opf_wake(uint32_t core);
 
-/* Has every message to the current SPDK thread wake this core. */
-void opf_wake_on_messages(void);
-
 /* Has opf_wake() end a wait on `epoll_fd` with an event whose pointer is NULL. 0, or -1 and errno.
  */
 int opf_sleep_init(int epoll_fd);

@@ -4,6 +4,7 @@
 #include "spdk/thread.h"
 
 #include "target/clear.h"
+#include "target/release.h"
 #include "target/volume.h"
 
 struct opening {
@@ -332,8 +333,8 @@ static bool borrow_memory(struct opening *opening)
 	const struct opf_store *store = opening->store;
 
 	return store->kind.is_memory &&
-	       spdk_bdev_zcopy_start(store->desc, store->channel, 0, store->bdev->blockcnt, false,
-				     memory_lent, opening) == 0;
+	       opf_release_bdev_borrow(store->desc, store->channel, store->bdev->blockcnt,
+				       memory_lent, opening) == 0;
 }
 
 static void bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *store)

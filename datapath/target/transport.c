@@ -52,14 +52,16 @@ static void opts_init(struct spdk_nvmf_transport_opts *opts)
 	opts->max_qpairs_per_ctrlr = 128;
 	opts->in_capsule_data_size = opf_core.engine.config.capsule_size;
 	opts->max_io_size = opf_core.engine.config.max_io_size;
-	/* We own our buffers, but SPDK insists on a shared pool. */
+	/* We own our buffers. */
 	opts->io_unit_size = 4 * OPF_KIB;
-	opts->num_shared_buffers = 1;
-	opts->buf_cache_size = 0;
+	opts->num_shared_buffers = opts->buf_cache_size = 0;
+	opf_release_transport_defaults(opts);
 }
 
 static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 {
+	struct spdk_nvmf_transport *transport;
+
 	if (!spdk_u32_is_pow2(opts->max_io_size) || opts->max_io_size < 8 * OPF_KIB ||
 	    opts->max_io_size > OPF_POOL_MAX_BUFFER) {
 		SPDK_ERRLOG("max_io_size must be a power of two from 8 KiB to 1 MiB\n");
@@ -74,14 +76,15 @@ static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 		return NULL;
 	}
 	opf_main_core = spdk_env_get_current_core();
-	return calloc(1, sizeof(struct spdk_nvmf_transport));
+	if ((transport = calloc(1, sizeof(*transport))))
+		opf_release_start_accepting(opts);
+	return transport;
 }
 
-static int destroy(struct spdk_nvmf_transport *transport)
+void opf_transport_destroy(struct spdk_nvmf_transport *transport)
 {
 	opf_listeners_close();
 	free(transport);
-	return 0;
 }
 
 static void listener_discover(struct spdk_nvmf_transport *transport,
@@ -111,7 +114,8 @@ static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 	free(group);
 }
 
-static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_transport *transport)
+struct spdk_nvmf_transport_poll_group *
+opf_transport_create_group(struct spdk_nvmf_transport *transport)
 {
 	struct spdk_nvmf_transport_poll_group *group = calloc(1, sizeof(*group));
 
@@ -128,7 +132,7 @@ static struct spdk_nvmf_transport_poll_group *group_create(struct spdk_nvmf_tran
 		return NULL;
 	}
 	opf_lobby_init();
-	opf_wake_on_messages();
+	opf_release_wake_on_messages();
 	opf_bypass_collect(true);
 	return opf_core.group = group;
 }
@@ -159,7 +163,7 @@ static int group_poll(struct spdk_nvmf_transport_poll_group *group)
 	return opf_core_poll();
 }
 
-static void qpair_fini(struct spdk_nvmf_qpair *qpair)
+void opf_transport_release(struct spdk_nvmf_qpair *qpair)
 {
 	group_remove(NULL, qpair);
 	opf_link_of(qpair)->released = true;
@@ -182,28 +186,27 @@ static int listen_trid(struct spdk_nvmf_qpair *qpair, struct spdk_nvme_transport
 	return 0;
 }
 
-static const struct spdk_nvmf_transport_ops ops = {
+static const struct spdk_nvmf_transport_ops common_ops = {
 	.name = "OPF",
 	.type = SPDK_NVME_TRANSPORT_TCP,
 	.opts_init = opts_init,
 	.create = create,
-	.destroy = destroy,
-	.listen = opf_listener_add,
 	.stop_listen = opf_listener_remove,
-	.accept = opf_listeners_accept,
 	.listener_discover = listener_discover,
-	.poll_group_create = group_create,
 	.poll_group_destroy = group_destroy,
 	.poll_group_add = group_add,
 	.poll_group_remove = group_remove,
 	.poll_group_poll = group_poll,
-	.req_free = opf_command_drop,
-	.req_complete = opf_command_complete,
-	.qpair_fini = qpair_fini,
 	.qpair_get_peer_trid = peer_trid,
 	.qpair_get_local_trid = local_trid,
 	.qpair_get_listen_trid = listen_trid,
 	.qpair_abort_request = opf_command_abort,
 };
 
-SPDK_NVMF_TRANSPORT_REGISTER(opf, &ops)
+__attribute__((constructor)) static void register_transport(void)
+{
+	struct spdk_nvmf_transport_ops ops = common_ops;
+
+	opf_release_complete_ops(&ops);
+	spdk_nvmf_transport_register(&ops);
+}

@@ -11,6 +11,8 @@
 
 #include "core/conn.h"
 #include "os/link_rate.h"
+#include "target/namespaces.h"
+#include "target/release.h"
 #include "target/seats.h"
 #include "target/shared.h"
 
@@ -34,6 +36,7 @@ struct opf_link {
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
 	struct opf_seat *seat;
+	struct opf_namespace_cache namespace;
 
 	/* The Connect in progress, and what the main core has made of it. */
 	struct opf_request *connect;
@@ -46,6 +49,7 @@ struct opf_link {
 	bool hung_up;
 
 	bool connecting;    /* Its Connect is with SPDK. */
+	bool proving;	    /* It has connected, and has yet to authenticate. */
 	bool moving;	    /* It leaves its poll group, but lives on. */
 	bool ending;	    /* In the list of links to tear down. */
 	bool evicted;	    /* An RPC waits until it is gone. */
@@ -68,7 +72,8 @@ struct opf_core {
 	struct opf_link_list polled; /* Those whose rings it looks at in each turn. */
 	struct opf_lobby lobby;
 	struct opf_seat_list seats;
-	struct opf_request_list held; /* Executing to the engine, but not with SPDK yet. */
+	struct opf_request_list
+		held; /* Connects: executing to the engine, but not with SPDK yet. */
 	SLIST_HEAD(, opf_call) spare_calls;
 	bool completed; /* SPDK has completed a request since the last poll. */
 
@@ -87,13 +92,18 @@ extern uint32_t opf_main_core;
 /* transport.c */
 /* Does nothing the second time. */
 void opf_core_init(void);
+/* These are SPDK's operations, in the form that release.c calls. */
+void opf_transport_destroy(struct spdk_nvmf_transport *transport);
+struct spdk_nvmf_transport_poll_group *
+opf_transport_create_group(struct spdk_nvmf_transport *transport);
+void opf_transport_release(struct spdk_nvmf_qpair *qpair);
 
 /* listener.c */
 int opf_listener_add(struct spdk_nvmf_transport *transport,
 		     const struct spdk_nvme_transport_id *trid);
 void opf_listener_remove(struct spdk_nvmf_transport *transport,
 			 const struct spdk_nvme_transport_id *trid);
-uint32_t opf_listeners_accept(struct spdk_nvmf_transport *transport);
+uint32_t opf_listeners_accept(void);
 void opf_listeners_close(void);
 
 /* link.c */
@@ -112,6 +122,8 @@ void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener);
 /* A link that is not connected can leave its core for another, but not from the engine's calls. */
 void opf_link_detach(struct opf_link *link);
 void opf_link_attach(struct opf_link *link);
+/* Takes it out of its poll group, if a Connect that failed has left it in one. */
+void opf_link_leave_group(struct opf_link *link);
 /* Lets go of its admin queue and its seat. */
 void opf_link_disown(struct opf_link *link);
 /* Each makes one system call at most, and returns the bytes moved. */
@@ -130,8 +142,8 @@ int opf_address_to_trid(const struct sockaddr_storage *address,
 /* Completes `req`, submits it, or takes it to another core. Not from the engine's calls. */
 void opf_connect_begin(struct opf_request *req);
 void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
-/* For I/O to a volume of another core: ends the controller if a new one would be placed there. */
-bool opf_connect_end_if_moved(struct opf_link *link, struct spdk_bdev *bdev);
+/* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
+void opf_connect_admit(struct opf_link *link);
 
 /* session.c */
 /* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
@@ -143,13 +155,12 @@ void opf_session_sign(const struct opf_link *link, struct opf_request *req);
 
 /* command.c */
 void opf_command_execute(struct opf_request *req);
-/* Hands `req` to SPDK, or holds it while its subsystem is paused. */
 void opf_command_submit(struct opf_request *req);
-/* Leaves `req` to the next opf_commands_resume(). */
+/* Leaves a Connect to the next opf_commands_resume(). */
 void opf_command_hold(struct opf_request *req);
 void opf_commands_resume(void);
-int opf_command_complete(struct spdk_nvmf_request *nvmf);
-int opf_command_drop(struct spdk_nvmf_request *nvmf);
+void opf_command_complete(struct spdk_nvmf_request *nvmf);
+void opf_command_drop(struct spdk_nvmf_request *nvmf);
 void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort);
 void opf_commands_fini(void);
 

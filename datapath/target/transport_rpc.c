@@ -1,4 +1,4 @@
-/* RPCs for the transport's options. */
+/* RPCs for what the target is, and for the transport's options. */
 #include "target/cores.h"
 #include "target/rpc.h"
 #include "target/transport.h"
@@ -16,6 +16,19 @@ struct setting {
 	struct spdk_jsonrpc_request *request;
 	struct options options;
 };
+
+static void rpc_get_info(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+
+	(void)params;
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "spdk", opf_release);
+	spdk_json_write_named_bool(w, "dhchap", opf_release_has_dhchap);
+	spdk_json_write_object_end(w);
+	spdk_jsonrpc_end_result(request, w);
+}
+SPDK_RPC_REGISTER("opf_get_info", rpc_get_info, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
 
 static struct options current_options(void)
 {

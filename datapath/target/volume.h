@@ -32,7 +32,7 @@ struct opf_volume {
 	void *argument;
 
 	/* By core, since stock's transport uses them all. The first of each is under way. */
-	struct opf_io_list clears[];
+	struct opf_clear_list clears[];
 };
 
 /* volume.c */

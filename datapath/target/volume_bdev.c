@@ -9,7 +9,7 @@ static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
 	return io->bdev->ctxt;
 }
 
-static struct opf_io_list *clears_beside(const struct spdk_bdev_io *io)
+static struct opf_clear_list *clears_beside(const struct spdk_bdev_io *io)
 {
 	return &volume_of(io)->clears[spdk_env_get_current_core()];
 }
@@ -66,11 +66,11 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 static void cleared(struct opf_clear *clear, int rc)
 {
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(clear);
-	struct spdk_bdev_io *next = TAILQ_NEXT(io, module_link);
+	struct opf_clear *next = TAILQ_NEXT(clear, link);
 
-	TAILQ_REMOVE(clears_beside(io), io, module_link);
+	TAILQ_REMOVE(clears_beside(io), clear, link);
 	if (next)
-		opf_clear_start((struct opf_clear *)next->driver_ctx);
+		opf_clear_start(next);
 	if (rc)
 		fail(io, rc);
 	else
@@ -80,7 +80,7 @@ static void cleared(struct opf_clear *clear, int rc)
 static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	struct opf_clear *clear = (struct opf_clear *)io->driver_ctx;
-	struct opf_io_list *clears = clears_beside(io);
+	struct opf_clear_list *clears = clears_beside(io);
 	struct opf_volume *volume = volume_of(io);
 
 	*clear = (struct opf_clear){
@@ -92,8 +92,8 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP,
 		.done = cleared,
 	};
-	TAILQ_INSERT_TAIL(clears, io, module_link);
-	if (TAILQ_FIRST(clears) == io)
+	TAILQ_INSERT_TAIL(clears, clear, link);
+	if (TAILQ_FIRST(clears) == clear)
 		opf_clear_start(clear);
 }
 

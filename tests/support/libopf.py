@@ -25,6 +25,7 @@ class Options(c.Structure):
         ("buffer_size", c.c_uint64),
         ("poll_us", c.c_uint32),
         ("reconnect_ms", c.c_uint32),
+        ("key_file", c.c_char_p),
     )
 
 

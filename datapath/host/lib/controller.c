@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host/lib/host.h"
+#include "host/lib/dhchap.h"
 
 #define ADMIN_DEPTH 31
 #define MAX_IO_SHIFT 25 /* 65,536 blocks of 512 bytes. */
@@ -38,6 +38,7 @@ struct setup {
 	uint64_t deadline_ns, capabilities;
 	uint32_t depth, capsule_size;
 	enum opf_channel_kind channel;
+	struct opf_dhchap_key key; /* Read when the target first asks. */
 	struct opf_why why;
 };
 
@@ -84,6 +85,41 @@ static int call(struct setup *setup, struct opf_channel *channel, const char *wh
 	return 0;
 }
 
+/* Sends `length` bytes of `message`, and puts the target's answer in `answer`. */
+static int converse(struct setup *setup, struct opf_channel *channel,
+		    struct opf_dhchap_message *message, int length,
+		    struct opf_dhchap_message *answer)
+{
+	struct opf_cmd cmd = {
+		.opcode = OPF_OP_FABRICS,
+		.fabrics_type = OPF_FABRICS_AUTH_SEND,
+		.cdw10 = OPF_DHCHAP_PROTOCOL,
+		.cdw11 = length,
+	};
+	int rc = call(setup, channel, "Authentication", cmd, message, length, NULL);
+
+	cmd.fabrics_type = OPF_FABRICS_AUTH_RECEIVE;
+	cmd.cdw11 = sizeof(*answer);
+	memset(answer, 0, sizeof(*answer));
+	return rc ?: call(setup, channel, "Authentication", cmd, answer, sizeof(*answer), NULL);
+}
+
+static int authenticate(struct setup *setup, struct opf_channel *channel)
+{
+	struct opf_dhchap_message ours, theirs;
+	int rc = 0;
+
+	if (!setup->key.length)
+		rc = opf_dhchap_read_key(&setup->key, setup->options->key_file,
+					 setup->identity.hostnqn, setup->why);
+	rc = rc ?: converse(setup, channel, &ours, opf_dhchap_negotiate(&ours), &theirs);
+	rc = rc ?: opf_dhchap_reply(&ours, &theirs, &setup->key, &setup->identity, setup->why);
+	if (rc < 0)
+		return rc;
+	return converse(setup, channel, &ours, rc, &theirs) ?:
+							      opf_dhchap_verdict(&theirs, setup->why);
+}
+
 static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t qid,
 		      uint16_t depth)
 {
@@ -115,7 +151,7 @@ static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t
 	rc = call(setup, channel, "Connect", cmd, &setup->identity, sizeof(setup->identity),
 		  &result);
 	setup->identity.cntlid = result;
-	return rc;
+	return result & OPF_CONNECT_AUTH_REQUIRED ? authenticate(setup, channel) : rc;
 }
 
 static int property(struct setup *setup, uint8_t type, uint32_t offset, uint64_t *value)
@@ -267,6 +303,7 @@ int opf_controller_open(const struct opf_route *route, uint64_t deadline_ns,
 	rc = rc ?: identify_controller(&setup);
 	rc = rc ?: identify_namespace(&setup);
 	rc = rc ?: open_io_queue(&setup);
+	explicit_bzero(&setup.key, sizeof(setup.key));
 	if (setup.addresses)
 		freeaddrinfo(setup.addresses);
 	if (rc)

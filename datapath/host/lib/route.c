@@ -77,7 +77,8 @@ int opf_route_init(struct opf_route *route, const struct opf_options *given, str
 {
 	struct opf_options *o = &route->options;
 
-	if (given->size != sizeof(*o) && given->size != offsetof(struct opf_options, shm_folder))
+	if (given->size != sizeof(*o) && given->size != offsetof(struct opf_options, key_file) &&
+	    given->size != offsetof(struct opf_options, shm_folder))
 		return opf_explain(why, -EINVAL, "options.size is wrong, or from a later libopf");
 	*route = (struct opf_route){0};
 	memcpy(o, given, given->size);
@@ -95,6 +96,7 @@ int opf_route_init(struct opf_route *route, const struct opf_options *given, str
 	if (o->poll_us > MAX_POLL_US && o->poll_us != OPF_POLL_NEVER)
 		return opf_explain(why, -EINVAL, "poll_us is at most %d", MAX_POLL_US);
 	o->shm_folder = o->shm_folder ?: secure_getenv("OPF_SHM_FOLDER") ?: "";
+	o->key_file = o->key_file ?: secure_getenv("OPF_DHCHAP_KEY_FILE") ?: "";
 	o->port = o->port ?: 4420;
 	o->depth = o->depth ?: 128;
 	o->nsid = o->nsid ?: 1;
@@ -105,7 +107,9 @@ int opf_route_init(struct opf_route *route, const struct opf_options *given, str
 
 size_t opf_route_strings_size(const struct opf_route *route)
 {
-	return strlen(route->options.address) + strlen(route->options.shm_folder) + 2;
+	const struct opf_options *o = &route->options;
+
+	return strlen(o->address) + strlen(o->shm_folder) + strlen(o->key_file) + 3;
 }
 
 void opf_route_copy(struct opf_route *copy, const struct opf_route *route, char *strings)
@@ -114,6 +118,7 @@ void opf_route_copy(struct opf_route *copy, const struct opf_route *route, char 
 
 	*copy = *route;
 	o->address = strcpy(strings, o->address);
-	o->shm_folder = strcpy(strings + strlen(strings) + 1, o->shm_folder);
+	o->shm_folder = strcpy(strings += strlen(strings) + 1, o->shm_folder);
+	o->key_file = strcpy(strings + strlen(strings) + 1, o->key_file);
 	o->subnqn = o->hostnqn = o->hostid = NULL;
 }

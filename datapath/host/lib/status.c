@@ -26,6 +26,7 @@ static const struct {
 	{OPF_SC_CONNECT_BUSY, "the subsystem is busy"},
 	{OPF_SC_CONNECT_INVALID, "there is no such subsystem, or a parameter is invalid"},
 	{OPF_SC_CONNECT_HOST, "the subsystem does not allow this host"},
+	{OPF_SC_AUTH_REQUIRED, "the host has not authenticated"},
 	{0x280, "the device failed to write"},
 	{0x281, "the device failed to read"},
 	{0x285, "the data is not as expected"},

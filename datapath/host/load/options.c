@@ -23,6 +23,7 @@ static const char usage[] =
 	"  --port N            (4420)\n"
 	"  --subnqn NQN        required\n"
 	"  --hostnqn NQN, --hostid UUID, --nsid N\n"
+	"  --key-file FILE     with the host's DH-HMAC-CHAP key ($OPF_DHCHAP_KEY_FILE)\n"
 	"  --class CLASS       latency or throughput (as the target says)\n"
 	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
 	"  --read-percent N    for rw and randrw (50)\n"
@@ -58,7 +59,8 @@ static const struct option options[] = {
 	FLAG("plain"),	       FLAG("header-digest"), FLAG("data-digest"), FLAG("help"),
 	VALUE("samples"),      VALUE("start-after"),  FLAG("fragment"),	   VALUE("interval"),
 	VALUE("connections"),  VALUE("start"),	      VALUE("stop"),	   VALUE("channel"),
-	FLAG("copy"),	       VALUE("busy-poll"),    VALUE("reconnect"),  {NULL, 0, NULL, 0},
+	FLAG("copy"),	       VALUE("busy-poll"),    VALUE("reconnect"),  VALUE("key-file"),
+	{NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -174,6 +176,8 @@ static void set_connection(struct opf_options *c, const char *name)
 		c->hostnqn = optarg;
 	else if (IS("hostid"))
 		c->hostid = optarg;
+	else if (IS("key-file"))
+		c->key_file = optarg;
 	else if (IS("nsid"))
 		c->nsid = integer(name, 1, UINT32_MAX - 1);
 	else if (IS("depth"))
