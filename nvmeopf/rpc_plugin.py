@@ -3,6 +3,7 @@
 import argparse
 import json
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from nvmeopf.units import parse_size
@@ -11,6 +12,14 @@ from nvmeopf.units import parse_size
 def size(text: str) -> int:
     """argparse calls a bad value by this function's name."""
     return parse_size(text)
+
+
+def key_in(path: str) -> str:
+    """On the command line, other users could see it."""
+    try:
+        return Path(path).read_text().strip()
+    except OSError as error:
+        raise argparse.ArgumentTypeError(f"cannot read it: {error.strerror}") from error
 
 
 _TEXT: dict[str, Any] = {}
@@ -47,6 +56,12 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "opf_tenant_delete": ("Forget a tenant's policy", {"subnqn": _TEXT, "--hostnqn": _TEXT}),
     "opf_evict": ("Disconnect hosts that are no longer allowed", {"--subnqn": _TEXT}),
+    "opf_key_add": (
+        "Hold a DH-HMAC-CHAP key in memory, under a name",
+        {"name": _TEXT, "key": {"type": key_in, "metavar": "KEY_FILE"}},
+    ),
+    "opf_key_delete": ("Forget a key", {"name": _TEXT}),
+    "opf_get_info": ("Show the target's SPDK, and whether it can authenticate hosts", {}),
     "opf_get_options": ("Show the transport's options", {}),
     "opf_set_options": (
         "Change the transport's options",

@@ -14,10 +14,12 @@ class ActionModule(ActionBase):
     def _plan(self, variables: Any) -> dict[str, Any]:
         ours = {name: value for name, value in variables.items() if name.startswith(PREFIX)}
         settings = read_settings(plain(self._templar.template(ours)))
-        node, found = plain(variables["cluster_node"]), run_step(self, "survey", {}, is_check=True)
+        node, is_undo = plain(variables["cluster_node"]), self._task.args["undo"]
+        prefix = None if is_undo else node.get("spdk_prefix") or settings.spdk_prefix
+        found = run_step(self, "survey", {"spdk_prefix": prefix}, is_check=True)
         if found.get("failed"):
             raise NodeError(found["msg"])
-        if self._task.args["undo"]:
+        if is_undo:
             return undo_plan(node, found, settings)
         return deploy_plan(node, found, settings, is_check=bool(self._task.check_mode))
 

@@ -7,7 +7,6 @@ import fcntl
 import hashlib
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -20,14 +19,18 @@ from typing import IO
 from nvmeopf.builder.packages import compiler, require_packages
 from nvmeopf.errors import BuildError
 from nvmeopf.node.machine import usable_cores
+from nvmeopf.node.spdk import PINNED, InstalledSpdk, installed_spdk, is_plain_path
 from nvmeopf.node.workspace import Workspace, tail, workspace
-from nvmeopf.paths import cache_dir, shipped
+from nvmeopf.paths import cache_dir, expand_user, shipped
 
-_SOURCES = ("Makefile", "core/**/*", "host/**/*", "os/**/*", "target/**/*")
+_SOURCES = ("Makefile", "*.mk", "core/**/*", "host/**/*", "os/**/*", "target/**/*")
 # Settings of a calling make, or for other projects, must not shape a cached build.
 _CLEAN_ENV = [
     word
-    for name in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR")
+    for name in (
+        *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR"),
+        "SPDK_PREFIX",
+    )
     for word in ("-u", name)
 ]
 
@@ -37,6 +40,10 @@ class Build:
     """A finished build. `path` holds bin/, lib/ and include/."""
 
     path: Path
+    # Its target's release.
+    spdk: str = PINNED
+    # They are SPDK 20.07's, so a build against an installed SPDK may lack `perf` and `opf_perf`.
+    has_perf: bool = True
 
     @property
     def id(self) -> str:
@@ -154,10 +161,9 @@ def _build_spdk(job: _Job, archive: Path, destination: Path) -> None:
     job.publish(work / "built", destination)
 
 
-def _build_datapath(job: _Job, spdk: Path, destination: Path) -> None:
+def _build_datapath(job: _Job, destination: Path, spdk_setting: str) -> None:
     work = job.space.path
-    (work / "spdk").symlink_to(spdk)
-    job.make("building the data path", "-C", "src", "BUILD=../out", "SPDK=../spdk")
+    job.make("building the data path", "-C", "src", "BUILD=../out", spdk_setting)
     shutil.rmtree(work / "out" / "obj")
     job.publish(work / "out", destination)
 
@@ -165,7 +171,7 @@ def _build_datapath(job: _Job, spdk: Path, destination: Path) -> None:
 def _work_parent(cache: Path) -> Path | None:
     """Makefiles cannot work under a path with spaces and the like."""
     parent = cache / "work"
-    if not re.fullmatch(r"[\w/.+-]+", str(parent.resolve()), re.ASCII):
+    if not is_plain_path(parent.resolve()):
         return None
     shutil.rmtree(parent, ignore_errors=True)
     parent.mkdir(exist_ok=True)
@@ -213,7 +219,7 @@ def _places() -> tuple[Path, Build]:
 
 
 def can_build() -> bool:
-    """Whether the build is cached, or this machine has the packages to make it."""
+    """Whether the pinned build is cached, or this machine has the packages to make it."""
     try:
         if not _places()[1].path.exists():
             require_packages(shipped("datapath") / "packages.txt")
@@ -222,11 +228,8 @@ def can_build() -> bool:
     return True
 
 
-def build(notify: Callable[[str], None] = lambda _: None) -> Build:
-    """Return the build for today's sources and compiler, making it first if it is not cached.
-
-    `notify` is told of each slow step.
-    """
+def pinned_build(notify: Callable[[str], None] = lambda _: None) -> Build:
+    """The build on our own SPDK, whatever the environment says."""
     spdk, result = _places()
     if result.path.exists():
         return result
@@ -238,8 +241,37 @@ def build(notify: Callable[[str], None] = lambda _: None) -> Build:
             _build_spdk(job, archive, spdk)
         if not result.path.exists():
             notify("Building the data path")
-            _build_datapath(job, spdk, result.path)
+            (job.space.path / "spdk").symlink_to(spdk)
+            _build_datapath(job, result.path, "SPDK=../spdk")
     return result
+
+
+def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:
+    sources = shipped("datapath")
+    digest = _digest(sources, _SOURCES, f"{_toolchain(sources)} {spdk.fingerprint}")
+    result = Build(cache_dir() / f"datapath-{digest}", spdk.release, has_perf=False)
+    if result.path.exists():
+        return result
+    require_packages(sources / "packages-installed.txt")
+    with _visit(notify) as job:
+        if not result.path.exists():
+            notify(f"Building the data path against SPDK {spdk.release} in {spdk.prefix}")
+            _build_datapath(job, result.path, f"SPDK_PREFIX={spdk.prefix}")
+    return result
+
+
+def build(
+    notify: Callable[[str], None] = lambda _: None, spdk_prefix: Path | str | None = None
+) -> Build:
+    """Return the build for today's sources and compiler, making it first if it is not cached.
+
+    `notify` is told of each slow step. The target is built against the SPDK that is installed in
+    `spdk_prefix`, or else in NVMEOPF_SPDK_PREFIX, or else against our own.
+    """
+    if prefix := spdk_prefix or os.environ.get("NVMEOPF_SPDK_PREFIX"):
+        place = os.path.normpath(expand_user(str(prefix)).absolute())
+        return _build_against(installed_spdk(Path(place)), notify)
+    return pinned_build(notify)
 
 
 def build_part(

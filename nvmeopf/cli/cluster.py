@@ -28,6 +28,7 @@ def _target_row(target: Target) -> list[object]:
         core,
         *target.tenants.values(),
         target.node,
+        target.spdk,
     ]
 
 
@@ -64,6 +65,7 @@ def _print(status: Status, *, as_json: bool) -> None:
     if not status.targets:
         return click.echo("There are no targets. Run nvmeopf up.")
     headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
+    headings.append("SPDK")
     print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
     click.echo()
     devices = [device for target in status.targets for device in target.devices]

@@ -11,6 +11,7 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options, setting
 from nvmeopf.cli.output import json_option, notify
+from nvmeopf.control.keys import is_key
 from nvmeopf.control.models import SUBNQN_PREFIX, Host
 from nvmeopf.errors import (
     AuthenticationError,
@@ -91,6 +92,22 @@ def _host(tenant: Tenant, wanted: str | None, machine: Node | None) -> Host:
     raise InputError(f"{tenant.name} has several hosts; choose with --host: {', '.join(hosts)}")
 
 
+def _key(tenant: Tenant, file: Path | None) -> str | None:
+    """No error names the file, since a key may have been given in its place."""
+    if tenant.auth == "none":
+        return None
+    if not file:
+        raise InputError(f"is needed, since {tenant.name}'s hosts must prove a key", "--key-file")
+    try:
+        with file.open(errors="replace") as text:
+            key = text.read(1000).strip()
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", "--key-file") from None
+    if not is_key(key):
+        raise InputError("does not hold a whole DHHC-1 key", "--key-file")
+    return key
+
+
 def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
     at, patience = tenant.connect, settings.pop("give_up_after") or _FOR_EVER
     return Login(
@@ -100,6 +117,7 @@ def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
         host.hostnqn,
         str(host.hostid),
         patience=patience,
+        key=_key(tenant, settings.pop("key_file")),
         **settings,
     )
 
@@ -119,6 +137,12 @@ def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
 @click.argument("name")
 @_where
 @click.option("--host", metavar="NQN", help="Which of the tenant's hosts to connect as.")
+@click.option(
+    "--key-file",
+    envvar="OPF_DHCHAP_KEY_FILE",
+    type=click.Path(path_type=Path, readable=False),
+    help="With that host's DH-HMAC-CHAP key, on this machine. Default: $OPF_DHCHAP_KEY_FILE.",
+)
 @click.option("--header-digest", is_flag=True, help="Check each PDU's header by CRC-32C.")
 @click.option("--data-digest", is_flag=True, help="Likewise its data.")
 @click.option(

@@ -1,6 +1,7 @@
 """The commands. Heavy modules are imported by the command that needs them."""
 
 import json
+import os
 import signal
 import sys
 from types import FrameType
@@ -52,14 +53,23 @@ for _command in (
 
 
 @cli.command("build")
+@click.option(
+    "--spdk-prefix",
+    metavar="DIR",
+    help="Against the SPDK 26.01 or 26.05 that is installed there. Default: $NVMEOPF_SPDK_PREFIX.",
+)
 @json_option
-def build_command(as_json: bool) -> None:
+def build_command(spdk_prefix: str | None, as_json: bool) -> None:
     """Build the data path into the cache. Other commands do this when they need to."""
-    built = build(notify)
+    if spdk_prefix == "":
+        raise InputError("is empty", "--spdk-prefix")
+    built = build(notify, spdk_prefix)
     parts = {
-        name: str(getattr(built, name))
-        for name in ("path", "target", "load", "perf", "opf_perf", "libopf")
+        name: str(getattr(built, name)) if built.has_perf or "perf" not in name else None
+        for name in ("path", "target", "load", "perf", "opf_perf", "libopf", "spdk")
     }
+    if spdk_prefix and spdk_prefix != os.environ.get("NVMEOPF_SPDK_PREFIX"):
+        notify("Other commands use it if NVMEOPF_SPDK_PREFIX or a node's spdk_prefix says so.")
     click.echo(json.dumps(parts, indent=2) if as_json else built.path)
 
 

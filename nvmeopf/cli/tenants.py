@@ -44,6 +44,11 @@ def _terms(command: _Command) -> _Command:
         metavar="auto|tcp|shm",
         help="auto lets hosts on the target's node use shared memory.",
     )(command)
+    command = click.option(
+        "--auth",
+        metavar="none|dhchap",
+        help="With dhchap each host gets a key, which is shown once, and must prove it.",
+    )(command)
     for name, metavar, meaning in reversed(_TERMS):
         command = click.option(name, metavar=metavar, help=meaning)(command)
     return command
@@ -103,11 +108,16 @@ def _print(tenant: Tenant, *, as_json: bool) -> None:
         ("Bandwidth cap", _bandwidth(tenant) or "none"),
         ("Channel", tenant.channel),
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
+        ("Authentication", tenant.auth),
         ("Subsystem", tenant.connect.subnqn),
         *(("Host", host) for host in hosts or ["none"]),
     ]
     for label, value in facts:
         click.echo(f"{label:<16}{value}")
+    if tenant.new_keys:
+        click.echo("\nThese keys are not shown again. Keep each in a file on its host:")
+    for each in tenant.new_keys:
+        click.echo(f"{each.hostnqn}\n    {each.key}")
     if tenant.connect.command:
         click.echo(f"\n{tenant.connect.command}")
     return None
@@ -184,6 +194,9 @@ def show(name: str, as_json: bool) -> None:
 @_terms
 @click.option("--add-host", "add_hosts", metavar=f"{_HOST}|new", multiple=True)
 @click.option("--remove-host", "remove_hosts", metavar="NQN", multiple=True)
+@click.option(
+    "--renew-key", "renew_keys", metavar="NQN", multiple=True, help="Cut it off, with a new key."
+)
 @json_option
 @server_options
 def set_command(name: str, as_json: bool, **options: Any) -> None:

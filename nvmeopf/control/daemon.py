@@ -21,11 +21,11 @@ _START_SECONDS = 60
 _PING_SECONDS = 5
 
 
-def _config(spec: TargetSpec, address: dict[str, str]) -> str:
+def _config(spec: TargetSpec, address: dict[str, str], spdk: str) -> str:
     """The target applies this before it opens its RPC socket, so it is never seen half set up."""
     calls = [
-        *transports.startup_calls(spec),
-        transports.creation_call(spec),
+        *transports.startup_calls(spec, spdk),
+        transports.creation_call(spec, spdk),
         steps.listen(DISCOVERY_NQN, address),
     ]
     config = [{"method": method, "params": rpc.given(params)} for method, params in calls]
@@ -118,7 +118,7 @@ class Daemon:
         saved = {"version": 1, "spec": spec.model_dump(mode="json", exclude=unused)}
         files = {
             "spec.json": json.dumps(saved, indent=2),
-            "config.json": _config(spec, transports.listen_address(spec, spec.port)),
+            "config.json": _config(spec, transports.listen_address(spec, spec.port), build.spdk),
             **({"owner": f"{self.owner}\n"} if self.owner else {}),
         }
         # The folder's own path may be too long for a socket.

@@ -1,11 +1,13 @@
 """What a running target has now, by its own account."""
 
+import errno
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from nvmeopf.control import rpc
 from nvmeopf.control.models import Tenant
+from nvmeopf.control.release import INFO, Release
 from nvmeopf.errors import RpcError
 
 Record = dict[str, Any]
@@ -24,6 +26,7 @@ class Live:
     policies: dict[str, Record] = field(default_factory=dict)
     # None if the target is older than the fair scheduler.
     schedulers: dict[str, Record] | None = field(default_factory=dict)
+    release: Release = field(default_factory=Release)
 
 
 def _schedulers(outcome: Any) -> dict[str, Record] | None:
@@ -47,8 +50,12 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
         ("nvmf_get_subsystems", {"nqn": subnqn}),
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
         ("opf_scheduler_list", {}),
+        INFO,
     ]
-    devices, subsystems, policies, scheduling = rpc.call_all(rpc_socket, calls, timeout=10)
+    devices, subsystems, policies, scheduling, info = rpc.call_all(rpc_socket, calls, timeout=10)
+    # An installed SPDK takes it for an error if the one that was asked for is not there.
+    if isinstance(subsystems, RpcError) and subsystems.code == -errno.ENODEV:
+        subsystems = []
     for outcome in (devices, subsystems, policies):
         if isinstance(outcome, RpcError):
             raise outcome
@@ -58,6 +65,7 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
         {subsystem["nqn"]: subsystem for subsystem in subsystems},
         {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
         _schedulers(scheduling),
+        Release.from_answer(info),
     )
 
 

@@ -75,6 +75,7 @@ TenantClass = Annotated[Literal["latency", "throughput"], AnyCase]
 Stack = Annotated[Literal["opf", "stock"], AnyCase]
 Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
 Channel = Annotated[Literal["auto", "tcp", "shm"], AnyCase]
+Auth = Annotated[Literal["none", "dhchap"], AnyCase]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
 DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
@@ -246,6 +247,14 @@ class Tenant(Model):
     hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),))
     # Kept with the volume, in its device's label.
     note: str = ""
+    # With `dhchap`, a host is let in only if it has an ID in `key_ids`, and proves that key.
+    auth: Auth = "none"
+    key_ids: dict[str, str] = Field(default={})
+    # By ID. One that is missing may still be on the target.
+    keys: dict[str, str] = Field(default={}, repr=False, exclude=True)
+
+    def __hash__(self) -> int:
+        return hash(self.uuid)
 
     @property
     def volume(self) -> str:

@@ -1,5 +1,6 @@
 """Puts devices and tenants on a running target, of either stack."""
 
+import errno
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ from nvmeopf.control.models import (
     Scheduler,
     Tenant,
 )
+from nvmeopf.control.release import Release, release_of
 from nvmeopf.control.rpc import Call
 from nvmeopf.control.target import Target
 from nvmeopf.control.transports import listen_address
@@ -103,10 +105,20 @@ def _withdraw(target: Target, tenant: Tenant) -> None:
     _run(target, steps.withdraw(tenant.subnqn, observe(target.rpc_socket, tenant)))
 
 
+def _release_for(target: Target, tenant: Tenant) -> Release:
+    """It is asked only if that matters."""
+    if tenant.auth == "none":
+        return Release()
+    if reason := (release := release_of(target.rpc_socket)).why_no_dhchap:
+        raise RpcError(f"{target.title} cannot authenticate hosts: {reason}", -errno.ENOTSUP)
+    return release
+
+
 def export_tenant(target: Target, tenant: Tenant) -> None:
     """Offer a tenant's existing volume to its hosts. If that fails, nothing of it is left."""
+    live = Live(release=_release_for(target, tenant))
     try:
-        _run(target, steps.export(tenant, listen_address(target.spec, target.port), Live()))
+        _run(target, steps.export(tenant, listen_address(target.spec, target.port), live))
     except RpcError:
         with suppress(TargetError):
             _withdraw(target, tenant)

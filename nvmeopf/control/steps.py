@@ -3,6 +3,8 @@
 They are in an order that is safe to stop at any point: a host gets in only once its policy is set.
 """
 
+from collections.abc import Iterable
+
 from nvmeopf.control.live import Live, Record
 from nvmeopf.control.models import Calibration, Policy, Scheduler, Tenant
 from nvmeopf.control.rpc import Call, given
@@ -91,22 +93,43 @@ def _set_namespace(tenant: Tenant, subsystem: Record) -> list[Call]:
     return [remove, add] if present else [add]
 
 
-def _set_hosts(tenant: Tenant, subsystem: Record) -> list[Call]:
-    nqn = tenant.subnqn
-    present = [host["nqn"] for host in subsystem.get("hosts", ())]
-    wanted = [host.hostnqn for host in tenant.hosts]
-    calls: list[Call] = [
-        ("nvmf_subsystem_remove_host", {"nqn": nqn, "host": host})
-        for host in present
-        if host not in wanted
-    ]
+def _present_hosts(subsystem: Record) -> dict[str, str | None]:
+    """With the ID of each one's key."""
+    return {host["nqn"]: host.get("dhchap_key") for host in subsystem.get("hosts", ())}
+
+
+def admitted_hosts(tenant: Tenant, live: Live) -> dict[str, str | None]:
+    """With the ID of each one's key. One that must prove a key and cannot be asked to stays out."""
+    if tenant.auth == "none":
+        return dict.fromkeys(host.hostnqn for host in tenant.hosts)
+    present = _present_hosts(live.subsystems.get(tenant.subnqn, {}))
+    ids = {host.hostnqn: tenant.key_ids.get(host.hostnqn) for host in tenant.hosts}
+    return {
+        host: key
+        for host, key in ids.items()
+        if key and live.release.has_dhchap and (key in tenant.keys or present.get(host) == key)
+    }
+
+
+def _forget_keys(ids: Iterable[str | None]) -> list[Call]:
+    return [("opf_key_delete", {"name": key}) for key in ids if key]
+
+
+def _set_hosts(tenant: Tenant, subsystem: Record, wanted: dict[str, str | None]) -> list[Call]:
+    """A host whose key changes is cut off first, since it has not proved the new one."""
+    nqn, present = tenant.subnqn, _present_hosts(subsystem)
+    gone = {host: key for host, key in present.items() if (host, key) not in wanted.items()}
+    calls: list[Call] = [("nvmf_subsystem_remove_host", {"nqn": nqn, "host": it}) for it in gone]
+    calls += _forget_keys(gone.values())
     if subsystem.get("allow_any_host"):
         calls.append(("nvmf_subsystem_allow_any_host", {"nqn": nqn, "allow_any_host": False}))
-    return calls + [
-        ("nvmf_subsystem_add_host", {"nqn": nqn, "host": host})
-        for host in wanted
-        if host not in present
-    ]
+    if tenant.auth != "none" and (gone.keys() & wanted.keys() or subsystem.get("allow_any_host")):
+        calls.append(evict(nqn))
+    for host, key in wanted.items():
+        if (host, key) not in present.items():
+            calls += [("opf_key_add", {"name": key, "key": tenant.keys[key]})] if key else []
+            calls.append(("nvmf_subsystem_add_host", {"nqn": nqn, "host": host, "dhchap_key": key}))
+    return calls
 
 
 def export(tenant: Tenant, address: dict[str, str], live: Live) -> list[Call]:
@@ -115,7 +138,8 @@ def export(tenant: Tenant, address: dict[str, str], live: Live) -> list[Call]:
     calls = [] if subsystem else [_create_subsystem(tenant)]
     if address["trtype"] == "OPF":
         calls += set_policy(tenant.subnqn, tenant.policy, live)
-    calls += _set_namespace(tenant, subsystem) + _set_hosts(tenant, subsystem)
+    calls += _set_namespace(tenant, subsystem)
+    calls += _set_hosts(tenant, subsystem, admitted_hosts(tenant, live))
     listeners = {(at["traddr"], at["trsvcid"]) for at in subsystem.get("listen_addresses", ())}
     if (address["traddr"], address["trsvcid"]) not in listeners:
         calls.append(listen(tenant.subnqn, address))
@@ -127,6 +151,7 @@ def withdraw(subnqn: str, live: Live) -> list[Call]:
     calls: list[Call] = []
     if subnqn in live.subsystems:
         calls += [("nvmf_delete_subsystem", {"nqn": subnqn}), evict(subnqn)]
+        calls += _forget_keys(_present_hosts(live.subsystems[subnqn]).values())
     if subnqn in live.policies:
         calls.append(("opf_tenant_delete", {"subnqn": subnqn}))
     return calls

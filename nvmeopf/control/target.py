@@ -12,6 +12,7 @@ from nvmeopf.builder.cache import Build
 from nvmeopf.control import rpc, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import TargetSpec
+from nvmeopf.control.release import release_of
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.node.base import LOCAL, Held, Node
 from nvmeopf.node.commands import read_text
@@ -103,10 +104,11 @@ def configure(target: Target) -> None:
     _await_rpc(target)
     spec = target.spec
     try:
-        for method, params in transports.startup_calls(spec):
+        spdk = release_of(target.rpc_socket).spdk
+        for method, params in transports.startup_calls(spec, spdk):
             target.call(method, **params)
         target.call("framework_start_init")
-        method, params = transports.creation_call(spec)
+        method, params = transports.creation_call(spec, spdk)
         target.call(method, **params)
     except RpcError as error:
         reasons = "; ".join([str(error), *target.logged_errors()])

@@ -76,6 +76,15 @@ def drive_names(spec: ClusterSpec) -> list[str]:
     ]
 
 
+def _spdk_prefix(spec: ClusterSpec, nodes: list[str]) -> str | None:
+    named = [name for name in nodes if spec.nodes[name].spdk_prefix]
+    prefix = spec.nodes[named[0]].spdk_prefix if named else None
+    if other := next((name for name in named if spec.nodes[name].spdk_prefix != prefix), None):
+        problem = f"{named[0]} is the same machine, and has another"
+        raise InputError(problem, f"nodes.{other}.spdk_prefix")
+    return prefix
+
+
 def _purpose(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
     targets = {name: each for name, each in spec.targets.items() if spec.node_of(name) in nodes}
     devices = {
@@ -85,6 +94,7 @@ def _purpose(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
     }
     return {
         "address": spec.nodes[nodes[0]].address,
+        "spdk_prefix": _spdk_prefix(spec, nodes),
         "is_initiator": any(name in nodes for name in spec.initiators()),
         "has_scratch": any(device.scratch for device in devices.values()),
         "has_api": any(spec.nodes[name].api for name in nodes),

@@ -13,7 +13,7 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from nvmeopf.builder.cache import build, source_digest, source_files, spdk_archive
+from nvmeopf.builder.cache import pinned_build, source_digest, source_files, spdk_archive
 from nvmeopf.builder.packages import compiler
 from nvmeopf.files import write_whole
 from nvmeopf.node.locks import named_lock
@@ -125,18 +125,19 @@ def for_pip(ours: Path, wheels: list[Path]) -> Path:
     return _kept(f"pip-{_digest(os.fsencode(listing))}.tar", make)
 
 
-def sources() -> Path:
-    """What a node builds from: src/, and SPDK's own archive."""
+def sources(*, with_spdk: bool = True) -> Path:
+    """What a node builds from: src/, and the pinned SPDK's own archive."""
 
     def make() -> bytes:
         with _tar(content := io.BytesIO()) as archive:
             for path in source_files():
                 name = f"src/{path.relative_to(shipped('datapath'))}"
                 archive.add(path, name, filter=_as_root)
-            archive.add(spdk_archive(), "spdk-source.tar.gz", filter=_as_root)
+            if with_spdk:
+                archive.add(spdk_archive(), "spdk-source.tar.gz", filter=_as_root)
         return content.getvalue()
 
-    return _kept(f"sources-{source_digest()}.tar.gz", make)
+    return _kept(f"sources-{source_digest()}{'' if with_spdk else '-alone'}.tar.gz", make)
 
 
 def own_build(name: str, facts: dict[str, object]) -> Path:
@@ -146,7 +147,7 @@ def own_build(name: str, facts: dict[str, object]) -> Path:
         version = subprocess.check_output([*compiler(), "--version"], text=True).splitlines()[0]
         text = json.dumps({**facts, "compiler": version}, indent=2).encode()
         with _tar(content := io.BytesIO()) as archive:
-            for part in sorted(build().path.iterdir()):
+            for part in sorted(pinned_build().path.iterdir()):
                 archive.add(part, part.name, filter=_as_root)
             entry = tarfile.TarInfo("build.json")
             entry.size = len(text)

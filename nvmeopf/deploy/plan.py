@@ -82,24 +82,42 @@ def _suits_own_build(found: Facts, settings: Settings) -> bool:
     return is_alike and settings.march == _PORTABLE and not settings.build_on_node and can_build()
 
 
-def _build(found: Facts, settings: Settings, *, is_check: bool) -> Facts:
-    name, is_own = _build_name(found, settings.march), _suits_own_build(found, settings)
+def _build_packages(*, has_prefix: bool, has_perf: bool) -> list[str]:
+    lists = ["packages.txt"] * has_perf + ["packages-installed.txt"] * has_prefix
+    names = [name for each in lists for name in listed_packages(shipped("datapath") / each)]
+    # SPDK links it wherever it finds it.
+    return list(dict.fromkeys(names + ["libkeyutils-dev"] * has_prefix))
+
+
+def _build(node: Facts, found: Facts, settings: Settings, *, is_check: bool) -> Facts:
+    name, spdk = _build_name(found, settings.march), found.get("spdk")
+    is_own = not spdk and _suits_own_build(found, settings)
+    # perf comes from the pinned SPDK, which such a node otherwise does without.
+    has_perf = not spdk or (node["is_initiator"] and settings.install_tools)
     kind = {key: found[key] for key in system()}
     facts = {"version": 1, "sources": source_digest(), **kind, "march": settings.march}
+    if spdk:
+        name += f"-spdk{spdk['release']}-{spdk['fingerprint']}{'-perf' * has_perf}"
+        facts |= {"spdk": spdk["release"], "spdk_prefix": spdk["prefix"], "has_perf": has_perf}
     archive = parcels.place(f"{name}-{'here' if is_own else 'node'}.tar.gz")
     is_new, sources = name not in found["builds"], None
     if is_new and not is_check and not archive.exists():
         if is_own:
             parcels.own_build(archive.name, facts)
         else:
-            sources = str(parcels.sources())
-    packages = list(listed_packages(shipped("datapath") / "packages.txt"))
+            sources = str(parcels.sources(with_spdk=has_perf))
     return {
         "name": name,
         "is_new": is_new,
         "archive": str(archive),
         "sources": sources,
-        "packages": _missing(packages, found),
+        "packages": _missing(_build_packages(has_prefix=bool(spdk), has_perf=has_perf), found),
+        "has_perf": has_perf,
+        "make": [
+            "all",
+            *["spdk-host"] * has_perf,
+            *([f"SPDK_PREFIX={spdk['prefix']}"] if spdk else []),
+        ],
         "march": settings.march,
         "cflags": "-O2 -g" + f" -march={settings.march}" * (settings.march != _PORTABLE),
         "jobs": found["cores"],
@@ -204,7 +222,7 @@ def deploy_plan(node: Facts, found: Facts, settings: Settings, *, is_check: bool
         "api": _api(found, settings, is_check=is_check) if node["has_api"] else {},
         "packages": _missing(_packages(node, found), found),
         "tools": _missing(_tools(node), found) if settings.install_tools else [],
-        "build": _build(found, settings, is_check=is_check),
+        "build": _build(node, found, settings, is_check=is_check),
         "steps": str(parcels.steps_file()),
         "drives": node["drives"],
         "take_drives": settings.take_drives,

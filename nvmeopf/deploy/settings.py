@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from nvmeopf.errors import InputError
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema.base import Input
+from nvmeopf.schema.cluster import SpdkPrefix
 from nvmeopf.units import parse_size
 
 PREFIX = "nvmeopf_"
@@ -48,6 +49,7 @@ _SysctlValue = Annotated[
 class Settings(Input):
     march: Annotated[str, _matching("[a-z0-9][a-z0-9_.-]{0,40}", "a name for -march")] = "nehalem"
     build_on_node: bool = False
+    spdk_prefix: SpdkPrefix | None = None
     install_tools: bool = True
 
     take_drives: Annotated[list[str], BeforeValidator(_list)] = Field(default=[])

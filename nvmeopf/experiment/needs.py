@@ -1,4 +1,4 @@
-"""What the points that go through the Linux kernel or MPI need of their nodes."""
+"""What the points that go through the Linux kernel, MPI or perf need of their nodes."""
 
 from collections.abc import Iterable, Iterator
 
@@ -54,20 +54,23 @@ def _check_queues(bed: Testbed, setup: Setup, pair: Pair) -> None:
                 raise UnfitError(("knobs", key), f"{problem} {cores}")
 
 
-def _check_mpi(setup: Setup) -> None:
+def _check_tool(bed: Testbed, setup: Setup) -> None:
     """This also builds what the job needs, which must not count against its deadline."""
-    if tool := MPI_TOOLS.get(setup.tool):
-        try:
+    try:
+        if tool := MPI_TOOLS.get(setup.tool):
             tool.build()
-        except BuildError as error:
-            raise UnfitError(("tool",), str(error)) from error
+        for pair in pairs_of(bed.cluster, setup) if setup.tool == "perf" else ():
+            for node in pair.initiators:
+                bed.stations[node].perf_build()
+    except BuildError as error:
+        raise UnfitError(("tool",), str(error)) from error
 
 
 def check_needs(bed: Testbed, setups: Iterable[Setup]) -> None:
     """Raises UnfitError, with the fix."""
     asked: set[_Need] = set()
     for setup in setups:
-        _check_mpi(setup)
+        _check_tool(bed, setup)
         for pair in pairs_of(bed.cluster, setup):
             _check_queues(bed, setup, pair)
             for need in (need for need in _needs(setup, pair) if need not in asked):

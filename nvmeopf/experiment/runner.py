@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import shutil
 import subprocess
 from collections import Counter
@@ -29,7 +28,7 @@ from nvmeopf.experiment.plan import Plan, Point
 from nvmeopf.experiment.scratch import check_scratch
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.paths import shipped
+from nvmeopf.node.spdk import PINNED
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import (
     HERE,
@@ -174,9 +173,9 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
     )
 
 
-def _versions(bed: Testbed) -> dict[str, str]:
-    pin = re.findall(r"^SPDK_VERSION=(.*)", (shipped("datapath") / "spdk/pin").read_text(), re.M)
-    found = {"SPDK": pin[0]}
+def _versions(bed: Testbed, points: list[PointRecord]) -> dict[str, str]:
+    releases = {bed.stations[each.node].build.spdk for point in points for each in point.targets}
+    found = {"SPDK": ", ".join(sorted(releases))}
     if any(station.node.is_local for station in bed.stations.values()):
         about = subprocess.check_output([*compiler(), "--version"], text=True)
         found["compiler"] = about.splitlines()[0]
@@ -184,7 +183,12 @@ def _versions(bed: Testbed) -> dict[str, str]:
 
 
 def _build_of(bed: Testbed) -> str:
-    return source_digest() if bed.cluster else bed.stations[HERE].build.id
+    """A run resumes only with the same."""
+    if not bed.cluster:
+        return bed.stations[HERE].build.id
+    releases = {name: each.build.spdk for name, each in sorted(bed.stations.items())}
+    others = [f"{name}:{release}" for name, release in releases.items() if release != PINNED]
+    return " ".join([source_digest(), *others])
 
 
 def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
@@ -212,7 +216,7 @@ def describe_run(plan: Plan, build: Testbed | Build) -> RunRecord:
         points=points,
         scale=plan.scale,
         figures=plan.figures,
-        versions=_versions(bed),
+        versions=_versions(bed, points),
         nodes=nodes if bed.cluster else {},
     )
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from nvmeopf.builder.cache import Build, build, source_digest
-from nvmeopf.errors import NodeError
+from nvmeopf.builder.cache import Build, build, pinned_build, source_digest
+from nvmeopf.errors import BuildError, NodeError
 from nvmeopf.node.base import LOCAL, Held, Node
 from nvmeopf.node.fleet import Fleet, in_parallel
 from nvmeopf.node.installed import STATE, installed_build
@@ -35,6 +35,17 @@ class Station:
     state: Path | None = None
     # Beside the survey's.
     facts: dict[str, str] = field(default_factory=dict)
+
+    def perf_build(self) -> Build:
+        """The build that has perf. This machine makes one when it is first needed."""
+        if self.build.has_perf:
+            return self.build
+        if not self.node.is_local:
+            raise BuildError(
+                f"the node {self.node.name} has no perf: deploy it with `initiator: true`, and "
+                "with nvmeopf_install_tools"
+            )
+        return pinned_build()
 
 
 @dataclass(frozen=True)
@@ -109,20 +120,22 @@ class Testbed:
         self._busy_node()
 
 
-def _installed(node: Node) -> tuple[Build, dict[str, str]]:
+def _installed(node: Node, spdk_prefix: str | None) -> tuple[Build, dict[str, str]]:
     if not (found := node.call(installed_build)):
         raise NodeError(f"the node {node.name} has no data path yet: run nvmeopf deploy")
-    if found.sources != source_digest():
-        problem = "the data path of another version of nvmeopf"
+    is_other = found.sources != source_digest()
+    problem = "the data path of another version of nvmeopf" if is_other else None
+    if problem := problem or found.why_not_for(spdk_prefix):
         raise NodeError(f"the node {node.name} has {problem}: run nvmeopf deploy")
-    return Build(found.path), {"compiler": found.compiler}
+    return Build(found.path, found.spdk, found.has_perf), {"compiler": found.compiler}
 
 
 def _station(
     cluster: ClusterSpec, fleet: Fleet, home: Path, notify: Callable[[str], None], name: str
 ) -> Station:
     address, node = cluster.nodes[name].address, fleet.node(name, cluster.nodes[name].ssh)
-    built, facts = (build(notify), {}) if node.is_local else _installed(node)
+    prefix = cluster.nodes[name].spdk_prefix
+    built, facts = (build(notify, prefix), {}) if node.is_local else _installed(node, prefix)
     if speed := node.call(link_speed, address):
         facts["link"] = format_speed(speed)
     state = home if node.is_local else STATE

@@ -46,11 +46,21 @@ cat >{unit} <<'END'
 systemctl --quiet enable {name}
 sync --file-system {unit}
 """
+_KEEP_KEY = """
+install -d -m 700 {file.parent}
+printf '%s\\n' {key} >{file}"""
+
+
+def _install(login: Login) -> str:
+    unit, file = connect_unit.path(login.subnqn), connect_unit.key_path(login.subnqn)
+    keep = _KEEP_KEY.format(file=file, key=quote(login.key)) if login.key else ""
+    return keep + _INSTALL.format(unit=unit, name=unit.name, text=connect_unit.text(login))
 
 
 def script(login: Login, device: Path, *, persist: bool) -> str:
     unit, words = connect_unit.path(login.subnqn), [quote(word) for word in login.command()]
-    undo = [f"systemctl disable --now {unit.name}", f"rm {unit}"] * persist
+    files = f"{unit} {connect_unit.key_path(login.subnqn)}" if login.key else unit
+    undo = [f"systemctl disable --now {unit.name}", f"rm {files}"] * persist
     undo.append(f"nvme disconnect --nqn={quote(login.subnqn)}")
     refused = (
         f"cannot connect to {login.where}; see dmesg, and check that the target runs, and that "
@@ -68,5 +78,5 @@ def script(login: Login, device: Path, *, persist: bool) -> str:
         command=" \\\n\t\t".join([" ".join(words[:2]), *words[2:]]),
         refused=quote(refused),
         seconds=fabrics.DEVICE_SECONDS,
-        install=_INSTALL.format(unit=unit, name=unit.name, text=connect_unit.text(login)) * persist,
+        install=_install(login) * persist,
     )

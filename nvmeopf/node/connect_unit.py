@@ -1,6 +1,7 @@
 """The systemd unit that connects a kernel host to one volume at each boot."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
@@ -12,6 +13,7 @@ SYSTEMD = Path("/run/systemd/system")
 NO_SYSTEMD = "lasting through a reboot needs systemd; leave out --persist"
 
 _FOLDER = Path("/etc/systemd/system")
+_KEYS = Path("/etc/nvmeopf-keys")
 _PREFIX = "nvmeopf-connect-"
 
 # No boot waits for it. It has no ExecStop, which could pull the device from under a filesystem.
@@ -50,12 +52,18 @@ def path(subnqn: str) -> Path:
     return _FOLDER / f"{_PREFIX}{_volume(subnqn)}.service"
 
 
+def key_path(subnqn: str) -> Path:
+    """Any user can ask systemd for a unit's text, so the key is kept apart."""
+    return _KEYS / f"{_volume(subnqn)}.key"
+
+
 def text(login: Login) -> str:
+    run = 'exec "$@"' + f' --dhchap-secret="$(cat {key_path(login.subnqn)})"' * bool(login.key)
     return _TEXT.format(
         volume=_volume(login.subnqn),
-        unless_connected=_word(f'grep -qsxFe "$0" {CONTROLLERS}/*/subsysnqn || exec "$@"'),
+        unless_connected=_word(f'grep -qsxFe "$0" {CONTROLLERS}/*/subsysnqn || {run}'),
         subnqn=_word(login.subnqn),
-        command=" ".join(map(_word, login.command())),
+        command=" ".join(map(_word, replace(login, key=None).command())),
     )
 
 
@@ -72,6 +80,9 @@ def require_systemd() -> None:
 
 def install(login: Login) -> None:
     unit = path(login.subnqn)
+    if login.key:
+        _KEYS.mkdir(mode=0o700, exist_ok=True)
+        write_whole(key_path(login.subnqn), f"{login.key}\n")
     write_whole(unit, text(login))
     kernel.output_of("systemctl", "enable", unit.name)
     kernel.output_of("sync", "--file-system", unit)
@@ -84,6 +95,7 @@ def remove(subnqn: str) -> bool:
         return False
     kernel.output_of("systemctl", "disable", "--now", "--no-reload", unit.name)
     unit.unlink()
+    key_path(subnqn).unlink(missing_ok=True)
     kernel.output_of("systemctl", "daemon-reload")
     kernel.output_of("sync", "--file-system", _FOLDER)
     return True

@@ -6,7 +6,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,8 @@ class Login:
     data_digest: bool = False
     # For so many seconds I/O waits for a target that is gone, and then fails. -1 is for ever.
     patience: int = 0
+    # For DH-HMAC-CHAP.
+    key: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # The kernel takes them in one line, with commas between.
@@ -73,6 +75,7 @@ class Login:
             "tos": self.tos,
             "reconnect-delay": 2,
             "ctrl-loss-tmo": self.patience,
+            "dhchap-secret": self.key,
         }
         words = [f"--{name}={value}" for name, value in options.items() if value is not None]
         digests = ["--hdr-digest"] * self.header_digest + ["--data-digest"] * self.data_digest
@@ -146,9 +149,14 @@ def _why_refused(login: Login, said: str, log: list[str]) -> str:
             f"the target at {login.where} refused the host {login.hostnqn}; "
             "change the tenant with nvmeopf tenant set --add-host or --allow"
         )
+    if login.key and any("authentication" in line for line in log):
+        return f"the target at {login.where} refused the key of {login.hostnqn}"
+    if login.key and "dhchap" in said:
+        return "this host's kernel or nvme-cli has no DH-HMAC-CHAP; it came with Linux 6.0"
     if any("Invalid Data Parameter, subsysnqn" in line for line in log):
         return f"the target at {login.where} does not have {login.subnqn}; see nvmeopf status"
-    return f"cannot connect to {login.where}: {'; '.join([*said.splitlines(), *log[-2:]])}"
+    reason = re.sub(r"DHHC-1:\S*", "KEY", "; ".join([*said.splitlines(), *log[-2:]]))
+    return f"cannot connect to {login.where}: {reason}"
 
 
 def log_in(login: Login, so_priority: int | None = None) -> bool:

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from nvmeopf.node.spdk import PINNED
+
 # A link to the build in use. Beside bin/, lib/ and include/, that has a build.json.
 CURRENT_BUILD = Path("/opt/nvmeopf/current")
 # Has targets/ and devices/, as a home does.
@@ -18,6 +20,15 @@ class Installed:
     # The digest of the data path's sources, whatever compiled them.
     sources: str
     compiler: str
+    spdk: str = PINNED
+    spdk_prefix: str | None = None
+    has_perf: bool = True
+
+    def why_not_for(self, spdk_prefix: str | None) -> str | None:
+        """For a node with that setting. One without it has what it was deployed with."""
+        if spdk_prefix in (None, self.spdk_prefix):
+            return None
+        return f"a data path that is not built against the SPDK in {spdk_prefix}"
 
 
 def installed_build() -> Installed | None:
@@ -25,4 +36,5 @@ def installed_build() -> Installed | None:
         facts = json.loads((CURRENT_BUILD / "build.json").read_text())
     except FileNotFoundError:
         return None
-    return Installed(CURRENT_BUILD.resolve(), facts["sources"], facts["compiler"])
+    later = {key: facts[key] for key in ("spdk", "spdk_prefix", "has_perf") if key in facts}
+    return Installed(CURRENT_BUILD.resolve(), facts["sources"], facts["compiler"], **later)

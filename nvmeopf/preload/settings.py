@@ -1,5 +1,7 @@
 """What the library is told, through the environment."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Literal, Protocol
 from uuid import UUID
 
@@ -70,7 +72,12 @@ def environment(volume: Volume, tuning: Tuning) -> dict[str, str]:
         exclude={"channel"}
     )
     texts = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
+    key_file = os.environ.get("OPF_DHCHAP_KEY_FILE")
+    optional = {
+        "OPF_CHANNEL": tuning.channel,
+        "OPF_DHCHAP_KEY_FILE": key_file and str(Path(key_file).absolute()),
+    }
     return {
         f"OPF_FILES_{name.upper()}": "" if each is None else str(each)
         for name, each in texts.items()
-    } | ({"OPF_CHANNEL": tuning.channel} if tuning.channel else {})
+    } | {name: value for name, value in optional.items() if value}

@@ -1,6 +1,7 @@
 """Nodes, targets and devices: as a cluster file asks for them, and as they are."""
 
 import ipaddress
+import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from nvmeopf.control.models import AnyCase, Calibration, Name, Profile, Scheduler, Slowdown
 from nvmeopf.errors import InputError
 from nvmeopf.node.destination import parse_destination
+from nvmeopf.node.spdk import is_plain_path
 from nvmeopf.problems import quote
 from nvmeopf.schema.base import Blocks, Input, Output
 from nvmeopf.schema.stats import Channels, Sharing
@@ -36,6 +38,12 @@ def _path(text: str) -> str:
     return text
 
 
+def _spdk_prefix(text: str) -> str:
+    if not text.startswith("/") or not is_plain_path(Path(text)) or len(text) > 1000:
+        raise ValueError(f"{quote(text)} is not an absolute path of letters, digits and /.+-_")
+    return os.path.normpath(text)
+
+
 def _ssh(text: str) -> str:
     parse_destination(text)
     return text
@@ -58,6 +66,7 @@ def _cores(cores: list[int]) -> list[int]:
     return cores
 
 
+SpdkPrefix = Annotated[str, AfterValidator(_spdk_prefix), Field(examples=["/opt/spdk"])]
 _Core = Annotated[int, Field(strict=True, ge=0, lt=2**16)]
 _Flag = Annotated[bool, Field(strict=True)]
 _OnlyNames = Field(json_schema_extra={"additionalProperties": False})
@@ -72,6 +81,8 @@ class NodeSpec(Input):
     """Whether experiments put tenants on it. Left out: if it has no target, or all nodes do."""
     api: _Flag = False
     """Whether `nvmeopf deploy` installs the REST server on it."""
+    spdk_prefix: SpdkPrefix | None = None
+    """Where it has the SPDK for its targets installed. Left out: they are built on our own."""
 
 
 # As in a file's bare `store1:`.
@@ -178,6 +189,7 @@ class Node(Output):
     ssh: str | None = None
     initiator: bool | None = None
     api: bool = False
+    spdk_prefix: str | None = None
 
 
 class Device(Output):
@@ -226,6 +238,8 @@ class Target(Output):
     """By the name of each tenant that is connected."""
     shm_folder: str | None = None
     """What a container has to share with the target, to use shared memory."""
+    spdk: str | None = None
+    """The release that it runs on. Null unless it is running."""
 
 
 class Status(Output):

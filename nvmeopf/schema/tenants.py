@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from nvmeopf.control.models import MAX_DEPTH, Channel, Host, Name, P99Target, TenantClass
+from nvmeopf.control.models import MAX_DEPTH, Auth, Channel, Host, Name, P99Target, TenantClass
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
@@ -83,6 +83,8 @@ class Terms(Input):
     p99_target: LatencyTarget = None
     channel: Channel = "auto"
     """`auto` lets a host on the target's node use shared memory. The others allow only one way."""
+    auth: Auth = "none"
+    """With `dhchap` each host gets a key, and must prove it. It needs SPDK 26.01 or 26.05."""
 
 
 class NewTenant(Terms):
@@ -125,6 +127,16 @@ class TenantChange(Input):
     """Replaces the list. Other hosts' connections are cut before the answer."""
     add_hosts: NewHosts = _unset()
     remove_hosts: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
+    auth: Auth = _unset()
+    """A change cuts its hosts' connections before the answer."""
+    renew_keys: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
+    """These hosts get a new key, and their connections are cut before the answer."""
+
+
+class HostKey(Output):
+    hostnqn: str
+    key: str = Field(repr=False)
+    """For DH-HMAC-CHAP, as `nvme connect --dhchap-secret` takes it."""
 
 
 class Connect(Output):
@@ -179,3 +191,6 @@ class Tenant(P99):
     io_size: int | None = None
     depth: int | None = None
     channel: str = "auto"
+    auth: str = "none"
+    new_keys: list[HostKey] = Field(default=[])
+    """Only in the answer to the request that made them. No later one shows them."""

@@ -74,7 +74,7 @@ def _budget(settings: Settings, tenant_class: str) -> int:
     return settings.model_copy(update={"tenant_class": tenant_class}).policy().latency_budget or 0
 
 
-def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
+def refuse_gains(old: Settings, new: Settings, *, grows: bool, renews: bool = False) -> None:
     """A tenant may change its window and give things up, but only an admin can give it more."""
     # Also as a throughput tenant, or it could pin its budget against a later demotion.
     classes = {new.tenant_class, "throughput"}
@@ -88,6 +88,8 @@ def refuse_gains(old: Settings, new: Settings, *, grows: bool) -> None:
         "p99_target": tightens_p99(old, new),
         "channel": old.channel not in ("auto", new.channel),
         "allow": new.allow != old.allow,
+        "auth": old.auth not in ("none", new.auth),
+        "renew_keys": renews,
         "hosts": not set(new.hosts) <= set(old.hosts),
     }
     if field := next((field for field, is_gain in gains.items() if is_gain), None):

@@ -40,6 +40,23 @@ def steps_for(
     return [steps.create_volume(tenant), *steps.export(tenant, address, live)]
 
 
+def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
+    if row.auth == "none" or row.state in LEAVING:
+        return None
+    if reason := live.release.why_no_dhchap:
+        return f"no host is let in, because its target cannot authenticate them: {reason}"
+    admitted = steps.admitted_hosts(tenant := desired(row), live)
+    return next(
+        (
+            f"the store lacks the key of {host.hostnqn}, which is not let in: run nvmeopf tenant "
+            f"set {row.name} --renew-key {host.hostnqn}"
+            for host in tenant.hosts
+            if host.hostnqn not in admitted
+        ),
+        None,
+    )
+
+
 def scheduler_steps(device: DeviceRow, live: Live) -> list[rpc.Call]:
     if device.name not in live.devices:
         return []
@@ -53,12 +70,13 @@ def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:
         setattr(row, key, value)
 
 
-def _record(context: Context, row_errors: dict[TenantRow, TargetError | None]) -> None:
+def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
     # If a power cut loses this, the next pass finds the same.
     with context.database.transaction(sync=False) as session:
         for row, error in row_errors.items():
             done = "wiping" if row.state in LEAVING else "active"
-            values = {"state": row.state if error else done, "problem": error and str(error)}
+            problem = str(error) if error else _why_hosts_stay_out(row, live)
+            values = {"state": row.state if error else done, "problem": problem}
             if any(getattr(row, key) != value for key, value in values.items()):
                 save(session, row, values)
 
@@ -80,7 +98,7 @@ def converge(
     # Even if no host was removed now: whoever removed one may have died before this.
     if live.subsystems:
         rpc.call(endpoint, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
-    _record(context, {row: errors.get(row) for row in rows})
+    _record(context, {row: errors.get(row) for row in rows}, live)
     return errors
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import func, select
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.tenants import NewTenant
+from nvmeopf.service.auth import why_no_auth
 from nvmeopf.service.context import Context
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
@@ -142,6 +143,12 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
     classes = {name: found.classes(name) for name in found.targets}
     live_problem = cache(lambda name: _live_problem(Site(context, found.targets[name])))
 
+    no_auth = cache(lambda name: why_no_auth(Site(context, found.targets[name])))
+
+    def refusal(usage: Usage) -> str | None:
+        """For one without a problem."""
+        return None if new.auth == "none" else no_auth(usage.device.target_name)
+
     def crowding(usage: Usage) -> tuple[int, int, int]:
         on_target = classes[usage.device.target_name][new.tenant_class]
         return on_target, usage.classes[new.tenant_class], -usage.free
@@ -157,13 +164,16 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
         each for each in named if classes[each.device.target_name].total() < MAX_TENANTS
     ]
     for usage in sorted(open_to_more, key=crowding):
-        if usage.device.reserved_for(new.size) <= usage.free and not problem(usage):
+        fits = usage.device.reserved_for(new.size) <= usage.free
+        if fits and not problem(usage) and not refusal(usage):
             return found.targets[usage.device.target_name], usage.device
     reasons = in_parallel(problem, named)
     usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
     if not usable:
         raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
-    if not (usable := [usage for usage in usable if usage in open_to_more]):
+    if all(map(refusal, usable)):
+        raise ConflictError(str(refusal(usable[0])), "auth")
+    if not (usable := [usage for usage in usable if usage in open_to_more and not refusal(usage)]):
         raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
     raise _no_space(format_size(new.size), usable)
 

@@ -4,10 +4,13 @@ import errno
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
-from nvmeopf.errors import ConflictError, InputError, NodeError
+from nvmeopf.errors import BuildError, ConflictError, ForbiddenError, InputError, NodeError
 from nvmeopf.node import commands
+from nvmeopf.node.health import runs_program
 from nvmeopf.node.machine import free_port
+from nvmeopf.node.spdk import installed_spdk
 from nvmeopf.problems import quote
 from nvmeopf.service import layout
 from nvmeopf.service.context import Context
@@ -65,6 +68,10 @@ class Proposal:
         stored = self.old.targets.get(target.name)
         return stored is not None and stored.node.ssh != target.node.ssh
 
+    def changes_spdk(self, target: TargetRow) -> bool:
+        stored = self.old.targets.get(target.name)
+        return target.node.spdk_prefix != (stored.node.spdk_prefix if stored else None)
+
     def keeps_medium(self, device: DeviceRow) -> bool:
         stored = self.stored(device)
         return stored is not None and stored.medium == device.medium
@@ -102,7 +109,8 @@ class Proposal:
             stored.cores,
         ):
             return True
-        return any(self.is_changed(target, device) for device in target.devices)
+        changed = (self.is_changed(target, device) for device in target.devices)
+        return self.changes_spdk(target) or any(changed)
 
     def is_touched(self, target: TargetRow) -> bool:
         opens = (self.needs_opening(target, device) for device in target.devices)
@@ -197,9 +205,40 @@ def _check_move(proposal: Proposal, site: Site) -> None:
                 raise ConflictError(DOWN_FIRST, f"targets.{site.target.name}.node")
 
 
+def _check_spdk(proposal: Proposal, site: Site) -> None:
+    prefix, field = site.target.node.spdk_prefix, f"nodes.{site.target.node_name}.spdk_prefix"
+    if not proposal.changes_spdk(site.target):
+        return
+    try:
+        if site.daemon.pid and not site.node.call(
+            runs_program, site.daemon.pid, site.build().target
+        ):
+            raise ConflictError(DOWN_FIRST, field)
+        if prefix and site.node.is_local:
+            installed_spdk(Path(prefix))
+    except BuildError as error:
+        raise InputError(str(error), field) from error
+
+
+def check_prefixes(proposal: Proposal) -> None:
+    """Code from there would run as the server, so a token can name only what was deployed."""
+    context = proposal.context
+    if context.device_folders is None:
+        return
+    stored = {
+        node.spdk_prefix for node in layout.stored_spec(context).nodes.values() if not node.ssh
+    }
+    for node in proposal.nodes:
+        is_new = not node.ssh and node.spdk_prefix not in (None, *stored)
+        if is_new and not Site(context, TargetRow(node=node)).deployed:
+            problem = "only a command on the server's own machine can set this"
+            raise ForbiddenError(problem, f"nodes.{node.name}.spdk_prefix")
+
+
 def check_target(proposal: Proposal, site: Site) -> None:
     target, daemon = site.target, site.daemon
     layout.check_cores(site)
+    _check_spdk(proposal, site)
     if proposal.has_moved(target):
         _check_move(proposal, site)
     if not daemon.pid:

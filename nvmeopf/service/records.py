@@ -28,6 +28,7 @@ class Settings(Terms):
     """All that an operator chose for a tenant but its place and size."""
 
     hosts: list[Host] = Field(default=[])
+    key_ids: dict[str, str] = Field(default={})
 
     @classmethod
     def of(cls, row: TenantRow) -> "Settings":
@@ -54,7 +55,7 @@ class Settings(Terms):
 class _Note(Settings):
     """See docs/volumes.md."""
 
-    version: Literal[1, 2]
+    version: Literal[1, 2, 3]
     name: Name
     revision: int = 0
 
@@ -68,6 +69,11 @@ def desired(row: TenantRow) -> models.Tenant:
     settings = Settings.of(row)
     unused = {"channel"} if settings.channel == "auto" else set()
     version = 2 if settings.p99_target or not unused else 1
+    # A reader that knows no `auth` must not take the tenant for one without it.
+    if settings.auth == "none":
+        unused |= {"auth", "key_ids"}
+    else:
+        version = 3
     note = _Note(version=version, name=row.name, revision=row.revision, **dict(settings))
     return models.Tenant(
         name=row.name,
@@ -77,6 +83,9 @@ def desired(row: TenantRow) -> models.Tenant:
         policy=settings.policy(row.auto_window),
         hosts=tuple(settings.hosts),
         note=note.model_dump_json(exclude=unused, exclude_none=True),
+        auth=settings.auth,
+        key_ids=settings.key_ids,
+        keys=row.keys,
     )
 
 
@@ -91,7 +100,7 @@ def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
         return None
     place = {"target_name": target, "device_name": device, "size": volume["size"]}
     identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
-    return TenantRow(state="active", **identity, **place, **note.columns())
+    return TenantRow(state="active", keys={}, **identity, **place, **note.columns())
 
 
 def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:
@@ -144,7 +153,8 @@ def _connect(tenant: models.Tenant, target: TargetRow) -> Connect:
         *("nvme", "connect", "-t", "tcp", "-a", target.node.address, "-s", str(target.port)),
         *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
     ]
-    return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=shlex.join(command))
+    line = shlex.join(command) + ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (tenant.auth == "dhchap")
+    return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line)
 
 
 def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
@@ -176,4 +186,5 @@ def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
         depth=row.depth,
         p99_target_us=tenant.policy.p99_target_us or None,
         channel=row.channel,
+        auth=row.auth,
     )

@@ -20,7 +20,14 @@ from nvmeopf.service.devices import NO_LABEL, LiveDevice, strangers, take_label,
 from nvmeopf.service.launch import ensure_running
 from nvmeopf.service.layout import device_field
 from nvmeopf.service.placement import inventory
-from nvmeopf.service.proposal import DOWN_FIRST, Proposal, check_devices, check_kept, check_target
+from nvmeopf.service.proposal import (
+    DOWN_FIRST,
+    Proposal,
+    check_devices,
+    check_kept,
+    check_prefixes,
+    check_target,
+)
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 
@@ -223,6 +230,7 @@ def roll_out(
     nodes, targets = layout.rows_for(context, spec)
     proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
     check_kept(proposal)
+    check_prefixes(proposal)
     _fill_in(proposal)
     touched = [Site(context, target) for target in targets if proposal.is_touched(target)]
     names = {site.target.name for site in touched} | proposal.removed_targets

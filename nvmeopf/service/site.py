@@ -8,7 +8,7 @@ from nvmeopf.control.daemon import Daemon
 from nvmeopf.control.rig import Rig
 from nvmeopf.errors import NodeError
 from nvmeopf.node.base import Node
-from nvmeopf.node.installed import CURRENT_BUILD, STATE, installed_build
+from nvmeopf.node.installed import CURRENT_BUILD, STATE, Installed, installed_build
 from nvmeopf.node.standing import Process
 from nvmeopf.service.context import Context
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
@@ -49,11 +49,19 @@ class Site:
     def file_of(self, device: DeviceRow) -> Path | None:
         return self.device_folder / device.path if device.path else None
 
+    @property
+    def deployed(self) -> Installed | None:
+        """The build that it uses in place of the cache's."""
+        return self.node.call(installed_build) if self._state == STATE else None
+
     def build(self) -> Build:
-        if self._state == STATE and self.node.call(installed_build):
-            return Build(CURRENT_BUILD)
+        prefix = self.target.node.spdk_prefix
+        if found := self.deployed:
+            if problem := found.why_not_for(prefix):
+                raise NodeError(f"the node {self.node.name} has {problem}: run nvmeopf deploy")
+            return Build(CURRENT_BUILD, found.spdk, found.has_perf)
         if self.node.is_local:
-            return build(self.context.notify)
+            return build(self.context.notify, prefix)
         raise NodeError(f"the node {self.node.name} has no data path yet: run nvmeopf deploy")
 
     def rig(self) -> Rig:

@@ -6,6 +6,7 @@ from functools import partial
 
 from sqlalchemy import select
 
+from nvmeopf.control.release import release_of
 from nvmeopf.errors import NodeError, StoreError, TargetError
 from nvmeopf.node import device_files
 from nvmeopf.node.fleet import in_parallel
@@ -46,6 +47,12 @@ def _sharing(site: Site) -> dict[str, Sharing] | None:
     with suppress(TargetError):
         return sharing(site)
     return {}
+
+
+def _spdk(site: Site) -> str | None:
+    with suppress(TargetError):
+        return release_of(site.daemon.endpoint).spdk
+    return None
 
 
 def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None) -> list[Device]:
@@ -129,6 +136,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         warning=f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None,
         channels=channels(site) if state == "running" else {},
         shm_folder=str(daemon.shm_folder),
+        spdk=_spdk(site) if state == "running" else None,
     )
 
 

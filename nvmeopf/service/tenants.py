@@ -12,9 +12,10 @@ from sqlalchemy import delete, select
 from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
-from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import HostKey, NewTenant, Tenant, TenantChange
 from nvmeopf.service import changes, placement, records
 from nvmeopf.service.audit import audited
+from nvmeopf.service.auth import require_auth, with_keys
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import converge_one, save, wipe
 from nvmeopf.service.devices import require_channels
@@ -34,6 +35,7 @@ def _request_digest(new: NewTenant) -> str:
     """Later keys count only if they are set: older stores have digests without them."""
     unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
     unset |= {"channel"} if new.channel == "auto" else set()
+    unset |= {"auth"} if new.auth == "none" else set()
     return text_digest(new.model_dump_json(exclude=unset))
 
 
@@ -98,23 +100,31 @@ def _check_retry(row: TenantRow, digest: str, key: str | None) -> None:
         raise ConflictError(f"a tenant named {row.name} already exists", "name")
 
 
+def _showing_keys(view: Tenant, row: TenantRow) -> Tenant:
+    """For the request that ends its creation: none has had an answer before."""
+    keys = [HostKey(hostnqn=nqn, key=row.keys[name]) for nqn, name in row.key_ids.items()]
+    return view.model_copy(update={"new_keys": keys})
+
+
 def _finish_creating(context: Context, row: TenantRow) -> Tenant:
     """If this fails the tenant stays, since its hosts may have been using it meanwhile."""
     with context.lock_target(row.target_name, shared=True):
         row = records.require(context, row.name)
-        if row.state == "creating":
-            try:
-                converge_one(context, _target_of(context, row), row)
-            except TargetError as error:
-                raise TargetError(f"{row.name} is stored, but not yet served: {error}") from error
-        return _views(context, [row])[0]
+        if row.state != "creating":
+            return _views(context, [row])[0]
+        try:
+            converge_one(context, _target_of(context, row), row)
+        except TargetError as error:
+            raise TargetError(f"{row.name} is stored, but not yet served: {error}") from error
+        return _showing_keys(_views(context, [row])[0], row)
 
 
 def _claim(
     context: Context, new: NewTenant, key: str | None, held: ExitStack
 ) -> tuple[TargetRow, TenantRow]:
     """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
-    settings = changes.initial(context, new)
+    keyed = with_keys(changes.initial(context, new), {})
+    settings = keyed.settings
     target, device = placement.place(context, new)
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
@@ -133,6 +143,7 @@ def _claim(
         request_digest=_request_digest(new),
         request_key=key and text_digest(key),
         auto_window=Picker(context, target).window(settings, joining=True),
+        keys=keyed.keys,
         **settings.columns(),
     )
     with context.database.transaction() as session:
@@ -158,7 +169,8 @@ def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
             if _is_full(error):
                 raise NoSpaceError(str(error), "size") from error
             raise TargetError(f"{new.name} was not created: {error}") from error
-        return records.view(row, target, is_served=Site(context, target).is_served())
+        is_served = Site(context, target).is_served()
+        return _showing_keys(records.view(row, target, is_served=is_served), row)
 
 
 def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
@@ -167,7 +179,24 @@ def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
     check_p99_target(Site(context, _target_of(context, row)), device, wanted, row.subnqn)
 
 
-def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> None:
+def _check_change(
+    context: Context, row: TenantRow, new: records.Settings, change: TenantChange
+) -> None:
+    old, size = records.Settings.of(row), change.size or row.size
+    if context.only_tenant:
+        changes.refuse_gains(old, new, grows=size > row.size, renews=bool(change.renew_keys))
+    if size != row.size:
+        placement.check_growth(context, row, size)
+    if new.p99_target and changes.tightens_p99(old, new):
+        _check_p99_target(context, row, new.p99_target)
+    if new.channel not in ("auto", old.channel):
+        require_channels(Site(context, _target_of(context, row)))
+    if new.auth not in ("none", old.auth):
+        require_auth(Site(context, _target_of(context, row)))
+
+
+def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> list[HostKey]:
+    """Returns the keys that it made."""
     with ExitStack() as claiming:
         if change.size or change.p99_target:
             claiming.enter_context(context.lock_cluster())
@@ -176,29 +205,27 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         row = records.require(context, name)
         if row.state == "deleting":
             raise ConflictError(f"the tenant {name} is being deleted")
-        old, old_size, old_window = records.Settings.of(row), row.size, row.auto_window
-        new, size = changes.changed(context, old, change), change.size or row.size
-        if context.only_tenant:
-            changes.refuse_gains(old, new, grows=size > old_size)
-        if size != old_size:
-            placement.check_growth(context, row, size)
-        if new.p99_target and changes.tightens_p99(old, new):
-            _check_p99_target(context, row, new.p99_target)
-        if new.channel not in ("auto", old.channel):
-            require_channels(Site(context, _target_of(context, row)))
+        old, old_size = records.Settings.of(row), row.size
+        before = {"size": row.size, "auto_window": row.auto_window, "keys": row.keys}
+        keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
+        new, size = keyed.settings, change.size or row.size
+        _check_change(context, row, new, change)
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
         window = Picker(context, _target_of(context, row), name).window(new, joining=True)
         derived = {"state": state, "revision": revision, "auto_window": window}
-        _store(context, row, size=size, **derived, **new.columns())
+        _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
     try:
         _apply(context, row)
     except TargetError as error:
         if not _is_full(error):
-            raise TargetError(f"the change is stored, but not yet in force: {error}") from error
-        _store(context, row, state=state, size=old_size, auto_window=old_window, **old.columns())
+            unseen = ". Its new keys cannot be shown: renew them" * bool(keyed.new)
+            problem = f"the change is stored, but not yet in force: {error}{unseen}"
+            raise TargetError(problem) from error
+        _store(context, row, state=state, **before, **old.columns())
         _apply(context, row)
         raise NoSpaceError(str(error), "size" if size > old_size else None) from error
+    return keyed.new
 
 
 @dataclass(frozen=True)
@@ -228,9 +255,9 @@ class Tenants:
         context = self._context
         with audited(context, "tenant.update", name, change), context.lock_tenant(name):
             with ExitStack() as held:
-                _update(context, name, change, held)
+                keys = _update(context, name, change, held)
             refresh_windows(context, records.require(context, name).target_name)
-            return self.get(name)
+            return self.get(name).model_copy(update={"new_keys": keys})
 
     def delete(self, name: str) -> None:
         """Cut its connections, revoke its tokens and destroy its data."""

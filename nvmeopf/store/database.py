@@ -14,7 +14,7 @@ from nvmeopf.errors import InputError, StoreError
 from nvmeopf.node.locks import named_lock
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0005"
+REVISION = "0006"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -43,14 +43,18 @@ def _set_up_sqlite(connection: sqlite3.Connection, _record: object, *, sync: boo
 
 def _create_engine(url: URL, *, sync: bool) -> Engine:
     if url.get_backend_name() == "sqlite":
-        # It has the tenants' NQNs, which are all that it takes to reach their data.
+        # It has the tenants' NQNs and keys, which are all that it takes to reach their data.
         if not (file := Path(str(url.database))).exists():
             file.touch(0o600)
-        engine = create_engine(url, connect_args={"timeout": 60}, max_overflow=-1)
+        engine = create_engine(
+            url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True
+        )
         event.listen(engine, "connect", partial(_set_up_sqlite, sync=sync))
         return engine
     try:
-        return create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        return create_engine(
+            url, pool_pre_ping=True, connect_args={"connect_timeout": 10}, hide_parameters=True
+        )
     except (ImportError, ArgumentError) as error:
         raise StoreError(f"{error}; for PostgreSQL, pip install 'nvmeopf[postgres]'") from error
 

@@ -75,6 +75,7 @@ class NodeRow(Row):
     ssh: Mapped[str | None]
     initiator: Mapped[bool | None]
     api: Mapped[bool] = mapped_column(server_default=false())
+    spdk_prefix: Mapped[str | None]
 
 
 class TargetRow(Row):
@@ -203,8 +204,13 @@ class TenantRow(Row):
     depth: Mapped[int | None]
     p99_target: Mapped[str | None]
     channel: Mapped[str] = mapped_column(server_default="auto")
+    auth: Mapped[str] = mapped_column(server_default="none")
+    # By host NQN.
+    key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     # Higher after each change of the above. Its volume's note has it too.
     revision: Mapped[int]
+    # By ID. A target needs them at each start, and nothing else has them.
+    keys: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     # What it has while `window` is null. It follows from the target's other tenants.
     auto_window: Mapped[int | None]
     # What tells a retry of its creation from another request for the name.

@@ -7,8 +7,9 @@ from typing import Any
 
 from nvmeopf.deploy.steps.binding import DRIVES
 from nvmeopf.deploy.steps.job import PREFIX, Job
-from nvmeopf.deploy.steps.versions import BUILDS, PROGRAMS, VENVS
+from nvmeopf.deploy.steps.versions import BUILDS, VENVS, programs
 from nvmeopf.node.kernel import output_of
+from nvmeopf.node.spdk import installed_spdk
 
 COMMAND = Path("/usr/local/bin/nvmeopf")
 API_UNIT = Path("/etc/systemd/system/nvmeopf-api.service")
@@ -44,7 +45,12 @@ def _is_command_ours() -> bool:
     return COMMAND.is_symlink() and COMMAND.readlink().is_relative_to(PREFIX)
 
 
-def survey(_job: Job) -> dict[str, Any]:
+def _spdk(prefix: str) -> dict[str, str]:
+    found = installed_spdk(Path(prefix))
+    return {"prefix": prefix, "release": found.release, "fingerprint": found.fingerprint}
+
+
+def survey(_job: Job, spdk_prefix: str | None = None) -> dict[str, Any]:
     cpu, is_debian = _cpu(), Path("/etc/debian_version").exists()
     return {
         **system(),
@@ -55,7 +61,12 @@ def survey(_job: Job) -> dict[str, Any]:
         "has_systemd": Path("/run/systemd/system").is_dir(),
         "can_write_sys": not os.statvfs("/sys").f_flag & os.ST_RDONLY,
         "packages": _packages() if is_debian else [],
-        "builds": _whole(BUILDS, "build.json", *(f"bin/{name}" for name in PROGRAMS)),
+        "builds": [
+            name
+            for name in _whole(BUILDS, "build.json")
+            if all(path.exists() for path in programs(BUILDS / name))
+        ],
+        "spdk": spdk_prefix and _spdk(spdk_prefix),
         "venvs": _whole(VENVS, "complete"),
         "has_drives": DRIVES.exists(),
         "has_api": API_UNIT.exists() or VENVS.exists(),

@@ -1,5 +1,6 @@
 """Builds and venvs: each new one goes beside the old, and a link names the one in use."""
 
+import json
 import os
 import re
 import shutil
@@ -21,6 +22,14 @@ PROGRAMS = ("opf-target", "opf-load", "opf-perf", "spdk-perf")
 
 _INCOMING = BUILDS / ".incoming"
 _START_SECONDS = 120
+
+
+def programs(build: Path) -> list[Path]:
+    """Those that it should have."""
+    has_perf = True
+    with suppress(ValueError):
+        has_perf = json.loads(text_of(build / "build.json")).get("has_perf", True)
+    return [build / "bin" / name for name in PROGRAMS if has_perf or "perf" not in name]
 
 
 def users(folder: Path) -> dict[int, set[str]]:
@@ -80,11 +89,11 @@ def _start_a_target(program: Path, folder: Path) -> None:
 
 
 def _try(build: Path) -> None:
-    for name in PROGRAMS:
-        done = run([str(build / "bin" / name), "--help"])
+    for program in programs(build):
+        done = run([str(program), "--help"])
         if "usage" not in (said := done.stdout + done.stderr).lower() and "options" not in said:
             problem = " ".join(said.split())[-400:] or f"it ended with status {done.status}"
-            raise NodeError(f"the new build's {name} does not run here: {problem}")
+            raise NodeError(f"the new build's {program.name} does not run here: {problem}")
     with tempfile.TemporaryDirectory(prefix="nvmeopf-", dir="/tmp") as folder:
         _start_a_target(build / "bin" / "opf-target", Path(folder))
 

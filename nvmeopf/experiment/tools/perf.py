@@ -35,7 +35,7 @@ def _address(job: Job, tenant: Tenant) -> str:
 
 
 def _command(job: Job) -> Command:
-    setup, build = job.setup, job.station.build
+    setup, build = job.setup, job.station.perf_build()
     tenants, group = [tenant for tenant, _ in job.tenants], job.tenants[0][1]
     buffers = 1.2 * len(tenants) * group.queue_depth * (group.io_size + KIB)
     values = {

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from nvmeopf.builder.cache import source_digest
 from nvmeopf.control.transports import memory_needed
+from nvmeopf.errors import BuildError
 from nvmeopf.node.base import Node
 from nvmeopf.node.hardware import Hardware
 from nvmeopf.node.health import Health
 from nvmeopf.node.installed import STATE
+from nvmeopf.node.spdk import installed_spdk
 from nvmeopf.schema.doctor import Finding
 from nvmeopf.service.doctor.findings import About
 from nvmeopf.service.launch import launch_spec
@@ -33,6 +36,10 @@ class Patient:
     def about(self) -> About:
         return About(f"node {self.node.name}")
 
+    @property
+    def spdk_prefix(self) -> str | None:
+        return self.sites[0].target.node.spdk_prefix if self.sites else None
+
 
 def _deployment(patient: Patient) -> Iterator[Finding]:
     about, health = patient.about, patient.health
@@ -44,9 +51,19 @@ def _deployment(patient: Patient) -> Iterator[Finding]:
         yield about.error("it has no data path", DEPLOY)
     elif health.build.sources != source_digest():
         yield about.warning("its data path is of another version of nvmeopf", DEPLOY)
+    elif patient.sites and (other := health.build.why_not_for(patient.spdk_prefix)):
+        yield about.error(f"it has {other}", DEPLOY)
     if patient.sites and not (health.has_systemd and health.has_unit):
         fix = DEPLOY if health.has_systemd else "keep nvmeopf serve running, as it has no systemd"
         yield about.warning("nothing on it starts its targets at boot or after a crash", fix)
+
+
+def _spdk(patient: Patient) -> Iterator[Finding]:
+    try:
+        if patient.spdk_prefix:
+            patient.node.call(installed_spdk, Path(patient.spdk_prefix))
+    except BuildError as error:
+        yield patient.about.error(str(error), "install SPDK there, or change its spdk_prefix")
 
 
 def _hugepages(patient: Patient) -> Iterator[Finding]:
@@ -86,6 +103,7 @@ def _kernel_host(patient: Patient) -> Iterator[Finding]:
 def node_findings(patient: Patient) -> Iterator[Finding]:
     if not patient.node.is_local:
         yield from _deployment(patient)
+    yield from _spdk(patient)
     yield from _cores(patient)
     if patient.is_initiator:
         yield from _kernel_host(patient)

@@ -30,6 +30,7 @@
       environment:
         NVMEOPF_SPDK_ARCHIVE: "{{ datapath_work }}/spdk-source.tar.gz"
       changed_when: false
+      when: nvmeopf.build.has_perf
 
     - name: Build SPDK
       ansible.builtin.command:
@@ -43,17 +44,20 @@
           - PREFIX={{ datapath_work }}/spdk
         chdir: "{{ datapath_work }}/src/spdk"
       changed_when: true
+      when: nvmeopf.build.has_perf
 
     - name: Build the data path
       ansible.builtin.command:
-        argv:
+        argv: "{{ datapath_make + nvmeopf.build.make }}"
+        chdir: "{{ datapath_work }}/src"
+      vars:
+        datapath_make:
           - make
           - --silent
           - --jobs={{ nvmeopf.build.jobs }}
           - CFLAGS={{ nvmeopf.build.cflags }}
           - BUILD=../out
           - SPDK=../spdk
-        chdir: "{{ datapath_work }}/src"
       changed_when: true
 
     - name: Ask the compiler's version
