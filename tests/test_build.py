@@ -17,6 +17,11 @@ from tests.support.bench import eventually
 from tests.support.command import marked_processes, nvmeopf, start
 
 
+@pytest.fixture(autouse=True)
+def _our_own_spdk(monkeypatch):
+    monkeypatch.delenv("NVMEOPF_SPDK_PREFIX", raising=False)
+
+
 @pytest.fixture
 def archive():
     """SPDK's source as the user's own cache has it."""

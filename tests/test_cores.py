@@ -345,7 +345,7 @@ def slow_tenant(bench):
 
 
 def reads_of(bench, bdev):
-    return bench.call("bdev_get_iostat", name=bdev)["bdevs"][0]["num_read_ops"]
+    return bench.device_counts(bdev)["num_read_ops"]
 
 
 def pause(bench, tenant, queue):

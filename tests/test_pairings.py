@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from nvmeopf import build
+from nvmeopf.builder.cache import pinned_build
 from nvmeopf.node.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.rawhost import WRITE, io
@@ -66,7 +66,7 @@ def test_the_papers_execute_on_drain_verifies(start_target):
 def spdk_perf(bench, where, *options):
     address = f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:{bench.target.port} {where}".strip()
     command = [
-        build().perf,
+        pinned_build().perf,
         "-r",
         address,
         "-t1",

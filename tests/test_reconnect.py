@@ -183,7 +183,7 @@ def test_a_write_that_the_device_still_has_is_waited_for(bench, cleanup):
     host = bench.host(tenant, port=relay.port, flags=TCP_ONLY, **PATIENT)
 
     def writes_to(bdev):
-        return bench.call("bdev_get_iostat", name=bdev)["bdevs"][0]["num_write_ops"]
+        return bench.device_counts(bdev)["num_write_ops"]
 
     bench.delay("write", 1)
     before = writes_to("behind")

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from nvmeopf import RunError, build
+from nvmeopf import RunError
+from nvmeopf.builder.cache import pinned_build
 from nvmeopf.builder.packages import compiler
 from nvmeopf.experiment.perf_output import parse_perf
 from nvmeopf.node.machine import two_cores
@@ -45,7 +46,7 @@ def perf(spawn):
     def start(binary, options, *transport_ids):
         targets = [word for each in transport_ids for word in ("-r", each)]
         defaults = ["-c", HOST_CORE, "-s128", "-q32", "-o4096", "-wrandread", "-t0.2"]
-        return spawn(getattr(build(), binary), *defaults, *options.split(), *targets)
+        return spawn(getattr(pinned_build(), binary), *defaults, *options.split(), *targets)
 
     return start
 
@@ -54,7 +55,7 @@ def perf(spawn):
 def app(tmp_path_factory):
     """Built as `pkg-config --cflags --libs spdk_nvme_opf` says, which need not be installed."""
     program = tmp_path_factory.mktemp("app") / "app"
-    folder = build().path / "lib" / "pkgconfig"
+    folder = pinned_build().path / "lib" / "pkgconfig"
     lines = re.findall(r"^(?:Cflags|Libs): (.*)", (folder / "spdk_nvme_opf.pc").read_text(), re.M)
     flags = [word.replace("${pcfiledir}", str(folder)) for line in lines for word in line.split()]
     source = shipped("datapath") / "tests" / "spdk_host" / "app.c"

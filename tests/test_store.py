@@ -112,6 +112,7 @@ ADDED_COLUMNS = {
         "tenants": ["p99_target"],
     },
     "0005": {"tenants": ["channel"]},
+    "0006": {"nodes": ["spdk_prefix"], "tenants": ["auth", "key_ids", "keys"]},
 }
 
 
@@ -123,7 +124,7 @@ def go_back(connection, revision):
     connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
 
 
-@pytest.mark.parametrize("revision", ["0002", "0003"])
+@pytest.mark.parametrize("revision", ["0002", "0003", "0005"])
 def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     tenant = home.add("a", window=8)
     data, spec = store(home.host(tenant)), home.cluster.spec()

@@ -284,7 +284,7 @@ def test_reads_and_writes_skip_the_devices_block_layer_unless_told_not_to(
     provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB))
 
     def seen_by(device):
-        (counts,) = bench.call("bdev_get_iostat", name=device)["bdevs"]
+        counts = bench.device_counts(device)
         return counts["num_read_ops"] + counts["num_write_ops"]
 
     for device in ("ram", "disk", "model"):

@@ -70,6 +70,10 @@ class Bench:
     def counts(self, tenant):
         return provision.tenant_counts(self.target, tenant)
 
+    def device_counts(self, bdev):
+        """SPDK's own. Its releases differ in how one bdev is asked for."""
+        return next(it for it in self.call("bdev_get_iostat")["bdevs"] if it["name"] == bdev)
+
     def _address(self, tenant):
         where = {"address": self.target.spec.address, "port": self.target.port}
         return {**where, "subnqn": tenant.subnqn, **tenant.hosts[0].model_dump()}

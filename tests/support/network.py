@@ -6,7 +6,6 @@ process, however that ends.
 """
 
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -16,9 +15,9 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import build
-from nvmeopf.builder.cache import source_digest
 from nvmeopf.node.ssh import SshNode
 from tests.support.bench import eventually
+from tests.support.spdk import copy_as_deployed
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="namespaces with an sshd need root")
 
@@ -173,10 +172,7 @@ class TestNode:
 
     def install_build(self):
         """What the playbooks would, in a moment."""
-        built = self.path(f"/opt/nvmeopf/builds/{build().id}")
-        shutil.copytree(build().path, built, symlinks=True)
-        facts = f'{{"version": 1, "sources": "{source_digest()}", "compiler": "cc"}}'
-        (built / "build.json").write_text(facts)
+        copy_as_deployed(self.path(f"/opt/nvmeopf/builds/{build().id}"))
         self.path("/opt/nvmeopf/current").symlink_to(f"builds/{build().id}")
 
     def connect(self):

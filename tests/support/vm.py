@@ -12,17 +12,18 @@ import shlex
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 from nvmeopf import build
-from nvmeopf.builder.cache import source_digest
 from nvmeopf.node.locks import named_lock
 from nvmeopf.node.ssh import SshNode
 from nvmeopf.paths import cache_dir
 from nvmeopf.units import MIB
+from tests.support.spdk import copy_as_deployed
 
 _RECIPE = Path(__file__).with_name("vm_root.sh")
 _BOOT_SECONDS = 600
@@ -228,12 +229,10 @@ class Vm:
 
     def install_build(self):
         """What the playbooks would, in a moment."""
-        self.copy_in(build().path, f"/opt/nvmeopf/builds/{build().id}")
-        facts = json.dumps({"version": 1, "sources": source_digest(), "compiler": "cc"})
-        self.sh(
-            f"cd /opt/nvmeopf; ln -sfn builds/{build().id} current\n"
-            f"echo {shlex.quote(facts)} >current/build.json; sync"
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            copy_as_deployed(built := Path(folder, "build"))
+            self.copy_in(built, f"/opt/nvmeopf/builds/{build().id}")
+        self.sh(f"cd /opt/nvmeopf; ln -sfn builds/{build().id} current; sync")
 
     def connect(self):
         """The caller has the network's `env` in its own."""
