@@ -105,8 +105,7 @@ static void respond(struct opf_request *req, uint8_t flags, uint64_t result)
 {
 	struct opf_conn *conn = req->conn;
 
-	/* An oPF host would take these bits for a credit. Only CAP has any, for optional features.
-	 */
+	/* The host would take these bits for a credit. Only CAP has any, for optional features. */
 	if (conn->features & OPF_FEATURE_CREDITS)
 		result &= ~((uint64_t)CREDIT_MASK << 32);
 	conn->advice = advice(conn) | (result ? 0 : credit(conn) << OPF_ADVICE_CREDIT_SHIFT);

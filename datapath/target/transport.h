@@ -72,8 +72,8 @@ struct opf_core {
 	struct opf_link_list polled; /* Those whose rings it looks at in each turn. */
 	struct opf_lobby lobby;
 	struct opf_seat_list seats;
-	struct opf_request_list
-		held; /* Connects: executing to the engine, but not with SPDK yet. */
+	/* Connects: executing to the engine, but not with SPDK yet. */
+	struct opf_request_list held;
 	SLIST_HEAD(, opf_call) spare_calls;
 	bool completed; /* SPDK has completed a request since the last poll. */
 

@@ -417,6 +417,39 @@ TEST(fused_commands_execute_back_to_back_even_if_their_data_must_be_fetched)
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+TEST(the_high_bits_of_a_result_are_not_taken_for_a_credit)
+{
+	const uint64_t capabilities = 1ull << 59 | 1ull << 37 | 127;
+	struct pair *pair = connect(quick, .depth = 4);
+	struct pair *plain = connect(quick, .depth = 4, .plain = true);
+	struct opf_outcome outcome;
+
+	for (size_t i = 0; i < pair_count; i++) {
+		send(pairs[i], OPF_OP_FLUSH, 0, 1, 0, OPF_PRIORITY_LS);
+		opf_request_complete(rig->executing[--rig->executing_count], 0, capabilities);
+		pair_settle(rig, pairs[i]);
+	}
+	assert_true(opf_queue_reap(&pair->host, &outcome));
+	assert_int_equal((uint32_t)outcome.result, 127);
+	assert_int_equal(pair->host.credit, 0);
+	assert_true(opf_queue_reap(&plain->host, &outcome));
+	assert_int_equal(outcome.result, capabilities);
+}
+
+TEST(a_queue_that_has_yet_to_authenticate_executes_no_io)
+{
+	struct pair *pair = connect(NULL, .depth = 4);
+
+	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_LS);
+	assert_int_equal(rig->executing_count, 0);
+	expect(pair, 0, OPF_SC_AUTH_REQUIRED);
+
+	pair->conn.tenant = quick;
+	send(pair, OPF_OP_WRITE, 1, 1, 4096, OPF_PRIORITY_LS);
+	finish_all(pair);
+	expect(pair, 1, 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -444,6 +477,8 @@ int main(void)
 		CASE(a_read_that_succeeds_with_too_little_data_fails_at_the_host),
 		CASE(abort_hits_only_the_named_command_and_only_before_it_starts),
 		CASE(fused_commands_execute_back_to_back_even_if_their_data_must_be_fetched),
+		CASE(the_high_bits_of_a_result_are_not_taken_for_a_credit),
+		CASE(a_queue_that_has_yet_to_authenticate_executes_no_io),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
