@@ -234,7 +234,7 @@ def test_a_key_is_shown_once_and_is_nowhere_but_in_the_store(home):
 @needs_installed
 def test_a_tenants_own_token_can_turn_it_on_but_get_no_second_key(home):
     tenant = home.add("a")
-    tenants = home.serve().client(home.token("own", "tenant:a")).tenants
+    tenants = home.serve().client(home.token("a", "tenant")).tenants
     assert len(tenants.update("a", TenantChange(auth="dhchap")).new_keys) == 1
     for change in ({"auth": "none"}, {"renew_keys": [tenant.connect.hostnqn]}):
         with pytest.raises(ForbiddenError):

@@ -15,6 +15,8 @@ from tests.support.rawhost import (
     COMMAND,
     COMPARE,
     DRAIN,
+    EVENT_REQUEST,
+    FABRICS,
     FLUSH,
     KEEP_ALIVE,
     LS,
@@ -313,6 +315,14 @@ def test_a_command_id_in_use_is_refused_and_free_again_after_its_window(bench):
     response, data = queue.finish()
     assert (response.cid, response.status, data) == (7, 0, bytes(BLOCK))
     assert queue.call(command(FLUSH, 7), flags=TC | DRAIN)[0].status == 0
+
+
+def test_a_host_may_shut_down_with_the_id_of_an_event_request(bench):
+    """As the host of a current SPDK does."""
+    admin = bench.controller(bench.tenant()).admin
+    admin.send(command(EVENT_REQUEST, 3, nsid=0))
+    response, _ = admin.call(command(FABRICS, 3, nsid=0x04, dwords=(0, 0x14)))
+    assert (response.status, response.result & 1) == (0, 1)
 
 
 def test_the_queue_head_counts_coalesced_commands_and_wraps(bench):

@@ -54,6 +54,13 @@ struct opf_request *opf_conn_new_request(struct opf_conn *conn, const struct opf
 	return req;
 }
 
+void opf_request_release_cid(struct opf_request *req)
+{
+	if (req->owns_cid)
+		req->conn->cids[req->cmd.cid / 64] &= ~(UINT64_C(1) << req->cmd.cid % 64);
+	req->owns_cid = false;
+}
+
 void opf_conn_free_request(struct opf_request *req)
 {
 	struct opf_conn *conn = req->conn;
@@ -66,8 +73,7 @@ void opf_conn_free_request(struct opf_request *req)
 		conn->tc_active--;
 		opf_request_drop_slot(req, conn->tenant);
 	}
-	if (req->owns_cid)
-		conn->cids[req->cmd.cid / 64] &= ~(UINT64_C(1) << req->cmd.cid % 64);
+	opf_request_release_cid(req);
 	if (req->data)
 		opf_request_drop_buffer(req, &conn->engine->pool);
 	TAILQ_REMOVE(&conn->active, req, conn_link);

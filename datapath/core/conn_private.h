@@ -7,6 +7,7 @@
 /* conn.c */
 struct opf_request *opf_conn_new_request(struct opf_conn *conn, const struct opf_cmd *cmd);
 void opf_conn_free_request(struct opf_request *req);
+void opf_request_release_cid(struct opf_request *req);
 
 /* conn_receive.c */
 extern const struct opf_reader_ops opf_conn_reader_ops;

@@ -16,6 +16,7 @@ enum opf_opcode {
 
 	OPF_OP_IDENTIFY = 0x06,
 	OPF_OP_ABORT = 0x08,
+	OPF_OP_EVENT_REQUEST = 0x0c,
 	OPF_OP_KEEP_ALIVE = 0x18,
 	OPF_OP_FABRICS = 0x7f,
 };

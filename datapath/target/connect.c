@@ -42,7 +42,7 @@ static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *
 	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
 	const struct opf_tenant_entry *entry;
 
-	if (!subsystem || spdk_nvmf_subsystem_get_type(subsystem) != SPDK_NVMF_SUBTYPE_NVME)
+	if (!subsystem || strcmp(subnqn, SPDK_NVMF_DISCOVERY_NQN) == 0)
 		return OPF_SC_CONNECT_INVALID;
 	if (!spdk_nvmf_subsystem_host_allowed(subsystem, hostnqn))
 		return OPF_SC_CONNECT_HOST;
