@@ -74,8 +74,10 @@ def ios_by_core(bench, tenant):
 
 def queues_by_core(bench):
     """By SPDK's own count: the admin and I/O queues that each poll group has ever connected."""
+    reactors = bench.call("framework_get_reactors")["reactors"]
+    cores = {thread["name"]: each["lcore"] for each in reactors for thread in each["lw_threads"]}
     return {
-        int(group["name"].rpartition("_")[2]): (group["admin_qpairs"], group["io_qpairs"])
+        cores[group["name"]]: (group["admin_qpairs"], group["io_qpairs"])
         for group in bench.call("nvmf_get_stats")["poll_groups"]
     }
 

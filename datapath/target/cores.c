@@ -9,7 +9,7 @@
 static void receive(void *fn, void *argument)
 {
 	opf_core_init();
-	((void (*)(void *))fn)(argument);
+	opf_release_run_event(fn, argument);
 }
 
 /* To the reactor: its SPDK threads come after the first RPCs, and go before the last messages. */

@@ -1,6 +1,5 @@
 #include "target/release.h"
 
-#include "spdk/bdev_module.h"
 #include "spdk/config.h"
 #include "spdk/env.h"
 #include "spdk/version.h"
@@ -172,6 +171,16 @@ void opf_release_request_exec(struct spdk_nvmf_request *req)
 	spdk_nvmf_request_exec(req);
 }
 
+void opf_release_run_event(void (*fn)(void *argument), void *argument)
+{
+	if (spdk_env_get_current_core() == spdk_env_get_main_core())
+		spdk_set_thread(spdk_thread_get_app_thread());
+	else if (opf_core.group)
+		spdk_set_thread(opf_core.group->group->thread);
+	fn(argument);
+	spdk_set_thread(NULL);
+}
+
 void opf_release_wake_on_messages(void)
 {
 }
@@ -180,6 +189,34 @@ int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel 
 			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
 {
 	return spdk_bdev_zcopy_start(desc, channel, NULL, 0, 0, blocks, false, done, argument);
+}
+
+/* SPDK would take a bdev that is already going off its list, and so break the list. */
+static struct {
+	void (*start)(void);
+	bool (*has_none)(void);
+} ending;
+
+static void look_at_ending(void *unused)
+{
+	if (ending.has_none())
+		spdk_bdev_module_fini_start_done();
+	else
+		spdk_thread_send_msg(spdk_get_thread(), look_at_ending, unused);
+}
+
+static void start_ending(void)
+{
+	ending.start();
+	spdk_thread_send_msg(spdk_get_thread(), look_at_ending, NULL);
+}
+
+void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+{
+	ending.start = module->fini_start;
+	ending.has_none = has_none;
+	module->fini_start = start_ending;
+	module->async_fini_start = true;
 }
 
 void opf_release_bdev_module_ended(void)
@@ -289,6 +326,11 @@ void opf_release_request_exec(struct spdk_nvmf_request *req)
 	spdk_nvmf_request_exec(req);
 }
 
+void opf_release_run_event(void (*fn)(void *argument), void *argument)
+{
+	fn(argument);
+}
+
 static void wake(struct spdk_thread_waker *waker)
 {
 	opf_wake(waker - wakers);
@@ -307,6 +349,12 @@ int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel 
 			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
 {
 	return spdk_bdev_zcopy_start(desc, channel, 0, blocks, false, done, argument);
+}
+
+void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+{
+	(void)module;
+	(void)has_none;
 }
 
 void opf_release_bdev_module_ended(void)

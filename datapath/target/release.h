@@ -2,6 +2,7 @@
 #ifndef OPF_RELEASE_H
 #define OPF_RELEASE_H
 
+#include "spdk/bdev_module.h"
 #include "spdk/event.h"
 #include "spdk/nvmf_transport.h"
 
@@ -30,11 +31,15 @@ void opf_release_qpair_disconnect(struct spdk_nvmf_qpair *qpair);
 /* For a request that is used again, and has its one vector set. */
 void opf_release_request_exec(struct spdk_nvmf_request *req);
 
+/* From a reactor's event: calls `fn` as one of its SPDK threads, the main one if it has that. */
+void opf_release_run_event(void (*fn)(void *argument), void *argument);
 /* Where it can be done, has every message to the current SPDK thread call opf_wake(). */
 void opf_release_wake_on_messages(void);
 
 int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
 			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument);
+/* From the init of the one module whose fini_start unregisters bdevs, which takes until then. */
+void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void));
 void opf_release_bdev_module_ended(void);
 void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
 				  spdk_nvme_timeout_cb overdue, void *argument);

@@ -2,6 +2,7 @@
 #include "spdk/env.h"
 #include "spdk/thread.h"
 
+#include "target/release.h"
 #include "target/volume.h"
 
 static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
@@ -210,8 +211,14 @@ bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev)
 	return bdev->module == &opf_volume_module && volume->store->kind.takes_any_memory;
 }
 
+static bool has_no_stores(void)
+{
+	return TAILQ_EMPTY(&opf_stores);
+}
+
 static int module_init(void)
 {
+	opf_release_bdev_module_awaits(&opf_volume_module, has_no_stores);
 	return 0;
 }
 
