@@ -25,6 +25,8 @@ _TICK_SECONDS = 0.5
 _CLOCK_READINGS = 5
 # For the order to start to reach every node, beyond what a round trip takes.
 _LEAD_SECONDS = 0.05
+# From a target's dropping its hosts to its exit. A current SPDK needs half a second of CPU.
+_EXIT_SECONDS = 4
 _SKEW_SHARE, _LEAST_MAX_SKEW = 0.05, 0.05
 
 
@@ -209,5 +211,5 @@ def launch(
             running.outputs(commands)
             raise
         outputs = running.outputs(commands)
-    running.check_servers(patience=1 if any(output.status for output in outputs) else 0)
+    running.check_servers(patience=_EXIT_SECONDS * any(output.status for output in outputs))
     return outputs, use
