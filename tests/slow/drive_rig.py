@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf import Build, TargetError
+from nvmeopf import Build, TargetError, build
 from nvmeopf.control import rpc, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import SUBNQN_PREFIX, TargetSpec
@@ -222,12 +222,12 @@ class GuestTarget:
 
     def configure(self):
         in_time(self._answers)
-        spec = self.spec
+        spec, spdk = self.spec, build().spdk
         start = ("framework_start_init", {})
         for method, params in (
-            *transports.startup_calls(spec),
+            *transports.startup_calls(spec, spdk),
             start,
-            transports.creation_call(spec),
+            transports.creation_call(spec, spdk),
         ):
             self.call(method, **params)
 

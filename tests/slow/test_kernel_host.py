@@ -10,11 +10,13 @@ import pytest
 
 import nvmeopf
 from nvmeopf import NewNode, Up
+from nvmeopf.control.keys import new_key
 from nvmeopf.node.machine import free_port
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.home import file_device
 from tests.support.network import needs_root
+from tests.support.spdk import needs_installed
 from tests.support.vm import Vm
 
 pytestmark = needs_root
@@ -199,6 +201,21 @@ def test_a_persistent_volume_is_back_after_a_reboot_even_if_the_target_is_late(v
     assert disconnect(home, "db")["was_persistent"]
     script = home.json("tenant", "connect", "scripted", "--script", "--persist")["script"]
     vm.sh("\n".join(line[4:] for line in script.splitlines() if line.startswith("#   ")))
+
+
+@needs_installed
+def test_it_proves_a_key_now_and_after_a_reboot(vm, home, tmp_path):
+    (shown,) = home.add("db", size="64MiB", auth="dhchap").new_keys
+    (key := tmp_path / "key").write_text(shown.key)
+    (wrong := tmp_path / "wrong").write_text(new_key())
+    assert "key" in refusal(home, "connect", "db", f"--key-file={wrong}")
+    path = connect(home, "db", f"--key-file={key}", "--persist")["path"]
+    vm.sh(f"echo kept >{path}; sync")
+    assert vm.sh("grep -rl DHHC-1 /etc | xargs stat -c %a") == "600\n"
+    vm.reboot()
+    eventually(lambda: vm.sh(f"head -1 {path} || true") == "kept\n", 180)
+    assert disconnect(home, "db")["was_persistent"]
+    assert vm.sh("ls /etc/nvmeopf-keys") == ""
 
 
 def test_a_device_in_use_stays_unless_forced(vm, home):
