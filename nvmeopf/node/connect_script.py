@@ -48,7 +48,8 @@ sync --file-system {unit}
 """
 _KEEP_KEY = """
 install -d -m 700 {file.parent}
-printf '%s\\n' {key} >{file}"""
+printf '%s\\n' {key} >{file}
+chmod 600 {file}"""
 
 
 def _install(login: Login) -> str:

@@ -83,6 +83,7 @@ def install(login: Login) -> None:
     if login.key:
         _KEYS.mkdir(mode=0o700, exist_ok=True)
         write_whole(key_path(login.subnqn), f"{login.key}\n")
+        key_path(login.subnqn).chmod(0o600)
     write_whole(unit, text(login))
     kernel.output_of("systemctl", "enable", unit.name)
     kernel.output_of("sync", "--file-system", unit)

@@ -149,10 +149,13 @@ def _why_refused(login: Login, said: str, log: list[str]) -> str:
             f"the target at {login.where} refused the host {login.hostnqn}; "
             "change the tenant with nvmeopf tenant set --add-host or --allow"
         )
+    if login.key and ("dhchap" in said or any("setup failed" in line for line in log)):
+        return (
+            "this host's kernel or nvme-cli has no DH-HMAC-CHAP; on Debian 12, install "
+            "linux-image-6.12-amd64"
+        )
     if login.key and any("authentication" in line for line in log):
         return f"the target at {login.where} refused the key of {login.hostnqn}"
-    if login.key and "dhchap" in said:
-        return "this host's kernel or nvme-cli has no DH-HMAC-CHAP; it came with Linux 6.0"
     if any("Invalid Data Parameter, subsysnqn" in line for line in log):
         return f"the target at {login.where} does not have {login.subnqn}; see nvmeopf status"
     reason = re.sub(r"DHHC-1:\S*", "KEY", "; ".join([*said.splitlines(), *log[-2:]]))

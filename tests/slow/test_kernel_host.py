@@ -208,7 +208,11 @@ def test_it_proves_a_key_now_and_after_a_reboot(vm, home, tmp_path):
     (shown,) = home.add("db", size="64MiB", auth="dhchap").new_keys
     (key := tmp_path / "key").write_text(shown.key)
     (wrong := tmp_path / "wrong").write_text(new_key())
-    assert "key" in refusal(home, "connect", "db", f"--key-file={wrong}")
+    said = refusal(home, "connect", "db", f"--key-file={wrong}")
+    if not vm.sh("grep -hE '^CONFIG_NVME(_HOST)?_AUTH=' /boot/config-* || true"):
+        assert "kernel or nvme-cli has no DH-HMAC-CHAP" in said
+        pytest.skip("this kernel has no DH-HMAC-CHAP: name one that has in NVMEOPF_TEST_KERNEL")
+    assert "refused the key" in said
     path = connect(home, "db", f"--key-file={key}", "--persist")["path"]
     vm.sh(f"echo kept >{path}; sync")
     assert vm.sh("grep -rl DHHC-1 /etc | xargs stat -c %a") == "600\n"

@@ -26,6 +26,7 @@ from nvmeopf.units import MIB
 from tests.support.spdk import copy_as_deployed
 
 _RECIPE = Path(__file__).with_name("vm_root.sh")
+_KERNEL = os.environ.get("NVMEOPF_TEST_KERNEL") or "linux-image-amd64"
 _BOOT_SECONDS = 600
 _KERNEL_LINE = (
     "root=/dev/vda rw console=ttyS0 loglevel=5 net.ifnames=0 fsck.mode=skip mitigations=off "
@@ -51,7 +52,7 @@ def _apt_sources():
 def root_image():
     """The folder of root.img, vmlinuz and initrd.img. The first call ever takes minutes."""
     sources = _apt_sources()
-    digest = hashlib.sha256(_RECIPE.read_bytes() + sources.encode()).hexdigest()[:16]
+    digest = hashlib.sha256(_RECIPE.read_bytes() + f"{sources}{_KERNEL}".encode()).hexdigest()[:16]
     folder = cache_dir().with_name("nvmeopf-test-vm") / digest
     folder.parent.mkdir(parents=True, exist_ok=True)
     with named_lock(folder.parent / "lock", digest):
@@ -67,7 +68,7 @@ def _make_root(folder, sources):
     # What it mounts and starts ends with it.
     apart = ["unshare", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]
     command = ["setpriv", "--pdeathsig", "KILL", *apart, "sh", _RECIPE]
-    made = subprocess.run([*command, folder, folder / "sources.list"], capture_output=True)
+    made = subprocess.run([*command, folder, folder / "sources.list", _KERNEL], capture_output=True)
     assert made.returncode == 0, (made.stdout + made.stderr).decode(errors="replace")[-4000:]
     return folder
 

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: vm_root.sh FOLDER SOURCES
+# Usage: vm_root.sh FOLDER SOURCES KERNEL
 # Makes the test VMs' root.img, vmlinuz and initrd.img in FOLDER: a small Debian of this machine's
-# release, from the apt sources in the file SOURCES.
+# release, from the apt sources in the file SOURCES, with the package KERNEL.
 set -eu
-folder=$1 sources=$2
+folder=$1 sources=$2 kernel=$3
 root=$folder/root
 
-packages=linux-image-amd64,initramfs-tools,zstd,kmod,udev,systemd-sysv,dbus,libpam-systemd,procps
+packages=$kernel,initramfs-tools,zstd,kmod,udev,systemd-sysv,dbus,libpam-systemd,procps
 packages=$packages,openssh-server,sudo,python3,python3-venv,python3-apt,ca-certificates
 packages=$packages,nvme-cli,fio,e2fsprogs,iproute2,ethtool,pciutils,libaio-dev,libnuma1,openssl
 
