@@ -16,6 +16,7 @@ from nvmeopf.rpc_plugin import _METHODS
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.command import NVMEOPF
+from tests.support.spdk import PREFIX
 
 FIXED_KEYS = {"name", "class", "state", "size_bytes", "block_size", "weight", "max_iops", "window"}
 NQN = "nqn.2026-01.org.example:h"
@@ -175,6 +176,5 @@ def test_the_plugin_has_every_rpc_of_ours(home):
         2 * MIB,
         ["::1"],
     )
-    assert {name for name in home.call("rpc_get_methods") if name.startswith("opf_")} == set(
-        _METHODS
-    )
+    ours = {name for name in home.call("rpc_get_methods") if name.startswith("opf_")}
+    assert ours == set(_METHODS) - (set() if PREFIX else {"opf_key_add", "opf_key_delete"})

@@ -68,7 +68,7 @@ def test_after_a_kill_no_point_is_lost_or_repeated_and_another_build_is_refused(
 
 
 def test_a_result_carries_what_it_takes_to_trust_it(tmp_path):
-    result = nvmeopf.run(experiment(samples=3000, seconds=0.02), tmp_path)
+    result = nvmeopf.run(experiment(samples=3000, seconds=0.25), tmp_path)
     run = ResultFolder(result.path).read()
     assert run.record.versions["SPDK"] == nvmeopf.build().spdk
     assert {"cpu", "kernel", "memory"} <= set(run.record.machine)
