@@ -19,7 +19,29 @@ const bool opf_release_has_dhchap = true;
 const bool opf_release_has_dhchap = false;
 #endif
 
-static struct spdk_poller *acceptor;
+#include "spdk/init.h"
+
+#define SETTLE_US 200000
+
+static struct spdk_poller *acceptor, *settling;
+static const char *rpc_address;
+
+static int stop(void *unused)
+{
+	(void)unused;
+	spdk_poller_unregister(&settling);
+	spdk_app_stop(0);
+	return SPDK_POLLER_BUSY;
+}
+
+/* SPDK would go on changing subsystems by RPC while it takes them down. */
+static void begin_stopping(void)
+{
+	if (rpc_address)
+		spdk_rpc_server_pause(rpc_address);
+	if (!(settling = SPDK_POLLER_REGISTER(stop, NULL, SETTLE_US)))
+		spdk_app_stop(0);
+}
 
 /* One command line and environment serve every release. */
 void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
@@ -33,6 +55,8 @@ void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
 
 bool opf_release_end_options(struct spdk_app_opts *opts)
 {
+	rpc_address = opts->rpc_addr;
+	opts->shutdown_cb = begin_stopping;
 	if (opts->no_huge) {
 		opts->no_pci = true;
 		setenv("SPDK_NO_HUGE", "1", false);
