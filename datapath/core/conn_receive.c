@@ -162,8 +162,7 @@ static void *command_header(struct opf_conn *conn, const struct opf_pdu_command 
 		req->status = OPF_SC_AUTH_REQUIRED;
 	else
 		req->status = plan_transfer(req);
-	/* SPDK's host forgets its event requests, and uses their IDs to shut the controller down.
-	 */
+	/* SPDK's host forgets its event requests, and reuses their IDs for the shutdown. */
 	if (!conn->qid && req->cmd.opcode == OPF_OP_EVENT_REQUEST)
 		opf_request_release_cid(req);
 	return carried && req->length ? capsule_buffer(req, carried) : NULL;

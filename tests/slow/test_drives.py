@@ -409,8 +409,7 @@ def test_a_target_that_is_stopped_in_a_long_call_shuts_its_drive_down(machine, s
         in_time(lambda: machine.counts(HUGE)["rd_operations"] > read)
         shutdowns = machine.traced(SHUTDOWN)
         assert bench.target.stop() == 0
-        # An installed SPDK still answers while it stops.
-        assert isinstance(call.exception(), TargetError) or call.result() == "unreadable"
+        assert isinstance(call.exception(), TargetError)
     assert machine.traced(SHUTDOWN) == shutdowns + 1
 
 
