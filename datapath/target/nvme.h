@@ -4,6 +4,8 @@
 
 #include "spdk/bdev.h"
 
+#include "target/health.h"
+
 struct opf_nvme_options {
 	uint32_t timeout_seconds; /* A command that takes longer fails the drive. */
 	bool write_zeroes;	  /* Whether to use that command, if the drive has it. */
@@ -18,6 +20,9 @@ void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_opti
 
 /* Removes the bdev and all that is on it. `done` fires once the drive is shut down and unlocked. */
 void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument);
+
+/* An opf_health_fn. */
+void opf_drive_health(const struct spdk_bdev *bdev, struct opf_health *health);
 
 /* An opf_transfer_fn. */
 void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);

@@ -28,6 +28,14 @@ enum opf_zeroing {
 	OPF_ZEROING_WRITE, /* Writes of zeros. */
 };
 
+/* Eight bytes, so that any thread reads it whole without a lock. */
+struct opf_smart {
+	_Alignas(uint64_t) bool known;
+	uint8_t critical_warning;
+	uint16_t temperature_kelvin;
+	uint8_t available_spare, available_spare_threshold, percentage_used;
+};
+
 struct opf_drive {
 	struct spdk_bdev bdev;
 	char pci[OPF_PCI_ADDRESS_SIZE];
@@ -50,6 +58,11 @@ struct opf_drive {
 	bool deallocates;
 	void *zeros; /* `max_transfer` of them. */
 
+	/* Only for the keeper. */
+	struct spdk_nvme_health_information_page smart_log;
+	uint64_t smart_due_ns;
+
+	_Atomic struct opf_smart smart;
 	_Atomic enum opf_zeroing zeroing;
 	atomic_bool timed_out;
 	/* The drive has failed, and can no longer reach our memory. */
@@ -74,6 +87,9 @@ void opf_keeper_stop(struct opf_drive *drive);
 /* A queue pair that the keeper made, or NULL if all are taken. */
 struct spdk_nvme_qpair *opf_keeper_lend_queue(struct opf_drive *drive);
 void opf_keeper_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
+
+/* nvme_health.c: asks for the log if it is time. The answer comes through the admin queue. */
+void opf_drive_read_smart(struct opf_drive *drive);
 
 /* nvme_io.c */
 void opf_drive_register_channels(struct opf_drive *drive);

@@ -252,8 +252,13 @@ static void watch(struct opf_drive *drive)
 	const char *why;
 
 	while (rest(drive)) {
-		if (drive->cut_off || !(why = trouble(drive)))
+		if (drive->cut_off)
 			continue;
+		if (!(why = trouble(drive))) {
+			opf_drive_read_smart(drive);
+			spdk_nvme_ctrlr_process_admin_completions(drive->ctrlr);
+			continue;
+		}
 		SPDK_ERRLOG("The drive %s at %s has failed: %s\n", drive->bdev.name, drive->pci,
 			    why);
 		cut_off(drive);

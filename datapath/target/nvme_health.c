@@ -1,0 +1,49 @@
+/* A drive's SMART / Health Information log page, which its own thread reads now and then. */
+#include "target/nvme_drive.h"
+
+#define INTERVAL_NS (10 * OPF_NS_PER_S)
+
+static void log_arrived(void *argument, const struct spdk_nvme_cpl *cpl)
+{
+	struct opf_drive *drive = argument;
+	const struct spdk_nvme_health_information_page *log = &drive->smart_log;
+
+	drive->smart_due_ns = opf_clock_ns() + INTERVAL_NS;
+	if (spdk_nvme_cpl_is_error(cpl))
+		return;
+	drive->smart = (struct opf_smart){
+		.known = true,
+		.critical_warning = log->critical_warning.raw,
+		.temperature_kelvin = log->temperature,
+		.available_spare = log->available_spare,
+		.available_spare_threshold = log->available_spare_threshold,
+		.percentage_used = log->percentage_used,
+	};
+}
+
+void opf_drive_read_smart(struct opf_drive *drive)
+{
+	if (opf_clock_ns() < drive->smart_due_ns)
+		return;
+	drive->smart_due_ns = UINT64_MAX;
+	if (spdk_nvme_ctrlr_cmd_get_log_page(drive->ctrlr, SPDK_NVME_LOG_HEALTH_INFORMATION,
+					     SPDK_NVME_GLOBAL_NS_TAG, &drive->smart_log,
+					     sizeof(drive->smart_log), 0, log_arrived, drive))
+		drive->smart_due_ns = opf_clock_ns() + INTERVAL_NS;
+}
+
+void opf_drive_health(const struct spdk_bdev *bdev, struct opf_health *health)
+{
+	struct opf_drive *drive = bdev->ctxt;
+	struct opf_smart smart = drive->smart;
+
+	if (drive->cut_off)
+		health->problem = "the drive has failed";
+	if (!smart.known)
+		return;
+	health->critical_warning = smart.critical_warning;
+	health->temperature_kelvin = smart.temperature_kelvin;
+	health->available_spare = smart.available_spare;
+	health->available_spare_threshold = smart.available_spare_threshold;
+	health->percentage_used = smart.percentage_used;
+}
