@@ -22,18 +22,24 @@ struct stored_header {
 	uint32_t block_size, extent_size, extent_count, reserved;
 };
 
-/* Followed by its runs and its note. */
+/* Followed by its runs, its note and its reservation. */
 struct stored_volume {
 	char name[OPF_VOLUME_NAME_SIZE];
 	uint8_t uuid[16];
 	uint64_t size;
-	uint32_t wiping, run_count, note_length, reserved;
+	uint32_t flags, run_count, note_length;
+	uint16_t block_size, reservation_length; /* Both 0 in version 1. */
 };
+
+#define WIPING 0x1
+#define LOST_WRITES 0x2
+/* Runs and reservations share the room that the most fragmented device needs for runs alone. */
+#define RUN_SPACE (MAX_EXTENTS * sizeof(struct opf_run))
 
 #define CHECKED_FROM offsetof(struct stored_header, length)
 
 _Static_assert(sizeof(struct stored_header) + OPF_LABEL_MAX_VOLUMES * sizeof(struct stored_volume) +
-			       MAX_EXTENTS * sizeof(struct opf_run) + OPF_LABEL_NOTE_SPACE <=
+			       RUN_SPACE + OPF_LABEL_NOTE_SPACE <=
 		       OPF_LABEL_SIZE,
 	       "the fullest and most fragmented label fits");
 
@@ -93,10 +99,12 @@ static uint64_t extents_for(const struct opf_label *label, uint64_t size)
 static int append(struct opf_label *label, const struct stored_volume *stored,
 		  struct opf_label_volume **added)
 {
+	uint32_t block_size = stored->block_size ?: label->block_size;
 	struct opf_label_volume *volume;
 
 	if (!stored->name[0] || !memchr(stored->name, 0, sizeof(stored->name)) || !stored->size ||
-	    stored->size % label->block_size)
+	    stored->size % label->block_size || !is_power_of_two(block_size) ||
+	    block_size > label->block_size)
 		return -EINVAL;
 	if (label->volume_count == OPF_LABEL_MAX_VOLUMES)
 		return -EMFILE;
@@ -105,7 +113,9 @@ static int append(struct opf_label *label, const struct stored_volume *stored,
 		return -ENOMEM;
 	memcpy(volume->name, stored->name, sizeof(volume->name));
 	memcpy(volume->uuid, stored->uuid, sizeof(volume->uuid));
-	volume->wiping = stored->wiping;
+	volume->block_size = block_size;
+	volume->wiping = stored->flags & WIPING;
+	volume->lost_writes = stored->flags & LOST_WRITES;
 	TAILQ_INSERT_TAIL(&label->volumes, volume, link);
 	label->volume_count++;
 	*added = volume;
@@ -162,6 +172,21 @@ static struct opf_run free_run(const struct opf_label *label, uint32_t from, uin
 	return run;
 }
 
+static size_t reservation_length(const struct opf_label_volume *volume)
+{
+	return volume->reservation ? opf_reservation_size(volume->reservation) : 0;
+}
+
+static size_t run_space_used(const struct opf_label *label)
+{
+	const struct opf_label_volume *volume;
+	size_t used = 0;
+
+	TAILQ_FOREACH(volume, &label->volumes, link)
+		used += volume->run_count * sizeof(*volume->runs) + reservation_length(volume);
+	return used;
+}
+
 static int reserve(struct opf_label *label, struct opf_label_volume *volume, uint64_t extents)
 {
 	struct opf_run run = {0, 0};
@@ -171,6 +196,8 @@ static int reserve(struct opf_label *label, struct opf_label_volume *volume, uin
 		return -ENOSPC;
 	for (uint32_t left = extents; left; left -= run.count, run_count++)
 		run = free_run(label, run.first + run.count, left);
+	if (run_space_used(label) + run_count * sizeof(run) > RUN_SPACE)
+		return -E2BIG;
 	if (make_room_for_runs(volume, run_count))
 		return -ENOMEM;
 	run = (struct opf_run){0, 0};
@@ -223,6 +250,25 @@ int opf_label_set_note(struct opf_label *label, struct opf_label_volume *volume,
 	return copy_note(label, volume, note, note ? strlen(note) : 0);
 }
 
+static int copy_reservation(struct opf_label_volume *volume,
+			    const struct opf_reservation *reservation)
+{
+	if (!volume->reservation && !(volume->reservation = malloc(sizeof(*reservation))))
+		return -ENOMEM;
+	*volume->reservation = *reservation;
+	return 0;
+}
+
+int opf_label_set_reservation(struct opf_label *label, struct opf_label_volume *volume,
+			      const struct opf_reservation *reservation)
+{
+	size_t others = run_space_used(label) - reservation_length(volume);
+
+	if (others + opf_reservation_size(reservation) > RUN_SPACE)
+		return -E2BIG;
+	return copy_reservation(volume, reservation);
+}
+
 int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
 		  struct opf_label_volume **added)
 {
@@ -245,6 +291,7 @@ void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume)
 	opf_label_set_note(label, volume, NULL);
 	TAILQ_REMOVE(&label->volumes, volume, link);
 	label->volume_count--;
+	free(volume->reservation);
 	free(volume->runs);
 	free(volume);
 }
@@ -278,9 +325,11 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 	TAILQ_FOREACH(volume, &label->volumes, link) {
 		struct stored_volume stored = {
 			.size = volume->size,
-			.wiping = volume->wiping,
+			.flags = volume->wiping * WIPING | volume->lost_writes * LOST_WRITES,
 			.run_count = volume->run_count,
 			.note_length = note_length(volume),
+			.block_size = volume->block_size,
+			.reservation_length = reservation_length(volume),
 		};
 		size_t runs = volume->run_count * sizeof(*volume->runs);
 
@@ -291,6 +340,10 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 		header.length += sizeof(stored) + runs;
 		memcpy(bytes + header.length, volume->note ?: "", stored.note_length);
 		header.length += stored.note_length;
+		if (volume->reservation)
+			memcpy(bytes + header.length, volume->reservation,
+			       stored.reservation_length);
+		header.length += stored.reservation_length;
 	}
 	memcpy(header.magic, OPF_LABEL_MAGIC, sizeof(header.magic));
 	memcpy(header.uuid, label->uuid, sizeof(header.uuid));
@@ -300,6 +353,20 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 	padding = -header.length % PAGE;
 	memset(bytes + header.length, 0, padding);
 	return header.length + padding;
+}
+
+/* Opening a device is its power on, which ends a reservation that was not to persist. */
+static int decode_reservation(struct opf_label_volume *volume, const uint8_t *bytes, size_t length)
+{
+	struct opf_reservation reservation;
+
+	if (!length)
+		return 0;
+	if (!opf_reservation_decode(&reservation, bytes, length))
+		return -EINVAL;
+	if (reservation.is_volatile)
+		reservation = (struct opf_reservation){.is_volatile = true};
+	return copy_reservation(volume, &reservation);
 }
 
 static int decode_volume(struct opf_label *label, const uint8_t **next, const uint8_t *end)
@@ -330,11 +397,13 @@ static int decode_volume(struct opf_label *label, const uint8_t **next, const ui
 		take(label, volume, run);
 	}
 	if (free_before - label->free_extents != extents_for(label, stored.size) ||
-	    stored.note_length > (size_t)(end - *next))
+	    (size_t)stored.note_length + stored.reservation_length > (size_t)(end - *next))
 		return -EINVAL;
+	rc = copy_note(label, volume, (const char *)*next, stored.note_length);
 	*next += stored.note_length;
-	return copy_note(label, volume, (const char *)*next - stored.note_length,
-			 stored.note_length);
+	rc = rc ?: decode_reservation(volume, *next, stored.reservation_length);
+	*next += stored.reservation_length;
+	return rc;
 }
 
 int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
@@ -349,7 +418,7 @@ int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
 	if (header.length < sizeof(header) || header.length > OPF_LABEL_SIZE ||
 	    header.crc != opf_crc32c(bytes + CHECKED_FROM, header.length - CHECKED_FROM))
 		return -EBADMSG;
-	if (header.version != OPF_LABEL_VERSION)
+	if (header.version > OPF_LABEL_VERSION)
 		return -ENOTSUP;
 	rc = start(label, &header);
 	for (uint32_t i = 0; !rc && i < header.volume_count; i++) {
@@ -357,5 +426,39 @@ int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
 		if (rc)
 			opf_label_fini(label);
 	}
+	if (!rc && run_space_used(label) > RUN_SPACE) {
+		opf_label_fini(label);
+		rc = -EINVAL;
+	}
 	return !rc || rc == -ENOMEM ? rc : -EBADMSG;
+}
+
+static bool is_blank_page(const uint8_t *page)
+{
+	return !page[0] && memcmp(page, page + 1, PAGE - 1) == 0;
+}
+
+static bool starts_as_ours(const uint8_t *copy, const uint8_t *whole)
+{
+	size_t at = offsetof(struct stored_header, uuid);
+
+	return memcmp(copy, whole, strlen(OPF_LABEL_MAGIC)) == 0 ||
+	       memcmp(copy + at, whole + at, 16) == 0;
+}
+
+/*
+ * Formatting zeroes both copies, and no label has a blank page. So whatever labels have left in a
+ * copy is in one piece at its start.
+ */
+bool opf_label_is_foreign(const uint8_t *copy, const uint8_t *whole)
+{
+	bool may_be_label = starts_as_ours(copy, whole);
+
+	for (size_t at = 0; at < OPF_LABEL_SIZE; at += PAGE) {
+		if (is_blank_page(copy + at))
+			may_be_label = false;
+		else if (!may_be_label && memcmp(copy + at, whole + at, PAGE) != 0)
+			return true;
+	}
+	return false;
 }

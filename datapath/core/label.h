@@ -2,12 +2,14 @@
 #ifndef OPF_LABEL_H
 #define OPF_LABEL_H
 
-#include "core/util.h"
+#include "core/reservation.h"
 
 #define OPF_LABEL_MAGIC "NVMEOPF\n"
-#define OPF_LABEL_VERSION 1
+#define OPF_LABEL_VERSION 2
 #define OPF_LABEL_SIZE (4 * OPF_MIB) /* Of each of the two copies that start a device. */
 #define OPF_LABEL_DATA_START (2 * OPF_LABEL_SIZE)
+/* Sizes are multiples of this, and it is a volume's block size unless the volume has another. */
+#define OPF_LABEL_BLOCK_SIZE (4 * OPF_KIB)
 #define OPF_LABEL_MAX_VOLUMES 4096
 #define OPF_VOLUME_NAME_SIZE 96
 #define OPF_LABEL_MAX_NOTE (16 * OPF_KIB)
@@ -24,10 +26,13 @@ struct opf_label_volume {
 	char name[OPF_VOLUME_NAME_SIZE];
 	uint8_t uuid[16];
 	uint64_t size;
-	bool wiping; /* Deleted, but its extents may not read as zero yet. */
+	uint32_t block_size;
+	bool wiping;	  /* Deleted, but its extents may not read as zero yet. */
+	bool lost_writes; /* To a sync that failed, and no host has been told yet. */
 	uint32_t run_count;
 	struct opf_run *runs;
-	char *note; /* Text that its owner keeps with it, or NULL. */
+	char *note;			     /* Text that its owner keeps with it, or NULL. */
+	struct opf_reservation *reservation; /* NULL until it has had a registrant. */
 };
 
 struct opf_label {
@@ -44,16 +49,20 @@ int opf_label_init(struct opf_label *label, uint64_t device_size, uint32_t block
 		   const uint8_t uuid[16]);
 void opf_label_fini(struct opf_label *label);
 
-/* Reserves extents for a new volume. Returns 0, -ENOSPC, -EMFILE, -EINVAL or -ENOMEM. */
+/* Reserves extents for a new volume. Returns 0, -EMFILE, or as opf_label_resize(). */
 int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
 		  struct opf_label_volume **added);
 void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume);
 
-/* Reserves or frees extents at the volume's end. Returns 0, -ENOSPC, -EINVAL or -ENOMEM. */
+/* Reserves or frees extents at the volume's end. 0, -ENOSPC, -EINVAL, -E2BIG or -ENOMEM. */
 int opf_label_resize(struct opf_label *label, struct opf_label_volume *volume, uint64_t size);
 
 /* Copies `note`, which may be NULL. Returns 0, -E2BIG or -ENOMEM. */
 int opf_label_set_note(struct opf_label *label, struct opf_label_volume *volume, const char *note);
+
+/* Copies `reservation`. Returns 0, -E2BIG or -ENOMEM. */
+int opf_label_set_reservation(struct opf_label *label, struct opf_label_volume *volume,
+			      const struct opf_reservation *reservation);
 
 /* Where byte `offset` of a volume is on the device, and how many `adjacent` bytes start there. */
 uint64_t opf_label_locate(const struct opf_label *label, const struct opf_run *runs,
@@ -67,5 +76,11 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes);
  * damaged, -ENOTSUP if it has a later version, or -ENOMEM. Only success needs opf_label_fini().
  */
 int opf_label_decode(struct opf_label *label, const uint8_t *bytes);
+
+/*
+ * Whether a copy that cannot be decoded holds someone else's data, rather than what an interrupted
+ * write of the label leaves. `whole` is the other copy.
+ */
+bool opf_label_is_foreign(const uint8_t *copy, const uint8_t *whole);
 
 #endif

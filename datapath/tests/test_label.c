@@ -138,6 +138,45 @@ TEST(a_label_reads_back_as_written)
 	opf_label_fini(&copy);
 }
 
+TEST(a_reservation_is_read_back_unless_it_was_not_to_persist)
+{
+	struct opf_reservation held = {.type = OPF_WRITE_EXCLUSIVE, .count = 2, .holder = 1};
+	struct opf_label copy;
+
+	held.registrants[1].key = 7;
+	split->block_size = 512;
+	for (; held.is_volatile <= 1; held.is_volatile++) {
+		const struct opf_label_volume *volume;
+
+		assert_int_equal(opf_label_set_reservation(&label, split, &held), 0);
+		opf_label_encode(&label, bytes);
+		assert_int_equal(opf_label_decode(&copy, bytes), 0);
+		volume = TAILQ_NEXT(TAILQ_FIRST(&copy.volumes), link);
+		assert_int_equal(volume->block_size, 512);
+		assert_string_equal(volume->note, "a note");
+		assert_int_equal(volume->reservation->registrants[1].key, held.is_volatile ? 0 : 7);
+		opf_label_fini(&copy);
+	}
+}
+
+TEST(reservations_never_outgrow_the_label)
+{
+	const struct opf_reservation full = {.count = OPF_MAX_REGISTRANTS};
+	struct opf_label_volume *volume;
+	struct opf_label large, copy;
+	int rc;
+
+	assert_int_equal(opf_label_init(&large, UINT64_C(1) << 30, 4096, uuid), 0);
+	do
+		assert_int_equal(opf_label_add(&large, "v", uuid, 4096, &volume), 0);
+	while (!(rc = opf_label_set_reservation(&large, volume, &full)));
+	assert_int_equal(rc, -E2BIG);
+	opf_label_encode(&large, bytes);
+	assert_int_equal(opf_label_decode(&copy, bytes), 0);
+	opf_label_fini(&copy);
+	opf_label_fini(&large);
+}
+
 TEST(any_changed_byte_is_noticed)
 {
 	struct opf_label copy;
@@ -207,6 +246,8 @@ int main(void)
 		CASE(growth_keeps_what_was_mapped_and_can_be_undone),
 		CASE(notes_never_outgrow_the_label),
 		CASE(a_label_reads_back_as_written),
+		CASE(a_reservation_is_read_back_unless_it_was_not_to_persist),
+		CASE(reservations_never_outgrow_the_label),
 		CASE(any_changed_byte_is_noticed),
 		CASE(a_later_version_is_told_apart_from_damage),
 		CASE(nonsense_with_a_good_checksum_never_gives_two_volumes_one_extent),

@@ -18,8 +18,8 @@ from nvmeopf.units import MIB, round_size
 NOTE = "experiment"
 # The label's two copies: see datapath/core/label.c.
 HEAD = 8 * MIB
-_MAGIC, _VERSION, _RUN_SIZE = b"NVMEOPF\n", 1, 8
-_HEADER, _VOLUME = struct.Struct("<8s4xIII40x"), struct.Struct("<96s24xIII4x")
+_MAGIC, _VERSION, _RUN_SIZE, _WIPING = b"NVMEOPF\n", 2, 8, 0x1
+_HEADER, _VOLUME = struct.Struct("<8s4xIII40x"), struct.Struct("<96s24xIII2xH")
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,14 @@ def _tenants(label: bytes) -> Iterator[str]:
     magic, length, version, count = _HEADER.unpack_from(label)
     if magic != _MAGIC or length < _HEADER.size:
         return
-    if version != _VERSION:
+    if version > _VERSION:
         raise ValueError(version)
     at = _HEADER.size
     for _ in range(count):
-        name, wiping, runs, note_length = _VOLUME.unpack_from(label, at)
-        at += _VOLUME.size + runs * _RUN_SIZE + note_length
-        if not wiping and label[at - note_length : at] != NOTE.encode():
+        name, flags, runs, note_length, reservation_length = _VOLUME.unpack_from(label, at)
+        note_at = at + _VOLUME.size + runs * _RUN_SIZE
+        at = note_at + note_length + reservation_length
+        if not flags & _WIPING and label[note_at : note_at + note_length] != NOTE.encode():
             volume = name.rstrip(b"\0").decode(errors="replace")
             yield volume.rpartition(":")[0] or volume
 

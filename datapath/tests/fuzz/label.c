@@ -22,6 +22,7 @@ static size_t sound_label(void)
 	opf_label_add(&label, "second", uuid, OPF_MIB, &second);
 	opf_label_resize(&label, first, 5 * OPF_MIB);
 	opf_label_set_note(&label, first, "a note");
+	opf_label_set_reservation(&label, first, &(struct opf_reservation){.type = 1, .count = 2});
 	length = opf_label_encode(&label, bytes);
 	opf_label_fini(&label);
 	return length;
