@@ -400,6 +400,29 @@ def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path, st
         assert bench.target.process.wait(30) == 0
 
 
+def is_refused(bench, tenant):
+    with closing((queue := raw.Queue(bench.target.spec.address, bench.target.port)).sock):
+        try:
+            return queue.connect(tenant.subnqn, tenant.hosts[0]).status != 0
+        except ConnectionError:
+            return True
+
+
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
+    bench = on_two_cores(start_target, stack=stack).memory()
+    tenant, queue = slow_tenant(bench)
+    bench.delay("read", 1.5)
+    before = reads_of(bench, "behind")
+    queue.send(raw.io(raw.READ, 1))
+    eventually(lambda: reads_of(bench, "behind") > before)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(bench.call, "nvmf_delete_subsystem", nqn=tenant.subnqn)
+        eventually(lambda: is_refused(bench, tenant))
+        bench.target.process.send_signal(signal.SIGTERM)
+        assert bench.target.process.wait(30) == 0
+
+
 def come_and_go(bench, tenant, laps):
     """Until the target ends."""
     target = bench.target

@@ -294,7 +294,8 @@ def test_discovery_lists_a_hosts_own_subsystem_as_tcp(bench):
 
     page = log_page(0)
     assert struct.unpack_from("<Q", page, 8) == (1,)
-    assert page[1024] == 3
+    # TCP, and no word on a secure channel: any other makes nvme-cli ask Linux for TLS.
+    assert (page[1024], page[1024 + 3]) == (3, 0)
     assert page[1024 + 256 : 1024 + 512].rstrip(b"\0").decode() == tenant.subnqn
     # An installed SPDK refuses an offset past the end.
     assert log_page(8192) == (b"" if PREFIX else bytes(4096))
@@ -327,8 +328,7 @@ def test_an_idle_target_sleeps(bench):
 
 def test_a_reservation_report_stays_in_its_buffer_whoever_has_left(bench):
     tenant, register, report = bench.tenant(), 0x0D, 0x0E
-    # An installed SPDK takes 16 registrants.
-    where, keys = (bench.target.spec.address, bench.target.port), range(1, 17 if PREFIX else 81)
+    where, keys = (bench.target.spec.address, bench.target.port), range(1, 81)
     for key in keys:
         host = tenant.hosts[0].model_copy(update={"hostid": uuid4()})
         with closing(Controller(where, tenant.subnqn, host)) as controller:

@@ -9,19 +9,14 @@ from crc32c import crc32c
 
 from nvmeopf import RpcError
 from nvmeopf.control import provision, steps
-from nvmeopf.control.models import ModelDevice
+from nvmeopf.control.models import FileDevice, ModelDevice
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.libopf import FUA
-from tests.support.rawhost import DATA_DIGEST, READ, command, io
+from tests.support.rawhost import COMMAND, COMPARE, DATA_DIGEST, READ, WRITE, command, io
 
 BLOCK = 4096
 COPY = 4 * MIB
-
-
-def crash(bench):
-    bench.target.process.kill()
-    bench.target.process.wait()
 
 
 def overwrite(path, offset, data):
@@ -56,7 +51,7 @@ def filled(start_target, path):
     host = bench.host(tenant)
     host.write(MIB // 2, data)
     assert host.wait(host.submit("flush")) == [0]
-    crash(bench)
+    bench.kill()
     return tenant, data
 
 
@@ -70,17 +65,17 @@ def test_a_volume_survives_its_target_with_its_identity(start_target, path, fill
     tenant, data = filled
     bench = reopened(start_target, path, tenant)
     assert bench.host(tenant).read(MIB // 2, MIB) == data
-    (volume,) = provision.describe_device(bench.target, "disk")["volumes"]
+    (volume,) = bench.device()["volumes"]
     assert (volume["uuid"], volume["size"]) == (str(tenant.uuid), tenant.size)
 
 
 def test_either_copy_of_the_label_is_enough_and_mends_the_other(start_target, path, filled):
     tenant, data = filled
-    for copy in (0, 1):
-        overwrite(path, copy * COPY + 70, b"damage")
+    for offset, damage in ((70, b"damage"), (COPY, b"damage"), (0, bytes(BLOCK))):
+        overwrite(path, offset, damage)
         bench = reopened(start_target, path, tenant)
         assert bench.host(tenant).read(MIB // 2, MIB) == data
-        crash(bench)
+        bench.kill()
 
 
 @pytest.mark.parametrize(
@@ -88,17 +83,49 @@ def test_either_copy_of_the_label_is_enough_and_mends_the_other(start_target, pa
     [
         (b"somebody's file system", "has no label"),
         (version_1_label([])[:30], "damaged"),
-        (version_1_label([], version=2), "later version"),
+        (version_1_label([], version=3), "later version"),
         (version_1_label([], extents=999), "smaller than its label says"),
     ],
     ids=["foreign", "damaged", "later", "shrunk"],
 )
 def test_a_device_that_cannot_be_opened_is_left_alone(start_target, path, contents, message):
-    original = contents.ljust(24 * MIB, b"\x07")
+    original = contents.ljust(2 * COPY, b"\0").ljust(24 * MIB, b"\x07")
     path.write_bytes(original)
+    path.chmod(0o644)
     with pytest.raises(RpcError, match=message):
         start_target().file(path)
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (original, 0o644)
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        {0: bytes(1024) + b"a superblock"},
+        {0: bytes(BLOCK) + b"a RAID member"},
+        {COPY: os.urandom(COPY)},
+        {70: b"damage", 64 * 1024: b"a superblock further in"},
+    ],
+    ids=["ext4", "md", "second copy", "first sector kept"],
+)
+def test_a_device_in_another_use_is_not_mended_from_the_copy_that_is_left(
+    start_target, path, filled, foreign
+):
+    for offset, data in foreign.items():
+        overwrite(path, offset, data)
+    original, bench = path.read_bytes(), start_target()
+    with pytest.raises(RpcError, match="another use"):
+        bench.file(path)
     assert path.read_bytes() == original
+    bench.call("opf_device_open", bdev="disk", repair=True)
+    assert len(bench.device()["volumes"]) == 1
+
+
+@pytest.mark.parametrize("formats", [True, False])
+def test_a_file_is_private_before_it_holds_a_volume(start_target, path, formats):
+    path.write_bytes((version_1_label([]).ljust(COPY, b"\0") * 2).ljust(24 * MIB, b"\0"))
+    path.chmod(0o666)
+    provision.add_device(start_target().target, FileDevice(name="disk", path=path), erase=formats)
+    assert path.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -127,10 +154,10 @@ def test_a_version_1_label_opens_and_its_interrupted_wipe_resumes(start_target, 
     extents = b"".join(bytes([index + 1]) * MIB for index in range(16))
     path.write_bytes(b"".join(copy.ljust(COPY, b"\0") for copy in copies) + extents)
     bench = start_target().file(path)
-    eventually(lambda: provision.describe_device(bench.target, "disk")["free"] == 14 * MIB)
+    eventually(lambda: bench.device()["free"] == 14 * MIB)
     assert path.read_bytes()[2 * COPY :] == extents[: 2 * MIB] + bytes(2 * MIB) + extents[4 * MIB :]
     assert bench.call("bdev_get_bdevs", name="live")[0]["num_blocks"] == 2 * MIB // BLOCK
-    assert provision.describe_device(bench.target, "disk")["volumes"][0]["note"] == "about live"
+    assert bench.device()["volumes"][0]["note"] == "about live"
 
 
 def test_a_file_is_locked_against_its_own_target_and_others(start_target, path):
@@ -175,26 +202,62 @@ def test_a_volume_reserves_its_size(bench):
         provision.add_tenant(bench.target, large)
 
 
-def test_space_is_not_freed_until_a_wipe_has_succeeded(bench):
+def test_space_is_freed_only_by_a_wipe_which_is_tried_until_it_succeeds(bench):
     device = bench.faulty_device()
     tenant = bench.tenant(device=device)
-    free = provision.describe_device(bench.target, device)["free"]
-    bench.inject("flush")
+    free = bench.device(device)["free"]
+    bench.inject("flush", 1000)
     with pytest.raises(RpcError, match="cannot write the label"):
         provision.remove_tenant(bench.target, tenant)
-    assert provision.describe_device(bench.target, device)["free"] == free
-    bench.call("opf_volume_delete", bdev=device, name=tenant.volume)
-    assert provision.describe_device(bench.target, device)["free"] == free + tenant.size
+    assert bench.device(device)["free"] == free
+    assert "label cannot be written" in bench.device(device)["problem"]
+    bench.call("bdev_error_inject_error", name=device, io_type="clear", error_type="failure")
+    eventually(lambda: "problem" not in bench.device(device))
+    eventually(lambda: bench.device(device)["free"] == free + tenant.size)
 
 
-def test_deallocate_punches_a_hole(start_target, path):
-    bench = start_target().file(path, 16 * MIB)
-    host = bench.host(bench.tenant(device="disk"))
-    host.write(0, b"x" * MIB, FUA)
-    before = path.stat().st_blocks
-    assert host.wait(host.submit("deallocate", numbers=(BLOCK, MIB - BLOCK))) == [0]
-    assert host.read(0, 2 * BLOCK) == b"x" * BLOCK + bytes(BLOCK)
-    assert path.stat().st_blocks < before
+def test_a_format_that_is_cut_short_goes_on_where_it_was(start_target, path):
+    path.write_bytes(b"\x07" * 24 * MIB)
+    bench, disk = start_target(), FileDevice(name="disk", path=path)
+    provision.add_device(bench.target, disk, erase=True, room=4 * MIB)
+    assert (bench.device()["free"], bench.device()["unformatted"]) == (4 * MIB, 12 * MIB)
+    assert path.read_bytes()[2 * COPY :] == b"\x07" * 12 * MIB + bytes(4 * MIB)
+    bench.kill()
+    overwrite(path, 24 * MIB - 4, b"mark")
+
+    bench = start_target()
+    provision.add_device(bench.target, disk, erase=True, room=8 * MIB)
+    assert bench.host(bench.tenant(device="disk")).read(0, MIB) == bytes(MIB)
+    bench.kill()
+    bench = start_target().file(path)
+    eventually(lambda: bench.device()["unformatted"] == 0)
+    assert path.read_bytes()[2 * COPY :] == bytes(16 * MIB - 4) + b"mark"
+
+
+@pytest.mark.parametrize("bypass", [True, False])
+def test_a_volume_has_blocks_of_512_bytes_on_every_kind_of_device(start_target, path, bypass):
+    bench = start_target().memory().file(path, 32 * MIB)
+    provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB))
+    bench.call("opf_set_bypass", enabled=bypass)
+    for device in ("ram", "model", "disk"):
+        tenant = bench.tenant(device, device=device, size=2 * MIB, block_size=512)
+        host, data = bench.host(tenant), os.urandom(1536)
+        assert (host.info.block_size, host.info.size) == (512, 2 * MIB)
+        # Across the end of an extent.
+        host.write(MIB - 512, data, FUA)
+        assert host.wait(host.submit("write_zeroes", numbers=(MIB, 512))) == [0]
+        expected = bytes(512) + data[:512] + bytes(512) + data[1024:] + bytes(512)
+        assert host.read(MIB - 1024, 2560) == expected
+        swap = host.submit("compare_and_write", [bytes(BLOCK), b"n" * BLOCK], (0, BLOCK))
+        assert host.wait(swap) == [0]
+    bench.kill()
+    host = reopened(start_target, path, tenant).host(tenant)
+    assert (host.info.block_size, host.read(MIB - 1024, 2560)) == (512, expected)
+
+
+def test_a_device_with_large_sectors_refuses_small_blocks(bench):
+    with pytest.raises(RpcError, match="sectors of 4096 bytes"):
+        bench.tenant(device=bench.faulty_device(), block_size=512)
 
 
 def test_a_fua_write_fails_if_its_flush_does(bench):
@@ -316,3 +379,21 @@ def test_a_read_that_waits_for_its_socket_does_not_see_the_memorys_next_tenant(b
     delivered = [data for response, data in answers if response.status == 0]
     assert len(delivered) > sent_before
     assert set(delivered) == {b"1" * size}
+
+
+def test_a_fused_write_does_not_change_a_read_that_has_its_digest(bench):
+    """The raw host checks each digest."""
+    tenant = bench.tenant()
+    # Reads then start a few at a time, turn after turn, beside each step of the fused pair.
+    bench.call("opf_set_options", batch_size=2 * BLOCK)
+    reader, writer = bench.queue(tenant, digests=DATA_DIGEST), bench.queue(tenant)
+    for lap in range(300):
+        old, new = (bytes([value % 256]) * BLOCK for value in (lap, lap + 1))
+        pair = writer.encode(COMMAND, io(COMPARE, 1, in_capsule=True, fuse=1), old)
+        pair += writer.encode(COMMAND, io(WRITE, 2, in_capsule=True, fuse=2), new)
+        reads = b"".join(reader.encode(COMMAND, io(READ, cid)) for cid in range(64))
+        writer.sock.sendall(pair[:-1])
+        reader.sock.sendall(reads)
+        writer.sock.sendall(pair[-1:])
+        assert {reader.finish()[1] for _ in range(64)} <= {old, new}
+        assert [writer.finish()[0].status for _ in range(2)] == [0, 0]

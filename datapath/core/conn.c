@@ -144,11 +144,13 @@ const char *opf_conn_overdue(const struct opf_conn *conn)
 		return NULL;
 	if (conn->blocked && now - conn->written_ns > stall)
 		return "the host has stopped reading";
+	if (conn->paused)
+		return NULL;
 	if (opf_reader_mid_pdu(&conn->reader) && now - conn->read_ns > stall)
 		return "the host has stopped in the middle of a PDU";
-	if (!TAILQ_EMPTY(&conn->solicited) && now - conn->solicited_ns > stall)
+	if (opf_conn_owes_data(conn) && now - conn->solicited_ns > stall)
 		return "the host does not send the data of its writes";
-	if (conn->unpaired && now - conn->unpaired->arrived_ns > stall)
+	if (conn->unpaired && now - conn->read_ns > stall)
 		return "the host does not send the second of two fused commands";
 	return NULL;
 }
@@ -160,6 +162,8 @@ void opf_conn_close(struct opf_conn *conn)
 	if (conn->state == OPF_CONN_CLOSED)
 		return;
 	conn->state = OPF_CONN_CLOSED;
+	if (conn->tenant && opf_conn_owes_data(conn))
+		conn->tenant->unstoppable -= opf_conn_capsule_room(conn);
 	opf_reader_stop(&conn->reader);
 	opf_writer_clear(&conn->writer);
 	opf_conn_schedule_write(conn);

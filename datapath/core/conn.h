@@ -25,6 +25,7 @@ struct opf_conn {
 	bool opf;	   /* The host speaks oPF. */
 	bool flow_control; /* Completions carry the submission queue's head. */
 	bool blocked;	   /* The socket is full. */
+	bool paused;	   /* Its owner leaves what the host sends in the socket. */
 	bool last_was_ls;
 	bool window_grew; /* Since its deadline was set. */
 	uint16_t qid, depth, sq_head;
@@ -81,6 +82,34 @@ void opf_conn_share(struct opf_conn *conn, const struct opf_region *region, bool
 
 /* Whether what the host sends next is probably LS, so that its socket should be read first. */
 bool opf_conn_is_urgent(const struct opf_conn *conn);
+
+static inline bool opf_conn_owes_data(const struct opf_conn *conn)
+{
+	return !TAILQ_EMPTY(&conn->solicited);
+}
+
+/* The most data that its capsules can carry at one time. */
+static inline size_t opf_conn_capsule_room(const struct opf_conn *conn)
+{
+	return (size_t)conn->depth * conn->engine->config.capsule_size;
+}
+
+/* Whether its socket should not be read until its tenant has less write data waiting. */
+static inline bool opf_conn_must_pause(const struct opf_conn *conn)
+{
+	const struct opf_tenant *tenant = conn->tenant;
+
+	return tenant && tenant->spilled >= tenant->spill_limit && !conn->region &&
+	       !opf_conn_owes_data(conn) && opf_tenant_is_backlogged(tenant);
+}
+
+/* The time for which a socket was not read is not held against its host. */
+static inline void opf_conn_set_paused(struct opf_conn *conn, bool paused)
+{
+	if (conn->paused && !paused)
+		conn->read_ns = conn->engine->now_ns;
+	conn->paused = paused;
+}
 
 /* Completes command `cid` as aborted if it has not started. Returns whether it did. */
 bool opf_conn_abort(struct opf_conn *conn, uint16_t cid);

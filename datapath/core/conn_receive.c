@@ -106,7 +106,7 @@ static uint16_t plan_transfer(struct opf_request *req)
 
 /*
  * Data in a capsule cannot wait in the socket, where it would hold up whatever follows it. Past its
- * tenant's quota it waits on the heap.
+ * tenant's quota it waits on the heap, until opf_conn_must_pause().
  */
 static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 {
@@ -123,8 +123,6 @@ static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 	req->capacity = carried;
 	if (req->data)
 		return req->data;
-	if (conn->tenant && conn->tenant->spilled + carried > conn->engine->config.spill_limit)
-		return fail(conn, OPF_FATAL_LIMIT, "the tenant has too much write data waiting");
 	req->data = malloc(carried);
 	if (!req->data) {
 		req->status = OPF_SC_INTERNAL;
@@ -208,6 +206,8 @@ static void data_end(struct opf_conn *conn, uint32_t length, bool intact)
 	if (!req->missing) {
 		opf_request_count_transfer(req);
 		TAILQ_REMOVE(&conn->solicited, req, link);
+		if (conn->tenant && !opf_conn_owes_data(conn))
+			conn->tenant->unstoppable -= opf_conn_capsule_room(conn);
 		opf_request_data_arrived(req);
 	}
 }

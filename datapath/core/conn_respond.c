@@ -54,8 +54,11 @@ void opf_request_solicit(struct opf_request *req)
 {
 	struct opf_conn *conn = req->conn;
 
-	if (TAILQ_EMPTY(&conn->solicited))
+	if (!opf_conn_owes_data(conn)) {
 		conn->solicited_ns = conn->engine->now_ns;
+		if (conn->tenant)
+			conn->tenant->unstoppable += opf_conn_capsule_room(conn);
+	}
 	req->state = OPF_REQ_SOLICITED;
 	req->since_ns = conn->engine->now_ns;
 	req->data_out.continues = false;
@@ -244,10 +247,13 @@ static void count(const struct opf_request *req, struct opf_tenant *tenant)
 	}
 	stats->ios++;
 	stats->ls_ios += ls;
-	if (req->cmd.opcode == OPF_OP_READ)
+	if (req->cmd.opcode == OPF_OP_READ) {
+		stats->reads++;
 		stats->bytes_read += req->length;
-	else if (req->cmd.opcode == OPF_OP_WRITE)
+	} else if (req->cmd.opcode == OPF_OP_WRITE) {
+		stats->writes++;
 		stats->bytes_written += req->length;
+	}
 	opf_histogram_add(ls ? &stats->ls_latency : &stats->tc_latency,
 			  req->conn->engine->now_ns - req->arrived_ns);
 	if (tenant->goal.target_ns && req->wants_ls && opf_request_is_plain(req))

@@ -10,7 +10,6 @@ void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops
 		.ops = ops,
 		.config.max_io_size = OPF_POOL_MAX_BUFFER,
 		.config.capsule_size = 16 * OPF_KIB,
-		.config.spill_limit = 256 * OPF_MIB,
 		.config.drain_timeout_ns = 5 * OPF_NS_PER_MS,
 		.config.connect_timeout_ns = 10 * OPF_NS_PER_S,
 		.config.stall_timeout_ns = 30 * OPF_NS_PER_S,

@@ -26,7 +26,6 @@ struct opf_engine_config {
 	uint32_t max_io_size; /* At most OPF_POOL_MAX_BUFFER. */
 	uint32_t capsule_size;
 	uint32_t chunk_size; /* Of new connections' data PDUs. 0 leaves it to their owner. */
-	size_t spill_limit;  /* Of the capsule data that one tenant has waiting on the heap. */
 	bool execute_on_drain;
 	uint64_t drain_timeout_ns;   /* Until the target closes a window that its host left open. */
 	uint64_t connect_timeout_ns; /* From accept to a successful Connect. */

@@ -3,11 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/conn.h"
+
 /* One is filled while the other completes. */
 #define MIN_SLOTS 2
 /* A tenant's fast queue starts this many for each of its other queue's. */
 #define FAST_WEIGHT 4
 #define ROUNDS_IN_FLIGHT 8
+#define SPILL_LIMIT (128 * OPF_MIB)
+#define SPILL_OVERRUN 4
 
 void opf_device_init(struct opf_device *device)
 {
@@ -28,6 +32,7 @@ void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
 	tenant->window = OPF_DEFAULT_WINDOW;
 	tenant->weight = 1;
 	tenant->latency_budget = opf_default_latency_budget(tenant->class);
+	tenant->spill_limit = SPILL_LIMIT;
 	tenant->device = device;
 	TAILQ_INIT(&tenant->queue);
 	TAILQ_INIT(&tenant->ready);
@@ -39,6 +44,8 @@ void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenan
 {
 	total->ios += more->ios;
 	total->errors += more->errors;
+	total->reads += more->reads;
+	total->writes += more->writes;
 	total->bytes_read += more->bytes_read;
 	total->bytes_written += more->bytes_written;
 	total->completions += more->completions;
@@ -271,6 +278,32 @@ static struct opf_request *next_ready(struct opf_device *device, uint64_t now_ns
 	return NULL;
 }
 
+static void requeue(struct opf_tenant *tenant, struct opf_request *req)
+{
+	TAILQ_REMOVE(list_of(tenant, req), req, link);
+	req->in_fast_queue = false;
+	TAILQ_INSERT_TAIL(&tenant->queue, req, link);
+}
+
+/*
+ * To ask for a write's data is to read all the capsules before it. If those might not fit, the
+ * write goes behind the tenant's other requests, which make room. Returns whether it did.
+ */
+static bool put_off_soliciting(struct opf_tenant *tenant, struct opf_request *req)
+{
+	struct opf_request *partner = req->partner;
+	size_t taken = tenant->spilled + tenant->unstoppable;
+
+	if (!(req->missing || (partner && partner->missing)) || !taken ||
+	    opf_conn_owes_data(req->conn) || (partner && partner->state != OPF_REQ_QUEUED) ||
+	    taken + opf_conn_capsule_room(req->conn) <= SPILL_OVERRUN * tenant->spill_limit)
+		return false;
+	requeue(tenant, req);
+	if (partner)
+		requeue(tenant, partner);
+	return true;
+}
+
 struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns)
 {
@@ -281,7 +314,7 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 		struct opf_tenant *tenant = TAILQ_FIRST(&device->tenants);
 		struct opf_request *req = first(tenant);
 
-		if (must_wait(tenant, req, now_ns)) {
+		if (must_wait(tenant, req, now_ns) || put_off_soliciting(tenant, req)) {
 			blocked++;
 			end_turn(device, tenant);
 			continue;

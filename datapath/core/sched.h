@@ -20,7 +20,7 @@ enum opf_account {
 };
 
 struct opf_tenant_stats {
-	uint64_t ios, errors, bytes_read, bytes_written;
+	uint64_t ios, errors, reads, writes, bytes_read, bytes_written;
 	uint64_t completions; /* PDUs that completed one command or more. */
 	uint64_t ls_ios;      /* Served as LS. */
 	uint64_t demoted;     /* Asked for LS past the budget, and served as TC. */
@@ -49,7 +49,11 @@ struct opf_tenant {
 	struct opf_slots slots;
 	uint32_t ls_active;
 	uint32_t clearing; /* Executing requests that clear. Another waits until there is none. */
-	size_t spilled;	   /* Capsule data on the heap. */
+	/*
+	 * Capsule data on the heap. At its limit the tenant's sockets are not read, but for those
+	 * that owe a write's data. `unstoppable` is all that they could send ahead of that data.
+	 */
+	size_t spilled, spill_limit, unstoppable;
 	size_t held[OPF_ACCOUNTS];
 	struct opf_tenant_stats stats;
 };
@@ -88,6 +92,11 @@ void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
  */
 struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns);
+
+static inline bool opf_tenant_is_backlogged(const struct opf_tenant *tenant)
+{
+	return tenant->listed_weight;
+}
 
 /* How many TC commands a host of `tenant` should have outstanding on a queue. 0 for any number. */
 uint32_t opf_sched_credit(const struct opf_tenant *tenant);

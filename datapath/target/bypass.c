@@ -9,13 +9,15 @@
 #include "target/file.h"
 #include "target/model.h"
 #include "target/nvme.h"
+#include "target/transport.h"
 
 static const struct opf_device_kind kinds[] = {
 	{"malloc", .fills_reads = true, .takes_any_memory = true, .is_memory = true},
 	{"opf_file", .fills_reads = true, .takes_any_memory = true, .transfer = opf_file_transfer},
 	{"opf_model", .fills_reads = true, .takes_any_memory = true,
 	 .transfer = opf_model_transfer},
-	{"opf_nvme", .fills_reads = true, .transfer = opf_drive_transfer},
+	{"opf_nvme", .fills_reads = true, .transfer = opf_drive_transfer,
+	 .health = opf_drive_health},
 };
 
 static atomic_bool is_enabled = true;
@@ -51,6 +53,12 @@ bool opf_bypass_complete(void)
 		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(loan), SPDK_BDEV_IO_STATUS_SUCCESS);
 	}
 	return true;
+}
+
+void opf_bypass_recall(void)
+{
+	if (!LIST_EMPTY(&opf_core.engine.loans))
+		opf_engine_recall_loans(&opf_core.engine);
 }
 
 void opf_bypass_offer(struct opf_request *req)

@@ -24,6 +24,12 @@ void opf_bypass_collect(bool collects);
 /* Returns whether there were any. Reads may then have loans, for opf_engine_recall_loans(). */
 bool opf_bypass_complete(void);
 
+/*
+ * Before a memory device is changed. A completion can start a write, as a fused Compare's does,
+ * while earlier reads of its batch have their loans and their digests.
+ */
+void opf_bypass_recall(void);
+
 /* The request that is on its way down, or NULL. A memory device lends to it instead of copying. */
 void opf_bypass_offer(struct opf_request *req);
 

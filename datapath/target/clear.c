@@ -21,13 +21,27 @@ static void step_done(struct spdk_bdev_io *io, bool success, void *argument)
 		clear->done(clear, -EIO);
 }
 
+static void finish(struct opf_clear *clear)
+{
+	struct spdk_bdev *bdev = spdk_bdev_desc_get_bdev(clear->desc);
+	int rc;
+
+	if (!clear->flushes || !spdk_bdev_io_type_supported(bdev, SPDK_BDEV_IO_TYPE_FLUSH))
+		return clear->done(clear, 0);
+	clear->flushes = false;
+	rc = spdk_bdev_flush_blocks(clear->desc, clear->channel, 0, spdk_bdev_get_num_blocks(bdev),
+				    step_done, clear);
+	if (rc)
+		clear->done(clear, rc);
+}
+
 static void next_step(struct opf_clear *clear)
 {
 	uint64_t at = clear->offset, length = clear->length, began = opf_clock_ns(), ended;
 	int rc;
 
 	if (!clear->length)
-		return clear->done(clear, 0);
+		return finish(clear);
 	if (clear->cancelled && *clear->cancelled)
 		return clear->done(clear, -ECANCELED);
 	if (clear->volume)

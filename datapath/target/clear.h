@@ -13,6 +13,7 @@ struct opf_clear {
 	const struct opf_volume *volume;
 	uint64_t offset, length;
 	bool deallocate;
+	bool flushes;	       /* At its end. */
 	const bool *cancelled; /* May be NULL. */
 	/* Always fires, with 0 or a negative errno. */
 	void (*done)(struct opf_clear *clear, int rc);

@@ -7,6 +7,7 @@
 
 #include "target/access.h"
 #include "target/cores.h"
+#include "target/queue_limits.h"
 #include "target/volume.h"
 
 /* Never with Do Not Retry, at which Linux gives up a controller that it is reconnecting. */
@@ -42,7 +43,7 @@ static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *
 	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
 	const struct opf_tenant_entry *entry;
 
-	if (!subsystem || strcmp(subnqn, SPDK_NVMF_DISCOVERY_NQN) == 0)
+	if (!subsystem || opf_link_is_discovery(link))
 		return OPF_SC_CONNECT_INVALID;
 	if (!spdk_nvmf_subsystem_host_allowed(subsystem, hostnqn))
 		return OPF_SC_CONNECT_HOST;
@@ -60,19 +61,11 @@ static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *
 	return 0;
 }
 
-static struct spdk_bdev *first_bdev(struct spdk_nvmf_subsystem *subsystem)
-{
-	struct spdk_nvmf_ns *ns = subsystem ? spdk_nvmf_subsystem_get_first_ns(subsystem) : NULL;
-
-	return ns ? spdk_nvmf_ns_get_bdev(ns) : NULL;
-}
-
 /* Returns the link's core. Discovery, and whatever else has no volume, stays on this one. */
 static uint32_t route(struct opf_link *link)
 {
-	struct spdk_nvmf_subsystem *subsystem =
-		spdk_nvmf_tgt_find_subsystem(opf_core.group->transport->tgt, link->identity.subnqn);
-	struct spdk_bdev *bdev = first_bdev(subsystem);
+	struct spdk_nvmf_subsystem *subsystem = opf_namespaces_subsystem(link->identity.subnqn);
+	struct spdk_bdev *bdev = opf_namespaces_bdev(link->identity.subnqn, 0);
 
 	link->routed = true;
 	/* Its namespaces may be older than the transport. */
@@ -128,6 +121,35 @@ static struct opf_link *find_admin_queue(const struct opf_connect_data *identity
 	return NULL;
 }
 
+/* All hosts share the discovery subsystem, so there each address has a limit of its own. */
+static bool count_in(struct opf_link *link)
+{
+	struct spdk_nvme_transport_id peer;
+	bool by_address = opf_link_is_discovery(link) && !opf_address_to_trid(&link->peer, &peer);
+
+	link->limit = opf_queue_limits_acquire(by_address ? peer.traddr : link->identity.subnqn);
+	return link->limit;
+}
+
+static void hosts_gone(void *subnqn)
+{
+	struct opf_volume *volume = opf_volume_of(opf_namespaces_bdev(subnqn, 0));
+
+	if (volume)
+		opf_volume_hosts_gone(volume);
+	free(subnqn);
+}
+
+void opf_connect_count_out(struct opf_link *link)
+{
+	char *subnqn;
+
+	if (link->limit && opf_queue_limits_release(link->limit) && opf_core.group &&
+	    (subnqn = strdup(link->identity.subnqn)))
+		opf_cores_send(opf_main_core, hosts_gone, subnqn);
+	link->limit = NULL;
+}
+
 static void submit(struct opf_link *link)
 {
 	if (link->connect->cmd.connect.qid) {
@@ -140,6 +162,8 @@ static void submit(struct opf_link *link)
 	}
 	if (link->refusal)
 		return refuse(link, link->refusal);
+	if (!count_in(link))
+		return refuse(link, OPF_SC_CONNECT_BUSY);
 	opf_link_leave_group(link);
 	if (opf_release_qpair_join(&link->qpair, opf_core.group->group))
 		return refuse(link, OPF_SC_INTERNAL);
@@ -176,6 +200,7 @@ void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
 	if (!success)
 		return opf_link_disown(link);
 	link->identity.cntlid = cntlid;
+	opf_admin_init(link);
 	opf_connect_admit(link);
 }
 

@@ -2,22 +2,26 @@
 
 #include <libaio.h>
 #include <sys/file.h>
+#include <sys/sysmacros.h>
 
 #include "spdk/bdev_module.h"
-#include "spdk/env.h"
 #include "spdk/json.h"
 #include "spdk/log.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
 
-#include "core/util.h"
+#include "target/volume.h"
 
-#define BLOCK_SIZE (4 * OPF_KIB)
+#define SECTOR 512
+#define PAGE (4 * OPF_KIB)
 #define AIO_DEPTH 1024
 #define AIO_BATCH 64
 
 struct task {
-	struct iocb iocb;
+	union {
+		struct iocb iocb;
+		struct opf_file_job job;
+	};
 	struct iovec bounce; /* Stands in for buffers that direct I/O would refuse. */
 	int error;
 	STAILQ_ENTRY(task) link;
@@ -29,12 +33,7 @@ struct file {
 	struct spdk_bdev bdev;
 	char *path;
 	int fd;
-	/* The worker makes the calls that block. */
-	pthread_t worker;
-	pthread_mutex_t lock;
-	pthread_cond_t wake;
-	struct task_list tasks;
-	bool stopping;
+	struct opf_file_worker worker;
 };
 
 struct channel {
@@ -49,12 +48,11 @@ static struct spdk_bdev_module module;
 
 static uint64_t length_of(const struct spdk_bdev_io *io)
 {
-	return io->u.bdev.num_blocks * BLOCK_SIZE;
+	return io->u.bdev.num_blocks * io->bdev->blocklen;
 }
 
-static void task_complete(void *argument)
+static void task_complete(struct task *task)
 {
-	struct task *task = argument;
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
 
 	if (task->bounce.iov_base) {
@@ -62,87 +60,49 @@ static void task_complete(void *argument)
 			spdk_iovcpy(&task->bounce, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
 		free(task->bounce.iov_base);
 	}
+	opf_volume_note_io(io);
 	if (!task->error)
 		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 	SPDK_ERRLOG("%s: %s\n", io->bdev->name, spdk_strerror(task->error));
-	spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
+	spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_GENERIC,
+					  task->error == ENOSPC || task->error == EDQUOT ?
+						  SPDK_NVME_SC_CAPACITY_EXCEEDED :
+						  SPDK_NVME_SC_INTERNAL_DEVICE_ERROR);
 }
 
 /* Flush, Deallocate and Write Zeroes */
 
-static int write_zeros(int fd, uint64_t at, uint64_t length)
+static void job_done(void *job)
 {
-	static uint8_t zeros[OPF_MIB] __attribute__((aligned(BLOCK_SIZE)));
+	struct task *task = opf_container_of(job, struct task, job);
 
-	while (length) {
-		ssize_t written = pwrite(fd, zeros, opf_min(length, sizeof(zeros)), at);
-
-		if (written <= 0)
-			return written ? errno : EIO;
-		at += written;
-		length -= written;
-	}
-	return 0;
+	task->error = task->job.error;
+	task_complete(task);
 }
 
-static int punch_hole(int fd, const struct spdk_bdev_io *io)
+static void delegate(struct spdk_bdev_io *io, enum opf_file_operation operation)
 {
-	uint64_t at = io->u.bdev.offset_blocks * BLOCK_SIZE;
+	struct task *task = (struct task *)io->driver_ctx;
 
-	if (fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, at, length_of(io)) == 0)
-		return 0;
-	return errno == EOPNOTSUPP ? write_zeros(fd, at, length_of(io)) : errno;
-}
-
-/* All the flushes were asked for before the first began, so one serves them all. */
-static void run_tasks(struct file *file, struct task_list *tasks)
-{
-	int sync_error = -1;
-	struct task *task;
-
-	while ((task = STAILQ_FIRST(tasks))) {
-		struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
-
-		STAILQ_REMOVE_HEAD(tasks, link);
-		if (io->type != SPDK_BDEV_IO_TYPE_FLUSH) {
-			task->error = punch_hole(file->fd, io);
-		} else {
-			if (sync_error < 0)
-				sync_error = fdatasync(file->fd) ? errno : 0;
-			task->error = sync_error;
-		}
-		while (spdk_thread_send_msg(spdk_bdev_io_get_thread(io), task_complete, task) ==
-		       -ENOMEM)
-			usleep(1000);
-	}
-}
-
-static void *work(void *argument)
-{
-	struct task_list tasks = STAILQ_HEAD_INITIALIZER(tasks);
-	struct file *file = argument;
-
-	for (;;) {
-		pthread_mutex_lock(&file->lock);
-		while (STAILQ_EMPTY(&file->tasks) && !file->stopping)
-			pthread_cond_wait(&file->wake, &file->lock);
-		STAILQ_CONCAT(&tasks, &file->tasks);
-		pthread_mutex_unlock(&file->lock);
-		if (STAILQ_EMPTY(&tasks))
-			return NULL;
-		run_tasks(file, &tasks);
-	}
+	task->bounce.iov_base = NULL;
+	task->job = (struct opf_file_job){
+		.operation = operation,
+		.at = io->u.bdev.offset_blocks * io->bdev->blocklen,
+		.length = length_of(io),
+		.done = job_done,
+	};
+	opf_file_worker_submit(opf_file_worker_of(io->bdev), &task->job);
 }
 
 /* Reads and writes */
 
-static bool is_aligned(const struct spdk_bdev_io *io)
+static bool is_aligned(const struct spdk_bdev_io *io, uint32_t sector)
 {
 	uintptr_t bits = 0;
 
 	for (int i = 0; i < io->u.bdev.iovcnt; i++)
 		bits |= (uintptr_t)io->u.bdev.iovs[i].iov_base | io->u.bdev.iovs[i].iov_len;
-	return bits % BLOCK_SIZE == 0;
+	return bits % sector == 0;
 }
 
 void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
@@ -155,9 +115,8 @@ void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uin
 
 	task->bounce.iov_base = NULL;
 	task->error = 0;
-	if (!is_aligned(io)) {
-		task->bounce =
-			(struct iovec){aligned_alloc(BLOCK_SIZE, length_of(io)), length_of(io)};
+	if (!is_aligned(io, channel->file->bdev.blocklen)) {
+		task->bounce = (struct iovec){aligned_alloc(PAGE, length_of(io)), length_of(io)};
 		if (!task->bounce.iov_base)
 			return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 		if (!is_read)
@@ -173,7 +132,7 @@ void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uin
 static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	if (has_buffer)
-		opf_file_transfer(channel, io, io->u.bdev.offset_blocks * BLOCK_SIZE);
+		opf_file_transfer(channel, io, io->u.bdev.offset_blocks * io->bdev->blocklen);
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
@@ -265,20 +224,20 @@ static bool supports(void *file, enum spdk_bdev_io_type type)
 
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
-	struct task *task = (struct task *)io->driver_ctx;
-	struct file *file = io->bdev->ctxt;
-
-	if (io->type == SPDK_BDEV_IO_TYPE_READ)
+	switch (io->type) {
+	case SPDK_BDEV_IO_TYPE_READ:
 		return spdk_bdev_io_get_buf(io, transfer, length_of(io));
-	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
+	case SPDK_BDEV_IO_TYPE_WRITE:
 		return transfer(channel, io, true);
-	if (!supports(file, io->type))
+	case SPDK_BDEV_IO_TYPE_FLUSH:
+		return delegate(io, OPF_FILE_SYNC);
+	case SPDK_BDEV_IO_TYPE_UNMAP:
+		return delegate(io, OPF_FILE_PUNCH);
+	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
+		return delegate(io, OPF_FILE_ZERO);
+	default:
 		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
-	task->bounce.iov_base = NULL;
-	pthread_mutex_lock(&file->lock);
-	STAILQ_INSERT_TAIL(&file->tasks, task, link);
-	pthread_cond_signal(&file->wake);
-	pthread_mutex_unlock(&file->lock);
+	}
 }
 
 static void file_free(void *argument)
@@ -296,11 +255,7 @@ static int destruct(void *argument)
 {
 	struct file *file = argument;
 
-	pthread_mutex_lock(&file->lock);
-	file->stopping = true;
-	pthread_cond_signal(&file->wake);
-	pthread_mutex_unlock(&file->lock);
-	pthread_join(file->worker, NULL);
+	opf_file_worker_stop(&file->worker);
 	/* Now, so that it can be opened again at once: other cores let go of their channels later.
 	 */
 	close(file->fd);
@@ -322,6 +277,29 @@ static const struct spdk_bdev_fn_table functions = {
 	.get_io_channel = spdk_get_io_channel,
 };
 
+/* Direct I/O comes in the sectors of the disk under a filesystem, if it has one. */
+static uint32_t sector_size(dev_t disk)
+{
+	/* A partition has its disk's queue. */
+	static const char *const queues[] = {"queue", "../queue"};
+	unsigned size = SECTOR;
+
+	for (size_t i = 0; i < opf_count_of(queues); i++) {
+		char path[80];
+		FILE *attribute;
+
+		snprintf(path, sizeof(path), "/sys/dev/block/%u:%u/%s/logical_block_size",
+			 major(disk), minor(disk), queues[i]);
+		if (!(attribute = fopen(path, "re")))
+			continue;
+		if (fscanf(attribute, "%u", &size) != 1)
+			size = PAGE;
+		fclose(attribute);
+		break;
+	}
+	return size == SECTOR ? SECTOR : PAGE;
+}
+
 static int open_locked(struct file *file, const char *path)
 {
 	struct stat status;
@@ -329,18 +307,14 @@ static int open_locked(struct file *file, const char *path)
 	file->fd = open(path, O_RDWR | O_CLOEXEC);
 	if (file->fd < 0 || fstat(file->fd, &status) || flock(file->fd, LOCK_EX | LOCK_NB))
 		return -errno;
-	if (!S_ISREG(status.st_mode) || status.st_size < BLOCK_SIZE)
+	if (!S_ISREG(status.st_mode) || status.st_size < PAGE)
 		return -EINVAL;
 	if (fcntl(file->fd, F_SETFL, O_DIRECT))
 		SPDK_WARNLOG("%s has no direct I/O, so it is served through the page cache\n",
 			     path);
-	file->bdev.blockcnt = status.st_size / BLOCK_SIZE;
+	file->bdev.blocklen = sector_size(status.st_dev);
+	file->bdev.blockcnt = status.st_size / PAGE * PAGE / file->bdev.blocklen;
 	return 0;
-}
-
-static void *start_worker(void *file)
-{
-	return (void *)(intptr_t)pthread_create(&((struct file *)file)->worker, NULL, work, file);
 }
 
 int opf_file_open(const char *name, const char *path)
@@ -357,16 +331,11 @@ int opf_file_open(const char *name, const char *path)
 		.bdev.module = &module,
 		.bdev.fn_table = &functions,
 		.bdev.write_cache = 1,
-		.bdev.blocklen = BLOCK_SIZE,
 		.path = strdup(path),
 		.fd = -1,
-		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.wake = PTHREAD_COND_INITIALIZER,
-		.tasks = STAILQ_HEAD_INITIALIZER(file->tasks),
 	};
 	rc = file->bdev.name && file->path ? open_locked(file, path) : -ENOMEM;
-	/* A thread would otherwise inherit the reactor's core, and wait there for time slices. */
-	rc = rc ?: -(intptr_t)spdk_call_unaffinitized(start_worker, file);
+	rc = rc ?: opf_file_worker_start(&file->worker, file->fd);
 	if (rc) {
 		file_free(file);
 		return rc;
@@ -387,6 +356,26 @@ void opf_file_close(const char *name, void (*done)(void *argument, int rc), void
 		spdk_bdev_unregister(bdev, done, argument);
 	else
 		done(argument, -ENODEV);
+}
+
+struct opf_file_worker *opf_file_worker_of(const struct spdk_bdev *bdev)
+{
+	return bdev->module == &module ? &((struct file *)bdev->ctxt)->worker : NULL;
+}
+
+/* Its group may be the target's way in, if the file is another user's. */
+int opf_file_make_private(const struct spdk_bdev *bdev)
+{
+	const struct file *file = bdev->ctxt;
+	struct stat status;
+	mode_t strangers;
+
+	if (fstat(file->fd, &status))
+		return -errno;
+	strangers = S_IRWXO | (status.st_uid == geteuid() || !geteuid() ? S_IRWXG : 0);
+	if (!(status.st_mode & strangers))
+		return 0;
+	return fchmod(file->fd, status.st_mode & ACCESSPERMS & ~strangers) ? -errno : 0;
 }
 
 static int module_init(void)

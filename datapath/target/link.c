@@ -76,7 +76,9 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 {
 	struct opf_link_list *list = NULL;
 
-	if (readable && !link->ending)
+	if (readable && !link->ending && opf_conn_must_pause(&link->conn) && !link->hung_up)
+		list = &opf_core.paused_readers;
+	else if (readable && !link->ending)
 		list = opf_conn_is_urgent(&link->conn) ? &opf_core.urgent_readers :
 							 &opf_core.bulk_readers;
 	if (list == link->readers)
@@ -86,6 +88,7 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 	if (list)
 		TAILQ_INSERT_TAIL(list, link, read_link);
 	link->readers = list;
+	opf_conn_set_paused(&link->conn, list == &opf_core.paused_readers);
 }
 
 size_t opf_link_read(struct opf_link *link)
@@ -99,6 +102,12 @@ size_t opf_link_read(struct opf_link *link)
 	opf_link_set_readable(link, false);
 	if (link->conn.region)
 		return opf_shared_read(link);
+	if (opf_conn_must_pause(&link->conn)) {
+		if (link->hung_up)
+			opf_link_end(link, NULL);
+		opf_link_set_readable(link, true);
+		return 0;
+	}
 	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_core.scratch, size, iov);
 	length = recvmsg(link->fd, &message, 0);
 	if (length <= 0) {
@@ -161,6 +170,8 @@ static void shut(struct opf_link *link)
 	close(link->fd);
 	link->fd = -1;
 	opf_conn_close(&link->conn);
+	opf_events_fail_all(link, OPF_SC_QUEUE_DELETED);
+	opf_connect_count_out(link);
 	if (link->conn.tenant)
 		link->seat->connections--;
 	if (link->conn.region)
@@ -173,12 +184,28 @@ static void shut(struct opf_link *link)
 	}
 }
 
+bool opf_links_make_room(void)
+{
+	struct opf_link *link;
+
+	TAILQ_FOREACH(link, &opf_core.links, link) {
+		if (!link->limit)
+			break;
+	}
+	if (!link)
+		return false;
+	opf_link_end(link, "it has not connected, and descriptors are short");
+	shut(link);
+	return true;
+}
+
 void opf_link_disown(struct opf_link *link)
 {
 	if (link->admin)
 		link->admin->io_queues--;
 	if (link->seat)
 		opf_seat_release(link->seat);
+	opf_connect_count_out(link);
 	link->admin = NULL;
 	link->seat = NULL;
 }
@@ -228,5 +255,6 @@ void opf_links_close(void)
 	while (!TAILQ_EMPTY(&opf_core.links))
 		opf_link_end(TAILQ_FIRST(&opf_core.links), NULL);
 	opf_commands_resume();
+	opf_reservations_resume();
 	opf_links_reap();
 }

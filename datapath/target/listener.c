@@ -1,6 +1,7 @@
 #include "spdk/log.h"
 #include "spdk/string.h"
 
+#include "target/queue_limits.h"
 #include "target/transport.h"
 
 #define ACCEPTS_PER_POLL 64
@@ -90,6 +91,15 @@ void opf_listeners_close(void)
 		listener_close(listener);
 }
 
+/* Moves a socket to the descriptor of one that never connected. Without one it is closed: -1. */
+static int leave_reserve(int fd)
+{
+	int lower = opf_links_make_room() ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+
+	close(fd);
+	return lower;
+}
+
 uint32_t opf_listeners_accept(void)
 {
 	struct listener *listener;
@@ -101,7 +111,10 @@ uint32_t opf_listeners_accept(void)
 
 			if (fd < 0)
 				break;
-			opf_link_accept(fd, &listener->trid);
+			if (opf_descriptor_is_reserved(fd))
+				fd = leave_reserve(fd);
+			if (fd >= 0)
+				opf_link_accept(fd, &listener->trid);
 		}
 	}
 	return count;

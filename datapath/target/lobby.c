@@ -6,6 +6,7 @@
 #include "spdk/string.h"
 
 #include "os/meeting.h"
+#include "target/queue_limits.h"
 #include "target/transport.h"
 
 /* More than a listener's backlog, so that its edge-triggered event leaves nobody waiting. */
@@ -145,7 +146,7 @@ static bool hear(int fd)
 
 static void admit(struct opf_lobby *lobby, int fd)
 {
-	if (!watch(fd)) {
+	if (opf_descriptor_is_reserved(fd) || !watch(fd)) {
 		close(fd);
 		return;
 	}

@@ -47,7 +47,7 @@ void opf_model_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, ui
 {
 	struct channel *channel = spdk_io_channel_get_ctx(own);
 	struct model *model = channel->model;
-	struct iovec range = {model->data + at, io->u.bdev.num_blocks * OPF_MODEL_BLOCK_SIZE};
+	struct iovec range = {model->data + at, io->u.bdev.num_blocks * io->bdev->blocklen};
 	struct task *task = malloc(sizeof(*task));
 
 	if (!task)

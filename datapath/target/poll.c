@@ -75,7 +75,7 @@ static bool is_idle(void)
 	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_core.held) &&
 	       TAILQ_EMPTY(&opf_core.urgent_readers) && TAILQ_EMPTY(&opf_core.bulk_readers) &&
 	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers) &&
-	       TAILQ_EMPTY(&opf_core.polled);
+	       TAILQ_EMPTY(&opf_core.polled) && TAILQ_EMPTY(&opf_core.paused_readers);
 }
 
 static void note_events(struct opf_link *link, uint32_t events)
@@ -119,11 +119,24 @@ static void look_at_sockets(void)
 		opf_lobby_serve();
 }
 
+/* One in each turn: it is either read again, or goes to the end of the list. */
+static void look_at_paused(void)
+{
+	struct opf_link *link = TAILQ_FIRST(&opf_core.paused_readers);
+
+	if (link) {
+		opf_link_set_readable(link, false);
+		opf_link_set_readable(link, true);
+	}
+}
+
 static bool start_batch(void)
 {
 	uint32_t batch = opf_min(opf_core.batch, only_rings_are_busy() ? RING_BATCH : UINT32_MAX);
-	bool read = read_links(&opf_core.bulk_readers, batch);
+	bool read;
 
+	look_at_paused();
+	read = read_links(&opf_core.bulk_readers, batch);
 	opf_core.write_next = true;
 	if (!opf_engine_dispatch(&opf_core.engine, batch))
 		return read;
@@ -157,6 +170,8 @@ static void sweep(void)
 
 		if (why)
 			opf_link_end(link, why);
+		else if (!link->conn.qid)
+			opf_events_ask_spdk(link);
 	}
 }
 
@@ -198,6 +213,8 @@ int opf_core_poll(void)
 		sweep();
 	if (!TAILQ_EMPTY(&opf_core.held))
 		opf_commands_resume();
+	if (!SLIST_EMPTY(&opf_core.fencing))
+		opf_reservations_resume();
 	opf_links_reap();
 	return busy;
 }

@@ -21,26 +21,55 @@ const bool opf_release_has_dhchap = false;
 
 #include "spdk/init.h"
 
-#define SETTLE_US 200000
+/* Twice what the longest change to a subsystem takes, with a namespace's event after it. */
+#define STEPS_OF_A_CHANGE 8
 
-static struct spdk_poller *acceptor, *settling;
+static struct spdk_poller *acceptor;
 static const char *rpc_address;
+static unsigned quiet_steps;
+static bool saw_io_queue;
 
-static int stop(void *unused)
+static void end_io_queues(struct spdk_io_channel_iter *step)
 {
-	(void)unused;
-	spdk_poller_unregister(&settling);
-	spdk_app_stop(0);
-	return SPDK_POLLER_BUSY;
+	struct spdk_nvmf_poll_group *group =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(step));
+	struct spdk_nvmf_qpair *qpair, *next;
+
+	TAILQ_FOREACH_SAFE(qpair, &group->qpairs, link, next) {
+		if (!qpair->qid || !qpair->ctrlr)
+			continue;
+		saw_io_queue = true;
+		if (qpair->state == SPDK_NVMF_QPAIR_ENABLED)
+			spdk_nvmf_qpair_disconnect(qpair);
+	}
+	spdk_for_each_channel_continue(step, 0);
 }
 
-/* SPDK would go on changing subsystems by RPC while it takes them down. */
+/*
+ * Each step of a change to a subsystem visits the poll groups, and waits there only for I/O. So
+ * once no I/O queue is left, a visit of ours ends after every step that began before it.
+ */
+static void follow_changes(struct spdk_io_channel_iter *step, int status)
+{
+	struct spdk_nvmf_tgt *target = spdk_nvmf_get_first_tgt();
+
+	(void)step;
+	(void)status;
+	quiet_steps = saw_io_queue ? 0 : quiet_steps + 1;
+	saw_io_queue = false;
+	if (target && quiet_steps <= STEPS_OF_A_CHANGE)
+		spdk_for_each_channel(target, end_io_queues, NULL, follow_changes);
+	else
+		spdk_app_stop(0);
+}
+
+/* SPDK would take subsystems down in the middle of an RPC's change to one, and crash. */
 static void begin_stopping(void)
 {
 	if (rpc_address)
 		spdk_rpc_server_pause(rpc_address);
-	if (!(settling = SPDK_POLLER_REGISTER(stop, NULL, SETTLE_US)))
-		spdk_app_stop(0);
+	opf_listeners_close();
+	follow_changes(NULL, 0);
 }
 
 /* One command line and environment serve every release. */

@@ -60,9 +60,8 @@ bool opf_session_fence(const struct opf_link *link)
 	return true;
 }
 
-void opf_session_sign(const struct opf_link *link, struct opf_request *req)
+void opf_session_sign(const struct opf_link *link, uint8_t *identify)
 {
-	if (req->cmd.opcode == OPF_OP_IDENTIFY && req->cmd.cdw10 == OPF_IDENTIFY_CONTROLLER &&
-	    req->length >= OPF_IDENTIFY_SIZE && has_session(link))
-		memcpy(req->data + OPF_STAMP_OFFSET, &link->stamp, sizeof(link->stamp));
+	if (has_session(link))
+		memcpy(identify + OPF_STAMP_OFFSET, &link->stamp, sizeof(link->stamp));
 }

@@ -5,6 +5,9 @@
 #include "spdk/bdev_module.h"
 
 #include "core/label.h"
+#include "target/clear.h"
+#include "target/health.h"
+#include "target/space.h"
 
 /* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
 typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
@@ -19,6 +22,7 @@ struct opf_device_kind {
 	bool takes_any_memory; /* And it needs none that is fit for DMA. */
 	bool is_memory;
 	opf_transfer_fn transfer;
+	opf_health_fn health;
 };
 
 struct opf_commit {
@@ -35,8 +39,9 @@ struct opf_store {
 	struct spdk_io_channel *channel;
 	struct spdk_thread *thread;
 	struct opf_device_kind kind;
-	uint8_t *memory; /* All of a memory device. */
-	uint32_t core;	 /* Where our transport serves its volumes. */
+	uint8_t *memory;	      /* All of a memory device. */
+	struct opf_file_worker *file; /* A file's. */
+	uint32_t core;		      /* Where our transport serves its volumes. */
 	struct opf_label label;
 	bool has_label, ready, closing, committing;
 	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */
@@ -45,14 +50,42 @@ struct opf_store {
 	size_t label_length;
 	unsigned first_copy, step;
 	struct opf_commit_list writing, waiting;
+
+	/* What has failed, and is tried again by store_watch.c. */
+	bool label_is_stale, wipe_has_failed;
+	int space_rc;
+	bool format_is_paused;
+	uint8_t critical_warning; /* As hosts were last told. */
+	unsigned looks;
+	struct spdk_poller *watch;
+	struct opf_commit retry;
+	struct opf_space space; /* Its `store` is NULL while it is idle. */
+};
+
+struct opf_store_options {
+	uint32_t core;
+	bool format; /* Erases the device, or goes on with a format that was cut short. */
+	bool waits;  /* For all of that, which otherwise goes on once the store is open. */
+	/* Unless 0, it stops once so many bytes are free, until the device is opened again. */
+	uint64_t format_size;
+	bool repair; /* Writes over a copy of the label, whatever is in its place. */
 };
 
 TAILQ_HEAD(opf_store_list, opf_store);
 extern struct opf_store_list opf_stores;
 
-/* Opens the bdev `name` by its label and exposes its volumes. With `format`, erases it instead. */
-void opf_store_open(const char *name, bool format, uint32_t core, opf_done_fn done, void *argument);
+/* store_open.c */
+/* Opens the bdev `name` by its label, and exposes its volumes. */
+void opf_store_open(const char *name, const struct opf_store_options *options, opf_done_fn done,
+		    void *argument);
+/* The entry of a label that stands for the space which a format has yet to wipe. */
+struct opf_label_volume *opf_store_unformatted(const struct opf_label *label);
 
+/* store_watch.c */
+void opf_store_watch(struct opf_store *store);
+struct opf_health opf_store_health(const struct opf_store *store);
+
+/* store.c */
 /* The first of the cores with the fewest stores. */
 uint32_t opf_stores_emptiest_core(void);
 
@@ -61,6 +94,9 @@ struct opf_store *opf_store_find(const char *name);
 
 /* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
 void opf_store_commit(struct opf_store *store, struct opf_commit *commit);
+
+/* Makes the range of `clear` read as zero, durably, and gives a file's blocks back. */
+void opf_store_erase(struct opf_store *store, struct opf_clear *clear);
 
 /* Drops one of `users`. */
 void opf_store_put(struct opf_store *store);

@@ -40,6 +40,7 @@ __attribute__((constructor)) void opf_core_init(void)
 	TAILQ_INIT(&opf_core.ending);
 	TAILQ_INIT(&opf_core.urgent_readers);
 	TAILQ_INIT(&opf_core.bulk_readers);
+	TAILQ_INIT(&opf_core.paused_readers);
 	TAILQ_INIT(&opf_core.polled);
 	TAILQ_INIT(&opf_core.seats);
 	TAILQ_INIT(&opf_core.held);
@@ -94,10 +95,13 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 	(void)transport;
 	entry->trtype = SPDK_NVMF_TRTYPE_TCP;
 	entry->adrfam = trid->adrfam;
-	entry->treq.secure_channel = SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_REQUIRED;
+	/* "Not required" would mean that we have TLS, and nvme-cli would ask Linux for it. */
+	entry->treq.secure_channel = SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_SPECIFIED;
 	entry->tsas.tcp.sectype = SPDK_NVME_TCP_SECURITY_NONE;
 	spdk_strcpy_pad(entry->trsvcid, trid->trsvcid, sizeof(entry->trsvcid), ' ');
-	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
+	/* The zone of a link-local address names an interface of ours, and none of the host's. */
+	memset(entry->traddr, ' ', sizeof(entry->traddr));
+	memcpy(entry->traddr, trid->traddr, strcspn(trid->traddr, "%"));
 }
 
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)

@@ -11,6 +11,7 @@
 
 #include "core/conn.h"
 #include "os/link_rate.h"
+#include "target/events.h"
 #include "target/namespaces.h"
 #include "target/release.h"
 #include "target/seats.h"
@@ -18,6 +19,13 @@
 
 #define OPF_DEFAULT_BATCH (512 * OPF_KIB)
 #define OPF_SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
+
+/* What we keep of a controller, beside SPDK's own. */
+struct opf_controller {
+	struct opf_events events;
+	bool writes_through; /* Its host has turned the volatile write cache off. */
+	uint16_t over_kelvin, under_kelvin;
+};
 
 /* A connection: to SPDK a queue pair, to the engine a conn. */
 struct opf_link {
@@ -36,6 +44,7 @@ struct opf_link {
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
 	struct opf_seat *seat;
+	struct opf_queue_limit *limit; /* That counts it. */
 	struct opf_namespace_cache namespace;
 
 	/* The Connect in progress, and what the main core has made of it. */
@@ -55,6 +64,8 @@ struct opf_link {
 	bool evicted;	    /* An RPC waits until it is gone. */
 	bool disconnecting; /* SPDK has begun to drop the queue pair. */
 	bool released;	    /* SPDK has finished with it. */
+
+	struct opf_controller controller; /* An admin queue's. */
 };
 
 TAILQ_HEAD(opf_link_list, opf_link);
@@ -69,12 +80,15 @@ struct opf_core {
 	uint8_t *scratch; /* One for all links, so that it stays in the cache. */
 	struct opf_link_list links, ending;
 	struct opf_link_list urgent_readers, bulk_readers;
-	struct opf_link_list polled; /* Those whose rings it looks at in each turn. */
+	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
+	struct opf_link_list polled;	     /* Those whose rings it looks at in each turn. */
 	struct opf_lobby lobby;
 	struct opf_seat_list seats;
 	/* Connects: executing to the engine, but not with SPDK yet. */
 	struct opf_request_list held;
 	SLIST_HEAD(, opf_call) spare_calls;
+	/* Reservation commands that wait for the writes of the hosts that they have fenced. */
+	SLIST_HEAD(, opf_reservation_call) fencing;
 	bool completed; /* SPDK has completed a request since the last poll. */
 
 	/* poll.c's, from one turn to the next. */
@@ -117,6 +131,24 @@ static inline struct opf_link *opf_link_of_conn(struct opf_conn *conn)
 	return opf_container_of(conn, struct opf_link, conn);
 }
 
+static inline bool opf_link_is_discovery(const struct opf_link *link)
+{
+	return strcmp(link->identity.subnqn, SPDK_NVMF_DISCOVERY_NQN) == 0;
+}
+
+/* For a link that has a controller. NULL if there is none. */
+static inline const struct opf_namespace *opf_link_namespace(struct opf_link *link, uint32_t nsid)
+{
+	struct opf_namespace_cache *cache = &link->namespace;
+
+	if (!opf_namespace_is_cached(cache, nsid))
+		opf_namespace_look_up(cache, spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr), nsid,
+				      link->identity.hostid);
+	return cache->found.nsid ? &cache->found : NULL;
+}
+
+/* Closes this core's oldest link that has not connected. Returns whether there was one. */
+bool opf_links_make_room(void);
 /* Serves `fd` on this core, or closes it. */
 void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener);
 /* A link that is not connected can leave its core for another, but not from the engine's calls. */
@@ -124,7 +156,7 @@ void opf_link_detach(struct opf_link *link);
 void opf_link_attach(struct opf_link *link);
 /* Takes it out of its poll group, if a Connect that failed has left it in one. */
 void opf_link_leave_group(struct opf_link *link);
-/* Lets go of its admin queue and its seat. */
+/* Lets go of its admin queue, its seat and its place in the limits. */
 void opf_link_disown(struct opf_link *link);
 /* Each makes one system call at most, and returns the bytes moved. */
 size_t opf_link_read(struct opf_link *link);
@@ -144,14 +176,31 @@ void opf_connect_begin(struct opf_request *req);
 void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
 /* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
 void opf_connect_admit(struct opf_link *link);
+/* Gives its place in the queue limits back, if it has one. */
+void opf_connect_count_out(struct opf_link *link);
 
 /* session.c */
 /* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
 void opf_session_stamp(struct opf_link *link, struct spdk_bdev *bdev);
 /* Ends the links that an admin queue replaces. Returns whether their I/O queues are gone. */
 bool opf_session_fence(const struct opf_link *link);
-/* For an admin command that has succeeded. */
-void opf_session_sign(const struct opf_link *link, struct opf_request *req);
+/* Adds the stamp to the data of Identify Controller. */
+void opf_session_sign(const struct opf_link *link, uint8_t *identify);
+
+/* admin.c */
+void opf_admin_init(struct opf_link *link);
+/* Returns whether it is a command that SPDK does not get to see, and is now under way. */
+bool opf_admin_take(struct opf_link *link, struct opf_request *req);
+/* For one that has succeeded in SPDK. */
+void opf_admin_complete(struct opf_link *link, struct opf_request *req, uint64_t result);
+/* Copies the part of a log page that `req` asks for. */
+void opf_admin_copy_log(struct opf_request *req, const void *page, size_t size);
+
+/* smart.c and reservations.c, which complete `req` once the main core has answered. */
+void opf_smart_log(struct opf_request *req);
+/* For a volume: an I/O command, or the Reservation Persistence feature. */
+void opf_reservations_execute(struct opf_request *req);
+void opf_reservations_resume(void);
 
 /* command.c */
 void opf_command_execute(struct opf_request *req);
@@ -159,6 +208,10 @@ void opf_command_submit(struct opf_request *req);
 /* Leaves a Connect to the next opf_commands_resume(). */
 void opf_command_hold(struct opf_request *req);
 void opf_commands_resume(void);
+/* Completes a request that comes back from the main core. */
+void opf_command_return(struct opf_request *req, uint16_t status, uint64_t result);
+/* Sends SPDK an Asynchronous Event Request of our own, for opf_events_spdk_answered(). */
+void opf_command_request_event(struct opf_link *link);
 void opf_command_complete(struct spdk_nvmf_request *nvmf);
 void opf_command_drop(struct spdk_nvmf_request *nvmf);
 void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort);

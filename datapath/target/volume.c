@@ -1,6 +1,6 @@
 /*
  * A volume's life. A crash at any step leaves a label that tells the truth: extents are exposed
- * only once they are recorded, and free only once they are zero.
+ * only once they are allocated and recorded, and free only once they are zero.
  */
 #include "target/volume.h"
 
@@ -10,6 +10,7 @@
 #include "spdk/thread.h"
 
 #define BUSY "the volume is being created, changed or deleted"
+#define LARGE_SECTORS "the device has sectors of 4096 bytes, and cannot hold smaller blocks"
 
 static struct opf_run *copy_runs(const struct opf_label_volume *entry)
 {
@@ -33,6 +34,7 @@ static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_v
 	volume->store = store;
 	volume->entry = entry;
 	volume->core = store->core;
+	volume->loss = entry->lost_writes ? OPF_LOSS_UNTOLD : OPF_LOSS_NONE;
 	entry->owner = volume;
 	store->users++;
 	return volume;
@@ -77,12 +79,6 @@ static struct opf_volume *volume_of(struct opf_commit *commit)
 	return opf_container_of(commit, struct opf_volume, commit);
 }
 
-static void forget(struct opf_volume *volume)
-{
-	opf_label_remove(&volume->store->label, volume->entry);
-	volume->entry = NULL;
-}
-
 static struct opf_label_volume *find(struct opf_store *store, const char *name, bool wiping)
 {
 	struct opf_label_volume *entry;
@@ -94,27 +90,87 @@ static struct opf_label_volume *find(struct opf_store *store, const char *name, 
 	return entry;
 }
 
-/* Creating */
+/* What creating and growing share: allocating blocks, and giving them back after a failure. */
 
-/* Until a write succeeds the medium may have the volume, so it stays listed as one to wipe. */
-static void creation_undone(struct opf_commit *commit, int rc)
+static void recorded(struct opf_commit *recording, int rc);
+static void updated(struct opf_commit *commit, int rc);
+static void revert_update(struct opf_volume *volume);
+
+static bool is_new(const struct opf_volume *volume)
+{
+	return !volume->old_size;
+}
+
+static void undone(struct opf_commit *commit, int rc)
 {
 	struct opf_volume *volume = volume_of(commit);
 
-	if (!rc)
-		forget(volume);
-	end(volume, rc ?: -EIO,
-	    rc ? "cannot write the label" : "the volume could not be recorded and exposed");
+	(void)rc;
+	end(volume, volume->rc, volume->why);
 }
+
+/* A write of the label for another's sake may have recorded the change, so it is written again. */
+static void released(struct opf_space *space, int rc)
+{
+	struct opf_volume *volume = opf_container_of(space, struct opf_volume, space);
+
+	(void)rc;
+	if (is_new(volume)) {
+		opf_label_remove(&volume->store->label, volume->entry);
+		volume->entry = NULL;
+	} else {
+		revert_update(volume);
+	}
+	commit(volume, undone);
+}
+
+static void undo(struct opf_volume *volume, int rc, const char *why)
+{
+	volume->rc = rc;
+	snprintf(volume->why, sizeof(volume->why), "%s", why);
+	volume->space.done = released;
+	opf_space_release(&volume->space);
+}
+
+static void allocated(struct opf_space *space, int rc)
+{
+	struct opf_volume *volume = opf_container_of(space, struct opf_volume, space);
+	char why[sizeof(volume->why)];
+
+	if (!rc)
+		return commit(volume, is_new(volume) ? recorded : updated);
+	if (rc == -ENOSPC)
+		snprintf(why, sizeof(why),
+			 "the device's filesystem has room for only %" PRIu64 " MiB more",
+			 opf_space_left(space) / OPF_MIB);
+	else
+		snprintf(why, sizeof(why), "cannot allocate its blocks: %s", spdk_strerror(-rc));
+	undo(volume, rc, why);
+}
+
+static void allocate(struct opf_volume *volume)
+{
+	volume->space = (struct opf_space){
+		.store = volume->store,
+		.entry = volume->entry,
+		.from = volume->old_size,
+		.done = allocated,
+	};
+	opf_space_allocate(&volume->space);
+}
+
+/* Creating */
 
 static void recorded(struct opf_commit *recording, int rc)
 {
 	struct opf_volume *volume = volume_of(recording);
 
-	if (!rc && !volume->store->closing && opf_volume_register(volume) == 0)
-		return end(volume, 0, NULL);
-	volume->entry->wiping = true;
-	commit(volume, creation_undone);
+	if (rc)
+		undo(volume, rc, "cannot write the label");
+	else if (volume->store->closing || opf_volume_register(volume))
+		undo(volume, -EIO, "the volume could not be exposed");
+	else
+		end(volume, 0, NULL);
 }
 
 static const char *label_error(int rc)
@@ -127,14 +183,15 @@ static const char *label_error(int rc)
 	case -E2BIG:
 		return "the note is too long, or the device's label has no room for it";
 	case -EINVAL:
-		return "a volume needs a name of 1 to 95 bytes, and a size of one or more whole blocks";
+		return "a volume needs a name of 1 to 95 bytes, and a size that is a multiple of 4 KiB";
 	default:
 		return NULL;
 	}
 }
 
 void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
-		       uint64_t size, const char *note, opf_done_fn done, void *argument)
+		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
+		       void *argument)
 {
 	struct opf_label_volume *entry;
 	struct opf_volume *volume;
@@ -142,41 +199,47 @@ void opf_volume_create(struct opf_store *store, const char *name, const struct s
 
 	if (find(store, name, false) || spdk_bdev_get_by_name(name))
 		return done(argument, -EEXIST, "a volume or another bdev has that name");
+	if (block_size < spdk_bdev_get_block_size(store->bdev))
+		return done(argument, -ENOTSUP, LARGE_SECTORS);
 	rc = opf_label_add(&store->label, name, uuid->u.raw, size, &entry);
 	if (rc)
 		return done(argument, rc, label_error(rc));
+	entry->block_size = block_size;
 	rc = opf_label_set_note(&store->label, entry, note);
 	if (rc || !(volume = volume_new(store, entry))) {
 		opf_label_remove(&store->label, entry);
 		return done(argument, rc ?: -ENOMEM, label_error(rc));
 	}
 	begin(volume, done, argument);
-	commit(volume, recorded);
+	allocate(volume);
 }
 
 /* Updating */
 
-static void end_update(struct opf_volume *volume, int rc, const char *why)
+static void forget_old_state(struct opf_volume *volume)
 {
-	struct opf_label *label = &volume->store->label;
-
-	/* No host has seen the new extents, so they are still zero. */
-	if (rc) {
-		opf_label_resize(label, volume->entry, volume->old_size);
-		opf_label_set_note(label, volume->entry, volume->old_note);
-	} else if (volume->entry->size != volume->old_size && !volume->withdrawing) {
-		spdk_bdev_notify_blockcnt_change(&volume->bdev,
-						 volume->entry->size / label->block_size);
-	}
 	free(volume->old_note);
 	free(volume->other_runs);
 	volume->other_runs = NULL;
-	end(volume, rc, why);
+}
+
+/* No host has seen the new extents, so they are still zero. */
+static void revert_update(struct opf_volume *volume)
+{
+	opf_label_resize(&volume->store->label, volume->entry, volume->old_size);
+	opf_label_set_note(&volume->store->label, volume->entry, volume->old_note);
+	forget_old_state(volume);
 }
 
 static void runs_replaced(struct opf_errand *errand)
 {
-	end_update(opf_container_of(errand, struct opf_volume, errand), 0, NULL);
+	struct opf_volume *volume = opf_container_of(errand, struct opf_volume, errand);
+
+	if (volume->entry->size != volume->old_size && !volume->withdrawing)
+		spdk_bdev_notify_blockcnt_change(&volume->bdev,
+						 volume->entry->size / volume->bdev.blocklen);
+	forget_old_state(volume);
+	end(volume, 0, NULL);
 }
 
 /* Once an errand has been to every core, none is reading the old runs. */
@@ -185,7 +248,7 @@ static void updated(struct opf_commit *commit, int rc)
 	struct opf_volume *volume = volume_of(commit);
 
 	if (rc)
-		return end_update(volume, rc, "cannot write the label");
+		return undo(volume, rc, "cannot write the label");
 	volume->other_runs = atomic_exchange(&volume->runs, volume->other_runs);
 	volume->errand = (struct opf_errand){.done = runs_replaced};
 	opf_errand_start(&volume->errand);
@@ -214,62 +277,33 @@ void opf_volume_update(struct opf_store *store, const char *name, uint64_t size,
 		rc = opf_label_set_note(&store->label, entry, note);
 	if (!rc && !(volume->other_runs = copy_runs(entry)))
 		rc = -ENOMEM;
-	if (rc)
-		end_update(volume, rc, label_error(rc));
-	else
-		commit(volume, updated);
+	if (!rc)
+		return allocate(volume);
+	revert_update(volume);
+	end(volume, rc, label_error(rc));
 }
 
 /* Deleting */
 
-static void freed(struct opf_commit *commit, int rc)
+static void wiped(struct opf_wipe *wipe, int rc, const char *why)
 {
-	end(volume_of(commit), rc, "cannot write the label");
-}
-
-static void wipe_flushed(struct spdk_bdev_io *io, bool success, void *volume)
-{
-	if (io)
-		spdk_bdev_free_io(io);
-	if (!success)
-		return end(volume, -EIO, "cannot wipe the volume");
-	forget(volume);
-	commit(volume, freed);
-}
-
-static void wiped(struct opf_clear *clear, int rc)
-{
-	struct opf_volume *volume = opf_container_of(clear, struct opf_volume, clear);
-	struct opf_store *store = volume->store;
-
-	if (rc || !spdk_bdev_io_type_supported(store->bdev, SPDK_BDEV_IO_TYPE_FLUSH))
-		wipe_flushed(NULL, !rc, volume);
-	else if (spdk_bdev_flush_blocks(store->desc, store->channel, 0,
-					spdk_bdev_get_num_blocks(store->bdev), wipe_flushed,
-					volume))
-		wipe_flushed(NULL, false, volume);
+	end(wipe->volume, rc, why);
 }
 
 static void marked(struct opf_commit *commit, int rc)
 {
 	struct opf_volume *volume = volume_of(commit);
-	struct opf_store *store = volume->store;
 
 	if (rc)
-		return end(volume, rc, "cannot write the label");
-	volume->clear = (struct opf_clear){
-		.desc = store->desc,
-		.channel = store->channel,
-		.volume = volume,
-		.length = volume->entry->size,
-		.cancelled = &store->closing,
-		.done = wiped,
-	};
-	opf_clear_start(&volume->clear);
+		end(volume, rc, "cannot write the label");
+	else
+		opf_wipe_start(&volume->wipe);
 }
 
 static void mark_for_wiping(struct opf_volume *volume)
 {
+	if (volume->entry->wiping && !volume->store->label_is_stale)
+		return marked(&volume->commit, 0);
 	volume->entry->wiping = true;
 	commit(volume, marked);
 }
@@ -299,8 +333,8 @@ static void withdraw(struct opf_volume *volume)
 	}
 }
 
-static void delete_entry(struct opf_store *store, struct opf_label_volume *entry, opf_done_fn done,
-			 void *argument)
+void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, uint64_t until,
+		     opf_done_fn done, void *argument)
 {
 	struct opf_volume *volume = entry->owner ?: volume_new(store, entry);
 
@@ -310,6 +344,7 @@ static void delete_entry(struct opf_store *store, struct opf_label_volume *entry
 		return done(argument, -EBUSY, BUSY);
 	begin(volume, done, argument);
 	volume->deleting = true;
+	volume->wipe = (struct opf_wipe){.volume = volume, .until = until, .done = wiped};
 	if (volume->exposed)
 		withdraw(volume);
 	else
@@ -321,7 +356,7 @@ void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn do
 	struct opf_label_volume *entry = find(store, name, false) ?: find(store, name, true);
 
 	if (entry)
-		delete_entry(store, entry, done, argument);
+		opf_volume_wipe(store, entry, 0, done, argument);
 	else
 		done(argument, -ENOENT, "there is no such volume");
 }
@@ -336,7 +371,19 @@ static void resumed_wipe_done(void *unused, int rc, const char *why)
 			    why ?: spdk_strerror(-rc));
 }
 
-int opf_volumes_expose(struct opf_store *store)
+void opf_volumes_resume_wipes(struct opf_store *store)
+{
+	const struct opf_label_volume *paused =
+		store->format_is_paused ? opf_store_unformatted(&store->label) : NULL;
+	struct opf_label_volume *entry, *next;
+
+	TAILQ_FOREACH_SAFE(entry, &store->label.volumes, link, next) {
+		if (entry->wiping && !entry->owner && entry != paused)
+			opf_volume_wipe(store, entry, 0, resumed_wipe_done, NULL);
+	}
+}
+
+int opf_volumes_expose(struct opf_store *store, const char **why)
 {
 	struct opf_label_volume *entry;
 
@@ -344,15 +391,19 @@ int opf_volumes_expose(struct opf_store *store)
 		struct opf_volume *volume;
 		int rc;
 
-		if (entry->wiping) {
-			delete_entry(store, entry, resumed_wipe_done, NULL);
+		if (entry->wiping)
 			continue;
+		if (entry->block_size < spdk_bdev_get_block_size(store->bdev)) {
+			*why = LARGE_SECTORS;
+			return -ENOTSUP;
 		}
 		volume = volume_new(store, entry);
 		if (!volume)
 			return -ENOMEM;
 		rc = opf_volume_register(volume);
 		if (rc) {
+			if (rc == -EEXIST)
+				*why = "a volume on the device has the name of another bdev";
 			volume_release(volume);
 			return rc;
 		}

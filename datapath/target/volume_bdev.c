@@ -26,18 +26,22 @@ static void fail(struct spdk_bdev_io *io, int rc)
 						  SPDK_BDEV_IO_STATUS_FAILED);
 }
 
-static void child_done(struct spdk_bdev_io *child, bool success, void *io)
+static void child_done(struct spdk_bdev_io *child, bool success, void *argument)
 {
+	struct spdk_bdev_io *io = argument;
+	uint16_t status = 0;
 	uint32_t cdw0;
 	int sct, sc;
 
-	if (success) {
-		spdk_bdev_free_io(child);
-		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+	if (!success) {
+		spdk_bdev_io_get_nvme_status(child, &cdw0, &sct, &sc);
+		status = sct << 8 | sc;
 	}
-	spdk_bdev_io_get_nvme_status(child, &cdw0, &sct, &sc);
 	spdk_bdev_free_io(child);
-	spdk_bdev_io_complete_nvme_status(io, 0, sct, sc);
+	opf_volume_note_io(io);
+	if (io->type == SPDK_BDEV_IO_TYPE_FLUSH)
+		status = opf_volume_flushed(volume_of(io), status);
+	spdk_bdev_io_complete_nvme_status(io, 0, status >> 8, status & 0xff);
 }
 
 /* The bdev layer has split the request at extent boundaries. */
@@ -69,6 +73,7 @@ static void cleared(struct opf_clear *clear, int rc)
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(clear);
 	struct opf_clear *next = TAILQ_NEXT(clear, link);
 
+	opf_volume_note_io(io);
 	TAILQ_REMOVE(clears_beside(io), clear, link);
 	if (next)
 		opf_clear_start(next);
@@ -90,7 +95,8 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		.volume = volume,
 		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
 		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
-		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP,
+		/* On a file that would give up blocks which the volume was promised. */
+		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP && !volume->store->file,
 		.done = cleared,
 	};
 	TAILQ_INSERT_TAIL(clears, clear, link);
@@ -103,10 +109,14 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 	const struct opf_store *store = volume_of(io)->store;
 	int rc;
 
-	switch (io->type) {
-	case SPDK_BDEV_IO_TYPE_READ:
+	if (io->type == SPDK_BDEV_IO_TYPE_READ)
 		return spdk_bdev_io_get_buf(io, transfer,
 					    io->u.bdev.num_blocks * io->bdev->blocklen);
+	if (store->memory)
+		opf_bypass_recall();
+	else
+		opf_volume_note_io(io);
+	switch (io->type) {
 	case SPDK_BDEV_IO_TYPE_WRITE:
 		return transfer(channel, io, true);
 	case SPDK_BDEV_IO_TYPE_UNMAP:
@@ -173,9 +183,10 @@ int opf_volume_register(struct opf_volume *volume)
 	bdev->module = &opf_volume_module;
 	bdev->fn_table = &functions;
 	bdev->write_cache = volume->store->bdev->write_cache;
-	bdev->blocklen = label->block_size;
-	bdev->blockcnt = volume->entry->size / label->block_size;
-	bdev->optimal_io_boundary = label->extent_size / label->block_size;
+	bdev->blocklen = volume->entry->block_size;
+	bdev->blockcnt = volume->entry->size / bdev->blocklen;
+	bdev->acwu = OPF_LABEL_BLOCK_SIZE / bdev->blocklen;
+	bdev->optimal_io_boundary = label->extent_size / bdev->blocklen;
 	bdev->split_on_optimal_io_boundary = true;
 	memcpy(&bdev->uuid, volume->entry->uuid, sizeof(bdev->uuid));
 	rc = spdk_bdev_register(bdev);

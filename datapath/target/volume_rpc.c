@@ -8,6 +8,8 @@
 struct params {
 	char *bdev, *path, *name, *uuid, *note;
 	uint64_t size, core;
+	uint32_t block_size;
+	bool background, repair;
 };
 
 static void params_free(struct params *p)
@@ -76,35 +78,54 @@ static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
 		       cores);
 }
 
-static void open_device(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params,
-			bool format)
+static void open_device(struct spdk_jsonrpc_request *request, const struct params *p, bool format)
 {
-	static const struct spdk_json_object_decoder decoders[] = {
-		OPF_RPC_REQUIRED(struct params, bdev, string),
-		OPF_RPC_OPTIONAL(struct params, core, uint64),
+	struct opf_store_options options = {
+		.core = p->core,
+		.format = format,
+		.waits = format && !p->background,
+		.format_size = p->size,
+		.repair = p->repair,
 	};
-	struct params p = {.core = opf_stores_emptiest_core()};
 
-	if (opf_rpc_decode(request, params, decoders, &p)) {
-		if (opf_cores_include(p.core))
-			opf_store_open(p.bdev, format, p.core, opf_rpc_reply, request);
-		else
-			refuse_core(request, p.core);
-	}
-	params_free(&p);
+	if (!opf_cores_include(p->core))
+		refuse_core(request, p->core);
+	else if (p->size && p->background)
+		opf_rpc_refuse(request, "size and background exclude each other");
+	else
+		opf_store_open(p->bdev, &options, opf_rpc_reply, request);
 }
 
 static void rpc_device_open(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
 {
-	open_device(request, params, false);
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_OPTIONAL(struct params, core, uint64),
+		OPF_RPC_OPTIONAL(struct params, repair, bool),
+	};
+	struct params p = {.core = opf_stores_emptiest_core()};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		open_device(request, &p, false);
+	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_device_open", rpc_device_open, SPDK_RPC_RUNTIME)
 
 static void rpc_device_format(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
 {
-	open_device(request, params, true);
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_OPTIONAL(struct params, core, uint64),
+		OPF_RPC_OPTIONAL(struct params, background, bool),
+		OPF_RPC_OPTIONAL(struct params, size, uint64),
+	};
+	struct params p = {.core = opf_stores_emptiest_core()};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		open_device(request, &p, true);
+	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_device_format", rpc_device_format, SPDK_RPC_RUNTIME)
 
@@ -116,11 +137,27 @@ static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
 	spdk_json_write_named_string(w, "uuid", text);
 }
 
+static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_volume *entry)
+{
+	const struct opf_volume *volume = entry->owner;
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "name", entry->name);
+	write_uuid(w, entry->uuid);
+	spdk_json_write_named_uint64(w, "size", entry->size);
+	spdk_json_write_named_uint32(w, "block_size", entry->block_size);
+	spdk_json_write_named_bool(w, "wiping", entry->wiping);
+	spdk_json_write_named_bool(w, "lost_writes", volume && volume->loss);
+	spdk_json_write_named_string(w, "note", entry->note ?: "");
+	spdk_json_write_object_end(w);
+}
+
 static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store,
 			 const char *only)
 {
 	const struct opf_label *label = &store->label;
-	const struct opf_label_volume *volume;
+	const struct opf_label_volume *volume, *unformatted = opf_store_unformatted(label);
+	const char *problem = opf_store_health(store).problem;
 	uint64_t extent_size = label->extent_size;
 
 	spdk_json_write_object_begin(w);
@@ -131,17 +168,13 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *
 	spdk_json_write_named_uint64(w, "extent_size", extent_size);
 	spdk_json_write_named_uint64(w, "size", extent_size * label->extent_count);
 	spdk_json_write_named_uint64(w, "free", extent_size * label->free_extents);
+	spdk_json_write_named_uint64(w, "unformatted", unformatted ? unformatted->size : 0);
+	if (problem)
+		spdk_json_write_named_string(w, "problem", problem);
 	spdk_json_write_named_array_begin(w, "volumes");
 	TAILQ_FOREACH(volume, &label->volumes, link) {
-		if (only && strcmp(only, volume->name) != 0)
-			continue;
-		spdk_json_write_object_begin(w);
-		spdk_json_write_named_string(w, "name", volume->name);
-		write_uuid(w, volume->uuid);
-		spdk_json_write_named_uint64(w, "size", volume->size);
-		spdk_json_write_named_bool(w, "wiping", volume->wiping);
-		spdk_json_write_named_string(w, "note", volume->note ?: "");
-		spdk_json_write_object_end(w);
+		if (volume != unformatted && (!only || strcmp(only, volume->name) == 0))
+			write_volume(w, volume);
 	}
 	spdk_json_write_array_end(w);
 	spdk_json_write_object_end(w);
@@ -187,6 +220,7 @@ static const struct spdk_json_object_decoder volume_decoders[] = {
 	OPF_RPC_REQUIRED(struct params, size, uint64),
 	OPF_RPC_REQUIRED(struct params, uuid, string),
 	OPF_RPC_OPTIONAL(struct params, note, string),
+	OPF_RPC_OPTIONAL(struct params, block_size, uint32),
 };
 #define NAME_DECODERS 2
 
@@ -201,9 +235,14 @@ static void rpc_volume_create(struct spdk_jsonrpc_request *request,
 	    (store = find_store(request, p.bdev))) {
 		if (spdk_uuid_parse(&uuid, p.uuid))
 			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
+		else if (p.block_size && p.block_size != 512 &&
+			 p.block_size != store->label.block_size)
+			opf_rpc_refuse(request, "block_size must be 512 or %u, not %u",
+				       store->label.block_size, p.block_size);
 		else
-			opf_volume_create(store, p.name, &uuid, p.size, p.note, opf_rpc_reply,
-					  request);
+			opf_volume_create(store, p.name, &uuid, p.size,
+					  p.block_size ?: store->label.block_size, p.note,
+					  opf_rpc_reply, request);
 	}
 	params_free(&p);
 }

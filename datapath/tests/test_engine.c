@@ -167,19 +167,49 @@ TEST(a_tenant_clears_one_range_at_a_time_and_never_as_ls)
 	assert_int_equal(reap_all(pair), 8);
 }
 
-TEST(write_data_that_piles_up_past_the_limit_ends_the_connection)
+static void serve_all(struct pair *pair)
+{
+	do {
+		while (rig->executing_count)
+			rig_finish(rig, 0, 0);
+		pair_settle(rig, pair);
+	} while (rig->executing_count);
+}
+
+TEST(write_data_that_piles_up_pauses_the_connection_and_ends_nothing)
 {
 	struct pair *pair = connect(bulk, .depth = 64);
 
 	rig->device.tc_limit = 1;
 	rig->engine.pool.quota = 16 * OPF_KIB;
-	rig->engine.config.spill_limit = 64 * OPF_KIB;
-	send(pair, OPF_OP_WRITE, 0, 20, 4096, OPF_PRIORITY_TC);
+	bulk->spill_limit = 64 * OPF_KIB;
+	send(pair, OPF_OP_WRITE, 0, 19, 4096, OPF_PRIORITY_TC);
+	assert_false(opf_conn_must_pause(&pair->conn));
+	send(pair, OPF_OP_WRITE, 0, 10, 4096, OPF_PRIORITY_TC);
+	assert_true(opf_conn_must_pause(&pair->conn));
+	serve_all(pair);
+	assert_false(opf_conn_must_pause(&pair->conn));
 	assert_null(pair->failure);
-	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_TC);
-	assert_non_null(pair->failure);
-	opf_conn_close(&pair->conn);
+	assert_int_equal(bulk->stats.ios, 29);
 	assert_int_equal(bulk->spilled, 0);
+}
+
+TEST(a_write_is_not_asked_for_its_data_while_the_capsules_before_that_might_not_fit)
+{
+	struct pair *pair = connect(bulk, .depth = 64);
+
+	rig->device.tc_limit = 1;
+	rig->engine.pool.quota = 64 * OPF_KIB;
+	bulk->spill_limit = 64 * OPF_KIB;
+	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_TC);
+	send(pair, OPF_OP_WRITE, 1, 1, 32 * OPF_KIB, OPF_PRIORITY_TC);
+	send(pair, OPF_OP_WRITE, 2, 40, 4096, OPF_PRIORITY_TC);
+	rig_finish(rig, 0, 0);
+	opf_engine_dispatch(&rig->engine, OPF_MIB);
+	assert_false(opf_conn_owes_data(&pair->conn));
+	serve_all(pair);
+	assert_int_equal(bulk->stats.ios, 42);
+	assert_int_equal(bulk->unstoppable, 0);
 }
 
 static void strip_drain(struct pair *pair, bool to_target, uint8_t *bytes, size_t length)
@@ -461,7 +491,8 @@ int main(void)
 		CASE(a_part_filled_window_waits_only_behind_a_full_one),
 		CASE(ls_in_flight_holds_no_tc_back),
 		CASE(a_tenant_clears_one_range_at_a_time_and_never_as_ls),
-		CASE(write_data_that_piles_up_past_the_limit_ends_the_connection),
+		CASE(write_data_that_piles_up_pauses_the_connection_and_ends_nothing),
+		CASE(a_write_is_not_asked_for_its_data_while_the_capsules_before_that_might_not_fit),
 		CASE(on_drain_holds_requests_and_closes_a_window_left_open),
 		CASE(ls_passes_a_full_device_and_the_bytes_queued_before_it),
 		CASE(ls_leaves_the_host_before_tc_that_was_submitted_earlier),

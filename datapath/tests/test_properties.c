@@ -370,6 +370,7 @@ static void one_run(uint64_t seed, enum ending ending)
 	}
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
 		check(run.tenants[i]->ls_active == 0 && run.tenants[i]->spilled == 0);
+		check(run.tenants[i]->unstoppable == 0);
 		check(run.tenants[i]->slots.used == 0);
 		free(run.tenants[i]);
 	}

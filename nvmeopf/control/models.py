@@ -18,7 +18,9 @@ from pydantic import (
 from nvmeopf.problems import quote
 from nvmeopf.units import GIB, format_duration, parse_duration, parse_size
 
+# Sizes are multiples of it, and it is a volume's block size unless the volume asks for SECTOR_SIZE.
 BLOCK_SIZE = 4096
+SECTOR_SIZE = 512
 MAX_DEPTH = 1024
 MAX_IO_SIZE = 1024 * 1024
 MAX_LATENCY_US = 10_000_000
@@ -76,6 +78,7 @@ Stack = Annotated[Literal["opf", "stock"], AnyCase]
 Execute = Annotated[Literal["on_arrival", "on_drain"], AnyCase]
 Channel = Annotated[Literal["auto", "tcp", "shm"], AnyCase]
 Auth = Annotated[Literal["none", "dhchap"], AnyCase]
+BlockSize = Annotated[Literal[512, 4096], BeforeValidator(parse_size)]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
 DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
@@ -202,6 +205,9 @@ class DriveDevice(_Device):
     kind = "nvme"
 
     pci: str
+    # None leaves each to the target.
+    write_zeroes: bool | None = None
+    timeout_seconds: int | None = None
 
 
 class Host(Model):
@@ -243,6 +249,7 @@ class Tenant(Model):
     device: Name
     size: Annotated[Size, Field(gt=0, multiple_of=BLOCK_SIZE)]
     policy: Policy
+    block_size: BlockSize = 4096
     uuid: UUID = Field(default_factory=uuid4)
     hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),))
     # Kept with the volume, in its device's label.

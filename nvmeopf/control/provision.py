@@ -7,8 +7,8 @@ from typing import Any
 from nvmeopf.control import steps
 from nvmeopf.control.live import Live, observe, schedulers
 from nvmeopf.control.models import (
-    BLOCK_SIZE,
     DEFAULT_SCHEDULERS,
+    SECTOR_SIZE,
     VOLATILE_KINDS,
     Calibration,
     DriveDevice,
@@ -30,30 +30,36 @@ from nvmeopf.units import MIB
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
 
+_DRIVE_KEYS = {"name", "pci", "write_zeroes", "timeout_seconds"}
+
 AnyDevice = MemoryDevice | ModelDevice | FileDevice | DriveDevice
 
 
 def attach_device(target: Target, device: AnyDevice) -> None:
     """Take the memory, the file's lock or the drive. Nothing is written."""
     if isinstance(device, MemoryDevice):
-        blocks = device.size // BLOCK_SIZE
-        target.call(
-            "bdev_malloc_create", name=device.name, num_blocks=blocks, block_size=BLOCK_SIZE
-        )
+        blocks = {"num_blocks": device.size // SECTOR_SIZE, "block_size": SECTOR_SIZE}
+        target.call("bdev_malloc_create", name=device.name, **blocks)
     elif isinstance(device, ModelDevice):
         shape = device.model_dump(include={"name", "size", "profile", "slowdown"})
         target.call("opf_model_create", **shape)
     elif isinstance(device, DriveDevice):
-        target.call("opf_nvme_open", name=device.name, pci=device.pci)
+        target.call("opf_nvme_open", **device.model_dump(include=_DRIVE_KEYS))
     else:
         target.call("opf_file_open", name=device.name, path=str(device.path.absolute()))
 
 
-def add_device(target: Target, device: AnyDevice, *, erase: bool = False) -> None:
-    """Open a device with its volumes. It must have a label, unless it is to be erased."""
+def add_device(
+    target: Target, device: AnyDevice, *, erase: bool = False, room: int | None = None
+) -> None:
+    """Open a device with its volumes. It must have a label, unless it is to be erased. With
+    `room`, erasing stops once that much is free.
+    """
     attach_device(target, device)
-    is_new = erase or device.kind in VOLATILE_KINDS
-    target.call("opf_device_format" if is_new else "opf_device_open", bdev=device.name)
+    if erase or device.kind in VOLATILE_KINDS:
+        target.call("opf_device_format", bdev=device.name, size=room)
+    else:
+        target.call("opf_device_open", bdev=device.name)
     if target.spec.transport.tc_limit:
         target.call("opf_set_tc_limit", bdev=device.name, tc_limit=target.spec.transport.tc_limit)
     scheduler = device.scheduler or DEFAULT_SCHEDULERS[device.kind]

@@ -42,7 +42,8 @@ def restore_scheduler(device: str, earlier: Live) -> list[Call]:
 
 def create_volume(tenant: Tenant) -> Call:
     where = {"bdev": tenant.device, "name": tenant.volume, "uuid": str(tenant.uuid)}
-    return "opf_volume_create", {**where, "size": tenant.size, "note": tenant.note}
+    shape = {"size": tenant.size, "block_size": tenant.block_size}
+    return "opf_volume_create", {**where, **shape, "note": tenant.note}
 
 
 def update_volume(tenant: Tenant, volume: Record) -> list[Call]:

@@ -62,10 +62,18 @@ class Bench:
         self.call("bdev_error_inject_error", name="EE_sound", **fault)
 
     def tenant(self, name="t", tenant_class="throughput", device="ram", size=8 * MIB, **policy):
+        volume = {"size": size, "block_size": policy.pop("block_size", 4096)}
         policy = Policy(tenant_class=tenant_class, **policy)
-        tenant = Tenant(name=name, device=device, size=size, policy=policy)
+        tenant = Tenant(name=name, device=device, policy=policy, **volume)
         provision.add_tenant(self.target, tenant)
         return tenant
+
+    def device(self, name="disk"):
+        return provision.describe_device(self.target, name)
+
+    def kill(self):
+        self.target.process.kill()
+        self.target.process.wait()
 
     def counts(self, tenant):
         return provision.tenant_counts(self.target, tenant)
@@ -81,9 +89,10 @@ class Bench:
     def host(self, tenant, **options):
         return self._cleanup.enter_context(closing(Host(**{**self._address(tenant), **options})))
 
-    def controller(self, tenant, subnqn=None, **options):
-        where = self.target.spec.address, self.target.port
-        controller = Controller(where, subnqn or tenant.subnqn, tenant.hosts[0], **options)
+    def controller(self, tenant, subnqn=None, hostid=None, **options):
+        where, host = (self.target.spec.address, self.target.port), tenant.hosts[0]
+        host = host.model_copy(update={"hostid": hostid or host.hostid})
+        controller = Controller(where, subnqn or tenant.subnqn, host, **options)
         return self._cleanup.enter_context(closing(controller))
 
     def queue(self, tenant, **options):

@@ -14,6 +14,7 @@ R2T = 9
 HEADER_DIGEST, DATA_DIGEST, LAST, SUCCESS, LS, TC, DRAIN = (1 << bit for bit in range(7))
 FLUSH, WRITE, READ, COMPARE = 0, 1, 2, 5
 GET_LOG, IDENTIFY, ABORT, EVENT_REQUEST, KEEP_ALIVE, FABRICS = 0x02, 0x06, 0x08, 0x0C, 0x18, 0x7F
+SET_FEATURES, GET_FEATURES = 0x09, 0x0A
 DISCOVERY_NQN = "nqn.2014-08.org.nvmexpress.discovery"
 CREDITS = 1
 BLOCK = 4096
@@ -151,6 +152,14 @@ class Queue(Wire):
         assert response.status == 0
         return data
 
+    def write(self, block, data):
+        """Returns the status."""
+        cmd = io(WRITE, 0x7000, block, len(data) // BLOCK, in_capsule=True)
+        return self.call(cmd, data)[0].status
+
+    def flush(self):
+        return self.call(command(FLUSH, 0x7000))[0].status
+
     def connect(self, subnqn, host, *, qid=0, cntlid=0xFFFF, size=31, keep_alive_ms=0):
         names = (subnqn.encode(), host.hostnqn.encode())
         data = struct.pack("<16sH238x256s256s256x", host.hostid.bytes, cntlid, *names)
@@ -178,6 +187,24 @@ class Controller:
         fields = {"qid": len(self.queues), "cntlid": self.cntlid, "size": size}
         assert queue.connect(self.subnqn, self.host, **fields).status == 0
         return queue
+
+    def _fetch(self, opcode, nsid, length, *dwords):
+        cmd = command(opcode, 0x7001, nsid=nsid, length=length, dwords=dwords)
+        response, data = self.admin.call(cmd)
+        assert response.status == 0
+        return data
+
+    def identify(self, nsid=0):
+        """Of the controller, or of a namespace."""
+        return self._fetch(IDENTIFY, nsid, 4096, not nsid)
+
+    def log_page(self, page, length, offset=0):
+        return self._fetch(GET_LOG, 0xFFFFFFFF, length, page | (length // 4 - 1) << 16, 0, offset)
+
+    def feature(self, opcode, feature, value=0, nsid=0):
+        response = self.admin.call(command(opcode, 0x7002, nsid=nsid, dwords=(feature, value)))[0]
+        assert response.status == 0
+        return response.result
 
     def close(self):
         for queue in (self.admin, *self.queues):

@@ -2,7 +2,8 @@
 
 Writing "N SEED" to `power` cuts the power after N more writes, discards and flushes. Each unflushed
 block then reaches the medium or not, by chance, or never if SEED is 0. Writing "on" restores it.
-Reading it gives "on" or "off".
+Reading it gives "on" or "off". Writing "drop" makes the next flush fail and drop the cache, as Linux
+does.
 """
 
 import errno
@@ -20,6 +21,7 @@ from tests.support.bench import eventually
 
 BLOCK = 4096
 SIZE = 24 * 1024 * 1024
+KEEP_SIZE = 1
 
 
 class _Drive(mfusepy.Operations):
@@ -28,6 +30,7 @@ class _Drive(mfusepy.Operations):
     def __init__(self):
         self.medium, self.cache = {}, {}
         self.is_on, self.countdown, self.seed = True, None, 0
+        self.drops_next_sync = False
 
     def getattr(self, path, fh=None):
         if path == "/":
@@ -64,6 +67,8 @@ class _Drive(mfusepy.Operations):
             self._step()
             for start in range(0, len(data), BLOCK):
                 self.cache[offset + start] = data[start : start + BLOCK]
+        elif data == b"drop":
+            self.drops_next_sync = True
         elif data == b"on":
             self.is_on, self.countdown = True, None
         else:
@@ -73,12 +78,17 @@ class _Drive(mfusepy.Operations):
         return len(data)
 
     def fallocate(self, path, mode, offset, size, fh):
+        if mode == KEEP_SIZE:
+            return 0
         self._step()
         self.cache.update(dict.fromkeys(range(offset, offset + size, BLOCK), bytes(BLOCK)))
         return 0
 
     def fsync(self, path, datasync, fh):
         self._step()
+        if self.drops_next_sync:
+            self.cache, self.drops_next_sync = {}, False
+            raise mfusepy.FuseOSError(errno.EIO)
         self.medium.update(self.cache)
         self.cache = {}
         return 0
@@ -94,6 +104,9 @@ class Volatile:
 
     def cut_power(self, after=0, seed=0):
         self._tell(f"{after} {seed}")
+
+    def fail_next_sync(self):
+        self._tell("drop")
 
     def restore_power(self):
         self._tell("on")

@@ -204,6 +204,7 @@ void script_play(enum victim victim, const uint8_t *input, size_t size)
 	assert_int_equal(player.outstanding, 0);
 	pair_free(player.rig, player.pair);
 	assert_int_equal(tenant->spilled, 0);
+	assert_int_equal(tenant->unstoppable, 0);
 	free(tenant);
 	rig_free(player.rig);
 }

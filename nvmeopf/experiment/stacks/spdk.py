@@ -17,6 +17,9 @@ from nvmeopf.node.workspace import cpu_time
 from nvmeopf.results.records import KeptTarget
 from nvmeopf.units import MIB, format_size
 
+# Those of a drive of 64 TiB.
+_LARGE_EXTENT = 256 * MIB
+
 
 def _target_spec(order: Order) -> TargetSpec:
     setup, device = order.setup, order.pair.scratch
@@ -44,6 +47,15 @@ def _check_hugepages(order: Order, spec: TargetSpec) -> None:
             f"the {spec.stack} target on {node.name} needs {needed // MIB} MiB of hugepages, and "
             f"{free // MIB} MiB are free: run nvmeopf deploy, or raise its setting `hugepages`"
         )
+
+
+def _room(order: Order) -> int | None:
+    """How much of a scratch device to erase. All of a drive could take hours."""
+    return (
+        device_size(order.setup) + len(order.pair.members) * _LARGE_EXTENT
+        if order.pair.scratch
+        else None
+    )
 
 
 def _volume_size(target: Target, device: str, setup: Setup, count: int) -> int:
@@ -105,7 +117,7 @@ class _NewServer(SpdkServer):
         configure(target)
         if pair.scratch:
             scratch.check_no_tenants(target, device, pair.scratch)
-        provision.add_device(target, device, erase=True)
+        provision.add_device(target, device, erase=True, room=_room(self.order))
         if not pair.members:
             return
         size = _volume_size(target, device.name, self.order.setup, len(pair.members))

@@ -1,0 +1,27 @@
+/*
+ * Shares out the process's descriptors, of which every queue takes one. A subsystem may open a
+ * queue only while it has fewer than are still free, so there is always room for the others.
+ * Any core may call these.
+ */
+#ifndef OPF_QUEUE_LIMITS_H
+#define OPF_QUEUE_LIMITS_H
+
+#include "core/util.h"
+
+/* As many as 32 hosts are offered. */
+#define OPF_MAX_SUBSYSTEM_QUEUES 4096
+
+struct opf_queue_limit;
+
+/* Counts a queue in for a subsystem's NQN, or for a host's address in discovery. NULL refuses it.
+ */
+struct opf_queue_limit *opf_queue_limits_acquire(const char *name);
+/* Returns whether that was its last. */
+bool opf_queue_limits_release(struct opf_queue_limit *limit);
+/* How many more it may open now. */
+uint32_t opf_queue_limits_room(const struct opf_queue_limit *limit);
+
+/* Whether a new descriptor is one of the last few, which are kept for RPCs and devices. */
+bool opf_descriptor_is_reserved(int fd);
+
+#endif

@@ -1,0 +1,44 @@
+"""Small filesystems, for tests that fill one."""
+
+import os
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from nvmeopf.units import MIB
+
+
+@contextmanager
+def small_filesystem(folder, kind="tmpfs", size=200 * MIB):
+    if os.geteuid():
+        pytest.skip("mounting a filesystem needs root")
+    folder.mkdir()
+    source = ["-t", "tmpfs", "-o", f"size={size}", "tmpfs"]
+    if kind != "tmpfs":
+        image = folder.with_suffix(".fs")
+        with image.open("xb") as file:
+            file.truncate(size)
+        subprocess.run([f"mkfs.{kind}", "-q", "-b4096", "-m0", image], check=True)
+        source = ["-o", "loop", image]
+    subprocess.run(["mount", *source, folder], check=True)
+    try:
+        yield folder
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def room(folder):
+    found = os.statvfs(folder)
+    return found.f_bavail * found.f_frsize
+
+
+def fill(folder):
+    """To its last block. Returns the file that did it."""
+    path = folder / "filler"
+    with path.open("ab", buffering=0) as file:
+        for size in (MIB, 4096):
+            with suppress(OSError):
+                while True:
+                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+    return path
