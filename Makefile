@@ -17,7 +17,7 @@ SLOW_PACKAGES := dpkg-dev e2fsprogs libhdf5-mpich-dev mmdebstrap mpich qemu-syst
 C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test test-slow bench fuzz faults lint format lock clean
-.PHONY: run-packages test-packages core-tests data-path
+.PHONY: run-packages test-packages core-tests data-path hardened
 # Packages come first. Only `test` lets steps overlap, once they are there.
 ifndef OVERLAP
 .NOTPARALLEL:
@@ -27,7 +27,7 @@ run: run-packages $(VENV)/.ready
 	$(BIN)/nvmeopf run quickstart
 
 test: run-packages test-packages
-	$(MAKE) --no-print-directory --jobs=3 --output-sync OVERLAP=1 lint core-tests data-path
+	$(MAKE) --no-print-directory --jobs=3 --output-sync OVERLAP=1 lint core-tests hardened
 	@# The tests run the command hundreds of times, perhaps where Python may not keep bytecode.
 	$(BIN)/python -m compileall -q nvmeopf
 	$(BIN)/pytest -m "not slow" --numprocesses 3 --dist loadfile --no-loadscope-reorder
@@ -37,6 +37,10 @@ core-tests:
 
 data-path: $(VENV)/.ready
 	MAKEFLAGS= $(BIN)/nvmeopf build
+
+hardened: data-path
+	$(MAKE) -s -C datapath hardened \
+		SPDK="$$($(BIN)/python -c 'from nvmeopf.builder import cache; print(cache.pinned_spdk())')"
 
 test-slow: run-packages test-packages $(VENV)/.ready
 	@scripts/install-packages.sh $(SLOW_PACKAGES)

@@ -6,6 +6,7 @@
 # make hdf5     the particle kernel, with H5PCC
 # make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer,
 #               and the rings' under ThreadSanitizer
+# make hardened compiles all our C with Ubuntu's default flags, at _FORTIFY_SOURCE 2 and 3
 # make fuzz     each fuzzer for FUZZ_SECONDS, with clang, from what it has found before
 # make fuzz-short  each from nothing, with a fixed seed and number of runs
 
@@ -20,6 +21,8 @@ FUZZ_SECONDS ?= 600
 CFLAGS ?= -O2 -g
 OWN_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -D_GNU_SOURCE -I. -fPIC -fno-strict-aliasing \
 	-fno-semantic-interposition -fstack-protector -pthread -MMD -MP
+# What Ubuntu's compiler turns on by itself, besides _FORTIFY_SOURCE: 2 up to 23.10, and then 3.
+HARDENING := -fstack-protector-strong -fstack-clash-protection -fcf-protection -Wformat-security
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
@@ -55,7 +58,7 @@ DRIVER_REST := $(addprefix -lspdk_,vmd util log) $(addprefix -lrte_,ring mbuf pc
 driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--no-whole-archive \
 	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
-.PHONY: all host target spdk-host files mpi hdf5 test fuzz fuzz-short clean
+.PHONY: all host target spdk-host files mpi hdf5 test hardened objects fuzz fuzz-short clean
 all: host target
 ifdef SPDK_PREFIX
 include installed.mk
@@ -79,6 +82,16 @@ FIXED = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 test: $(TESTS) $(THREAD_TESTS)
 	@failed=0; for test in $^; do echo $$test; $(FIXED) $$test || failed=1; done; exit $$failed
+
+hardened: hardened-2 hardened-3
+
+# Most of the C library's checks need the optimiser, so -fsyntax-only would miss them.
+hardened-%:
+	$(MAKE) objects BUILD=$(BUILD)/$@ SPDK=$(SPDK) \
+		CFLAGS='-O2 $(HARDENING) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$*'
+
+objects: $(CORE) $(TARGET) $(LOAD) $(FILES_TOOL) $(PRELOAD) $(MPI_IO) $(DRIVER) $(PERF) \
+	$(BUILD)/obj/particles.o $(BUILD)/obj/perf.o
 
 # A fuzzer that fails leaves the input beside itself, and repeats the failure when given that file.
 run_fuzzers = for fuzzer in $(FUZZERS); do mkdir -p $$fuzzer.corpus; \

@@ -141,7 +141,7 @@ class _Job:
 
 def _fetch(job: _Job, archive: Path) -> None:
     given = os.environ.get("NVMEOPF_SPDK_ARCHIVE")
-    setting = [f"NVMEOPF_SPDK_ARCHIVE={Path(given).absolute()}"] if given else []
+    setting = [f"NVMEOPF_SPDK_ARCHIVE={expand_user(given).absolute()}"] if given else []
     job.run("getting SPDK's source", *setting, "sh", "src/spdk/fetch.sh", "fetched.tar.gz")
     job.publish(job.space.path / "fetched.tar.gz", archive)
 
@@ -201,6 +201,13 @@ def _ensure_archive(job: _Job, notify: Callable[[str], None]) -> Path:
     return archive
 
 
+def _ensure_spdk(job: _Job, spdk: Path, notify: Callable[[str], None]) -> None:
+    if not spdk.exists():
+        archive = _ensure_archive(job, notify)
+        notify("Building SPDK")
+        _build_spdk(job, archive, spdk)
+
+
 def spdk_archive(notify: Callable[[str], None] = lambda _: None) -> Path:
     """SPDK's pinned source, fetched first if it is not cached. It needs no compiler."""
     with _visit(notify) as job:
@@ -235,15 +242,20 @@ def pinned_build(notify: Callable[[str], None] = lambda _: None) -> Build:
         return result
     require_packages(shipped("datapath") / "packages.txt")
     with _visit(notify) as job:
-        if not spdk.exists():
-            archive = _ensure_archive(job, notify)
-            notify("Building SPDK")
-            _build_spdk(job, archive, spdk)
+        _ensure_spdk(job, spdk, notify)
         if not result.path.exists():
             notify("Building the data path")
             (job.space.path / "spdk").symlink_to(spdk)
             _build_datapath(job, result.path, "SPDK=../spdk")
     return result
+
+
+def pinned_spdk() -> Path:
+    """The folder of our own SPDK, with the headers and libraries that the data path is built on."""
+    if not (spdk := _places()[0]).exists():
+        with _visit(lambda _: None) as job:
+            _ensure_spdk(job, spdk, lambda _: None)
+    return spdk
 
 
 def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:

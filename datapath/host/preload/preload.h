@@ -28,9 +28,11 @@
 /* With that, passes a call on. */
 #define OPF_PASS(name) OPF_NEXT(typeof(&opf_as_##name), name)
 
-/* A second name for it. */
-#define OPF_ALIAS(name, other) \
-	__attribute__((alias(#name))) typeof(opf_as_##name) opf_as_##other __asm__(#other)
+/*
+ * A second name for it. Under _FORTIFY_SOURCE the alias attribute would find the C library's inline
+ * wrapper of that name, so the assembler is told.
+ */
+#define OPF_ALIAS(name, other) __asm__(".globl " #other "\n.set " #other ", " #name)
 
 /* Turns a negative errno into what the C library returns. */
 static inline long opf_result(long rc)
