@@ -1,7 +1,10 @@
 """`nvmeopf build` with real sources and a real compiler, into caches of its own."""
 
+import gzip
 import json
+import lzma
 import os
+import platform
 import shutil
 import signal
 import subprocess
@@ -64,6 +67,40 @@ def test_a_source_with_another_digest_is_refused(archive, tmp_path):
     env = {"XDG_CACHE_HOME": tmp_path, "NVMEOPF_SPDK_ARCHIVE": changed}
     assert "not the pinned" in nvmeopf("build", status=1, env=env)[1]
     assert list((tmp_path / "nvmeopf").glob("spdk-*")) == []
+
+
+def test_a_mirror_without_our_spdk_gives_a_way_that_works(archive, tmp_path):
+    """As Ubuntu's may be: it lacks Debian 13, and its own release has no ceph that will do."""
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    (tmp_path / "mirror").mkdir()
+    (tmp_path / "sources.list").write_text(f"deb file:{tmp_path}/mirror {release} main\n")
+    (tmp_path / "apt.conf").write_text(
+        f'Dir::Etc::sourcelist "{tmp_path}/sources.list"; Dir::Etc::sourceparts "/dev/null";\n'
+    )
+    env = {"XDG_CACHE_HOME": tmp_path, "APT_CONFIG": tmp_path / "apt.conf"}
+    errors = nvmeopf("build", status=1, env=env | {"NVMEOPF_SPDK_ARCHIVE": ""})[1]
+    assert f"file:{tmp_path}/mirror" in errors
+    assert "ceph_18.2.*+ds.orig.tar.xz from the folder pool/main/c/ceph" in errors
+
+    given = tmp_path / "ceph_18.2.7+ds.orig.tar.xz"
+    env["NVMEOPF_SPDK_ARCHIVE"] = given
+    assert f"names {given}, which is not a file" in nvmeopf("build", status=1, env=env)[1]
+    given.write_bytes(lzma.compress(gzip.decompress(archive.read_bytes()), preset=0))
+    fetch = ["sh", shipped("datapath") / "spdk" / "fetch.sh", tmp_path / "fetched.tar.gz"]
+    subprocess.run(fetch, check=True, env=os.environ | {"NVMEOPF_SPDK_ARCHIVE": str(given)})
+
+
+def test_a_fortified_preloaded_library_stands_in_for_both_names_of_a_call(tmp_path):
+    """`make hardened` compiles the rest."""
+    make = ["make", "-s", "-C", shipped("datapath"), f"BUILD={tmp_path}"]
+    objects = [tmp_path / "obj/host/preload" / name for name in ("names.o", "descriptors.o")]
+    flags = "CFLAGS=-O2 -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2"
+    subprocess.run([*make, flags, *objects], check=True)
+    listed = subprocess.check_output(["nm", "-AP", "--defined-only", *objects], text=True)
+    symbols = {words[1]: words[2:] for words in map(str.split, listed.splitlines())}
+    for name in ("open", "openat", "pread"):
+        assert symbols[f"{name}64"] == symbols[name]
+        assert symbols[name][0] == "T"
 
 
 def test_missing_packages_are_named_with_their_command(tmp_path):

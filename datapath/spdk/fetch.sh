@@ -57,12 +57,19 @@ from_apt() {
 			download "$mirror" "$release" && return 0
 		done
 	done
-	echo "error: no apt mirror of this machine served SPDK $SPDK_VERSION in the source package" \
-		"ceph. Set NVMEOPF_SPDK_ARCHIVE to a copy of Debian's ceph_*.orig.tar.xz." >&2
+	cat >&2 <<-END
+		error: no apt mirror of this machine has SPDK $SPDK_VERSION in its source package ceph.
+		Debian 13 has it. Download ceph_18.2.*+ds.orig.tar.xz from the folder pool/main/c/ceph of
+		any Debian mirror, and run this again with NVMEOPF_SPDK_ARCHIVE set to that file.
+	END
 	return 1
 }
 
 if [ -n "${NVMEOPF_SPDK_ARCHIVE:-}" ]; then
+	if [ ! -f "$NVMEOPF_SPDK_ARCHIVE" ]; then
+		echo "error: NVMEOPF_SPDK_ARCHIVE names $NVMEOPF_SPDK_ARCHIVE, which is not a file" >&2
+		exit 1
+	fi
 	unpack "$NVMEOPF_SPDK_ARCHIVE"
 else
 	from_apt
