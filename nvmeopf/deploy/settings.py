@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from nvmeopf.errors import InputError
-from nvmeopf.problems import parse, quote
+from nvmeopf.problems import parse, quote, unknown_key
 from nvmeopf.schema.base import Input
 from nvmeopf.schema.cluster import SpdkPrefix
 from nvmeopf.units import parse_size
@@ -74,12 +74,11 @@ class Settings(Input):
 
 def read_settings(variables: Mapping[str, Any]) -> Settings:
     """From those of Ansible's variables that are ours."""
-    ours = {
-        name.removeprefix(PREFIX): value
-        for name, value in variables.items()
-        if name.startswith(PREFIX)
-    }
+    ours = {name: value for name, value in variables.items() if name.startswith(PREFIX)}
+    known = [f"{PREFIX}{name}" for name in Settings.model_fields]
+    if unknown := [name for name in ours if name not in known]:
+        raise InputError(unknown_key(unknown[0], known), unknown[0])
     try:
-        return parse(Settings, ours)
+        return parse(Settings, {name.removeprefix(PREFIX): ours[name] for name in ours})
     except InputError as error:
         raise InputError(error.problem, f"{PREFIX}{error.field}") from error
