@@ -1,23 +1,23 @@
 """A cluster as Ansible's hosts: how to reach each, and what it is for."""
 
-import os
 import shlex
-from pathlib import Path
 from typing import Any
 
 from nvmeopf.control.models import TargetSpec as Launch
 from nvmeopf.control.transports import memory_needed
 from nvmeopf.errors import InputError
 from nvmeopf.node.destination import parse_destination
+from nvmeopf.node.ssh_config import route_to, unattended_options
 from nvmeopf.schema.cluster import ClusterSpec, TargetSpec
 from nvmeopf.units import MIB
 
 GROUP = "nvmeopf_nodes"
 
 _SSH_OPTIONS = (
-    *("StrictHostKeyChecking=yes", "ControlMaster=auto", "ControlPersist=60s"),
+    *("ControlMaster=auto", "ControlPersist=60s"),
     *("ServerAliveInterval=15", "ServerAliveCountMax=4"),
 )
+_CONNECT_SECONDS = 30
 # Stock needs more than we do. This is with its buffers at their most.
 _EXPERIMENT = Launch(stack="stock", core=0, max_hosts=64)
 
@@ -26,8 +26,7 @@ def _connection(ssh: str | None) -> dict[str, Any]:
     if not ssh:
         return {"ansible_connection": "local"}
     user, host, port = parse_destination(ssh)
-    config = os.environ.get("NVMEOPF_SSH_CONFIG")
-    words = ["-F", str(Path(config).expanduser().absolute())] if config else []
+    words = unattended_options(route_to(ssh), _CONNECT_SECONDS)
     words += [word for option in _SSH_OPTIONS for word in ("-o", option)]
     found = {
         "ansible_connection": "ssh",

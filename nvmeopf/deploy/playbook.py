@@ -11,7 +11,8 @@ from typing import IO, Literal
 
 from nvmeopf.cluster_file import read_cluster
 from nvmeopf.deploy.inventory import drive_names, host_names
-from nvmeopf.deploy.settings import PREFIX, read_settings
+from nvmeopf.deploy.inventory import hosts as inventory
+from nvmeopf.deploy.settings import PREFIX, Settings, read_settings
 from nvmeopf.errors import InputError, NodeError
 from nvmeopf.node.commands import run
 from nvmeopf.node.workspace import workspace
@@ -40,12 +41,18 @@ def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]
     cluster = read_cluster(file)
     with cluster.naming_lines():
         hosts = host_names(cluster.spec)
+        # Ansible would bury an error in the inventory, or in ssh's configuration, in its own.
+        inventory(cluster.spec)
     if unknown := [name for name in limit if name not in hosts]:
         raise InputError(
             f"{quote(unknown[0])} is none of the nodes ({', '.join(hosts)})", "--limit"
         )
     if unknown := [name for name in variables if not name.startswith((PREFIX, "ansible_"))]:
-        raise InputError(f"{quote(unknown[0])} does not start with {PREFIX} or ansible_", "-e")
+        is_ours = unknown[0] in Settings.model_fields
+        hint = f"; did you mean {PREFIX}{unknown[0]}?" if is_ours else ""
+        raise InputError(
+            f"{quote(unknown[0])} does not start with {PREFIX} or ansible_{hint}", "-e"
+        )
     drives = drive_names(cluster.spec)
     if unknown := [name for name in read_settings(variables).take_drives if name not in drives]:
         known = ", ".join(drives) or "there are none"

@@ -8,8 +8,9 @@ from pathlib import Path
 from nvmeopf.experiment.testbed import Station
 from nvmeopf.experiment.tools.base import READY, START_FILE, Command
 from nvmeopf.experiment.tools.particles import launcher
+from nvmeopf.node.base import Node
 from nvmeopf.node.ssh import SshNode
-from nvmeopf.node.ssh_config import config_file
+from nvmeopf.node.ssh_config import route_to, unattended_options
 from nvmeopf.preload.mpi import is_open_mpi
 from nvmeopf.preload.staging import Stage
 
@@ -29,23 +30,19 @@ class Rank:
         return "localhost" if self.station.node.is_local else self.station.address
 
 
-def _agent(ranks: list[Rank]) -> str:
-    """Stands in for ssh. MPI knows a node by its address, which SSH may not use."""
-    options = [
-        "-o",
-        "BatchMode=yes",
-        *("-o", "ConnectTimeout=10", "-o", "ServerAliveInterval=5"),
-        *(["-F", str(config_file())] if config_file().exists() else []),
-    ]
+def remote_shell(nodes: dict[str, Node]) -> str:
+    """A script that stands in for ssh. MPI knows a node by its address, which SSH may not use."""
     lines = [
         "#!/bin/sh",
         'while [ "${1#-}" != "$1" ]; do shift; done',
         "host=$1; shift",
         "case $host in",
     ]
-    for host, node in {rank.host: rank.station.node for rank in ranks}.items():
+    for host, node in nodes.items():
         if isinstance(node, SshNode):
-            ssh = ["ssh", *options, f"ssh://{node.destination.removeprefix('ssh://')}"]
+            route = route_to(node.destination)
+            options = [*unattended_options(route), "-o", "BatchMode=yes"]
+            ssh = ["ssh", *options, "-o", "ServerAliveInterval=5", *route.arguments]
             lines.append(f'{shlex.quote(host)}) exec {shlex.join(ssh)} "$@" ;;')
     return "\n".join([*lines, "esac", "exit 255", ""])
 
@@ -94,7 +91,8 @@ def _context(rank: Rank, words: list[str], *, is_first: bool, takes_turns: bool)
 def mpi_command(ranks: list[Rank], words: list[str], stage: Stage, pair: int) -> Command:
     """It prints READY and waits for START_FILE. Each rank has its own settings."""
     # Open MPI's daemons look for it too, though they never call it.
-    agent = stage.share_text(f"agent{pair}", _agent(ranks), 0o755)
+    script = remote_shell({rank.host: rank.station.node for rank in ranks})
+    agent = stage.share_text(f"agent{pair}", script, 0o755)
     if is_open_mpi(launcher()):
         options = ["--oversubscribe", "--bind-to", "none"]
     else:

@@ -1,150 +1,138 @@
-"""Opens SSH connections, through jump hosts if the user's configuration says so."""
+"""Opens SSH connections: directly, through jump hosts or through a proxy command."""
 
-import logging
+import json
+import os
 import socket
 import subprocess
+import tempfile
 import threading
+import time
 from collections import defaultdict
-from typing import Any
+from typing import IO, Any
 
 import paramiko
 
 from nvmeopf.errors import NodeError, UnreachableError
-from nvmeopf.node.ssh_config import Route, known_keys, route_to
+from nvmeopf.node.commands import run
+from nvmeopf.node.login import log_in
+from nvmeopf.node.ssh_config import Route, hops_to
 
-# It logs a traceback for each error that it also raises.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
-
-
-class _OnlyKnownKeys(paramiko.MissingHostKeyPolicy):
-    """For a host that is listed with several keys of one type, or with none."""
-
-    def __init__(self, keys: list[paramiko.PKey], destination: str) -> None:
-        self._keys, self._destination = keys, destination
-
-    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
-        if key in self._keys:
-            return
-        offered = f"{key.get_name()} {key.fingerprint}"
-        if self._keys:
-            raise NodeError(
-                f"the host key of {hostname} has changed to {offered}. If the node was set up "
-                f"anew, forget the old one: ssh-keygen -R '{hostname}'"
-            )
-        raise NodeError(
-            f"the host key of {hostname} ({offered}) is not known. Check it, and accept it by "
-            f"logging in once: ssh ssh://{self._destination.removeprefix('ssh://')}"
-        )
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
+_KEEPALIVE_SECONDS = 15
 
 
-def _log_in(destination: str, route: Route, sock: Any) -> paramiko.Transport:
-    keys, client = known_keys(route), paramiko.SSHClient()
-    client.set_missing_host_key_policy(_OnlyKnownKeys(keys, destination))
+def _source_address(route: Route, family: socket.AddressFamily) -> str:
+    if route.get("bindaddress") or not (interface := route.get("bindinterface")):
+        return route.get("bindaddress")
+    version = "-4" if family == socket.AF_INET else "-6"
+    shown = run(["ip", "-j", version, "address", "show", "dev", interface]).stdout
+    links = json.loads(shown or "[]")
+    addresses = [each for link in links for each in link.get("addr_info", ())]
+    if not addresses:
+        raise OSError(f"the BindInterface {interface} has no address")
+    return str(min(addresses, key=lambda each: each["scope"] != "global")["local"])
 
-    def new_transport(*args: Any, **kwargs: Any) -> paramiko.Transport:
-        """Ask for a type of key that we know the host by."""
-        transport = paramiko.Transport(*args, **kwargs)
-        options, known = transport.get_security_options(), {key.get_name() for key in keys}
-        known |= {"rsa-sha2-512", "rsa-sha2-256"} if "ssh-rsa" in known else set()
-        options.key_types = sorted(options.key_types, key=lambda kind: kind not in known)
-        return transport
 
+def _connect_to(route: Route, family: socket.AddressFamily, address: Any) -> socket.socket:
+    sock = socket.socket(family)
     try:
-        client.connect(
-            route.key_name,
-            username=route.user,
-            key_filename=route.identities,  # type: ignore[arg-type]
-            look_for_keys=not route.identities,
-            sock=sock,
-            timeout=route.timeout,
-            banner_timeout=route.timeout,
-            auth_timeout=route.timeout,
-            transport_factory=new_transport,
-        )
-    except BaseException as error:
-        opened = client.get_transport()
-        was_refused = opened and opened.is_active() and opened.initial_kex_done
-        client.close()
+        if source := _source_address(route, family):
+            try:
+                sock.bind((source, 0))
+            except OSError as error:
+                raise OSError(f"cannot connect from {source}: {error.strerror}") from error
+        sock.settimeout(route.timeout)
+        sock.connect(address)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    except BaseException:
         sock.close()
-        if isinstance(error, paramiko.SSHException | ValueError) and was_refused:
-            raise NodeError(
-                f"{route.user}@{route.hostname} accepts none of our keys. Name one with "
-                "IdentityFile in ~/.ssh/config, or add it to the agent with ssh-add"
-            ) from error
         raise
-    transport = client.get_transport()
-    assert transport
-    return transport
+    return sock
 
 
-def _through(command: str) -> socket.socket:
-    """paramiko's own ProxyCommand spins until its deadline if the command ends."""
+def _connect(route: Route) -> socket.socket:
+    wanted = _FAMILIES.get(route.get("addressfamily"), socket.AF_UNSPEC)
+    found = socket.getaddrinfo(route.hostname, route.port, wanted, socket.SOCK_STREAM)
+    for attempt in range(int(route.get("connectionattempts"))):
+        time.sleep(min(attempt, 1))
+        for family, *_, address in found:
+            try:
+                return _connect_to(route, family, address)
+            except OSError as error:
+                failure = error
+    raise failure
+
+
+def _spawn(command: list[str], errors: IO[bytes]) -> socket.socket:
+    """Its standard input and output. paramiko's own ProxyCommand spins if the command ends."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
-            ["sh", "-c", f"exec {command}"],
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=subprocess.DEVNULL,
+            command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=errors
         )
     threading.Thread(target=process.wait, daemon=True).start()
     return ours
 
 
-def _route(destination: str) -> Route:
-    try:
-        return route_to(destination)
-    except ValueError as error:
-        raise NodeError(str(error)) from error
+def _through_proxy(route: Route, errors: IO[bytes]) -> socket.socket:
+    command = route.expand(route.get("proxycommand"))
+    sock = _spawn([os.environ.get("SHELL") or "/bin/sh", "-c", f"exec {command}"], errors)
+    if not route.is_on("proxyusefdpass"):
+        return sock
+    with sock:
+        sock.settimeout(route.timeout)
+        if not (passed := socket.recv_fds(sock, 1, 1, socket.MSG_CMSG_CLOEXEC)[1]):
+            raise OSError("the ProxyCommand passed no connection")
+    return socket.socket(fileno=passed[0])
 
 
-def _hops(destination: str) -> tuple[str, ...]:
-    """From here to there. As in OpenSSH, only the first of a list has jumps of its own."""
-    hops = [destination]
-    while jumps := _route(hops[0]).jumps:
-        if jumps[0] in hops:
-            raise NodeError(f"the ProxyJump of {hops[0]} leads in a circle")
-        hops = jumps + hops
-    return tuple(hops)
+def _has_master(route: Route) -> bool:
+    """Whether the user has an open connection to it that ssh shares, as after a second factor."""
+    check = ["ssh", "-O", "check", *route.arguments]
+    return bool(route.get("controlpath")) and run(check).status == 0
 
 
 class Dialer:
     """Nodes behind one jump host share the connection to it, since sshd limits logins at once."""
 
     def __init__(self) -> None:
-        self._jumps: dict[tuple[str, ...], paramiko.Transport] = {}
-        self._locks: dict[tuple[str, ...], threading.Lock] = defaultdict(threading.Lock)
+        self._jumps: dict[tuple[Route, ...], paramiko.Transport] = {}
+        self._locks: dict[tuple[Route, ...], threading.Lock] = defaultdict(threading.Lock)
 
-    def _jump(self, hops: tuple[str, ...]) -> paramiko.Transport:
+    def _jump(self, hops: tuple[Route, ...]) -> paramiko.Transport:
         with self._locks[hops]:
             if hops not in self._jumps or not self._jumps[hops].is_active():
                 self._jumps[hops] = self._dial(hops)
                 # So that a dead one is noticed, and an idle one is not dropped on the way.
-                self._jumps[hops].set_keepalive(15)
+                interval = int(hops[-1].get("serveraliveinterval")) or _KEEPALIVE_SECONDS
+                self._jumps[hops].set_keepalive(interval)
             return self._jumps[hops]
 
-    def _socket(self, route: Route, jumps: tuple[str, ...]) -> Any:
+    def _socket(self, route: Route, jumps: tuple[Route, ...], errors: IO[bytes]) -> Any:
+        if not jumps:
+            return _through_proxy(route, errors) if route.get("proxycommand") else _connect(route)
+        if _has_master(jumps[-1]):
+            forward = ["-W", f"[{route.hostname}]:{route.port}", "-o", "BatchMode=yes"]
+            return _spawn(["ssh", *forward, *jumps[-1].arguments], errors)
         where = route.hostname, route.port
-        if jumps:
-            jump = self._jump(jumps)
-            return jump.open_channel("direct-tcpip", where, ("", 0), timeout=route.timeout)
-        if route.proxy_command:
-            return _through(route.proxy_command)
-        sock = socket.create_connection(where, route.timeout)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return sock
+        return self._jump(jumps).open_channel("direct-tcpip", where, ("", 0), timeout=route.timeout)
 
-    def _dial(self, hops: tuple[str, ...]) -> paramiko.Transport:
-        route = _route(hops[-1])
-        try:
-            return _log_in(hops[-1], route, self._socket(route, hops[:-1]))
-        except (OSError, EOFError, paramiko.SSHException) as error:
-            why = getattr(error, "strerror", None) or str(error) or "the connection ended"
-            raise UnreachableError(f"{route.hostname} port {route.port}: {why}") from error
+    def _dial(self, hops: tuple[Route, ...]) -> paramiko.Transport:
+        route = hops[-1]
+        with tempfile.TemporaryFile() as errors:
+            try:
+                return log_in(route, self._socket(route, hops[:-1], errors))
+            except (OSError, EOFError, paramiko.SSHException) as error:
+                errors.seek(0)
+                said = "; ".join(errors.read().decode(errors="replace").splitlines()[-2:])
+                why = (
+                    said or getattr(error, "strerror", None) or str(error) or "the connection ended"
+                )
+                raise UnreachableError(f"{route.hostname} port {route.port}: {why}") from error
 
     def dial(self, node: str, destination: str) -> paramiko.Transport:
         try:
-            return self._dial(_hops(destination))
+            return self._dial(hops_to(destination))
         except UnreachableError as error:
             raise UnreachableError(f"the node {node} is out of reach: {error}") from error
         except NodeError as error:

@@ -1,120 +1,137 @@
-"""What the user's OpenSSH files say of a host."""
+"""How OpenSSH would log in to a host. `ssh -G` reads the configuration, and we read its answer."""
 
-import base64
-import fnmatch
-import getpass
 import os
+import pwd
 import re
-import shlex
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import paramiko
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
-
 from nvmeopf.errors import NodeError
+from nvmeopf.node.commands import run
 from nvmeopf.node.destination import parse_destination
 
-_CONNECT_SECONDS = 10
-_MAX_INCLUDE_DEPTH = 16
+CONNECT_SECONDS = 10
+_MAX_JUMPS = 16
+# It is from the user's own configuration, so it may have what a cluster file's `ssh` may not.
+_JUMP = re.compile(r"(?:ssh://)?(?:(.*)@)?\[?(.*?)\]?(?::(\d+))?")
+# What a configuration has for a person at a terminal, and would break or garble a command of ours.
+_NOT_INTERACTIVE = (
+    *("RemoteCommand=none", "RequestTTY=no"),
+    *("PermitLocalCommand=no", "ClearAllForwardings=yes"),
+)
+
+
+def _ssh_says(arguments: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    done = run(["ssh", "-G", "-T", *arguments])
+    if done.status == 127:
+        raise NodeError(f"{done.stderr}. Install it with: sudo apt-get install openssh-client")
+    if done.status:
+        raise NodeError(f"ssh cannot use its configuration: {'; '.join(done.stderr.splitlines())}")
+    lines = (line.partition(" ") for line in done.stdout.split("\n"))
+    return tuple((keyword, value) for keyword, _, value in lines)
 
 
 @dataclass(frozen=True)
 class Route:
-    """How to reach one host and log in."""
+    """The settings for one host. Keywords are those of ssh_config(5), in lower case."""
 
-    hostname: str
-    port: int
-    user: str
-    identities: list[str]
-    # Its name in the files of known hosts, and those files.
-    key_name: str
-    known_hosts: list[Path]
-    jumps: list[str]
-    proxy_command: str | None
-    timeout: float
+    # As it was named, before any HostName.
+    host: str
+    # The arguments that make `ssh` log in there.
+    arguments: tuple[str, ...]
+    settings: tuple[tuple[str, str], ...] = field(compare=False, repr=False)
+
+    def every(self, keyword: str) -> list[str]:
+        return [value for name, value in self.settings if name == keyword and value != "none"]
+
+    def get(self, keyword: str) -> str:
+        """Empty if it is not set, or is `none`."""
+        return next(iter(self.every(keyword)), "")
+
+    def is_on(self, keyword: str) -> bool:
+        return self.get(keyword) not in ("", "no", "false")
+
+    @property
+    def hostname(self) -> str:
+        return self.get("hostname")
+
+    @property
+    def port(self) -> int:
+        return int(self.get("port"))
+
+    @property
+    def user(self) -> str:
+        return self.get("user")
+
+    @property
+    def timeout(self) -> int:
+        return int(self.get("connecttimeout") or 0) or CONNECT_SECONDS
+
+    def expand(self, text: str, **more: str) -> str:
+        """With its tokens replaced. `ssh -G` leaves those in commands and in the names of keys."""
+        tokens = {"%": "%", "h": self.hostname, "n": self.host, "p": str(self.port), "r": self.user}
+        tokens |= more
+
+        def value(found: re.Match[str]) -> str:
+            if found[1] in tokens:
+                return tokens[found[1]]
+            # It does expand a ControlPath, which can have all the others.
+            return dict(_ssh_says(("-S", found[0], *self.arguments)))["controlpath"]
+
+        return re.sub("%(.)", value, text)
+
+    def key_files(self, keyword: str) -> list[Path]:
+        return [_path(os.path.expandvars(self.expand(name))) for name in self.every(keyword)]
+
+    def files(self, keyword: str) -> list[Path]:
+        """Of a keyword that takes several. `ssh -G` does not quote the spaces in a name."""
+        return [_path(name) for name in re.split(r" (?=[/~.])", self.get(keyword)) if name]
 
 
-def config_file() -> Path:
-    return Path(os.environ.get("NVMEOPF_SSH_CONFIG") or "~/.ssh/config").expanduser()
+def _path(name: str) -> Path:
+    """For ssh, ~ is the account's home, whatever HOME says."""
+    if name.startswith("~/"):
+        return Path(pwd.getpwuid(os.getuid()).pw_dir, name[2:])
+    return Path(os.path.expanduser(name))  # noqa: PTH111 Path's own raises for an unknown user.
 
 
-def _lines(file: Path, depth: int = 0) -> Iterator[str]:
-    """With each Include carried out, which paramiko would ignore."""
-    section = "Host *"
-    for line in file.read_text(errors="replace").splitlines():
-        keyword, value = [*re.split(r"[\s=]+", line.strip(), maxsplit=1), ""][:2]
-        if keyword.lower() != "include":
-            section = line if keyword.lower() in ("host", "match") else section
-            yield line
-            continue
-        for pattern in shlex.split(value) if depth < _MAX_INCLUDE_DEPTH else ():
-            whole = Path("~/.ssh").expanduser() / Path(pattern).expanduser()
-            for included in sorted(Path("/").glob(str(whole.relative_to("/")))):
-                yield from _lines(included, depth + 1)
-                yield section
+def _config_arguments() -> list[str]:
+    file = os.environ.get("NVMEOPF_SSH_CONFIG")
+    return ["-F", str(Path(file).expanduser().absolute())] if file else []
 
 
-def _options(user: str | None, host: str, port: int | None) -> paramiko.SSHConfigDict:
-    file = config_file()
-    try:
-        is_wanted = file.exists() or os.environ.get("NVMEOPF_SSH_CONFIG")
-        text = "\n".join(_lines(file)) if is_wanted else ""
-        # The first value counts, also for a ProxyCommand's %r and %p.
-        given = f"User {user}\n" * bool(user) + f"Port {port}\n" * bool(port)
-        return paramiko.SSHConfig.from_text(given + text).lookup(host)
-    except (OSError, ValueError, paramiko.SSHException) as error:
-        raise NodeError(f"cannot read {file}: {error}") from error
+def _resolve(user: str | None, host: str, port: int | str | None, jumps: str = "") -> Route:
+    given = {"-l": user, "-p": port, "-J": jumps}
+    options = [word for option, value in given.items() if value for word in (option, str(value))]
+    arguments = (*_config_arguments(), *options, "--", host)
+    return Route(host, arguments, _ssh_says(arguments))
 
 
 def route_to(destination: str) -> Route:
-    user, host, port = parse_destination(destination)
-    options = _options(user, host, port)
     try:
-        port = options.as_int("port") if "port" in options else 22
-        timeout = float(options.get("connecttimeout", _CONNECT_SECONDS)) or _CONNECT_SECONDS
-        files = shlex.split(options.get("userknownhostsfile", "~/.ssh/known_hosts"))
+        user, host, port = parse_destination(destination)
     except ValueError as error:
-        raise NodeError(f"cannot read {config_file()}: {error}") from error
-    files += options.get("globalknownhostsfile", "/etc/ssh/ssh_known_hosts").split()
-    hostname, jumps = options["hostname"], options.get("proxyjump", "none")
-    return Route(
-        hostname=hostname,
-        port=port,
-        user=options.get("user") or getpass.getuser(),
-        identities=[file for file in options.get("identityfile", ()) if Path(file).is_file()],
-        key_name=options.get("hostkeyalias")
-        or (hostname if port == 22 else f"[{hostname}]:{port}"),
-        known_hosts=[Path(file).expanduser() for file in files],
-        jumps=[] if jumps.lower() == "none" else [each.strip() for each in jumps.split(",")],
-        proxy_command=options.get("proxycommand"),
-        timeout=timeout,
-    )
+        raise NodeError(str(error)) from error
+    return _resolve(user, host, port)
 
 
-def _is_named(name: str, patterns: str) -> bool:
-    if patterns.startswith("|1|"):
-        with suppress(ValueError, AssertionError):
-            return paramiko.HostKeys.hash_host(name, patterns) == patterns
-    matching = [
-        pattern
-        for pattern in patterns.lower().split(",")
-        if fnmatch.fnmatchcase(name, pattern.lstrip("!").replace("[", "[[]"))
-    ]
-    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+def hops_to(destination: str) -> tuple[Route, ...]:
+    """Its jump hosts in the order in which they are passed, and then the host itself."""
+    hops = [route_to(destination)]
+    while jumps := hops[0].get("proxyjump"):
+        before, _, last = hops[0].expand(jumps).rpartition(",")
+        found = _JUMP.fullmatch(last)
+        assert found
+        hops.insert(0, _resolve(found[1], found[2], found[3], before))
+        if len(hops) > _MAX_JUMPS:
+            raise NodeError(f"the ProxyJump of {hops[-1].host} leads in a circle")
+    return tuple(hops)
 
 
-def known_keys(route: Route) -> list[paramiko.PKey]:
-    """paramiko's own reader knows neither patterns nor revoked keys."""
-    found, revoked = [], set()
-    for file in filter(Path.is_file, route.known_hosts):
-        for words in map(str.split, file.read_text(errors="replace").splitlines()):
-            if len(words) > 3 and words[0] == "@revoked":
-                revoked.add(words[3])
-            elif len(words) > 2 and _is_named(route.key_name.lower(), words[0]):
-                with suppress(InvalidHostKey, paramiko.SSHException, ValueError):
-                    found.append(HostKeyEntry.from_line(" ".join(words[:3])))
-    keys = (entry.key for entry in found if entry and entry.key)
-    return [key for key in keys if base64.b64encode(key.asbytes()).decode() not in revoked]
+def unattended_options(route: Route, connect_seconds: int = CONNECT_SECONDS) -> list[str]:
+    """For a program that runs `ssh` itself, so that it logs in where we do and nowhere else."""
+    options = [*_NOT_INTERACTIVE]
+    if route.get("stricthostkeychecking") == "ask":
+        options.append("StrictHostKeyChecking=yes")
+    options.append(f"ConnectTimeout={int(route.get('connecttimeout') or 0) or connect_seconds}")
+    return [*_config_arguments(), *(word for option in options for word in ("-o", option))]

@@ -82,9 +82,9 @@ class Network:
             link = f"ip link add opfnet{number} type veth peer name uplink netns {self._switch.pid}"
             if subprocess.run(link.split(), capture_output=True).returncode == 0:
                 break
-        self.subnet = f"198.19.{number}"
+        self.link, self.subnet = f"opfnet{number}", f"198.19.{number}"
         self.address = f"{self.subnet}.1"
-        _sh(f"ip address add {self.address}/24 dev opfnet{number}; ip link set opfnet{number} up")
+        _sh(f"ip address add {self.address}/24 dev {self.link}; ip link set {self.link} up")
         self.switch("ip link add br0 up type bridge; ip link set uplink master br0 up")
 
     def switch(self, script):
