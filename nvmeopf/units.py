@@ -9,7 +9,10 @@ MIB = 1024 * KIB
 GIB = 1024 * MIB
 
 _PREFIXES = "KMGT"
-_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([KMGT])(IB|B)?|B)?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(
+    r"(\d+(?:_\d+)*(?:\.\d+)?|\.\d+) ?(?:([KMGTP])(IB?|B)?|B|BYTES?)?(/S)?",
+    re.IGNORECASE | re.ASCII,
+)
 _SPEED = re.compile(
     r"(\d{1,9}(?:\.\d{1,9})?) *([MGT])(BPS|B/S|BITS?(?:/S)?|BE?)?", re.IGNORECASE | re.ASCII
 )
@@ -18,18 +21,28 @@ _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) *([uµμm]?s)")
 _DURATION_UNITS = {"s": 10**6, "ms": 1000}
 
 
+def _typed(value: object) -> str:
+    """With any kind of space as one plain space."""
+    return " ".join(str(value).split())
+
+
 def parse_size(value: object) -> int:
-    """Bytes from 4096, "4k" or "4KiB". "4KB" is refused: fio and SI disagree about it."""
-    text = str(value).strip()
+    """Bytes from 4096, "4k", "4Ki" or "4KiB". "4KB" is refused: fio and SI disagree about it."""
+    text = _typed(value)
     if len(text) > 40:
         raise ValueError("is too long to be a size")
     match = _SIZE.fullmatch(text)
+    if not match and _SIZE.fullmatch(text.replace(",", "")):
+        raise ValueError(f"{value!r} is ambiguous; write it without commas, like 1536 or 1.5GiB")
     if not match:
         raise ValueError(f"{value!r} is not a size; write it like 4096, 4KiB or 1GiB")
-    number, prefix, suffix = match.groups()
+    number, prefix, suffix, per_second = match.groups()
+    if per_second:
+        raise ValueError(f"{value!r} is not a size; leave out the /s, which a rate has by itself")
     if suffix and suffix.upper() == "B":
         raise ValueError(f"{value!r} is ambiguous; write {number}{prefix.upper()}iB, or bytes")
-    size = Fraction(number) * (KIB ** (_PREFIXES.index(prefix.upper()) + 1) if prefix else 1)
+    power = f"{_PREFIXES}P".index(prefix.upper()) + 1 if prefix else 0
+    size = Fraction(number.replace("_", "")) * KIB**power
     if size.denominator != 1:
         raise ValueError(f"{value!r} is not a whole number of bytes")
     return int(size)
@@ -51,7 +64,7 @@ def round_size(size: float) -> str:
 
 def parse_duration(value: object) -> int:
     """Microseconds from "500us", "2ms" or "1.5s". A bare number could be any."""
-    match = _DURATION.fullmatch(str(value).strip())
+    match = _DURATION.fullmatch(_typed(value))
     if not match:
         raise ValueError(f"{str(value)[:40]!r} is not a duration; write it like 500us or 2ms")
     microseconds = Fraction(match[1]) * _DURATION_UNITS.get(match[2], 1)
@@ -70,7 +83,7 @@ def format_duration(microseconds: int) -> str:
 
 def parse_speed(value: object) -> int:
     """Bits a second from "10G", "10Gbps", "10Gbit/s" or "10GbE". A bare number could be any."""
-    match = _SPEED.fullmatch(str(value).strip())
+    match = _SPEED.fullmatch(_typed(value))
     if not match:
         raise ValueError(f"{str(value)[:40]!r} is not a link speed; write it like 10Gbps or 100M")
     number, prefix, suffix = match.groups()

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "host/files/private.h"
+#include "host/size.h"
 
 #define DEFAULT_DEPTH 128
 #define DEFAULT_LATENCY_DEPTH 8
@@ -74,6 +75,18 @@ static int read_class(struct opf_files_settings *settings)
 	return number("OPF_FILES_LATENCY_DEPTH", 1, 1024, &settings->volume.depth);
 }
 
+static int read_io_size(struct opf_files_settings *settings)
+{
+	const char *given = text("OPF_FILES_IO_SIZE");
+	uint64_t size = given ? opf_parse_size(given) : settings->io_size;
+
+	if (size < OPF_FILES_BLOCK || size > OPF_MIB)
+		return opf_files_fail(-EINVAL,
+				      "OPF_FILES_IO_SIZE must be a size from 4KiB to 1MiB");
+	settings->io_size = size;
+	return 0;
+}
+
 int opf_files_read_settings(void)
 {
 	static const char *const in_job[] = {"OMPI_COMM_WORLD_RANK", "PMI_RANK",     "PMIX_RANK",
@@ -96,7 +109,7 @@ int opf_files_read_settings(void)
 				      "OPF_FILES_ADDRESS and OPF_FILES_SUBNQN must be set");
 	rc = number("OPF_FILES_PORT", 1, UINT16_MAX, &settings->volume.port);
 	rc = rc ?: number("OPF_FILES_WINDOW", 1, 1024, &settings->volume.window);
-	rc = rc ?: number("OPF_FILES_IO_SIZE", OPF_FILES_BLOCK, OPF_MIB, &settings->io_size);
+	rc = rc ?: read_io_size(settings);
 	rc = rc ?: number("OPF_FILES_MERGE", 0, 1, &merges);
 	rc = rc ?: number("OPF_FILES_PLAIN", 0, 1, &plain);
 	if (!rc && settings->io_size % OPF_FILES_BLOCK)

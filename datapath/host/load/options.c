@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "host/load/load.h"
+#include "host/size.h"
 
 static const char usage[] =
 	"Usage: opf-load [OPTION]... --tenant NAME [OPTION]... [--tenant NAME [OPTION]...]...\n"
@@ -27,7 +28,7 @@ static const char usage[] =
 	"  --class CLASS       latency or throughput (as the target says)\n"
 	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
 	"  --read-percent N    for rw and randrw (50)\n"
-	"  --io-size BYTES     (4096)\n"
+	"  --io-size SIZE      (4KiB)\n"
 	"  --connections N     I/O queues, each with a controller of its own (1)\n"
 	"  --depth N           on each connection (1)\n"
 	"  --window N          or adaptive, or scan to measure every one (as the target says)\n"
@@ -99,6 +100,16 @@ static uint64_t integer(const char *name, uint64_t low, uint64_t high)
 	if (errno || *end || !*optarg || strchr(optarg, '-') || value < low || value > high)
 		load_die("--%s takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
 			 name, low, high, optarg);
+	return value;
+}
+
+static uint64_t io_size(void)
+{
+	uint64_t value = opf_parse_size(optarg);
+
+	if (value < 512 || value > 32 * OPF_MIB)
+		load_die("--io-size takes a size from 512 to 32MiB, such as 4096 or 4KiB, not '%s'",
+			 optarg);
 	return value;
 }
 
@@ -205,7 +216,7 @@ static void set_workload(struct workload *w, const char *name)
 	else if (IS("read-percent"))
 		w->read_percent = integer(name, 0, 100);
 	else if (IS("io-size"))
-		w->io_size = integer(name, 512, 32 * OPF_MIB);
+		w->io_size = io_size();
 	else if (IS("rate"))
 		w->rate = integer(name, 1, 100000000);
 	else if (IS("connections"))
