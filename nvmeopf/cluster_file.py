@@ -9,7 +9,7 @@ from pathlib import Path
 from nvmeopf.document import Document, read_document
 from nvmeopf.errors import InputError
 from nvmeopf.paths import expand_user
-from nvmeopf.problems import parse
+from nvmeopf.problems import parse, with_text_read
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, TargetSpec
 
 
@@ -87,7 +87,7 @@ def read_cluster(path: Path, *, for_server: bool = False) -> ClusterFile:
     """
     document = read_document(path, "a cluster", "targets")
     with _at_lines(document):
-        spec = parse(ClusterSpec, document.data)
+        spec = parse(ClusterSpec, with_text_read(ClusterSpec, document.data))
         check_cluster(spec)
         resolved = spec if for_server else _with_paths_from(spec, path.parent.resolve())
     return ClusterFile(resolved, document)

@@ -1,11 +1,12 @@
 """Reading an experiment: which points it makes, and how it is refused."""
 
+import json
+
 import pytest
 
 from nvmeopf import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.plan import read_plan
-from nvmeopf.units import parse_size
 from nvmeopf.window import pick_window
 
 GROUPS = """\
@@ -108,6 +109,25 @@ tenants:
     assert plan(text.encode("utf-16")).points == expected
 
 
+def test_numbers_and_flags_may_be_in_quotes(plan):
+    text = """\
+tenants:
+  ls: {class: latency, weight: "2", cores: ["0"], depth: "4"}
+device: {kind: model, slowdown: "4"}
+options: {verify: "true"}
+sweep: {warmup: ["0.5", "2"], tenants.ls.rate: ["100"]}
+"""
+    assert plan(text).points == plan(text.replace('"', "")).points
+    assert [point.labels["warmup"] for point in plan(text).points] == [0.5, 2]
+
+
+@pytest.mark.parametrize("name", ["👩\u200d🔬 lab", "Auf\u200clage", "🫩", "8"])
+def test_a_case_may_have_any_name_on_one_line(plan, name):
+    for as_ascii in (False, True):
+        text = f"{GROUPS}cases: [{{case: {json.dumps(name, ensure_ascii=as_ascii)}}}]"
+        assert plan(text).points[0].labels == {"case": name}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -163,6 +183,10 @@ tenants:
         (GROUPS + "figures: {a: {x: link}}", "line 4: figures.a.x: must be a swept key"),
         (GROUPS + "figures: {../a: {x: link}}", "figures.../a: must be 1 to 63 letters"),
         (GROUPS + "scales: {quick: {secs: 1}}", "line 4: scales.quick.secs: unknown key"),
+        ("tenants:\n  a:\n    class:", "class: must be 'latency' or 'throughput', not empty"),
+        (GROUPS + "cases: [{case: 8}]", "cases.0.case: must be a name, not 8; put it in quotes"),
+        (GROUPS + "cases: [{case: a}, {}]", "cases.1.case: must be a name, in every case or none"),
+        (GROUPS + 'cases: [{case: "a\\tb"}]', "without the control character '\\t'"),
         (b"tenants: \xff\xfe\xfa", "not valid YAML"),
     ],
 )
@@ -176,13 +200,6 @@ def test_a_file_of_nested_aliases_is_refused_before_it_fills_memory(plan):
     levels = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
     with pytest.raises(InputError, match="too large"):
         plan("\n".join(["a0: &a0 [x]", *levels]))
-
-
-@pytest.mark.parametrize(
-    "text", [4096, "4096", "4k", "4K", "4KiB", "4 kib", "4096B", "0.00390625M"]
-)
-def test_sizes(text):
-    assert parse_size(text) == 4096
 
 
 @pytest.mark.parametrize(

@@ -65,10 +65,11 @@ def _parse_rate(value: Any) -> int | str | None:
 
 
 def _parse_cores(value: Any) -> list[int]:
-    is_list = isinstance(value, list) and all(type(core) is int and core >= 0 for core in value)
-    if not is_list or not 0 < len(value) == len(set(value)):
+    texts = [str(core) for core in value] if isinstance(value, list) else []
+    cores = [int(text) for text in texts if re.fullmatch(r"[0-9]{1,5}", text)]
+    if not 0 < len(texts) == len(set(cores)):
         raise ValueError(f"must list different cores by number, such as [2, 3], not {quote(value)}")
-    return list(value)
+    return cores
 
 
 class Group(Model):

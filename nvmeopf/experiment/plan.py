@@ -3,6 +3,8 @@
 import copy
 import itertools
 import math
+import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,7 +24,7 @@ from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
 from nvmeopf.experiment.times import times_problem, with_timelines
 from nvmeopf.experiment.tools import MPI_TOOLS, tool_named
-from nvmeopf.problems import first_problem, unknown_key
+from nvmeopf.problems import first_problem, quote, unknown_key, with_text_read
 from nvmeopf.results.charts import Chart
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.units import format_size
@@ -106,12 +108,24 @@ class Plan:
         return replace(self, points=points)
 
 
+def _case_name_problem(name: Any) -> str | None:
+    if name is None:
+        return "must be a name, in every case or none"
+    if not isinstance(name, str):
+        return f"must be a name, not {quote(name)}; put it in quotes"
+    if not 0 < len(name) <= _MAX_CASE_NAME:
+        return f"must be a name of 1 to {_MAX_CASE_NAME} characters, not {len(name)}"
+    # Not isprintable(), which refuses the joiners within an emoji or a Persian word.
+    if wrong := [each for each in name if unicodedata.category(each) in ("Cc", "Cs", "Zl", "Zp")]:
+        return f"must be a name on one line, without the control character {wrong[0]!r}"
+    return None
+
+
 def _check_case_names(document: Document, cases: list[dict[str, Any]]) -> None:
     names = [case.get(_CASE) for case in cases]
     for number, name in enumerate(names if any(_CASE in case for case in cases) else ()):
         where = ("cases", str(number), _CASE)
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_CASE_NAME):
-            problem = f"must be a name of 1 to {_MAX_CASE_NAME} characters, in every case or none"
+        if problem := _case_name_problem(name):
             raise document.error(where, problem)
         if name in names[:number]:
             raise document.error(where, f"two cases are named {name!r}")
@@ -204,7 +218,7 @@ def _setup(
             _assign(document, data, path, override)
             origins.insert(0, (path, override.origin))
     try:
-        given = Setup.model_validate(data)
+        given = Setup.model_validate(with_text_read(Setup, data))
         setup = given.effective(calibration)
         found = _whole_problem(setup, given.ratio is not None, cluster is not None)
         if found is None:
@@ -241,6 +255,13 @@ def _default_label(setup: Setup, key: str) -> Any:
     return format_size(value) if value and key.endswith("size") else value
 
 
+def _unquoted(value: Any) -> Any:
+    """A figure's axis has numbers, also if the file has them in quotes."""
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", value):
+        return float(value) if "." in value else int(value)
+    return value
+
+
 def _labels(
     setup: Setup, data: dict[str, Any], overrides: list[_Override], keys: list[str]
 ) -> dict[str, Any]:
@@ -251,6 +272,7 @@ def _labels(
     for key in keys:
         if key not in given and (labels[key] is None or key.endswith(("window", "execute"))):
             labels[key] = _default_label(setup, key)
+    labels = {key: value if key == _CASE else _unquoted(value) for key, value in labels.items()}
     if "pairs" in labels:
         # The smoke scale may have cut them.
         labels["pairs"] = setup.pairs
