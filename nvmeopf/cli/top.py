@@ -1,8 +1,14 @@
 """nvmeopf top"""
 
 import math
+import os
+import select
+import sys
+import termios
 import time
+import tty
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 import click
@@ -71,12 +77,50 @@ def _rates(old: TenantStats, new: TenantStats) -> Rates:
     )
 
 
-def _samples(ask: Callable[[], Stats], interval: float) -> Iterator[Sample]:
+def _sleep(seconds: float) -> bool:
+    time.sleep(seconds)
+    return True
+
+
+def _watch_keys(seconds: float) -> bool:
+    """Waits that long. False as soon as q is pressed, or the terminal is gone."""
+    deadline = time.monotonic() + seconds
+    while (left := deadline - time.monotonic()) > 0 and select.select([sys.stdin], [], [], left)[0]:
+        keys = os.read(sys.stdin.fileno(), 1024)
+        if not keys or b"q" in keys.lower():
+            return False
+    return True
+
+
+def _has_keyboard() -> bool:
+    """A job in the background would be stopped for using it."""
+    with suppress(OSError):
+        return os.tcgetpgrp(0) == os.getpgrp()
+    return False
+
+
+@contextmanager
+def _keyboard() -> Iterator[Callable[[float], bool]]:
+    """Gives the way to wait. Meanwhile keys arrive at once, and are not shown."""
+    if not _has_keyboard():
+        yield _sleep
+        return
+    before = termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin, termios.TCSANOW)
+        yield _watch_keys
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+
+
+def _samples(
+    ask: Callable[[], Stats], interval: float, wait: Callable[[float], bool]
+) -> Iterator[Sample]:
     """A tenant that is new, or whose counts began again, is left out of that one sample."""
     stats = ask()
-    while True:
+    while wait(interval):
         before = {tenant.name: tenant for tenant in stats.tenants}
-        time.sleep(interval)
         stats = ask()
         rates = [
             _rates(old, new)
@@ -122,14 +166,17 @@ def _screen(sample: Sample) -> Group:
 @json_option
 @server_options
 def top(interval: float, count: int | None, as_json: bool) -> None:
-    """Show each tenant's I/O as its target sees it, the busiest first, and each device's room."""
+    """Show each tenant's I/O as its target sees it, the busiest first, and each device's room.
+
+    On a terminal, q quits.
+    """
     if math.isnan(interval):
         raise InputError("must be a number", "--interval")
-    console, samples = plain_console(), _samples(backend().stats, interval)
+    console, ask = plain_console(), backend().stats
     if console.is_terminal and not as_json:
-        with Live(console=console, auto_refresh=False) as live:
-            for sample in islice(samples, count):
+        with _keyboard() as wait, Live(console=console, auto_refresh=False) as live:
+            for sample in islice(_samples(ask, interval, wait), count):
                 live.update(_screen(sample), refresh=True)
         return
-    for sample in islice(samples, count or 1):
+    for sample in islice(_samples(ask, interval, _sleep), count or 1):
         print_json(sample) if as_json else print_table(_screen(sample))
