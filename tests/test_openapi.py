@@ -1,5 +1,6 @@
-"""The server against its own OpenAPI, by schemathesis."""
+"""The server against its own OpenAPI document, and the page that shows it."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +40,33 @@ def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
     assert [folder.name for folder in home.path.glob("targets/*")] == ["t"]
     assert list(home.path.glob("runs/*")) == []
     schemathesis(server, tmp_path, "--include-operation-id-regex", _STOPS_THE_REST)
+
+
+def test_every_route_refuses_a_query_key_that_it_does_not_have(home):
+    home.add("x")
+    http, before = home.serve().http, home.snapshot()
+    for path, methods in http.get("/openapi.json").json()["paths"].items():
+        for method in methods:
+            answer = http.request(method, re.sub("{.*?}", "x", path), params={"dry_run": "true"})
+            assert answer.status_code == 422, (method, path)
+            assert answer.json()["error"]["field"] == "dry_run", (method, path)
+    assert home.snapshot() == before
+
+    def problem(url):
+        return http.get(url).json()["error"]["message"]
+
+    assert "unknown key; did you mean limit?" in problem("/v1/tenants?limt=1")
+    assert "may be given only once" in problem("/v1/tenants?limit=1&limit=2")
+    assert "this route takes no query" in problem("/v1/tenants/x?limit=1")
+    assert http.get("/v1/tenants?limit=1&after=").json()["items"][0]["name"] == "x"
+    assert http.get("/v1/window?io_size=64Ki&depth=128").json()["window"] == 8
+
+
+def test_the_docs_page_needs_nothing_but_the_server(new_home):
+    http = new_home().up().serve().http_as(None)
+    links = re.findall(r"""(?:src=|href=|url: )["']([^"']+)""", http.get("/docs").text)
+    assert [link for link in links if not re.match(r"/\w", link)] == []
+    sizes = {
+        link.rpartition(".")[2]: len(http.get(link).raise_for_status().content) for link in links
+    }
+    assert min(sizes["js"], sizes["css"], sizes["json"]) > 10_000

@@ -2,12 +2,14 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
+from fastapi_offline import FastAPIOffline
 
 from nvmeopf.api import access, cluster, monitoring, runs, tenants, window
-from nvmeopf.api.dependencies import ANY_ROUTE
+from nvmeopf.api.dependencies import ANY_ROUTE, failures
 from nvmeopf.api.errors import handle_errors
 from nvmeopf.api.limits import BodyLimit
+from nvmeopf.api.queries import check_query
 from nvmeopf.api.settings import Settings
 from nvmeopf.service.service import Service
 
@@ -15,16 +17,19 @@ _DESCRIPTION = """
 Hands out NVMe/TCP volumes with a latency or throughput class.
 
 Every error is `{"error": {"code", "message", "field"}}`, and a 4xx has changed nothing.
+A query key that a route does not have is refused.
 A list is `{"items", "next"}`: pass `next` as `after` for the following page.
 A size is a number of bytes, or text such as `"10GiB"`.
 """
 
 
 def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
-    app = FastAPI(
+    # It serves Swagger UI's files itself, so /docs needs no internet.
+    app = FastAPIOffline(
         title="nvmeopf",
         version=version("nvmeopf"),
         description=_DESCRIPTION,
+        dependencies=[Depends(check_query)],
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
@@ -32,7 +37,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
     app.state.service, app.state.settings = service, settings or Settings()
     for module in (tenants, cluster, window, runs, access):
         app.include_router(module.router, prefix="/v1", responses=ANY_ROUTE)
-    app.include_router(monitoring.router)
+    app.include_router(monitoring.router, responses=failures(422))
     app.add_middleware(BodyLimit, max_bytes=app.state.settings.max_request_bytes)
     handle_errors(app)
     return app
