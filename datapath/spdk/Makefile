@@ -7,6 +7,8 @@ PREFIX ?= $(HERE)/../build/spdk
 ARCHIVE ?= $(HERE)/../build/spdk-source.tar.gz
 # The oldest CPU that DPDK accepts. SPDK's default, native, breaks a build copied to another node.
 MARCH ?= nehalem
+# DPDK's own are 128 and 4. SPDK's sets of cores, and the C library's, hold no more than 1,024.
+LIMITS := -Dmax_lcores=1024 -Dmax_numa_nodes=64
 
 TREE := $(abspath $(WORK))
 PATCHES := $(sort $(wildcard $(HERE)/patches/*.patch))
@@ -45,7 +47,7 @@ $(TREE)/.configured: $(ARCHIVE) $(PATCHES) $(HERE)/Makefile
 $(TREE)/.dpdk: $(TREE)/.configured
 	rm -rf $(TREE)/dpdk/objects
 	cd $(TREE)/dpdk && CC='$(CC)' meson setup objects --prefix=$(TREE)/dpdk/build --libdir=lib \
-		-Dmachine=$(MARCH) -Denable_kmods=false -Dc_args='-fPIC -fcommon -w'
+		-Dmachine=$(MARCH) $(LIMITS) -Denable_kmods=false -Dc_args='-fPIC -fcommon -w'
 	env -u MAKEFLAGS ninja -C $(TREE)/dpdk/objects install
 	touch $@
 

@@ -11,7 +11,7 @@ from nvmeopf.node.commands import run
 from nvmeopf.units import GIB, KIB
 
 # SPDK and DPDK are built for this many cores.
-_SPDK_CORES = 128
+_SPDK_CORES = 1024
 
 
 def _proc_field(file: str, name: str) -> str | None:
