@@ -37,7 +37,7 @@ static void drive_free(struct opf_drive *drive)
 
 static void channels_gone(void *drive)
 {
-	opf_keeper_stop(drive);
+	opf_admin_stop(drive);
 }
 
 static int destruct(void *argument)
@@ -66,12 +66,17 @@ static void write_text(struct spdk_json_write_ctx *w, const char *name, const vo
 static int describe(void *argument, struct spdk_json_write_ctx *w)
 {
 	const struct opf_drive *drive = argument;
-	const struct spdk_nvme_ctrlr_data *data = spdk_nvme_ctrlr_get_data(drive->ctrlr);
+	struct opf_health health = {0};
 
+	opf_drive_health(&drive->bdev, &health);
+	if (health.problem)
+		spdk_json_write_named_string(w, "problem", health.problem);
+	spdk_json_write_named_uint32(w, "temperature_kelvin", health.temperature_kelvin);
 	spdk_json_write_named_string(w, "pci", drive->pci);
-	write_text(w, "model", data->mn, sizeof(data->mn));
-	write_text(w, "serial", data->sn, sizeof(data->sn));
+	write_text(w, "model", drive->model, sizeof(drive->model));
+	write_text(w, "serial", drive->serial, sizeof(drive->serial));
 	spdk_json_write_named_uint32(w, "sector_size", drive->sector_size);
+	spdk_json_write_named_uint32(w, "resets", drive->resets);
 	return spdk_json_write_named_bool(w, "write_zeroes", drive->zeroing != OPF_ZEROING_WRITE);
 }
 
@@ -91,7 +96,7 @@ static void withdraw(struct opf_drive *drive)
 	}
 }
 
-/* The keeper's messages */
+/* The admin thread's messages */
 
 void opf_drive_attached(void *argument)
 {
@@ -108,7 +113,7 @@ void opf_drive_attached(void *argument)
 }
 
 /* Letting go leaves the way open to try again: opening a drive resets it. */
-void opf_drive_failed(void *drive)
+void opf_drive_gone(void *drive)
 {
 	withdraw(drive);
 }
@@ -117,7 +122,7 @@ void opf_drive_detached(void *argument)
 {
 	struct opf_drive *drive = argument;
 
-	pthread_join(drive->keeper, NULL);
+	pthread_join(drive->admin_thread, NULL);
 	TAILQ_REMOVE(&drives, drive, link);
 	answer(drive);
 	drive_free(drive);
@@ -145,6 +150,7 @@ static struct opf_drive *drive_new(const char *name, const struct opf_nvme_optio
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.wake = PTHREAD_COND_INITIALIZER,
 	};
+	opf_order_init(&drive->order);
 	if (drive->bdev.name)
 		return drive;
 	drive_free(drive);
@@ -169,7 +175,7 @@ void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_opti
 	memcpy(drive->pci, address, sizeof(address));
 	drive->done = done;
 	drive->argument = argument;
-	if ((rc = opf_keeper_start(drive))) {
+	if ((rc = opf_admin_start(drive))) {
 		drive_free(drive);
 		return done(argument, rc, NULL);
 	}

@@ -7,7 +7,7 @@
 #include "target/health.h"
 
 struct opf_nvme_options {
-	uint32_t timeout_seconds; /* A command that takes longer fails the drive. */
+	uint32_t timeout_seconds; /* A command that takes longer is aborted. */
 	bool write_zeroes;	  /* Whether to use that command, if the drive has it. */
 };
 

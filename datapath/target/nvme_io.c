@@ -1,205 +1,140 @@
-/* A drive's I/O path. A request is a task, which goes to the drive as one command or several. */
-#include "spdk/env.h"
+/* A task's life: it is sent, perhaps held or sent again, and finished exactly once. */
+#include "target/nvme_io.h"
+
 #include "spdk/log.h"
 
-#include "target/nvme_drive.h"
 #include "target/sleep.h"
 
 /* What one task may have in the drive at once. */
 #define MAX_COMMANDS 8
-/* As much as Write Zeroes can name in blocks of 512 bytes. */
-#define MAX_ZEROING (32 * OPF_MIB)
-#define MAX_DEALLOCATION (1024 * OPF_MIB)
+/* How long a request waits for a drive that has failed. Removing a tenant waits for as long. */
+#define HOLD_TICKS (5 * OPF_TICKS_PER_S)
+#define MAX_TRIES 2
 
-struct task {
-	struct channel *channel;
-	TAILQ_ENTRY(task) link, waiting_link;
-	bool waiting;
-	uint64_t at, length, sent; /* In bytes. */
-	unsigned commands;	   /* In the drive. */
-	uint32_t progressed;	   /* The channel's `seconds` when one last began or ended. */
-	enum opf_zeroing zeroing;
-	struct spdk_nvme_status status; /* The first failure. */
-};
-
-struct channel {
-	struct opf_drive *drive;
-	/* Taken at the first request, since SPDK makes channels on threads that never have one. */
-	struct spdk_nvme_qpair *queue;
-	struct spdk_poller *poller, *clock;
-	/* Counted and not read from a clock, so that a target that was paused blames no drive. */
-	uint32_t seconds;
-	TAILQ_HEAD(, task) tasks, waiting; /* All; and those that found the queue full. */
-};
-
-static void advance_or_wait(struct task *task);
-
-static bool has_failed(const struct task *task)
+static bool has_failed(const struct opf_drive_task *task)
 {
 	return task->status.sct || task->status.sc;
 }
 
-static void fail(struct task *task, uint8_t code)
+static bool failed_with(const struct opf_drive_task *task, uint8_t code)
+{
+	return task->status.sct == SPDK_NVME_SCT_GENERIC && task->status.sc == code;
+}
+
+static void fail(struct opf_drive_task *task, uint8_t code)
 {
 	if (!has_failed(task))
 		task->status.sc = code;
 }
 
-/* Commands */
-
-static void command_done(void *argument, const struct spdk_nvme_cpl *cpl)
+static void finish(struct opf_drive_task *task)
 {
-	struct task *task = argument;
+	struct opf_drive *drive = task->channel->drive;
+	struct spdk_nvme_status status = task->status;
 
-	task->commands--;
-	task->progressed = task->channel->seconds;
-	if (spdk_nvme_cpl_is_error(cpl) && !has_failed(task))
-		task->status = cpl->status;
-	if (!task->waiting)
-		advance_or_wait(task);
+	TAILQ_REMOVE(&task->channel->tasks, task, link);
+	opf_order_unlist(&drive->order, &task->range);
+	if (has_failed(task) && drive->state == OPF_DRIVE_READY)
+		SPDK_ERRLOG("%s: %s at byte %" PRIu64 "\n", drive->bdev.name,
+			    spdk_nvme_cpl_get_status_string(&status), task->range.at);
+	spdk_bdev_io_complete_nvme_status(spdk_bdev_io_from_ctx(task), 0, status.sct, status.sc);
 }
 
-/* The task's buffer from where it has got to, with `*length` cut to what follows there. */
-static void *next_buffer(const struct task *task, const struct spdk_bdev_io *io, uint64_t *length)
+/*
+ * Linux sends a request again for ever after a path error, but after any other error only five
+ * times, and then its filesystem fails. So the host holds the request from here on.
+ */
+static void return_to_host(struct opf_drive_task *task)
 {
-	const struct iovec *iov = io->u.bdev.iovs, *end = iov + io->u.bdev.iovcnt;
-	uint64_t skip = task->sent;
-
-	for (; iov < end && skip >= iov->iov_len; iov++)
-		skip -= iov->iov_len;
-	if (iov == end)
-		return NULL;
-	*length = opf_min(*length, iov->iov_len - skip);
-	return (char *)iov->iov_base + skip;
+	task->status = (struct spdk_nvme_status){.sct = SPDK_NVME_SCT_PATH,
+						 .sc = SPDK_NVME_SC_INTERNAL_PATH_ERROR};
+	finish(task);
 }
 
-static int send_transfer(struct task *task, uint64_t sector, uint64_t *length)
+static void hold(struct opf_drive_task *task)
 {
-	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
-	const struct opf_drive *drive = task->channel->drive;
-	void *buffer;
+	enum opf_drive_state state = task->channel->drive->state;
 
-	*length = opf_min(*length, drive->max_transfer);
-	buffer = next_buffer(task, io, length);
-	/* The driver would both complete and refuse a command with such a buffer. */
-	if (!buffer || (uintptr_t)buffer % 4 || *length % drive->sector_size ||
-	    spdk_vtophys(buffer, NULL) == SPDK_VTOPHYS_ERROR)
-		return -EINVAL;
-	return (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_nvme_ns_cmd_read :
-						     spdk_nvme_ns_cmd_write)(
-		drive->ns, task->channel->queue, buffer, sector, *length / drive->sector_size,
-		command_done, task, 0);
-}
-
-/* Never by Deallocate, which a drive is free to ignore. */
-static int send_zeroing(struct task *task, uint64_t sector, uint64_t *length)
-{
-	const struct opf_drive *drive = task->channel->drive;
-	uint32_t count;
-
-	*length = opf_min(*length,
-			  task->zeroing == OPF_ZEROING_LARGE ? MAX_ZEROING : drive->max_transfer);
-	count = *length / drive->sector_size;
-	if (task->zeroing == OPF_ZEROING_WRITE)
-		return spdk_nvme_ns_cmd_write(drive->ns, task->channel->queue, drive->zeros, sector,
-					      count, command_done, task, 0);
-	return spdk_nvme_ns_cmd_write_zeroes(drive->ns, task->channel->queue, sector, count,
-					     command_done, task, drive->zeroing_flags);
-}
-
-static int send_deallocation(struct task *task, uint64_t sector, uint64_t *length)
-{
-	const struct opf_drive *drive = task->channel->drive;
-	struct spdk_nvme_dsm_range range = {.starting_lba = sector};
-
-	*length = opf_min(*length, MAX_DEALLOCATION);
-	range.length = *length / drive->sector_size;
-	return spdk_nvme_ns_cmd_dataset_management(drive->ns, task->channel->queue,
-						   SPDK_NVME_DSM_ATTR_DEALLOCATE, &range, 1,
-						   command_done, task);
-}
-
-/* Sends a command for up to `*length` bytes, and leaves there how many it covers. */
-static int send_command(struct task *task, uint64_t *length)
-{
-	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
-	const struct opf_drive *drive = task->channel->drive;
-	uint64_t sector = (task->at + task->sent) / drive->sector_size;
-
-	if (drive->cut_off || !task->channel->queue)
-		return -ENXIO;
-	switch (io->type) {
-	case SPDK_BDEV_IO_TYPE_FLUSH:
-		return spdk_nvme_ns_cmd_flush(drive->ns, task->channel->queue, command_done, task);
-	case SPDK_BDEV_IO_TYPE_UNMAP:
-		return send_deallocation(task, sector, length);
-	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
-		return send_zeroing(task, sector, length);
-	default:
-		return send_transfer(task, sector, length);
+	if (state == OPF_DRIVE_GONE) {
+		fail(task, SPDK_NVME_SC_INTERNAL_DEVICE_ERROR);
+		finish(task);
+	} else if (state == OPF_DRIVE_FAILED && opf_task_age(task) >= HOLD_TICKS) {
+		return_to_host(task);
+	} else {
+		TAILQ_INSERT_TAIL(&task->channel->held, task, waiting_link);
 	}
 }
 
-/* Tasks */
-
-/* Drives limit Write Zeroes in a place that this SPDK does not read, so we find out by trying. */
-static void try_next_zeroing(struct task *task)
+static void start_over(struct opf_drive_task *task)
 {
-	struct opf_drive *drive = task->channel->drive;
-
-	if (spdk_bdev_io_from_ctx(task)->type != SPDK_BDEV_IO_TYPE_WRITE_ZEROES ||
-	    task->zeroing == OPF_ZEROING_WRITE || task->status.sct != SPDK_NVME_SCT_GENERIC ||
-	    (task->status.sc != SPDK_NVME_SC_INVALID_FIELD &&
-	     task->status.sc != SPDK_NVME_SC_INVALID_OPCODE))
-		return;
-	drive->zeroing = ++task->zeroing;
 	task->status = (struct spdk_nvme_status){0};
 	task->sent = 0;
 }
 
-static void finish(struct task *task)
+/* Drives limit Write Zeroes in a place that this SPDK does not read, so we find out by trying. */
+static void try_next_zeroing(struct opf_drive_task *task)
 {
-	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
-	struct spdk_nvme_status status = task->status;
-
-	TAILQ_REMOVE(&task->channel->tasks, task, link);
-	if (has_failed(task) && task->channel->drive->cut_off)
-		status = (struct spdk_nvme_status){.sc = SPDK_NVME_SC_INTERNAL_DEVICE_ERROR};
-	else if (has_failed(task))
-		SPDK_ERRLOG("%s: %s at block %" PRIu64 "\n", task->channel->drive->bdev.name,
-			    spdk_nvme_cpl_get_status_string(&status), task->at / OPF_DRIVE_BLOCK);
-	spdk_bdev_io_complete_nvme_status(io, 0, status.sct, status.sc);
+	if (spdk_bdev_io_from_ctx(task)->type != SPDK_BDEV_IO_TYPE_WRITE_ZEROES ||
+	    task->zeroing == OPF_ZEROING_WRITE ||
+	    !(failed_with(task, SPDK_NVME_SC_INVALID_FIELD) ||
+	      failed_with(task, SPDK_NVME_SC_INVALID_OPCODE)))
+		return;
+	task->channel->drive->zeroing = ++task->zeroing;
+	start_over(task);
 }
 
-/* Sends what the task may send, or finishes it. False if the queue is full. */
-static bool advance(struct task *task)
+/* If the task failed through no fault of its own, holds it for another try or returns it. */
+static bool retry(struct opf_drive_task *task)
 {
-	if (!task->commands)
-		try_next_zeroing(task);
-	while (task->sent < task->length && task->commands < MAX_COMMANDS && !has_failed(task)) {
-		uint64_t length = task->length - task->sent;
-		int rc = send_command(task, &length);
+	bool aborted = failed_with(task, SPDK_NVME_SC_ABORTED_BY_REQUEST) ||
+		       failed_with(task, SPDK_NVME_SC_ABORTED_SQ_DELETION);
 
-		if (rc == -ENOMEM)
-			return false;
-		if (rc) {
-			fail(task, rc == -EINVAL ? SPDK_NVME_SC_INVALID_FIELD :
-						   SPDK_NVME_SC_INTERNAL_DEVICE_ERROR);
-			break;
-		}
-		task->sent += length;
-		task->commands++;
-		task->progressed = task->channel->seconds;
+	/* A drive may say so for a while after a reset. */
+	if (!aborted && !(failed_with(task, SPDK_NVME_SC_NAMESPACE_NOT_READY) && !task->status.dnr))
+		return false;
+	if (aborted ? ++task->tries == MAX_TRIES : opf_task_age(task) >= HOLD_TICKS) {
+		return_to_host(task);
+	} else {
+		start_over(task);
+		hold(task);
 	}
-	if (!task->commands)
-		finish(task);
 	return true;
 }
 
-static void advance_or_wait(struct task *task)
+/* Sends what the task may send, or holds or finishes it. False if the queue is full. */
+static bool advance(struct opf_drive_task *task)
 {
-	struct channel *channel = task->channel;
-	bool others_first = !TAILQ_EMPTY(&channel->waiting) && task->sent < task->length;
+	int rc = 0;
+
+	if (!task->commands && has_failed(task)) {
+		if (retry(task))
+			return true;
+		try_next_zeroing(task);
+	}
+	while (task->sent < task->range.length && task->commands < MAX_COMMANDS &&
+	       !has_failed(task)) {
+		uint64_t length = task->range.length - task->sent;
+
+		if ((rc = opf_task_send_command(task, &length)))
+			break;
+		task->sent += length;
+		task->commands++;
+		task->progressed = task->channel->ticks;
+	}
+	if (rc == -ENOMEM)
+		return false;
+	if (rc && rc != -ENXIO)
+		fail(task, rc == -EINVAL ? SPDK_NVME_SC_INVALID_FIELD :
+					   SPDK_NVME_SC_INTERNAL_DEVICE_ERROR);
+	if (!task->commands)
+		(rc == -ENXIO ? hold : finish)(task);
+	return true;
+}
+
+static void advance_or_wait(struct opf_drive_task *task)
+{
+	struct opf_drive_channel *channel = task->channel;
+	bool others_first = !TAILQ_EMPTY(&channel->waiting) && task->sent < task->range.length;
 
 	if (others_first || !advance(task)) {
 		task->waiting = true;
@@ -207,11 +142,21 @@ static void advance_or_wait(struct task *task)
 	}
 }
 
-/* Channels */
-
-static void resume_waiting(struct channel *channel)
+void opf_task_command_done(void *argument, const struct spdk_nvme_cpl *cpl)
 {
-	struct task *task;
+	struct opf_drive_task *task = argument;
+
+	task->commands--;
+	task->progressed = task->channel->ticks;
+	if (spdk_nvme_cpl_is_error(cpl) && !has_failed(task))
+		task->status = cpl->status;
+	if (!task->waiting)
+		advance_or_wait(task);
+}
+
+void opf_tasks_resume_waiting(struct opf_drive_channel *channel)
+{
+	struct opf_drive_task *task;
 
 	while ((task = TAILQ_FIRST(&channel->waiting))) {
 		TAILQ_REMOVE(&channel->waiting, task, waiting_link);
@@ -224,97 +169,44 @@ static void resume_waiting(struct channel *channel)
 	}
 }
 
-static int channel_poll(void *argument)
+void opf_tasks_resume_held(struct opf_drive_channel *channel)
 {
-	struct channel *channel = argument;
-	struct spdk_nvme_qpair *queue = channel->queue;
-	int reaped = 0;
+	struct opf_drive_tasks held = TAILQ_HEAD_INITIALIZER(held);
+	struct opf_drive_task *task;
 
-	if (TAILQ_EMPTY(&channel->tasks))
-		return 0;
-	if (channel->drive->cut_off) {
-		/* This fails its commands. */
-		channel->queue = NULL;
-		spdk_nvme_ctrlr_free_io_qpair(queue);
-	} else {
-		reaped = spdk_nvme_qpair_process_completions(queue, 0);
+	channel->slow_writes_ended = channel->drive->order.ended;
+	TAILQ_CONCAT(&held, &channel->held, waiting_link);
+	while ((task = TAILQ_FIRST(&held))) {
+		TAILQ_REMOVE(&held, task, waiting_link);
+		advance_or_wait(task);
 	}
-	resume_waiting(channel);
-	/* Nothing would wake the reactor for the drive's answer. */
-	opf_stay_awake(opf_clock_ns() + OPF_STEP_NS);
-	return reaped > 0;
-}
-
-static int channel_tick(void *argument)
-{
-	struct channel *channel = argument;
-	const struct task *task;
-
-	channel->seconds++;
-	TAILQ_FOREACH(task, &channel->tasks, link) {
-		if (task->commands &&
-		    channel->seconds - task->progressed > channel->drive->options.timeout_seconds)
-			channel->drive->timed_out = true;
-	}
-	return 0;
-}
-
-static void channel_start(struct channel *channel)
-{
-	channel->queue = opf_keeper_lend_queue(channel->drive);
-	if (!channel->queue) {
-		SPDK_ERRLOG("%s has fewer I/O queues than the target has cores that use it\n",
-			    channel->drive->bdev.name);
-		return;
-	}
-	channel->poller = SPDK_POLLER_REGISTER(channel_poll, channel, 0);
-	channel->clock = SPDK_POLLER_REGISTER(channel_tick, channel, SPDK_SEC_TO_USEC);
-}
-
-static int channel_create(void *drive, void *context)
-{
-	struct channel *channel = context;
-
-	*channel = (struct channel){.drive = drive};
-	TAILQ_INIT(&channel->tasks);
-	TAILQ_INIT(&channel->waiting);
-	return 0;
-}
-
-static void channel_destroy(void *drive, void *context)
-{
-	struct channel *channel = context;
-
-	spdk_poller_unregister(&channel->poller);
-	spdk_poller_unregister(&channel->clock);
-	if (channel->queue)
-		opf_keeper_return_queue(drive, channel->queue);
-}
-
-void opf_drive_register_channels(struct opf_drive *drive)
-{
-	spdk_io_device_register(drive, channel_create, channel_destroy, sizeof(struct channel),
-				drive->bdev.name);
 }
 
 /* Requests */
 
+/* A volume's request counts in the volume's blocks. */
+static uint64_t bytes_of(const struct spdk_bdev_io *io)
+{
+	return io->u.bdev.num_blocks * io->bdev->blocklen;
+}
+
 void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
-	struct channel *channel = spdk_io_channel_get_ctx(own);
-	struct task *task = (struct task *)io->driver_ctx;
+	struct opf_drive_channel *channel = spdk_io_channel_get_ctx(own);
+	struct opf_drive_task *task = (struct opf_drive_task *)io->driver_ctx;
 
-	if (!channel->poller && !channel->drive->cut_off)
-		channel_start(channel);
+	if (!channel->poller)
+		opf_drive_channel_start(channel);
 	if (TAILQ_EMPTY(&channel->tasks))
 		opf_stay_awake(opf_clock_ns() + OPF_STEP_NS);
-	*task = (struct task){
+	*task = (struct opf_drive_task){
 		.channel = channel,
-		.at = at,
+		.is_write =
+			io->type != SPDK_BDEV_IO_TYPE_READ && io->type != SPDK_BDEV_IO_TYPE_FLUSH,
+		.range.at = at,
 		/* A Flush is one command, whatever its range. */
-		.length = io->type == SPDK_BDEV_IO_TYPE_FLUSH ?
-				  1 :
-				  io->u.bdev.num_blocks * OPF_DRIVE_BLOCK,
+		.range.length = io->type == SPDK_BDEV_IO_TYPE_FLUSH ? 1 : bytes_of(io),
+		.began = channel->ticks,
 		.zeroing = channel->drive->zeroing,
 	};
 	TAILQ_INSERT_TAIL(&channel->tasks, task, link);
@@ -324,7 +216,7 @@ void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, ui
 static void begin(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	if (has_buffer)
-		opf_drive_transfer(channel, io, io->u.bdev.offset_blocks * OPF_DRIVE_BLOCK);
+		opf_drive_transfer(channel, io, io->u.bdev.offset_blocks * io->bdev->blocklen);
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
@@ -332,7 +224,7 @@ static void begin(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool
 void opf_drive_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
-		spdk_bdev_io_get_buf(io, begin, io->u.bdev.num_blocks * OPF_DRIVE_BLOCK);
+		spdk_bdev_io_get_buf(io, begin, bytes_of(io));
 	else if (opf_drive_supports(io->bdev->ctxt, io->type))
 		begin(channel, io, true);
 	else
@@ -349,5 +241,5 @@ bool opf_drive_supports(void *drive, enum spdk_bdev_io_type type)
 
 int opf_drive_task_size(void)
 {
-	return sizeof(struct task);
+	return sizeof(struct opf_drive_task);
 }

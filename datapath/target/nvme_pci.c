@@ -1,16 +1,11 @@
-/* What sysfs says about a drive. Nothing here touches the drive itself. */
-#include <sys/file.h>
+/* A drive as sysfs has it. Only opf_pci_reset() touches the drive itself. */
+#include "target/nvme_pci.h"
 
 #include "spdk/env.h"
-#include "spdk/string.h"
 
-#include "target/nvme_drive.h"
-
-#define DEVICES "/sys/bus/pci/devices/"
 #define NVME_CLASS "0x010802"
 #define VFIO "vfio-pci"
 #define UIO "uio_pci_generic"
-#define IN_USE "the drive is in use: this target or another process has it open"
 
 struct word {
 	char text[64];
@@ -23,7 +18,7 @@ static struct word attribute(const char *address, const char *name)
 	char path[PATH_MAX];
 	FILE *file;
 
-	snprintf(path, sizeof(path), DEVICES "%s/%s", address, name);
+	snprintf(path, sizeof(path), OPF_PCI_DEVICES "%s/%s", address, name);
 	if ((file = fopen(path, "re"))) {
 		if (fscanf(file, "%63s", word.text) != 1)
 			word.text[0] = '\0';
@@ -38,7 +33,7 @@ static struct word linked(const char *address, const char *name)
 	char path[PATH_MAX], target[PATH_MAX] = "";
 	struct word word = {""};
 
-	snprintf(path, sizeof(path), DEVICES "%s/%s", address, name);
+	snprintf(path, sizeof(path), OPF_PCI_DEVICES "%s/%s", address, name);
 	if (readlink(path, target, sizeof(target) - 1) > 0)
 		snprintf(word.text, sizeof(word.text), "%.63s", basename(target));
 	return word;
@@ -66,7 +61,7 @@ bool opf_pci_is_ours(const char *address)
 	return is(driver, VFIO) || is(driver, UIO);
 }
 
-static int check(const char *address, char why[OPF_PCI_WHY_SIZE])
+int opf_pci_check(const char *address, char why[OPF_PCI_WHY_SIZE])
 {
 	struct word class = attribute(address, "class"), driver = linked(address, "driver");
 	struct word domain = attribute(address, "iommu_group/type");
@@ -91,46 +86,16 @@ static int check(const char *address, char why[OPF_PCI_WHY_SIZE])
 	return 0;
 }
 
-/* The lock of SPDK's own applications. Closing the file would drop it, if this process had it. */
-static bool is_claimed_through_spdk(const char *address)
-{
-	struct flock lock = {.l_type = F_WRLCK};
-	char path[PATH_MAX];
-	bool claimed;
-	int fd;
-
-	snprintf(path, sizeof(path), "/tmp/spdk_pci_lock_%s", address);
-	fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-	if (fd < 0)
-		return false;
-	claimed = fcntl(fd, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-	close(fd);
-	return claimed;
-}
-
-/*
- * SPDK takes its lock too late: by then it has opened the UIO device, and closing that again stops
- * the owner's DMA. It also misses an owner whose /tmp is private.
- */
-int opf_pci_lock(const char *address, char why[OPF_PCI_WHY_SIZE])
+void opf_pci_reset(const char *address)
 {
 	char path[PATH_MAX];
-	int fd, rc = check(address, why);
+	FILE *file;
 
-	if (rc)
-		return rc;
-	snprintf(path, sizeof(path), DEVICES "%s/resource0", address);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0) {
-		rc = -errno;
-		return opf_pci_refuse(why, rc, "cannot lock the drive, which needs root: %s",
-				      spdk_strerror(-rc));
+	snprintf(path, sizeof(path), OPF_PCI_DEVICES "%s/reset", address);
+	if (opf_pci_is_ours(address) && (file = fopen(path, "we"))) {
+		fputs("1", file);
+		fclose(file);
 	}
-	if (flock(fd, LOCK_EX | LOCK_NB) || is_claimed_through_spdk(address)) {
-		close(fd);
-		return opf_pci_refuse(why, -EWOULDBLOCK, IN_USE);
-	}
-	return fd;
 }
 
 int opf_pci_explain(const char *address, char why[OPF_PCI_WHY_SIZE])

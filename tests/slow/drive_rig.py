@@ -24,6 +24,9 @@ HUGEPAGES = 1600 * MIB
 MEMORY = 16 * MIB
 BAD_OFFSET = 9 * MIB
 FLUSH, SHUTDOWN = "pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set"
+ADMIN_COMMAND, ABORT = "pci_nvme_admin_cmd", "NVME_ADM_CMD_ABORT"
+# Bits of a PCI device's Command register.
+MEMORY_SPACE, BUS_MASTER = 0x2, 0x4
 # For hosts, which must outlast whatever else a test asks of an emulated processor.
 PATIENT = {"timeout_ms": 200_000, "keep_alive_ms": 900_000}
 
@@ -100,7 +103,8 @@ class Machine:
     def __init__(self, network, folder, driver):
         self.folder, self.driver = folder, driver
         arguments = [word for drive in DRIVES for word in drive.arguments(folder)]
-        arguments += ["-trace", FLUSH, "-trace", SHUTDOWN, "-D", folder / "trace"]
+        arguments += ["-trace", FLUSH, "-trace", SHUTDOWN, "-trace", ADMIN_COMMAND]
+        arguments += ["-D", folder / "trace"]
         hardware = {"cores": 2, "memory": 2200 * MIB, "iommu": driver == "vfio-pci"}
         # One emulated core boots with less work than two that wait for each other.
         line = f"hugepages={HUGEPAGES // (2 * MIB)} modprobe.blacklist=nvme,cfg80211 maxcpus=1"
@@ -156,6 +160,15 @@ class Machine:
         unlimited = dict.fromkeys(("bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"), 0)
         device = self.image(drive).stem
         self.vm.qmp("block_set_io_throttle", device=device, bps=bytes_per_s, **unlimited)
+
+    def debug_io(self, drive, command):
+        """One of qemu-io's, for a drive that has a bad block and so has QEMU's blkdebug."""
+        line = f'qemu-io {self.image(drive).stem} "{command}"'
+        self.vm.qmp("human-monitor-command", **{"command-line": line})
+
+    def switch(self, drive, bit, on):
+        """Without MEMORY_SPACE its registers are gone, and without BUS_MASTER its DMA fails."""
+        self.sh(f"setpci -s {drive.pci} COMMAND={bit * on:x}:{bit:x}")
 
     def free_hugepages(self):
         return self.node.call(free_hugepages)
@@ -268,6 +281,12 @@ class DriveBench(Bench):
 
     def scan(self, drive, seconds=150):
         return self.call("opf_device_scan", bdev=drive.name, seconds=seconds)
+
+    def facts(self, drive):
+        return self.bdevs()[drive.name]["driver_specific"]
+
+    def problem(self, drive):
+        return self.facts(drive).get("problem", "")
 
     def bdevs(self):
         return {bdev["name"]: bdev for bdev in self.call("bdev_get_bdevs")}

@@ -15,7 +15,9 @@ from nvmeopf.control import provision, rpc
 from nvmeopf.node.installed import STATE
 from nvmeopf.units import KIB, MIB
 from tests.slow.drive_rig import (
+    ABORT,
     BAD_OFFSET,
+    BUS_MASTER,
     EMPTY,
     FLUSH,
     GUARDED,
@@ -23,6 +25,7 @@ from tests.slow.drive_rig import (
     HUGEPAGES,
     INSTALLED,
     MEMORY,
+    MEMORY_SPACE,
     NEW,
     OLD,
     PATIENT,
@@ -41,7 +44,7 @@ pytestmark = needs_root
 
 BLOCK = 4096
 LABEL = provision.LABEL_SIZE
-INTERNAL_ERROR, UNRECOVERED_READ = 0x006, 0x281
+UNRECOVERED_READ, PATH_ERROR = 0x281, 0x300
 VERIFY = "--verify --pattern=randrw --depth=32"
 UIO, VFIO = "uio_pci_generic", "vfio-pci"
 # For what the driver has no part in.
@@ -125,6 +128,8 @@ def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanu
             "serial": drive.name,
             "sector_size": drive.block,
             "write_zeroes": True,
+            "resets": 0,
+            "temperature_kelvin": 323,
         }
 
 
@@ -297,7 +302,7 @@ def test_a_paused_target_does_not_blame_its_drive(bench):
     ios = bench.counts(tenant)["ios"]
     in_time(lambda: bench.counts(tenant)["ios"] > ios + 256)
     assert bench.counts(tenant)["errors"] == 0
-    assert NEW.name in bench.bdevs()
+    assert bench.facts(NEW)["resets"] == 0
 
 
 def assert_comes_back(bench, drive, tenant, data):
@@ -313,22 +318,121 @@ def is_let_go(bench, drive):
     return caught.value.code == -errno.ENODEV
 
 
-def test_a_drive_that_hangs_fails_its_io_and_nothing_else(machine, bench, cleanup):
-    bench.open(OLD).open(NEW, timeout_seconds=3)
-    tenant, data = bench.tenant(device=NEW.name), os.urandom(BLOCK)
+def while_polling(host, condition):
+    """libopf sends and receives only while it is called."""
+    return in_time(lambda: (host.call("wait", 10), condition())[1])
+
+
+def test_a_stalled_command_is_aborted_and_sent_again_after_a_reset(machine, bench, cleanup):
+    bench.open(OLD).open(NEW, timeout_seconds=8)
+    tenant, data = bench.tenant(device=NEW.name), os.urandom(20 * BLOCK)
     host, other = bench.host(tenant), bench.tenant("other", device=OLD.name)
-    host.write(0, data, FUA)
+    host.write(MIB, data)
+    aborts = machine.traced(ABORT)
     cleanup.callback(machine.throttle, NEW, 0)
     machine.throttle(NEW, 1)
     # QEMU lets the first through, and holds the rest until that is paid for.
-    host.wait(host.start_read(0, BLOCK))
-    reads = [host.start_read(0, BLOCK) for _ in range(20)]
-    assert {status & 0x7FF for status in host.wait(*reads)} == {INTERNAL_ERROR}
-    assert "has failed: a command timed out" in bench.target.log
+    host.read(0, BLOCK)
+    read = host.start_read(MIB, len(data))
+    writes = [host.start_write(at, data[at : at + BLOCK]) for at in range(0, len(data), BLOCK)]
+    assert "has stalled" in while_polling(host, lambda: bench.problem(NEW))
     assert_serves(bench, other)
+    in_time(lambda: bench.facts(NEW)["resets"])
     machine.throttle(NEW, 0)
-    in_time(lambda: is_let_go(bench, NEW))
-    assert_comes_back(bench, NEW, tenant, data)
+    assert set(host.wait(read, *writes)) == {0}
+    assert machine.traced(ABORT) > aborts
+    assert (read.data, host.read(0, len(data))) == (data, data)
+    assert (bench.problem(NEW), bench.facts(NEW)["resets"]) == ("", 1)
+
+
+def test_a_drive_that_breaks_under_verified_load_is_reset_without_an_error(machine, bench):
+    bench.open(OLD, timeout_seconds=5)
+    tenant = bench.tenant(device=OLD.name, size=2 * MIB)
+    for resets in (1, 2):
+        ios = bench.counts(tenant)["ios"]
+        load = bench.start_load("--seconds=5", {tenant: f"{VERIFY} --io-size={32 * KIB}"})
+        in_time(lambda ios=ios: bench.counts(tenant)["ios"] > ios + 100)
+        machine.switch(OLD, BUS_MASTER, on=False)
+        assert_verified(finish_load(load))
+        in_time(lambda resets=resets: bench.facts(OLD)["resets"] == resets)
+        in_time(lambda: not bench.problem(OLD))
+
+
+@on_one_driver
+def test_a_write_that_its_host_gave_up_on_never_lands_after_a_newer_one(machine, bench, cleanup):
+    bench.open(WORN, timeout_seconds=3600)
+    # Its completions are not coalesced, so each comes as soon as its write has ended.
+    tenant = bench.tenant(tenant_class="latency", device=WORN.name)
+    old, new = b"o" * 2 * BLOCK, b"n" * BLOCK
+    first = bench.host(tenant)
+    cleanup.callback(machine.debug_io, WORN, "remove_break stuck")
+    machine.debug_io(WORN, "break write_aio stuck")
+    first.start_write(0, old)
+    while_polling(first, lambda: bench.problem(WORN))
+    first.close()
+
+    second = bench.host(tenant)
+    overlapping = second.start_write(BLOCK, new)
+    for _ in range(10):
+        second.write(2 * BLOCK, new)
+    assert overlapping.status is None
+    machine.debug_io(WORN, "resume stuck")
+    assert second.wait(overlapping) == [0]
+    assert second.read(0, 3 * BLOCK) == old[:BLOCK] + new + new
+    in_time(lambda: not bench.problem(WORN))
+    assert bench.facts(WORN)["resets"] == 0
+
+
+def fail_for_good(machine, bench, cleanup, drive):
+    cleanup.callback(machine.switch, drive, MEMORY_SPACE, on=True)
+    machine.switch(drive, MEMORY_SPACE, on=False)
+    in_time(lambda: "keeps trying" in bench.problem(drive))
+
+
+def test_a_drive_that_stays_away_gives_path_errors_and_lets_tenants_go(machine, bench, cleanup):
+    bench.open(NEW)
+    tenant, leaving = (bench.tenant(name, device=NEW.name) for name in ("stays", "leaves"))
+    host, data = bench.host(tenant), os.urandom(BLOCK)
+    host.write(0, data)
+    bench.start_load("--seconds=600", {leaving: "--pattern=randrw --depth=64"})
+    in_time(lambda: bench.counts(leaving)["ios"])
+    fail_for_good(machine, bench, cleanup, NEW)
+    # The second is split, since it lies in two extents. None may have Do Not Retry.
+    requests = [host.start_write(0, bytes(BLOCK)), host.start_read(4 * MIB - BLOCK, 2 * BLOCK)]
+    assert host.wait(*requests, host.submit("flush")) == [PATH_ERROR] * 3
+    bench.call("nvmf_delete_subsystem", nqn=leaving.subnqn)
+    machine.switch(NEW, MEMORY_SPACE, on=True)
+    in_time(lambda: not bench.problem(NEW))
+    assert host.read(0, BLOCK) == data
+
+
+@on_one_driver
+def test_a_linux_hosts_filesystem_outlives_a_drive_that_stays_away(machine, bench, cleanup):
+    tenant = bench.open(NEW).tenant(device=NEW.name, size=16 * MIB)
+    login = f"-n {tenant.subnqn} -q {tenant.hosts[0].hostnqn} -I {tenant.hosts[0].hostid}"
+    login += f" -a {machine.vm.address} -s {bench.target.port}"
+    disk = f"/dev/disk/by-id/nvme-uuid.{tenant.uuid}"
+    cleanup.callback(machine.sh, f"umount /mnt || true; nvme disconnect -n {tenant.subnqn}")
+    machine.sh(f"""
+        modprobe nvme-tcp; nvme connect -t tcp {login}
+        until [ -e {disk} ]; do sleep 1; done; mkfs.ext4 -q {disk}; mount {disk} /mnt
+        head -c 1M /dev/urandom >/tmp/file
+    """)
+    fail_for_good(machine, bench, cleanup, NEW)
+    errors = bench.counts(tenant)["errors"]
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(machine.vm.sh, "dd if=/tmp/file of=/mnt/file bs=4k count=1 conv=fsync")
+        try:
+            # More than Linux's five retries.
+            in_time(lambda: bench.counts(tenant)["errors"] > errors + 12 or write.done())
+            assert not write.done()
+        finally:
+            machine.switch(NEW, MEMORY_SPACE, on=True)
+        write.result()
+    machine.sh(f"""
+        cp /tmp/file /mnt/other; umount /mnt; e2fsck -fn {disk}; mount {disk} /mnt
+        cmp /tmp/file /mnt/other; cmp -n 4096 /tmp/file /mnt/file
+    """)
 
 
 def test_a_drive_that_is_removed_under_io_is_let_go_and_can_return(machine, bench):
@@ -379,6 +483,29 @@ def test_a_drive_that_another_spdk_application_has_is_left_to_it(machine, bench)
     bench.open(NEW)
 
 
+LOCK = "import fcntl; file = open('{}', 'a'); fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+
+
+@on_one_driver
+def test_a_drive_is_locked_as_old_and_current_spdk_lock_it(machine, bench):
+    locks = [LOCK.format(f"{folder}/spdk_pci_lock_{NEW.pci}") for folder in ("/tmp", "/var/tmp")]
+    (uio,) = machine.sh(f"ls /sys/bus/pci/devices/{NEW.pci}/uio").split()
+    # The last has its lock file where we cannot see it, as a container does.
+    for holding in (*locks, f"file = open('/dev/{uio}')"):
+        program = f"{holding}; open('/tmp/held', 'w'); import time; time.sleep(600)"
+        pid = machine.sh(f'rm -f /tmp/held; python3 -c "{program}" >/dev/null 2>&1 & echo $!')
+        try:
+            machine.sh("until [ -e /tmp/held ]; do sleep 0.2; done")
+            assert refusal(bench, pci=NEW.pci)[0] == errno.EWOULDBLOCK
+        finally:
+            machine.sh(f"kill {pid.strip()}; while kill -0 {pid.strip()}; do sleep 0.2; done")
+    bench.open(NEW)
+    for lock in locks:
+        assert "BlockingIOError" in machine.node.run(["python3", "-c", lock]).stderr
+    bench.call("opf_nvme_close", name=NEW.name)
+    assert machine.sh(f"find /tmp /var/tmp -name 'spdk_pci_lock_{NEW.pci}'") == ""
+
+
 def test_data_lands_in_its_place_and_survives_a_target_that_is_killed_under_io(machine, start):
     bench, at, data = start(OLD, NEW).open(OLD).open(NEW), MIB - 3 * BLOCK, os.urandom(128 * KIB)
     tenants = {drive: bench.tenant(drive.name, device=drive.name) for drive in (OLD, NEW)}
@@ -410,6 +537,19 @@ def test_a_target_that_is_stopped_in_a_long_call_shuts_its_drive_down(machine, s
         shutdowns = machine.traced(SHUTDOWN)
         assert bench.target.stop() == 0
         assert isinstance(call.exception(), TargetError)
+    assert machine.traced(SHUTDOWN) == shutdowns + 1
+
+
+@on_one_driver
+def test_a_target_stops_while_a_drive_stays_away(machine, start, cleanup):
+    bench = start(OLD, NEW).open(OLD).open(NEW)
+    tenant = bench.tenant(device=NEW.name)
+    fail_for_good(machine, bench, cleanup, NEW)
+    host = bench.host(tenant)
+    host.start_write(0, bytes(BLOCK))
+    host.call("wait", 500)
+    shutdowns = machine.traced(SHUTDOWN)
+    assert bench.target.stop() == 0
     assert machine.traced(SHUTDOWN) == shutdowns + 1
 
 
