@@ -9,18 +9,21 @@ import pytest
 import nvmeopf
 from nvmeopf import ClusterSpec, InputError, RunError
 from nvmeopf.errors import ConflictError
+from nvmeopf.experiment.knobs import MAX_QUEUES, Knobs
 from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
-from nvmeopf.experiment.tools.fio import Fio
+from nvmeopf.experiment.tools.fio import Fio, polls
 from nvmeopf.node import needs, slices
 from nvmeopf.node.crew import Crew
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.units import MIB
 from tests.support.command import rows
+from tests.support.rawhost import command
 
 LS = {"class": "latency", "pattern": "randread"}
 TC = {"class": "throughput", "count": 2, "pattern": "randrw", "read_percent": 75, "depth": 8}
 LOCAL = {"stack": "local", "tool": "fio", "device": {"kind": "file", "size": "11MiB"}}
+POLLING = {"stack": "opf", "options": {"poll": True}}
 
 
 def experiment(**keys):
@@ -57,11 +60,11 @@ def test_fio_measures_a_file_against_its_baselines(tmp_path):
 
 
 def test_failed_io_makes_the_point_invalid(tmp_path, monkeypatch):
-    disks, command, start_at = [], Fio.command, Crew.start_at
+    disks, fio_command, start_at = [], Fio.command, Crew.start_at
 
     def watched(fio, job):
         disks.extend(job.disks.values())
-        return command(fio, job)
+        return fio_command(fio, job)
 
     def on_an_empty_file(crew, when):
         os.truncate(disks[0].path, 0)
@@ -101,6 +104,8 @@ def test_knobs_and_options_that_do_not_apply_are_dropped():
         ({"stack": "opf", "link": "1G"}, "link: the kernel's host and target cannot"),
         ({"stack": "opf", "knobs": {"tos": 16, "socket_priority": 1}}, "only one of them"),
         ({"knobs": {"poll_queues": "many"}}, "knobs.poll_queues: must be cores or a number"),
+        (POLLING | {"knobs": {"io_queues": 64, "poll_queues": 64}}, "must come to at most 127"),
+        (POLLING | {"knobs": {"io_queues": 127, "poll_queues": "cores"}}, "come to at most 127"),
         ({"knobs": {"pol_queues": 1}}, "did you mean poll_queues"),
         ({"options": {"engin": "psync"}}, "options.engin: unknown key; did you mean engine"),
         ({"options": {"engine": "psync"}}, "tenants.tc.depth: must be 1"),
@@ -110,6 +115,40 @@ def test_knobs_and_options_that_do_not_apply_are_dropped():
 def test_what_cannot_run_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         make_plan(experiment(**keys))
+
+
+@pytest.mark.parametrize(
+    ("knobs", "cores", "queues"),
+    [
+        ({"poll_queues": "cores"}, 63, (63, 63)),
+        ({"poll_queues": "cores"}, 64, (63, 64)),
+        ({"poll_queues": "cores"}, 384, (63, 64)),
+        ({"poll_queues": "cores", "io_queues": 1}, 96, (1, 96)),
+        ({"poll_queues": "cores", "io_queues": 96}, 96, (96, 31)),
+        ({"poll_queues": 4}, 128, (123, 4)),
+        ({}, 256, (127, 0)),
+    ],
+)
+def test_a_large_host_asks_for_no_more_queues_than_it_can_get(knobs, cores, queues):
+    assert Knobs(**knobs).queues(cores) == queues
+
+
+@pytest.mark.parametrize("stack", ["opf", "stock"])
+def test_a_target_offers_as_many_queues_as_a_host_may_ask_for(start_target, stack):
+    bench = start_target(stack=stack).memory()
+    set_number_of_queues = command(0x09, 2, nsid=0, dwords=(0x07, 0x00FF00FF))
+    answer, _ = bench.controller(bench.tenant()).admin.call(set_number_of_queues)
+    assert (answer.result & 0xFFFF) + 1 >= MAX_QUEUES
+
+
+def test_fio_polls_a_linux_host_only_if_that_has_poll_queues():
+    sweep = {"stack": ["local", "opf"], "knobs.poll_queues": [0, "cores"]}
+    points = make_plan(experiment(options={"poll": True}, sweep=sweep)).points
+    assert {tuple(point.labels.values()): polls(point.setup) for point in points} == {
+        ("local", None): True,
+        ("opf", 0): False,
+        ("opf", "cores"): True,
+    }
 
 
 def test_with_no_fabric_the_tenants_are_on_the_targets_node():

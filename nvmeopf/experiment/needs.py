@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import BuildError
+from nvmeopf.experiment.knobs import MAX_QUEUES
 from nvmeopf.experiment.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
@@ -27,6 +28,9 @@ def kernel_problem(setup: Setup) -> tuple[KeyPath, str] | None:
     if setup.knobs.tos and setup.knobs.socket_priority:
         problem = "Linux derives a socket's priority from its type of service: set only one of them"
         return ("knobs", "tos"), problem
+    given = setup.knobs.io_queues or 1, setup.knobs.poll_queues or 0
+    if sum(count if isinstance(count, int) else 1 for count in given) > MAX_QUEUES:
+        return ("knobs", "poll_queues"), f"with io_queues, must come to at most {MAX_QUEUES}"
     return None
 
 

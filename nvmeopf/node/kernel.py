@@ -129,6 +129,24 @@ def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
                 fcntl.flock(users, fcntl.LOCK_UN)
 
 
+@contextmanager
+def drive_poll_queues() -> Iterator[None]:
+    """The drives that the kernel takes meanwhile get a poll queue for each core, and not none."""
+    require_root("polling a drive")
+    load("nvme")
+    with parameter("nvme", "poll_queues", os.cpu_count() or 1):
+        yield
+
+
+def can_poll(path: Path) -> bool:
+    """Whether a block device, or the one that a file is on, has poll queues."""
+    found = path.stat()
+    number = found.st_rdev or found.st_dev
+    disk = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
+    queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
+    return attribute(queue / "io_poll") == "1"
+
+
 def disks_of(controller: Path) -> list[str]:
     """Of an NVMe controller in sysfs. With multipath, nvme0c3n1 is a hidden path to nvme0n1."""
     parts = (path.name.rpartition("n") for path in controller.glob("nvme*n*"))

@@ -6,6 +6,7 @@ import nvmeopf
 from nvmeopf import ClusterSpec, InputError, RunError
 from nvmeopf.experiment.catalog import document_of
 from nvmeopf.experiment.tools.fio import Fio
+from nvmeopf.node import kernel
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.units import MIB
 from tests.support.network import needs_root
@@ -131,6 +132,19 @@ def test_scratch_devices_serve_with_and_without_a_fabric(run):
     sweep = {"device": ["t/ssd", "t/spare"], "stack": ["local", "kernel"]}
     result = run(experiment(tool="fio", prepare="none", sweep=sweep))
     assert list(measured(result)["stack"]) == ["local", "local", "kernel", "kernel"] * 2
+
+
+def test_a_drive_without_a_fabric_has_poll_queues_only_while_it_is_polled(run, vm, monkeypatch):
+    seen = []
+    show = "cat /sys/block/nvme*n1/queue/io_poll /sys/module/nvme/parameters/poll_queues"
+
+    def look(job):
+        seen.append((job.station.node.call(kernel.can_poll, job.disks["ls-0"].path), vm.sh(show)))
+
+    before_fio(monkeypatch, look)
+    keys = {"stack": "local", "tool": "fio", "device": "t/ssd", "prepare": "none"}
+    measured(run(experiment(**keys, sweep={"options.poll": [True, False]})))
+    assert sorted(seen) == [(False, "0\n0\n"), (True, "1\n2\n")]
 
 
 def test_a_drive_whose_label_has_tenants_is_left_alone(run, vm, home):

@@ -9,8 +9,9 @@ from nvmeopf.control.models import Policy, Tenant
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.experiment import scratch
 from nvmeopf.experiment.devices import NAME, file_folder, least_volume, volume_size
+from nvmeopf.experiment.options import FioOptions
 from nvmeopf.experiment.stacks.base import Disk, Order
-from nvmeopf.node import blocks, commands, nvmet, slices
+from nvmeopf.node import blocks, commands, kernel, nvmet, slices
 from nvmeopf.units import format_size
 
 
@@ -60,6 +61,8 @@ def _file_disks(held: ExitStack, order: Order) -> list[Disk]:
 
 def _block_disks(held: ExitStack, order: Order) -> list[Disk]:
     setup, pci = order.setup, order.pair.scratch.spec.pci if order.pair.scratch else None
+    if pci and setup.stack == "local" and setup.options_as(FioOptions).poll:
+        held.enter_context(order.station.node.hold(kernel.drive_poll_queues))
     holding = order.station.node.hold(
         blocks.scratch, setup.tenant_count, volume_size(setup), pci=pci, or_less=True
     )

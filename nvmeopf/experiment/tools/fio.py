@@ -54,6 +54,12 @@ _SHARED = {
 }
 
 
+def polls(setup: Setup) -> bool:
+    """Not on a Linux host without poll queues, where Linux 6.11 and later would fail the I/O."""
+    asked = isinstance(setup.options, FioOptions) and setup.options.poll
+    return asked and bool(setup.knobs.poll_queues or not setup.has_kernel_host)
+
+
 def _command(job: Job, shared: dict[str, Any], own: list[dict[str, Any]]) -> list[str]:
     sections = [_SHARED | {"ioengine": job.setup.options_as(FioOptions).engine} | shared]
     for (tenant, _), core, settings in zip(job.tenants, itertools.cycle(job.cores), own):
@@ -110,14 +116,14 @@ def _latency(side: dict[str, Any]) -> Histogram:
     return Histogram(sum_ns=round(times["mean"] * times["N"]), buckets=buckets)
 
 
-def _first_error(code: int, short: int, polls: bool) -> str | None:
+def _first_error(code: int, short: int, is_polled: bool) -> str | None:
     if not code:
         return "an I/O failed: it was cut short" if short else None
-    hint = "; this device cannot be polled" * (polls and code == errno.EOPNOTSUPP)
+    hint = "; this device cannot be polled" * (is_polled and code == errno.EOPNOTSUPP)
     return f"an I/O failed: {os.strerror(code)}{hint}"
 
 
-def _result(found: dict[str, Any], polls: bool) -> TenantResult:
+def _result(found: dict[str, Any], is_polled: bool) -> TenantResult:
     """A job ends at its first failed I/O, but takes one that moved too little for a success."""
     size, depth = (int(found["job options"][key]) for key in ("bs", "iodepth"))
     sides = found["read"], found["write"]
@@ -138,18 +144,17 @@ def _result(found: dict[str, Any], polls: bool) -> TenantResult:
         completions=latency.samples,
         verified=0,
         errors=short + bool(found["error"]),
-        first_error=_first_error(found["error"], short, polls),
+        first_error=_first_error(found["error"], short, is_polled),
         latency=latency,
     )
 
 
 def _parse(job: Job, stdout: str) -> list[TenantResult] | None:
     """Its notes come before its JSON."""
-    polls = job.setup.options_as(FioOptions).poll
     try:
         report, _ = json.JSONDecoder().raw_decode(stdout, stdout.index("{\n"))
         found = {each["jobname"]: each for each in report["jobs"]}
-        return [_result(found[tenant.name], polls) for tenant, _ in job.tenants]
+        return [_result(found[tenant.name], polls(job.setup)) for tenant, _ in job.tenants]
     except (ValueError, LookupError, TypeError):
         return None
 
@@ -178,7 +183,7 @@ class Fio:
             "ramp_time": f"{round(setup.warmup * 1e6)}us",
             "exec_prerun": _AT_GATE,
         }
-        engine = {"hipri": options.poll or None, "registerfiles": options.register_files or None}
+        engine = {"hipri": polls(setup) or None, "registerfiles": options.register_files or None}
         words = _command(job, shared, [engine | _workload(group) for _, group in job.tenants])
         return Command(["sh", "-c", _GATE, "gate", *words], worst_status=_WORST_STATUS)
 
