@@ -11,6 +11,7 @@
 #define DISABLE_DELAY_US 2500000
 #define CC_ENABLE 0x1u
 #define PCI_COMMAND 4
+#define PCI_MEMORY_SPACE 0x2
 #define PCI_BUS_MASTER 0x4
 #define WRITE_ZEROES_DEALLOCATE (1u << 25)
 
@@ -53,6 +54,8 @@ static void allow_dma(struct opf_drive *drive, bool allowed)
 
 	if (spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND))
 		return;
+	/* If the drive has lost its configuration, this makes vfio-pci restore it. */
+	command |= PCI_MEMORY_SPACE;
 	command = allowed ? command | PCI_BUS_MASTER : command & ~PCI_BUS_MASTER;
 	spdk_pci_device_cfg_write16(device, command, PCI_COMMAND);
 	/* The answer to a read arrives after all that the drive has written. */

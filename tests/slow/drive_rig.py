@@ -25,8 +25,6 @@ MEMORY = 16 * MIB
 BAD_OFFSET = 9 * MIB
 FLUSH, SHUTDOWN = "pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set"
 ADMIN_COMMAND, ABORT = "pci_nvme_admin_cmd", "NVME_ADM_CMD_ABORT"
-# Bits of a PCI device's Command register.
-MEMORY_SPACE, BUS_MASTER = 0x2, 0x4
 # For hosts, which must outlast whatever else a test asks of an emulated processor.
 PATIENT = {"timeout_ms": 200_000, "keep_alive_ms": 900_000}
 
@@ -166,9 +164,9 @@ class Machine:
         line = f'qemu-io {self.image(drive).stem} "{command}"'
         self.vm.qmp("human-monitor-command", **{"command-line": line})
 
-    def switch(self, drive, bit, on):
-        """Without MEMORY_SPACE its registers are gone, and without BUS_MASTER its DMA fails."""
-        self.sh(f"setpci -s {drive.pci} COMMAND={bit * on:x}:{bit:x}")
+    def configure(self, drive, *registers):
+        """Reads or writes its PCI configuration behind the target's back."""
+        return self.sh(f"setpci -s {drive.pci} {' '.join(registers)}").strip()
 
     def free_hugepages(self):
         return self.node.call(free_hugepages)

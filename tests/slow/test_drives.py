@@ -17,7 +17,6 @@ from nvmeopf.units import KIB, MIB
 from tests.slow.drive_rig import (
     ABORT,
     BAD_OFFSET,
-    BUS_MASTER,
     EMPTY,
     FLUSH,
     GUARDED,
@@ -25,7 +24,6 @@ from tests.slow.drive_rig import (
     HUGEPAGES,
     INSTALLED,
     MEMORY,
-    MEMORY_SPACE,
     NEW,
     OLD,
     PATIENT,
@@ -346,13 +344,15 @@ def test_a_stalled_command_is_aborted_and_sent_again_after_a_reset(machine, benc
 
 
 def test_a_drive_that_breaks_under_verified_load_is_reset_without_an_error(machine, bench):
+    # Its DMA fails. Then it loses its registers too, which only vfio-pci can give back.
+    faults = [["COMMAND=0:4"], ["COMMAND=0:6", *["BASE_ADDRESS_0=0"] * (machine.driver == VFIO)]]
     bench.open(OLD, timeout_seconds=5)
     tenant = bench.tenant(device=OLD.name, size=2 * MIB)
-    for resets in (1, 2):
+    for resets, fault in enumerate(faults, 1):
         ios = bench.counts(tenant)["ios"]
         load = bench.start_load("--seconds=5", {tenant: f"{VERIFY} --io-size={32 * KIB}"})
         in_time(lambda ios=ios: bench.counts(tenant)["ios"] > ios + 100)
-        machine.switch(OLD, BUS_MASTER, on=False)
+        machine.configure(OLD, *fault)
         assert_verified(finish_load(load))
         in_time(lambda resets=resets: bench.facts(OLD)["resets"] == resets)
         in_time(lambda: not bench.problem(OLD))
@@ -383,12 +383,19 @@ def test_a_write_that_its_host_gave_up_on_never_lands_after_a_newer_one(machine,
     assert bench.facts(WORN)["resets"] == 0
 
 
-def fail_for_good(machine, bench, cleanup, drive):
-    cleanup.callback(machine.switch, drive, MEMORY_SPACE, on=True)
-    machine.switch(drive, MEMORY_SPACE, on=False)
+def take_registers(machine, bench, cleanup, drive):
+    """No reset helps until the function that this returns is called."""
+    restoring = f"BASE_ADDRESS_0={machine.configure(drive, 'BASE_ADDRESS_0')}"
+    cleanup.callback(machine.configure, drive, restoring)
+    machine.configure(drive, "BASE_ADDRESS_0=0")
     in_time(lambda: "keeps trying" in bench.problem(drive))
+    # A reset of the PCI function that is under way would put the 0 back.
+    return lambda: in_time(
+        lambda: not (machine.configure(drive, restoring) or bench.problem(drive))
+    )
 
 
+@on_one_driver
 def test_a_drive_that_stays_away_gives_path_errors_and_lets_tenants_go(machine, bench, cleanup):
     bench.open(NEW)
     tenant, leaving = (bench.tenant(name, device=NEW.name) for name in ("stays", "leaves"))
@@ -396,13 +403,12 @@ def test_a_drive_that_stays_away_gives_path_errors_and_lets_tenants_go(machine, 
     host.write(0, data)
     bench.start_load("--seconds=600", {leaving: "--pattern=randrw --depth=64"})
     in_time(lambda: bench.counts(leaving)["ios"])
-    fail_for_good(machine, bench, cleanup, NEW)
+    give_back = take_registers(machine, bench, cleanup, NEW)
     # The second is split, since it lies in two extents. None may have Do Not Retry.
     requests = [host.start_write(0, bytes(BLOCK)), host.start_read(4 * MIB - BLOCK, 2 * BLOCK)]
     assert host.wait(*requests, host.submit("flush")) == [PATH_ERROR] * 3
     bench.call("nvmf_delete_subsystem", nqn=leaving.subnqn)
-    machine.switch(NEW, MEMORY_SPACE, on=True)
-    in_time(lambda: not bench.problem(NEW))
+    give_back()
     assert host.read(0, BLOCK) == data
 
 
@@ -418,7 +424,7 @@ def test_a_linux_hosts_filesystem_outlives_a_drive_that_stays_away(machine, benc
         until [ -e {disk} ]; do sleep 1; done; mkfs.ext4 -q {disk}; mount {disk} /mnt
         head -c 1M /dev/urandom >/tmp/file
     """)
-    fail_for_good(machine, bench, cleanup, NEW)
+    give_back = take_registers(machine, bench, cleanup, NEW)
     errors = bench.counts(tenant)["errors"]
     with ThreadPoolExecutor() as pool:
         write = pool.submit(machine.vm.sh, "dd if=/tmp/file of=/mnt/file bs=4k count=1 conv=fsync")
@@ -427,7 +433,7 @@ def test_a_linux_hosts_filesystem_outlives_a_drive_that_stays_away(machine, benc
             in_time(lambda: bench.counts(tenant)["errors"] > errors + 12 or write.done())
             assert not write.done()
         finally:
-            machine.switch(NEW, MEMORY_SPACE, on=True)
+            give_back()
         write.result()
     machine.sh(f"""
         cp /tmp/file /mnt/other; umount /mnt; e2fsck -fn {disk}; mount {disk} /mnt
@@ -544,7 +550,7 @@ def test_a_target_that_is_stopped_in_a_long_call_shuts_its_drive_down(machine, s
 def test_a_target_stops_while_a_drive_stays_away(machine, start, cleanup):
     bench = start(OLD, NEW).open(OLD).open(NEW)
     tenant = bench.tenant(device=NEW.name)
-    fail_for_good(machine, bench, cleanup, NEW)
+    take_registers(machine, bench, cleanup, NEW)
     host = bench.host(tenant)
     host.start_write(0, bytes(BLOCK))
     host.call("wait", 500)
