@@ -17,6 +17,7 @@ from nvmeopf.experiment.mpi_launch import remote_shell
 from nvmeopf.node import commands, drives
 from nvmeopf.node.fleet import Fleet, in_parallel
 from nvmeopf.node.locks import is_taken, named_lock
+from nvmeopf.node.machine import free_port
 from nvmeopf.node.ssh import SshNode
 from nvmeopf.paths import shipped
 from tests.support.bench import eventually
@@ -57,7 +58,8 @@ def agent(network, own_tmp):
 
     def start(*keys):
         path = own_tmp / f"agent{next(_NUMBERS)}"
-        network.spawn(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL)
+        command = ["env", "SSH_ASKPASS=false", "ssh-agent", "-D", "-a", path]
+        network.spawn(command, stdout=subprocess.DEVNULL)
         eventually(path.exists)
         env = os.environ | {"SSH_AUTH_SOCK": str(path)}
         subprocess.run(["ssh-add", "-q", *keys], check=True, env=env)
@@ -215,6 +217,7 @@ def test_keys_are_offered_as_ssh_offers_them(network, configure, agent, tmp_path
     monkeypatch.setenv("OTHER_AGENT", str(right))
     for text in (
         f"IdentityAgent {right}",
+        f"IdentityAgent {agent('-c', wrong[0])}\nIdentityFile {network.key}",
         "IdentityAgent $OTHER_AGENT",
         f"IdentityFile {locked}",
         f"IdentityFile {network.key}.pub\nIdentitiesOnly yes",
@@ -252,9 +255,7 @@ def test_a_user_certificate_logs_in(network, configure, agent, tmp_path, kind):
         assert both_log_in(), text
 
 
-def test_a_server_that_wants_two_keys_gets_them_and_a_password_is_named(
-    network, configure, tmp_path
-):
+def test_a_server_may_want_two_keys_or_none_but_no_password(network, configure, tmp_path):
     node, second = network.nodes["a"], new_key(tmp_path / "second")
     both = public(network.key) + public(second)
     port = another_sshd(node, "AuthenticationMethods=publickey,publickey", AuthorizedKeysFile=both)
@@ -263,6 +264,10 @@ def test_a_server_that_wants_two_keys_gets_them_and_a_password_is_named(
     port = another_sshd(node, "PasswordAuthentication=yes", "PubkeyAuthentication=no")
     configure(f"Port {port}")
     assert both_refuse("asks for password, and we can log in only with keys")
+    node.sh("sed -i 's/^guest:[*]:/guest::/' /etc/passwd /etc/shadow")
+    port = another_sshd(node, "PasswordAuthentication=yes", "PermitEmptyPasswords=yes")
+    configure(f"Port {port}\nUser guest\nPubkeyAuthentication no")
+    assert both_log_in()
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa -b 2048"])
@@ -315,6 +320,17 @@ def test_strict_host_key_checking_decides_about_new_and_changed_keys(
     assert both_log_in()
     configure(f"UserKnownHostsFile none\nKnownHostsCommand /bin/echo %H {own}")
     assert both_log_in()
+
+
+def test_a_host_on_loopback_may_be_exempt_from_the_check(network, configure):
+    port = free_port("127.0.0.1")
+    forward = f"127.0.0.1:{port}:{network.nodes['a'].address}:22"
+    network.spawn(["ssh", "-F", network.config, "-nNL", forward, "gate"])
+    configure(f"HostName 127.0.0.1\nPort {port}\nNoHostAuthenticationForLocalhost yes")
+    eventually(lambda: ssh_logs_in("a"))
+    assert says("a") == "a"
+    configure(f"HostName 127.0.0.1\nPort {port}")
+    assert both_refuse("is not known")
 
 
 def test_a_host_key_in_a_list_of_revoked_ones_is_refused(network, configure, tmp_path):

@@ -13,9 +13,8 @@ from typing import IO, Any
 import paramiko
 
 from nvmeopf.errors import NodeError, UnreachableError
-from nvmeopf.node.commands import run
 from nvmeopf.node.login import log_in
-from nvmeopf.node.ssh_config import Route, hops_to
+from nvmeopf.node.ssh_config import Route, hops_to, run_helper
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 _KEEPALIVE_SECONDS = 15
@@ -25,7 +24,7 @@ def _source_address(route: Route, family: socket.AddressFamily) -> str:
     if route.get("bindaddress") or not (interface := route.get("bindinterface")):
         return route.get("bindaddress")
     version = "-4" if family == socket.AF_INET else "-6"
-    shown = run(["ip", "-j", version, "address", "show", "dev", interface]).stdout
+    shown = run_helper(["ip", "-j", version, "address", "show", "dev", interface]).stdout
     links = json.loads(shown or "[]")
     addresses = [each for link in links for each in link.get("addr_info", ())]
     if not addresses:
@@ -89,7 +88,7 @@ def _through_proxy(route: Route, errors: IO[bytes]) -> socket.socket:
 def _has_master(route: Route) -> bool:
     """Whether the user has an open connection to it that ssh shares, as after a second factor."""
     check = ["ssh", "-O", "check", *route.arguments]
-    return bool(route.get("controlpath")) and run(check).status == 0
+    return bool(route.get("controlpath")) and run_helper(check).status == 0
 
 
 class Dialer:

@@ -16,8 +16,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from nvmeopf.errors import NodeError
-from nvmeopf.node.commands import run
-from nvmeopf.node.ssh_config import Route
+from nvmeopf.node.ssh_config import Route, run_helper
 
 CERTIFICATE = "-cert-v01@openssh.com"
 
@@ -41,7 +40,9 @@ def _text(kind: str, blob: bytes) -> str:
 
 def _look_up(name: str, file: Path | None, lines: str = "") -> list[_Entry]:
     """In `file`, or else in `lines`. ssh-keygen knows their patterns and their hashed names."""
-    found = run(["ssh-keygen", "-q", "-F", name, "-f", str(file or "/dev/stdin")], lines).stdout
+    found = run_helper(
+        ["ssh-keygen", "-q", "-F", name, "-f", str(file or "/dev/stdin")], lines
+    ).stdout
     rows = (line.split() for line in found.splitlines() if line.strip()[:1] not in "#")
     marked = (words if words[0].startswith("@") else ["", *words] for words in rows)
     return [_Entry(words[0], " ".join(words[2:4]), file) for words in marked]
@@ -54,7 +55,7 @@ def _is_listed(key: str, file: Path) -> bool:
     except OSError as error:
         raise NodeError(f"cannot read the RevokedHostKeys {file}: {error.strerror}") from error
     if content.startswith(b"SSHKRL"):
-        return run(["ssh-keygen", "-Q", "-f", str(file), "/dev/stdin"], key).status != 0
+        return run_helper(["ssh-keygen", "-Q", "-f", str(file), "/dev/stdin"], key).status != 0
     return key.split()[1].encode() in content.split()
 
 
@@ -102,7 +103,7 @@ class KnownHost:
             return []
         about = (key.fingerprint, key.get_name(), key.get_base64()) if key else ("NONE",) * 3
         tokens = dict(zip("ftK", about, strict=True), H=name, I="HOSTNAME" if key else "ORDER")
-        done = run([self._route.expand(word, **tokens) for word in shlex.split(command)])
+        done = run_helper([self._route.expand(word, **tokens) for word in shlex.split(command)])
         if done.status:
             raise NodeError(f"the KnownHostsCommand failed: {done.stderr.strip() or done.status}")
         return _look_up(name, None, done.stdout)

@@ -15,9 +15,8 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
 
-from nvmeopf.node.commands import run
 from nvmeopf.node.host_keys import CERTIFICATE
-from nvmeopf.node.ssh_config import Route
+from nvmeopf.node.ssh_config import Route, run_helper
 
 
 class _Offer(paramiko.PKey):
@@ -65,7 +64,7 @@ def _agent_path(route: Route) -> str:
 
 def _fingerprint(file: Path) -> str | None:
     """Of a public key, a certificate's key, or a private key even if it has a passphrase."""
-    words = run(["ssh-keygen", "-l", "-E", "sha256", "-f", str(file)]).stdout.split()
+    words = run_helper(["ssh-keygen", "-l", "-E", "sha256", "-f", str(file)]).stdout.split()
     return words[1] if len(words) > 1 else None
 
 

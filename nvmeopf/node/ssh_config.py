@@ -3,11 +3,12 @@
 import os
 import pwd
 import re
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
-from nvmeopf.node.commands import run
+from nvmeopf.node.commands import Finished, run
 from nvmeopf.node.destination import parse_destination
 
 CONNECT_SECONDS = 10
@@ -19,10 +20,18 @@ _NOT_INTERACTIVE = (
     *("RemoteCommand=none", "RequestTTY=no"),
     *("PermitLocalCommand=no", "ClearAllForwardings=yes"),
 )
+# Each has several pipes, and hundreds of nodes at once would use up our descriptors.
+_running = threading.BoundedSemaphore(16)
+
+
+def run_helper(command: list[str], stdin: str = "") -> Finished:
+    """Runs a short program that a login needs."""
+    with _running:
+        return run(command, stdin)
 
 
 def _ssh_says(arguments: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    done = run(["ssh", "-G", "-T", *arguments])
+    done = run_helper(["ssh", "-G", "-T", *arguments])
     if done.status == 127:
         raise NodeError(f"{done.stderr}. Install it with: sudo apt-get install openssh-client")
     if done.status:
