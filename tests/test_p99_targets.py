@@ -8,6 +8,7 @@ from nvmeopf import ConflictError, ForbiddenError, InputError, TenantChange
 from nvmeopf.units import format_duration, parse_duration
 from tests.support.bench import eventually
 from tests.support.home import file_device, model_device, target_spec
+from tests.support.libopf import LS
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,14 @@ def test_a_target_is_set_judged_shown_and_taken_away(home):
     assert own.update("db", TenantChange(p99_target="10s")).p99_target_us == told(home, "db") == 1e7
     shown = json.loads(home.invoke("tenant", "set", "db", "--p99-target=none", "--json").stdout)
     assert (shown["p99_target_us"], shown["p99_met"], told(home, "db")) == (None, None, 0)
+
+
+def test_the_verdict_ends_when_the_io_does(home):
+    home.host(home.add("db", "latency", p99_target="9s")).read(0, 4096, LS)
+    eventually(lambda: home.tenants.get("db").p99_seconds)
+    eventually(lambda: home.tenants.get("db").p99_met is None, 10)
+    stats = home.service.tenant_stats("db")
+    assert (stats.p99_met, stats.p99_seconds, stats.p99_seconds_met) == (None, 1, 1)
 
 
 def test_a_target_that_cannot_be_kept_is_refused(new_home):

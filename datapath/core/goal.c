@@ -32,17 +32,23 @@ void opf_goal_set(struct opf_goal *goal, uint64_t target_ns)
 		};
 }
 
-void opf_goal_tick(struct opf_goal *goal, uint64_t now_ns)
+static void judge(struct opf_goal *goal)
 {
 	bool met = goal->misses * 100 <= goal->samples;
 
-	if (!goal->samples || now_ns - goal->second_ns < OPF_NS_PER_S)
-		return;
 	goal->record.seconds++;
 	goal->record.seconds_met += met;
 	goal->record.judged_ns = goal->second_ns + OPF_NS_PER_S;
 	goal->record.verdict = met ? OPF_VERDICT_MET : OPF_VERDICT_MISSED;
 	goal->samples = goal->misses = goal->cuts = 0;
+}
+
+void opf_goal_tick(struct opf_goal *goal, uint64_t now_ns)
+{
+	if (goal->samples && now_ns - goal->second_ns >= OPF_NS_PER_S)
+		judge(goal);
+	if (!goal->samples && now_ns - goal->record.judged_ns >= OPF_NS_PER_S)
+		goal->record.verdict = OPF_VERDICT_NONE;
 }
 
 void opf_goal_count(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns)

@@ -15,7 +15,7 @@ enum opf_verdict {
 struct opf_goal_record {
 	uint64_t seconds, seconds_met; /* In which the tenant had LS requests. */
 	uint64_t judged_ns;	       /* When the last of those ended. */
-	enum opf_verdict verdict;      /* On that one. */
+	enum opf_verdict verdict;      /* On that one, until a second passes without any. */
 };
 
 struct opf_goal {
@@ -33,7 +33,7 @@ void opf_goal_record_add(struct opf_goal_record *total, const struct opf_goal_re
 /* A new target starts afresh, but keeps the counts of seconds. */
 void opf_goal_set(struct opf_goal *goal, uint64_t target_ns);
 
-/* Judges the current second if it is over. */
+/* Judges the current second if it is over, and drops the verdict once a second has been idle. */
 void opf_goal_tick(struct opf_goal *goal, uint64_t now_ns);
 void opf_goal_count(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns);
 
