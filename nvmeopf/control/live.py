@@ -69,6 +69,12 @@ def observe(rpc_socket: rpc.Endpoint, only: Tenant | None = None) -> Live:
     )
 
 
+def controllers(rpc_socket: rpc.Endpoint, subnqn: str | None) -> list[Record]:
+    """Those that hosts have connected to one subsystem, or to any."""
+    found: list[Record] = rpc.call(rpc_socket, "opf_connection_list", {"subnqn": subnqn}, timeout=3)
+    return found
+
+
 def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int | None) -> Iterator[Record]:
     """The counts of one subsystem or of all. Histograms have 2^`precision` buckets to a power of
     two, and with None there are none.
