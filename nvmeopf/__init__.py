@@ -28,8 +28,10 @@ from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import Page, every
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.cluster import (
+    Change,
     ClusterSpec,
     Device,
+    Difference,
     NewDevice,
     NewNode,
     NewTarget,
@@ -37,12 +39,13 @@ from nvmeopf.schema.cluster import (
     Status,
     Target,
     Up,
+    UpResult,
 )
 from nvmeopf.schema.doctor import Diagnosis, Finding
-from nvmeopf.schema.hosts import NewHost
+from nvmeopf.schema.hosts import Connection, NewHost
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
 from nvmeopf.schema.stats import DeviceStats, Sharing, Stats, TenantStats
-from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
 from nvmeopf.schema.window import WindowCheck, WindowChoice, Workload
 from nvmeopf.window.policies import add_window_policy
 from nvmeopf.window.stored import choose_window
@@ -106,12 +109,16 @@ __all__ = [
     "Calibrate",
     "Calibrated",
     "Calibration",
+    "Change",
     "Client",
     "ClusterSpec",
     "ConflictError",
+    "Connection",
     "Device",
     "DeviceStats",
     "Diagnosis",
+    "Difference",
+    "Disconnection",
     "Draft",
     "Estimate",
     "ExecResult",
@@ -155,6 +162,7 @@ __all__ = [
     "Tuning",
     "UnreachableError",
     "Up",
+    "UpResult",
     "VolumeFile",
     "VolumeFiles",
     "WindowCheck",

@@ -20,9 +20,10 @@ from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.schema.failures import Failure, from_wire
+from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
-from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
 from nvmeopf.schema.window import WindowChoice, Workload
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -36,6 +37,10 @@ def _path(kind: str, name: str) -> str:
     if not is_name(name):
         raise NotFoundError(f"there is no {kind} {quote(name)}")
     return f"/{kind}s/{name}"
+
+
+def _on(target: str | None) -> dict[str, str]:
+    return {} if target is None else {"target": target}
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,10 @@ class _Wire:
                 time.sleep(pause)
         return self.ask(model, "POST", path, new, headers=headers)
 
-    def page(self, model: type[_Model], path: str, after: str | None, limit: int) -> _Model:
-        return self.ask(model, "GET", path, params={"after": after or "", "limit": limit})
+    def page(
+        self, model: type[_Model], path: str, after: str | None, limit: int, **filters: str
+    ) -> _Model:
+        return self.ask(model, "GET", path, params={"after": after or "", "limit": limit} | filters)
 
 
 @dataclass(frozen=True)
@@ -95,22 +102,32 @@ class Tenants:
     def get(self, name: str) -> Tenant:
         return self._wire.ask(Tenant, "GET", _path("tenant", name))
 
-    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Tenant]:
-        return self._wire.page(Page[Tenant], "/tenants", after, limit)
+    def connections(self, name: str) -> Page[Connection]:
+        return self._wire.ask(Page[Connection], "GET", f"{_path('tenant', name)}/connections")
+
+    def page(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+    ) -> Page[Tenant]:
+        return self._wire.page(Page[Tenant], "/tenants", after, limit, **_on(target))
 
     def update(self, name: str, change: TenantChange) -> Tenant:
         return self._wire.ask(Tenant, "PATCH", _path("tenant", name), change)
 
-    def delete(self, name: str) -> None:
-        self._wire.send("DELETE", _path("tenant", name))
+    def would_disconnect(self, name: str, change: TenantChange) -> Disconnection:
+        path = f"{_path('tenant', name)}/would-disconnect"
+        return self._wire.ask(Disconnection, "POST", path, change)
+
+    def delete(self, name: str) -> Disconnection:
+        headers = {"Prefer": "return=representation"}
+        return self._wire.ask(Disconnection, "DELETE", _path("tenant", name), headers=headers)
 
 
 @dataclass(frozen=True)
 class Cluster:
     _wire: _Wire
 
-    def up(self, request: cluster.Up | None = None) -> cluster.Status:
-        return self._wire.ask(cluster.Status, "POST", "/cluster/up", request or cluster.Up())
+    def up(self, request: cluster.Up | None = None) -> cluster.UpResult:
+        return self._wire.ask(cluster.UpResult, "POST", "/cluster/up", request or cluster.Up())
 
     def down(self) -> cluster.Status:
         return self._wire.ask(cluster.Status, "POST", "/cluster/down")
@@ -156,8 +173,16 @@ class Cluster:
     def stop_target(self, name: str) -> cluster.Target:
         return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/stop")
 
-    def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Device]:
-        return self._wire.page(Page[cluster.Device], "/devices", after, limit)
+    def restart_target(self, name: str) -> cluster.Target:
+        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/restart")
+
+    def target_connections(self, name: str) -> Page[Connection]:
+        return self._wire.ask(Page[Connection], "GET", f"{_path('target', name)}/connections")
+
+    def devices(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+    ) -> Page[cluster.Device]:
+        return self._wire.page(Page[cluster.Device], "/devices", after, limit, **_on(target))
 
     def device(self, target: str, name: str) -> cluster.Device:
         path = _path("target", target) + _path("device", name)
@@ -293,8 +318,8 @@ class Client:
         self.tokens = Tokens(self._wire)
         self.audit = Audit(self._wire)
 
-    def stats(self) -> Stats:
-        return self._wire.ask(Stats, "GET", "/stats")
+    def stats(self, *, target: str | None = None) -> Stats:
+        return self._wire.ask(Stats, "GET", "/stats", params=_on(target))
 
     def tenant_stats(self, name: str) -> TenantStats:
         return self._wire.ask(TenantStats, "GET", f"{_path('tenant', name)}/stats")

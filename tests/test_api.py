@@ -1,5 +1,6 @@
 """The REST API of a real server: access, errors, paging, metrics and TLS."""
 
+import json
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,7 @@ from nvmeopf import (
     every,
 )
 from nvmeopf.units import MIB
+from tests.support.home import file_device, target_spec
 
 NEW = {"name": "db", "class": "latency", "size": "4MiB"}
 BLOCK = 4096
@@ -47,6 +49,51 @@ def test_a_tenants_life(home, server):
     assert server.http.delete(path).status_code == 204
     assert host.wait(host.start_read(0, BLOCK))[0] < 0
     assert refusal(server.http.get(path)) == (404, None)
+
+
+def test_lists_are_filtered_by_target(new_home):
+    home = new_home().up(t=target_spec(), u=target_spec())
+    for name, target in zip("abcd", "tutu", strict=True):
+        home.add(name, target=target)
+    server = home.serve()
+    client = server.client()
+    first = server.http.get("/v1/tenants?target=u&limit=1").json()
+    assert ([each["name"] for each in first["items"]], first["next"]) == (["b"], "b")
+    for way in (client, home.service):
+        assert [each.name for each in way.tenants.page("b", target="u").items] == ["d"]
+        assert [each.target for each in way.cluster.devices(target="u").items] == ["u"]
+        stats = way.stats(target="t")
+        assert ([each.name for each in stats.tenants], stats.targets) == (["a", "c"], {"t": True})
+    listed = json.loads(home.invoke("tenant", "list", "--target=t", "--json").stdout)
+    assert [each["name"] for each in listed] == ["a", "c"]
+    for path in ("tenants", "devices", "stats"):
+        for name in ("v", "", "%00"):
+            assert refusal(server.http.get(f"/v1/{path}?target={name}")) == (422, "target")
+    own = server.http_as(home.token("a", "tenant"))
+    assert "(there are: t)" in own.get("/v1/tenants?target=u").text
+
+
+def test_a_body_takes_the_command_lines_words(home, server):
+    nqn, hostid = "nqn.2026-01.org.example:h", "6f1c7a52-0b7e-4d0c-9a55-3f5f1f0c2d11"
+    limits = {"max_iops": 5, "max_bytes_per_s": "1MiB", "latency_budget": 3, "allow": ["::1"]}
+    new = {**NEW, **limits, "device": "t/d", "hosts": [f"{nqn},{hostid}"], "depth": 4}
+    assert server.http.post("/v1/tenants", json=new).json()["hosts"] == [
+        {"hostnqn": nqn, "hostid": hostid}
+    ]
+    change = dict.fromkeys(("max_iops", "max_bytes_per_s", "p99_target"), "none")
+    change |= dict.fromkeys(("latency_budget", "pattern", "io_size", "depth"), "auto")
+    change |= {"add_hosts": ["new", f"{nqn}2"], "allow": ["any"]}
+    found = server.http.patch("/v1/tenants/db", json=change).json()
+    assert [host["hostnqn"][:11] for host in found["hosts"]] == [nqn[:11], "nqn.2014-08", nqn[:11]]
+    assert [found[key] for key in (*limits, "depth")] == [None, None, 8, [], None]
+    bad = server.http.patch("/v1/tenants/db", json={"add_hosts": ["old"]})
+    assert refusal(bad) == (422, "add_hosts.0.hostnqn")
+
+
+def test_the_doctor_accepts_stored_devices_outside_the_device_folders(new_home, tmp_path):
+    home = new_home().up(t=target_spec(d=file_device(path=tmp_path / "outside.img")))
+    diagnosis = home.serve().client().cluster.doctor()
+    assert [each for each in diagnosis.findings if each.severity == "error"] == []
 
 
 def test_racing_retries_make_one_volume(home, server):
@@ -151,8 +198,9 @@ def test_no_route_works_without_a_token_and_few_with_a_tenants(home, server):
             assert refusal(stranger.request(method, path, json=body)) == (401, None)
         if (answer := tenant.request(method, path, json=body)).status_code != 403:
             allowed.add(f"{answer.status_code} {method} {path}")
-    reads = ["tenants", "tenants/t", "tenants/t/stats", "stats", "window"]
+    reads = ["tenants", "tenants/t", "tenants/t/stats", "tenants/t/connections", "stats", "window"]
     others = {"200 patch /v1/tenants/t", "200 post /v1/window"}
+    others.add("200 post /v1/tenants/t/would-disconnect")
     assert allowed == {*others, *(f"200 get /v1/{path}" for path in reads)}
     assert home.snapshot() == before
 

@@ -50,7 +50,8 @@ def test_an_operators_day(new_home, tmp_path, remote):
     )
     assert set(added) > FIXED_KEYS
     assert added["hosts"] == [{"hostnqn": NQN, "hostid": HOSTID}]
-    assert run("tenant list --json") == [added] == [run("tenant show db --json")]
+    assert run("tenant list --json") == [added]
+    assert run("tenant show db --json") == added | {"connections": []}
     assert run("tenant show db").splitlines()[-1] == added["connect"]["command"]
     run("tenant set db --max-iops none --max-bytes-per-s 1m --add-host new --allow ::1 --window 2")
     changed = run(f"tenant set db --remove-host {NQN} --allow any --window auto --json")
@@ -66,6 +67,9 @@ def test_an_operators_day(new_home, tmp_path, remote):
     assert "token.revoke" in run("audit")
     with pytest.raises(InputError, match="--yes"):
         run("tenant rm db")
+    assert "Nothing would be" in run("up --check")
+    assert run("target stop t --json")["stopped_by_name"]
+    assert run("target start t") == run("target restart t") == "The target t is running.\n"
     assert "stopped" in run("down")
     assert "running" in run("up")
     run("tenant rm db --yes")

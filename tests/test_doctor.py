@@ -154,4 +154,4 @@ def test_the_doctor_examines_this_machine_and_its_targets(new_home):
     with pytest.raises(InputError, match="only its stored cluster"):
         client.cluster.doctor(home.cluster.spec())
     os.kill(home.daemon().pid, signal.SIGSTOP)
-    assert "nvmeopf down" in fix_of(fixes(home.cluster.doctor()), "does not answer")
+    assert "nvmeopf target restart t" in fix_of(fixes(home.cluster.doctor()), "does not answer")

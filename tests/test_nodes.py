@@ -1,9 +1,16 @@
 """A cluster of nodes over SSH: serving tenants from them, losing them, and getting them back."""
 
+import asyncio
+import json
+from functools import partial
+
+import httpx
 import pytest
 import yaml
 
 from nvmeopf import Calibrate, Up
+from nvmeopf.api.app import create_app
+from nvmeopf.api.settings import Settings
 from nvmeopf.errors import ConflictError, InputError, NodeError, NvmeopfError
 from nvmeopf.node import wire
 from tests.support.bench import eventually
@@ -53,7 +60,7 @@ def test_the_commands_serve_tenants_from_nodes(network, new_home, tmp_path):
     file.write_text(yaml.safe_dump(spec))
     first = home.json("up", file)
     assert [(t["node"], t["state"]) for t in first["targets"]] == [(n, "running") for n in "ab"]
-    assert home.json("up", file) == first
+    assert home.json("up", file) == first | {"changes": []}
 
     tenants = [home.add(name) for name in "wxyz"]
     assert {t.connect.address for t in tenants} == {node.address for node in nodes}
@@ -101,6 +108,47 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
     )
     assert home.cluster.target("b").pid == pid
     assert holds(home, kept, data)
+
+
+def test_a_scrape_does_not_wait_for_a_dead_node(network, new_home):
+    home, (_, lost) = new_home(), (network.add("a"), network.add("b"))
+    up(home, cluster(network))
+    home.add("db", target="a")
+    # Without a reconciler, which would soon note that the node is out of reach.
+    app = httpx.ASGITransport(create_app(home.service, Settings(public_metrics=True)))
+    http = httpx.AsyncClient(transport=app, base_url="http://localhost")
+    sessions = partial(lost.sh, "ss -Htn state established sport = 22 | awk '{print $4}'")
+    before = sessions()
+    lost.cut_off()
+    metrics = asyncio.run(http.get("/metrics")).text
+    assert 'nvmeopf_target_up{target="b"} 0.0' in metrics
+    assert 'nvmeopf_tenant_ios_total{class="throughput",target="a",tenant="db"} 0.0' in metrics
+    assert 'nvmeopf_device_capacity_bytes{device="d",target="b"}' in metrics
+    # Had the scrape waited for the node, it would have lost its session there.
+    lost.reconnect()
+    assert states(home.cluster.status()) == {"a": "running", "b": "running"}
+    assert sessions() == before
+
+
+def test_a_node_whose_target_was_stopped_by_name_may_be_off(network, new_home):
+    home, (_, serviced) = new_home(), (network.add("a"), network.add("b"))
+    up(home, cluster(network))
+    home.cluster.stop_target("b")
+    serviced.crash()
+    home.service.close()
+    status = up(home)
+    assert (states(status), status.problems) == ({"a": "running", "b": "stopped"}, [])
+
+
+@pytest.mark.parametrize("contents", [b"", b"junk" * 999], ids=["lost", "damaged"])
+def test_down_reaches_nodes_without_the_store(network, new_home, contents):
+    home, node = new_home(), network.add("a")
+    up(home, cluster(network))
+    home.service.close()
+    (home.path / "state.db").write_bytes(contents)
+    (target,) = json.loads(home.invoke("down", "--json").stdout)["targets"]
+    assert (target["name"], target["state"]) == ("a", "stopped")
+    eventually(lambda: not node.processes())
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from nvmeopf.store.database import MIGRATIONS, REVISION, Database
 from nvmeopf.store.tables import Row
 from tests.support.bench import eventually
 from tests.support.churn import churn
+from tests.support.home import target_spec
 from tests.support.postgres import postgres
 from tests.support.scribe import store, undisturbed
 
@@ -113,6 +114,7 @@ ADDED_COLUMNS = {
     },
     "0005": {"tenants": ["channel"]},
     "0006": {"nodes": ["spdk_prefix"], "tenants": ["auth", "key_ids", "keys"]},
+    "0007": {"targets": ["stopped_by_name"]},
 }
 
 
@@ -124,7 +126,7 @@ def go_back(connection, revision):
     connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
 
 
-@pytest.mark.parametrize("revision", ["0002", "0003", "0005"])
+@pytest.mark.parametrize("revision", ["0002", "0003", "0006"])
 def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     tenant = home.add("a", window=8)
     data, spec = store(home.host(tenant)), home.cluster.spec()
@@ -136,6 +138,19 @@ def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     assert home.up().all() == [tenant]
     assert (home.cluster.spec(), home.cluster.status().targets[0].pid) == (spec, pid)
     assert home.host(tenant).read(0, len(data)) == data
+
+
+def test_a_stop_by_name_in_a_store_of_format_0006_still_lasts(new_home):
+    home = new_home().up(t=target_spec(), u=target_spec(), v=target_spec())
+    home.cluster.stop_target("t")
+    home.cluster.stop_target("u")
+    home.cluster.start_target("u")
+    home.cluster.down()
+    home.service.close()
+    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
+        go_back(connection, "0006")
+    home.reopen()
+    assert [each.state for each in home.cluster.up().targets] == ["stopped", "running", "running"]
 
 
 def test_a_store_of_format_0001_opens_whole(home):

@@ -2,11 +2,12 @@
 
 from fastapi import APIRouter
 
-from nvmeopf.api.dependencies import After, Caller, Limit, failures
+from nvmeopf.api.dependencies import After, Caller, Limit, OnTarget, failures
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
+from nvmeopf.schema.hosts import Connection
 
 router = APIRouter(tags=["cluster"])
 
@@ -30,8 +31,10 @@ def get_cluster(service: Caller) -> schema.ClusterSpec:
 
 
 @router.post("/cluster/up", responses=failures(400, 409))
-def bring_up(service: Caller, request: schema.Up) -> schema.Status:
-    """If something new does not work, nothing is changed.
+def bring_up(service: Caller, request: schema.Up) -> schema.UpResult:
+    """`changes` says what it did or, with `check`, what it would do.
+
+    If something new does not work, nothing is changed.
 
     If something stored does not work, all else comes up, and `problems` says what did not.
     """
@@ -40,7 +43,7 @@ def bring_up(service: Caller, request: schema.Up) -> schema.Status:
 
 @router.post("/cluster/down")
 def bring_down(service: Caller) -> schema.Status:
-    """Stops every target. Files keep their data."""
+    """Stops every target. Files keep their data. Each target's `disconnected` names its hosts."""
     return service.cluster.down()
 
 
@@ -104,16 +107,28 @@ def start_target(service: Caller, name: str) -> schema.Target:
 
 @router.post("/targets/{name}/stop", responses=failures(404))
 def stop_target(service: Caller, name: str) -> schema.Target:
-    """It stays stopped until it is started."""
+    """It stays stopped until it is started by name. `disconnected` names the hosts that it had."""
     return service.cluster.stop_target(name)
+
+
+@router.post("/targets/{name}/restart", responses=failures(404))
+def restart_target(service: Caller, name: str) -> schema.Target:
+    """Stops it if it is running, and starts it. `disconnected` names the hosts that it had."""
+    return service.cluster.restart_target(name)
+
+
+@router.get("/targets/{name}/connections", responses=failures(404))
+def list_target_connections(service: Caller, name: str) -> Page[Connection]:
+    """The hosts that are connected to its tenants now, all on one page."""
+    return service.cluster.target_connections(name)
 
 
 @router.get("/devices")
 def list_devices(
-    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
+    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE, target: OnTarget = None
 ) -> Page[schema.Device]:
     """By target and name."""
-    return service.cluster.devices(after, limit)
+    return service.cluster.devices(after, limit, target=target)
 
 
 @router.post("/targets/{target}/devices", status_code=201, responses=failures(400, 404, 409))

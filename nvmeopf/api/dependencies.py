@@ -41,6 +41,7 @@ ANY_ROUTE = failures(401, 403, 413, 422, 503)
 
 Caller = Annotated[Service, Depends(caller)]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
+OnTarget = Annotated[str | None, Query(description="Only what is on this target.")]
 Key = Annotated[
     str | None,
     Header(max_length=255, description="Any text that is unique to this request, such as a UUID."),

@@ -17,13 +17,15 @@ from prometheus_client.registry import Collector
 from nvmeopf.api.dependencies import Credentials, caller, failures
 from nvmeopf.errors import ForbiddenError
 from nvmeopf.histogram import Histogram
-from nvmeopf.schema.base import Output, every
+from nvmeopf.schema.base import Output
 from nvmeopf.schema.stats import Stats
 from nvmeopf.service.service import Service
 
 router = APIRouter(tags=["monitoring"])
 
 _TEXT = {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}
+# Prometheus drops a whole scrape that is late, so one dead node must not hold up the others.
+_TARGET_SECONDS = 2
 _LABELS = ["tenant", "class", "target"]
 # The target's own buckets end at these too, so no count is estimated: 8 µs to 8.6 s.
 _BOUNDS_NS = [2**power for power in range(13, 34)]
@@ -91,7 +93,7 @@ def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
 def _p99_metrics(stats: Stats) -> Iterator[Metric]:
     name = "nvmeopf_tenant_p99"
     wanted = GaugeMetricFamily(f"{name}_target_seconds", "Its p99 target.", labels=_LABELS)
-    met = GaugeMetricFamily(f"{name}_met", "1 if the last second judged met it.", labels=_LABELS)
+    met = GaugeMetricFamily(f"{name}_met", "1 if the last second met it.", labels=_LABELS)
     judged = CounterMetricFamily(f"{name}_judged_seconds", "Seconds with I/O.", labels=_LABELS)
     kept = CounterMetricFamily(f"{name}_met_seconds", "Those that met it.", labels=_LABELS)
     for each in stats.tenants:
@@ -122,16 +124,17 @@ def _sharing_metrics(stats: Stats) -> Iterator[Metric]:
 
 def _device_metrics(service: Service) -> Iterator[Metric]:
     try:
-        devices = list(every(service.cluster.devices))
+        usages = service.cluster.space()
     except ForbiddenError:
         return
-    for key, meaning in (("capacity", "What volumes can have."), ("free", "Not yet reserved.")):
-        gauge = GaugeMetricFamily(
-            f"nvmeopf_device_{key}_bytes", meaning, labels=["target", "device"]
-        )
-        for device in devices:
-            gauge.add_metric([device.target, device.name], getattr(device, f"{key}_bytes"))
-        yield gauge
+    name, labels = "nvmeopf_device", ["target", "device"]
+    capacity = GaugeMetricFamily(f"{name}_capacity_bytes", "What volumes can have.", labels=labels)
+    free = GaugeMetricFamily(f"{name}_free_bytes", "Not yet reserved.", labels=labels)
+    for usage in usages:
+        device = usage.device
+        capacity.add_metric([device.target_name, device.name], device.capacity)
+        free.add_metric([device.target_name, device.name], usage.free)
+    yield from (capacity, free)
 
 
 @dataclass
@@ -139,7 +142,7 @@ class _Scrape(Collector):
     service: Service
 
     def collect(self) -> Iterator[Metric]:
-        stats = self.service.stats()
+        stats = self.service.stats(timeout=_TARGET_SECONDS)
         up = GaugeMetricFamily("nvmeopf_target_up", "1 if it answers.", labels=["target"])
         for name, answered in stats.targets.items():
             up.add_metric([name], answered)

@@ -8,6 +8,7 @@ import signal
 import socket
 import ssl
 import threading
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from fastapi import FastAPI
 
 from nvmeopf.api.app import create_app
 from nvmeopf.api.settings import ENVIRONMENT_KEY, Settings
-from nvmeopf.errors import InputError
+from nvmeopf.errors import InputError, StoreError
 from nvmeopf.node.machine import listening_socket
 from nvmeopf.service.service import Service
 
@@ -67,7 +68,11 @@ def worker_app() -> FastAPI:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_leave_with_parent, args=[parent], daemon=True).start()
     settings = Settings.model_validate_json(os.environ[ENVIRONMENT_KEY])
-    return create_app(Service(notify=_log.info), settings)
+    service = Service(notify=_log.info)
+    # Logs in to the nodes now, which can take longer than the first scrape may wait.
+    with suppress(StoreError):
+        service.stats(timeout=0)
+    return create_app(service, settings)
 
 
 def _listen(host: str, port: int) -> socket.socket:

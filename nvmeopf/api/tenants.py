@@ -1,13 +1,31 @@
 """/v1/tenants and /v1/stats"""
 
-from fastapi import APIRouter, Response
+from typing import Annotated, Any
+from urllib.parse import quote
 
-from nvmeopf.api.dependencies import After, Caller, Key, Limit, failures
+from fastapi import APIRouter, Header, Response
+
+from nvmeopf.api.dependencies import After, Caller, Key, Limit, OnTarget, failures
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.stats import Stats, TenantStats
-from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
 
 router = APIRouter(tags=["tenants"])
+
+_REPRESENTATION = "return=representation"
+_Prefer = Annotated[str, Header(description=f"`{_REPRESENTATION}` asks for an answer with a body.")]
+_REMOVED: dict[int | str, dict[str, Any]] = {
+    200: {"model": Disconnection, "description": f"With `Prefer: {_REPRESENTATION}`."},
+    204: {
+        "headers": {
+            "Disconnected-Hosts": {
+                "description": "The NQNs of the hosts that were cut off, if there were any.",
+                "schema": {"type": "string"},
+            }
+        }
+    },
+}
 
 
 @router.post("/tenants", status_code=201, responses=failures(400, 409))
@@ -24,9 +42,11 @@ def create_tenant(
 
 
 @router.get("/tenants")
-def list_tenants(service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE) -> Page[Tenant]:
+def list_tenants(
+    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE, target: OnTarget = None
+) -> Page[Tenant]:
     """By name. A tenant token sees only its own."""
-    return service.tenants.page(after, limit)
+    return service.tenants.page(after, limit, target=target)
 
 
 @router.get("/tenants/{name}", responses=failures(404))
@@ -37,14 +57,33 @@ def get_tenant(service: Caller, name: str) -> Tenant:
 
 @router.patch("/tenants/{name}", responses=failures(400, 404, 409))
 def update_tenant(service: Caller, name: str, change: TenantChange) -> Tenant:
-    """In force when this answers. A tenant token can only set its window and give things up."""
+    """In force when this answers, and `disconnected` names the hosts that it cut off.
+
+    A tenant token can only set its window and give things up.
+    """
     return service.tenants.update(name, change)
 
 
-@router.delete("/tenants/{name}", status_code=204, responses=failures(404))
-def delete_tenant(service: Caller, name: str) -> None:
+@router.post("/tenants/{name}/would-disconnect", responses=failures(400, 404, 409))
+def preview_disconnection(service: Caller, name: str, change: TenantChange) -> Disconnection:
+    """The hosts that a PATCH with this body would cut off. Nothing changes."""
+    return service.tenants.would_disconnect(name, change)
+
+
+@router.delete("/tenants/{name}", status_code=204, responses=_REMOVED | failures(404))
+def delete_tenant(service: Caller, name: str, prefer: _Prefer = "") -> Response:
     """Cuts its connections before it answers, revokes its tokens, and **destroys its data**."""
-    service.tenants.delete(name)
+    done = service.tenants.delete(name)
+    if _REPRESENTATION in prefer.lower():
+        return Response(done.model_dump_json(), media_type="application/json")
+    hosts = sorted({quote(each.hostnqn, safe=":/@") for each in done.disconnected or ()})
+    return Response(None, 204, {"Disconnected-Hosts": ", ".join(hosts)} if hosts else None)
+
+
+@router.get("/tenants/{name}/connections", responses=failures(404))
+def list_tenant_connections(service: Caller, name: str) -> Page[Connection]:
+    """The hosts that are connected now, and from where, all on one page."""
+    return service.tenants.connections(name)
 
 
 @router.get("/tenants/{name}/stats", responses=failures(404))
@@ -54,6 +93,6 @@ def get_tenant_stats(service: Caller, name: str) -> TenantStats:
 
 
 @router.get("/stats")
-def get_stats(service: Caller) -> Stats:
+def get_stats(service: Caller, target: OnTarget = None) -> Stats:
     """The counts of every tenant that the token may see, and their devices' headroom."""
-    return service.stats()
+    return service.stats(target=target)

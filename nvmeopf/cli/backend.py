@@ -61,7 +61,7 @@ def setting(name: str) -> str | None:
     return given or os.environ.get(_variable(name))
 
 
-def backend() -> "Client | Service":
+def backend(*, require_store: bool = True) -> "Client | Service":
     context = click.get_current_context()
     if url := setting("server"):
         ca_file, certificate = (setting(name) for name in ("ca-file", "client-cert"))
@@ -74,4 +74,4 @@ def backend() -> "Client | Service":
         return context.with_resource(client)
     if is_given("token"):
         raise InputError("needs --server; without one you are the home's admin", "--token")
-    return context.with_resource(nvmeopf.Service(notify=notify))
+    return context.with_resource(nvmeopf.Service(notify=notify, require_store=require_store))

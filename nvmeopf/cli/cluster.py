@@ -1,19 +1,22 @@
 """nvmeopf up, down and status"""
 
+import json
 from contextlib import nullcontext
 from pathlib import Path
 
 import click
 
 from nvmeopf.cli.backend import backend, server_options, setting
+from nvmeopf.cli.connections import print_cut_off
 from nvmeopf.cli.devices import sharing_table
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
 from nvmeopf.cluster_file import read_cluster
 from nvmeopf.errors import TargetError
-from nvmeopf.schema.cluster import Device, Status, Target, Up
-from nvmeopf.units import round_size
+from nvmeopf.schema.cluster import Change, Device, Status, Target, Up, UpResult
+from nvmeopf.units import format_size, round_size
 
 _MAX_PROBLEMS = _MAX_CONNECTED = 20
+_NO_CHANGE = "Nothing would be added, changed, removed or started."
 
 
 def _target_row(target: Target) -> list[object]:
@@ -22,11 +25,11 @@ def _target_row(target: Target) -> list[object]:
     where = f"{address}:{target.port}"
     return [
         target.name,
-        target.state,
+        target.state + " by name" * (target.stopped_by_name and target.state == "stopped"),
         where,
         target.pid,
         core,
-        *target.tenants.values(),
+        *map(target.tenants.get, ("latency", "throughput")),
         target.node,
         target.spdk,
     ]
@@ -62,22 +65,54 @@ def _print_channels(status: Status) -> None:
 def _print(status: Status, *, as_json: bool) -> None:
     if as_json:
         return print_json(status)
-    if not status.targets:
-        return click.echo("There are no targets. Run nvmeopf up.")
+    if status.targets:
+        _print_tables(status)
+    elif not status.warnings and not status.problems:
+        click.echo("There are no targets. Run nvmeopf up.")
+    for warning in status.warnings:
+        notify(f"Warning: {warning}")
+    return None
+
+
+def _print_tables(status: Status) -> None:
     headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
     headings.append("SPDK")
     print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
-    click.echo()
-    devices = [device for target in status.targets for device in target.devices]
-    headings = ["Device", "Capacity", "Free", "On", "Scheduler"]
-    print_table(table(headings, map(_device_row, devices), numbers=(1, 2)))
+    if devices := [device for target in status.targets for device in target.devices]:
+        click.echo()
+        headings = ["Device", "Capacity", "Free", "On", "Scheduler"]
+        print_table(table(headings, map(_device_row, devices), numbers=(1, 2)))
     if seen := {f"{each.target}/{each.name}": each.sharing for each in devices if each.sharing}:
         click.echo()
         print_table(sharing_table(seen))
     _print_channels(status)
-    for warning in status.warnings:
-        notify(f"Warning: {warning}")
-    return None
+
+
+def _setting(key: str, value: object) -> str:
+    if key == "size" and isinstance(value, int):
+        return format_size(value)
+    return "unset" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+def _change_line(change: Change, *, is_done: bool) -> str:
+    def setting(key: str, old: object, new: object) -> str:
+        if change.action in ("change", "move"):
+            return f"{key} from {_setting(key, old)} to {_setting(key, new)}"
+        return f"{key} {_setting(key, old if new is None else new)}"
+
+    verb = f"{change.action.removesuffix('e').title()}ed" if is_done else f"Would {change.action}"
+    details = ", ".join(setting(key, each.old, each.new) for key, each in change.settings.items())
+    return f"{verb} {change.kind} {change.name}" + f": {details}" * bool(details)
+
+
+def _print_changes(result: UpResult, *, is_done: bool) -> None:
+    for change in result.changes:
+        click.echo(_change_line(change, is_done=is_done))
+    if not result.changes:
+        click.echo("Nothing was added, changed, removed or started." if is_done else _NO_CHANGE)
+    removed = {c.name for c in result.changes if (c.action, c.kind) == ("remove", "target")}
+    for name in sorted({each.name for each in result.targets if each.stopped_by_name} - removed):
+        click.echo(f"The target {name} stays stopped until: nvmeopf target start {name}")
 
 
 def _problems(status: Status) -> str:
@@ -94,32 +129,44 @@ def _problems(status: Status) -> str:
     multiple=True,
     help="Format this device, and DESTROY what it holds.",
 )
+@click.option("--check", is_flag=True, help="Say what would change, and change nothing.")
 @json_option
 @server_options
-def up(file: Path | None, adopt: bool, erase: tuple[str, ...], as_json: bool) -> None:
+def up(file: Path | None, adopt: bool, erase: tuple[str, ...], check: bool, as_json: bool) -> None:
     """Start the targets and restore their tenants. It is safe to run at any time.
 
     With no file: the stored cluster, or else one local target on a sparse file.
     """
     given = read_cluster(file, for_server=bool(setting("server"))) if file else None
     with given.naming_lines() if given else nullcontext():
-        request = Up(cluster=given.spec if given else None, adopt=adopt, erase=list(erase))
-        status = backend().cluster.up(request)
-    _print(status, as_json=as_json)
-    if status.problems:
-        raise TargetError(f"not everything came up:\n{_problems(status)}")
+        spec = given.spec if given else None
+        result = backend().cluster.up(Up(cluster=spec, adopt=adopt, erase=list(erase), check=check))
+    if as_json:
+        print_json(result)
+    else:
+        _print_changes(result, is_done=not check)
+        if not check:
+            click.echo()
+            _print(result, as_json=False)
+    if result.problems and not check:
+        raise TargetError(f"not everything came up:\n{_problems(result)}")
 
 
 @click.command()
 @json_option
 @server_options
 def down(as_json: bool) -> None:
-    """Stop the targets. Tenants and their data on files and drives stay, for the next up."""
-    status = backend().cluster.down()
+    """Stop the targets, even if the store is broken. Tenants and their data stay."""
+    status = backend(require_store=False).cluster.down()
+    left = [each for each in status.targets if each.state != "stopped"]
+    if not as_json:
+        stopped = (each for each in status.targets if each not in left)
+        print_cut_off([host for each in stopped for host in each.disconnected or ()], "\n")
     _print(status, as_json=as_json)
-    if left := [each for each in status.targets if each.state == "unreachable"]:
-        lines = (f"target {each.name}: {each.problem}" for each in left)
-        raise TargetError("\n".join(["not everything was stopped:", *lines]))
+    if status.problems and not as_json and not left:
+        notify(f"Warning: {_problems(status)}")
+    if left:
+        raise TargetError(f"not everything was stopped:\n{_problems(status)}")
 
 
 @click.command("status")

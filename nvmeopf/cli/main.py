@@ -19,6 +19,7 @@ from nvmeopf.cli import (
     research,
     runs,
     serve,
+    targets,
     tenants,
     top,
     window,
@@ -48,6 +49,7 @@ for _command in (
     *(window.window_command, window.tune_command),
     *(runs.runs_group, files.exec_command, files.files_group),
     *(nodes.inventory, deploy.deploy_command, nodes.doctor, devices.device_group),
+    targets.target_group,
 ):
     cli.add_command(_command)
 

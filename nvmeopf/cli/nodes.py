@@ -48,7 +48,7 @@ def doctor(file: Path | None, as_json: bool) -> None:
     """
     given = read_cluster(file) if file else None
     with given.naming_lines() if given else nullcontext():
-        diagnosis = backend().cluster.doctor(given.spec if given else None)
+        diagnosis = backend(require_store=False).cluster.doctor(given.spec if given else None)
     if as_json:
         print_json(diagnosis)
     else:

@@ -16,6 +16,7 @@ from nvmeopf.units import format_duration
 
 _UNBOUNDED = 500
 
+yes_option = click.option("--yes", is_flag=True, help="Do not ask.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -23,11 +24,12 @@ def notify(message: str) -> None:
     click.echo(message, err=True)
 
 
-def confirm(effect: str) -> None:
+def confirm(effect: str, details: Sequence[str] = ()) -> None:
     """Ask before a command that, say, "destroys a volume". Without a terminal, refuse it."""
     if not sys.stdin.isatty():
-        raise InputError(f"this {effect}; add --yes to go ahead")
-    click.confirm(f"This {effect}. Go ahead?", abort=True, err=True)
+        raise InputError("\n".join([f"this {effect}; add --yes to go ahead", *details]))
+    separator = "\n" if details else " "
+    click.confirm(separator.join([f"This {effect}.", *details, "Go ahead?"]), abort=True, err=True)
 
 
 def plain_console(*, stderr: bool = False) -> Console:

@@ -1,14 +1,24 @@
 """nvmeopf tenant"""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.connect import connect, disconnect
-from nvmeopf.cli.output import confirm, json_option, p99_target, print_json, print_table, table
+from nvmeopf.cli.connections import confirm_cut_off, describe, if_known, listing, print_cut_off
+from nvmeopf.cli.output import (
+    confirm,
+    json_option,
+    p99_target,
+    print_json,
+    print_table,
+    table,
+    yes_option,
+)
 from nvmeopf.errors import InputError
 from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
@@ -54,26 +64,17 @@ def _terms(command: _Command) -> _Command:
     return command
 
 
-def _host(text: str) -> dict[str, str]:
-    hostnqn, comma, hostid = text.partition(",")
-    return ({} if hostnqn == "new" else {"hostnqn": hostnqn}) | (
-        {"hostid": hostid} if comma else {}
-    )
-
-
-def _number(text: str) -> int | str | None:
-    """What is no number stays text, for the model to refuse."""
+def _number(text: str) -> int | str:
+    """What is no number stays text, for the model to read or refuse."""
     try:
-        return None if text.lower() in ("none", "auto") else int(text)
+        return int(text)
     except ValueError:
         return text
 
 
 def _value(key: str, given: Any) -> Any:
-    if key in ("hosts", "add_hosts"):
-        return [_host(text) for text in given]
-    if key == "allow":
-        return [] if given == ("any",) else list(given)
+    if isinstance(given, tuple):
+        return list(given)
     is_term = any(f"--{key.replace('_', '-')}" == name for name, _, _ in _TERMS)
     return _number(given) if is_term else given
 
@@ -91,9 +92,10 @@ def _p99(tenant: Tenant) -> str:
     return (p99_target(tenant) or "none") + record * bool(tenant.p99_seconds)
 
 
-def _print(tenant: Tenant, *, as_json: bool) -> None:
+def _print(tenant: Tenant, *, as_json: bool, connected: Sequence[str] = ()) -> None:
     if as_json:
         return print_json(tenant)
+    print_cut_off(tenant.disconnected, "\n")
     hosts = [f"{host.hostnqn},{host.hostid}" for host in tenant.hosts]
     facts = [
         ("Tenant", tenant.name),
@@ -111,6 +113,7 @@ def _print(tenant: Tenant, *, as_json: bool) -> None:
         ("Authentication", tenant.auth),
         ("Subsystem", tenant.connect.subnqn),
         *(("Host", host) for host in hosts or ["none"]),
+        *(("Connected", each) for each in connected),
     ]
     for label, value in facts:
         click.echo(f"{label:<16}{value}")
@@ -151,18 +154,17 @@ tenant_group.add_command(disconnect)
 @server_options
 def add(as_json: bool, **options: Any) -> None:
     """Give NAME a volume, and print how to connect to it."""
-    if "/" in (options["device"] or "") and not options["target"]:
-        options["target"], options["device"] = options["device"].split("/", 1)
     new = parse(NewTenant, _request(options))
     _print(backend().tenants.create(new), as_json=as_json)
 
 
 @tenant_group.command("list")
+@click.option("--target", help="Only those on this target.")
 @json_option
 @server_options
-def list_command(as_json: bool) -> None:
+def list_command(target: str | None, as_json: bool) -> None:
     """List the tenants."""
-    tenants = list(every(backend().tenants.page))
+    tenants = list(every(partial(backend().tenants.page, target=target)))
     if as_json:
         return print_json(tenants)
     rows = [
@@ -183,8 +185,16 @@ def list_command(as_json: bool) -> None:
 @json_option
 @server_options
 def show(name: str, as_json: bool) -> None:
-    """Show NAME, and how to connect to it."""
-    _print(backend().tenants.get(name), as_json=as_json)
+    """Show NAME, who is connected to it, and how to connect."""
+    tenants = backend().tenants
+    tenant, found = tenants.get(name), if_known(tenants.connections, name)
+    if as_json:
+        hosts = None if found is None else [each.model_dump() for each in found]
+        return click.echo(
+            json.dumps(tenant.model_dump(mode="json") | {"connections": hosts}, indent=2)
+        )
+    nobody = "unknown: its target could not say" if found is None else "nobody"
+    return _print(tenant, as_json=False, connected=list(map(describe, found or ())) or [nobody])
 
 
 @tenant_group.command("set")
@@ -197,25 +207,34 @@ def show(name: str, as_json: bool) -> None:
 @click.option(
     "--renew-key", "renew_keys", metavar="NQN", multiple=True, help="Cut it off, with a new key."
 )
+@yes_option
 @json_option
 @server_options
-def set_command(name: str, as_json: bool, **options: Any) -> None:
+def set_command(name: str, yes: bool, as_json: bool, **options: Any) -> None:
     """Change NAME, at once and under I/O. --allow replaces the list."""
     if not (request := _request(options)):
         raise InputError("nothing to change; see nvmeopf tenant set --help")
-    change = parse(TenantChange, request)
-    _print(backend().tenants.update(name, change), as_json=as_json)
+    change, tenants = parse(TenantChange, request), backend().tenants
+    if not yes:
+        ask = partial(tenants.would_disconnect, name, change)
+        confirm_cut_off(f"changes who may connect to {name}", lambda: ask().disconnected)
+    _print(tenants.update(name, change), as_json=as_json)
 
 
 @tenant_group.command()
 @click.argument("name")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @json_option
 @server_options
 def rm(name: str, yes: bool, as_json: bool) -> None:
     """Disconnect NAME and DESTROY its data."""
     tenants = backend().tenants
     if not yes:
-        confirm(f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume")
-    tenants.delete(name)
-    click.echo(json.dumps({"removed": name}) if as_json else f"Removed {name}.")
+        effect = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
+        confirm(effect, listing("It cuts off these hosts:", if_known(tenants.connections, name)))
+    done = tenants.delete(name)
+    if as_json:
+        click.echo(json.dumps({"removed": name, **done.model_dump()}))
+    else:
+        print_cut_off(done.disconnected)
+        click.echo(f"Removed {name}.")

@@ -12,7 +12,7 @@ from nvmeopf.control import rpc, steps, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import DISCOVERY_NQN, LATER_TRANSPORT_KEYS, TargetSpec
 from nvmeopf.errors import NodeError, TargetError
-from nvmeopf.node import commands, drives, standing
+from nvmeopf.node import commands, drives, health, standing
 from nvmeopf.node.base import LOCAL, Node
 from nvmeopf.node.detached import Detached as Detached
 from nvmeopf.units import MIB
@@ -148,6 +148,12 @@ class Daemon:
             "run nvmeopf deploy"
         )
 
+    def _full_disk(self) -> str | None:
+        """For one that has ended, perhaps before it could write its process ID or its log."""
+        if self.node.call(health.has_room, self.folder):
+            return None
+        return f"the filesystem that holds {self.folder} is full"
+
     def await_launch(self) -> None:
         """Returns once it listens, with no devices. If it cannot, the error has its own reason."""
         try:
@@ -159,7 +165,7 @@ class Daemon:
             if not self.pid:
                 # Or systemd would go on trying.
                 self.stop()
-                reason = self._shortage() or reason
+                reason = self._shortage() or self._last_words() or self._full_disk() or reason
             where = "" if self.node.is_local else f" on {self.node.name}"
             raise TargetError(
                 f"the target did not start: {reason} (see {self.log}{where})"

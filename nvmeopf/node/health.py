@@ -42,6 +42,11 @@ def health() -> Health:
     )
 
 
+def has_room(folder: Path) -> bool:
+    """Whether its filesystem has a free block."""
+    return os.statvfs(folder).f_bavail > 0
+
+
 def runs_program(pid: int, program: Path) -> bool:
     """Whether that is the file that the process was started from. True if we cannot tell."""
     with suppress(OSError):

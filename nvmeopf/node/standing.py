@@ -3,6 +3,7 @@
 systemd supervises it where the playbooks have installed its unit. Elsewhere it is only detached.
 """
 
+import errno
 import json
 import os
 import time
@@ -107,7 +108,7 @@ def _remove_socket(folder: Path) -> None:
 
 
 def _start_unit(folder: Path, unit: str, command: list[str], env: dict[str, str]) -> None:
-    write_whole(folder / "start", _START.format(command=command, env=env))
+    _write_files(folder, {"start": _START.format(command=command, env=env)})
     (folder / "start").chmod(0o700)
     run(["systemctl", "reset-failed", unit])
     _systemctl("enable", "--no-reload", unit)
@@ -117,12 +118,24 @@ def _start_unit(folder: Path, unit: str, command: list[str], env: dict[str, str]
         time.sleep(0.01)
 
 
+def _write_files(folder: Path, files: dict[str, str]) -> None:
+    """One that is already right is left alone, so that a restart needs next to no space."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, text in files.items():
+            file = folder / name
+            if not file.exists() or file.read_text(errors="replace") != text:
+                write_whole(file, text)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise TargetError(f"it cannot start: the filesystem that holds {folder} is full") from error
+
+
 def start(folder: Path, files: dict[str, str], command: list[str], env: dict[str, str]) -> None:
     """Returns once it has a process, or has had one. `files` are written in the folder first."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _write_files(folder, files)
     _remove_socket(folder)
-    for name, text in files.items():
-        write_whole(folder / name, text)
     if unit := _unit(folder):
         _start_unit(folder, unit, command, env)
         return
@@ -151,4 +164,6 @@ def stop(folder: Path) -> None:
         _systemctl("disable", "--no-reload", "--now", unit)
     if not Detached(folder).end():
         raise TargetError(f"the target (pid {Detached(folder).pid}) does not stop")
-    _remove_socket(folder)
+    # The folder may be read-only by now, and the next start removes it too.
+    with suppress(OSError):
+        _remove_socket(folder)

@@ -15,6 +15,7 @@ from nvmeopf.node.destination import parse_destination
 from nvmeopf.node.spdk import is_plain_path
 from nvmeopf.problems import quote
 from nvmeopf.schema.base import Blocks, Input, Output
+from nvmeopf.schema.hosts import Disconnected
 from nvmeopf.schema.stats import Channels, Sharing
 
 TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive", "unreachable"]
@@ -181,6 +182,8 @@ class Up(Input):
     """Rebuild tenants from the devices' labels."""
     erase: list[str] = Field(default=[], examples=[["flash/ssd0"]])
     """Devices to format whatever they hold, as TARGET/DEVICE."""
+    check: _Flag = False
+    """Say what would change, and change nothing."""
 
 
 class Node(Output):
@@ -240,6 +243,9 @@ class Target(Output):
     """What a container has to share with the target, to use shared memory."""
     spdk: str | None = None
     """The release that it runs on. Null unless it is running."""
+    stopped_by_name: bool = False
+    """Then it stays stopped until it is started by name."""
+    disconnected: Disconnected = Field(default=[])
 
 
 class Status(Output):
@@ -247,3 +253,27 @@ class Status(Output):
     problems: list[str]
     """Each target, device and tenant that is not as it should be."""
     warnings: list[str]
+
+
+class Difference(Output):
+    """Of one key of a cluster file. Null is a key that is left out."""
+
+    old: Any
+    new: Any
+
+
+class Change(Output):
+    """One thing that `up` did, or would do."""
+
+    action: Literal["add", "change", "remove", "erase", "start", "adopt", "move"]
+    kind: Literal["node", "target", "device", "tenant"]
+    name: str
+    """A device's is TARGET/DEVICE."""
+    settings: dict[str, Difference] = Field(default={})
+    """The keys that differ."""
+
+
+class UpResult(Status):
+    """The status after `up`. With `check` it is the status as it still is."""
+
+    changes: list[Change] = Field(default=[])

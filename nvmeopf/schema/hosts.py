@@ -3,14 +3,14 @@
 import ipaddress
 import re
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any, Literal
 from uuid import NAMESPACE_URL, UUID, uuid5
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from nvmeopf.control.models import UUID_NQN_PREFIX, Host
 from nvmeopf.problems import quote
-from nvmeopf.schema.base import Input
+from nvmeopf.schema.base import Input, Output
 
 MAX_HOSTS = 32
 MAX_SOURCES = 32
@@ -49,9 +49,16 @@ Nqn = Annotated[
     AfterValidator(_nqn),
     Field(json_schema_extra={"pattern": f"^{_NQN}$", "maxLength": _MAX_NQN}),
 ]
-Sources = Annotated[
+_Networks = Annotated[
     list[Annotated[str, AfterValidator(_network), Field(examples=["192.0.2.0/24"])]],
     Field(max_length=MAX_SOURCES),
+]
+Sources = Annotated[
+    _Networks,
+    BeforeValidator(
+        lambda value: [] if value in ("any", ["any"]) else value,
+        json_schema_input_type=_Networks | Literal["any"],
+    ),
 ]
 
 
@@ -70,4 +77,39 @@ class NewHost(Input):
         return Host(hostnqn=self.hostnqn, hostid=self.hostid or derived)
 
 
-NewHosts = Annotated[list[NewHost], Field(max_length=MAX_HOSTS)]
+def _host_from_text(value: Any) -> Any:
+    """As the command line has it: NQN or `new`, and perhaps a comma and the host's ID."""
+    if not isinstance(value, str):
+        return value
+    hostnqn, comma, hostid = value.partition(",")
+    named = {} if hostnqn == "new" else {"hostnqn": hostnqn}
+    return named | ({"hostid": hostid} if comma else {})
+
+
+_HostText = Annotated[str, Field(examples=["new", "nqn.2026-01.org.example:host1"])]
+NewHosts = Annotated[
+    list[
+        Annotated[
+            NewHost, BeforeValidator(_host_from_text, json_schema_input_type=NewHost | _HostText)
+        ]
+    ],
+    Field(max_length=MAX_HOSTS),
+]
+
+
+class Connection(Output):
+    """A host that is connected to a tenant, from one address."""
+
+    tenant: str
+    hostnqn: str
+    address: str
+    io_queues: int
+
+
+Disconnected = Annotated[
+    list[Connection] | None,
+    Field(
+        description="The hosts that this request cut off; other answers have none. "
+        "Null if the target could not say who was connected."
+    ),
+]

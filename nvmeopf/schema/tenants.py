@@ -4,11 +4,11 @@ from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
 from nvmeopf.control.models import MAX_DEPTH, Auth, Channel, Host, Name, P99Target, TenantClass
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
-from nvmeopf.schema.hosts import MAX_HOSTS, NewHost, NewHosts, Nqn, Sources
+from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
 
@@ -17,11 +17,20 @@ MAX_WEIGHT = 1000
 TenantState = Literal["creating", "active", "updating", "deleting", "failed", "offline"]
 
 
-def _auto_is_none(value: Any) -> Any:
-    return None if isinstance(value, str) and value.lower() == "auto" else value
+def _word_is_none(value: Any) -> Any:
+    """The command line's words for null."""
+    return None if isinstance(value, str) and value.lower() in ("auto", "none") else value
 
 
-_WINDOWS = [{"type": "integer", "minimum": 1, "maximum": MAX_DEPTH}, {"enum": ["auto", None]}]
+def _or_word(kind: Any) -> BeforeValidator:
+    words = Literal["auto", "none"] | None
+    return BeforeValidator(_word_is_none, json_schema_input_type=kind | words)
+
+
+_Budget = Annotated[int, Field(strict=True, ge=0, le=MAX_DEPTH)]
+_Iops = Annotated[int, Field(strict=True, ge=0, le=MAX_SIZE)]
+_Bandwidth = Annotated[int, Field(le=MAX_SIZE), BeforeValidator(parse_size), bytes_schema("100MiB")]
+_Depth = Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)]
 _ZeroIsNone = AfterValidator(lambda cap: cap or None)
 
 Weight = Annotated[
@@ -34,34 +43,29 @@ Weight = Annotated[
     ),
 ]
 Window = Annotated[
-    Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)] | None,
-    BeforeValidator(_auto_is_none),
-    WithJsonSchema({"anyOf": _WINDOWS}),
-    Field(description="Throughput requests to one completion."),
+    _Depth | None, _or_word(_Depth), Field(description="Throughput requests to one completion.")
 ]
 LatencyBudget = Annotated[
-    Annotated[int, Field(strict=True, ge=0, le=MAX_DEPTH)] | None,
+    _Budget | None,
+    _or_word(_Budget),
     Field(description="Latency-sensitive requests in flight. Null is its class's default."),
 ]
 MaxIops = Annotated[
-    Annotated[int, Field(strict=True, ge=0, le=MAX_SIZE)] | None,
-    _ZeroIsNone,
-    Field(description="Null or 0 is no cap."),
+    _Iops | None, _or_word(_Iops), _ZeroIsNone, Field(description="Null or 0 is no cap.")
 ]
 MaxBandwidth = Annotated[
-    Annotated[int, Field(le=MAX_SIZE), BeforeValidator(parse_size), bytes_schema("100MiB")] | None,
+    _Bandwidth | None,
+    _or_word(_Bandwidth),
     _ZeroIsNone,
     Field(description="Reads and writes together. Null or 0 is no cap."),
 ]
 _HINT = "Of its usual I/O, for the automatic window. Null stands for"
-UsualPattern = Annotated[Pattern | None, Field(description=f"{_HINT} read.")]
-UsualIoSize = Annotated[IoSize | None, Field(description=f"{_HINT} 4KiB.")]
-UsualDepth = Annotated[
-    Annotated[int, Field(strict=True, ge=1, le=MAX_DEPTH)] | None,
-    Field(description=f"{_HINT} 128."),
-]
+UsualPattern = Annotated[Pattern | None, _or_word(Pattern), Field(description=f"{_HINT} read.")]
+UsualIoSize = Annotated[IoSize | None, _or_word(IoSize), Field(description=f"{_HINT} 4KiB.")]
+UsualDepth = Annotated[_Depth | None, _or_word(_Depth), Field(description=f"{_HINT} 128.")]
 LatencyTarget = Annotated[
     P99Target | None,
+    _or_word(P99Target),
     Field(description="The p99 that the target keeps for a latency tenant. Null is none."),
 ]
 
@@ -96,7 +100,17 @@ class NewTenant(Terms):
     """Left out, it gets one host with a new NQN."""
     target: Name | None = None
     """Left out, it is chosen by class balance and free space."""
-    device: Name | None = None
+    device: Annotated[Name, WithJsonSchema({"type": "string"})] | None = None
+    """DEVICE or TARGET/DEVICE."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _split_device(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("device"), str):
+            target, slash, device = data["device"].partition("/")
+            if slash and data.get("target") in (None, target):
+                return {**data, "target": target, "device": device}
+        return data
 
 
 def _unset(**options: Any) -> Any:
@@ -156,7 +170,7 @@ class P99(Output):
 
     p99_target_us: int | None = None
     p99_met: bool | None = None
-    """In the last second that was judged. Null if there is none."""
+    """In the last second that was judged. Null once a second has passed with nothing to judge."""
     p99_seconds: int = 0
     """Those with latency-sensitive I/O."""
     p99_seconds_met: int = 0
@@ -194,3 +208,10 @@ class Tenant(P99):
     auth: str = "none"
     new_keys: list[HostKey] = Field(default=[])
     """Only in the answer to the request that made them. No later one shows them."""
+    disconnected: Disconnected = Field(default=[])
+
+
+class Disconnection(Output):
+    """What removing a tenant did to its hosts, or what a change to it would do."""
+
+    disconnected: Disconnected

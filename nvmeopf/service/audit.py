@@ -1,14 +1,14 @@
 """Who asked for which change, and how it ended."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 from sqlalchemy import select, update
 
 from nvmeopf.control.models import is_name
-from nvmeopf.errors import InputError
+from nvmeopf.errors import InputError, StoreError
 from nvmeopf.problems import quote
 from nvmeopf.schema.access import AuditEntry
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
@@ -18,7 +18,8 @@ from nvmeopf.store.tables import AuditRow
 
 
 def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
-    with context.database.transaction(sync=False) as session:
+    """If this cannot be stored the entry stays unfinished, and the caller gets its own outcome."""
+    with suppress(StoreError), context.database.transaction(sync=False) as session:
         ending = {"outcome": outcome, "error": error}
         session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))
 

@@ -48,6 +48,6 @@ def why_no_auth(site: Site) -> str | None:
 
 def require_auth(site: Site) -> None:
     if not site.is_served():
-        raise TargetError(f"the target {site.target.name} is not running: run nvmeopf up")
+        raise TargetError(site.why_not_served)
     if problem := why_no_auth(site):
         raise ConflictError(problem, "auth")

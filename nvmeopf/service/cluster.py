@@ -1,63 +1,33 @@
 """Nodes, targets and devices: bringing them up and down, and changing them one at a time."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import update
 
-from nvmeopf.errors import ConflictError, InputError, NotFoundError, UnreachableError
+from nvmeopf.errors import ConflictError, InputError, NotFoundError, StoreError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.problems import parse, quote
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.doctor import Diagnosis
-from nvmeopf.service import fallback, layout, status
+from nvmeopf.schema.hosts import Connection
+from nvmeopf.service import connections, fallback, layout, lifecycle, startup, status
 from nvmeopf.service.audit import audited
 from nvmeopf.service.calibrating import calibrate
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.doctor.diagnosis import diagnose
+from nvmeopf.service.doctor.home import store_fault
 from nvmeopf.service.paging import page_from_all
-from nvmeopf.service.placement import inventory
-from nvmeopf.service.reconcile import reconcile, record_target
-from nvmeopf.service.rollout import roll_out
-from nvmeopf.service.site import OUT_OF_REACH, Site
-from nvmeopf.store.tables import TargetRow
-
-
-def _set_should_run(context: Context, names: Collection[str], value: bool) -> None:
-    with context.database.transaction() as session:
-        session.execute(update(TargetRow).where(TargetRow.name.in_(names)).values(should_run=value))
-
-
-def _start(context: Context, names: Collection[str], *, adopt: bool = False) -> None:
-    _set_should_run(context, names, True)
-    in_parallel(partial(reconcile, context, adopt=adopt), names)
-
-
-def _stop_one(context: Context, name: str) -> None:
-    site = Site.named(context, name)
-    try:
-        daemon = site.daemon
-        # Whoever waits for a hung target holds its lock.
-        if daemon.pid and not daemon.answers():
-            daemon.stop()
-        with context.lock_target(name):
-            daemon.stop()
-            record_target(context, name, problem=None)
-    except UnreachableError:
-        record_target(context, name, problem=OUT_OF_REACH)
-
-
-def _stop(context: Context, names: Collection[str]) -> None:
-    """A target whose node is out of reach is left to the reconciler, and the status says so."""
-    _set_should_run(context, names, False)
-    in_parallel(partial(_stop_one, context), names)
+from nvmeopf.service.placement import Usage, inventory
+from nvmeopf.service.records import check_target_filter
+from nvmeopf.service.rollout import propose, roll_out, touched_sites
+from nvmeopf.service.site import Site
 
 
 def _member(collection: dict[str, Any], kind: str, name: str) -> Any:
@@ -83,7 +53,12 @@ class Cluster:
         with audited(self._context, action, subject, request):
             self._context.require_admin()
             with self._context.lock_cluster():
+                lifecycle.store_pending_down(self._context)
                 yield
+
+    def _site(self, name: str) -> Site:
+        self._context.require_admin()
+        return Site(self._context, _member(inventory(self._context).targets, "target", name))
 
     @contextmanager
     def _editing(
@@ -94,32 +69,41 @@ class Cluster:
             edited = fallback.known_spec(self._context).model_dump()
             yield edited
             try:
-                _start(self._context, roll_out(self._context, parse(schema.ClusterSpec, edited)))
+                proposal = propose(self._context, parse(schema.ClusterSpec, edited))
+                touched = [site.target.name for site in touched_sites(proposal)]
+                roll_out(proposal)
+                lifecycle.start(self._context, touched)
             except InputError as error:
                 field = f"{error.field or ''}.".removeprefix(f"{within}.").rstrip(".")
                 raise type(error)(error.problem, field or None) from error
 
-    def up(self, request: schema.Up | None = None) -> schema.Status:
+    def up(self, request: schema.Up | None = None) -> schema.UpResult:
         """Store the cluster, start its targets and restore their tenants.
 
         If something new does not work, nothing is changed. If something stored does not, all
-        else comes up, and the status has its problem.
+        else comes up, and the status has its problem. A target that was stopped by name stays so.
         """
         context, request = self._context, request or schema.Up()
-        with self._changing("cluster.up", "", request):
-            spec = request.cluster or fallback.fallback_spec(context)
-            roll_out(context, spec, adopt=request.adopt, erase=request.erase, patient=True)
-            _start(context, spec.targets, adopt=request.adopt)
-        in_parallel(partial(wipe_all, context), spec.targets)
-        return self.status()
+        if request.check:
+            context.require_admin()
+            with context.lock_cluster():
+                changes = startup.preview_up(context, request)
+        else:
+            with self._changing("cluster.up", "", request):
+                changes = startup.bring_up(context, request)
+            in_parallel(partial(wipe_all, context), inventory(context).targets)
+        return schema.UpResult(**dict(self.status()), changes=changes)
 
     def down(self) -> schema.Status:
-        """Stop every target of this home, known to the store or not. Files keep their data."""
+        """Stop every target of this home, whatever state the store is in. Files keep their data."""
         context = self._context
-        with self._changing("cluster.down", "", None):
-            folders = {folder.name for folder in (context.home / "targets").glob("*")}
-            _stop(context, sorted(folders | inventory(context).targets.keys()))
-        return self.status()
+        try:
+            with self._changing("cluster.down", "", None):
+                return lifecycle.stop_all(context)
+        # A damaged row fails as a value that cannot be parsed.
+        except (StoreError, OSError, ValueError) as error:
+            context.require_admin()
+            return lifecycle.stop_all_without_store(context, str(store_fault(context) or error))
 
     def status(self) -> schema.Status:
         self._context.require_admin()
@@ -128,7 +112,7 @@ class Cluster:
     def doctor(self, spec: schema.ClusterSpec | None = None) -> Diagnosis:
         """What is wrong with that cluster, or else with the one that `up` would start."""
         self._context.require_admin()
-        return diagnose(self._context, spec or fallback.fallback_spec(self._context))
+        return diagnose(self._context, spec)
 
     def spec(self) -> schema.ClusterSpec:
         """The stored cluster, as a cluster file."""
@@ -175,25 +159,46 @@ class Cluster:
             _member(spec["targets"], "target", name)
             del spec["targets"][name]
 
+    def target_connections(self, name: str) -> Page[Connection]:
+        """The hosts that are connected to its tenants now, all on one page."""
+        return Page(items=connections.connected(self._site(name)), next=None)
+
     def start_target(self, name: str) -> schema.Target:
         with self._changing("target.start", name, None):
-            _member(self.spec().targets, "target", name)
-            _start(self._context, [name])
+            lifecycle.start_by_name(self._site(name))
         wipe_all(self._context, name)
         return self.target(name)
 
     def stop_target(self, name: str) -> schema.Target:
+        """It stays stopped until it is started by name."""
         with self._changing("target.stop", name, None):
-            _member(self.spec().targets, "target", name)
-            _stop(self._context, [name])
-        return self.target(name)
+            cut_off = lifecycle.stop_by_name(self._site(name))
+        return self.target(name).model_copy(update={"disconnected": cut_off})
 
-    def devices(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[schema.Device]:
+    def restart_target(self, name: str) -> schema.Target:
+        """End its process if it has one, and start it."""
+        with self._changing("target.restart", name, None):
+            cut_off = lifecycle.end(site := self._site(name))
+            lifecycle.start_by_name(site)
+        wipe_all(self._context, name)
+        return self.target(name).model_copy(update={"disconnected": cut_off})
+
+    def devices(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+    ) -> Page[schema.Device]:
         self._context.require_admin()
+        if target is not None:
+            check_target_filter(self._context, target)
         found = inventory(self._context)
-        views = in_parallel(partial(status.device_views, self._context, found), found.targets)
+        names = [name for name in found.targets if target in (None, name)]
+        views = in_parallel(partial(status.device_views, self._context, found), names)
         devices = [device for each in views for device in each]
         return page_from_all(devices, after, limit, lambda each: f"{each.target}/{each.name}")
+
+    def space(self) -> list[Usage]:
+        """How much of each device is taken, by the store. No node is asked."""
+        self._context.require_admin()
+        return list(inventory(self._context).usage.values())
 
     def device(self, target: str, name: str) -> schema.Device:
         devices = {device.name: device for device in self.target(target).devices}
@@ -201,7 +206,7 @@ class Cluster:
         return found
 
     def add_device(self, target: str, new: schema.NewDevice) -> schema.Device:
-        """Its target is started if it is not running."""
+        """Its target is started if it is not running, unless it was stopped by name."""
         within = f"targets.{target}.devices.{new.name}"
         with self._editing("device.add", f"{target}/{new.name}", new, within) as spec:
             _add(_member(spec["targets"], "target", target)["devices"], "device", new.name, new)

@@ -43,6 +43,11 @@ class Context:
                     write_whole(file, f"{uuid4()}\n")
         return file.read_text().strip()
 
+    @property
+    def down_marker(self) -> Path:
+        """It is there after a `down` that could not be stored, and no target should run."""
+        return self.home / "down"
+
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", f"tenant {name}")
 

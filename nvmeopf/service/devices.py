@@ -62,7 +62,7 @@ def require_scheduler(site: Site, field: str | None = None) -> None:
     """That the target is running, and is new enough to have one."""
     name = site.target.name
     if not site.is_served():
-        raise TargetError(f"the target {name} is not running: run nvmeopf up")
+        raise TargetError(site.why_not_served)
     if schedulers(site.daemon.endpoint) is None:
         raise ConflictError(f"the target {name} has no fair scheduler, because {OUTDATED}", field)
 

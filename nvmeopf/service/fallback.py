@@ -13,7 +13,9 @@ from nvmeopf.paths import default_home
 from nvmeopf.problems import parse
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, TargetSpec
 from nvmeopf.service.context import Context
-from nvmeopf.service.layout import stored_spec
+from nvmeopf.service.layout import stored_nodes, stored_spec
+from nvmeopf.store.faults import REBUILD, StoreFaultError, disk_fault
+from nvmeopf.store.reserve import make_room
 from nvmeopf.units import GIB
 
 _DEFAULT_SIZE = 100 * GIB
@@ -26,17 +28,19 @@ _OTHER_PORTS = range(20000, 30000)
 def saving_copy(context: Context, spec: ClusterSpec) -> Iterator[None]:
     """What can fail is done before the block, and the copy replaces the last one after it."""
     draft = context.home / "cluster.json.new"
+    make_room(context.home)
     try:
         with draft.open("w", encoding="utf-8") as file:
             print(spec.model_dump_json(indent=2, exclude_none=True), file=file, flush=True)
             os.fsync(file.fileno())
     except OSError as error:
-        raise StoreError(f"cannot write {draft}: {error.strerror}") from error
+        fault = disk_fault(context.home, draft)
+        raise fault or StoreError(f"cannot write {draft}: {error.strerror}") from error
     yield
     draft.replace(context.home / "cluster.json")
 
 
-def _read_copy(context: Context) -> ClusterSpec:
+def saved_copy(context: Context) -> ClusterSpec:
     """One that is damaged must not stop a home whose store is whole."""
     with suppress(InputError):
         copy = read_document(context.home / "cluster.json", "a cluster", "targets")
@@ -46,12 +50,20 @@ def _read_copy(context: Context) -> ClusterSpec:
 
 def known_spec(context: Context) -> ClusterSpec:
     """The stored cluster, and whatever only the home's copy has."""
-    stored, copy = stored_spec(context), _read_copy(context)
+    stored, copy = stored_spec(context), saved_copy(context)
     targets = dict(copy.targets)
     for name, target in stored.targets.items():
         devices = targets.get(name, target).devices | target.devices
         targets[name] = target.model_copy(update={"devices": devices})
     return ClusterSpec(nodes=copy.nodes | stored.nodes, targets=targets)
+
+
+def lost_store(context: Context) -> StoreFaultError | None:
+    """Whether the store has no cluster, though the home has had one."""
+    if stored_nodes(context) or not saved_copy(context).targets:
+        return None
+    problem = f"the store is new or was lost: it lacks the cluster in {context.home}/cluster.json"
+    return StoreFaultError(problem, REBUILD)
 
 
 def _default_port(context: Context) -> int:
@@ -66,8 +78,8 @@ def _default_port(context: Context) -> int:
     return first
 
 
-def fallback_spec(context: Context) -> ClusterSpec:
-    if (known := known_spec(context)).nodes:
+def fallback_spec(context: Context, *, has_store: bool = True) -> ClusterSpec:
+    if (known := known_spec(context) if has_store else saved_copy(context)).nodes:
         return known
     devices = {"disk": DeviceSpec(kind="file", size=_DEFAULT_SIZE)}
     return ClusterSpec(targets={"local": TargetSpec(port=_default_port(context), devices=devices)})

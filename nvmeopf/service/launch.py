@@ -6,6 +6,7 @@ from nvmeopf.node.machine import target_cores
 from nvmeopf.node.standing import busy_cores
 from nvmeopf.service.placement import MAX_TENANTS
 from nvmeopf.service.site import Site
+from nvmeopf.store.reserve import make_room
 
 
 def launch_spec(site: Site) -> TargetSpec:
@@ -36,6 +37,7 @@ def ensure_running(site: Site) -> None:
         if daemon.pid:
             raise
         build = site.build()
+        make_room(site.context.home)
         with site.context.lock_cores(site.target.node.ssh):
             daemon.launch(build, launch_spec(site))
         daemon.await_launch()

@@ -24,7 +24,7 @@ _MIN_DEVICE = 9 * MIB
 _AS_GIVEN = DeviceSpec.model_fields.keys() - {"path", "size"}
 
 
-def _device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
+def device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
     chosen = {key: getattr(row, key) for key in _AS_GIVEN}
     return DeviceSpec(path=row.path and folder / row.path, size=row.size or None, **chosen)
 
@@ -44,13 +44,18 @@ def spec_of(
                 port=target.port,
                 cores=target.cores or None,
                 devices={
-                    row.name: _device_spec(row, Path() if target.node.ssh else folder)
+                    row.name: device_spec(row, Path() if target.node.ssh else folder)
                     for row in target.devices
                 },
             )
             for target in targets
         },
     )
+
+
+def stored_nodes(context: Context) -> list[NodeRow]:
+    with context.database.transaction() as session:
+        return list(session.scalars(select(NodeRow).order_by(NodeRow.name)))
 
 
 def stored_spec(context: Context) -> ClusterSpec:
@@ -102,6 +107,8 @@ def check_device(site: Site, device: DeviceRow, *, may_be_away: bool) -> None:
     except (OSError, RuntimeError) as error:
         raise InputError(str(error), device_field(device, "path")) from error
     if not device.size:
+        if file and may_be_away:
+            return
         raise InputError(
             "this key is required, unless the device is a file that exists", size_field
         )

@@ -125,7 +125,7 @@ def _live_problem(site: Site) -> str | None:
         is_served = site.is_restored(site.daemon.process)
     except NodeError as error:
         return f"target {site.target.name}: {error}"
-    return None if is_served else f"the target {site.target.name} is not running: run nvmeopf up"
+    return None if is_served else site.why_not_served
 
 
 def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:

@@ -20,7 +20,7 @@ from nvmeopf.service.placement import Inventory, Usage
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 
-DOWN_FIRST = "cannot change while the target runs: run nvmeopf down first"
+DOWN_FIRST = "cannot change while the target runs: stop it by name, or run nvmeopf down first"
 
 
 @dataclass
@@ -37,10 +37,6 @@ class Proposal:
     @property
     def devices(self) -> dict[tuple[str, str], DeviceRow]:
         return {(row.target_name, row.name): row for each in self.targets for row in each.devices}
-
-    @property
-    def removed_devices(self) -> set[tuple[str, str]]:
-        return self.old.usage.keys() - self.devices.keys()
 
     @property
     def retired_devices(self) -> set[tuple[str, str]]:
@@ -81,13 +77,17 @@ class Proposal:
         stored = self.stored(device)
         if not stored or device.full_name in self.erase or self.has_moved(target):
             return True
+        # One that was away when it was stored has yet to tell its size.
+        if self.adopt and stored.path and not stored.size:
+            return True
         before, after = ((*row.medium, row.core, row.scratch) for row in (stored, device))
         return before != after or device.size not in (0, stored.size)
 
     def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
         """To adopt, one without tenants is taken with whatever label it has now."""
         is_doubtful = not device.is_volatile and not self.tenant_count(device)
-        is_due = self.is_changed(target, device) or (self.adopt and is_doubtful)
+        is_adopting = self.adopt and not self.is_stopped_by_name(target)
+        is_due = self.is_changed(target, device) or (is_adopting and is_doubtful)
         return is_due and not device.scratch
 
     def may_be_made(self, device: DeviceRow) -> bool:
@@ -111,6 +111,18 @@ class Proposal:
             return True
         changed = (self.is_changed(target, device) for device in target.devices)
         return self.changes_spdk(target) or any(changed)
+
+    def is_stopped_by_name(self, target: TargetRow) -> bool:
+        stored = self.old.targets.get(target.name)
+        return stored is not None and stored.stopped_by_name
+
+    @property
+    def may_find_devices(self) -> bool:
+        """Whether a stored device may turn up under another name."""
+        opened = (
+            row for each in self.targets for row in each.devices if self.needs_opening(each, row)
+        )
+        return self.adopt and any(not row.is_volatile for row in opened)
 
     def is_touched(self, target: TargetRow) -> bool:
         opens = (self.needs_opening(target, device) for device in target.devices)
@@ -165,15 +177,16 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
         raise ConflictError(f"{usage.name} {problem}", device_field(new, "scratch"))
 
 
-def check_kept(proposal: Proposal) -> None:
-    """That no tenant's data is given up."""
+def check_kept(proposal: Proposal, moving: Collection[tuple[str, str]]) -> None:
+    """That no tenant's data is given up. The tenants of the devices in `moving` go elsewhere."""
     wanted = proposal.devices
     served = {device.full_name for device in wanted.values() if not device.scratch}
     if unknown := set(proposal.erase) - served:
         problem = f"the cluster has no device {quote(min(unknown))} for tenants"
         raise InputError(f"{problem}; write TARGET/DEVICE", "erase")
     for key, usage in proposal.old.usage.items():
-        _check_kept(proposal, usage, wanted.get(key))
+        if key in wanted or key not in moving:
+            _check_kept(proposal, usage, wanted.get(key))
 
 
 def check_devices(proposal: Proposal, site: Site) -> None:

@@ -1,6 +1,7 @@
 """Makes one target match the store: its process, its devices and its tenants."""
 
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from sqlalchemy import select, update
 
@@ -36,7 +37,9 @@ def device_problem(device: LiveDevice, label: Record) -> str | None:
 def _open_pending(device: LiveDevice) -> str | None:
     """What `up` would have done with it, had its node been in reach."""
     try:
-        layout.check_device(device.site, device.row, may_be_away=False)
+        # Only the home's owner can have stored it so, whoever starts its target now.
+        site = replace(device.site, context=replace(device.site.context, device_folders=None))
+        layout.check_device(site, device.row, may_be_away=False)
         with ExitStack() as undo:
             device.create_file(undo)
             label = device.label() or device.open(format_blank=True)
@@ -186,9 +189,9 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
             return
         site = Site(context, target)
         try:
-            if target.should_run:
+            if site.should_run:
                 _record_restored(site, _restore(site, adopt))
-            elif site.is_away:
+            elif site.is_away or (target.stopped_by_name and target.problem):
                 site.daemon.stop()
                 record_target(context, name, problem=None)
         except UnreachableError:

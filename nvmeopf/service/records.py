@@ -13,7 +13,7 @@ from sqlalchemy import Select, Text, cast, select
 from nvmeopf.control import models
 from nvmeopf.control.live import Live, Record
 from nvmeopf.control.models import BLOCK_SIZE, DEFAULT_BUDGETS, Host, Name, Policy, is_name
-from nvmeopf.errors import NotFoundError
+from nvmeopf.errors import InputError, NotFoundError
 from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Connect, Tenant, Terms
 from nvmeopf.service.context import Context
@@ -115,8 +115,25 @@ def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:
     return newer
 
 
-def visible(context: Context) -> Select[TenantRow]:
+def check_target_filter(context: Context, target: str) -> None:
+    """A mistyped name must not look like a target with nothing on it."""
+    query = select(TargetRow.name).order_by(TargetRow.name)
+    if context.only_tenant:
+        own = select(TenantRow.target_name).where(TenantRow.uuid == context.only_tenant)
+        query = query.where(TargetRow.name.in_(own))
+    with context.database.transaction() as session:
+        names = session.scalars(query).all()
+    if target not in names:
+        known = ", ".join(names) or "none"
+        raise InputError(f"there is no target {quote(target)} (there are: {known})", "target")
+
+
+def visible(context: Context, target: str | None = None) -> Select[TenantRow]:
+    """The tenants that the caller may see, on `target` or on any."""
     query = select(TenantRow).where(TenantRow.state != "wiping")
+    if target is not None:
+        check_target_filter(context, target)
+        query = query.where(TenantRow.target_name == target)
     return query.where(TenantRow.uuid == context.only_tenant) if context.only_tenant else query
 
 

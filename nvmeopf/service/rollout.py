@@ -5,7 +5,8 @@ The exception is a new target whose node is out of reach. `up` stores it for the
 
 import errno
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 
 from sqlalchemy import delete
@@ -13,8 +14,8 @@ from sqlalchemy import delete
 from nvmeopf.control.live import Record
 from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
 from nvmeopf.node.fleet import in_parallel
-from nvmeopf.schema.cluster import ClusterSpec
-from nvmeopf.service import fallback, layout
+from nvmeopf.schema.cluster import Change, ClusterSpec
+from nvmeopf.service import differences, fallback, layout
 from nvmeopf.service.context import Context
 from nvmeopf.service.devices import NO_LABEL, LiveDevice, strangers, take_label, volume_count
 from nvmeopf.service.launch import ensure_running
@@ -28,7 +29,9 @@ from nvmeopf.service.proposal import (
     check_prefixes,
     check_target,
 )
-from nvmeopf.service.site import Site
+from nvmeopf.service.reconcile import record_target
+from nvmeopf.service.relocation import Moves, find_moves, store_moves
+from nvmeopf.service.site import NOT_STOPPED, Site
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 
 
@@ -48,13 +51,18 @@ def _as_refusal(proposal: Proposal, device: LiveDevice) -> Iterator[None]:
         raise ConflictError(f"{error}{advice}", field) from error
 
 
+def _label_if_open(proposal: Proposal, device: LiveDevice) -> Record | None:
+    row, label = device.row, device.label()
+    is_remodelled = row.is_volatile and proposal.stored(row) and not proposal.keeps_medium(row)
+    if label and (is_remodelled or not device.is_as_stored(label)):
+        raise ConflictError(DOWN_FIRST, device_field(row))
+    return label
+
+
 def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | None:
     """Its label. One that is to be erased is only made sure of."""
     row, may_be_made = device.row, proposal.may_be_made(device.row)
-    if label := device.label():
-        is_remodelled = row.is_volatile and proposal.stored(row) and not proposal.keeps_medium(row)
-        if is_remodelled or not device.is_as_stored(label):
-            raise ConflictError(DOWN_FIRST, device_field(row))
+    if label := _label_if_open(proposal, device):
         return label
     with _as_refusal(proposal, device):
         if may_be_made:
@@ -66,21 +74,19 @@ def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | N
         return device.open(format_blank=may_be_made)
 
 
-def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> int:
-    """Returns how many volumes it brings that the store does not know."""
+def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> None:
     row, stored = device.row, proposal.stored(device.row)
     label = _open(proposal, device, undo)
     if not label or row.full_name in proposal.erase:
-        return 0
+        return
     take_label(row, label)
     if stored and (stored.uuid == row.uuid or not device.medium):
-        return 0
+        return
     if proposal.tenant_count(row):
         problem = f"{device.medium} is not the device that {row.full_name}'s tenants are on"
         raise ConflictError(problem, device_field(row, "pci" if row.pci else "path"))
     if (count := volume_count(label)) and not proposal.adopt:
         raise ConflictError(strangers(row, count), device_field(row))
-    return count
 
 
 def _to_open(proposal: Proposal, site: Site) -> list[LiveDevice]:
@@ -95,16 +101,32 @@ def _stop(site: Site) -> None:
         site.context.notify(f"Warning: the target {site.target.name} may still run: {error}")
 
 
-def _start(proposal: Proposal, undo: ExitStack, site: Site) -> tuple[int, list[ConflictError]]:
-    """Returns how many volumes it brings, and why each device that adopting passed over failed."""
+def _confirm_stop(site: Site) -> None:
+    with suppress(NodeError):
+        if not site.daemon.pid:
+            record_target(site.context, site.target.name, problem=None)
+
+
+def _start(proposal: Proposal, undo: ExitStack, site: Site) -> list[ConflictError]:
+    """Returns why each device that adopting passed over failed.
+
+    A target that was stopped by name runs only to open its new devices, and serves no tenant.
+    """
+    if not proposal.is_stopped_by_name(site.target):
+        site.target.should_run = True
+    elif _to_open(proposal, site):
+        # Which has the reconciler stop it again, even if this process dies.
+        record_target(site.context, site.target.name, problem=NOT_STOPPED)
+        undo.callback(_confirm_stop, site)
+    else:
+        return []
     if not site.daemon.pid:
         undo.callback(_stop, site)
     ensure_running(site)
-    site.target.should_run = True
-    found, refusals = 0, []
+    refusals = []
     for device in _to_open(proposal, site):
         try:
-            found += _prepare(proposal, device, undo)
+            _prepare(proposal, device, undo)
         except ConflictError as error:
             row = device.row
             is_broken = isinstance(error.__cause__, RpcError) and not proposal.tenant_count(row)
@@ -113,7 +135,7 @@ def _start(proposal: Proposal, undo: ExitStack, site: Site) -> tuple[int, list[C
             if proposal.is_changed(site.target, row):
                 refusals.append(error)
                 take_label(row, NO_LABEL)
-    return found, refusals
+    return refusals
 
 
 def _erase(proposal: Proposal, site: Site) -> None:
@@ -123,22 +145,32 @@ def _erase(proposal: Proposal, site: Site) -> None:
                 take_label(device.row, device.open(erase=True))
 
 
-def _start_all(proposal: Proposal, sites: list[Site], undo: ExitStack) -> None:
+def _start_all(proposal: Proposal, sites: list[Site], undo: ExitStack) -> Moves:
     outcomes = in_parallel(partial(_start, proposal, undo), sites)
-    refusals = [error for _, errors in outcomes for error in errors]
-    # A broken device is stored as such if that lets the others' tenants back.
-    if refusals and not any(found for found, _ in outcomes):
+    refusals = [error for errors in outcomes for error in errors]
+    # A broken device is stored as such, unless there is no other that it would hold up.
+    if refusals and len(refusals) == sum(len(each.served_devices) for each in proposal.targets):
         raise refusals[0]
+    moves = find_moves(proposal) if proposal.adopt else {}
+    if proposal.may_find_devices:
+        check_kept(proposal, moves)
     # Erasing cannot be undone, so it waits until nothing is left to refuse.
     in_parallel(partial(_erase, proposal), sites)
+    return moves
 
 
-def _check(proposal: Proposal, undo: ExitStack, site: Site) -> UnreachableError | None:
+def _check(proposal: Proposal, undo: ExitStack | None, site: Site) -> UnreachableError | None:
+    """Without `undo` it only looks."""
     try:
         check_devices(proposal, site)
-        if proposal.adopt and (owner := site.daemon.take_over()):
+        if proposal.adopt and not undo:
+            site = replace(site, heeds_owner=False)
+        elif proposal.adopt and undo and (owner := site.daemon.take_over()):
             undo.callback(site.daemon.hand_back, owner)
         check_target(proposal, site)
+        if not undo and site.daemon.pid:
+            for device in _to_open(proposal, site):
+                _label_if_open(proposal, device)
     except UnreachableError as error:
         return error
     return None
@@ -154,14 +186,16 @@ def _defer(proposal: Proposal, target: TargetRow) -> bool:
     # The reconciler would not hold a token to the server's device folders.
     if has_run or is_erased or proposal.context.device_folders is not None:
         return False
-    target.should_run = True
+    target.should_run = not proposal.is_stopped_by_name(target)
     for device in target.served_devices:
         take_label(device, NO_LABEL)
         device.pending = device.is_volatile or proposal.may_be_made(device)
     return True
 
 
-def _reachable(proposal: Proposal, sites: list[Site], undo: ExitStack, patient: bool) -> list[Site]:
+def _reachable(
+    proposal: Proposal, sites: list[Site], undo: ExitStack | None, patient: bool
+) -> list[Site]:
     errors = in_parallel(partial(_check, proposal, undo), sites)
     is_hopeless = len(sites) == len(proposal.targets) and all(errors)
     for site, error in zip(sites, errors, strict=True):
@@ -190,12 +224,15 @@ def _fill_in(proposal: Proposal) -> None:
                 take_label(device, NO_LABEL)
 
 
-def _save(proposal: Proposal) -> None:
+def _save(proposal: Proposal, moves: Moves) -> None:
     with proposal.context.database.transaction() as session:
+        for node in proposal.nodes:
+            session.merge(node)
+        store_moves(session, proposal, moves)
         for target, device in proposal.retired_devices:
             # Only deleted tenants, whose space will now never be handed out.
             session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
-        for row in (*proposal.nodes, *proposal.targets):
+        for row in proposal.targets:
             session.merge(row)
             session.flush()
         for name in proposal.removed_targets:
@@ -213,35 +250,50 @@ def _retire(proposal: Proposal) -> None:
             LiveDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
 
 
-def roll_out(
-    context: Context,
-    spec: ClusterSpec,
-    *,
-    adopt: bool = False,
-    erase: Collection[str] = (),
-    patient: bool = False,
-) -> list[str]:
-    """Returns the targets that changed, which are then running. Hold the cluster's lock.
-
-    If `patient`, a node that is out of reach need not stop the others.
-    """
+def propose(
+    context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
+) -> Proposal:
+    """Hold the cluster's lock from here until it is rolled out."""
     known = fallback.known_spec(context).targets.items()
     remembered = {(name, device) for name, target in known for device in target.devices}
     nodes, targets = layout.rows_for(context, spec)
     proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
-    check_kept(proposal)
+    # Only the labels can tell whether a device that is left out has moved.
+    check_kept(proposal, proposal.old.usage if proposal.may_find_devices else ())
     check_prefixes(proposal)
     _fill_in(proposal)
-    touched = [Site(context, target) for target in targets if proposal.is_touched(target)]
+    return proposal
+
+
+def touched_sites(proposal: Proposal) -> list[Site]:
+    return [Site(proposal.context, each) for each in proposal.targets if proposal.is_touched(each)]
+
+
+def preview(proposal: Proposal) -> list[Change]:
+    """What rolling it out would change. It refuses all that shows without opening a device."""
+    _reachable(proposal, touched_sites(proposal), None, patient=True)
+    return list(differences.changes(proposal))
+
+
+def roll_out(proposal: Proposal, *, patient: bool = False) -> list[Change]:
+    """Reconcile its touched targets afterwards.
+
+    If `patient`, a node that is out of reach need not stop the others.
+    """
+    context, touched = proposal.context, touched_sites(proposal)
     names = {site.target.name for site in touched} | proposal.removed_targets
+    names |= {target for target, _ in proposal.retired_devices}
+    if proposal.may_find_devices:
+        names |= proposal.old.targets.keys()
     with ExitStack() as locks, ExitStack() as undo:
-        for name in sorted(names | {target for target, _ in proposal.retired_devices}):
+        for name in sorted(names):
             locks.enter_context(context.lock_target(name))
         touched = _reachable(proposal, touched, undo, patient)
-        with fallback.saving_copy(context, layout.spec_of(nodes, targets)):
-            _start_all(proposal, touched, undo)
+        changes = list(differences.changes(proposal))
+        with fallback.saving_copy(context, layout.spec_of(proposal.nodes, proposal.targets)):
+            moves = _start_all(proposal, touched, undo)
             context.database.bind_home()
-            _save(proposal)
+            _save(proposal, moves)
             undo.pop_all()
         _retire(proposal)
-    return [site.target.name for site in touched]
+    return changes

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from nvmeopf.errors import StoreError
 from nvmeopf.paths import home_dir
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.window import WindowChoice, Workload
@@ -22,6 +21,7 @@ from nvmeopf.service.tenants import Tenants
 from nvmeopf.service.tokens import Tokens, authenticate
 from nvmeopf.service.watch import watch
 from nvmeopf.store.database import Database
+from nvmeopf.store.faults import home_error
 from nvmeopf.window.stored import choose_window
 
 
@@ -36,7 +36,8 @@ class Service:
     use one home at once.
 
     `home` and `database_url` default to NVMEOPF_HOME and NVMEOPF_DATABASE_URL. `notify` is told
-    of slow steps.
+    of slow steps. A store that does not open raises StoreError here, or with `require_store=False`
+    only from what needs it, which `cluster.down()` and `cluster.doctor()` do not.
     """
 
     def __init__(
@@ -44,15 +45,16 @@ class Service:
         home: Path | str | None = None,
         database_url: str | None = None,
         notify: Callable[[str], None] = lambda _: None,
+        *,
+        require_store: bool = True,
     ) -> None:
         home = Path(os.path.normpath(Path(home).absolute() if home else home_dir()))
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            database = Database(home, database_url or os.environ.get("NVMEOPF_DATABASE_URL"))
         except OSError as error:
-            raise StoreError(
-                f"cannot keep state in {error.filename or home}: {error.strerror}"
-            ) from error
+            raise home_error(home, error) from error
+        url = database_url or os.environ.get("NVMEOPF_DATABASE_URL")
+        database = Database(home, url, lazy=not require_store)
         self._context = Context(home, database, notify, f"user:{_login()}")
 
     def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> "Service":
@@ -82,8 +84,9 @@ class Service:
     def audit(self) -> Audit:
         return Audit(self._context)
 
-    def stats(self) -> Stats:
-        return stats.all_stats(self._context)
+    def stats(self, *, target: str | None = None, timeout: float | None = None) -> Stats:
+        """A target that does not begin to answer within `timeout` seconds is left out."""
+        return stats.all_stats(self._context, target, timeout)
 
     def tenant_stats(self, name: str) -> TenantStats:
         return stats.tenant_stats(self._context, name)

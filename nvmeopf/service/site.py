@@ -15,12 +15,16 @@ from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 
 # As a target's stored problem, it spares others the wait for a node that does not answer.
 OUT_OF_REACH = "its node was out of reach: run nvmeopf up"
+# The stored problem of one that was stopped by name, for as long as it may have a process.
+NOT_STOPPED = "it was stopped by name, but may still be running: run nvmeopf up"
 
 
 @dataclass(frozen=True)
 class Site:
     context: Context
     target: TargetRow
+    # False to look at a target that another home runs, as before adopting it.
+    heeds_owner: bool = True
 
     @classmethod
     def named(cls, context: Context, name: str) -> "Site":
@@ -43,8 +47,12 @@ class Site:
 
     @property
     def daemon(self) -> Daemon:
-        owner = self.context.identity() if self._state == STATE else None
+        owner = self.context.identity() if self._state == STATE and self.heeds_owner else None
         return Daemon(self._state / "targets" / self.target.name, self.node, owner)
+
+    @property
+    def log(self) -> Path:
+        return Daemon(self._state / "targets" / self.target.name).log
 
     def file_of(self, device: DeviceRow) -> Path | None:
         return self.device_folder / device.path if device.path else None
@@ -80,6 +88,23 @@ class Site:
     def is_away(self) -> bool:
         """By the store."""
         return self.target.problem == OUT_OF_REACH
+
+    @property
+    def is_known_stopped(self) -> bool:
+        """By name, and its node has confirmed that. It is then no fault if the node is off."""
+        return bool(self.target.stopped_by_name) and not self.target.problem
+
+    @property
+    def should_run(self) -> bool:
+        return self.target.should_run and not self.context.down_marker.exists()
+
+    @property
+    def why_not_served(self) -> str:
+        name = self.target.name
+        if self.target.stopped_by_name:
+            command = f"nvmeopf target start {name}"
+            return f"the target {name} is not running, as it was stopped by name: run {command}"
+        return f"the target {name} is not running: run nvmeopf up"
 
     def is_served(self) -> bool:
         try:

@@ -1,8 +1,10 @@
 """Asks the targets for their tenants' counts, and for what their schedulers see."""
 
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from sqlalchemy import select
@@ -105,16 +107,37 @@ def tenant_stats(context: Context, name: str) -> TenantStats:
     raise TargetError(f"the target {row.target_name} is not serving {name}")
 
 
-def all_stats(context: Context) -> Stats:
+def _answers_within(site: Site, timeout: float) -> bool:
+    """A login that takes longer goes on, and serves the next caller."""
+    answer: SimpleQueue[bool] = SimpleQueue()
+
+    def ask() -> None:
+        try:
+            answer.put(site.daemon.answers())
+        except TargetError:
+            answer.put(False)
+
+    threading.Thread(target=ask, daemon=True).start()
+    with suppress(Empty):
+        return answer.get(timeout=timeout)
+    return False
+
+
+def all_stats(context: Context, only_target: str | None, timeout: float | None) -> Stats:
+    query = records.visible(context, only_target)
     with context.database.transaction() as session:
-        rows = session.scalars(records.visible(context)).all()
-        targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
+        rows = session.scalars(query).all()
+        stored = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
+    targets = [each for each in stored if only_target in (None, each.name)]
     if context.only_tenant:
         targets = [each for each in targets if each.name in {row.target_name for row in rows}]
 
     def ask(target: TargetRow) -> Stats | None:
+        site = Site(context, target)
+        if site.is_away:
+            return None
         with suppress(TargetError):
-            if not (site := Site(context, target)).is_away:
+            if timeout is None or _answers_within(site, timeout):
                 own = [row for row in rows if row.target_name == target.name]
                 return Stats(tenants=_ask(site, own), devices=_device_stats(site, own), targets={})
         return None

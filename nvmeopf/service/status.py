@@ -15,17 +15,31 @@ from nvmeopf.schema.cluster import Device, Status, Target, TargetState
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.service.context import Context
 from nvmeopf.service.devices import OUTDATED, lost_drives
+from nvmeopf.service.fallback import lost_store
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.service.site import Site
 from nvmeopf.service.stats import channels, sharing
-from nvmeopf.store.tables import TenantRow
+from nvmeopf.store.faults import disk_fault
+from nvmeopf.store.tables import DeviceRow, TenantRow
 from nvmeopf.units import round_size
 from nvmeopf.window.stored import read_calibration
 
 
-def _warning(site: Site, usage: Usage) -> str | None:
+def _original_of(device: DeviceRow, found: Inventory) -> str | None:
+    """The device that has this one's label, and the tenants that go with it."""
+    twins = (each for each in found.usage.values() if each.device.uuid == device.uuid)
+    return next((each.name for each in twins if each.reserved and each.device is not device), None)
+
+
+def _warning(site: Site, usage: Usage, found: Inventory) -> str | None:
     if names := sorted(usage.device.unknown_volumes):
-        listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+        if original := _original_of(usage.device, found):
+            return (
+                f"it is a copy of {original}, which has its tenants. To serve them from here "
+                f"instead, stop that target, take {original} out of the cluster file, and run "
+                "nvmeopf up FILE --adopt"
+            )
+        listed = ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
         return (
             f"it has volumes that the store does not know ({listed}). nvmeopf up --adopt takes "
             "back each one whose name no tenant has"
@@ -35,8 +49,8 @@ def _warning(site: Site, usage: Usage) -> str | None:
         return f"it is {what}: its tenants' data ends with the target"
     with suppress(OSError, NodeError):
         if usage.reserved and (path := site.file_of(usage.device)) and not site.is_away:
-            found = site.node.call(device_files.examine, path)
-            if found.exists and (short := usage.reserved - found.room) > 0:
+            file = site.node.call(device_files.examine, path)
+            if file.exists and (short := usage.reserved - file.room) > 0:
                 return (
                     f"its volumes reserve {round_size(short)} more than its filesystem has room for"
                 )
@@ -70,7 +84,7 @@ def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None)
             wiping_bytes=usage.wiping,
             unknown_volumes=sorted(usage.device.unknown_volumes),
             problem=usage.device.problem,
-            warning=_warning(site, usage),
+            warning=_warning(site, usage, found),
             profile=usage.device.profile,
             slowdown=usage.device.slowdown,
             scheduler=usage.device.chosen_scheduler,
@@ -89,18 +103,19 @@ def device_views(context: Context, found: Inventory, target: str) -> list[Device
 
 def _state(site: Site, process: Process | None) -> tuple[TargetState, str | None]:
     target = site.target
-    if not process and not target.should_run:
+    if not process and not site.should_run:
         return "stopped", None
     if not process:
         return "failed", target.problem or "it has died: run nvmeopf up"
     if not site.is_restored(process):
-        is_unattended = target.should_run and not site.context.is_changing(target.name)
+        is_unattended = site.should_run and not site.context.is_changing(target.name)
         alone = "it has started again without its tenants: run nvmeopf up"
         return "starting", target.problem or (alone if is_unattended else None)
     if not site.daemon.answers():
         return "unresponsive", f"it does not answer (pid {process.pid})"
-    if not target.should_run:
-        return "running", "it was to stop: run nvmeopf down"
+    if not site.should_run:
+        command = f"target stop {target.name}" if target.stopped_by_name else "down"
+        return "running", f"it was to stop: run nvmeopf {command}"
     return "running", target.problem
 
 
@@ -114,9 +129,14 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         cores = daemon.spec.cores if process else target.cores
     except NodeError as error:
         process, state, problem, cores = None, "unreachable", str(error), target.cores
+        if site.is_known_stopped:
+            state, problem = "stopped", None
     lost = lost_drives(site) if state == "running" else {}
     seen = _sharing(site) if state == "running" else {}
     lacks = seen is None and any(row.chosen_scheduler == "fair" for row in target.served_devices)
+    warning = f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None
+    if target.stopped_by_name:
+        warning = f"it was stopped by name, and stays so until: nvmeopf target start {name}"
     return Target(
         name=name,
         node=target.node_name,
@@ -133,7 +153,8 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
             each.model_copy(update={"problem": lost.get(each.name, each.problem)})
             for each in _device_views(site, found, seen)
         ],
-        warning=f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None,
+        warning=warning,
+        stopped_by_name=target.stopped_by_name,
         channels=channels(site) if state == "running" else {},
         shm_folder=str(daemon.shm_folder),
         spdk=_spdk(site) if state == "running" else None,
@@ -146,6 +167,11 @@ def _calibration_warnings(context: Context) -> list[str]:
     except StoreError as error:
         return [f"tenants have uncalibrated windows: {error}"]
     return []
+
+
+def _store_warnings(context: Context) -> list[str]:
+    faults = lost_store(context), disk_fault(context.home)
+    return [str(fault) for fault in faults if fault]
 
 
 def _loopback_warnings(found: Inventory) -> list[str]:
@@ -180,5 +206,6 @@ def status(context: Context) -> Status:
             *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),
             *_loopback_warnings(found),
             *_calibration_warnings(context),
+            *_store_warnings(context),
         ],
     )

@@ -12,8 +12,9 @@ from sqlalchemy import delete, select
 from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
-from nvmeopf.schema.tenants import HostKey, NewTenant, Tenant, TenantChange
-from nvmeopf.service import changes, placement, records
+from nvmeopf.schema.hosts import Connection
+from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, TenantChange
+from nvmeopf.service import changes, connections, placement, records
 from nvmeopf.service.audit import audited
 from nvmeopf.service.auth import require_auth, with_keys
 from nvmeopf.service.context import Context
@@ -195,8 +196,8 @@ def _check_change(
         require_auth(Site(context, _target_of(context, row)))
 
 
-def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> list[HostKey]:
-    """Returns the keys that it made."""
+def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> dict[str, Any]:
+    """Returns the keys of Tenant that only this answer has."""
     with ExitStack() as claiming:
         if change.size or change.p99_target:
             claiming.enter_context(context.lock_cluster())
@@ -210,6 +211,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
         new, size = keyed.settings, change.size or row.size
         _check_change(context, row, new, change)
+        cut_off = connections.cut_off_by(Site.named(context, row.target_name), row, new)
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
         window = Picker(context, _target_of(context, row), name).window(new, joining=True)
@@ -225,7 +227,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         _store(context, row, state=state, **before, **old.columns())
         _apply(context, row)
         raise NoSpaceError(str(error), "size" if size > old_size else None) from error
-    return keyed.new
+    return {"new_keys": keyed.new, "disconnected": cut_off}
 
 
 @dataclass(frozen=True)
@@ -244,9 +246,17 @@ class Tenants:
     def get(self, name: str) -> Tenant:
         return _views(self._context, [records.require(self._context, name)])[0]
 
-    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Tenant]:
+    def connections(self, name: str) -> Page[Connection]:
+        """The hosts that are connected now, all on one page."""
+        row = records.require(self._context, name)
+        site = Site.named(self._context, row.target_name)
+        return Page(items=connections.connected(site, row.subnqn), next=None)
+
+    def page(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+    ) -> Page[Tenant]:
         check_page(after, limit)
-        query = records.visible(self._context).where(TenantRow.name > (after or ""))
+        query = records.visible(self._context, target).where(TenantRow.name > (after or ""))
         with self._context.database.transaction() as session:
             rows = session.scalars(query.order_by(TenantRow.name).limit(limit + 1)).all()
         return page_of(_views(self._context, rows), limit, lambda tenant: tenant.name)
@@ -255,11 +265,20 @@ class Tenants:
         context = self._context
         with audited(context, "tenant.update", name, change), context.lock_tenant(name):
             with ExitStack() as held:
-                keys = _update(context, name, change, held)
+                outcome = _update(context, name, change, held)
             refresh_windows(context, records.require(context, name).target_name)
-            return self.get(name).model_copy(update={"new_keys": keys})
+            return self.get(name).model_copy(update=outcome)
 
-    def delete(self, name: str) -> None:
+    def would_disconnect(self, name: str, change: TenantChange) -> Disconnection:
+        """The hosts that `change` would cut off if it were made now. Nothing changes."""
+        context = self._context
+        row = records.require(context, name)
+        wanted = changes.changed(context, records.Settings.of(row), change)
+        new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
+        site = Site.named(context, row.target_name)
+        return Disconnection(disconnected=connections.cut_off_by(site, row, new))
+
+    def delete(self, name: str) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
         context = self._context
         with audited(context, "tenant.delete", name):
@@ -267,7 +286,10 @@ class Tenants:
                 row = records.require(context, name)
                 context.require_admin()
                 with context.lock_target(row.target_name, shared=True):
-                    if records.find(context, name):
-                        _withdraw(context, row)
+                    site = Site.named(context, row.target_name)
+                    cut_off = connections.if_known(site, row.subnqn)
+                    if current := records.find(context, name):
+                        _withdraw(context, row := current)
             refresh_windows(context, row.target_name)
             wipe(context, row)
+        return Disconnection(disconnected=cut_off)

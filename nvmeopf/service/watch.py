@@ -15,7 +15,7 @@ from nvmeopf.service.converge import wipe_all
 from nvmeopf.service.drift import drift
 from nvmeopf.service.reconcile import reconcile, record_target
 from nvmeopf.service.run_queue import RunQueue
-from nvmeopf.service.site import OUT_OF_REACH, Site
+from nvmeopf.service.site import NOT_STOPPED, OUT_OF_REACH, Site
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
@@ -23,7 +23,9 @@ _TICK_SECONDS = 1
 _LONG_SECONDS = 30
 
 # One that was out of reach may have missed its order to stop.
-_WATCHED = select(TargetRow).where(TargetRow.should_run | (TargetRow.problem == OUT_OF_REACH))
+_WATCHED = select(TargetRow).where(
+    TargetRow.should_run | TargetRow.problem.in_((OUT_OF_REACH, NOT_STOPPED))
+)
 
 _log = logging.getLogger("nvmeopf")
 
@@ -77,6 +79,9 @@ class _TargetWatch:
         if site.is_away:
             _log.warning("The node %s is back", target.node_name)
             with audited(self._context, "node.return", target.node_name):
+                self._reconcile()
+        elif not site.should_run:
+            if target.stopped_by_name:
                 self._reconcile()
         elif not pid and (last_pid or not target.problem):
             _log.warning("The target %s is not running. Starting it", self._name)

@@ -1,20 +1,35 @@
 """Opens the store, and brings its format up to date."""
 
+import re
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+    text,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, SQLAlchemyError
 from sqlalchemy.orm import Session
 
 from nvmeopf.errors import InputError, StoreError
 from nvmeopf.node.locks import named_lock
+from nvmeopf.store import faults
+from nvmeopf.store.reserve import make_room
+from nvmeopf.store.tables import AuditRow, Row
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0006"
+REVISION = "0007"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -43,9 +58,6 @@ def _set_up_sqlite(connection: sqlite3.Connection, _record: object, *, sync: boo
 
 def _create_engine(url: URL, *, sync: bool) -> Engine:
     if url.get_backend_name() == "sqlite":
-        # It has the tenants' NQNs and keys, which are all that it takes to reach their data.
-        if not (file := Path(str(url.database))).exists():
-            file.touch(0o600)
         engine = create_engine(
             url, connect_args={"timeout": 60}, max_overflow=-1, hide_parameters=True
         )
@@ -79,30 +91,60 @@ def _migrate(connection: Connection) -> None:
 
 
 class Database:
-    def __init__(self, home: Path, url: str | None = None) -> None:
+    """If `lazy`, it is opened at its first use, and a store that does not open is an error then."""
+
+    def __init__(self, home: Path, url: str | None = None, *, lazy: bool = False) -> None:
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
         is_file = self.url.get_backend_name() == "sqlite"
+        self._home, self._file = home, Path(str(self.url.database)) if is_file else None
         public = self.url.set(drivername="postgresql", query={})._replace(password=None)
-        self._place = str(self.url.database) if is_file else public.render_as_string()
+        self._place = str(self._file or public.render_as_string())
         self._name = self._place.removeprefix(f"{home}/")
         self._binding = home / "store-name"
-        self._check_binding()
         self.engine = _create_engine(self.url, sync=True)
         self._unsynced = _create_engine(self.url, sync=False) if is_file else self.engine
-        with self._translated(), named_lock(home / "locks", "store"), self.engine.begin() as link:
-            found = _revision(link)
-            if found and found > REVISION:
-                raise StoreError(f"the store has format {found}: it needs a later nvmeopf")
-            if found != REVISION:
-                _migrate(link)
+        for engine in {self.engine, self._unsynced}:
+            event.listen(engine, "do_connect", lambda *_: make_room(home))
+            event.listen(engine, "before_cursor_execute", self._before_statement)
+        self._opening, self._is_open = threading.Lock(), False
+        if not lazy:
+            self._open()
+
+    def _before_statement(self, _link: object, _cursor: object, statement: str, *_: object) -> None:
+        if not statement.startswith("SELECT"):
+            make_room(self._home)
+
+    def _open(self) -> None:
+        with self._opening, self._translated():
+            if self._is_open:
+                return
+            try:
+                self._check_binding()
+                # It has the tenants' NQNs and keys, which are enough to reach their data.
+                if self._file and not self._file.exists():
+                    self._file.touch(0o600)
+                with named_lock(self._home / "locks", "store"), self.engine.begin() as link:
+                    self._bring_up_to_date(link)
+            except OSError as error:
+                raise faults.home_error(self._home, error) from error
+            self._is_open = True
+
+    def _bring_up_to_date(self, link: Connection) -> None:
+        found = _revision(link)
+        if found and not re.fullmatch("[0-9]{4}", found):
+            raise faults.damaged(self._place, self._file, "its format has no number")
+        if found and found > REVISION:
+            raise faults.too_new(self._place, self._file, found)
+        if found != REVISION:
+            _migrate(link)
 
     def _check_binding(self) -> None:
         """With a forgotten or mistyped URL, a second store would take the tenants for strangers."""
-        bound = self._binding.read_text().strip() if self._binding.exists() else ""
+        bound = self._binding.read_text(errors="replace").strip() if self._binding.exists() else ""
         if bound not in ("", self._name):
-            raise StoreError(
-                f"this home's store is {bound}, not {self._name}: see NVMEOPF_DATABASE_URL. "
-                f"If the store has moved, delete {self._binding}"
+            raise faults.StoreFaultError(
+                f"this home's store is {bound}, not {self._name}",
+                f"correct NVMEOPF_DATABASE_URL. If the store has moved, delete {self._binding}",
             )
 
     def bind_home(self) -> None:
@@ -114,9 +156,11 @@ class Database:
     def _translated(self) -> Iterator[None]:
         try:
             yield
+        except IntegrityError as error:
+            raise StoreError(f"cannot use the store {self._place}: {error.orig}") from error
         except SQLAlchemyError as error:
             cause = str(error.orig if isinstance(error, DBAPIError) else error).strip()
-            raise StoreError(f"cannot use the store {self._place}: {cause}") from error
+            raise faults.explain(self._place, self._file, cause) from error
 
     @contextmanager
     def transaction(self, *, sync: bool = True) -> Iterator[Session]:
@@ -124,6 +168,7 @@ class Database:
 
         Without `sync` the commit survives a crash, and a power cut once a later one has synced.
         """
+        self._open()
         engine = self.engine if sync else self._unsynced
         with self._translated(), Session(engine, expire_on_commit=False) as session:
             yield session
@@ -132,6 +177,21 @@ class Database:
     def ping(self) -> None:
         with self.transaction() as session:
             session.execute(text("SELECT version_num FROM alembic_version"))
+
+    def verify(self) -> None:
+        """Raise StoreError unless all of it can be read and it takes writes. Nothing changes."""
+        with self.transaction() as session:
+            if self._file and (found := session.scalar(text("PRAGMA quick_check(1)"))) != "ok":
+                raise faults.damaged(self._place, self._file, found.splitlines()[-1])
+            for table in Row.metadata.sorted_tables:
+                try:
+                    if table is not AuditRow.__table__:
+                        session.execute(select(table)).all()
+                except (ValueError, TypeError) as error:
+                    cause = f"a row of its {table.name} cannot be read"
+                    raise faults.damaged(self._place, self._file, cause) from error
+            session.execute(text("UPDATE alembic_version SET version_num = version_num"))
+            session.rollback()
 
     def close(self) -> None:
         self.engine.dispose()

@@ -86,6 +86,8 @@ class TargetRow(Row):
     port: Mapped[int]
     cores: Mapped[list[int]] = mapped_column(JSON)
     should_run: Mapped[bool]
+    # Then it should not run, and only a start by name changes that.
+    stopped_by_name: Mapped[bool] = mapped_column(server_default=false())
     # The process that the reconciler last gave its devices and tenants.
     restored_pid: Mapped[int | None]
     restored_instance: Mapped[str | None]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import re
 import shutil
 import signal
@@ -171,6 +172,19 @@ class Home:
         environment = {**self.env, **(env or {})}
         words = list(map(str, arguments))
         return CliRunner().invoke(cli, words, env=environment, catch_exceptions=False)
+
+    def at_terminal(self, *arguments, answer):
+        """Its exit status, and all that it showed to someone who types `answer`."""
+        ours, theirs = pty.openpty()
+        os.write(ours, f"{answer}\n".encode())
+        terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+        done = subprocess.run([*NVMEOPF, *arguments], env={**os.environ, **self.env}, **terminal)
+        os.close(theirs)
+        screen = b""
+        with os.fdopen(ours, "rb", 0) as output, suppress(OSError):
+            while chunk := output.read(65536):
+                screen += chunk
+        return done.returncode, screen.decode()
 
     def json(self, *arguments, **options):
         return json.loads(self.command(*arguments, "--json", **options)[0])

@@ -1,6 +1,7 @@
 """Examines all nodes at once, and gathers the findings."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import get_args
 
 from nvmeopf.errors import NodeError, UnreachableError
@@ -9,13 +10,13 @@ from nvmeopf.node.hardware import hardware
 from nvmeopf.node.health import health
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.doctor import Diagnosis, Finding, Severity
-from nvmeopf.service import layout, status
+from nvmeopf.service import fallback, layout, status
 from nvmeopf.service.context import Context
 from nvmeopf.service.doctor import paths, targets
 from nvmeopf.service.doctor.findings import About
-from nvmeopf.service.doctor.home import home_findings
+from nvmeopf.service.doctor.home import home_findings, store_fault, store_findings
 from nvmeopf.service.doctor.nodes import Patient, node_findings
-from nvmeopf.service.placement import inventory
+from nvmeopf.service.placement import Inventory, inventory
 from nvmeopf.service.site import Site
 
 
@@ -45,39 +46,50 @@ def _gather(job: tuple[Patient, Iterator[Finding]]) -> list[Finding]:
     return found
 
 
-def _target_findings(patient: Patient, site: Site, *, is_alone: bool) -> Iterator[Finding]:
+def _target_findings(
+    patient: Patient, site: Site, found: Inventory, *, is_alone: bool
+) -> Iterator[Finding]:
     yield from targets.readiness(patient, site)
     if not (is_alone and patient.node.is_local):
         yield from paths.loopback_findings(site)
-    found, name = inventory(site.context), site.target.name
+    name = site.target.name
     if name in found.targets and found.targets[name].node.ssh == site.target.node.ssh:
         yield from targets.condition(site, status.target_view(site.context, found, name))
 
 
 def _jobs(
-    patients: list[Patient], *, is_alone: bool
+    patients: list[Patient], found: Inventory, *, is_alone: bool
 ) -> Iterator[tuple[Patient, Iterator[Finding]]]:
     for patient in patients:
         yield patient, node_findings(patient)
         for site in patient.sites:
-            yield patient, _target_findings(patient, site, is_alone=is_alone)
+            yield patient, _target_findings(patient, site, found, is_alone=is_alone)
             for other in (each for each in patients if each.is_initiator):
                 yield other, paths.path_findings(other, patient, site)
 
 
-def diagnose(context: Context, spec: ClusterSpec) -> Diagnosis:
+def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
+    """With no `spec`, the cluster that `up` would start. What needs a broken store is left out."""
+    fault = store_fault(context)
+    if not spec:
+        spec = fallback.fallback_spec(context, has_store=not fault)
+        # The device folders limit what a token may add, and not what the home already has.
+        context = replace(context, device_folders=None)
+    stored = Inventory({}, {}) if fault else inventory(context)
+    failed_tenants = {} if fault else status.tenant_problems(context)
     sites = [Site(context, target) for target in layout.rows_for(context, spec)[1]]
     answers = in_parallel(lambda name: _admit(context, spec, sites, name), spec.nodes)
     patients = [each for each in answers if isinstance(each, Patient)]
     has_ssh_nodes = any(node.ssh for node in spec.nodes.values())
-    examined = in_parallel(_gather, _jobs(patients, is_alone=not has_ssh_nodes))
+    examined = in_parallel(_gather, _jobs(patients, stored, is_alone=not has_ssh_nodes))
     findings = [
+        *store_findings(context, fault),
         *home_findings(context, has_ssh_nodes=has_ssh_nodes),
         *(each for each in answers if isinstance(each, Finding)),
         *(finding for each in examined for finding in each),
         *(
             About(f"tenant {name}").error(problem, "mend its target or device, then nvmeopf up")
-            for name, problem in status.tenant_problems(context).items()
+            for name, problem in failed_tenants.items()
         ),
     ]
     order = get_args(Severity)

@@ -11,7 +11,31 @@ from nvmeopf.paths import shipped
 from nvmeopf.schema.doctor import Finding
 from nvmeopf.service.context import Context
 from nvmeopf.service.doctor.findings import About
+from nvmeopf.service.fallback import lost_store
+from nvmeopf.store.faults import StoreFaultError, disk_fault
 from nvmeopf.window.stored import read_calibration
+
+
+def store_fault(context: Context) -> StoreError | None:
+    """Why the store cannot be relied on."""
+    try:
+        context.database.verify()
+    except StoreError as error:
+        return error
+    return None
+
+
+def store_findings(context: Context, fault: StoreError | None) -> Iterator[Finding]:
+    faults = {"the store": fault or lost_store(context), "the home": disk_fault(context.home)}
+    if str(faults["the store"]) == str(faults["the home"]):
+        del faults["the home"]
+    for subject, each in faults.items():
+        if isinstance(each, StoreFaultError):
+            yield Finding(severity="error", subject=subject, problem=each.problem, fix=each.fix)
+        elif each:
+            yield About(subject).error(
+                str(each), "mend that, or set NVMEOPF_HOME to the right home"
+            )
 
 
 def home_findings(context: Context, *, has_ssh_nodes: bool) -> Iterator[Finding]:

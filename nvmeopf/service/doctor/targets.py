@@ -15,8 +15,6 @@ from nvmeopf.service.proposal import check_port
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
 
-_RESTART = "nvmeopf down, then nvmeopf up"
-
 
 def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
     try:
@@ -60,21 +58,23 @@ def _is_outdated(site: Site, pid: int) -> bool:
 
 
 def condition(site: Site, target: Target) -> Iterator[Finding]:
-    about = About(f"target {target.name}")
+    about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
     if target.problem:
-        command = _RESTART if target.state == "unresponsive" else "nvmeopf up"
+        command = restart if target.state == "unresponsive" else "nvmeopf up"
         yield about.error(target.problem, f"read {target.log} on its node, then {command}")
+    elif target.stopped_by_name:
+        yield about.note("it was stopped by name", f"nvmeopf target start {target.name}")
     elif target.state == "stopped":
         yield about.note("it is stopped", "nvmeopf up")
     if target.pid and _is_outdated(site, target.pid):
-        yield about.warning("it still runs an older data path", _RESTART)
+        yield about.warning("it still runs an older data path", restart)
     for device in target.devices:
         about = About(f"device {target.name}/{device.name}")
         if device.problem:
             yield about.error(device.problem, "put the file or drive back, then nvmeopf up")
         if device.unknown_volumes:
-            problem = f"{len(device.unknown_volumes)} of its volumes are not in the store"
-            yield about.warning(problem, "nvmeopf up --adopt")
+            problem, _, fix = str(device.warning).partition(". ")
+            yield about.warning(problem, fix)
         elif device.warning:
             is_volatile = device.kind in VOLATILE_KINDS
             fix = "use a file or a drive" if is_volatile else "free space on that filesystem"

@@ -1,0 +1,88 @@
+"""Why a store cannot be used, and the way back. SQLite's own words name neither."""
+
+import os
+import shlex
+from pathlib import Path
+
+from nvmeopf.errors import StoreError
+from nvmeopf.store.reserve import is_full
+
+REBUILD = "put a backup in its place if you have one, and run nvmeopf up --adopt"
+_DAMAGE = ("malformed", "not a database", "no such table", "no such column", "already exists")
+
+
+class StoreFaultError(StoreError):
+    """One whose way back is known."""
+
+    def __init__(self, problem: str, fix: str) -> None:
+        super().__init__(f"{problem}. To mend that, {fix}")
+        self.problem, self.fix = problem, fix
+
+
+def _replacing(file: Path | None) -> str:
+    if not file:
+        return "restore the database from a backup, or empty it, and run nvmeopf up --adopt"
+    files, folder = shlex.quote(str(file)), shlex.quote(str(file.with_name("old-store.XXXX")))
+    command = f'mv {files}* "$(mktemp -d {folder})"'
+    return f"end nvmeopf serve, set the store aside with `{command}`, {REBUILD}"
+
+
+def damaged(place: str, file: Path | None, cause: str) -> StoreFaultError:
+    return StoreFaultError(f"the store {place} is damaged ({cause})", _replacing(file))
+
+
+def too_new(place: str, file: Path | None, revision: str) -> StoreFaultError:
+    problem = f"the store {place} has format {revision}: it needs a later nvmeopf"
+    return StoreFaultError(problem, f"upgrade nvmeopf. Or else {_replacing(file)}")
+
+
+def full_disk(folder: Path) -> StoreFaultError:
+    mount = next(each for each in (folder.resolve(), *folder.resolve().parents) if each.is_mount())
+    return StoreFaultError(
+        f"the filesystem {mount}, which holds {folder}, is full", "free some space on it"
+    )
+
+
+def disk_fault(folder: Path, *files: Path) -> StoreFaultError | None:
+    """Why nothing can be written in `folder`, or to one of `files`."""
+    folder = next(each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    if os.statvfs(folder).f_flag & os.ST_RDONLY:
+        return StoreFaultError(
+            f"{folder} is on a read-only filesystem",
+            "see in dmesg whether its disk has failed, and mount it for writing again",
+        )
+    for path in (folder, *files):
+        if os.access(path, os.F_OK) and not os.access(path, os.R_OK | os.W_OK):
+            quoted = shlex.quote(str(path))
+            return StoreFaultError(
+                f"{path} is read-only for this user",
+                f"work as its owner, or make it writable (see ls -ld and lsattr -d of {quoted})",
+            )
+    return full_disk(folder) if is_full(folder) else None
+
+
+def home_error(home: Path, error: OSError) -> StoreError:
+    """For a file of the home that could not be made, read or written."""
+    path = Path(error.filename or home)
+    fault = disk_fault(home, path)
+    return fault or StoreError(f"cannot keep state in {path}: {error.strerror}")
+
+
+def explain(place: str, file: Path | None, cause: str) -> StoreFaultError:
+    """`file` is None for PostgreSQL, and `cause` is in the database's words."""
+    if file and any(words in cause for words in _DAMAGE):
+        return damaged(place, file, cause)
+    if file and "is locked" in cause:
+        problem = f"another program keeps the store {place} locked"
+        return StoreFaultError(problem, f"end it; fuser {shlex.quote(place)} names it")
+    companions = (Path(f"{file}{suffix}") for suffix in ("", "-wal", "-shm"))
+    if file and (fault := disk_fault(file.parent, *companions)):
+        return fault
+    if file and "disk is full" in cause:
+        return full_disk(file.parent)
+    fix = (
+        "see in dmesg whether its disk has failed, and check your disk quota"
+        if file
+        else "see that the database is up and takes writes, and that NVMEOPF_DATABASE_URL names it"
+    )
+    return StoreFaultError(f"cannot use the store {place}: {cause}", fix)
