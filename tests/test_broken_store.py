@@ -3,14 +3,17 @@
 import json
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 
 from nvmeopf import StoreError, Up
 from nvmeopf.service.reconcile import reconcile
+from tests.support.bench import eventually
 from tests.support.home import file_device, target_spec
 from tests.support.scribe import store
 
@@ -112,11 +115,17 @@ def test_a_read_only_store(home, tmp_path, part):
     assert_down_works(home, cause, env=env)
 
 
-@pytest.fixture
-def small_home(new_home, tmp_path):
+@pytest.fixture(params=["tmpfs", "ext4"])
+def small_home(new_home, tmp_path, request):
     """On a filesystem of its own, with the tenants "a" and "b" on a device elsewhere."""
     (disk := tmp_path / "disk").mkdir()
-    mount(new_home("unused"), "-t", "tmpfs", "-o", "size=32m", "small", disk)
+    source = ["-t", "tmpfs", "-o", "size=32m", "small"]
+    if request.param == "ext4":
+        if not shutil.which("mkfs.ext4") or not Path("/dev/loop-control").exists():
+            pytest.skip("needs mkfs.ext4 and loop devices")
+        subprocess.run(["mkfs.ext4", "-q", "-b", "4096", tmp_path / "ext4.img", "40M"], check=True)
+        source = ["-o", "loop", tmp_path / "ext4.img"]
+    mount(new_home("unused"), *source, disk)
     home = new_home("disk/home").up(t=target_spec(d=file_device(path=tmp_path / "d.img")))
     home.add("a")
     home.add("b")
@@ -125,9 +134,24 @@ def small_home(new_home, tmp_path):
 
 
 def fill(home):
-    with (home.path.parent / "filler").open("ab", 0) as filler, suppress(OSError):
-        while filler.write(bytes(4096)):
-            pass
+    """Twice, since a sync can give back what the filesystem had set aside."""
+    with (home.path.parent / "filler").open("ab", 0) as filler:
+        for _ in range(2):
+            with suppress(OSError):
+                while filler.write(bytes(4096)):
+                    pass
+            os.fsync(filler.fileno())
+
+
+@needs_root
+@pytest.mark.parametrize("small_home", ["tmpfs"], indirect=True)
+def test_a_server_restarts_a_target_on_a_full_disk(small_home):
+    home, tenant = small_home, small_home.tenants.get("a")
+    data, client = store(home.host(tenant)), home.serve().client()
+    fill(home)
+    home.kill_target()
+    eventually(lambda: client.cluster.target("t").state == "running")
+    assert home.host(tenant).read(0, len(data)) == data
 
 
 @needs_root
@@ -155,6 +179,7 @@ def test_a_home_works_on_a_disk_that_something_keeps_full(small_home):
 
 
 @needs_root
+@pytest.mark.parametrize("small_home", ["tmpfs"], indirect=True)
 def test_without_its_reserve_every_command_names_the_full_disk(small_home):
     home, full = small_home, f"the filesystem {small_home.path.parent}, which holds"
     (home.path / "reserve").unlink(missing_ok=True)

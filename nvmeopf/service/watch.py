@@ -3,12 +3,13 @@
 import logging
 import threading
 import time
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from uuid import UUID
 
 from sqlalchemy import select
 
-from nvmeopf.errors import NvmeopfError, UnreachableError
+from nvmeopf.errors import NvmeopfError, StoreError, UnreachableError
 from nvmeopf.service.audit import audited
 from nvmeopf.service.context import Context
 from nvmeopf.service.converge import wipe_all
@@ -64,10 +65,20 @@ class _TargetWatch:
         return False
 
     def _reconcile(self) -> None:
-        reconcile(self._context, self._name)
-        wipe_all(self._context, self._name)
-        self._next_try = time.monotonic() + self._pause
-        self._pause = min(2 * self._pause, _LONG_SECONDS)
+        try:
+            reconcile(self._context, self._name)
+            wipe_all(self._context, self._name)
+        finally:
+            self._next_try = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONG_SECONDS)
+
+    def _restart(self) -> None:
+        """Hosts are waiting, so it goes ahead even if the audit log takes no entry."""
+        _log.warning("The target %s is not running. Starting it", self._name)
+        with ExitStack() as entry:
+            with suppress(StoreError):
+                entry.enter_context(audited(self._context, "target.restart", self._name))
+            self._reconcile()
 
     def _tend(self, target: TargetRow) -> None:
         site = Site(self._context, target)
@@ -83,10 +94,8 @@ class _TargetWatch:
         elif not site.should_run:
             if target.stopped_by_name:
                 self._reconcile()
-        elif not pid and (last_pid or not target.problem):
-            _log.warning("The target %s is not running. Starting it", self._name)
-            with audited(self._context, "target.restart", self._name):
-                self._reconcile()
+        elif not pid and (last_pid or not (target.problem or self._complaint)):
+            self._restart()
         elif is_served and not daemon.answers():
             # Reconciling would only hang, with the target's lock. This steers new tenants away.
             if daemon.pid == pid:
@@ -108,7 +117,8 @@ class _TargetWatch:
     def tick(self, target: TargetRow) -> None:
         try:
             self._tend_or_give_up(target)
-            self._complaint = None
+            if self._pid:
+                self._complaint = None
         except NvmeopfError as error:
             if str(error) != self._complaint:
                 _log.error("Cannot reconcile the target %s: %s", self._name, error)
