@@ -10,7 +10,6 @@ from nvmeopf.errors import TargetError
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.service.records import Settings
 from nvmeopf.service.site import OUT_OF_REACH, Site
-from nvmeopf.store.tables import TenantRow
 
 
 def connected(site: Site, subnqn: str | None = None) -> list[Connection]:
@@ -37,9 +36,8 @@ def if_known(site: Site, subnqn: str | None = None) -> list[Connection] | None:
     return None
 
 
-def cut_off_by(site: Site, row: TenantRow, new: Settings) -> list[Connection] | None:
+def cut_off_by(site: Site, subnqn: str, old: Settings, new: Settings) -> list[Connection] | None:
     """Those that the tenant's `new` settings shut out, or that must prove another key."""
-    old = Settings.of(row)
     if (old.hosts, old.allow, old.key_ids) == (new.hosts, new.allow, new.key_ids):
         return []
     hosts, networks = {host.hostnqn for host in new.hosts}, list(map(ip_network, new.allow))
@@ -49,5 +47,5 @@ def cut_off_by(site: Site, row: TenantRow, new: Settings) -> list[Connection] | 
         has_its_key = old.key_ids.get(each.hostnqn) == new.key_ids.get(each.hostnqn)
         return each.hostnqn in hosts and is_allowed and has_its_key
 
-    found = if_known(site, row.subnqn)
+    found = if_known(site, subnqn)
     return found and [each for each in found if not stays(each)]

@@ -211,12 +211,12 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
         new, size = keyed.settings, change.size or row.size
         _check_change(context, row, new, change)
-        cut_off = connections.cut_off_by(Site.named(context, row.target_name), row, new)
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else records.next_revision(row.revision)
         window = Picker(context, _target_of(context, row), name).window(new, joining=True)
         derived = {"state": state, "revision": revision, "auto_window": window}
         _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
+    cut_off = connections.cut_off_by(Site.named(context, row.target_name), row.subnqn, old, new)
     try:
         _apply(context, row)
     except TargetError as error:
@@ -273,10 +273,11 @@ class Tenants:
         """The hosts that `change` would cut off if it were made now. Nothing changes."""
         context = self._context
         row = records.require(context, name)
-        wanted = changes.changed(context, records.Settings.of(row), change)
+        old = records.Settings.of(row)
+        wanted = changes.changed(context, old, change)
         new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
         site = Site.named(context, row.target_name)
-        return Disconnection(disconnected=connections.cut_off_by(site, row, new))
+        return Disconnection(disconnected=connections.cut_off_by(site, row.subnqn, old, new))
 
     def delete(self, name: str) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
