@@ -1,5 +1,6 @@
 """A target on two cores, with each device's tenants on its core."""
 
+import json
 import os
 import signal
 import socket
@@ -400,14 +401,6 @@ def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path, st
         assert bench.target.process.wait(30) == 0
 
 
-def is_refused(bench, tenant):
-    with closing((queue := raw.Queue(bench.target.spec.address, bench.target.port)).sock):
-        try:
-            return queue.connect(tenant.subnqn, tenant.hosts[0]).status != 0
-        except ConnectionError:
-            return True
-
-
 @pytest.mark.parametrize("stack", ["opf", "stock"])
 def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
     bench = on_two_cores(start_target, stack=stack).memory()
@@ -416,9 +409,14 @@ def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
     before = reads_of(bench, "behind")
     queue.send(raw.io(raw.READ, 1))
     eventually(lambda: reads_of(bench, "behind") > before)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(bench.call, "nvmf_delete_subsystem", nqn=tenant.subnqn)
-        eventually(lambda: is_refused(bench, tenant))
+    deletion = {"method": "nvmf_delete_subsystem", "params": {"nqn": tenant.subnqn}}
+    requests = [deletion, {"method": "spdk_get_version"}]
+    with socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(str(bench.target.rpc_socket))
+        for number, request in enumerate(requests):
+            sock.sendall(json.dumps({"jsonrpc": "2.0", "id": number, **request}).encode())
+        # The deletion has begun once the request after it has its answer.
+        assert sock.recv(4096)
         bench.target.process.send_signal(signal.SIGTERM)
         assert bench.target.process.wait(30) == 0
 
