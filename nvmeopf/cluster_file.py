@@ -14,6 +14,7 @@ from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, TargetSpec
 
 
 def _check_device(target: TargetSpec, device: DeviceSpec, field: str) -> None:
+    only_drives = "only an nvme device has this setting"
     problems = {
         "path": device.path and device.kind != "file" and "only a file device has a path",
         "pci": (device.pci and device.kind != "nvme" and "only an nvme device has a PCI address")
@@ -21,6 +22,8 @@ def _check_device(target: TargetSpec, device: DeviceSpec, field: str) -> None:
         "size": device.size and device.kind == "nvme" and "a drive has its own size; leave it out",
         "profile": device.profile and device.kind != "model" and "only a model has a profile",
         "slowdown": device.slowdown and device.kind != "model" and "only a model has a slowdown",
+        "write_zeroes": device.write_zeroes is not None and device.kind != "nvme" and only_drives,
+        "timeout_seconds": device.timeout_seconds and device.kind != "nvme" and only_drives,
         "core": device.core not in (None, *(target.cores or ()))
         and "must be one of the cores that its target lists",
     }

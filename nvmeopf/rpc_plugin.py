@@ -25,6 +25,7 @@ def key_in(path: str) -> str:
 _TEXT: dict[str, Any] = {}
 _NUMBER = {"type": int}
 _SIZE = {"type": size}
+_FLAG = {"action": "store_const", "const": True}
 _DEVICE = {"bdev": _TEXT, "--core": _NUMBER}
 
 _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
@@ -54,6 +55,8 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "--histograms": {"action": argparse.BooleanOptionalAction},
         },
     ),
+    "opf_connection_list": ("List the hosts that are connected", {"--subnqn": _TEXT}),
+    "opf_queue_limits": ("List the subsystems that may open no more queues", {}),
     "opf_tenant_delete": ("Forget a tenant's policy", {"subnqn": _TEXT, "--hostnqn": _TEXT}),
     "opf_evict": ("Disconnect hosts that are no longer allowed", {"--subnqn": _TEXT}),
     "opf_key_add": (
@@ -114,8 +117,11 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "opf_nvme_close": ("Remove a drive's bdev, and shut the drive down", {"name": _TEXT}),
     "opf_device_scan": ("Find out whether a bdev is blank", {"bdev": _TEXT, "seconds": _NUMBER}),
-    "opf_device_format": ("ERASE a bdev and open it as a device", _DEVICE),
-    "opf_device_open": ("Open a device by its label", _DEVICE),
+    "opf_device_format": (
+        "ERASE a bdev and open it as a device",
+        _DEVICE | {"--background": _FLAG, "--size": _SIZE},
+    ),
+    "opf_device_open": ("Open a device by its label", _DEVICE | {"--repair": _FLAG}),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),
     "opf_set_bypass": (
         "Let volumes' reads and writes skip the block layer beneath them",
@@ -123,7 +129,14 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "opf_volume_create": (
         "Create a volume",
-        {"bdev": _TEXT, "name": _TEXT, "size": _SIZE, "uuid": _TEXT, "--note": _TEXT},
+        {
+            "bdev": _TEXT,
+            "name": _TEXT,
+            "size": _SIZE,
+            "uuid": _TEXT,
+            "--note": _TEXT,
+            "--block-size": _SIZE,
+        },
     ),
     "opf_volume_update": (
         "Grow a volume or change its note",

@@ -125,10 +125,10 @@ def test_bad_input_names_its_field_and_changes_nothing(home, server):
         for value in values:
             answer = server.http.post("/v1/tenants", json={**NEW, field: value})
             assert refusal(answer) == (422, field), value
-    nqns = ["host1", "nqn.2026-01.org.x:a,b", "nqn.2026-01.1x:a", "nqn.2026-01.x:" + "a" * 210]
+    nqns = ["host1", "nqn.2026-01.org.x:a,b", "nqn.a b", "nqn.2026-01.x:" + "a" * 210]
     changes = [
         *(({"hosts": [{"hostnqn": nqn}]}, "hosts.0.hostnqn") for nqn in nqns),
-        ({"hosts": [{"hostnqn": "nqn.2014-08.org.nvmexpress:uuid:1"}]}, "hosts.0.hostnqn"),
+        ({"hosts": [{"hostnqn": "nqn.2026-01.x:\u200b"}]}, "hosts.0.hostnqn"),
         ({"add_hosts": [{"hostid": "7"}]}, "add_hosts.0.hostid"),
         *(({"allow": [text]}, "allow.0") for text in ("a.b", "10.0.0.1/8", "::/129", "fe80::1%lo")),
         *(({key: None}, key) for key in ("class", "size", "weight", "hosts", "allow")),

@@ -1,4 +1,4 @@
-"""Linux drops the pages of a sync that fails, and lets the next succeed. Hosts must not see that."""
+"""Linux drops the pages of a sync that fails, and lets the next succeed. No flush may hide that."""
 
 import pytest
 

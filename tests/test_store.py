@@ -115,6 +115,7 @@ ADDED_COLUMNS = {
     "0005": {"tenants": ["channel"]},
     "0006": {"nodes": ["spdk_prefix"], "tenants": ["auth", "key_ids", "keys"]},
     "0007": {"targets": ["stopped_by_name"]},
+    "0008": {"tenants": ["block_size"], "devices": ["write_zeroes", "timeout_seconds"]},
 }
 
 

@@ -99,9 +99,7 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 	entry->treq.secure_channel = SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_SPECIFIED;
 	entry->tsas.tcp.sectype = SPDK_NVME_TCP_SECURITY_NONE;
 	spdk_strcpy_pad(entry->trsvcid, trid->trsvcid, sizeof(entry->trsvcid), ' ');
-	/* The zone of a link-local address names an interface of ours, and none of the host's. */
-	memset(entry->traddr, ' ', sizeof(entry->traddr));
-	memcpy(entry->traddr, trid->traddr, strcspn(trid->traddr, "%"));
+	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
 }
 
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)

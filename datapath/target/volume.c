@@ -357,6 +357,8 @@ void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn do
 
 	if (entry)
 		opf_volume_wipe(store, entry, 0, done, argument);
+	else if (store->label_is_stale) /* So the medium may still have it. */
+		done(argument, -EIO, "cannot write the label");
 	else
 		done(argument, -ENOENT, "there is no such volume");
 }

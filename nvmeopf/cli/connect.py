@@ -25,14 +25,12 @@ from nvmeopf.node import kernel_host
 from nvmeopf.node.base import LOCAL, Node
 from nvmeopf.node.connect_script import script
 from nvmeopf.node.destination import parse_destination
-from nvmeopf.node.fabrics import Login
+from nvmeopf.node.fabrics import FOR_EVER, Login
 from nvmeopf.node.fleet import Fleet
 from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Tenant
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-
-_FOR_EVER = -1
 
 
 def _where(command: _Command) -> _Command:
@@ -109,7 +107,7 @@ def _key(tenant: Tenant, file: Path | None) -> str | None:
 
 
 def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
-    at, patience = tenant.connect, settings.pop("give_up_after") or _FOR_EVER
+    at, patience = tenant.connect, settings.pop("give_up_after") or FOR_EVER
     return Login(
         at.address,
         at.port,

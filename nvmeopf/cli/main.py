@@ -1,5 +1,6 @@
 """The commands. Heavy modules are imported by the command that needs them."""
 
+import io
 import json
 import os
 import signal
@@ -87,6 +88,8 @@ def _interrupt(number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # nohup sets SIGHUP to be ignored, and means it.
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:

@@ -102,6 +102,7 @@ def _print(tenant: Tenant, *, as_json: bool, connected: Sequence[str] = ()) -> N
         ("State", f"{tenant.state}: {tenant.problem}" if tenant.problem else tenant.state),
         ("Class", tenant.tenant_class),
         ("Volume", f"{format_size(tenant.size_bytes)} on {tenant.target}/{tenant.device}"),
+        ("Block size", tenant.block_size),
         ("Weight", tenant.weight),
         ("Window", f"{tenant.window}{' (auto)' * tenant.window_is_auto}"),
         ("Latency budget", tenant.latency_budget),
@@ -140,6 +141,7 @@ tenant_group.add_command(disconnect)
 @click.argument("name")
 @click.option("--class", "class", metavar=_CLASS, required=True)
 @click.option("--size", metavar="SIZE", required=True, help="Of its volume, such as 10GiB.")
+@click.option("--block-size", metavar="512|4096", help="Of its volume, for good. Default: 4096.")
 @_terms
 @click.option(
     "--host",

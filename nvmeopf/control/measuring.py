@@ -1,5 +1,6 @@
 """Measures a device of a running oPF target. docs/calibration.md has the method."""
 
+import errno
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ from nvmeopf.control.calibration import DEFAULT_SECONDS, LARGE, SMALL, Point
 from nvmeopf.control.live import Live, counts, observe
 from nvmeopf.control.models import SUBNQN_PREFIX, Tenant
 from nvmeopf.control.rig import Guest, Rig
-from nvmeopf.errors import ConflictError, NoSpaceError, TargetError
+from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
 from nvmeopf.histogram import Histogram
 from nvmeopf.units import MIB
 
@@ -79,7 +80,12 @@ def _fill(guest: Guest, volume: Tenant, most: int, seconds: float) -> None:
         if size > most or now + 2 * (now - began) > deadline:
             return
         grown = {"bdev": volume.device, "name": volume.volume, "size": size}
-        guest.rig.call(("opf_volume_update", grown))
+        try:
+            guest.rig.call(("opf_volume_update", grown))
+        except RpcError as error:
+            if error.code == -errno.ENOSPC:
+                return
+            raise
 
 
 def _point(guest: Guest, workload: dict[str, Any]) -> Point:

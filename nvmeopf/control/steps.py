@@ -6,7 +6,7 @@ They are in an order that is safe to stop at any point: a host gets in only once
 from collections.abc import Iterable
 
 from nvmeopf.control.live import Live, Record
-from nvmeopf.control.models import Calibration, Policy, Scheduler, Tenant
+from nvmeopf.control.models import BLOCK_SIZE, Calibration, Policy, Scheduler, Tenant
 from nvmeopf.control.rpc import Call, given
 
 # What opf_scheduler_list shows for a setting that was left out. As in docs/rpc.md.
@@ -42,7 +42,10 @@ def restore_scheduler(device: str, earlier: Live) -> list[Call]:
 
 def create_volume(tenant: Tenant) -> Call:
     where = {"bdev": tenant.device, "name": tenant.volume, "uuid": str(tenant.uuid)}
-    shape = {"size": tenant.size, "block_size": tenant.block_size}
+    shape = {
+        "size": tenant.size,
+        "block_size": tenant.block_size if tenant.block_size != BLOCK_SIZE else None,
+    }
     return "opf_volume_create", {**where, **shape, "note": tenant.note}
 
 
@@ -101,10 +104,11 @@ def _present_hosts(subsystem: Record) -> dict[str, str | None]:
 
 def admitted_hosts(tenant: Tenant, live: Live) -> dict[str, str | None]:
     """With the ID of each one's key. One that must prove a key and cannot be asked to stays out."""
+    hosts = [each.hostnqn for each in tenant.hosts if not live.release.why_not_host(each.hostnqn)]
     if tenant.auth == "none":
-        return dict.fromkeys(host.hostnqn for host in tenant.hosts)
+        return dict.fromkeys(hosts)
     present = _present_hosts(live.subsystems.get(tenant.subnqn, {}))
-    ids = {host.hostnqn: tenant.key_ids.get(host.hostnqn) for host in tenant.hosts}
+    ids = {host: tenant.key_ids.get(host) for host in hosts}
     return {
         host: key
         for host, key in ids.items()

@@ -1,5 +1,6 @@
 """How large a measurement's device is, and those that it makes itself. They are always new."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from nvmeopf.control.provision import LABEL_SIZE, MIN_EXTENT
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.node import device_files
 from nvmeopf.node.machine import available_memory
 from nvmeopf.node.workspace import workspace
 from nvmeopf.units import GIB, MIB, format_size
@@ -87,8 +89,8 @@ def scratch_device(
     with workspace(file_folder(setup, default_folder)) as space:
         path = space.path / "device.img"
         try:
-            with path.open("xb") as file:
-                file.truncate(device_size(setup))
+            device_files.create(path)
+            os.truncate(path, device_size(setup))
         except OSError as error:
             raise RunError(f"cannot create the file device {path}: {error.strerror}") from error
         yield FileDevice(name=NAME, path=path)

@@ -60,7 +60,8 @@ def made_file(station: Station, scratch: Scratch) -> Path:
 
 def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
     if scratch.spec.pci:
-        return DriveDevice(name=NAME, pci=scratch.spec.pci)
+        settings = scratch.spec.model_dump(include={"pci", "write_zeroes", "timeout_seconds"})
+        return DriveDevice(name=NAME, **settings)
     if scratch.spec.kind in VOLATILE_KINDS:
         return volatile_device(setup)
     return FileDevice(name=NAME, path=made_file(station, scratch))

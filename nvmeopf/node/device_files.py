@@ -1,10 +1,16 @@
 """The files behind file devices."""
 
 import errno
+import fcntl
 import os
+import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISREG
+
+# FS_IOC_GETFLAGS, FS_IOC_SETFLAGS and FS_NOCOW_FL.
+_GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,12 @@ def create(path: Path) -> bool:
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         return False
-    os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL, 0o600)
+    # Or on Btrfs each overwrite would need new blocks. Other filesystems refuse the flag.
+    with suppress(OSError):
+        (flags,) = struct.unpack("I", fcntl.ioctl(descriptor, _GET_FLAGS, bytes(4)))
+        fcntl.ioctl(descriptor, _SET_FLAGS, struct.pack("I", flags | _NO_COPY_ON_WRITE))
+    os.close(descriptor)
     return True
 
 

@@ -17,6 +17,8 @@ from nvmeopf.node.kernel import attribute
 
 CONTROLLERS = Path("/sys/class/nvme")
 DEVICE_SECONDS = 30
+RECONNECT_SECONDS = 2
+FOR_EVER = -1
 NVME_CLI_FIX = "nvme-cli is not installed; run apt-get install nvme-cli"
 
 _REACH_SECONDS = 10
@@ -39,7 +41,7 @@ class Login:
     tos: int | None = None
     header_digest: bool = False
     data_digest: bool = False
-    # For so many seconds I/O waits for a target that is gone, and then fails. -1 is for ever.
+    # For so many seconds I/O waits for a target that is gone, and then fails. Or FOR_EVER.
     patience: int = 0
     # For DH-HMAC-CHAP.
     key: str | None = field(default=None, repr=False)
@@ -47,7 +49,7 @@ class Login:
     def __post_init__(self) -> None:
         # The kernel takes them in one line, with commas between.
         for text in (self.address, self.subnqn, self.hostnqn, self.hostid):
-            if not re.fullmatch(r"[!-+\--~]+", text):
+            if not re.fullmatch(r"[^\s,]+", text) or not text.isprintable():
                 raise InputError(f"a Linux host cannot connect with {text!r}")
 
     @property
@@ -73,7 +75,7 @@ class Login:
             "nr-poll-queues": self.poll_queues,
             "queue-size": self.queue_size,
             "tos": self.tos,
-            "reconnect-delay": 2,
+            "reconnect-delay": RECONNECT_SECONDS,
             "ctrl-loss-tmo": self.patience,
             "dhchap-secret": self.key,
         }

@@ -20,13 +20,20 @@ from nvmeopf.schema.stats import Channels, Sharing
 
 TargetState = Literal["running", "starting", "stopped", "failed", "unresponsive", "unreachable"]
 
+LINK_LOCAL = (
+    "is link-local, so each host would have to reach it by an interface of its own. Give the node "
+    "a global or a unique local (fd00::/8) address"
+)
+
 
 def _address(text: str) -> str:
     try:
         address = ipaddress.ip_address(text)
     except ValueError:
         raise ValueError(f"{quote(text)} is not an IPv4 or IPv6 address") from None
-    if address.is_unspecified or address.is_multicast or "%" in text:
+    if "%" in text:
+        raise ValueError(f"{quote(text)} {LINK_LOCAL}")
+    if address.is_unspecified or address.is_multicast:
         raise ValueError(f"hosts cannot connect to {quote(text)}; name one of the node's addresses")
     return str(address)
 
@@ -100,6 +107,10 @@ class DeviceSpec(Input):
     """Required, unless it is a drive, a file that exists, or a model, which has 1GiB."""
     pci: Annotated[str, BeforeValidator(_pci), Field(examples=["0000:5e:00.0"])] | None = None
     """Of a drive."""
+    write_zeroes: _Flag | None = None
+    """False has a drive zeroed by plain writes, for firmware that gets Write Zeroes wrong."""
+    timeout_seconds: Annotated[int, Field(strict=True, ge=1, le=3600)] | None = None
+    """After so long, a drive's command that makes no progress is aborted. Left out: 30."""
     core: _Core | None = None
     """The one of its target's cores that serves it. Left out: the one with the fewest devices."""
     scratch: _Flag = False

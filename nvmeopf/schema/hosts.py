@@ -16,23 +16,18 @@ MAX_HOSTS = 32
 MAX_SOURCES = 32
 
 _MAX_NQN = 223
-_LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,60}[A-Za-z0-9])?"
-# Visible ASCII but the comma, at which Linux splits its connect options.
-_NQN = rf"nqn\.[0-9]{{4}}-[0-9]{{2}}\.{_LABEL}(?:\.{_LABEL})*:[!-+\--~]+"
-_UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+# Real hosts break the specification's other rules. Linux splits its connect options at a comma.
+_NQN = r"nqn\.[^\s,]+"
 
 
 def _nqn(text: str) -> str:
-    if len(text) > _MAX_NQN:
-        raise ValueError(f"an NQN has at most {_MAX_NQN} characters, not {len(text)}")
-    if text.startswith(UUID_NQN_PREFIX):
-        if not re.fullmatch(_UUID, text.removeprefix(UUID_NQN_PREFIX)):
-            raise ValueError(f"an NQN that starts {UUID_NQN_PREFIX} must end in a UUID")
-    elif not re.fullmatch(_NQN, text):
+    if not re.fullmatch(_NQN, text) or not text.isprintable():
         raise ValueError(
             f"{quote(text)} is not an NQN such as nqn.2026-01.org.example:host1, "
             "without spaces or commas"
         )
+    if (length := len(text.encode())) > _MAX_NQN:
+        raise ValueError(f"an NQN has at most {_MAX_NQN} bytes, not {length}")
     return text
 
 
@@ -72,8 +67,10 @@ class NewHost(Input):
         if not self.hostnqn:
             return Host.generate(self.hostid)
         # Linux refuses one host NQN with two IDs, so every tenant must arrive at the same one.
-        uuid = self.hostnqn.removeprefix(UUID_NQN_PREFIX)
-        derived = UUID(uuid) if uuid != self.hostnqn else uuid5(NAMESPACE_URL, self.hostnqn)
+        try:
+            derived = UUID(self.hostnqn.removeprefix(UUID_NQN_PREFIX))
+        except ValueError:
+            derived = uuid5(NAMESPACE_URL, self.hostnqn)
         return Host(hostnqn=self.hostnqn, hostid=self.hostid or derived)
 
 

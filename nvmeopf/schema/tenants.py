@@ -6,7 +6,16 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from nvmeopf.control.models import MAX_DEPTH, Auth, Channel, Host, Name, P99Target, TenantClass
+from nvmeopf.control.models import (
+    MAX_DEPTH,
+    Auth,
+    BlockSize,
+    Channel,
+    Host,
+    Name,
+    P99Target,
+    TenantClass,
+)
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
@@ -96,6 +105,8 @@ class NewTenant(Terms):
 
     name: Name = Field(examples=["db"])
     size: Blocks
+    block_size: BlockSize = 4096
+    """512 suits an image or a program that needs it. It cannot change later."""
     hosts: NewHosts = Field(default=[NewHost()])
     """Left out, it gets one host with a new NQN."""
     target: Name | None = None

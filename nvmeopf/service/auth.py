@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from nvmeopf.control.keys import key_id, new_key
-from nvmeopf.control.release import release_of
+from nvmeopf.control.release import Release, release_of
 from nvmeopf.errors import ConflictError, InputError, TargetError
 from nvmeopf.schema.tenants import HostKey
 from nvmeopf.service.records import Settings
@@ -44,6 +44,13 @@ def why_no_auth(site: Site) -> str | None:
     """For a target that is running."""
     reason = release_of(site.daemon.endpoint).why_no_dhchap
     return reason and f"the target {site.target.name} cannot authenticate hosts: {reason}"
+
+
+def why_not_hosts(site: Site, hostnqns: Collection[str]) -> str | None:
+    """For a target that is running."""
+    release = release_of(site.daemon.endpoint) if hostnqns else Release()
+    reason = next(filter(None, map(release.why_not_host, hostnqns)), None)
+    return reason and f"the target {site.target.name}: {reason}"
 
 
 def require_auth(site: Site) -> None:

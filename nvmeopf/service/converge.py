@@ -41,8 +41,11 @@ def steps_for(
 
 
 def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
-    if row.auth == "none" or row.state in LEAVING:
+    if row.state in LEAVING:
         return None
+    reasons = (live.release.why_not_host(host["hostnqn"]) for host in row.hosts)
+    if (reason := next(filter(None, reasons), None)) or row.auth == "none":
+        return reason
     if reason := live.release.why_no_dhchap:
         return f"no host is let in, because its target cannot authenticate them: {reason}"
     admitted = steps.admitted_hosts(tenant := desired(row), live)
@@ -129,3 +132,16 @@ def wipe_all(context: Context, target: str) -> None:
         if rows and Site.named(context, target).daemon.answers():
             for row in rows:
                 wipe(context, row)
+
+
+def forget_wiped(context: Context) -> None:
+    """The deleted tenants whose wipe had failed, and whose target has since finished it."""
+    with context.database.transaction() as session:
+        rows = session.scalars(select(TenantRow).where(TenantRow.state == "wiping")).all()
+    for target in {row.target_name for row in rows}:
+        with suppress(TargetError):
+            if (site := Site.named(context, target)).is_served():
+                volumes = observe(site.daemon.endpoint).volumes
+                for row in rows:
+                    if row.target_name == target and (row.device_name, row.volume) not in volumes:
+                        wipe(context, row)

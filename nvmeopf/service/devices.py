@@ -1,6 +1,7 @@
 """Opens devices on a running target."""
 
 import errno
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,21 +11,25 @@ from uuid import UUID
 
 from nvmeopf.control import rpc
 from nvmeopf.control.live import Record, schedulers
-from nvmeopf.control.models import BLOCK_SIZE
+from nvmeopf.control.models import SECTOR_SIZE
 from nvmeopf.control.rig import is_temporary
 from nvmeopf.errors import ConflictError, NodeError, RpcError, TargetError
 from nvmeopf.node import device_files
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
-from nvmeopf.units import MIB
+from nvmeopf.units import MIB, round_size
 
 # For a device that is never opened, or whose label could not be read.
 NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
 OUTDATED = "it still runs an older data path: run nvmeopf down, then nvmeopf up"
 
-# A filesystem that cannot punch holes has to write every zero.
-_FORMAT_SECONDS = 3600
+# Between two reports of a format.
+_PROGRESS_SECONDS = 5.0
+# A format is given up after so long with a problem and no progress.
+_STUCK_SECONDS = 120
+# Opening allocates whatever a file's volumes lack.
+_OPEN_SECONDS = 3600
 # A drive may ask for two minutes to stop, and as long to start.
 _RESET_SECONDS = 300
 # A drive that cannot be read through in this time needs --erase, blank or not.
@@ -72,18 +77,6 @@ def require_channels(site: Site) -> None:
     if site.is_served() and schedulers(site.daemon.endpoint) is None:
         problem = f"the target {site.target.name} has only TCP, because {OUTDATED}"
         raise ConflictError(problem, "channel")
-
-
-def lost_drives(site: Site) -> dict[str, str]:
-    """By name, the problem of each that a running target has let go of. The store is not told."""
-    names = {row.name for row in site.target.served_devices if row.pci and not row.problem}
-    if not names or site.context.is_changing(site.target.name):
-        return {}
-    with suppress(TargetError):
-        names -= {each["bdev"] for each in rpc.call(site.daemon.endpoint, "opf_device_list", {})}
-        problem = f"the drive has failed (see {site.daemon.log}). To try it again: nvmeopf up"
-        return dict.fromkeys(names, problem)
-    return {}
 
 
 @dataclass(frozen=True)
@@ -158,18 +151,17 @@ class LiveDevice:
             if self.file:
                 self._call("opf_file_open", name=self.row.name, path=str(self.file))
             elif self.row.pci:
-                self._call("opf_nvme_open", _RESET_SECONDS, name=self.row.name, pci=self.row.pci)
+                drive = {"name": self.row.name, "pci": self.row.pci, **self.row.drive_settings}
+                self._call("opf_nvme_open", _RESET_SECONDS, **drive)
             elif self.row.kind == "model":
                 shape = {key: getattr(self.row, key) for key in ("size", "profile", "slowdown")}
                 self._call("opf_model_create", name=self.row.name, **shape)
             else:
-                blocks = {"num_blocks": self.row.size // BLOCK_SIZE, "block_size": BLOCK_SIZE}
+                blocks = {"num_blocks": self.row.size // SECTOR_SIZE, "block_size": SECTOR_SIZE}
                 self._call("bdev_malloc_create", name=self.row.name, **blocks)
 
     def _is_blank(self) -> bool:
-        """A drive that is not must start with our label. A second copy alone may have outlived
-        someone's mkfs, and opening would mend the first over their data.
-        """
+        """A drive that is not must start with our label."""
         if self.file:
             return self.site.node.call(device_files.is_all_holes, self.file)
         query = {"bdev": self.row.name, "seconds": _SCAN_SECONDS}
@@ -184,9 +176,26 @@ class LiveDevice:
         where = {"bdev": self.row.name, "core": self.row.core}
         with self._closed_on_failure():
             if erase or not self.medium or (format_blank and self._is_blank()):
-                self._call("opf_device_format", _FORMAT_SECONDS, **where)
+                self._call("opf_device_format", _OPEN_SECONDS, **where, background=True)
             else:
-                self._call("opf_device_open", **where)
-        if found := self.label():
-            return found
+                self._call("opf_device_open", _OPEN_SECONDS, **where)
+            return self._formatted_label()
+
+    def _formatted_label(self) -> Record:
+        """Waits for a format, which may be an earlier one that opening has resumed."""
+        left, pause = None, 0.01
+        moved = told = time.monotonic()
+        while label := self.label():
+            if not label.get("unformatted"):
+                return label
+            now = time.monotonic()
+            if label["unformatted"] != left or "problem" not in label:
+                left, moved = label["unformatted"], now
+            elif now - moved > _STUCK_SECONDS:
+                raise RpcError(f"opf_device_format: {label['problem']}", -errno.EIO)
+            if now - told >= _PROGRESS_SECONDS:
+                told, share = now, 1 - label["unformatted"] / label["size"]
+                done = f"{share:.0%} of {round_size(label['size'])}"
+                self.site.context.notify(f"Formatting {self.row.full_name}: {done}")
+            time.sleep(pause := min(pause * 1.5, 1))
         raise TargetError(f"the device {self.row.name} closed as soon as it was open")

@@ -1,7 +1,7 @@
 """What the devices have room for, and which one a new tenant goes on."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.tenants import NewTenant
-from nvmeopf.service.auth import why_no_auth
+from nvmeopf.service.auth import why_no_auth, why_not_hosts
 from nvmeopf.service.context import Context
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
@@ -128,13 +128,23 @@ def _live_problem(site: Site) -> str | None:
     return None if is_served else site.why_not_served
 
 
+def _refusal(site: Site, new: NewTenant) -> ConflictError | None:
+    """Why a running target's SPDK cannot serve it."""
+    if reason := new.auth != "none" and why_no_auth(site):
+        return ConflictError(reason, "auth")
+    reason = why_not_hosts(site, [host.hostnqn for host in new.hosts if host.hostnqn])
+    return ConflictError(reason, "hosts") if reason else None
+
+
 def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
     best = max(devices, key=lambda usage: usage.free)
     free = format_size(best.free)
     return NoSpaceError(f"no space for {wanted}: the device {best.name} has {free} free", "size")
 
 
-def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
+def place(
+    context: Context, new: NewTenant, passed_over: Collection[str] = ()
+) -> tuple[TargetRow, DeviceRow]:
     """The fewest tenants of its class on the target, then on the device, then the most space.
 
     Nodes are asked in that order, and only until one will do.
@@ -142,12 +152,11 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
     found = inventory(context)
     classes = {name: found.classes(name) for name in found.targets}
     live_problem = cache(lambda name: _live_problem(Site(context, found.targets[name])))
+    refusal_by = cache(lambda name: _refusal(Site(context, found.targets[name]), new))
 
-    no_auth = cache(lambda name: why_no_auth(Site(context, found.targets[name])))
-
-    def refusal(usage: Usage) -> str | None:
+    def refusal(usage: Usage) -> ConflictError | None:
         """For one without a problem."""
-        return None if new.auth == "none" else no_auth(usage.device.target_name)
+        return refusal_by(usage.device.target_name)
 
     def crowding(usage: Usage) -> tuple[int, int, int]:
         on_target = classes[usage.device.target_name][new.tenant_class]
@@ -160,6 +169,7 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
         return _stored_problem(found.targets[name], usage) or live_problem(name)
 
     named = _keeping(_named(found, new), new.p99_target)
+    named = [usage for usage in named if usage.name not in passed_over]
     open_to_more = [
         each for each in named if classes[each.device.target_name].total() < MAX_TENANTS
     ]
@@ -171,8 +181,8 @@ def place(context: Context, new: NewTenant) -> tuple[TargetRow, DeviceRow]:
     usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
     if not usable:
         raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
-    if all(map(refusal, usable)):
-        raise ConflictError(str(refusal(usable[0])), "auth")
+    if all(map(refusal, usable)) and (error := refusal(usable[0])):
+        raise error
     if not (usable := [usage for usage in usable if usage in open_to_more and not refusal(usage)]):
         raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
     raise _no_space(format_size(new.size), usable)

@@ -1,6 +1,7 @@
 """A cluster that is to replace the stored one, and the reasons to refuse it beforehand."""
 
 import errno
+import ipaddress
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from nvmeopf.node.health import runs_program
 from nvmeopf.node.machine import free_port
 from nvmeopf.node.spdk import installed_spdk
 from nvmeopf.problems import quote
+from nvmeopf.schema.cluster import LINK_LOCAL
 from nvmeopf.service import layout
 from nvmeopf.service.context import Context
 from nvmeopf.service.launch import launch_spec
@@ -110,7 +112,14 @@ class Proposal:
         ):
             return True
         changed = (self.is_changed(target, device) for device in target.devices)
-        return self.changes_spdk(target) or any(changed)
+        return self.changes_spdk(target) or any(changed) or bool(self.retuned_drive(target))
+
+    def retuned_drive(self, target: TargetRow) -> DeviceRow | None:
+        """One with other settings, which it takes only when it is opened."""
+        pairs = ((self.stored(row), row) for row in target.served_devices)
+        return next(
+            (new for old, new in pairs if old and old.drive_settings != new.drive_settings), None
+        )
 
     def is_stopped_by_name(self, target: TargetRow) -> bool:
         stored = self.old.targets.get(target.name)
@@ -197,12 +206,16 @@ def check_devices(proposal: Proposal, site: Site) -> None:
 
 def check_port(site: Site) -> None:
     target, address = site.target, site.target.node.address
+    if ":" in address and ipaddress.ip_address(address).is_link_local:
+        raise InputError(f"{address} {LINK_LOCAL}", f"nodes.{target.node_name}.address")
     try:
         site.node.call(free_port, address, target.port)
     except OSError as error:
         if error.errno not in (errno.EADDRINUSE, errno.EACCES):
             machine = "this machine" if site.node.is_local else site.node.name
             problem = f"{address} is not an address of {machine}"
+            if error.errno != errno.EADDRNOTAVAIL:
+                problem = f"{machine} cannot listen on {address}: {error.strerror}"
             raise InputError(problem, f"nodes.{target.node_name}.address") from error
         state = "already in use" if error.errno == errno.EADDRINUSE else "only for root"
         problem = f"port {target.port} on {address} is {state}"
@@ -257,6 +270,8 @@ def check_target(proposal: Proposal, site: Site) -> None:
     if not daemon.pid:
         check_port(site)
         return
+    if drive := proposal.retuned_drive(target):
+        raise ConflictError(DOWN_FIRST, device_field(drive))
     running, wanted = daemon.spec, launch_spec(site)
     differences = {
         f"nodes.{target.node_name}.address": wanted.address != running.address,

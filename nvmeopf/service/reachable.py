@@ -1,11 +1,12 @@
 """Refuses a p99 target that a device cannot keep."""
 
+import errno
 import math
 
 from nvmeopf.control.measuring import probe, probe_in_place
-from nvmeopf.errors import ConflictError
+from nvmeopf.errors import ConflictError, NoSpaceError, RpcError
 from nvmeopf.histogram import Histogram
-from nvmeopf.service.devices import LiveDevice, require_scheduler
+from nvmeopf.service.devices import require_scheduler
 from nvmeopf.service.placement import why_not_kept
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
@@ -17,9 +18,16 @@ _FASTEST_PERCENT = 5
 
 def _probe(site: Site, device: DeviceRow, subnqn: str | None) -> Histogram:
     site.context.refuse_if_calibrating(device.full_name)
-    if subnqn and (label := LiveDevice(site, device).label()) and not label["free"]:
-        return probe_in_place(site.rig(), subnqn)
-    return probe(site.rig(), device.name)
+    try:
+        return probe(site.rig(), device.name)
+    except RpcError as error:
+        if error.code != -errno.ENOSPC:
+            raise
+        if not subnqn:
+            raise NoSpaceError(
+                f"{device.full_name}: {str(error).partition(': ')[2]}", "size"
+            ) from error
+    return probe_in_place(site.rig(), subnqn)
 
 
 def check_p99_target(site: Site, device: DeviceRow, wanted: str, subnqn: str | None = None) -> None:

@@ -14,6 +14,7 @@ from nvmeopf.control import models
 from nvmeopf.control.live import Live, Record
 from nvmeopf.control.models import BLOCK_SIZE, DEFAULT_BUDGETS, Host, Name, Policy, is_name
 from nvmeopf.errors import InputError, NotFoundError
+from nvmeopf.node.fabrics import FOR_EVER, RECONNECT_SECONDS
 from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Connect, Tenant, Terms
 from nvmeopf.service.context import Context
@@ -80,6 +81,7 @@ def desired(row: TenantRow) -> models.Tenant:
         uuid=row.uuid,
         device=row.device_name,
         size=row.size,
+        block_size=row.block_size,
         policy=settings.policy(row.auto_window),
         hosts=tuple(settings.hosts),
         note=note.model_dump_json(exclude=unused, exclude_none=True),
@@ -99,6 +101,7 @@ def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
     if models.volume_name(note.name, uuid) != volume["name"]:
         return None
     place = {"target_name": target, "device_name": device, "size": volume["size"]}
+    place["block_size"] = volume.get("block_size", BLOCK_SIZE)
     identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
     return TenantRow(state="active", keys={}, **identity, **place, **note.columns())
 
@@ -169,6 +172,7 @@ def _connect(tenant: models.Tenant, target: TargetRow) -> Connect:
     command = [
         *("nvme", "connect", "-t", "tcp", "-a", target.node.address, "-s", str(target.port)),
         *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
+        *(f"--reconnect-delay={RECONNECT_SECONDS}", f"--ctrl-loss-tmo={FOR_EVER}"),
     ]
     line = shlex.join(command) + ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (tenant.auth == "dhchap")
     return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line)
@@ -187,7 +191,7 @@ def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
         target=row.target_name,
         device=row.device_name,
         size_bytes=row.size,
-        block_size=BLOCK_SIZE,
+        block_size=row.block_size,
         weight=row.weight,
         window=tenant.policy.window,
         window_is_auto=row.window is None,

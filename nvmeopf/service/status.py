@@ -14,8 +14,9 @@ from nvmeopf.node.standing import Process
 from nvmeopf.schema.cluster import Device, Status, Target, TargetState
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.service.context import Context
-from nvmeopf.service.devices import OUTDATED, lost_drives
+from nvmeopf.service.devices import OUTDATED
 from nvmeopf.service.fallback import lost_store
+from nvmeopf.service.live_problems import LiveProblems, live_problems
 from nvmeopf.service.placement import Inventory, Usage, inventory
 from nvmeopf.service.site import Site
 from nvmeopf.service.stats import channels, sharing
@@ -50,7 +51,11 @@ def _warning(site: Site, usage: Usage, found: Inventory) -> str | None:
     with suppress(OSError, NodeError):
         if usage.reserved and (path := site.file_of(usage.device)) and not site.is_away:
             file = site.node.call(device_files.examine, path)
-            if file.exists and (short := usage.reserved - file.room) > 0:
+            if (
+                file.exists
+                and (short := usage.reserved - file.room)
+                > usage.classes.total() * usage.device.extent_size
+            ):
                 return (
                     f"its volumes reserve {round_size(short)} more than its filesystem has room for"
                 )
@@ -69,7 +74,9 @@ def _spdk(site: Site) -> str | None:
     return None
 
 
-def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None) -> list[Device]:
+def _device_views(
+    site: Site, found: Inventory, seen: dict[str, Sharing] | None, live: LiveProblems
+) -> list[Device]:
     target = site.target.name
     return [
         Device(
@@ -83,7 +90,7 @@ def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None)
             free_bytes=usage.free,
             wiping_bytes=usage.wiping,
             unknown_volumes=sorted(usage.device.unknown_volumes),
-            problem=usage.device.problem,
+            problem=usage.device.problem or live.devices.get(usage.device.name),
             warning=_warning(site, usage, found),
             profile=usage.device.profile,
             slowdown=usage.device.slowdown,
@@ -98,7 +105,9 @@ def _device_views(site: Site, found: Inventory, seen: dict[str, Sharing] | None)
 
 def device_views(context: Context, found: Inventory, target: str) -> list[Device]:
     site = Site(context, found.targets[target])
-    return _device_views(site, found, _sharing(site) if site.is_served() else {})
+    if not site.is_served():
+        return _device_views(site, found, {}, LiveProblems())
+    return _device_views(site, found, _sharing(site), live_problems(site))
 
 
 def _state(site: Site, process: Process | None) -> tuple[TargetState, str | None]:
@@ -131,7 +140,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         process, state, problem, cores = None, "unreachable", str(error), target.cores
         if site.is_known_stopped:
             state, problem = "stopped", None
-    lost = lost_drives(site) if state == "running" else {}
+    live = live_problems(site) if state == "running" else LiveProblems()
     seen = _sharing(site) if state == "running" else {}
     lacks = seen is None and any(row.chosen_scheduler == "fair" for row in target.served_devices)
     warning = f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None
@@ -141,7 +150,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         name=name,
         node=target.node_name,
         state=state,
-        problem=problem,
+        problem=problem or live.target,
         pid=process and process.pid,
         rpc_socket=process and str(process.rpc_socket),
         log=str(daemon.log),
@@ -149,10 +158,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
         port=target.port,
         cores=cores,
         tenants={each: classes[each] for each in ("latency", "throughput")},
-        devices=[
-            each.model_copy(update={"problem": lost.get(each.name, each.problem)})
-            for each in _device_views(site, found, seen)
-        ],
+        devices=_device_views(site, found, seen, live),
         warning=warning,
         stopped_by_name=target.stopped_by_name,
         channels=channels(site) if state == "running" else {},

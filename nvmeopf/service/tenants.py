@@ -9,16 +9,17 @@ from uuid import uuid4
 
 from sqlalchemy import delete, select
 
-from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
+from nvmeopf.control.models import BLOCK_SIZE
+from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, TenantChange
 from nvmeopf.service import changes, connections, placement, records
 from nvmeopf.service.audit import audited
-from nvmeopf.service.auth import require_auth, with_keys
+from nvmeopf.service.auth import require_auth, why_not_hosts, with_keys
 from nvmeopf.service.context import Context
-from nvmeopf.service.converge import converge_one, save, wipe
+from nvmeopf.service.converge import converge_one, forget_wiped, save, wipe
 from nvmeopf.service.devices import require_channels
 from nvmeopf.service.digests import text_digest
 from nvmeopf.service.paging import check_page, page_of
@@ -29,7 +30,10 @@ from nvmeopf.service.stats import p99_verdicts
 from nvmeopf.service.windows import HINTS, Picker
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow, TokenRow
 
-_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG)
+_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
+
+# Why each device that seemed to suit a new tenant has not taken it, by TARGET/DEVICE.
+_Refusals = dict[str, InputError]
 
 
 def _request_digest(new: NewTenant) -> str:
@@ -37,6 +41,7 @@ def _request_digest(new: NewTenant) -> str:
     unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
     unset |= {"channel"} if new.channel == "auto" else set()
     unset |= {"auth"} if new.auth == "none" else set()
+    unset |= {"block_size"} if new.block_size == BLOCK_SIZE else set()
     return text_digest(new.model_dump_json(exclude=unset))
 
 
@@ -121,12 +126,17 @@ def _finish_creating(context: Context, row: TenantRow) -> Tenant:
 
 
 def _claim(
-    context: Context, new: NewTenant, key: str | None, held: ExitStack
+    context: Context, new: NewTenant, key: str | None, held: ExitStack, refusals: _Refusals
 ) -> tuple[TargetRow, TenantRow]:
     """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
     keyed = with_keys(changes.initial(context, new), {})
     settings = keyed.settings
-    target, device = placement.place(context, new)
+    try:
+        target, device = placement.place(context, new, refusals)
+    except (InputError, TargetError):
+        if refusals:
+            raise next(iter(refusals.values())) from None
+        raise
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
         check_p99_target(Site(context, target), device, new.p99_target)
@@ -140,6 +150,7 @@ def _claim(
         target_name=target.name,
         device_name=device.name,
         size=new.size,
+        block_size=new.block_size,
         revision=records.next_revision(),
         request_digest=_request_digest(new),
         request_key=key and text_digest(key),
@@ -152,11 +163,20 @@ def _claim(
     return target, row
 
 
-def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
+def _refusal(error: TargetError, row: TenantRow) -> InputError | None:
+    """If it is one that another device need not share."""
+    reason = f"{row.target_name}/{row.device_name}: {str(error).partition(': ')[2]}"
+    if _is_full(error):
+        return NoSpaceError(reason, "size")
+    is_unfit = isinstance(error, RpcError) and error.code == -errno.ENOTSUP
+    return ConflictError(reason, "block_size") if is_unfit else None
+
+
+def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusals) -> Tenant:
     with ExitStack() as held:
         with context.lock_cluster():
             if not (earlier := records.find(context, new.name)):
-                target, row = _claim(context, new, key, held)
+                target, row = _claim(context, new, key, held, refusals)
         if earlier:
             _check_retry(earlier, _request_digest(new), key)
             return _finish_creating(context, earlier)
@@ -167,9 +187,12 @@ def _create(context: Context, new: NewTenant, key: str | None) -> Tenant:
                 _withdraw(context, row)
                 held.close()
                 wipe(context, row)
-            if _is_full(error):
-                raise NoSpaceError(str(error), "size") from error
-            raise TargetError(f"{new.name} was not created: {error}") from error
+            if not (refusal := _refusal(error, row)):
+                raise TargetError(f"{new.name} was not created: {error}") from error
+            if records.find(context, new.name):
+                raise refusal from error
+            refusals[f"{row.target_name}/{row.device_name}"] = refusal
+            return _create(context, new, key, refusals)
         is_served = Site(context, target).is_served()
         return _showing_keys(records.view(row, target, is_served=is_served), row)
 
@@ -194,10 +217,16 @@ def _check_change(
         require_channels(Site(context, _target_of(context, row)))
     if new.auth not in ("none", old.auth):
         require_auth(Site(context, _target_of(context, row)))
+    if added := [host.hostnqn for host in new.hosts if host not in old.hosts]:
+        site = Site(context, _target_of(context, row))
+        if problem := site.is_served() and why_not_hosts(site, added):
+            raise ConflictError(problem, "add_hosts")
 
 
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> dict[str, Any]:
     """Returns the keys of Tenant that only this answer has."""
+    if change.size:
+        forget_wiped(context)
     with ExitStack() as claiming:
         if change.size or change.p99_target:
             claiming.enter_context(context.lock_cluster())
@@ -226,7 +255,8 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
             raise TargetError(problem) from error
         _store(context, row, state=state, **before, **old.columns())
         _apply(context, row)
-        raise NoSpaceError(str(error), "size" if size > old_size else None) from error
+        reason = str(error).partition(": ")[2]
+        raise NoSpaceError(reason, "size" if size > old_size else None) from error
     return {"new_keys": keyed.new, "disconnected": cut_off}
 
 
@@ -238,8 +268,9 @@ class Tenants:
         """The same request with the same key again gives the same tenant."""
         with audited(self._context, "tenant.create", new.name, new):
             self._context.require_admin()
+            forget_wiped(self._context)
             with self._context.lock_tenant(new.name):
-                tenant = _create(self._context, new, idempotency_key)
+                tenant = _create(self._context, new, idempotency_key, {})
             refresh_windows(self._context, tenant.target)
             return tenant
 

@@ -29,7 +29,7 @@ from nvmeopf.store.reserve import make_room
 from nvmeopf.store.tables import AuditRow, Row
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0007"
+REVISION = "0008"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 

@@ -115,6 +115,9 @@ class DeviceRow(Row):
     # 0 for a drive.
     size: Mapped[int]
     core: Mapped[int | None]
+    # Of a drive. Null leaves each to the target.
+    write_zeroes: Mapped[bool | None]
+    timeout_seconds: Mapped[int | None]
     # Of a model.
     profile: Mapped[str | None]
     slowdown: Mapped[int | None]
@@ -142,6 +145,10 @@ class DeviceRow(Row):
     def medium(self) -> tuple[object, ...]:
         """What tells it from another device of the same name."""
         return self.kind, self.path, self.pci, self.profile, self.slowdown
+
+    @property
+    def drive_settings(self) -> dict[str, object]:
+        return {"write_zeroes": self.write_zeroes, "timeout_seconds": self.timeout_seconds}
 
     @property
     def idle_p99_us(self) -> int | None:
@@ -193,6 +200,7 @@ class TenantRow(Row):
     target_name: Mapped[str]
     device_name: Mapped[str]
     size: Mapped[int]
+    block_size: Mapped[int] = mapped_column(server_default="4096")
     tenant_class: Mapped[str]
     weight: Mapped[int]
     window: Mapped[int | None]

@@ -164,7 +164,7 @@ def test_connect_all_finds_each_volume_and_the_partitions_of_an_image(vm, home, 
     image = home.add("image", size="16MiB", hosts=hosts, block_size=512)
     plain = home.add("plain", size="16MiB", hosts=hosts)
     home.add("theirs", size="16MiB")
-    home.host("image").write(0, disk_image())
+    home.host(home.tenants.get("image")).write(0, disk_image())
     image_path, plain_path = (f"/dev/disk/by-id/nvme-uuid.{each.uuid}" for each in (image, plain))
     where = f"-t tcp -a {network.address} -s {image.connect.port}"
     vm.sh(f"modprobe nvme-tcp; nvme connect-all {where} -q {hosts[0]['hostnqn']}")
@@ -173,7 +173,7 @@ def test_connect_all_finds_each_volume_and_the_partitions_of_an_image(vm, home, 
     assert sorted(found) == [image.connect.subnqn, plain.connect.subnqn]
     assert vm.sh(f"blockdev --getss {image_path} {plain_path}").split() == ["512", "4096"]
     vm.sh(f"echo hello | dd of={image_path}-part1 bs=512 conv=sync oflag=direct status=none")
-    assert home.host("image").read(63 * 512, 512).startswith(b"hello\n")
+    assert home.host(home.tenants.get("image")).read(63 * 512, 512).startswith(b"hello\n")
     smart = json.loads(vm.sh(f"nvme smart-log -o json {image_path}"))
     assert (smart["temperature"], smart["avail_spare"]) == (298, 100)
     assert int(smart["host_write_commands"]) == 2
@@ -194,7 +194,7 @@ def test_a_reservation_that_linux_takes_outlives_the_targets_kill(vm, home):
     path = connect(home, "shared")["path"]
     vm.sh(f"python3 -c {shlex.quote(RESERVE)} {path}")
     for _ in range(2):
-        other = home.host("shared")
+        other = home.host(home.tenants.get("shared"))
         assert other.wait(other.start_write(0, bytes(4096))) == [0x83]
         vm.sh(f"dd if=/dev/zero of={path} bs=4k count=1 oflag=direct status=none")
         report = json.loads(vm.sh(f"nvme resv-report --eds --numd=1023 -o json {path}"))

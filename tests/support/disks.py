@@ -10,18 +10,22 @@ from nvmeopf.units import MIB
 
 
 @contextmanager
-def small_filesystem(folder, kind="tmpfs", size=200 * MIB):
+def small_filesystem(folder, kind="tmpfs", size=200 * MIB, sector=512):
     if os.geteuid():
         pytest.skip("mounting a filesystem needs root")
     folder.mkdir()
-    source = ["-t", "tmpfs", "-o", f"size={size}", "tmpfs"]
-    if kind != "tmpfs":
+    source = ["-t", kind, "-o", f"size={size}", kind]
+    if kind == "ext4":
         image = folder.with_suffix(".fs")
         with image.open("xb") as file:
             file.truncate(size)
-        subprocess.run([f"mkfs.{kind}", "-q", "-b4096", "-m0", image], check=True)
-        source = ["-o", "loop", image]
+        subprocess.run(["mkfs.ext4", "-q", "-b4096", "-m0", image], check=True)
+        loop = ["losetup", "--find", "--show", f"--sector-size={sector}", image]
+        source = [subprocess.check_output(loop, text=True).strip()]
     subprocess.run(["mount", *source, folder], check=True)
+    if kind == "ext4":
+        # It goes when it is unmounted.
+        subprocess.run(["losetup", "--detach", *source], check=True)
     try:
         yield folder
     finally:

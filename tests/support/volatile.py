@@ -2,8 +2,8 @@
 
 Writing "N SEED" to `power` cuts the power after N more writes, discards and flushes. Each unflushed
 block then reaches the medium or not, by chance, or never if SEED is 0. Writing "on" restores it.
-Reading it gives "on" or "off". Writing "drop" makes the next flush fail and drop the cache, as Linux
-does.
+Reading it gives "on" or "off". Writing "drop" makes the next flush fail and drop the cache, as
+Linux does.
 """
 
 import errno

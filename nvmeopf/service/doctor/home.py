@@ -54,4 +54,4 @@ def home_findings(context: Context, *, has_ssh_nodes: bool) -> Iterator[Finding]
         grade = machine.note if has_ssh_nodes else machine.error
         yield grade(problem, fix or "unset CC, or install that compiler")
     if has_ssh_nodes and not shutil.which("ssh"):
-        yield machine.error("nvmeopf deploy needs ssh", "sudo apt-get install openssh-client")
+        yield machine.error("nodes over SSH need ssh", "sudo apt-get install openssh-client")

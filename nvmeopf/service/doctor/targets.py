@@ -59,7 +59,9 @@ def _is_outdated(site: Site, pid: int) -> bool:
 
 def condition(site: Site, target: Target) -> Iterator[Finding]:
     about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
-    if target.problem:
+    if target.problem and target.state == "running" and ". " in target.problem:
+        yield about.error(*target.problem.rsplit(". ", 1))
+    elif target.problem:
         command = restart if target.state == "unresponsive" else "nvmeopf up"
         yield about.error(target.problem, f"read {target.log} on its node, then {command}")
     elif target.stopped_by_name:
@@ -68,10 +70,17 @@ def condition(site: Site, target: Target) -> Iterator[Finding]:
         yield about.note("it is stopped", "nvmeopf up")
     if target.pid and _is_outdated(site, target.pid):
         yield about.warning("it still runs an older data path", restart)
+    yield from _devices(site, target)
+
+
+def _devices(site: Site, target: Target) -> Iterator[Finding]:
+    rows = site.target.devices
     for device in target.devices:
         about = About(f"device {target.name}/{device.name}")
-        if device.problem:
+        if device.problem and any(row.name == device.name and row.problem for row in rows):
             yield about.error(device.problem, "put the file or drive back, then nvmeopf up")
+        elif device.problem:
+            yield about.error(device.problem, f"read {target.log} on its node")
         if device.unknown_volumes:
             problem, _, fix = str(device.warning).partition(". ")
             yield about.warning(problem, fix)
