@@ -66,16 +66,11 @@ static void write_text(struct spdk_json_write_ctx *w, const char *name, const vo
 static int describe(void *argument, struct spdk_json_write_ctx *w)
 {
 	const struct opf_drive *drive = argument;
-	struct opf_health health = {0};
 
-	opf_drive_health(&drive->bdev, &health);
-	if (health.problem)
-		spdk_json_write_named_string(w, "problem", health.problem);
-	spdk_json_write_named_uint32(w, "temperature_kelvin", health.temperature_kelvin);
 	spdk_json_write_named_string(w, "pci", drive->pci);
 	write_text(w, "model", drive->model, sizeof(drive->model));
 	write_text(w, "serial", drive->serial, sizeof(drive->serial));
-	spdk_json_write_named_uint32(w, "sector_size", drive->sector_size);
+	spdk_json_write_named_uint32(w, "sector_size", drive->bdev.blocklen);
 	spdk_json_write_named_uint32(w, "resets", drive->resets);
 	return spdk_json_write_named_bool(w, "write_zeroes", drive->zeroing != OPF_ZEROING_WRITE);
 }
@@ -144,7 +139,6 @@ static struct opf_drive *drive_new(const char *name, const struct opf_nvme_optio
 		.bdev.product_name = "nvmeopf drive",
 		.bdev.module = &module,
 		.bdev.fn_table = &functions,
-		.bdev.blocklen = OPF_DRIVE_BLOCK,
 		.options = *options,
 		.thread = spdk_get_thread(),
 		.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -1,4 +1,4 @@
-/* A bdev on a PCIe NVMe drive, with blocks of 4 KiB whatever the drive's own. */
+/* A bdev on a PCIe NVMe drive, with the drive's own block size. */
 #ifndef OPF_TARGET_NVME_H
 #define OPF_TARGET_NVME_H
 

@@ -32,12 +32,12 @@ static int send_transfer(struct opf_drive_task *task, uint64_t sector, uint64_t 
 	*length = opf_min(*length, drive->max_transfer);
 	buffer = next_buffer(task, io, length);
 	/* The driver would both complete and refuse a command with such a buffer. */
-	if (!buffer || (uintptr_t)buffer % 4 || *length % drive->sector_size ||
+	if (!buffer || (uintptr_t)buffer % 4 || *length % drive->bdev.blocklen ||
 	    spdk_vtophys(buffer, NULL) == SPDK_VTOPHYS_ERROR)
 		return -EINVAL;
 	return (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_nvme_ns_cmd_read :
 						     spdk_nvme_ns_cmd_write)(
-		drive->ns, task->channel->queue, buffer, sector, *length / drive->sector_size,
+		drive->ns, task->channel->queue, buffer, sector, *length / drive->bdev.blocklen,
 		opf_task_command_done, task, 0);
 }
 
@@ -49,7 +49,7 @@ static int send_zeroing(struct opf_drive_task *task, uint64_t sector, uint64_t *
 
 	*length = opf_min(*length,
 			  task->zeroing == OPF_ZEROING_LARGE ? MAX_ZEROING : drive->max_transfer);
-	count = *length / drive->sector_size;
+	count = *length / drive->bdev.blocklen;
 	if (task->zeroing == OPF_ZEROING_WRITE)
 		return spdk_nvme_ns_cmd_write(drive->ns, task->channel->queue, drive->zeros, sector,
 					      count, opf_task_command_done, task, 0);
@@ -63,7 +63,7 @@ static int send_deallocation(struct opf_drive_task *task, uint64_t sector, uint6
 	struct spdk_nvme_dsm_range range = {.starting_lba = sector};
 
 	*length = opf_min(*length, MAX_DEALLOCATION);
-	range.length = *length / drive->sector_size;
+	range.length = *length / drive->bdev.blocklen;
 	return spdk_nvme_ns_cmd_dataset_management(drive->ns, task->channel->queue,
 						   SPDK_NVME_DSM_ATTR_DEALLOCATE, &range, 1,
 						   opf_task_command_done, task);
@@ -83,7 +83,7 @@ int opf_task_send_command(struct opf_drive_task *task, uint64_t *length)
 {
 	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
 	struct opf_drive *drive = task->channel->drive;
-	uint64_t sector = (task->range.at + task->sent) / drive->sector_size;
+	uint64_t sector = (task->range.at + task->sent) / drive->bdev.blocklen;
 	int rc;
 
 	if (drive->state != OPF_DRIVE_READY ||

@@ -5,6 +5,7 @@
 
 #define QUEUE_SIZE 1024
 #define MAX_TRANSFER OPF_MIB
+#define MAX_BLOCK_SIZE (4 * OPF_KIB)
 #define READY_UNIT_NS (500 * OPF_NS_PER_MS)
 #define MAX_DISABLE_NS (10 * OPF_NS_PER_S)
 /* Some drives must not be read for so long after they are disabled. */
@@ -136,7 +137,7 @@ static int check_format(struct opf_drive *drive)
 		return opf_pci_refuse(
 			drive->why, -ENOTSUP,
 			"the drive is formatted with metadata or protection information: format it without");
-	if (size < 512 || size > OPF_DRIVE_BLOCK)
+	if (size < 512 || size > MAX_BLOCK_SIZE)
 		return opf_pci_refuse(drive->why, -ENOTSUP,
 				      "the drive has blocks of %u bytes, and not of 512 to 4096",
 				      size);
@@ -153,10 +154,9 @@ static void learn_features(struct opf_drive *drive)
 
 	memcpy(drive->model, identity->mn, sizeof(drive->model));
 	memcpy(drive->serial, identity->sn, sizeof(drive->serial));
-	drive->size = spdk_nvme_ns_get_size(drive->ns);
-	drive->bdev.blockcnt = drive->size / OPF_DRIVE_BLOCK;
+	drive->bdev.blockcnt = spdk_nvme_ns_get_num_sectors(drive->ns);
 	drive->bdev.write_cache = !!(flags & SPDK_NVME_NS_FLUSH_SUPPORTED);
-	drive->sector_size = spdk_nvme_ns_get_sector_size(drive->ns);
+	drive->bdev.blocklen = spdk_nvme_ns_get_sector_size(drive->ns);
 	drive->max_transfer = opf_min(spdk_nvme_ns_get_max_io_xfer_size(drive->ns), MAX_TRANSFER);
 	drive->deallocates = flags & SPDK_NVME_NS_DEALLOCATE_SUPPORTED;
 	drive->zeroing = write_zeroes ? OPF_ZEROING_LARGE : OPF_ZEROING_WRITE;
@@ -198,7 +198,7 @@ int opf_controller_attach(struct opf_drive *drive)
 	if (rc)
 		return rc;
 	learn_features(drive);
-	drive->zeros = spdk_dma_zmalloc(drive->max_transfer, OPF_DRIVE_BLOCK, NULL);
+	drive->zeros = spdk_dma_zmalloc(drive->max_transfer, MAX_BLOCK_SIZE, NULL);
 	drive->spare_queues = calloc(queues_wanted(), sizeof(*drive->spare_queues));
 	if (!drive->zeros || !drive->spare_queues)
 		return opf_pci_refuse(drive->why, -ENOMEM, "the target is out of hugepages");
@@ -225,8 +225,8 @@ static int check_unchanged(struct opf_drive *drive)
 	uint64_t power_cycles = drive->power_cycles;
 
 	if (memcmp(drive->serial, identity->sn, sizeof(drive->serial)) ||
-	    spdk_nvme_ns_get_size(drive->ns) != drive->size ||
-	    spdk_nvme_ns_get_sector_size(drive->ns) != drive->sector_size || check_format(drive))
+	    spdk_nvme_ns_get_num_sectors(drive->ns) != drive->bdev.blockcnt ||
+	    spdk_nvme_ns_get_sector_size(drive->ns) != drive->bdev.blocklen || check_format(drive))
 		return opf_pci_refuse(drive->why, -ESTALE,
 				      "it came back with another serial number, size or format");
 	opf_drive_read_smart(drive);

@@ -19,7 +19,6 @@
 #include "target/nvme_pci.h"
 #include "target/release.h"
 
-#define OPF_DRIVE_BLOCK (4 * OPF_KIB)
 /* A drive with more commands than this to abort is left to the reset that follows. */
 #define OPF_MAX_ABORTS 16
 
@@ -68,8 +67,7 @@ struct opf_drive {
 	char why[OPF_PCI_WHY_SIZE];
 	struct spdk_nvme_ctrlr *ctrlr;
 	char model[SPDK_NVME_CTRLR_MN_LEN], serial[SPDK_NVME_CTRLR_SN_LEN];
-	uint64_t size;
-	uint32_t sector_size, max_transfer, zeroing_flags;
+	uint32_t max_transfer, zeroing_flags;
 	bool deallocates;
 	void *zeros; /* `max_transfer` of them. */
 	/* Written again by a reset, while no channel has a queue. */

@@ -284,7 +284,7 @@ class DriveBench(Bench):
         return self.bdevs()[drive.name]["driver_specific"]
 
     def problem(self, drive):
-        return self.facts(drive).get("problem", "")
+        return self.device(drive.name).get("problem", "")
 
     def bdevs(self):
         return {bdev["name"]: bdev for bdev in self.call("bdev_get_bdevs")}

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import struct
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -43,6 +44,7 @@ pytestmark = needs_root
 BLOCK = 4096
 LABEL = provision.LABEL_SIZE
 UNRECOVERED_READ, PATH_ERROR = 0x281, 0x300
+SMART_LOG, SPARE_IS_LOW = 0x02, 0x1
 VERIFY = "--verify --pattern=randrw --depth=32"
 UIO, VFIO = "uio_pci_generic", "vfio-pci"
 # For what the driver has no part in.
@@ -119,7 +121,7 @@ def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanu
     assert_verified(bench.load("--seconds=3", workloads))
     for drive in (OLD, NEW):
         bdev = bench.bdevs()[drive.name]
-        assert (bdev["block_size"], bdev["num_blocks"]) == (BLOCK, drive.size // BLOCK)
+        assert (bdev["block_size"], bdev["num_blocks"]) == (drive.block, drive.size // drive.block)
         assert bdev["driver_specific"] == {
             "pci": drive.pci,
             "model": "QEMU NVMe Ctrl",
@@ -127,8 +129,39 @@ def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanu
             "sector_size": drive.block,
             "write_zeroes": True,
             "resets": 0,
-            "temperature_kelvin": 323,
         }
+
+
+@on_one_driver
+def test_a_drive_with_small_sectors_holds_volumes_of_either_block_size(machine, bench):
+    bench.open(WORN).open(NEW)
+    small = bench.tenant("small", device=WORN.name, size=3 * MIB, block_size=512)
+    large = bench.host(bench.tenant("large", device=WORN.name, size=MIB))
+    host, at, data = bench.host(small), 2 * MIB - 3 * 512, os.urandom(9 * 512)
+    assert (host.info.block_size, large.info.block_size) == (512, BLOCK)
+    host.write(at, data, FUA)
+    assert host.wait(host.submit("deallocate", numbers=(at + 512, 512))) == [0]
+    expected = data[:512] + bytes(512) + data[1024:]
+    assert host.read(at, len(data)) == expected
+    large.write(BLOCK, data[:BLOCK], FUA)
+    image = (bytes(at) + expected).ljust(small.size + BLOCK, b"\0") + data[:BLOCK]
+    assert machine.image(WORN).read_bytes()[LABEL:] == image.ljust(WORN.size - LABEL, b"\0")
+    with pytest.raises(RpcError, match="block"):
+        bench.tenant("refused", device=NEW.name, block_size=512)
+
+
+@on_one_driver
+def test_a_host_reads_the_drives_own_health(machine, bench, cleanup):
+    controller = bench.open(NEW).controller(bench.tenant(device=NEW.name))
+
+    def warning_and_kelvin():
+        return struct.unpack_from("<BH", controller.log_page(SMART_LOG, 512))
+
+    assert warning_and_kelvin() == (0, 323)
+    warning = {"path": f"/machine/peripheral/{NEW.name}", "property": "smart_critical_warning"}
+    cleanup.callback(machine.vm.qmp, "qom-set", **warning, value=0)
+    machine.vm.qmp("qom-set", **warning, value=SPARE_IS_LOW)
+    in_time(lambda: warning_and_kelvin() == (SPARE_IS_LOW, 323))
 
 
 @on_one_driver
@@ -385,14 +418,18 @@ def test_a_write_that_its_host_gave_up_on_never_lands_after_a_newer_one(machine,
 
 def take_registers(machine, bench, cleanup, drive):
     """No reset helps until the function that this returns is called."""
-    restoring = f"BASE_ADDRESS_0={machine.configure(drive, 'BASE_ADDRESS_0')}"
-    cleanup.callback(machine.configure, drive, restoring)
-    machine.configure(drive, "BASE_ADDRESS_0=0")
+    names = "BASE_ADDRESS_0", "BASE_ADDRESS_1"
+    restoring = [f"{name}={machine.configure(drive, name)}" for name in names]
+    cleanup.callback(machine.configure, drive, *restoring)
+    machine.configure(drive, *(f"{name}=0" for name in names))
     in_time(lambda: "keeps trying" in bench.problem(drive))
-    # A reset of the PCI function that is under way would put the 0 back.
-    return lambda: in_time(
-        lambda: not (machine.configure(drive, restoring) or bench.problem(drive))
-    )
+
+    def is_back():
+        # Again and again, since a reset of the PCI function that is under way undoes it.
+        machine.configure(drive, *restoring)
+        return not bench.problem(drive)
+
+    return lambda: in_time(is_back)
 
 
 @on_one_driver
@@ -581,6 +618,10 @@ class Operator:
     def call(self, method, **params):
         return rpc.call(self.endpoint, method, params)
 
+    def problem(self, drive):
+        (device,) = (each for each in self.call("opf_device_list") if each["bdev"] == drive.name)
+        return device.get("problem", "")
+
     def refusal(self, drive, erase=False):
         """Why `up` refuses the cluster file, which must change neither the drive nor the store."""
         image, stored = self.machine.image(drive), self.home.cluster.spec()
@@ -696,6 +737,23 @@ def test_a_lost_drive_shows_in_status_and_up_brings_it_back(machine, operator):
     machine.bind(NEW)
     home.up()
     assert [hosts[0].read(0, BLOCK), home.host(tenants[1], **PATIENT).read(0, BLOCK)] == data
+
+
+@on_one_driver
+def test_a_tenant_is_removed_while_its_drive_stays_away_and_wiped_later(machine, operator, cleanup):
+    home = operator.home
+    operator.describe(NEW)
+    home.cluster.up(Up(cluster=operator.cluster))
+    data = store(home.host(home.add("leaves", device=NEW.name), **PATIENT), size=BLOCK)
+    assert data in machine.image(NEW).read_bytes()
+    give_back = take_registers(machine, operator, cleanup, NEW)
+    assert any("keeps trying" in problem for problem in home.cluster.status().problems)
+    home.tenants.delete("leaves")
+    give_back()
+    home.up()
+    in_time(lambda: not operator.call("opf_device_list")[0]["volumes"])
+    assert data not in machine.image(NEW).read_bytes()
+    in_time(lambda: not home.cluster.status().problems)
 
 
 @on_one_driver
