@@ -28,20 +28,25 @@ static bool is_ready(struct opf_drive *drive)
 	return status.raw != UINT32_MAX && status.bits.rdy;
 }
 
+static volatile struct spdk_nvme_registers *registers_of(struct opf_drive *drive)
+{
+	struct spdk_pci_device *device = spdk_nvme_ctrlr_get_pci_device(drive->ctrlr);
+	uint64_t address, size;
+	void *bar;
+
+	return spdk_pci_device_map_bar(device, 0, &bar, &address, &size) ? NULL : bar;
+}
+
 /* SPDK has no call for this but a reset, which would enable the controller again. */
 static void disable(struct opf_drive *drive)
 {
-	struct spdk_pci_device *device = spdk_nvme_ctrlr_get_pci_device(drive->ctrlr);
 	uint64_t patience_ns = spdk_nvme_ctrlr_get_regs_cap(drive->ctrlr).bits.to * READY_UNIT_NS;
-	uint64_t deadline_ns = opf_clock_ns() + opf_min(patience_ns, MAX_DISABLE_NS), address, size;
+	uint64_t deadline_ns = opf_clock_ns() + opf_min(patience_ns, MAX_DISABLE_NS);
 	union spdk_nvme_csts_register status = spdk_nvme_ctrlr_get_regs_csts(drive->ctrlr);
-	volatile struct spdk_nvme_registers *registers;
-	void *bar;
+	volatile struct spdk_nvme_registers *registers = registers_of(drive);
 
-	if (status.raw == UINT32_MAX || !(status.bits.rdy || status.bits.cfs) ||
-	    spdk_pci_device_map_bar(device, 0, &bar, &address, &size))
+	if (!registers || status.raw == UINT32_MAX || !(status.bits.rdy || status.bits.cfs))
 		return;
-	registers = bar;
 	registers->cc.raw &= ~CC_ENABLE;
 	usleep(DISABLE_DELAY_US);
 	while (is_ready(drive) && opf_clock_ns() < deadline_ns)
@@ -247,6 +252,7 @@ static int restart_controller(struct opf_drive *drive)
 
 int opf_controller_reset(struct opf_drive *drive)
 {
+	volatile struct spdk_nvme_registers *registers = registers_of(drive);
 	int rc;
 
 	while (drive->spare_count)
@@ -255,6 +261,9 @@ int opf_controller_reset(struct opf_drive *drive)
 	/* Unless it is known to have dropped its commands, it must not get its DMA back. */
 	if (spdk_nvme_ctrlr_get_regs_csts(drive->ctrlr).bits.rdy)
 		return opf_pci_refuse(drive->why, -EIO, "it cannot be disabled");
+	/* Current SPDK would read its timeout there as 0, and wait for ever. */
+	if (!registers || !registers->cap.raw)
+		return opf_pci_refuse(drive->why, -EIO, "its registers read as zero");
 	if ((rc = restart_controller(drive)))
 		opf_controller_cut_off(drive);
 	return rc;

@@ -2,7 +2,9 @@
 
 import itertools
 import os
+import re
 import shlex
+import subprocess
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from nvmeopf.node.commands import read_text
 from nvmeopf.node.drives import free_hugepages
 from nvmeopf.units import GIB, MIB
 from tests.support.bench import Bench
+from tests.support.spdk import PREFIX
 from tests.support.vm import Vm
 
 INSTALLED = Build(Path("/opt/nvmeopf/current"))
@@ -108,11 +111,21 @@ class Machine:
         line = f"hugepages={HUGEPAGES // (2 * MIB)} modprobe.blacklist=nvme,cfg80211 maxcpus=1"
         self.vm = Vm(network, "store", **hardware, kernel_line=line, qemu=arguments).boot()
         self.vm.install_build()
+        if PREFIX:
+            self._install_spdk()
         self.node = self.vm.connect()
         self.sh("echo 1 >/sys/devices/system/cpu/cpu1/online")
         self.sh(f"modprobe {driver}\n" + "".join(map(self._binding, DRIVES)))
         self._numbers = itertools.count(1)
         self._shared, self._shared_cleanup = None, ExitStack()
+
+    def _install_spdk(self):
+        """Those of the target's shared libraries that the machine lacks."""
+        paths = re.findall(
+            r"=> /(\S+)", subprocess.check_output(["ldd", build().target], text=True)
+        )
+        with subprocess.Popen(["tar", "-chC/", *paths], stdout=subprocess.PIPE) as tar:
+            self.vm.sh("tar -xC/ --skip-old-files", stdin=tar.stdout)
 
     def sh(self, script):
         """Over the kept connection, since a login takes seconds."""
