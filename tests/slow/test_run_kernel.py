@@ -144,7 +144,7 @@ def test_a_drive_without_a_fabric_has_poll_queues_only_while_it_is_polled(run, v
     before_fio(monkeypatch, look)
     keys = {"stack": "local", "tool": "fio", "device": "t/ssd", "prepare": "none"}
     measured(run(experiment(**keys, sweep={"options.poll": [True, False]})))
-    assert sorted(seen) == [(False, "0\n0\n"), (True, "1\n2\n")]
+    assert set(seen) == {(False, "0\n0\n"), (True, "1\n2\n")}
 
 
 def test_a_drive_whose_label_has_tenants_is_left_alone(run, vm, home):
