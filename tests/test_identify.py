@@ -56,6 +56,19 @@ def test_compare_is_offered_and_takes_as_much_as_a_read(bench):
         assert queue.finish()[0].status == status
 
 
+def test_deallocate_passes_over_empty_ranges_and_names_one_past_the_end(bench):
+    queue = bench.queue(bench.tenant(size=MIB))
+
+    def deallocate(*ranges):
+        data = b"".join(struct.pack("<4xIQ", blocks, first) for first, blocks in ranges)
+        cmd = command(0x09, 1, length=len(data), in_capsule=True, dwords=(len(ranges) - 1, 4))
+        return queue.call(cmd, data)[0].status
+
+    assert queue.write(0, b"x" * 2 * BLOCK) == 0
+    assert (deallocate((0, 0)), deallocate((0, 0), (1, 1)), deallocate((255, 2))) == (0, 0, 0x80)
+    assert queue.read(0, 2) == b"x" * BLOCK + bytes(BLOCK)
+
+
 def test_the_commands_in_the_effects_log_are_those_that_exist(bench):
     controller = bench.controller(bench.tenant())
     effects, queue = controller.log_page(EFFECTS, 1024, offset=1024), controller.io_queue()

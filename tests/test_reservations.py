@@ -6,6 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 
 from nvmeopf.control import provision
+from nvmeopf.node.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.rawhost import (
@@ -142,6 +143,16 @@ def test_hosts_are_told_what_another_has_done_to_them(members):
     assert second.call(RELEASE, CLEAR) == 0
     assert [each.notification() for each in members] == [0, 0, 3]
     assert third.report() == (0, {})
+
+
+def test_they_work_on_a_device_that_the_main_core_does_not_serve(start_target):
+    bench = start_target(more_cores=two_cores()[1:]).memory().memory("far", 32 * MIB)
+    tenant = bench.tenant(device="far")
+    assert bench.device("far")["core"] != bench.device("ram")["core"]
+    first, second = (Member(bench, tenant, key).register() for key in (1, 2))
+    assert (first.acquire(EXCLUSIVE), second.acquire(EXCLUSIVE, PREEMPT, first.key)) == (0, 0)
+    assert (first.access(), second.access(), first.notification()) == ("", "rw", 1)
+    assert struct.unpack_from("<Q", second.controller.log_page(0x02, 512), 80) == (1,)
 
 
 def test_all_registrants_hold_until_the_last_has_gone(members):

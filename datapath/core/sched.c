@@ -295,7 +295,8 @@ static bool put_off_soliciting(struct opf_tenant *tenant, struct opf_request *re
 	size_t taken = tenant->spilled + tenant->unstoppable;
 
 	if (!(req->missing || (partner && partner->missing)) || !taken ||
-	    opf_conn_owes_data(req->conn) || (partner && partner->state != OPF_REQ_QUEUED) ||
+	    req->state != OPF_REQ_QUEUED || opf_conn_owes_data(req->conn) ||
+	    (partner && partner->state != OPF_REQ_QUEUED) ||
 	    taken + opf_conn_capsule_room(req->conn) <= SPILL_OVERRUN * tenant->spill_limit)
 		return false;
 	requeue(tenant, req);

@@ -180,6 +180,8 @@ static void submit_io(struct opf_link *link, struct opf_call *call)
 	prepare_buffer(req, moves_blocks(&req->cmd) ? ns : NULL);
 	if (req->cmd.opcode == OPF_OP_COMPARE && ns && req->length && !req->partner)
 		return compare(call);
+	if (req->cmd.opcode == OPF_OP_DATASET)
+		opf_dataset_drop_empty_ranges(&call->cmd.nvme_cmd, req->data, req->length);
 	opf_bypass_offer(req);
 	call_exec(call, req->data, req->length);
 	opf_bypass_offer(NULL);
@@ -288,6 +290,9 @@ static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t s
 		return flush(call);
 	if (!status && call->stored && memcmp(call->stored, req->data, req->length) != 0)
 		status = OPF_SC_COMPARE_FAILURE | OPF_DO_NOT_RETRY;
+	if (status == OPF_SC_INTERNAL && req->cmd.opcode == OPF_OP_DATASET &&
+	    opf_dataset_is_out_of_range(&call->nvmf))
+		status = SPDK_NVME_SC_LBA_OUT_OF_RANGE | OPF_DO_NOT_RETRY;
 	/* The writes that a flush has lost do not come back. */
 	if (status == OPF_SC_WRITE_FAULT)
 		status |= OPF_DO_NOT_RETRY;

@@ -202,6 +202,11 @@ void opf_smart_log(struct opf_request *req);
 void opf_reservations_execute(struct opf_request *req);
 void opf_reservations_resume(void);
 
+/* dataset.c */
+void opf_dataset_drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32_t length);
+/* While SPDK completes it. */
+bool opf_dataset_is_out_of_range(struct spdk_nvmf_request *nvmf);
+
 /* command.c */
 void opf_command_execute(struct opf_request *req);
 void opf_command_submit(struct opf_request *req);
