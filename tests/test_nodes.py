@@ -133,7 +133,8 @@ def test_a_scrape_does_not_wait_for_a_dead_node(network, new_home):
 def test_a_node_whose_target_was_stopped_by_name_may_be_off(network, new_home):
     home, (_, serviced) = new_home(), (network.add("a"), network.add("b"))
     up(home, cluster(network))
-    home.cluster.stop_target("b")
+    stopped = home.cluster.stop_target("b")
+    assert (stopped.state, stopped.problem) == ("stopped", None)
     serviced.crash()
     home.service.close()
     status = up(home)

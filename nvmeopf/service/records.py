@@ -171,8 +171,8 @@ def _connect(tenant: models.Tenant, target: TargetRow) -> Connect:
     host = tenant.hosts[0]
     command = [
         *("nvme", "connect", "-t", "tcp", "-a", target.node.address, "-s", str(target.port)),
-        *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
         *(f"--reconnect-delay={RECONNECT_SECONDS}", f"--ctrl-loss-tmo={FOR_EVER}"),
+        *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
     ]
     line = shlex.join(command) + ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (tenant.auth == "dhchap")
     return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line)
