@@ -13,7 +13,7 @@ from nvmeopf.experiment.knobs import MAX_QUEUES, Knobs
 from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.experiment.tools.fio import Fio, polls
-from nvmeopf.node import needs, slices
+from nvmeopf.node import kernel, needs, slices
 from nvmeopf.node.crew import Crew
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.units import MIB
@@ -139,6 +139,23 @@ def test_a_target_offers_as_many_queues_as_a_host_may_ask_for(start_target, stac
     set_number_of_queues = command(0x09, 2, nsid=0, dwords=(0x07, 0x00FF00FF))
     answer, _ = bench.controller(bench.tenant()).admin.call(set_number_of_queues)
     assert (answer.result & 0xFFFF) + 1 >= MAX_QUEUES
+
+
+def test_stock_has_memory_for_all_the_queues_of_large_hosts(start_target):
+    bench = start_target(stack="stock", max_hosts=2, max_depth=256, queues_per_host=1 + MAX_QUEUES)
+    for name in ("a", "b"):
+        controller = bench.controller(bench.memory(name, 16 * MIB).tenant(name, device=name))
+        for _ in range(MAX_QUEUES):
+            controller.io_queue()
+
+
+def test_polling_what_has_no_poll_queues_makes_the_point_invalid(tmp_path):
+    if kernel.can_poll(tmp_path):
+        pytest.skip("this machine's disk can be polled")
+    device = LOCAL["device"] | {"path": str(tmp_path)}
+    polling = experiment(options={"poll": True}, device=device, prepare="none")
+    (reason,) = nvmeopf.run(polling, tmp_path / "run").invalid
+    assert "cannot be polled" in reason
 
 
 def test_fio_polls_a_linux_host_only_if_that_has_poll_queues():

@@ -134,6 +134,8 @@ class TargetSpec(Model):
     # What it must have room for.
     device_memory: int = 0
     max_hosts: int = 16
+    # With the admin queue.
+    queues_per_host: int = 2
     max_depth: int = 128
     max_io_size: int = 128 * 1024
 

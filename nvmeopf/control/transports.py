@@ -118,5 +118,5 @@ def memory_needed(spec: TargetSpec) -> int:
         options = _stock_options(spec)
         needed += options["num_shared_buffers"] * (options["io_unit_size"] + 8 * KIB)
         per_queue = options["max_queue_depth"] * (options["in_capsule_data_size"] + 4 * KIB)
-        needed += 2 * spec.max_hosts * per_queue
+        needed += spec.queues_per_host * spec.max_hosts * per_queue
     return needed

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 from nvmeopf.control.models import MAX_DEPTH, Tenant
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.knobs import EACH_CORE
-from nvmeopf.experiment.options import FioOptions
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.stacks.linux import LinuxServer
 from nvmeopf.experiment.tools.base import Job
-from nvmeopf.node import blocks, fabrics
+from nvmeopf.experiment.tools.fio import polls
+from nvmeopf.node import blocks, fabrics, kernel
 from nvmeopf.units import format_size
 
 _USUAL_QUEUE_SIZE = 128
@@ -23,8 +22,7 @@ class UnpollableError(RunError):
 
 def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
     node, knobs, options = job.station.node, job.setup.knobs, job.setup.options
-    cores = job.station.survey.online_cores
-    poll_queues = cores if knobs.poll_queues == EACH_CORE else int(knobs.poll_queues or 0)
+    io_queues, poll_queues = knobs.queues(job.station.survey.online_cores)
     holding = node.hold(
         fabrics.connected,
         address=job.server.address,
@@ -32,7 +30,7 @@ def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
         subnqn=tenant.subnqn,
         hostnqn=tenant.hosts[0].hostnqn,
         hostid=str(tenant.hosts[0].hostid),
-        io_queues=knobs.io_queues,
+        io_queues=io_queues,
         poll_queues=poll_queues or None,
         # One entry always stays free.
         queue_size=min(max(group.queue_depth + 1, _USUAL_QUEUE_SIZE), MAX_DEPTH),
@@ -42,7 +40,7 @@ def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
         data_digest=options.data_digest,
     )
     found = held.enter_context(holding).call(fabrics.Attachment.describe)
-    wanted = (knobs.io_queues or cores) + poll_queues
+    wanted = io_queues + poll_queues
     if (knobs.io_queues or poll_queues) and found.queues != wanted:
         raise RunError(
             f"{tenant.name} on {node.name} got {found.queues} queues from its target, and not "
@@ -54,9 +52,14 @@ def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
 
 def _check_polling(job: Job) -> None:
     """Linux 6.1 retries a polled request for ever if it would have to split it."""
-    options, node = job.setup.options, job.station.node
-    for tenant, group in job.tenants if isinstance(options, FioOptions) and options.poll else ():
-        most = node.call(blocks.largest_request, job.disks[tenant.name].path)
+    node = job.station.node
+    for tenant, group in job.tenants if polls(job.setup) else ():
+        path = job.disks[tenant.name].path
+        if not node.call(kernel.can_poll, path):
+            raise UnpollableError(
+                f"the device of {tenant.name} cannot be polled: turn options.poll off"
+            )
+        most = node.call(blocks.largest_request, path)
         if most and group.io_size > most:
             raise UnpollableError(
                 f"the device of {tenant.name} can be polled for at most {format_size(most)} at "

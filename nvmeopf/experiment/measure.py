@@ -84,6 +84,8 @@ def _serving(
             own = mpi_job.as_one_tenant(pair) if setup.tool in MPI_TOOLS else pair
             order = Order(setup, own, station, core, address, port, list(link.target_end), folder)
             order = replace(order, calibration=calibrations[len(served)] if calibrations else None)
+            cores = (bed.stations[node].survey.online_cores for node in pair.initiators)
+            order = replace(order, host_cores=max(cores, default=1))
             served.append((held.enter_context(STACKS[setup.stack](order)), link))
         in_parallel(lambda each: each[0].provision(), served)
         yield served

@@ -28,6 +28,8 @@ class Order:
     folder: Path
     # What the run has measured of its device.
     calibration: Calibration | None = None
+    # The most that any of its tenants' nodes has.
+    host_cores: int = 1
 
 
 @dataclass(frozen=True)

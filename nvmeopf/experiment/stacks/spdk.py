@@ -24,6 +24,7 @@ _LARGE_EXTENT = 256 * MIB
 def _target_spec(order: Order) -> TargetSpec:
     setup, device = order.setup, order.pair.scratch
     groups = setup.tenants.values()
+    queues = sum(setup.knobs.queues(order.host_cores)) if setup.has_kernel_host else 1
     return TargetSpec(
         stack="opf" if setup.stack == "opf" else "stock",
         address=order.address,
@@ -34,6 +35,7 @@ def _target_spec(order: Order) -> TargetSpec:
         transport=setup.transport,
         device_memory=device_size(setup) if setup.device.kind == "memory" else 0,
         max_hosts=setup.connection_count,
+        queues_per_host=1 + queues,
         max_depth=max(group.queue_depth for group in groups),
         max_io_size=max(group.io_size for group in groups),
     )
