@@ -56,14 +56,31 @@ def test_every_later_flush_of_a_volume_that_lost_writes_fails_until_its_hosts_ha
     assert [bench.queue(tenant).flush() for tenant in tenants] == [0, WRITE_FAULT, 0]
 
 
-def test_a_loss_that_no_host_has_heard_of_outlives_the_target(bench, drive, start_target):
+def test_a_write_from_before_a_restart_counts_too(bench, drive, start_target):
+    tenant = bench.tenant(device="disk", size=MIB)
+    assert bench.queue(tenant).write(0, b"a" * BLOCK) == 0
+    bench.kill()
+    bench = start_target().file(drive.path)
+    provision.export_tenant(bench.target, tenant)
+    drive.fail_next_sync()
+    assert bench.queue(tenant).flush() == WRITE_FAULT
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_loss_that_no_host_has_heard_of_outlives_the_target(
+    bench, drive, start_target, is_killed
+):
     tenant = bench.tenant("a", device="disk", size=MIB)
     assert bench.queue(tenant).write(0, b"a" * BLOCK) == 0
     drive.fail_next_sync()
     with pytest.raises(RpcError, match="cannot write the label"):
         bench.tenant("b", device="disk", size=MIB)
-    eventually(lambda: with_lost_writes(bench) == {"a"} and "problem" not in bench.device())
-    bench.kill()
+    if is_killed:
+        eventually(lambda: with_lost_writes(bench) == {"a"} and "problem" not in bench.device())
+        bench.kill()
+    else:
+        bench.target.process.terminate()
+        assert bench.target.process.wait(30) == 0
     bench = start_target().file(drive.path)
     provision.export_tenant(bench.target, tenant)
     assert bench.queue(tenant).flush() == WRITE_FAULT

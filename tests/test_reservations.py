@@ -111,7 +111,7 @@ def test_a_reservation_outlives_its_target_unless_the_host_says_not_to(
     assert (first.access(), second.access()) == ("rw", "r" if lasts else "rw")
     assert second.report() == ((WRITE_EXCLUSIVE, {1: True}) if lasts else (0, {}))
     assert first.controller.feature(GET_FEATURES, PERSISTENCE, nsid=1) == lasts
-    first.controller.feature(SET_FEATURES, PERSISTENCE, not lasts, nsid=1)
+    first.controller.feature(SET_FEATURES, PERSISTENCE, not lasts, nsid=0xFFFFFFFF)
     assert second.controller.feature(GET_FEATURES, PERSISTENCE, nsid=1) == (not lasts)
 
 
@@ -130,6 +130,15 @@ def test_preempting_ends_only_after_the_victims_write_in_the_device(bench, actio
     assert bench.device_counts(tenant.volume)["num_write_ops"] == 1
     assert victim.queue.finish()[0].status == 0
     assert (victim.access(), other.report()) == ("", (EXCLUSIVE, {2: True}))
+
+
+def test_preempt_and_abort_takes_out_a_write_that_waits_for_its_data(members):
+    victim, other = members[0].register(), members[1].register()
+    victim.queue.send(io(WRITE, 1))
+    solicited = victim.queue.receive()
+    assert other.acquire(WRITE_EXCLUSIVE, PREEMPT_AND_ABORT, victim.key) == 0
+    victim.queue.sock.sendall(victim.queue.data_pdu(solicited, b"v" * BLOCK))
+    assert (victim.queue.finish()[0].status, other.queue.read(0)) == (0x07, bytes(BLOCK))
 
 
 def test_hosts_are_told_what_another_has_done_to_them(members):

@@ -71,7 +71,12 @@ def test_a_volume_survives_its_target_with_its_identity(start_target, path, fill
 
 def test_either_copy_of_the_label_is_enough_and_mends_the_other(start_target, path, filled):
     tenant, data = filled
-    for offset, damage in ((70, b"damage"), (COPY, b"damage"), (0, bytes(BLOCK))):
+    for offset, damage in (
+        (70, b"damage"),
+        (COPY, b"damage"),
+        (0, bytes(BLOCK)),
+        (70, b"torn".ljust(3 * BLOCK, b"\0") + b"a later page"),
+    ):
         overwrite(path, offset, damage)
         bench = reopened(start_target, path, tenant)
         assert bench.host(tenant).read(MIB // 2, MIB) == data

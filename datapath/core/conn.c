@@ -132,6 +132,16 @@ bool opf_conn_abort(struct opf_conn *conn, uint16_t cid)
 	return true;
 }
 
+void opf_conn_abort_waiting(struct opf_conn *conn)
+{
+	struct opf_request *req;
+
+	TAILQ_FOREACH(req, &conn->active, conn_link) {
+		if (req->state != OPF_REQ_EXECUTING && req->state != OPF_REQ_FINISHED)
+			req->status = req->status ?: OPF_SC_ABORTED;
+	}
+}
+
 const char *opf_conn_overdue(const struct opf_conn *conn)
 {
 	const struct opf_engine_config *config = &conn->engine->config;

@@ -94,13 +94,18 @@ static inline size_t opf_conn_capsule_room(const struct opf_conn *conn)
 	return (size_t)conn->depth * conn->engine->config.capsule_size;
 }
 
-/* Whether its socket should not be read until its tenant has less write data waiting. */
+/*
+ * Whether its socket should not be read until its tenant has less write data waiting. One with
+ * nothing waiting gets more room than those that owe data, which could otherwise starve it.
+ */
 static inline bool opf_conn_must_pause(const struct opf_conn *conn)
 {
 	const struct opf_tenant *tenant = conn->tenant;
 
 	return tenant && tenant->spilled >= tenant->spill_limit && !conn->region &&
-	       !opf_conn_owes_data(conn) && opf_tenant_is_backlogged(tenant);
+	       !opf_conn_owes_data(conn) && opf_tenant_is_backlogged(tenant) &&
+	       (conn->tc_active ||
+		tenant->spilled >= (OPF_SPILL_OVERRUN + 1) * tenant->spill_limit);
 }
 
 /* The time for which a socket was not read is not held against its host. */
@@ -113,6 +118,9 @@ static inline void opf_conn_set_paused(struct opf_conn *conn, bool paused)
 
 /* Completes command `cid` as aborted if it has not started. Returns whether it did. */
 bool opf_conn_abort(struct opf_conn *conn, uint16_t cid);
+
+/* Has every command that has not started fail as aborted, when its turn comes. */
+void opf_conn_abort_waiting(struct opf_conn *conn);
 
 /* Why the connection has missed a deadline and should be closed, or NULL. */
 const char *opf_conn_overdue(const struct opf_conn *conn);

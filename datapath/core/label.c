@@ -448,15 +448,17 @@ static bool starts_as_ours(const uint8_t *copy, const uint8_t *whole)
 
 /*
  * Formatting zeroes both copies, and no label has a blank page. So whatever labels have left in a
- * copy is in one piece at its start.
+ * copy is in one piece at its start, but for the pages that a torn write was adding.
  */
 bool opf_label_is_foreign(const uint8_t *copy, const uint8_t *whole)
 {
 	bool may_be_label = starts_as_ours(copy, whole);
+	struct stored_header header;
 
+	memcpy(&header, whole, sizeof(header));
 	for (size_t at = 0; at < OPF_LABEL_SIZE; at += PAGE) {
 		if (is_blank_page(copy + at))
-			may_be_label = false;
+			may_be_label &= at < header.length + 2 * OPF_LABEL_MAX_NOTE;
 		else if (!may_be_label && memcmp(copy + at, whole + at, PAGE) != 0)
 			return true;
 	}

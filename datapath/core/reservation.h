@@ -88,6 +88,11 @@ static inline bool opf_opcode_is_reservation(uint8_t opcode)
 	       opcode == OPF_OP_RESERVATION_ACQUIRE || opcode == OPF_OP_RESERVATION_RELEASE;
 }
 
+static inline bool opf_cmd_preempts_and_aborts(const struct opf_cmd *cmd)
+{
+	return cmd->opcode == OPF_OP_RESERVATION_ACQUIRE && (cmd->cdw10 & 7) == 2;
+}
+
 /* Runs a Register, Acquire or Release, and returns its status. One that fails changes nothing. */
 uint16_t opf_reservation_change(struct opf_reservation *state, const uint8_t hostid[16],
 				const struct opf_cmd *cmd, const uint8_t *data, uint32_t length,

@@ -11,7 +11,6 @@
 #define FAST_WEIGHT 4
 #define ROUNDS_IN_FLIGHT 8
 #define SPILL_LIMIT (128 * OPF_MIB)
-#define SPILL_OVERRUN 4
 
 void opf_device_init(struct opf_device *device)
 {
@@ -297,7 +296,7 @@ static bool put_off_soliciting(struct opf_tenant *tenant, struct opf_request *re
 	if (!(req->missing || (partner && partner->missing)) || !taken ||
 	    req->state != OPF_REQ_QUEUED || opf_conn_owes_data(req->conn) ||
 	    (partner && partner->state != OPF_REQ_QUEUED) ||
-	    taken + opf_conn_capsule_room(req->conn) <= SPILL_OVERRUN * tenant->spill_limit)
+	    taken + opf_conn_capsule_room(req->conn) <= OPF_SPILL_OVERRUN * tenant->spill_limit)
 		return false;
 	requeue(tenant, req);
 	if (partner)

@@ -10,6 +10,8 @@
 
 #define OPF_DEFAULT_TC_LIMIT 128
 #define OPF_MAX_WEIGHT 1000
+/* How many times its limit a tenant may spill for the sake of writes whose data is asked for. */
+#define OPF_SPILL_OVERRUN 4
 
 /* Separate, so that no kind of buffer can crowd out another that it waits for. */
 enum opf_account {

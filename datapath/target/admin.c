@@ -202,8 +202,12 @@ bool opf_admin_take(struct opf_link *link, struct opf_request *req)
 		opf_events_request(link, req);
 		return true;
 	}
-	if (!is_feature(cmd) || (uint8_t)cmd->cdw10 != SPDK_NVME_FEAT_HOST_RESERVE_PERSIST ||
-	    !(ns = opf_link_namespace(link, cmd->nsid)) || !ns->is_volume)
+	if (!is_feature(cmd) || (uint8_t)cmd->cdw10 != SPDK_NVME_FEAT_HOST_RESERVE_PERSIST)
+		return false;
+	/* A tenant has one namespace, which is therefore all of them. */
+	if (cmd->opcode == OPF_OP_SET_FEATURES && cmd->nsid == SPDK_NVME_GLOBAL_NS_TAG)
+		req->cmd.nsid = 1;
+	if (!(ns = opf_link_namespace(link, cmd->nsid)) || !ns->is_volume)
 		return false;
 	opf_reservations_execute(req);
 	return true;

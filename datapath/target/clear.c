@@ -1,5 +1,7 @@
 #include "target/clear.h"
 
+#include "spdk/nvme_spec.h"
+
 #include "target/sleep.h"
 #include "target/volume.h"
 
@@ -13,12 +15,15 @@ static void next_step(struct opf_clear *clear);
 static void step_done(struct spdk_bdev_io *io, bool success, void *argument)
 {
 	struct opf_clear *clear = argument;
+	uint32_t cdw0;
+	int sct, sc;
 
+	spdk_bdev_io_get_nvme_status(io, &cdw0, &sct, &sc);
 	spdk_bdev_free_io(io);
 	if (success)
 		next_step(clear);
 	else
-		clear->done(clear, -EIO);
+		clear->done(clear, sct == SPDK_NVME_SCT_PATH ? -ENOLINK : -EIO);
 }
 
 static void finish(struct opf_clear *clear)

@@ -15,7 +15,7 @@ struct opf_clear {
 	bool deallocate;
 	bool flushes;	       /* At its end. */
 	const bool *cancelled; /* May be NULL. */
-	/* Always fires, with 0 or a negative errno. */
+	/* Always fires, with 0 or a negative errno. That is -ENOLINK for a path error. */
 	void (*done)(struct opf_clear *clear, int rc);
 
 	uint64_t step;

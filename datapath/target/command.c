@@ -1,8 +1,10 @@
 /* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
 #include "spdk/env.h"
+#include "spdk/nvmf_cmd.h"
 
 #include "target/bypass.h"
 #include "target/transport.h"
+#include "target/volume.h"
 
 /* No host uses it, so no Abort finds our own event request. */
 #define OWN_CID 0xffff
@@ -123,30 +125,29 @@ static const struct opf_namespace *namespace_of(struct opf_link *link, struct op
 	return ns;
 }
 
-/* If the second of two fused commands is refused early on, SPDK keeps the first for ever. */
-static void release_first_fused(struct opf_call *second)
+static bool is_atomic(const struct opf_cmd *cmd, const struct opf_namespace *ns)
 {
-	struct spdk_nvmf_qpair *qpair = second->nvmf.qpair;
-	struct spdk_nvmf_request *first = qpair->first_fused_req;
-
-	if (first && call_of(first)->req->partner == second->req) {
-		qpair->first_fused_req = NULL;
-		first->rsp->nvme_cpl.status.sc = SPDK_NVME_SC_ABORTED_FAILED_FUSED;
-		spdk_nvmf_request_complete(first);
-	}
+	return !moves_blocks(cmd) || (cmd->cdw12 & 0xffff) < ns->acwu;
 }
 
-/* The status that keeps an I/O command from its namespace, or 0. */
-static uint16_t refusal(const struct opf_request *req, const struct opf_namespace *ns)
+/*
+ * The status that keeps an I/O command from its namespace, or 0. The first of two fused commands
+ * decides for both, since SPDK would wait for ever for a second that it does not get.
+ */
+static uint16_t refusal(struct opf_request *req, const struct opf_namespace *ns)
 {
-	unsigned needs = req->partner ? OPF_MAY_READ | OPF_MAY_WRITE : opf_cmd_needs(&req->cmd);
+	struct opf_request *second = req->partner;
 
-	if (needs & ~ns->access)
-		return OPF_SC_RESERVATION_CONFLICT;
-	if (req->partner && moves_blocks(&req->cmd) && (req->cmd.cdw12 & 0xffff) >= ns->acwu)
-		return req->cmd.flags & OPF_CMD_FUSE_FIRST ? OPF_SC_ATOMIC_WRITE_UNIT :
-							     OPF_SC_FUSED_FAILED;
-	return 0;
+	if (!second)
+		return opf_cmd_needs(&req->cmd) & ~ns->access ? OPF_SC_RESERVATION_CONFLICT : 0;
+	if (req->cmd.flags & OPF_CMD_FUSE_SECOND)
+		return req->status;
+	if (!(ns->access & OPF_MAY_WRITE))
+		return second->status = OPF_SC_RESERVATION_CONFLICT;
+	if (is_atomic(&req->cmd, ns) && is_atomic(&second->cmd, ns))
+		return 0;
+	second->status = OPF_SC_FUSED_FAILED;
+	return OPF_SC_ATOMIC_WRITE_UNIT;
 }
 
 /* As a read, since SPDK's own has buffers of 64 KiB at most. */
@@ -171,10 +172,8 @@ static void submit_io(struct opf_link *link, struct opf_call *call)
 		opf_link_end(link, NULL);
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
 	}
-	if (ns && (status = refusal(req, ns))) {
-		release_first_fused(call);
+	if (ns && (status = refusal(req, ns)))
 		return call_finish(call, status | OPF_DO_NOT_RETRY, 0);
-	}
 	if (ns && ns->is_volume && opf_opcode_is_reservation(req->cmd.opcode) && !req->partner)
 		return opf_reservations_execute(call_put(call));
 	prepare_buffer(req, moves_blocks(&req->cmd) ? ns : NULL);
@@ -279,10 +278,35 @@ static void flush(struct opf_call *call)
 	call_exec(call, NULL, 0);
 }
 
+/* If SPDK refuses the second of two fused commands early on, it keeps the first for ever. */
+static void release_first_fused(struct opf_call *second)
+{
+	struct spdk_nvmf_qpair *qpair = second->nvmf.qpair;
+	struct spdk_nvmf_request *first = qpair->first_fused_req;
+
+	if (first && call_of(first)->req->partner == second->req) {
+		qpair->first_fused_req = NULL;
+		first->rsp->nvme_cpl.status.sc = SPDK_NVME_SC_ABORTED_FAILED_FUSED;
+		spdk_nvmf_request_complete(first);
+	}
+}
+
+/* Only while SPDK completes the call. NULL if its namespace has gone. */
+static struct spdk_bdev *bdev_of(struct opf_call *call)
+{
+	struct spdk_io_channel *channel;
+	struct spdk_bdev_desc *desc;
+	struct spdk_bdev *bdev;
+
+	spdk_nvmf_request_get_bdev(call->cmd.nvme_cmd.nsid, &call->nvmf, &bdev, &desc, &channel);
+	return bdev;
+}
+
 /* No I/O command has a result, and SPDK leaves a stale one there. */
 static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t status)
 {
 	const struct opf_request *req = call->req;
+	struct opf_volume *volume;
 
 	if (req->partner)
 		release_first_fused(call);
@@ -291,11 +315,14 @@ static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t s
 	if (!status && call->stored && memcmp(call->stored, req->data, req->length) != 0)
 		status = OPF_SC_COMPARE_FAILURE | OPF_DO_NOT_RETRY;
 	if (status == OPF_SC_INTERNAL && req->cmd.opcode == OPF_OP_DATASET &&
-	    opf_dataset_is_out_of_range(&call->nvmf))
+	    opf_dataset_is_out_of_range(&call->nvmf, bdev_of(call)))
 		status = SPDK_NVME_SC_LBA_OUT_OF_RANGE | OPF_DO_NOT_RETRY;
 	/* The writes that a flush has lost do not come back. */
-	if (status == OPF_SC_WRITE_FAULT)
+	if (status == OPF_SC_WRITE_FAULT) {
 		status |= OPF_DO_NOT_RETRY;
+		if (link->ending && (volume = opf_volume_of(bdev_of(call))))
+			opf_volume_flush_unheard(volume);
+	}
 	call_finish(call, status, 0);
 }
 

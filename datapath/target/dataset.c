@@ -1,6 +1,4 @@
 /* Where SPDK answers a Dataset Management command with Internal Error, and NVMe does not. */
-#include "spdk/nvmf_cmd.h"
-
 #include "target/transport.h"
 
 static unsigned range_count(const struct spdk_nvme_cmd *cmd, uint32_t length)
@@ -25,17 +23,12 @@ void opf_dataset_drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32
 		cmd->cdw11 = 0; /* It asks for nothing. */
 }
 
-bool opf_dataset_is_out_of_range(struct spdk_nvmf_request *nvmf)
+bool opf_dataset_is_out_of_range(const struct spdk_nvmf_request *nvmf, const struct spdk_bdev *bdev)
 {
 	const struct spdk_nvme_dsm_range *ranges = nvmf->iov[0].iov_base;
 	const struct spdk_nvme_cmd *cmd = &nvmf->cmd->nvme_cmd;
-	struct spdk_io_channel *channel;
-	struct spdk_bdev_desc *desc;
-	struct spdk_bdev *bdev;
 
-	if (spdk_nvmf_request_get_bdev(cmd->nsid, nvmf, &bdev, &desc, &channel))
-		return false;
-	for (unsigned i = 0; i < range_count(cmd, nvmf->length); i++) {
+	for (unsigned i = 0; bdev && i < range_count(cmd, nvmf->length); i++) {
 		uint64_t blocks = spdk_bdev_get_num_blocks(bdev), first = ranges[i].starting_lba;
 
 		if (first >= blocks || ranges[i].length > blocks - first)

@@ -88,8 +88,10 @@ static int sync_data(struct opf_file_worker *worker)
 	if (error)
 		return error;
 	worker->last_started++;
-	if (fdatasync(worker->fd))
+	if (fdatasync(worker->fd)) {
+		worker->failed_syncs++;
 		return worker->sync_error = errno;
+	}
 	worker->last_synced = worker->last_started;
 	return 0;
 }

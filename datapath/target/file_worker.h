@@ -41,6 +41,7 @@ struct opf_file_worker {
 	 * sync fails with this errno, until someone has noted whose writes they were and clears it.
 	 */
 	atomic_int sync_error;
+	atomic_uint failed_syncs;
 
 	pthread_t thread;
 	pthread_mutex_t lock;

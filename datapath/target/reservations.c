@@ -34,12 +34,25 @@ static bool is_to_same_subsystem(const struct opf_reservation_call *call,
 
 /* On the command's own core */
 
+static bool aborts(const struct opf_reservation_call *call, const struct opf_link *link)
+{
+	if (!opf_cmd_preempts_and_aborts(&call->req->cmd))
+		return false;
+	for (unsigned i = 0; i < call->notifications.count; i++) {
+		if (call->notifications.items[i].type == OPF_REGISTRATION_PREEMPTED &&
+		    memcmp(call->notifications.items[i].hostid, link->identity.hostid, 16) == 0)
+			return true;
+	}
+	return false;
+}
+
 static bool has_fenced_write(const struct opf_reservation_call *call, const struct opf_link *link)
 {
 	const struct opf_request *req;
 
 	if (!link->conn.tenant || !link->conn.executing || !is_to_same_subsystem(call, link) ||
-	    opf_reservation_access(&call->state, link->identity.hostid) & OPF_MAY_WRITE)
+	    (opf_reservation_access(&call->state, link->identity.hostid) & OPF_MAY_WRITE &&
+	     !aborts(call, link)))
 		return false;
 	TAILQ_FOREACH(req, &link->conn.active, conn_link) {
 		if (req->state == OPF_REQ_EXECUTING && req->since_ns <= call->enforced_ns &&
@@ -91,9 +104,12 @@ static void returned(void *argument)
 	struct opf_link *link;
 
 	TAILQ_FOREACH(link, &opf_core.links, link) {
-		if (link->conn.state == OPF_CONN_CONNECTED && !link->conn.qid &&
-		    is_to_same_subsystem(call, link))
+		if (link->conn.state != OPF_CONN_CONNECTED || !is_to_same_subsystem(call, link))
+			continue;
+		if (!link->conn.qid)
 			notify(call, link);
+		else if (aborts(call, link))
+			opf_conn_abort_waiting(&link->conn);
 	}
 	call->enforced_ns = opf_clock_ns();
 	SLIST_INSERT_HEAD(&opf_core.fencing, call, link);

@@ -61,7 +61,7 @@ void opf_store_close(struct opf_store *store)
 	store->users++;
 	store->closing = true;
 	store->ready = false;
-	spdk_poller_unregister(&store->watch);
+	opf_store_stop_watching(store);
 	if (store->has_label)
 		opf_volumes_withdraw(store);
 	opf_store_put(store);
@@ -107,10 +107,10 @@ static void commit_step(struct spdk_bdev_io *io, bool success, void *argument)
 
 	if (io)
 		spdk_bdev_free_io(io);
-	if (!success) {
+	if (!success || store->failed_syncs != opf_store_failed_syncs(store)) {
 		/* The copy that failed may be torn, so the other must not be the next to be
 		 * written. */
-		store->first_copy ^= (step - 1) / 2;
+		store->first_copy ^= step ? (step - 1) / 2 : 0;
 		return commit_end(store, -EIO);
 	}
 	if (step == 4)
@@ -136,6 +136,7 @@ static void commit_begin(struct opf_store *store)
 	store->label.generation++;
 	store->label_length = opf_label_encode(&store->label, store->buffer);
 	store->step = 0;
+	store->failed_syncs = opf_store_failed_syncs(store);
 	commit_step(NULL, true, store);
 }
 

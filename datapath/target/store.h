@@ -49,16 +49,18 @@ struct opf_store {
 	uint8_t *buffer; /* Both copies' worth. */
 	size_t label_length;
 	unsigned first_copy, step;
+	unsigned failed_syncs; /* When the commit began. */
 	struct opf_commit_list writing, waiting;
 
 	/* What has failed, and is tried again by store_watch.c. */
 	bool label_is_stale, wipe_has_failed;
+	bool has_losses_to_record;
 	int space_rc;
 	bool format_is_paused;
 	uint8_t critical_warning; /* As hosts were last told. */
 	unsigned looks;
 	struct spdk_poller *watch;
-	struct opf_commit retry;
+	struct opf_commit retry, last_commit;
 	struct opf_space space; /* Its `store` is NULL while it is idle. */
 };
 
@@ -83,6 +85,10 @@ struct opf_label_volume *opf_store_unformatted(const struct opf_label *label);
 
 /* store_watch.c */
 void opf_store_watch(struct opf_store *store);
+/* For a store that is closing, while it has its volumes. */
+void opf_store_stop_watching(struct opf_store *store);
+/* Marks the volumes that it concerns, if one has failed since the last call. */
+void opf_store_note_failed_sync(struct opf_store *store);
 struct opf_health opf_store_health(const struct opf_store *store);
 
 /* store.c */
@@ -94,6 +100,13 @@ struct opf_store *opf_store_find(const char *name);
 
 /* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
 void opf_store_commit(struct opf_store *store, struct opf_commit *commit);
+
+/* If this has changed between a write and its flush, the write may be lost though both succeeded.
+ */
+static inline unsigned opf_store_failed_syncs(const struct opf_store *store)
+{
+	return store->file ? store->file->failed_syncs : 0;
+}
 
 /* Makes the range of `clear` read as zero, durably, and gives a file's blocks back. */
 void opf_store_erase(struct opf_store *store, struct opf_clear *clear);

@@ -46,6 +46,7 @@ static void retry_label(struct opf_store *store)
 {
 	if (store->committing)
 		return;
+	store->has_losses_to_record = false;
 	store->users++;
 	store->retry.done = label_retried;
 	opf_store_commit(store, &store->retry);
@@ -70,13 +71,16 @@ static void retry_space(struct opf_store *store)
 }
 
 /* The label's next write shows whether syncs work again. */
-static void note_failed_sync(struct opf_store *store)
+void opf_store_note_failed_sync(struct opf_store *store)
 {
+	if (!store->file || !store->file->sync_error)
+		return;
 	SPDK_ERRLOG("%s: a sync has failed: %s\n", spdk_bdev_get_name(store->bdev),
 		    spdk_strerror(store->file->sync_error));
 	opf_volumes_note_failed_sync(store);
 	store->file->sync_error = 0;
 	store->label_is_stale = true;
+	store->has_losses_to_record |= opf_volumes_record_losses(store);
 }
 
 static int look(void *argument)
@@ -84,15 +88,17 @@ static int look(void *argument)
 	struct opf_store *store = argument;
 	uint8_t warning;
 
-	if (store->file && store->file->sync_error)
-		note_failed_sync(store);
+	opf_store_note_failed_sync(store);
+	if (store->has_losses_to_record)
+		retry_label(store);
 	warning = opf_store_health(store).critical_warning;
 	if (warning & ~store->critical_warning)
 		opf_events_warn(store->label.uuid, warning & ~store->critical_warning);
 	store->critical_warning = warning;
 	if (++store->looks % LOOKS_PER_RETRY)
 		return SPDK_POLLER_IDLE;
-	if (opf_volumes_record_losses(store) || store->label_is_stale)
+	store->has_losses_to_record |= opf_volumes_record_losses(store);
+	if (store->label_is_stale)
 		retry_label(store);
 	opf_volumes_resume_wipes(store);
 	retry_space(store);
@@ -102,4 +108,24 @@ static int look(void *argument)
 void opf_store_watch(struct opf_store *store)
 {
 	store->watch = SPDK_POLLER_REGISTER(look, store, LOOK_US);
+}
+
+static void last_written(struct opf_commit *commit, int rc)
+{
+	(void)rc;
+	opf_store_put(opf_container_of(commit, struct opf_store, last_commit));
+}
+
+void opf_store_stop_watching(struct opf_store *store)
+{
+	if (!store->watch)
+		return;
+	spdk_poller_unregister(&store->watch);
+	opf_store_note_failed_sync(store);
+	if (!opf_volumes_record_losses(store) && !store->has_losses_to_record &&
+	    !store->label_is_stale)
+		return;
+	store->users++;
+	store->last_commit.done = last_written;
+	opf_store_commit(store, &store->last_commit);
 }

@@ -204,8 +204,9 @@ void opf_reservations_resume(void);
 
 /* dataset.c */
 void opf_dataset_drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32_t length);
-/* While SPDK completes it. */
-bool opf_dataset_is_out_of_range(struct spdk_nvmf_request *nvmf);
+/* `bdev` may be NULL. */
+bool opf_dataset_is_out_of_range(const struct spdk_nvmf_request *nvmf,
+				 const struct spdk_bdev *bdev);
 
 /* command.c */
 void opf_command_execute(struct opf_request *req);

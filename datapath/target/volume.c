@@ -402,6 +402,9 @@ int opf_volumes_expose(struct opf_store *store, const char **why)
 		volume = volume_new(store, entry);
 		if (!volume)
 			return -ENOMEM;
+		/* An earlier target may have left writes of it unsynced. */
+		if (store->file)
+			volume->needed_sync = store->file->last_started + 1;
 		rc = opf_volume_register(volume);
 		if (rc) {
 			if (rc == -EEXIST)

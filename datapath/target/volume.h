@@ -70,6 +70,8 @@ void opf_volume_withdrawn(struct opf_volume *volume);
 void opf_volume_note_io(const struct spdk_bdev_io *io);
 /* From any core, when a flush of its device has ended. Returns the status for its host. */
 uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status);
+/* From any core: the host of a flush that has failed is gone. */
+void opf_volume_flush_unheard(struct opf_volume *volume);
 void opf_volumes_note_failed_sync(struct opf_store *store);
 void opf_volume_hosts_gone(struct opf_volume *volume);
 /* Returns whether the label has changed. */

@@ -22,6 +22,9 @@ static struct spdk_io_channel *block_channel(struct spdk_io_channel *channel)
 
 static void fail(struct spdk_bdev_io *io, int rc)
 {
+	if (rc == -ENOLINK)
+		return spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_PATH,
+							 SPDK_NVME_SC_INTERNAL_PATH_ERROR);
 	spdk_bdev_io_complete(io, rc == -ENOMEM ? SPDK_BDEV_IO_STATUS_NOMEM :
 						  SPDK_BDEV_IO_STATUS_FAILED);
 }

@@ -29,6 +29,13 @@ uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status)
 	return has_unsynced_writes(volume) ? status : 0;
 }
 
+void opf_volume_flush_unheard(struct opf_volume *volume)
+{
+	enum opf_loss told = OPF_LOSS_TOLD;
+
+	atomic_compare_exchange_strong(&volume->loss, &told, OPF_LOSS_UNTOLD);
+}
+
 void opf_volumes_note_failed_sync(struct opf_store *store)
 {
 	struct opf_label_volume *entry;
@@ -46,10 +53,9 @@ void opf_volumes_note_failed_sync(struct opf_store *store)
 
 void opf_volume_hosts_gone(struct opf_volume *volume)
 {
-	if (volume->loss != OPF_LOSS_TOLD)
-		return;
-	volume->needed_sync = 0;
-	volume->loss = OPF_LOSS_NONE;
+	opf_store_note_failed_sync(volume->store);
+	if (volume->loss == OPF_LOSS_TOLD)
+		volume->loss = OPF_LOSS_NONE;
 }
 
 bool opf_volumes_record_losses(struct opf_store *store)

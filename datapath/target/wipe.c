@@ -32,6 +32,8 @@ static void cleared(struct opf_clear *clear, int rc)
 	struct opf_volume *volume = wipe->volume;
 	uint64_t size = size_after_step(wipe);
 
+	if (!rc && wipe->failed_syncs != opf_store_failed_syncs(volume->store))
+		rc = -EIO;
 	volume->store->wipe_has_failed = rc;
 	if (rc)
 		return wipe->done(wipe, rc, "cannot write zeros to the device");
@@ -52,6 +54,7 @@ static void next_step(struct opf_wipe *wipe)
 	if (!volume->entry || volume->entry->size <= wipe->until)
 		return wipe->done(wipe, 0, NULL);
 	wipe->began_ns = opf_clock_ns();
+	wipe->failed_syncs = opf_store_failed_syncs(volume->store);
 	wipe->clear = (struct opf_clear){
 		.volume = volume,
 		.offset = size_after_step(wipe),

@@ -15,6 +15,7 @@ struct opf_wipe {
 	void (*done)(struct opf_wipe *wipe, int rc, const char *why);
 
 	uint64_t step, began_ns;
+	unsigned failed_syncs; /* When the step began. */
 	struct opf_clear clear;
 	struct opf_commit commit;
 };

@@ -178,7 +178,7 @@ static void serve_all(struct pair *pair)
 
 TEST(write_data_that_piles_up_pauses_the_connection_and_ends_nothing)
 {
-	struct pair *pair = connect(bulk, .depth = 64);
+	struct pair *pair = connect(bulk, .depth = 64), *idle = connect(bulk, .depth = 64);
 
 	rig->device.tc_limit = 1;
 	rig->engine.pool.quota = 16 * OPF_KIB;
@@ -187,6 +187,7 @@ TEST(write_data_that_piles_up_pauses_the_connection_and_ends_nothing)
 	assert_false(opf_conn_must_pause(&pair->conn));
 	send(pair, OPF_OP_WRITE, 0, 10, 4096, OPF_PRIORITY_TC);
 	assert_true(opf_conn_must_pause(&pair->conn));
+	assert_false(opf_conn_must_pause(&idle->conn));
 	serve_all(pair);
 	assert_false(opf_conn_must_pause(&pair->conn));
 	assert_null(pair->failure);
