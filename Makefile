@@ -1,6 +1,7 @@
 # make run        set everything up and compare oPF with stock SPDK
 # make test       set everything up, then lint, type-check and test
-# make test-slow  the tests that take long, and those under QEMU; as root
+# make test-data  the slower tests that guard data and installation, which CI runs too; as root
+# make test-slow  all the tests that take long, and those under QEMU; as root
 # make bench      oPF against stock SPDK and a bare socket; TABLES=grid and so on for the others
 # make fuzz       each fuzzer for FUZZ_SECONDS (600)
 # make faults     a thousand faults under verified load; as root
@@ -11,13 +12,17 @@ BIN := $(VENV)/bin
 TABLES ?= headline
 
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) iproute2 openssh-client python3-venv
-TEST_PACKAGES := clang e2fsprogs fio fuse3 git hdf5-tools libclang-rt-dev libcmocka-dev libhdf5-openmpi-dev \
-	openmpi-bin openssh-server postgresql python3-h5py-mpi python3-mpi4py strace sudo
+TEST_PACKAGES := clang e2fsprogs fio fuse3 git hdf5-tools libclang-rt-dev libcmocka-dev \
+	libhdf5-openmpi-dev openmpi-bin openssh-server postgresql python3-h5py-mpi python3-mpi4py \
+	strace sudo
 SLOW_PACKAGES := dpkg-dev libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
+DATA_TESTS := $(addprefix tests/test_,build.py files.py install.py nodes.py run_fio.py)
+DATA_TESTS_UNDER_QEMU := connect_all or reservation or (trimmed and script) or (uio and \
+	(flush_and_fua or gave_up or formats_blank or another_use))
 C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
 
-.PHONY: run test test-slow bench fuzz faults lint format lock clean
-.PHONY: run-packages test-packages core-tests data-path hardened
+.PHONY: run test test-data test-slow bench fuzz faults lint format lock clean
+.PHONY: run-packages test-packages slow-packages core-tests data-path hardened
 # Packages come first. Only `test` lets steps overlap, once they are there.
 ifndef OVERLAP
 .NOTPARALLEL:
@@ -42,9 +47,11 @@ hardened: data-path
 	$(MAKE) -s -C datapath hardened \
 		SPDK="$$($(BIN)/python -c 'from nvmeopf.builder import cache; print(cache.pinned_spdk())')"
 
-test-slow: run-packages test-packages $(VENV)/.ready
-	@scripts/install-packages.sh $(SLOW_PACKAGES)
-	$(BIN)/nvmeopf build
+test-data: slow-packages data-path
+	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile $(DATA_TESTS)
+	$(BIN)/pytest -k "$(DATA_TESTS_UNDER_QEMU)" tests/slow/test_kernel_host.py tests/slow/test_drives.py
+
+test-slow: slow-packages data-path
 	$(BIN)/pytest -m slow
 	$(BIN)/pytest tests/slow
 
@@ -82,6 +89,9 @@ run-packages:
 
 test-packages:
 	@scripts/install-packages.sh $(TEST_PACKAGES)
+
+slow-packages: run-packages test-packages
+	@scripts/install-packages.sh $(SLOW_PACKAGES)
 
 $(VENV)/.ready: pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)

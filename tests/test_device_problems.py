@@ -3,6 +3,7 @@
 import os
 import re
 import resource
+import sqlite3
 import subprocess
 from contextlib import closing
 
@@ -51,6 +52,21 @@ def test_a_tenant_that_the_filesystem_cannot_hold_is_refused_or_goes_elsewhere(s
         "e",
         "e",
     ]
+
+
+def test_growth_is_promised_only_by_a_running_target_and_can_be_taken_back(small, new_home):
+    home = new_home().up(t=target_spec(d=file_device("100GiB", path=str(small / "d.img"))))
+    home.add(size="16MiB")
+    home.cluster.down()
+    with pytest.raises(ConflictError, match="cannot be allocated now"):
+        home.set("a", size="1GiB")
+    # As a command leaves it that is killed between the store and the target.
+    with closing(sqlite3.connect(home.path / "state.db")) as store, store:
+        store.execute("UPDATE tenants SET size = 1 << 30")
+    assert "room for only" in home.cluster.up().problems[0]
+    with pytest.raises(InputError, match="cannot shrink from 16MiB"):
+        home.set("a", size="8MiB")
+    assert home.set("a", size="32MiB").state == "active"
 
 
 def test_on_a_full_filesystem_a_removed_tenants_space_returns(small, new_home):

@@ -82,7 +82,7 @@ def test_sparse_volumes_get_their_blocks_when_opened_or_as_soon_as_there_is_room
 
     bench = start_target().file(path)
     assert "no room" in bench.device()["problem"]
-    with pytest.raises(RpcError, match="room for only 0 MiB"):
+    with pytest.raises(RpcError, match="lacks room even for"):
         bench.tenant("new", device="disk", size=MIB)
     for tenant in (large, small):
         provision.export_tenant(bench.target, tenant)

@@ -139,7 +139,10 @@ static void allocated(struct opf_space *space, int rc)
 
 	if (!rc)
 		return commit(volume, is_new(volume) ? recorded : updated);
-	if (rc == -ENOSPC)
+	if (rc == -ENOSPC && volume->store->space_rc)
+		snprintf(why, sizeof(why),
+			 "the device's filesystem lacks room even for the volumes that it has");
+	else if (rc == -ENOSPC)
 		snprintf(why, sizeof(why),
 			 "the device's filesystem has room for only %" PRIu64 " MiB more",
 			 opf_space_left(space) / OPF_MIB);

@@ -29,6 +29,7 @@ from nvmeopf.units import MIB
 # What a device's label takes, and the least extent: see docs/volumes.md.
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
+_MAX_EXTENTS = 2**18
 
 _DRIVE_KEYS = {"name", "pci", "write_zeroes", "timeout_seconds"}
 
@@ -49,13 +50,29 @@ def attach_device(target: Target, device: AnyDevice) -> None:
         target.call("opf_file_open", name=device.name, path=str(device.path.absolute()))
 
 
+def _extent_size(target: Target, name: str) -> int:
+    """That a format will give the bdev."""
+    (bdev,) = target.call("bdev_get_bdevs", name=name)
+    space, extent = bdev["num_blocks"] * bdev["block_size"] - LABEL_SIZE, MIN_EXTENT
+    while space // extent > _MAX_EXTENTS:
+        extent *= 2
+    return extent
+
+
 def add_device(
-    target: Target, device: AnyDevice, *, erase: bool = False, room: int | None = None
+    target: Target,
+    device: AnyDevice,
+    *,
+    erase: bool = False,
+    room: int | None = None,
+    volumes: int = 0,
 ) -> None:
     """Open a device with its volumes. It must have a label, unless it is to be erased. With
-    `room`, erasing stops once that much is free.
+    `room`, erasing stops once that much is free, and an extent for each of `volumes`.
     """
     attach_device(target, device)
+    if room:
+        room = max(room, volumes * _extent_size(target, device.name))
     if erase or device.kind in VOLATILE_KINDS:
         target.call("opf_device_format", bdev=device.name, size=room)
     else:

@@ -24,6 +24,7 @@ _Key = TypeVar("_Key")
 _TIMEOUT = 60
 # What SPDK answers while a subsystem is in the middle of another change.
 _SUBSYSTEM_BUSY = "Internal error"
+_UNKNOWN_PARAMETER = "a parameter is missing, unknown"
 _BUSY_SECONDS = 10
 _NO_SUCH_METHOD = -32601
 
@@ -68,7 +69,10 @@ def is_unknown_method(outcome: object) -> bool:
 
 def _outcome(method: str, reply: dict[str, Any]) -> Any:
     if "error" in reply:
-        return RpcError(f"{method}: {reply['error']['message'].strip()}", reply["error"]["code"])
+        message = reply["error"]["message"].strip()
+        if message.startswith(_UNKNOWN_PARAMETER):
+            message += ". If nvmeopf was upgraded, restart the target: nvmeopf target restart"
+        return RpcError(f"{method}: {message}", reply["error"]["code"])
     return reply["result"]
 
 

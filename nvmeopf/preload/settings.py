@@ -57,7 +57,9 @@ class Tuning(Input):
 
 def volume_of(tenant: Tenant) -> Volume:
     if tenant.state in ("offline", "failed"):
-        why = tenant.problem or "its target is not running: run nvmeopf up"
+        why = (
+            tenant.problem or f"its target is not running: run nvmeopf target start {tenant.target}"
+        )
         raise TargetError(f"the tenant {tenant.name} is {tenant.state}: {why}")
     if not tenant.hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"

@@ -22,7 +22,7 @@ from nvmeopf.units import MIB, round_size
 # For a device that is never opened, or whose label could not be read.
 NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
-OUTDATED = "it still runs an older data path: run nvmeopf down, then nvmeopf up"
+OUTDATED = "it still runs an older data path: restart it with nvmeopf target restart"
 
 # Between two reports of a format.
 _PROGRESS_SECONDS = 5.0

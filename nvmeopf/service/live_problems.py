@@ -14,6 +14,7 @@ from nvmeopf.service.site import Site
 class LiveProblems:
     target: str | None = None
     devices: dict[str, str] = field(default_factory=dict)
+    is_outdated: bool = False
 
 
 def _tenant_name(volume: str) -> str:
@@ -68,4 +69,5 @@ def live_problems(site: Site) -> LiveProblems:
     return LiveProblems(
         None if isinstance(limits, RpcError) else _queue_problem(limits),
         {name: text for name, text in found.items() if text} | _lost_drives(site, devices),
+        rpc.is_unknown_method(limits),
     )

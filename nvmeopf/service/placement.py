@@ -7,6 +7,7 @@ from functools import cache
 
 from sqlalchemy import func, select
 
+from nvmeopf.control.live import observe
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, TargetError
 from nvmeopf.node.fleet import in_parallel
 from nvmeopf.schema.tenants import NewTenant
@@ -188,9 +189,22 @@ def place(
     raise _no_space(format_size(new.size), usable)
 
 
+def _actual_size(site: Site, row: TenantRow) -> int:
+    """It is less than the stored one if a growth was cut short, and has then found no room."""
+    if not row.problem or not site.is_served():
+        return row.size
+    volume = observe(site.daemon.endpoint).volumes.get((row.device_name, row.volume))
+    return int(volume["size"]) if volume else row.size
+
+
 def check_growth(context: Context, row: TenantRow, size: int) -> None:
-    if size < row.size:
-        raise InputError(f"a volume cannot shrink from {format_size(row.size)}", "size")
+    site = Site.named(context, row.target_name)
+    if size < row.size and size < _actual_size(site, row):
+        raise InputError(
+            f"a volume cannot shrink from {format_size(_actual_size(site, row))}", "size"
+        )
     usage = inventory(context).usage[row.target_name, row.device_name]
     if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:
         raise _no_space(f"{format_size(size - row.size)} more", [usage])
+    if usage.device.kind == "file" and not site.is_served():
+        raise ConflictError(f"its blocks cannot be allocated now: {site.why_not_served}", "size")

@@ -166,7 +166,9 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
     if count:
         holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"
         if not new:
-            raise ConflictError(f"{holds}, and cannot be removed", device_field(old))
+            stop = f". To move it, first run nvmeopf target stop {old.target_name}"
+            hint = stop if proposal.adopt and site.is_served() else ""
+            raise ConflictError(f"{holds}, and cannot be removed{hint}", device_field(old))
         if usage.name in proposal.erase:
             raise ConflictError(f"{holds}; remove them before it is erased", "erase")
         if new.scratch:

@@ -25,6 +25,8 @@ from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
 def device_problem(device: LiveDevice, label: Record) -> str | None:
     """What is wrong with one that is open."""
     medium, file = device.medium, device.file
+    if medium and not device.row.uuid.int:
+        return f"{medium} is back; to take its tenants: nvmeopf up --adopt"
     if medium and label["uuid"] != str(device.row.uuid):
         return (
             f"{medium} has the label of another device; if it is the right one: nvmeopf up --adopt"

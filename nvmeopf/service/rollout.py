@@ -250,6 +250,18 @@ def _retire(proposal: Proposal) -> None:
             LiveDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
 
 
+def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
+    """Of the devices that are left out. Tenants never leave one that a running target has open."""
+    left_out = {
+        key: usage for key, usage in proposal.old.usage.items() if key not in proposal.devices
+    }
+    return [
+        key
+        for key, usage in left_out.items()
+        if usage.device.problem or not proposal.old_site(key[0]).is_served()
+    ]
+
+
 def propose(
     context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
 ) -> Proposal:
@@ -259,7 +271,7 @@ def propose(
     nodes, targets = layout.rows_for(context, spec)
     proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
     # Only the labels can tell whether a device that is left out has moved.
-    check_kept(proposal, proposal.old.usage if proposal.may_find_devices else ())
+    check_kept(proposal, _not_in_service(proposal) if proposal.may_find_devices else ())
     check_prefixes(proposal)
     _fill_in(proposal)
     return proposal

@@ -91,7 +91,9 @@ def _device_views(
             wiping_bytes=usage.wiping,
             unknown_volumes=sorted(usage.device.unknown_volumes),
             problem=usage.device.problem or live.devices.get(usage.device.name),
-            warning=_warning(site, usage, found),
+            warning=None
+            if "no room" in live.devices.get(usage.device.name, "")
+            else _warning(site, usage, found),
             profile=usage.device.profile,
             slowdown=usage.device.slowdown,
             scheduler=usage.device.chosen_scheduler,
@@ -142,8 +144,7 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
             state, problem = "stopped", None
     live = live_problems(site) if state == "running" else LiveProblems()
     seen = _sharing(site) if state == "running" else {}
-    lacks = seen is None and any(row.chosen_scheduler == "fair" for row in target.served_devices)
-    warning = f"its devices lack the fair scheduler, because {OUTDATED}" if lacks else None
+    warning = OUTDATED if live.is_outdated else None
     if target.stopped_by_name:
         warning = f"it was stopped by name, and stays so until: nvmeopf target start {name}"
     return Target(

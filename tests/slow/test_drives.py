@@ -722,6 +722,34 @@ def test_up_formats_a_drive_with_other_data_only_if_erase_names_it(machine, oper
 
 
 @on_one_driver
+def test_a_drives_settings_reach_it_and_change_only_while_it_is_closed(machine, operator):
+    home = operator.home
+    operator.describe(NEW)
+    settings = operator.cluster["targets"]["t"]["devices"][NEW.name]
+    settings |= {"write_zeroes": False, "timeout_seconds": 300}
+    home.cluster.up(Up(cluster=operator.cluster))
+    (bdev,) = operator.call("bdev_get_bdevs", name=NEW.name)
+    assert bdev["driver_specific"]["write_zeroes"] is False
+    settings["write_zeroes"] = True
+    with pytest.raises(ConflictError, match="cannot change while the target runs"):
+        home.cluster.up(Up(cluster=operator.cluster))
+
+
+@on_one_driver
+def test_a_known_drive_that_was_put_to_another_use_is_left_alone(machine, operator, cleanup):
+    home = operator.home
+    operator.describe(NEW)
+    home.cluster.up(Up(cluster=operator.cluster))
+    home.cluster.down()
+    cleanup.callback(machine.bind, NEW)
+    machine.sh(f"mkfs.ext4 -qF -E nodiscard -O ^has_journal {machine.give_to_kernel(NEW)} 2M")
+    machine.bind(NEW)
+    before = machine.image(NEW).read_bytes()
+    assert "seems to be in another use" in home.cluster.up().problems[0]
+    assert machine.image(NEW).read_bytes() == before
+
+
+@on_one_driver
 def test_a_lost_drive_shows_in_status_and_up_brings_it_back(machine, operator):
     home = operator.home
     operator.describe(OLD, NEW)

@@ -49,10 +49,14 @@ def test_a_scratch_drive_serves_both_stacks(network, new_vm, tmp_path, monkeypat
         f"echo uio_pci_generic >driver_override; [ ! -e driver ] || echo {pci} >driver/unbind\n"
         f"echo {pci} >/sys/bus/pci/drivers_probe"
     )
+    with vm.drive_files[0].open("r+b") as image:
+        image.seek(16 * MIB)
+        image.write(b"not needed, so not erased")
     assert nvmeopf.run(EXPERIMENT, tmp_path, cluster=cluster).invalid == []
     assert [row["stack"] for row in rows(tmp_path)] == ["stock", "stock", "opf", "opf"]
     measurements = ResultFolder(tmp_path).read().measurements
     assert all(tenant.verified for each in measurements for tenant in each.tenants)
     assert b"experiment" in vm.drive_files[0].read_bytes()
+    assert b"not needed, so not erased" in vm.drive_files[0].read_bytes()
     assert "nvme device" in (tmp_path / "report.html").read_text()
     assert int(vm.sh("cat /sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")) == HUGEPAGES

@@ -17,9 +17,6 @@ from nvmeopf.node.workspace import cpu_time
 from nvmeopf.results.records import KeptTarget
 from nvmeopf.units import MIB, format_size
 
-# Those of a drive of 64 TiB.
-_LARGE_EXTENT = 256 * MIB
-
 
 def _target_spec(order: Order) -> TargetSpec:
     setup, device = order.setup, order.pair.scratch
@@ -49,15 +46,6 @@ def _check_hugepages(order: Order, spec: TargetSpec) -> None:
             f"the {spec.stack} target on {node.name} needs {needed // MIB} MiB of hugepages, and "
             f"{free // MIB} MiB are free: run nvmeopf deploy, or raise its setting `hugepages`"
         )
-
-
-def _room(order: Order) -> int | None:
-    """How much of a scratch device to erase. All of a drive could take hours."""
-    return (
-        device_size(order.setup) + len(order.pair.members) * _LARGE_EXTENT
-        if order.pair.scratch
-        else None
-    )
 
 
 def _volume_size(target: Target, device: str, setup: Setup, count: int) -> int:
@@ -119,7 +107,9 @@ class _NewServer(SpdkServer):
         configure(target)
         if pair.scratch:
             scratch.check_no_tenants(target, device, pair.scratch)
-        provision.add_device(target, device, erase=True, room=_room(self.order))
+        # To erase all of a drive for each measurement could take hours.
+        room = device_size(self.order.setup)
+        provision.add_device(target, device, erase=True, room=room, volumes=len(pair.members))
         if not pair.members:
             return
         size = _volume_size(target, device.name, self.order.setup, len(pair.members))

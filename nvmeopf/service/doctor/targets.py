@@ -11,9 +11,12 @@ from nvmeopf.schema.doctor import Finding
 from nvmeopf.service import layout
 from nvmeopf.service.doctor.findings import About
 from nvmeopf.service.doctor.nodes import Patient
+from nvmeopf.service.live_problems import live_problems
 from nvmeopf.service.proposal import check_port
 from nvmeopf.service.site import Site
 from nvmeopf.store.tables import DeviceRow
+
+_FREE_SPACE = "free space on that filesystem"
 
 
 def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
@@ -74,17 +77,20 @@ def condition(site: Site, target: Target) -> Iterator[Finding]:
 
 
 def _devices(site: Site, target: Target) -> Iterator[Finding]:
-    rows = site.target.devices
+    live = live_problems(site).devices if target.state == "running" else {}
     for device in target.devices:
         about = About(f"device {target.name}/{device.name}")
-        if device.problem and any(row.name == device.name and row.problem for row in rows):
+        if device.problem and device.problem != live.get(device.name):
             yield about.error(device.problem, "put the file or drive back, then nvmeopf up")
         elif device.problem:
-            yield about.error(device.problem, f"read {target.log} on its node")
+            is_full = "no room" in device.problem
+            yield about.error(
+                device.problem, _FREE_SPACE if is_full else f"read {target.log} on its node"
+            )
         if device.unknown_volumes:
             problem, _, fix = str(device.warning).partition(". ")
             yield about.warning(problem, fix)
         elif device.warning:
             is_volatile = device.kind in VOLATILE_KINDS
-            fix = "use a file or a drive" if is_volatile else "free space on that filesystem"
+            fix = "use a file or a drive" if is_volatile else _FREE_SPACE
             yield about.warning(device.warning, fix)
