@@ -121,7 +121,10 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
         "ERASE a bdev and open it as a device",
         _DEVICE | {"--background": _FLAG, "--size": _SIZE},
     ),
-    "opf_device_open": ("Open a device by its label", _DEVICE | {"--repair": _FLAG}),
+    "opf_device_open": (
+        "Open a device by its label",
+        _DEVICE | {"--repair": _FLAG, "--pause-format": _FLAG},
+    ),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),
     "opf_set_bypass": (
         "Let volumes' reads and writes skip the block layer beneath them",

@@ -213,7 +213,7 @@ def test_a_scratch_file_is_taken_only_when_it_is_free_and_has_no_tenants(home, t
         nvmeopf.run(data, tmp_path / "out", cluster=cluster)
     assert path.read_bytes() == before
 
-    path.write_bytes(before[:16] + b"\2" + before[17:])
+    path.write_bytes(before[:16] + b"\3" + before[17:])
     with pytest.raises(ConflictError, match="later version"), slices.of_scratch_file(path, 1, MIB):
         pass
 

@@ -70,7 +70,8 @@ struct opf_store_options {
 	bool waits;  /* For all of that, which otherwise goes on once the store is open. */
 	/* Unless 0, it stops once so many bytes are free, until the device is opened again. */
 	uint64_t format_size;
-	bool repair; /* Writes over a copy of the label, whatever is in its place. */
+	bool pauses_format; /* Leaves one that was cut short as it is. */
+	bool repair;	    /* Writes over a copy of the label, whatever is in its place. */
 };
 
 TAILQ_HEAD(opf_store_list, opf_store);

@@ -79,7 +79,7 @@ static void serve(struct opening *opening)
 	if (rc)
 		return open_end(opening, rc, why);
 	store->ready = true;
-	store->format_is_paused = opening->options.format_size;
+	store->format_is_paused = opening->options.format_size || opening->options.pauses_format;
 	opf_store_watch(store);
 	if (unformatted && opening->options.waits)
 		return opf_volume_wipe(store, unformatted, left_unformatted(opening), open_end,

@@ -9,7 +9,7 @@ struct params {
 	char *bdev, *path, *name, *uuid, *note;
 	uint64_t size, core;
 	uint32_t block_size;
-	bool background, repair;
+	bool background, repair, pause_format;
 };
 
 static void params_free(struct params *p)
@@ -85,6 +85,7 @@ static void open_device(struct spdk_jsonrpc_request *request, const struct param
 		.format = format,
 		.waits = format && !p->background,
 		.format_size = p->size,
+		.pauses_format = p->pause_format,
 		.repair = p->repair,
 	};
 
@@ -103,6 +104,7 @@ static void rpc_device_open(struct spdk_jsonrpc_request *request,
 		OPF_RPC_REQUIRED(struct params, bdev, string),
 		OPF_RPC_OPTIONAL(struct params, core, uint64),
 		OPF_RPC_OPTIONAL(struct params, repair, bool),
+		OPF_RPC_OPTIONAL(struct params, pause_format, bool),
 	};
 	struct params p = {.core = opf_stores_emptiest_core()};
 

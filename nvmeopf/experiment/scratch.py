@@ -69,7 +69,7 @@ def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provisio
 
 def _volumes(target: Target, device: str, title: str) -> list[dict[str, Any]]:
     try:
-        target.call("opf_device_open", bdev=device)
+        target.call("opf_device_open", bdev=device, pause_format=True)
     except RpcError as error:
         if error.code == -errno.ENODATA:
             return []
