@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from nvmeopf import ConflictError, InputError, NoSpaceError, Service, Up
+from nvmeopf import ConflictError, InputError, NoSpaceError, Service, TargetError, Up
 from nvmeopf.service import devices
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
@@ -58,7 +58,7 @@ def test_growth_is_promised_only_by_a_running_target_and_can_be_taken_back(small
     home = new_home().up(t=target_spec(d=file_device("100GiB", path=str(small / "d.img"))))
     home.add(size="16MiB")
     home.cluster.down()
-    with pytest.raises(ConflictError, match="cannot be allocated now"):
+    with pytest.raises(TargetError, match="cannot be allocated now"):
         home.set("a", size="1GiB")
     # As a command leaves it that is killed between the store and the target.
     with closing(sqlite3.connect(home.path / "state.db")) as store, store:

@@ -207,4 +207,4 @@ def check_growth(context: Context, row: TenantRow, size: int) -> None:
     if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:
         raise _no_space(f"{format_size(size - row.size)} more", [usage])
     if usage.device.kind == "file" and not site.is_served():
-        raise ConflictError(f"its blocks cannot be allocated now: {site.why_not_served}", "size")
+        raise TargetError(f"{row.name}'s blocks cannot be allocated now: {site.why_not_served}")
