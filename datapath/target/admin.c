@@ -86,9 +86,14 @@ static void amend_identify(struct opf_link *link, struct opf_request *req)
 	}
 }
 
+static uint64_t log_offset(const struct opf_cmd *cmd)
+{
+	return cmd->cdw12 | (uint64_t)cmd->cdw13 << 32;
+}
+
 void opf_admin_copy_log(struct opf_request *req, const void *page, size_t size)
 {
-	uint64_t offset = req->cmd.cdw12 | (uint64_t)req->cmd.cdw13 << 32;
+	uint64_t offset = log_offset(&req->cmd);
 
 	if (offset < size)
 		memcpy(req->data, (const uint8_t *)page + offset,
@@ -97,7 +102,7 @@ void opf_admin_copy_log(struct opf_request *req, const void *page, size_t size)
 
 static void amend_effects(struct opf_request *req)
 {
-	uint64_t offset = req->cmd.cdw12 | (uint64_t)req->cmd.cdw13 << 32;
+	uint64_t offset = log_offset(&req->cmd);
 
 	for (unsigned opcode = 0; opcode <= UINT8_MAX; opcode++) {
 		uint64_t at = EFFECTS_IO_START + opcode * sizeof(uint32_t);

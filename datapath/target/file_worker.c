@@ -2,7 +2,7 @@
 
 #include <sys/statvfs.h>
 
-#include "spdk/env.h"
+#include "target/worker.h"
 
 /* Left to the filesystem's own metadata, and to a store and logs that share it. */
 #define SPARE_ROOM (16 * OPF_MIB)
@@ -118,8 +118,7 @@ static void run(struct opf_file_worker *worker, struct opf_file_job_list *jobs)
 			job->error = allocate(worker->fd, job);
 			break;
 		}
-		while (spdk_thread_send_msg(job->thread, job->done, job) == -ENOMEM)
-			usleep(1000);
+		opf_worker_send(job->thread, job->done, job);
 	}
 }
 
@@ -140,13 +139,6 @@ static void *work(void *argument)
 	}
 }
 
-static void *spawn(void *argument)
-{
-	struct opf_file_worker *worker = argument;
-
-	return (void *)(intptr_t)pthread_create(&worker->thread, NULL, work, worker);
-}
-
 int opf_file_worker_start(struct opf_file_worker *worker, int fd)
 {
 	*worker = (struct opf_file_worker){
@@ -155,8 +147,7 @@ int opf_file_worker_start(struct opf_file_worker *worker, int fd)
 		.wake = PTHREAD_COND_INITIALIZER,
 		.jobs = STAILQ_HEAD_INITIALIZER(worker->jobs),
 	};
-	/* A thread would otherwise inherit the reactor's core, and wait there for time slices. */
-	return -(intptr_t)spdk_call_unaffinitized(spawn, worker);
+	return opf_worker_start(&worker->thread, work, worker);
 }
 
 void opf_file_worker_stop(struct opf_file_worker *worker)

@@ -37,7 +37,7 @@ static void drive_free(struct opf_drive *drive)
 
 static void channels_gone(void *drive)
 {
-	opf_admin_stop(drive);
+	opf_drive_stop_admin_thread(drive);
 }
 
 static int destruct(void *argument)
@@ -169,7 +169,7 @@ void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_opti
 	memcpy(drive->pci, address, sizeof(address));
 	drive->done = done;
 	drive->argument = argument;
-	if ((rc = opf_admin_start(drive))) {
+	if ((rc = opf_drive_start_admin_thread(drive))) {
 		drive_free(drive);
 		return done(argument, rc, NULL);
 	}

@@ -3,21 +3,16 @@
 #include "spdk/log.h"
 
 #include "target/nvme_drive.h"
+#include "target/worker.h"
 
 #define WATCH_NS (100 * OPF_NS_PER_MS)
 /* Between resets that fail. Some drives need 2 s after a reset of their PCI function. */
 #define FIRST_PAUSE_NS (2 * OPF_NS_PER_S)
 #define MAX_PAUSE_NS (16 * OPF_NS_PER_S)
 
-static void tell(struct opf_drive *drive, spdk_msg_fn news)
-{
-	while (spdk_thread_send_msg(drive->thread, news, drive) == -ENOMEM)
-		usleep(1000);
-}
-
 /* Queues */
 
-int opf_admin_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue)
+int opf_drive_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue)
 {
 	int rc;
 
@@ -31,7 +26,7 @@ int opf_admin_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue
 	return rc;
 }
 
-void opf_admin_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue)
+void opf_drive_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue)
 {
 	pthread_mutex_lock(&drive->lock);
 	if (queue)
@@ -69,7 +64,7 @@ static void give_up(struct opf_drive *drive, const char *why)
 	SPDK_ERRLOG("The drive %s at %s has failed: %s\n", drive->bdev.name, drive->pci, why);
 	drive->state = OPF_DRIVE_GONE;
 	opf_controller_cut_off(drive);
-	tell(drive, opf_drive_gone);
+	opf_worker_send(drive->thread, opf_drive_gone, drive);
 }
 
 static void reset_later(struct opf_drive *drive)
@@ -102,7 +97,7 @@ static void try_reset(struct opf_drive *drive)
 
 /* Aborting */
 
-void opf_admin_command_overdue(void *argument, struct spdk_nvme_ctrlr *ctrlr,
+void opf_drive_command_overdue(void *argument, struct spdk_nvme_ctrlr *ctrlr,
 			       struct spdk_nvme_qpair *queue, uint16_t cid)
 {
 	struct opf_drive *drive = argument;
@@ -201,7 +196,7 @@ static void serve(struct opf_drive *drive)
 {
 	if ((drive->rc = opf_controller_attach(drive)))
 		return;
-	tell(drive, opf_drive_attached);
+	opf_worker_send(drive->thread, opf_drive_attached, drive);
 	while (rest(drive)) {
 		if (drive->state != OPF_DRIVE_GONE)
 			watch(drive);
@@ -222,24 +217,16 @@ static void *run(void *argument)
 		opf_controller_detach(drive);
 		opf_pci_unlock(&lock, drive->pci);
 	}
-	tell(drive, opf_drive_detached);
+	opf_worker_send(drive->thread, opf_drive_detached, drive);
 	return NULL;
 }
 
-static void *spawn(void *argument)
+int opf_drive_start_admin_thread(struct opf_drive *drive)
 {
-	struct opf_drive *drive = argument;
-
-	return (void *)(intptr_t)pthread_create(&drive->admin_thread, NULL, run, drive);
+	return opf_worker_start(&drive->admin_thread, run, drive);
 }
 
-int opf_admin_start(struct opf_drive *drive)
-{
-	/* A thread would otherwise inherit the reactor's core, and take time slices from it. */
-	return -(intptr_t)spdk_call_unaffinitized(spawn, drive);
-}
-
-void opf_admin_stop(struct opf_drive *drive)
+void opf_drive_stop_admin_thread(struct opf_drive *drive)
 {
 	pthread_mutex_lock(&drive->lock);
 	drive->stopping = true;

@@ -106,7 +106,7 @@ static int start_controller(struct opf_drive *drive)
 		return opf_pci_explain(drive->pci, drive->why);
 	opf_release_nvme_set_timeout(drive->ctrlr,
 				     drive->options.timeout_seconds * SPDK_SEC_TO_USEC,
-				     opf_admin_command_overdue, drive);
+				     opf_drive_command_overdue, drive);
 	return 0;
 }
 

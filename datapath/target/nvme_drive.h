@@ -103,16 +103,16 @@ void opf_drive_gone(void *drive);
 void opf_drive_detached(void *drive);
 
 /* nvme_admin.c */
-int opf_admin_start(struct opf_drive *drive);
+int opf_drive_start_admin_thread(struct opf_drive *drive);
 /* Has the thread shut the drive down. No channel may be left. */
-void opf_admin_stop(struct opf_drive *drive);
+void opf_drive_stop_admin_thread(struct opf_drive *drive);
 /* SPDK's callback for a command that has timed out. It runs on the thread that polls `queue`. */
-void opf_admin_command_overdue(void *drive, struct spdk_nvme_ctrlr *ctrlr,
+void opf_drive_command_overdue(void *drive, struct spdk_nvme_ctrlr *ctrlr,
 			       struct spdk_nvme_qpair *queue, uint16_t cid);
 /* -ENXIO unless the drive is ready, and -EBUSY if all its queues are lent. */
-int opf_admin_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue);
+int opf_drive_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue);
 /* With NULL for a queue that the channel has freed. */
-void opf_admin_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
+void opf_drive_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
 
 /* nvme_controller.c, for the admin thread. A failure leaves its reason in `why`. */
 int opf_controller_attach(struct opf_drive *drive);

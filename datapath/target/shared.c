@@ -1,10 +1,9 @@
 /* A link's region, and the rings that stand in for its socket. */
 #include <sys/epoll.h>
 
-#include "spdk/env.h"
-
 #include "os/meeting.h"
 #include "target/transport.h"
+#include "target/worker.h"
 
 static size_t size_of(const struct opf_shared *shared)
 {
@@ -88,30 +87,22 @@ static void *unmap(void *argument)
 	return NULL;
 }
 
-/* Returns NULL if it has started a thread. */
-static void *start_unmapping(void *mapping)
-{
-	pthread_t thread;
-
-	if (pthread_create(&thread, NULL, unmap, mapping))
-		return mapping;
-	pthread_detach(thread);
-	return NULL;
-}
-
 /* To free a large region's pages takes long enough to hold up other tenants. */
 void opf_shared_end(struct opf_link *link)
 {
 	struct opf_shared *shared = &link->shared;
 	struct iovec *mapping;
+	pthread_t thread;
 
 	if (!shared->region.base)
 		return;
 	link->seat->shared_bytes -= shared->data_size;
 	if ((mapping = malloc(sizeof(*mapping)))) {
 		*mapping = (struct iovec){shared->region.base, size_of(shared)};
-		if (!spdk_call_unaffinitized(start_unmapping, mapping))
+		if (!opf_worker_start(&thread, unmap, mapping)) {
+			pthread_detach(thread);
 			return;
+		}
 	}
 	munmap(shared->region.base, size_of(shared));
 	free(mapping);

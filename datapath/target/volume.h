@@ -98,9 +98,9 @@ static inline struct opf_volume *opf_volume_of(const struct spdk_bdev *bdev)
 /* The core of the device beneath `bdev` if that is a volume, or else `otherwise`. */
 static inline uint32_t opf_volume_core(const struct spdk_bdev *bdev, uint32_t otherwise)
 {
-	const struct opf_volume *volume = bdev->ctxt;
+	const struct opf_volume *volume = opf_volume_of(bdev);
 
-	return bdev->module == &opf_volume_module ? volume->core : otherwise;
+	return volume ? volume->core : otherwise;
 }
 
 /* As opf_label_locate(), from any core. */
