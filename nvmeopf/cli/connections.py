@@ -26,7 +26,7 @@ def describe(connection: Connection) -> str:
     return f"{connection.hostnqn} from {connection.address} ({queues})"
 
 
-def listing(heading: str, hosts: Sequence[Connection] | None) -> list[str]:
+def _listing(heading: str, hosts: Sequence[Connection] | None) -> list[str]:
     """Lines, or none if there are no such hosts."""
     if hosts is None:
         return ["The target could not say which hosts were connected."]
@@ -36,12 +36,16 @@ def listing(heading: str, hosts: Sequence[Connection] | None) -> list[str]:
     return [heading, *lines] if lines else []
 
 
+def would_cut_off(hosts: Sequence[Connection] | None) -> list[str]:
+    return _listing("It cuts off these hosts:", hosts)
+
+
 def confirm_cut_off(effect: str, ask: Callable[[], Sequence[Connection] | None]) -> None:
     """Ask if it cuts off any host and a person is there to answer. A script goes ahead."""
     if sys.stdin.isatty() and sys.stderr.isatty() and (hosts := ask()):
-        confirm(effect, listing("It cuts off these hosts:", hosts))
+        confirm(effect, would_cut_off(hosts))
 
 
 def print_cut_off(hosts: Sequence[Connection] | None, then: str = "") -> None:
-    if lines := listing("Cut off:", hosts):
+    if lines := _listing("Cut off:", hosts):
         click.echo("\n".join(lines) + then)

@@ -9,7 +9,13 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.connect import connect, disconnect
-from nvmeopf.cli.connections import confirm_cut_off, describe, if_known, listing, print_cut_off
+from nvmeopf.cli.connections import (
+    confirm_cut_off,
+    describe,
+    if_known,
+    print_cut_off,
+    would_cut_off,
+)
 from nvmeopf.cli.output import (
     confirm,
     json_option,
@@ -233,7 +239,7 @@ def rm(name: str, yes: bool, as_json: bool) -> None:
     tenants = backend().tenants
     if not yes:
         effect = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
-        confirm(effect, listing("It cuts off these hosts:", if_known(tenants.connections, name)))
+        confirm(effect, would_cut_off(if_known(tenants.connections, name)))
     done = tenants.delete(name)
     if as_json:
         click.echo(json.dumps({"removed": name, **done.model_dump()}))
