@@ -49,7 +49,8 @@ hardened: data-path
 
 test-data: slow-packages data-path
 	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile $(DATA_TESTS)
-	$(BIN)/pytest -k "$(DATA_TESTS_UNDER_QEMU)" tests/slow/test_kernel_host.py tests/slow/test_drives.py
+	$(BIN)/pytest -k "$(DATA_TESTS_UNDER_QEMU)" \
+		$(addprefix tests/slow/test_,kernel_host.py drives.py up_drives.py)
 
 test-slow: slow-packages data-path
 	$(BIN)/pytest -m slow

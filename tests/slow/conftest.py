@@ -1,5 +1,8 @@
+from contextlib import ExitStack
+
 import pytest
 
+from tests.slow.drive_rig import HUGE, HUGEPAGES, NEW, OLD, UIO, VFIO, WORN, Machine, in_time
 from tests.support.network import Network
 from tests.support.vm import Vm
 
@@ -33,3 +36,30 @@ def new_vm(network):
     for vm in made:
         vm.crash()
         del network.nodes[vm.name]
+
+
+@pytest.fixture(scope="module", params=[UIO, VFIO])
+def machine(request, tmp_path_factory):
+    with Network() as network, pytest.MonkeyPatch.context() as patch:
+        for name, value in network.env.items():
+            patch.setenv(name, value)
+        made = Machine(network, tmp_path_factory.mktemp("drives"), request.param)
+        yield made
+        made.stop_sharing()
+
+
+@pytest.fixture
+def cleanup(machine):
+    """The drives are blank."""
+    for drive in (OLD, NEW, HUGE, WORN):
+        machine.blank(drive)
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def start(machine, cleanup):
+    """However a test's own targets end, their hugepages come back."""
+    machine.stop_sharing()
+    cleanup.callback(in_time, lambda: machine.free_hugepages() == HUGEPAGES)
+    return lambda *drives, **settings: machine.start(cleanup, *drives, **settings)

@@ -10,8 +10,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from nvmeopf import Build, TargetError, build
-from nvmeopf.control import rpc, transports
+from nvmeopf.control import provision, rpc, transports
 from nvmeopf.control.command import target_command, target_env
 from nvmeopf.control.models import SUBNQN_PREFIX, TargetSpec
 from nvmeopf.node.commands import read_text
@@ -30,6 +32,11 @@ FLUSH, SHUTDOWN = "pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set"
 ADMIN_COMMAND, ABORT = "pci_nvme_admin_cmd", "NVME_ADM_CMD_ABORT"
 # For hosts, which must outlast whatever else a test asks of an emulated processor.
 PATIENT = {"timeout_ms": 200_000, "keep_alive_ms": 900_000}
+LABEL = provision.LABEL_SIZE
+VERIFY = "--verify --pattern=randrw --depth=32"
+UIO, VFIO = "uio_pci_generic", "vfio-pci"
+# For what the driver has no part in.
+on_one_driver = pytest.mark.parametrize("machine", [UIO], indirect=True, scope="module")
 
 
 def in_time(condition):
@@ -301,3 +308,29 @@ class DriveBench(Bench):
 
     def bdevs(self):
         return {bdev["name"]: bdev for bdev in self.call("bdev_get_bdevs")}
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def assert_verified(results):
+    assert all(each["verified"] and not each["errors"] for each in results.values()), results
+
+
+def take_registers(machine, bench, cleanup, drive):
+    """No reset helps until the function that this returns is called."""
+    names = "BASE_ADDRESS_0", "BASE_ADDRESS_1"
+    restoring = [f"{name}={machine.configure(drive, name)}" for name in names]
+    cleanup.callback(machine.configure, drive, *restoring)
+    machine.configure(drive, *(f"{name}=0" for name in names))
+    in_time(lambda: "keeps trying" in bench.problem(drive))
+
+    def is_back():
+        # Again and again, since a reset of the PCI function that is under way undoes it.
+        machine.configure(drive, *restoring)
+        return not bench.problem(drive)
+
+    return lambda: in_time(is_back)
