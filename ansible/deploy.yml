@@ -1,5 +1,5 @@
 ---
-# Takes the nodes of a cluster file from bare to ready. See docs/deploy.md.
+# Takes the nodes of a cluster file from bare to ready. See docs/guides/deploy.md.
 - name: Deploy nvmeopf
   hosts: >-
     {{ groups.nvmeopf_nodes if 'nvmeopf_nodes' in groups

@@ -1,4 +1,4 @@
-"""`make bench`: oPF against stock SPDK and a bare socket, as tables for docs/benchmarks.md."""
+"""`make bench`: oPF against stock SPDK and a bare socket, as Markdown tables."""
 
 import argparse
 import itertools

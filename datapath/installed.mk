@@ -1,6 +1,6 @@
 # How the target is compiled and linked against the SPDK that is installed in SPDK_PREFIX.
 
-# Of its bdev modules only those that examine no device: see docs/volumes.md.
+# Of its bdev modules only those that examine no device: see docs/reference/volumes.md.
 PACKAGES := $(addprefix spdk_,event event_nvmf env_dpdk sock_posix keyring_file bdev_malloc \
 	bdev_null bdev_delay bdev_error)
 PACKAGE_FOLDER := $(dir $(firstword $(wildcard \

@@ -1,4 +1,4 @@
-"""Our RPCs for SPDK's own command: `spdk-rpc --plugin nvmeopf.rpc_plugin`. See docs/rpc.md."""
+"""Our RPCs for `spdk-rpc --plugin nvmeopf.rpc_plugin`. See docs/reference/rpc.md."""
 
 import argparse
 import json

@@ -315,7 +315,7 @@ def test_with_no_cluster_a_tenant_is_refused_with_what_to_do(new_home):
 
 
 def test_a_version_1_note_is_adopted_and_a_later_one_left_alone(home):
-    """The format of docs/volumes.md, written without the service's help."""
+    """The format of docs/reference/volumes.md, written without the service's help."""
     host = {"hostnqn": "nqn.2026-01.org.example:h", "hostid": str(uuid4())}
     for name, version in (("old", 1), ("later", 4)):
         uuid = uuid4()

@@ -200,7 +200,7 @@ def test_writes_that_a_restarted_target_may_have_lost_are_an_error(home):
 
 
 def write_format_1(host, table, *, version=1, lock=0):
-    """By docs/files.md alone."""
+    """By docs/guides/files.md alone."""
     rest = struct.pack("<IQQIIII", version, 5, lock, 2, len(table), crc32c(table), 2).ljust(
         4084, b"\0"
     )

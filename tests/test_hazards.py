@@ -1,4 +1,4 @@
-"""What the oPF paper leaves out and a storage system cannot: the table in docs/protocol.md."""
+"""What the oPF paper leaves out and a storage system cannot. See docs/reference/protocol.md."""
 
 import os
 import signal

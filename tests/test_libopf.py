@@ -22,7 +22,7 @@ BLOCK = 4096
 
 def test_the_manuals_example_builds_and_runs(bench, tmp_path):
     (source,) = re.findall(
-        r"```c\n(.*?)```", (shipped("docs") / "libopf.md").read_text(), re.DOTALL
+        r"```c\n(.*?)```", (shipped("docs") / "reference/libopf.md").read_text(), re.DOTALL
     )
     (tmp_path / "example.c").write_text(source)
     prefix, tenant = build().path, bench.tenant()

@@ -107,7 +107,7 @@ def test_a_notebook_runs_and_shows_figures(path, work, monkeypatch):
 
 def test_the_manuals_scheduler_still_applies():
     (patch,) = re.findall(
-        r"```diff\n(.*?)```", (shipped("docs") / "extending.md").read_text(), re.S
+        r"```diff\n(.*?)```", (shipped("docs") / "research/extending.md").read_text(), re.S
     )
     command = ["patch", "--dry-run", "-p1", "--fuzz=0"]
     done = subprocess.run(

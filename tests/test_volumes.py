@@ -26,7 +26,7 @@ def overwrite(path, offset, data):
 
 
 def version_1_label(volumes, *, version=1, generation=1, extents=16):
-    """The format of docs/volumes.md, written without the data path's help."""
+    """The format of docs/reference/volumes.md, written without the data path's help."""
     body = b""
     for name, size, wiping, runs in volumes:
         note = f"about {name}".encode()

@@ -1,4 +1,5 @@
-/* The rate at which a device is given work, from the latency that it shows (docs/fairness.md). */
+/* The rate at which a device is given work, from the latency that it shows
+ * (docs/guides/fairness.md). */
 #ifndef OPF_CONGESTION_H
 #define OPF_CONGESTION_H
 

@@ -1,6 +1,6 @@
 /*
- * Fair sharing of one device (docs/fairness.md): how fast the scheduler may give it TC work, and
- * how much of that one tenant may have outstanding. Whose turn it is remains sched.c's matter.
+ * Fair sharing of one device (docs/guides/fairness.md): how fast the scheduler may give it TC work,
+ * and how much of that one tenant may have outstanding. Whose turn it is remains sched.c's matter.
  */
 #ifndef OPF_FAIR_H
 #define OPF_FAIR_H

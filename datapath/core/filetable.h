@@ -1,6 +1,6 @@
 /*
- * The table of the files on a volume, and the root block that says where it is. docs/files.md has
- * the format. Nothing here does I/O.
+ * The table of the files on a volume, and the root block that says where it is.
+ * docs/guides/files.md has the format. Nothing here does I/O.
  */
 #ifndef OPF_FILETABLE_H
 #define OPF_FILETABLE_H

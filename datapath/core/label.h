@@ -1,4 +1,5 @@
-/* The label by which a device describes its volumes (docs/volumes.md), in memory and as bytes. */
+/* The label by which a device describes its volumes (docs/reference/volumes.md), in memory and as
+ * bytes. */
 #ifndef OPF_LABEL_H
 #define OPF_LABEL_H
 

@@ -1,4 +1,5 @@
-/* NVMe/TCP protocol data units, and what oPF puts in their reserved bits (docs/protocol.md). */
+/* NVMe/TCP protocol data units, and what oPF puts in their reserved bits
+ * (docs/reference/protocol.md). */
 #ifndef OPF_PDU_H
 #define OPF_PDU_H
 

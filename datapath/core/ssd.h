@@ -1,6 +1,6 @@
 /*
- * When a modelled SSD finishes each read and write (docs/model.md). It holds no data, and runs on
- * whatever clock it is given. The scheduler must not include this.
+ * When a modelled SSD finishes each read and write (docs/research/model.md). It holds no data, and
+ * runs on whatever clock it is given. The scheduler must not include this.
  */
 #ifndef OPF_SSD_H
 #define OPF_SSD_H

@@ -1,6 +1,6 @@
 /*
  * Admin commands. SPDK checks and answers them, and we then amend the answer, so that on every
- * release it says what this target does. docs/nvme.md has the result.
+ * release it says what this target does. docs/reference/nvme.md has the result.
  */
 #include "core/label.h"
 #include "target/queue_limits.h"

@@ -1,4 +1,4 @@
-/* RPCs for drives. docs/drives.md lists them. */
+/* RPCs for drives. docs/guides/drives.md lists them. */
 #include "target/nvme.h"
 #include "target/rpc.h"
 

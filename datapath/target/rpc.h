@@ -1,4 +1,4 @@
-/* What our JSON-RPC methods share. docs/rpc.md lists them. */
+/* What our JSON-RPC methods share. docs/reference/rpc.md lists them. */
 #ifndef OPF_RPC_H
 #define OPF_RPC_H
 

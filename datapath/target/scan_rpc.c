@@ -1,4 +1,4 @@
-/* The RPC that asks what a device holds. docs/drives.md describes it. */
+/* The RPC that asks what a device holds. docs/guides/drives.md describes it. */
 #include "target/rpc.h"
 #include "target/scan.h"
 

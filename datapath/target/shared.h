@@ -1,4 +1,5 @@
-/* Moves a link from TCP to shared memory, and serves it there. docs/protocol.md has the steps. */
+/* Moves a link from TCP to shared memory, and serves it there. docs/reference/protocol.md has the
+ * steps. */
 #ifndef OPF_SHARED_H
 #define OPF_SHARED_H
 

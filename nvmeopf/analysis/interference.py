@@ -1,4 +1,4 @@
-"""What sharing costs each group, against its own baseline. See docs/results.md."""
+"""What sharing costs each group, against its own baseline. See docs/research/results.md."""
 
 from dataclasses import dataclass
 

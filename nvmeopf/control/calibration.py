@@ -50,7 +50,7 @@ def _latency_at(curve: Sequence[Point], iops: float) -> float:
 
 
 def calibration_from(points: Sequence[Point]) -> Calibration:
-    """Needs writes, and reads of both sizes from depth 1 up. See docs/calibration.md."""
+    """Needs writes, and reads of both sizes from depth 1 up. See docs/guides/calibration.md."""
     small, large = _reads(points, SMALL), _reads(points, LARGE)
     small_peak, large_peak = (max(each.iops for each in curve) for curve in (small, large))
     gap = small_peak - large_peak

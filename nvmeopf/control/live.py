@@ -18,7 +18,7 @@ _PAGE = 64
 
 @dataclass(frozen=True)
 class Live:
-    """Records as docs/rpc.md has them: by name, by device and name, and by NQN."""
+    """Records as docs/reference/rpc.md has them: by name, by device and name, and by NQN."""
 
     devices: dict[str, Record] = field(default_factory=dict)
     volumes: dict[tuple[str, str], Record] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""Measures a device of a running oPF target. docs/calibration.md has the method."""
+"""Measures a device of a running oPF target. docs/guides/calibration.md has the method."""
 
 import errno
 import time

@@ -26,7 +26,7 @@ from nvmeopf.control.transports import listen_address
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.units import MIB
 
-# What a device's label takes, and the least extent: see docs/volumes.md.
+# What a device's label takes, and the least extent: see docs/reference/volumes.md.
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
 _MAX_EXTENTS = 2**18
@@ -166,7 +166,7 @@ def remove_tenant(target: Target, tenant: Tenant) -> None:
 
 
 def tenant_counts(target: Target, tenant: Tenant) -> dict[str, Any]:
-    """A tenant's policy and counts as docs/rpc.md lists them. Only the opf stack keeps any."""
+    """A tenant's policy and counts, from `opf_tenant_list`. Only the opf stack keeps any."""
     entries: list[dict[str, Any]] = target.call("opf_tenant_list", subnqn=tenant.subnqn)
     if not entries:
         raise TargetError(f"the target has no tenant {tenant.name!r}")

@@ -21,7 +21,7 @@ from nvmeopf.node.crew import Crew, crew
 from nvmeopf.node.machine import target_cores
 from nvmeopf.node.workspace import describe_exit
 
-# See docs/volumes.md.
+# See docs/reference/volumes.md.
 _TEMPORARY = '{"version": 1, "temporary": true}'
 _POLICY = Policy(tenant_class="throughput", window=1)
 _WAIT_SECONDS = 0.5

@@ -9,7 +9,7 @@ from nvmeopf.control.live import Live, Record
 from nvmeopf.control.models import BLOCK_SIZE, Calibration, Policy, Scheduler, Tenant
 from nvmeopf.control.rpc import Call, given
 
-# What opf_scheduler_list shows for a setting that was left out. As in docs/rpc.md.
+# What opf_scheduler_list shows for a setting that was left out. As in docs/reference/rpc.md.
 _UNCALIBRATED = {
     "min_latency_us": 0,
     "max_latency_us": 0,

@@ -1,4 +1,4 @@
-"""The settings of each stack's transport. docs/benchmarks.md has how stock's were chosen."""
+"""Each stack's transport settings. docs/measurements/benchmarks.md has how stock's were chosen."""
 
 from typing import Any
 

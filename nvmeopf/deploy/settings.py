@@ -1,4 +1,4 @@
-"""The playbooks' variables. docs/deploy.md explains each, under its name with `nvmeopf_` first."""
+"""The playbooks' variables. docs/guides/deploy.md has each, with `nvmeopf_` before its name."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""One point of an experiment: its file with every swept key set. See docs/experiments.md."""
+"""One point of an experiment, with every swept key set. See docs/research/experiments.md."""
 
 import re
 from collections.abc import Collection

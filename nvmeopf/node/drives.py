@@ -17,7 +17,7 @@ USER_DRIVERS = ("vfio-pci", "uio_pci_generic")
 _PCI = Path("/sys/bus/pci/devices")
 _HUGEPAGES = Path("/sys/kernel/mm/hugepages")
 _NVME_CLASS = "0x010802"
-# See docs/volumes.md.
+# See docs/reference/volumes.md.
 _LABEL_MAGIC = b"NVMEOPF\n"
 
 

@@ -1,4 +1,4 @@
-"""Each tenant's f-Util, and how often it met its p99 target. docs/results.md defines both."""
+"""Each tenant's f-Util, and how often it met its p99 target. See docs/research/results.md."""
 
 import json
 import statistics

@@ -21,7 +21,7 @@ _KINDS: list[tuple[type[errors.NvmeopfError], int, str]] = [
 
 class Problem(Output):
     code: str
-    """For programs. docs/rest.md lists them."""
+    """For programs. docs/reference/rest.md lists them."""
     message: str
     """For people."""
     field: str | None = None

@@ -54,7 +54,7 @@ class Settings(Terms):
 
 
 class _Note(Settings):
-    """See docs/volumes.md."""
+    """See docs/reference/volumes.md."""
 
     version: Literal[1, 2, 3]
     name: Name

@@ -1,4 +1,4 @@
-"""What `window: auto` means. See docs/window.md."""
+"""What `window: auto` means. See docs/research/window.md."""
 
 from nvmeopf.schema.window import Workload
 from nvmeopf.window.rule import choose

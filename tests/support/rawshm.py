@@ -1,4 +1,4 @@
-"""The host's side of shared memory as docs/protocol.md has it, free to do anything wrong."""
+"""The host's side of shared memory (docs/reference/protocol.md), free to do anything wrong."""
 
 import mmap
 import os

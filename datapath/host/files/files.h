@@ -1,6 +1,6 @@
 /*
  * Files on a tenant's volume, for any number of processes on any machines at once, with no server
- * but the target. The volume and the settings come from the environment: see docs/files.md.
+ * but the target. The volume and the settings come from the environment: see docs/guides/files.md.
  *
  * Any thread may call. Each function returns 0 or a negative errno. A failure that a program would
  * not expect of a filesystem is also told on standard error.

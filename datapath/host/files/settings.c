@@ -1,4 +1,4 @@
-/* Reads the environment. docs/files.md lists the variables. */
+/* Reads the environment. docs/guides/files.md lists the variables. */
 #include <unistd.h>
 
 #include "host/files/private.h"

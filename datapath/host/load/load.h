@@ -1,4 +1,5 @@
-/* opf-load: many tenants' workloads from one thread. docs/load-generator.md has the manual. */
+/* opf-load: many tenants' workloads from one thread. docs/reference/load-generator.md has the
+ * manual. */
 #ifndef OPF_LOAD_H
 #define OPF_LOAD_H
 

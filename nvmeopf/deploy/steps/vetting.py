@@ -13,7 +13,7 @@ from nvmeopf.units import MIB
 
 PCI = Path("/sys/bus/pci/devices")
 
-# See docs/volumes.md.
+# See docs/reference/volumes.md.
 _LABEL_MAGIC = b"NVMEOPF\n"
 _LABEL_COPIES = (0, 4 * MIB)
 _LABEL_END = 8 * MIB
