@@ -27,23 +27,27 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
-CORE := $(call objects,obj,core/*.c os/*.c)
-LIBRARY_SOURCES := host/lib/*.c core/queue*.c core/tuner*.c core/reader.c core/writer.c \
-	core/crc32c.c core/ring.c os/*.c
+CORE_SOURCES := core/*.c core/*/*.c
+CORE := $(call objects,obj,$(CORE_SOURCES) os/*.c)
+LIBRARY_SOURCES := host/lib/*.c core/*.c core/host/*.c core/wire/*.c os/*.c
 LIBRARY := $(call objects,obj,$(LIBRARY_SOURCES))
 LOAD := $(call objects,obj,host/load/*.c)
-FILES := $(call objects,obj,host/files/*.c core/filetable*.c)
+FILES := $(call objects,obj,host/files/*.c core/format/filetable*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
 PRELOAD := $(call objects,obj,host/preload/*.c) $(FILES) $(LIBRARY)
 MPI_IO := $(call objects,obj,host/mpi/*.c)
-TARGET := $(filter-out %/keyring.o,$(call objects,obj,target/*.c))
+TARGET := $(filter-out %/keyring.o,$(call objects,obj,target/*.c target/*/*.c target/*/*/*.c))
 DRIVER := $(call objects,obj,host/spdk/*.c)
 PERF := $(call objects,obj,host/spdk/perf/*.c)
 # The rest of perf is the same in both binaries.
 PERF_COMMON := $(BUILD)/obj/perf.o $(filter-out %/driver_opf.o %/driver_stock.o,$(PERF))
-TEST_COMMON := $(call objects,sanitized,core/*.c tests/support/rig.c tests/support/sim.c)
-TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/test_*.c))
-THREAD_TESTS := $(patsubst tests/%.c,$(BUILD)/tests/%,$(wildcard tests/threads_*.c))
+TEST_COMMON := $(call objects,sanitized,$(CORE_SOURCES) tests/support/fixture.c tests/support/sim.c)
+# The unit tests' folders mirror those of core/, and their programs all go in BUILD/tests.
+TEST_SOURCES := $(wildcard tests/core/*.c tests/core/*/*.c)
+TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(TEST_SOURCES))))
+TESTS := $(filter $(BUILD)/tests/test_%,$(TEST_PROGRAMS))
+THREAD_TESTS := $(filter $(BUILD)/tests/threads_%,$(TEST_PROGRAMS))
+test_object = $(call objects,$(1),$(filter %/$(2).c,$(TEST_SOURCES)))
 FUZZERS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/fuzz/*.c))
 
 # These register themselves from constructors, so nothing refers to them.
@@ -210,13 +214,14 @@ $(BUILD)/lib/libopf.so: $(LIBRARY) host/lib/libopf.map
 $(BUILD)/include/opf.h: host/opf.h
 	install -D -m 644 $< $@
 
-$(THREAD_TESTS): $(BUILD)/tests/%: $(BUILD)/threaded/tests/%.o \
-		$(call objects,threaded,core/*.c tests/support/rig.c)
+.SECONDEXPANSION:
+$(THREAD_TESTS): $$(call test_object,threaded,$$(@F)) \
+		$(call objects,threaded,$(CORE_SOURCES) tests/support/fixture.c)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE_THREADS) -pthread -o $@ $^ -lcmocka
 
 $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzzed/tests/fuzz/%.o \
-		$(call objects,fuzzed,core/*.c tests/support/rig.c tests/support/script.c)
+		$(call objects,fuzzed,$(CORE_SOURCES) tests/support/fixture.c tests/support/script.c)
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ -lcmocka
 
@@ -225,7 +230,7 @@ $(BUILD)/tests/witness: $(call objects,sanitized,tests/witness/*.c $(LIBRARY_SOU
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -pthread -o $@ $^
 
-$(BUILD)/tests/%: $(BUILD)/sanitized/tests/%.o $(TEST_COMMON)
+$(TESTS): $$(call test_object,sanitized,$$(@F)) $(TEST_COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ -lcmocka
 

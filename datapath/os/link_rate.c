@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "core/chunk.h"
+#include "core/wire/chunk.h"
 
 #define PERIOD_NS (20 * OPF_NS_PER_MS)
 /* A faster link empties the socket's own queue soon enough. */

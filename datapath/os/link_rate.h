@@ -2,7 +2,7 @@
 #ifndef OPF_LINK_RATE_H
 #define OPF_LINK_RATE_H
 
-#include "core/writer.h"
+#include "core/wire/writer.h"
 
 struct opf_link_rate {
 	uint64_t bytes_per_s; /* 0 until it is known. */

@@ -3,7 +3,7 @@
 #include "spdk/stdinc.h"
 
 #include "core/util.h"
-#include "target/release.h"
+#include "target/compat/compat.h"
 
 static int no_option(int option, char *value)
 {

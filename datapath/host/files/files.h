@@ -8,7 +8,7 @@
 #ifndef OPF_FILES_H
 #define OPF_FILES_H
 
-#include "core/filetable.h"
+#include "core/format/filetable.h"
 
 struct opf_file;
 

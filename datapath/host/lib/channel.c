@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "host/lib/host.h"
-#include "os/meeting.h"
 #include "os/receive_buffer.h"
+#include "os/shm_socket.h"
 
 /* Bounded, so that a thread with many hosts gets back to its LS ones soon. */
 #define BATCH (256 * OPF_KIB)

@@ -3,9 +3,9 @@
 
 #include <netdb.h>
 
-#include "core/queue.h"
-#include "core/spin.h"
-#include "core/tuner.h"
+#include "core/host/queue.h"
+#include "core/host/spin.h"
+#include "core/host/tuner.h"
 #include "host/opf.h"
 #include "os/link_rate.h"
 

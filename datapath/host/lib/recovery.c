@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/lib/redial.h"
+#include "host/lib/reconnect.h"
 
 struct opf_recovery {
 	struct opf_route route;

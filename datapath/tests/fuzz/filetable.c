@@ -1,5 +1,5 @@
 /* A volume's root block and file table. An input is laid over sound ones, by exclusive or. */
-#include "core/filetable.h"
+#include "core/format/filetable.h"
 
 #include "core/crc32c.h"
 #include "tests/support/test.h"

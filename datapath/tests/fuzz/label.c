@@ -1,5 +1,5 @@
 /* A device's label. An input is laid over a sound one by exclusive or, and given its checksum. */
-#include "core/label.h"
+#include "core/format/label.h"
 
 #include "core/crc32c.h"
 #include "tests/support/test.h"

@@ -6,7 +6,7 @@
 #ifndef OPF_SCRIPT_H
 #define OPF_SCRIPT_H
 
-#include "tests/support/rig.h"
+#include "tests/support/fixture.h"
 
 enum victim {
 	VICTIM_TARGET,

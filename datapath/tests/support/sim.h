@@ -2,8 +2,8 @@
 #ifndef OPF_SIM_H
 #define OPF_SIM_H
 
-#include "core/ssd.h"
-#include "tests/support/rig.h"
+#include "core/model/ssd.h"
+#include "tests/support/fixture.h"
 
 #define SIM_MAX_LOADS 40
 

@@ -1,0 +1,70 @@
+/*
+ * The target without sockets or SPDK: all connections and devices of one core.
+ *
+ * Its owner moves bytes (conn.h), executes the requests that it is handed, and keeps `now_ns`
+ * current. Nothing here is thread-safe.
+ */
+#ifndef OPF_ENGINE_H
+#define OPF_ENGINE_H
+
+#include "core/sched/sched.h"
+
+struct opf_engine_ops {
+	/*
+	 * Runs `req`, and calls opf_request_complete() exactly once, perhaps before returning. A
+	 * buffer bound for the host may hold another tenant's data: success must overwrite it all.
+	 */
+	void (*execute)(struct opf_request *req);
+	/*
+	 * The host broke the protocol. Write what `conn` still has queued if that is possible at
+	 * once, and close it, but not from inside this call.
+	 */
+	void (*failed)(struct opf_conn *conn, const char *why);
+};
+
+struct opf_engine_config {
+	uint32_t max_io_size; /* At most OPF_POOL_MAX_BUFFER. */
+	uint32_t capsule_size;
+	uint32_t chunk_size; /* Of new connections' data PDUs. 0 leaves it to their owner. */
+	bool execute_on_drain;
+	uint64_t drain_timeout_ns;   /* Until the target closes a window that its host left open. */
+	uint64_t connect_timeout_ns; /* From accept to a successful Connect. */
+	uint64_t stall_timeout_ns;   /* For a host that owes data, or does not read. */
+};
+
+TAILQ_HEAD(opf_conn_list, opf_conn);
+
+struct opf_engine {
+	const struct opf_engine_ops *ops;
+	struct opf_engine_config config;
+	struct opf_pool pool;
+	uint64_t now_ns;
+	uint32_t ls_executing, tc_executing;
+	TAILQ_HEAD(, opf_device) devices;
+	/* Connections with something to write and room for it, in turn. */
+	struct opf_conn_list urgent_writers, bulk_writers;
+	struct opf_conn_list open_windows; /* By deadline. */
+	LIST_HEAD(, opf_request) loans;
+};
+
+/* Sets defaults. The owner then sets `pool.alloc` and `pool.free`. */
+void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops);
+void opf_engine_add_device(struct opf_engine *engine, struct opf_device *device);
+
+/*
+ * Closes overdue windows and starts about `batch` bytes of TC work on each device. Returns the
+ * number of requests that it moved on.
+ */
+unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch);
+
+/* `status` is an enum opf_status or any other NVMe status, and `result` is dwords 0 and 1. */
+void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t result);
+
+/*
+ * Just before a read on TCP completes: its data is at `memory`, and not in its buffer. That memory
+ * must stay as it is until the next recall, which copies whatever has not been sent by then.
+ */
+void opf_request_lend(struct opf_request *req, const uint8_t *memory);
+void opf_engine_recall_loans(struct opf_engine *engine);
+
+#endif

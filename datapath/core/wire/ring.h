@@ -1,0 +1,60 @@
+/*
+ * PDU headers from one process to another, through memory that both can write.
+ *
+ * A ring holds a PDU for each command of its queue, so the consumer need not say how far it has
+ * read: a place is used again only after its command has been answered. A producer that ignores
+ * this garbles its own stream. Each end keeps its position and the size to itself, and nothing that
+ * the other writes can lead it outside the ring.
+ */
+#ifndef OPF_RING_H
+#define OPF_RING_H
+
+#include <stdatomic.h>
+
+#include "core/wire/writer.h"
+
+#define OPF_CACHE_LINE 64
+
+struct opf_ring_words {
+	_Alignas(OPF_CACHE_LINE) atomic_uint produced; /* Bytes so far. It wraps. */
+	_Alignas(OPF_CACHE_LINE) atomic_uint wants_bell;
+};
+
+/* One end's view. */
+struct opf_ring {
+	struct opf_ring_words *words;
+	uint8_t *bytes;
+	uint32_t size; /* A power of two. */
+	uint32_t at;
+};
+
+uint32_t opf_ring_size(uint32_t depth);
+
+/* Puts in a batch of the headers that `writer` has. Call opf_writer_written() with the result. */
+size_t opf_ring_produce(struct opf_ring *ring, const struct opf_writer *writer);
+
+/* After producing: whether the consumer has to be woken. It asks once for each sleep. */
+bool opf_ring_take_bell(struct opf_ring *ring);
+
+/*
+ * Describes all that has come, and returns its length, or -1 if the producer's count is nonsense.
+ * The bytes can change at any time: copy them before looking at them, as a reader does.
+ */
+ssize_t opf_ring_consume(struct opf_ring *ring, struct iovec iov[2]);
+
+static inline bool opf_ring_has_more(const struct opf_ring *ring)
+{
+	return atomic_load(&ring->words->produced) != ring->at;
+}
+
+/*
+ * The consumer may sleep if opf_ring_has_more() is false after it has asked for the bell. It stores
+ * `wants_bell` and loads `produced`, and the producer does the reverse, all in one total order. So
+ * one of them sees the other's store.
+ */
+static inline void opf_ring_want_bell(struct opf_ring *ring, bool wanted)
+{
+	atomic_store(&ring->words->wants_bell, wanted);
+}
+
+#endif

@@ -1,0 +1,82 @@
+/* Queues PDUs for a socket without copying their data. Urgent ones overtake the rest. */
+#ifndef OPF_WRITER_H
+#define OPF_WRITER_H
+
+#include <sys/uio.h>
+
+#include "core/wire/pdu.h"
+
+/* A PDU on its way out. It and its data belong to the writer while `queued`. */
+struct opf_out {
+	STAILQ_ENTRY(opf_out) link;
+	const void *data;
+	uint32_t data_length, data_digest;
+	uint8_t header_length, padding;
+	bool queued;
+	bool continues; /* It is a chunk, and its `sent` callback queues the next. */
+	union {
+		struct opf_pdu_common common;
+		struct opf_pdu_command command;
+		struct opf_pdu_response response;
+		struct opf_pdu_data data;
+		struct opf_pdu_term term;
+		uint8_t bytes[sizeof(struct opf_pdu_command) + OPF_DIGEST_SIZE];
+	} pdu;
+};
+
+STAILQ_HEAD(opf_out_list, opf_out);
+
+struct opf_writer {
+	/* Fires once the last byte of `out` is written. It may queue more. */
+	void (*sent)(struct opf_writer *writer, struct opf_out *out);
+	struct opf_out_list urgent, bulk;
+	uint32_t written; /* Of the first urgent PDU: a part-written PDU always moves there. */
+	uint8_t digests;  /* As negotiated. */
+	uint8_t pda;
+	uint32_t chunk; /* The most data that a PDU should carry. 0 for any. */
+	bool had_large; /* So `chunk` matters. */
+};
+
+void opf_writer_init(struct opf_writer *writer,
+		     void (*sent)(struct opf_writer *writer, struct opf_out *out));
+
+/* Queues `out`, whose type, flags and own fields are set, with `length` bytes of `data`. */
+void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void *data,
+		     uint32_t length, bool urgent);
+
+/* As above, but ahead of its lane: nothing that waits for the whole transfer may pass a chunk. */
+void opf_writer_push_next(struct opf_writer *writer, struct opf_out *out, const void *data,
+			  uint32_t length, bool urgent);
+
+/* How much of `length` bytes the next data PDU should carry, if it may carry `most` (0: any). */
+uint32_t opf_writer_chunk(struct opf_writer *writer, uint32_t length, uint32_t most);
+
+/* Queues an ICReq or ICResp, which is too long for an opf_out and must outlive the write. */
+void opf_writer_push_init(struct opf_writer *writer, struct opf_out *out,
+			  const struct opf_pdu_init *init);
+
+/*
+ * Drops all that is queued, with no callback, and queues a termination request of `type` that
+ * quotes `offender`. If a PDU is part-written nothing can follow it, and nothing is queued.
+ */
+void opf_writer_terminate(struct opf_writer *writer, struct opf_out *out, uint8_t type,
+			  enum opf_fatal status, const union opf_pdu_header *offender);
+
+/* Drops all that is queued, with no callback. */
+void opf_writer_clear(struct opf_writer *writer);
+
+/*
+ * Describes what to write next in at most `max` (4 or more) vectors, and returns their number.
+ * Stops at the first PDU boundary at or past `*bytes`, and sets that to the total described.
+ */
+int opf_writer_vectors(const struct opf_writer *writer, struct iovec *iov, int max, size_t *bytes);
+
+/* Notes that the first `length` of those bytes were written. */
+void opf_writer_written(struct opf_writer *writer, size_t length);
+
+static inline bool opf_writer_empty(const struct opf_writer *writer)
+{
+	return STAILQ_EMPTY(&writer->urgent) && STAILQ_EMPTY(&writer->bulk);
+}
+
+#endif

@@ -1,0 +1,193 @@
+#include "os/shm_socket.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#ifndef SO_PASSRIGHTS
+#define SO_PASSRIGHTS 83
+#endif
+
+#define NAME "nvmeopf-%016" PRIx64 ".sock"
+#define BACKLOG 128
+
+struct place {
+	struct sockaddr_un address;
+	socklen_t size;
+	int folder;
+};
+
+union control {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+/* By the folder's descriptor, since its path may be too long for a socket. 0 or a negative errno.
+ */
+static int place_open(struct place *place, const char *folder, uint64_t id)
+{
+	char *path = place->address.sun_path;
+
+	*place = (struct place){.address.sun_family = AF_UNIX, .folder = -1};
+	if (folder && (place->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+		return -errno;
+	place->size = offsetof(struct sockaddr_un, sun_path) + 1;
+	if (folder)
+		place->size += sprintf(path, "/proc/self/fd/%d/" NAME, place->folder, id);
+	else
+		place->size += sprintf(path + 1, NAME, id);
+	return 0;
+}
+
+static void place_close(const struct place *place)
+{
+	if (place->folder >= 0)
+		close(place->folder);
+}
+
+static int start_listening(int fd, const struct place *place)
+{
+	struct place draft = *place;
+	char *path = draft.address.sun_path;
+	int off = 0;
+
+	/* To drop a descriptor that a host has sent can block. Linux has had this since 6.16. */
+	setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &off, sizeof(off));
+	if (place->folder < 0)
+		return bind(fd, (struct sockaddr *)&draft.address, draft.size) ||
+		       listen(fd, BACKLOG);
+	/* It gets its name once it listens, or another target's sweep could take it for dead. */
+	strcat(path, "~");
+	/* The folder's own mode decides who may knock, and the key who gets in. */
+	return bind(fd, (struct sockaddr *)&draft.address, draft.size + 1) || chmod(path, 0666) ||
+	       listen(fd, BACKLOG) || rename(path, place->address.sun_path);
+}
+
+static int start_dialling(int fd, const struct place *place)
+{
+	return connect(fd, (const struct sockaddr *)&place->address, place->size);
+}
+
+static int open_socket(const char *folder, uint64_t id,
+		       int (*start)(int fd, const struct place *place))
+{
+	struct place place;
+	int fd, rc = place_open(&place, folder, id);
+
+	if (rc)
+		return rc;
+	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	rc = fd < 0 || start(fd, &place) ? -errno : fd;
+	if (rc < 0 && fd >= 0)
+		close(fd);
+	place_close(&place);
+	return rc;
+}
+
+int opf_meeting_listen(const char *folder, uint64_t id)
+{
+	return open_socket(folder, id, start_listening);
+}
+
+int opf_meeting_dial(const char *folder, uint64_t id)
+{
+	return open_socket(folder, id, start_dialling);
+}
+
+void opf_meeting_remove(const char *folder, uint64_t id)
+{
+	struct place place;
+
+	if (place_open(&place, folder, id) == 0)
+		unlink(place.address.sun_path);
+	place_close(&place);
+}
+
+void opf_meeting_sweep(const char *folder)
+{
+	DIR *listing = opendir(folder);
+	const struct dirent *entry;
+	uint64_t id;
+
+	while (listing && (entry = readdir(listing))) {
+		int fd;
+
+		if (sscanf(entry->d_name, "nvmeopf-%16" SCNx64, &id) != 1)
+			continue;
+		fd = opf_meeting_dial(folder, id);
+		if (fd == -ECONNREFUSED)
+			opf_meeting_remove(folder, id);
+		else if (fd >= 0)
+			close(fd);
+	}
+	if (listing)
+		closedir(listing);
+}
+
+bool opf_meeting_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd)
+{
+	struct iovec iov = {(void *)secret, OPF_SECRET_SIZE};
+	struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1};
+	union control control = {0};
+
+	if (fd >= 0) {
+		control.header.cmsg_len = CMSG_LEN(sizeof(fd));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+		message.msg_control = &control;
+		message.msg_controllen = sizeof(control);
+	}
+	return sendmsg(socket, &message, MSG_NOSIGNAL) == OPF_SECRET_SIZE;
+}
+
+int opf_meeting_receive(int socket, uint8_t secret[OPF_SECRET_SIZE], int *fd)
+{
+	struct iovec iov = {secret, OPF_SECRET_SIZE};
+	union control control = {0};
+	struct msghdr message = {
+		.msg_iov = &iov,
+		.msg_iovlen = 1,
+		.msg_control = fd ? &control : NULL,
+		.msg_controllen = fd ? CMSG_LEN(sizeof(*fd)) : 0,
+	};
+	ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+
+	if (fd)
+		*fd = -1;
+	if (length < 0)
+		return -errno;
+	if (fd && control.header.cmsg_type == SCM_RIGHTS)
+		memcpy(fd, CMSG_DATA(&control.header), sizeof(*fd));
+	return length == OPF_SECRET_SIZE ? 0 : -ECONNRESET;
+}
+
+bool opf_secrets_match(const uint8_t a[OPF_SECRET_SIZE], const uint8_t b[OPF_SECRET_SIZE])
+{
+	volatile uint8_t differences = 0;
+
+	for (int i = 0; i < OPF_SECRET_SIZE; i++)
+		differences |= a[i] ^ b[i];
+	return !differences;
+}
+
+/* If the socket is full, the peer has enough bells to wake it. */
+void opf_bell_ring(int socket)
+{
+	send(socket, "", 1, MSG_NOSIGNAL);
+}
+
+bool opf_bell_clear(int socket)
+{
+	char bells[256];
+	ssize_t length = recv(socket, bells, sizeof(bells), 0);
+
+	return length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR));
+}

@@ -1,0 +1,105 @@
+/* A task's next NVMe command. */
+#include "spdk/env.h"
+#include "spdk/log.h"
+
+#include "target/bdev/nvme/io.h"
+
+/* As much as Write Zeroes can name in blocks of 512 bytes. */
+#define MAX_ZEROING (32 * OPF_MIB)
+#define MAX_DEALLOCATION (1024 * OPF_MIB)
+
+/* The task's buffer from where it has got to, with `*length` cut to what follows there. */
+static void *next_buffer(const struct opf_drive_task *task, const struct spdk_bdev_io *io,
+			 uint64_t *length)
+{
+	const struct iovec *iov = io->u.bdev.iovs, *end = iov + io->u.bdev.iovcnt;
+	uint64_t skip = task->sent;
+
+	for (; iov < end && skip >= iov->iov_len; iov++)
+		skip -= iov->iov_len;
+	if (iov == end)
+		return NULL;
+	*length = opf_min(*length, iov->iov_len - skip);
+	return (char *)iov->iov_base + skip;
+}
+
+static int send_transfer(struct opf_drive_task *task, uint64_t sector, uint64_t *length)
+{
+	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
+	const struct opf_drive *drive = task->channel->drive;
+	void *buffer;
+
+	*length = opf_min(*length, drive->max_transfer);
+	buffer = next_buffer(task, io, length);
+	/* The driver would both complete and refuse a command with such a buffer. */
+	if (!buffer || (uintptr_t)buffer % 4 || *length % drive->bdev.blocklen ||
+	    spdk_vtophys(buffer, NULL) == SPDK_VTOPHYS_ERROR)
+		return -EINVAL;
+	return (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_nvme_ns_cmd_read :
+						     spdk_nvme_ns_cmd_write)(
+		drive->ns, task->channel->queue, buffer, sector, *length / drive->bdev.blocklen,
+		opf_task_command_done, task, 0);
+}
+
+/* Never by Deallocate, which a drive is free to ignore. */
+static int send_zeroing(struct opf_drive_task *task, uint64_t sector, uint64_t *length)
+{
+	const struct opf_drive *drive = task->channel->drive;
+	uint32_t count;
+
+	*length = opf_min(*length,
+			  task->zeroing == OPF_ZEROING_LARGE ? MAX_ZEROING : drive->max_transfer);
+	count = *length / drive->bdev.blocklen;
+	if (task->zeroing == OPF_ZEROING_WRITE)
+		return spdk_nvme_ns_cmd_write(drive->ns, task->channel->queue, drive->zeros, sector,
+					      count, opf_task_command_done, task, 0);
+	return spdk_nvme_ns_cmd_write_zeroes(drive->ns, task->channel->queue, sector, count,
+					     opf_task_command_done, task, drive->zeroing_flags);
+}
+
+static int send_deallocation(struct opf_drive_task *task, uint64_t sector, uint64_t *length)
+{
+	const struct opf_drive *drive = task->channel->drive;
+	struct spdk_nvme_dsm_range range = {.starting_lba = sector};
+
+	*length = opf_min(*length, MAX_DEALLOCATION);
+	range.length = *length / drive->bdev.blocklen;
+	return spdk_nvme_ns_cmd_dataset_management(drive->ns, task->channel->queue,
+						   SPDK_NVME_DSM_ATTR_DEALLOCATE, &range, 1,
+						   opf_task_command_done, task);
+}
+
+static int take_queue(struct opf_drive_channel *channel)
+{
+	int rc = opf_drive_lend_queue(channel->drive, &channel->queue);
+
+	if (rc == -EBUSY)
+		SPDK_ERRLOG("%s has fewer I/O queues than the target has cores that use it\n",
+			    channel->drive->bdev.name);
+	return rc;
+}
+
+int opf_task_send_command(struct opf_drive_task *task, uint64_t *length)
+{
+	const struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
+	struct opf_drive *drive = task->channel->drive;
+	uint64_t sector = (task->range.at + task->sent) / drive->bdev.blocklen;
+	int rc;
+
+	if (drive->state != OPF_DRIVE_READY ||
+	    (!task->sent && task->is_write && opf_order_must_wait(&drive->order, &task->range)))
+		return -ENXIO;
+	if (!task->channel->queue && (rc = take_queue(task->channel)))
+		return rc;
+	switch (io->type) {
+	case SPDK_BDEV_IO_TYPE_FLUSH:
+		return spdk_nvme_ns_cmd_flush(drive->ns, task->channel->queue,
+					      opf_task_command_done, task);
+	case SPDK_BDEV_IO_TYPE_UNMAP:
+		return send_deallocation(task, sector, length);
+	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
+		return send_zeroing(task, sector, length);
+	default:
+		return send_transfer(task, sector, length);
+	}
+}

@@ -1,0 +1,426 @@
+#include "target/compat/compat.h"
+
+#include "spdk/config.h"
+#include "spdk/env.h"
+#include "spdk/version.h"
+
+#include "target/thread/sleep.h"
+#include "target/transport/transport.h"
+
+#define IS_RELEASE(major, minor) (SPDK_VERSION_MAJOR == major && SPDK_VERSION_MINOR == minor)
+
+const char opf_release[] = SPDK_VERSION_MAJOR_STRING SPDK_VERSION_MINOR_STRING;
+
+#if IS_RELEASE(26, 1) || IS_RELEASE(26, 5) /* As installed, with no patch of ours. */
+
+#ifdef SPDK_CONFIG_HAVE_EVP_MAC
+const bool opf_release_has_dhchap = true;
+#else
+const bool opf_release_has_dhchap = false;
+#endif
+
+#include "spdk/init.h"
+
+/* Twice what the longest change to a subsystem takes, with a namespace's event after it. */
+#define STEPS_OF_A_CHANGE 8
+
+static struct spdk_poller *acceptor;
+static const char *rpc_address;
+static unsigned quiet_steps;
+static bool saw_io_queue;
+
+static void end_io_queues(struct spdk_io_channel_iter *step)
+{
+	struct spdk_nvmf_poll_group *group =
+		spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(step));
+	struct spdk_nvmf_qpair *qpair, *next;
+
+	TAILQ_FOREACH_SAFE(qpair, &group->qpairs, link, next) {
+		if (!qpair->qid || !qpair->ctrlr)
+			continue;
+		saw_io_queue = true;
+		if (qpair->state == SPDK_NVMF_QPAIR_ENABLED)
+			spdk_nvmf_qpair_disconnect(qpair);
+	}
+	spdk_for_each_channel_continue(step, 0);
+}
+
+/*
+ * Each step of a change to a subsystem visits the poll groups, and waits there only for I/O. So
+ * once no I/O queue is left, a visit of ours ends after every step that began before it.
+ */
+static void follow_changes(struct spdk_io_channel_iter *step, int status)
+{
+	struct spdk_nvmf_tgt *target = spdk_nvmf_get_first_tgt();
+
+	(void)step;
+	(void)status;
+	quiet_steps = saw_io_queue ? 0 : quiet_steps + 1;
+	saw_io_queue = false;
+	if (target && quiet_steps <= STEPS_OF_A_CHANGE)
+		spdk_for_each_channel(target, end_io_queues, NULL, follow_changes);
+	else
+		spdk_app_stop(0);
+}
+
+/* SPDK would take subsystems down in the middle of an RPC's change to one, and crash. */
+static void begin_stopping(void)
+{
+	if (rpc_address)
+		spdk_rpc_server_pause(rpc_address);
+	opf_listeners_close();
+	follow_changes(NULL, 0);
+}
+
+/* One command line and environment serve every release. */
+void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
+{
+	spdk_app_opts_init(opts, sizeof(*opts));
+	opts->disable_cpumask_locks = true;
+	opts->no_huge = getenv("SPDK_NO_HUGE");
+	for (; *argv; argv++)
+		*argv = strcmp(*argv, "--pci-whitelist") ? *argv : "--pci-allowed";
+}
+
+bool opf_release_end_options(struct spdk_app_opts *opts)
+{
+	rpc_address = opts->rpc_addr;
+	opts->shutdown_cb = begin_stopping;
+	if (opts->no_huge) {
+		opts->no_pci = true;
+		setenv("SPDK_NO_HUGE", "1", false);
+	} else if (opts->hugepage_single_segments && opts->shm_id < 0 && !opts->hugedir) {
+		opts->env_context = opts->env_context ?: "--in-memory";
+	}
+	if (opts->interrupt_mode)
+		fputs("--interrupt-mode is not supported; an idle target sleeps anyway\n", stderr);
+	return !opts->interrupt_mode;
+}
+
+static int accept_hosts(void *unused)
+{
+	(void)unused;
+	return opf_listeners_accept() ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
+}
+
+void opf_release_start_accepting(const struct spdk_nvmf_transport_opts *opts)
+{
+	acceptor = SPDK_POLLER_REGISTER(accept_hosts, NULL, opts->acceptor_poll_rate);
+}
+
+static void destroy(struct spdk_nvmf_transport *transport, void (*done)(void *), void *argument)
+{
+	spdk_poller_unregister(&acceptor);
+	opf_transport_destroy(transport);
+	if (done)
+		done(argument);
+}
+
+static int add_listener(struct spdk_nvmf_transport *transport,
+			const struct spdk_nvme_transport_id *trid,
+			struct spdk_nvmf_listen_opts *opts)
+{
+	/* We have no TLS, and must not pass for having it. */
+	return opts->secure_channel || opts->sock_impl ? -ENOTSUP :
+							 opf_listener_add(transport, trid);
+}
+
+static struct spdk_nvmf_transport_poll_group *create_group(struct spdk_nvmf_transport *transport,
+							   struct spdk_nvmf_poll_group *group)
+{
+	(void)group;
+	return opf_transport_create_group(transport);
+}
+
+static void release_qpair(struct spdk_nvmf_qpair *qpair, void (*done)(void *), void *argument)
+{
+	opf_transport_release(qpair);
+	if (done)
+		done(argument);
+}
+
+static int add_namespace(struct spdk_nvmf_transport *transport,
+			 const struct spdk_nvmf_subsystem *subsystem, struct spdk_nvmf_ns *ns)
+{
+	(void)transport;
+	(void)ns;
+	opf_namespaces_note((struct spdk_nvmf_subsystem *)subsystem);
+	return 0;
+}
+
+static void remove_namespace(struct spdk_nvmf_transport *transport,
+			     const struct spdk_nvmf_subsystem *subsystem, uint32_t nsid)
+{
+	(void)transport;
+	(void)nsid;
+	opf_namespaces_note((struct spdk_nvmf_subsystem *)subsystem);
+}
+
+void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
+{
+	ops->destroy = destroy;
+	ops->listen = add_listener;
+	ops->poll_group_create = create_group;
+	ops->qpair_fini = release_qpair;
+	ops->req_free = opf_command_drop;
+	ops->req_complete = opf_command_complete;
+	ops->subsystem_add_ns = add_namespace;
+	ops->subsystem_remove_ns = remove_namespace;
+}
+
+void opf_release_transport_defaults(struct spdk_nvmf_transport_opts *opts)
+{
+	opts->acceptor_poll_rate = 1000;
+	/* Copy would use the device behind the back of the caps and the scheduler. */
+	opts->oncs.nvmcpys = 0;
+}
+
+bool opf_release_qpair_is_active(struct spdk_nvmf_qpair *qpair)
+{
+	return spdk_nvmf_qpair_is_active(qpair);
+}
+
+bool opf_release_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
+{
+	return qpair->state == SPDK_NVMF_QPAIR_ENABLED;
+}
+
+/* SPDK counts a queue in where it chooses the group, which we do, and out at Connect. */
+static void count_unassociated(struct spdk_nvmf_poll_group *group, int change)
+{
+	pthread_mutex_lock(&group->mutex);
+	group->current_unassociated_qpairs += change;
+	pthread_mutex_unlock(&group->mutex);
+}
+
+int opf_release_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
+{
+	int rc = spdk_nvmf_poll_group_add(group, qpair);
+
+	count_unassociated(group, rc == 0);
+	return rc;
+}
+
+void opf_release_qpair_leave(struct spdk_nvmf_qpair *qpair)
+{
+	if (!qpair->connect_received)
+		count_unassociated(qpair->group, -1);
+	else if (qpair->qid)
+		qpair->group->stat.current_io_qpairs--;
+	else
+		qpair->group->stat.current_admin_qpairs--;
+	qpair->connect_received = false;
+	spdk_nvmf_poll_group_remove(qpair);
+}
+
+void opf_release_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
+{
+	spdk_nvmf_qpair_disconnect(qpair);
+}
+
+void opf_release_request_exec(struct spdk_nvmf_request *req)
+{
+	req->raw = 0;
+	spdk_nvmf_request_exec(req);
+}
+
+void opf_release_run_event(void (*fn)(void *argument), void *argument)
+{
+	if (spdk_env_get_current_core() == spdk_env_get_main_core())
+		spdk_set_thread(spdk_thread_get_app_thread());
+	else if (opf_core.group)
+		spdk_set_thread(opf_core.group->group->thread);
+	fn(argument);
+	spdk_set_thread(NULL);
+}
+
+void opf_release_wake_on_messages(void)
+{
+}
+
+int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
+			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
+{
+	return spdk_bdev_zcopy_start(desc, channel, NULL, 0, 0, blocks, false, done, argument);
+}
+
+/* SPDK would take a bdev that is already going off its list, and so break the list. */
+static struct {
+	void (*start)(void);
+	bool (*has_none)(void);
+} ending;
+
+static void look_at_ending(void *unused)
+{
+	if (ending.has_none())
+		spdk_bdev_module_fini_start_done();
+	else
+		spdk_thread_send_msg(spdk_get_thread(), look_at_ending, unused);
+}
+
+static void start_ending(void)
+{
+	ending.start();
+	spdk_thread_send_msg(spdk_get_thread(), look_at_ending, NULL);
+}
+
+void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+{
+	ending.start = module->fini_start;
+	ending.has_none = has_none;
+	module->fini_start = start_ending;
+	module->async_fini_start = true;
+}
+
+void opf_release_bdev_module_ended(void)
+{
+	spdk_bdev_module_fini_done();
+}
+
+void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
+				  spdk_nvme_timeout_cb overdue, void *argument)
+{
+	spdk_nvme_ctrlr_register_timeout_callback(ctrlr, microseconds, microseconds, overdue,
+						  argument);
+}
+
+#elif IS_RELEASE(20, 7) /* With spdk/patches. */
+
+const bool opf_release_has_dhchap = false;
+
+static struct spdk_thread_waker wakers[SPDK_CPUSET_SIZE];
+
+void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
+{
+	(void)argv;
+	spdk_app_opts_init(opts);
+}
+
+bool opf_release_end_options(struct spdk_app_opts *opts)
+{
+	(void)opts;
+	return true;
+}
+
+static uint32_t accept_hosts(struct spdk_nvmf_transport *transport)
+{
+	(void)transport;
+	return opf_listeners_accept();
+}
+
+void opf_release_start_accepting(const struct spdk_nvmf_transport_opts *opts)
+{
+	(void)opts;
+}
+
+static int destroy(struct spdk_nvmf_transport *transport)
+{
+	opf_transport_destroy(transport);
+	return 0;
+}
+
+static int drop_request(struct spdk_nvmf_request *req)
+{
+	opf_command_drop(req);
+	return 0;
+}
+
+static int complete_request(struct spdk_nvmf_request *req)
+{
+	opf_command_complete(req);
+	return 0;
+}
+
+void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
+{
+	ops->destroy = destroy;
+	ops->listen = opf_listener_add;
+	ops->accept = accept_hosts;
+	ops->poll_group_create = opf_transport_create_group;
+	ops->qpair_fini = opf_transport_release;
+	ops->req_free = drop_request;
+	ops->req_complete = complete_request;
+	ops->namespaces_changed = opf_namespaces_note;
+}
+
+void opf_release_transport_defaults(struct spdk_nvmf_transport_opts *opts)
+{
+	opts->num_shared_buffers = 1; /* It insists on a pool. */
+}
+
+bool opf_release_qpair_is_active(struct spdk_nvmf_qpair *qpair)
+{
+	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
+}
+
+bool opf_release_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
+{
+	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
+}
+
+int opf_release_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
+{
+	return spdk_nvmf_poll_group_add(group, qpair);
+}
+
+void opf_release_qpair_leave(struct spdk_nvmf_qpair *qpair)
+{
+	spdk_nvmf_poll_group_remove(qpair);
+}
+
+void opf_release_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
+{
+	spdk_nvmf_qpair_disconnect(qpair, NULL, NULL);
+}
+
+void opf_release_request_exec(struct spdk_nvmf_request *req)
+{
+	req->data = req->iov[0].iov_base;
+	spdk_nvmf_request_exec(req);
+}
+
+void opf_release_run_event(void (*fn)(void *argument), void *argument)
+{
+	fn(argument);
+}
+
+static void wake(struct spdk_thread_waker *waker)
+{
+	opf_wake(waker - wakers);
+}
+
+void opf_release_wake_on_messages(void)
+{
+	struct spdk_thread_waker *waker = &wakers[spdk_env_get_current_core()];
+
+	if (!waker->wake)
+		waker->wake = wake;
+	spdk_thread_set_waker(waker);
+}
+
+int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
+			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
+{
+	return spdk_bdev_zcopy_start(desc, channel, 0, blocks, false, done, argument);
+}
+
+void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+{
+	(void)module;
+	(void)has_none;
+}
+
+void opf_release_bdev_module_ended(void)
+{
+	spdk_bdev_module_finish_done();
+}
+
+void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
+				  spdk_nvme_timeout_cb overdue, void *argument)
+{
+	spdk_nvme_ctrlr_register_timeout_callback(ctrlr, microseconds, overdue, argument);
+}
+
+#else
+#error "An installed SPDK must be 26.01 or 26.05"
+#endif

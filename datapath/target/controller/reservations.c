@@ -1,0 +1,198 @@
+/*
+ * A volume's reservation commands. The main core runs them, since the state is in the device's
+ * label. One completes when that is written, and no write of a host that it fences is under way.
+ */
+#include "target/transport/transport.h"
+#include "target/volume/volume.h"
+
+#define FEATURE_SAVE (1u << 31)
+#define FEATURE_NOT_SAVEABLE 0x10d
+
+struct opf_reservation_call {
+	struct opf_request *req;
+	uint32_t core;
+	uint16_t status;
+	uint64_t result;
+	struct opf_reservation state; /* After the command. */
+	struct opf_notifications notifications;
+	struct opf_store *store;
+	struct opf_commit commit;
+	uint64_t enforced_ns; /* Its own core has kept to `state` since then. */
+	SLIST_ENTRY(opf_reservation_call) link;
+};
+
+static const struct opf_connect_data *sender(const struct opf_reservation_call *call)
+{
+	return &opf_link_of_conn(call->req->conn)->identity;
+}
+
+static bool is_to_same_subsystem(const struct opf_reservation_call *call,
+				 const struct opf_link *link)
+{
+	return link->identified && strcmp(link->identity.subnqn, sender(call)->subnqn) == 0;
+}
+
+/* On the command's own core */
+
+static bool aborts(const struct opf_reservation_call *call, const struct opf_link *link)
+{
+	if (!opf_cmd_preempts_and_aborts(&call->req->cmd))
+		return false;
+	for (unsigned i = 0; i < call->notifications.count; i++) {
+		if (call->notifications.items[i].type == OPF_REGISTRATION_PREEMPTED &&
+		    memcmp(call->notifications.items[i].hostid, link->identity.hostid, 16) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool has_fenced_write(const struct opf_reservation_call *call, const struct opf_link *link)
+{
+	const struct opf_request *req;
+
+	if (!link->conn.tenant || !link->conn.executing || !is_to_same_subsystem(call, link) ||
+	    (opf_reservation_access(&call->state, link->identity.hostid) & OPF_MAY_WRITE &&
+	     !aborts(call, link)))
+		return false;
+	TAILQ_FOREACH(req, &link->conn.active, conn_link) {
+		if (req->state == OPF_REQ_EXECUTING && req->since_ns <= call->enforced_ns &&
+		    opf_cmd_needs(&req->cmd) & OPF_MAY_WRITE)
+			return true;
+	}
+	return false;
+}
+
+static bool must_wait(const struct opf_reservation_call *call, const struct opf_link_list *links)
+{
+	const struct opf_link *link;
+
+	TAILQ_FOREACH(link, links, link) {
+		if (has_fenced_write(call, link))
+			return true;
+	}
+	return false;
+}
+
+void opf_reservations_resume(void)
+{
+	struct opf_reservation_call *call, **place = &SLIST_FIRST(&opf_core.fencing);
+
+	while ((call = *place)) {
+		if (opf_core.group &&
+		    (must_wait(call, &opf_core.links) || must_wait(call, &opf_core.ending))) {
+			place = &SLIST_NEXT(call, link);
+			continue;
+		}
+		*place = SLIST_NEXT(call, link);
+		opf_command_return(call->req, call->status, call->result);
+		free(call);
+	}
+}
+
+static void notify(const struct opf_reservation_call *call, struct opf_link *admin)
+{
+	for (unsigned i = 0; i < call->notifications.count; i++) {
+		if (memcmp(call->notifications.items[i].hostid, admin->identity.hostid, 16) == 0)
+			opf_events_notify(admin, call->notifications.items[i].type,
+					  call->req->cmd.nsid);
+	}
+}
+
+static void returned(void *argument)
+{
+	struct opf_reservation_call *call = argument;
+	struct opf_link *link;
+
+	TAILQ_FOREACH(link, &opf_core.links, link) {
+		if (link->conn.state != OPF_CONN_CONNECTED || !is_to_same_subsystem(call, link))
+			continue;
+		if (!link->conn.qid)
+			notify(call, link);
+		else if (aborts(call, link))
+			opf_conn_abort_waiting(&link->conn);
+	}
+	call->enforced_ns = opf_clock_ns();
+	SLIST_INSERT_HEAD(&opf_core.fencing, call, link);
+	opf_reservations_resume();
+}
+
+/* On the main core */
+
+static void go_back(struct opf_reservation_call *call, uint16_t status)
+{
+	call->status = status == OPF_SC_INTERNAL || !status ? status : status | OPF_DO_NOT_RETRY;
+	opf_cores_send(call->core, returned, call);
+}
+
+/* A change that the label did not take stays in force, and the store goes on trying to write it. */
+static void recorded(struct opf_commit *commit, int rc)
+{
+	struct opf_reservation_call *call =
+		opf_container_of(commit, struct opf_reservation_call, commit);
+
+	opf_store_put(call->store);
+	go_back(call, rc ? OPF_SC_INTERNAL : 0);
+}
+
+static void record(struct opf_reservation_call *call, struct opf_volume *volume)
+{
+	if (opf_label_set_reservation(&volume->store->label, volume->entry, &call->state)) {
+		call->notifications.count = 0;
+		return go_back(call, OPF_SC_INTERNAL);
+	}
+	opf_namespaces_note(opf_namespaces_subsystem(sender(call)->subnqn));
+	call->store = volume->store;
+	call->store->users++;
+	call->commit.done = recorded;
+	opf_store_commit(call->store, &call->commit);
+}
+
+static void run_feature(struct opf_reservation_call *call, struct opf_volume *volume)
+{
+	const struct opf_cmd *cmd = &call->req->cmd;
+
+	if (cmd->opcode == OPF_OP_GET_FEATURES) {
+		call->result = !call->state.is_volatile;
+		return go_back(call, 0);
+	}
+	if (cmd->cdw10 & FEATURE_SAVE)
+		return go_back(call, FEATURE_NOT_SAVEABLE);
+	call->state.is_volatile = !(cmd->cdw11 & 1);
+	record(call, volume);
+}
+
+static void run(void *argument)
+{
+	struct opf_reservation_call *call = argument;
+	struct opf_request *req = call->req;
+	struct opf_volume *volume =
+		opf_volume_of(opf_namespaces_bdev(sender(call)->subnqn, req->cmd.nsid));
+	uint16_t status;
+
+	if (!volume || volume->withdrawing)
+		return go_back(call, OPF_SC_INVALID_NAMESPACE);
+	if (volume->entry->reservation)
+		call->state = *volume->entry->reservation;
+	if (req->lane == OPF_LANE_ADMIN)
+		return run_feature(call, volume);
+	if (req->cmd.opcode == OPF_OP_RESERVATION_REPORT)
+		return go_back(call, opf_reservation_report(&call->state, &req->cmd, req->data,
+							    req->length));
+	status = opf_reservation_change(&call->state, sender(call)->hostid, &req->cmd, req->data,
+					req->length, &call->notifications);
+	if (status)
+		go_back(call, status);
+	else
+		record(call, volume);
+}
+
+void opf_reservations_execute(struct opf_request *req)
+{
+	struct opf_reservation_call *call = calloc(1, sizeof(*call));
+
+	if (!call)
+		return opf_request_complete(req, OPF_SC_INTERNAL, 0);
+	call->req = req;
+	call->core = opf_core.id;
+	opf_cores_send(opf_main_core, run, call);
+}

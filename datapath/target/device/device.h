@@ -1,0 +1,121 @@
+/* A device that holds volumes: a claimed bdev and its label. Used from the RPC thread only. */
+#ifndef OPF_STORE_H
+#define OPF_STORE_H
+
+#include "spdk/bdev_module.h"
+
+#include "core/format/label.h"
+#include "target/bdev/bdev.h"
+#include "target/device/clear.h"
+#include "target/device/space.h"
+
+/* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
+typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
+
+/* Starts another bdev's read or write, which has its buffers, at byte `at` of a device. */
+typedef void (*opf_transfer_fn)(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
+
+/* What is known of a bdev module. For one that is not known, all is 0. */
+struct opf_device_kind {
+	const char *module;
+	bool fills_reads;      /* It writes every byte of a successful read. */
+	bool takes_any_memory; /* And it needs none that is fit for DMA. */
+	bool is_memory;
+	opf_transfer_fn transfer;
+	opf_health_fn health;
+};
+
+struct opf_commit {
+	STAILQ_ENTRY(opf_commit) link;
+	void (*done)(struct opf_commit *commit, int rc);
+};
+
+STAILQ_HEAD(opf_commit_list, opf_commit);
+
+struct opf_store {
+	TAILQ_ENTRY(opf_store) link;
+	struct spdk_bdev *bdev;
+	struct spdk_bdev_desc *desc;
+	struct spdk_io_channel *channel;
+	struct spdk_thread *thread;
+	struct opf_device_kind kind;
+	uint8_t *memory;	      /* All of a memory device. */
+	struct opf_file_worker *file; /* A file's. */
+	uint32_t core;		      /* Where our transport serves its volumes. */
+	struct opf_label label;
+	bool has_label, ready, closing, committing;
+	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */
+
+	uint8_t *buffer; /* Both copies' worth. */
+	size_t label_length;
+	unsigned first_copy, step;
+	unsigned failed_syncs; /* When the commit began. */
+	struct opf_commit_list writing, waiting;
+
+	/* What has failed, and is tried again by store_watch.c. */
+	bool label_is_stale, wipe_has_failed;
+	bool has_losses_to_record;
+	int space_rc;
+	bool format_is_paused;
+	uint8_t critical_warning; /* As hosts were last told. */
+	unsigned looks;
+	struct spdk_poller *watch;
+	struct opf_commit retry, last_commit;
+	struct opf_space space; /* Its `store` is NULL while it is idle. */
+};
+
+struct opf_store_options {
+	uint32_t core;
+	bool format; /* Erases the device, or goes on with a format that was cut short. */
+	bool waits;  /* For all of that, which otherwise goes on once the store is open. */
+	/* Unless 0, it stops once so many bytes are free, until the device is opened again. */
+	uint64_t format_size;
+	bool pauses_format; /* Leaves one that was cut short as it is. */
+	bool repair;	    /* Writes over a copy of the label, whatever is in its place. */
+};
+
+TAILQ_HEAD(opf_store_list, opf_store);
+extern struct opf_store_list opf_stores;
+
+/* store_open.c */
+/* Opens the bdev `name` by its label, and exposes its volumes. */
+void opf_store_open(const char *name, const struct opf_store_options *options, opf_done_fn done,
+		    void *argument);
+/* The entry of a label that stands for the space which a format has yet to wipe. */
+struct opf_label_volume *opf_store_unformatted(const struct opf_label *label);
+
+/* store_watch.c */
+void opf_store_watch(struct opf_store *store);
+/* For a store that is closing, while it has its volumes. */
+void opf_store_stop_watching(struct opf_store *store);
+/* Marks the volumes that it concerns, if one has failed since the last call. */
+void opf_store_note_failed_sync(struct opf_store *store);
+struct opf_health opf_store_health(const struct opf_store *store);
+
+/* store.c */
+/* The first of the cores with the fewest stores. */
+uint32_t opf_stores_emptiest_core(void);
+
+/* The open store on the bdev `name`, or NULL. */
+struct opf_store *opf_store_find(const char *name);
+
+/* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
+void opf_store_commit(struct opf_store *store, struct opf_commit *commit);
+
+/* If this has changed between a write and its flush, the write may be lost though both succeeded.
+ */
+static inline unsigned opf_store_failed_syncs(const struct opf_store *store)
+{
+	return store->file ? store->file->failed_syncs : 0;
+}
+
+/* Makes the range of `clear` read as zero, durably, and gives a file's blocks back. */
+void opf_store_erase(struct opf_store *store, struct opf_clear *clear);
+
+/* Drops one of `users`. */
+void opf_store_put(struct opf_store *store);
+
+/* Withdraws the store's volumes, and lets go of the bdev once they are gone. */
+void opf_store_close(struct opf_store *store);
+
+#endif

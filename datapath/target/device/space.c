@@ -1,0 +1,161 @@
+#include "target/device/space.h"
+
+#include "target/thread/sleep.h"
+#include "target/volume/volume.h"
+
+/* Flushes take their turns between two steps. */
+#define STEP (256 * OPF_MIB)
+
+static struct opf_space *space_of(void *job)
+{
+	return opf_container_of(job, struct opf_space, job);
+}
+
+static bool is_settled(const struct opf_label_volume *entry)
+{
+	const struct opf_volume *volume = entry->owner;
+
+	return !entry->wiping && !(volume && volume->busy);
+}
+
+static uint64_t promised(const struct opf_store *store, bool only_settled)
+{
+	const struct opf_label_volume *entry;
+	uint64_t bytes = OPF_LABEL_DATA_START;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		if (only_settled ? is_settled(entry) : !entry->wiping)
+			bytes += entry->size;
+	}
+	return bytes;
+}
+
+static void submit(struct opf_space *space)
+{
+	opf_stay_awake(opf_clock_ns() + OPF_STEP_NS);
+	opf_file_worker_submit(space->store->file, &space->job);
+}
+
+static void step(struct opf_space *space, const struct opf_label_volume *entry)
+{
+	struct opf_file_job *job = &space->job;
+	uint64_t adjacent;
+
+	job->at = opf_label_locate(&space->store->label, entry->runs, space->offset, &adjacent);
+	job->length = opf_min(opf_min(adjacent, entry->size - space->offset), STEP);
+	space->offset += job->length;
+	submit(space);
+}
+
+/* One volume */
+
+static void next_of_volume(void *job)
+{
+	struct opf_space *space = space_of(job);
+
+	if (space->job.error || space->offset >= space->entry->size)
+		return space->done(space, -space->job.error);
+	if (space->store->closing)
+		return space->done(space, -ENODEV);
+	space->job.promised = promised(space->store, false);
+	step(space, space->entry);
+}
+
+static void begin_volume(struct opf_space *space, enum opf_file_operation operation)
+{
+	if (!space->store->file)
+		return space->done(space, 0);
+	space->offset = space->from;
+	/* What earlier volumes still lack is theirs first. */
+	space->job = (struct opf_file_job){
+		.operation = operation,
+		.done = next_of_volume,
+		.needed = UINT64_MAX,
+		.is_unused = true,
+	};
+	next_of_volume(&space->job);
+}
+
+void opf_space_allocate(struct opf_space *space)
+{
+	begin_volume(space, OPF_FILE_ALLOCATE);
+}
+
+uint64_t opf_space_left(const struct opf_space *space)
+{
+	const struct opf_file_job *job = &space->job;
+	uint64_t others = job->promised - (space->entry->size - space->from);
+
+	return opf_max(job->allocated + job->room, others) - others;
+}
+
+void opf_space_release(struct opf_space *space)
+{
+	begin_volume(space, OPF_FILE_PUNCH);
+}
+
+/* The whole device */
+
+/* By its place in the list, since any volume may go between two steps. */
+static const struct opf_label_volume *nth_volume(const struct opf_store *store, uint32_t index)
+{
+	const struct opf_label_volume *entry = TAILQ_FIRST(&store->label.volumes);
+
+	while (entry && index--)
+		entry = TAILQ_NEXT(entry, link);
+	return entry;
+}
+
+static void next_of_device(void *job)
+{
+	struct opf_space *space = space_of(job);
+	const struct opf_label_volume *entry = nth_volume(space->store, space->index);
+
+	if (space->job.error) {
+		space->rc = -space->job.error;
+		/* An offset of 0 is after the label, and before the first volume. */
+		space->offset = space->offset ? UINT64_MAX : 0;
+	}
+	for (; entry && (space->offset >= entry->size || !is_settled(entry)); space->index++) {
+		entry = TAILQ_NEXT(entry, link);
+		space->offset = 0;
+	}
+	if (!entry || space->store->closing)
+		return space->done(space, space->rc);
+	space->job.promised = promised(space->store, true);
+	space->job.needed = entry->size - space->offset;
+	step(space, entry);
+}
+
+static void begin_device(struct opf_space *space)
+{
+	space->job.length = OPF_LABEL_DATA_START;
+	space->job.done = next_of_device;
+	submit(space);
+}
+
+static void measured(void *job)
+{
+	struct opf_space *space = space_of(job);
+
+	if (space->job.error || space->job.allocated >= space->job.promised)
+		space->done(space, -space->job.error);
+	else
+		begin_device(space);
+}
+
+void opf_space_restore(struct opf_space *space, bool thorough)
+{
+	if (!space->store->file)
+		return space->done(space, 0);
+	space->index = space->offset = space->rc = 0;
+	space->job = (struct opf_file_job){
+		.operation = OPF_FILE_ALLOCATE,
+		.done = measured,
+		.promised = promised(space->store, true),
+	};
+	if (thorough)
+		begin_device(space);
+	else
+		submit(space);
+}

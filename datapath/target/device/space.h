@@ -1,0 +1,37 @@
+/* Gives the label and the volumes on a file their blocks, so that no write finds the disk full. */
+#ifndef OPF_SPACE_H
+#define OPF_SPACE_H
+
+#include "core/format/label.h"
+#include "target/bdev/file_worker.h"
+
+struct opf_store;
+
+/* Work on the main core. `done` always fires, and at once for a device that is not a file. */
+struct opf_space {
+	struct opf_store *store;
+	void (*done)(struct opf_space *space, int rc);
+	/* The volume's bytes from `from` on, which no host has seen. Not for opf_space_restore().
+	 */
+	const struct opf_label_volume *entry;
+	uint64_t from;
+
+	struct opf_file_job job;
+	uint32_t index;
+	uint64_t offset;
+	int rc;
+};
+
+void opf_space_allocate(struct opf_space *space);
+/* After that has failed with -ENOSPC: how many bytes would have fitted. */
+uint64_t opf_space_left(const struct opf_space *space);
+/* Undoes opf_space_allocate(), however far it got. */
+void opf_space_release(struct opf_space *space);
+
+/*
+ * Allocates whatever the label and the volumes lack, and passes over a volume that does not fit.
+ * Unless `thorough`, it takes a file that has enough blocks for one that has the right ones.
+ */
+void opf_space_restore(struct opf_space *space, bool thorough);
+
+#endif

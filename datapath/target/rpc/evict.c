@@ -1,0 +1,212 @@
+#include "target/tenant/access.h"
+
+#include "spdk/thread.h"
+
+#include "target/rpc/rpc.h"
+#include "target/thread/cores.h"
+
+#define RECHECK_US 200
+
+/* Padded with zeros. An empty host NQN stands for any. */
+struct grant {
+	char subnqn[OPF_NQN_MAX + 1], hostnqn[OPF_NQN_MAX + 1];
+};
+
+struct eviction {
+	struct opf_errand errand;
+	char *subnqn;	      /* NULL for all. */
+	struct grant *grants; /* Sorted. Only the main core may look at subsystems. */
+	size_t count;
+	bool lingering;
+	struct spdk_jsonrpc_request *request;
+	struct spdk_poller *poller;
+};
+
+static bool is_to(const struct opf_link *link, const char *subnqn)
+{
+	return link->identified && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
+}
+
+bool opf_access_allows_source(const struct opf_link *link)
+{
+	const struct opf_connect_data *identity = &link->identity;
+	const struct opf_tenant_entry *entry =
+		opf_tenants_find(identity->subnqn, identity->hostnqn) ?:
+			opf_tenants_find(identity->subnqn, "");
+
+	return !entry || opf_sources_admit(&entry->sources, &link->peer);
+}
+
+static const struct opf_tenant_entry *find_copy(const struct opf_tenant_copies *entries,
+						const char *hostnqn)
+{
+	for (size_t i = 0; i < entries->count; i++) {
+		if (strcmp(entries->items[i].hostnqn, hostnqn) == 0)
+			return &entries->items[i];
+	}
+	return NULL;
+}
+
+void opf_access_check_sources(const struct opf_tenant_copies *entries)
+{
+	const struct opf_tenant_entry *entry;
+	struct opf_link *link, *next;
+
+	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
+		if (!is_to(link, entries->items[0].subnqn))
+			continue;
+		entry = find_copy(entries, link->identity.hostnqn) ?: find_copy(entries, "");
+		if (entry && !opf_sources_admit(&entry->sources, &link->peer))
+			opf_link_end(link, "its address is no longer allowed");
+	}
+}
+
+static struct grant grant_of(const char *subnqn, const char *hostnqn)
+{
+	struct grant grant = {0};
+
+	memcpy(grant.subnqn, subnqn, strnlen(subnqn, OPF_NQN_MAX));
+	memcpy(grant.hostnqn, hostnqn, strnlen(hostnqn, OPF_NQN_MAX));
+	return grant;
+}
+
+static int compare_grants(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct grant));
+}
+
+/* Stores them if there is room. Returns `count` plus their number. */
+static size_t add_grants(struct spdk_nvmf_subsystem *subsystem, struct grant *grants, size_t count)
+{
+	const char *subnqn = spdk_nvmf_subsystem_get_nqn(subsystem);
+	struct spdk_nvmf_host *host = spdk_nvmf_subsystem_get_first_host(subsystem);
+
+	if (spdk_nvmf_subsystem_get_allow_any_host(subsystem)) {
+		if (grants)
+			grants[count] = grant_of(subnqn, "");
+		return count + 1;
+	}
+	for (; host; host = spdk_nvmf_subsystem_get_next_host(subsystem, host), count++) {
+		if (grants)
+			grants[count] = grant_of(subnqn, spdk_nvmf_host_get_nqn(host));
+	}
+	return count;
+}
+
+/* Returns their number. With `grants` NULL it only counts. */
+static size_t list_grants(const char *subnqn, struct grant *grants)
+{
+	struct spdk_nvmf_subsystem *subsystem;
+	size_t count = 0;
+
+	if (!opf_core.group)
+		return 0;
+	for (subsystem = spdk_nvmf_subsystem_get_first(opf_core.group->transport->tgt); subsystem;
+	     subsystem = spdk_nvmf_subsystem_get_next(subsystem)) {
+		if (!subnqn || strcmp(subnqn, spdk_nvmf_subsystem_get_nqn(subsystem)) == 0)
+			count = add_grants(subsystem, grants, count);
+	}
+	return count;
+}
+
+static bool is_granted(const struct eviction *eviction, const char *subnqn, const char *hostnqn)
+{
+	struct grant grant = grant_of(subnqn, hostnqn);
+
+	return bsearch(&grant, eviction->grants, eviction->count, sizeof(grant), compare_grants);
+}
+
+static bool allows_host(const struct eviction *eviction, const struct opf_connect_data *identity)
+{
+	return is_granted(eviction, identity->subnqn, identity->hostnqn) ||
+	       is_granted(eviction, identity->subnqn, "");
+}
+
+static struct eviction *eviction_of(struct opf_errand *errand)
+{
+	return opf_container_of(errand, struct eviction, errand);
+}
+
+/* A link that is gone has nothing left in the device, so its host writes no more. */
+static void find_lingering(struct opf_errand *errand)
+{
+	struct eviction *eviction = eviction_of(errand);
+	const struct opf_link *link;
+
+	TAILQ_FOREACH(link, &opf_core.ending, link)
+		eviction->lingering |= link->evicted && is_to(link, eviction->subnqn);
+}
+
+static void evict(struct opf_errand *errand)
+{
+	struct eviction *eviction = eviction_of(errand);
+	struct opf_link *link, *next;
+
+	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
+		if (is_to(link, eviction->subnqn) && !allows_host(eviction, &link->identity))
+			opf_link_end(link, "its host is no longer allowed");
+	}
+	/* Only these are waited for, or hosts that keep knocking could put the answer off. */
+	TAILQ_FOREACH(link, &opf_core.ending, link)
+		link->evicted |= is_to(link, eviction->subnqn);
+	find_lingering(errand);
+}
+
+static int look_again(void *argument)
+{
+	struct eviction *eviction = argument;
+
+	spdk_poller_unregister(&eviction->poller);
+	eviction->lingering = false;
+	eviction->errand.visit = find_lingering;
+	opf_errand_start(&eviction->errand);
+	return 1;
+}
+
+static void eviction_free(struct eviction *eviction)
+{
+	free(eviction->subnqn);
+	free(eviction->grants);
+	free(eviction);
+}
+
+static void looked(struct opf_errand *errand)
+{
+	struct eviction *eviction = eviction_of(errand);
+
+	if (eviction->lingering &&
+	    (eviction->poller = SPDK_POLLER_REGISTER(look_again, eviction, RECHECK_US)))
+		return;
+	opf_rpc_reply(eviction->request, eviction->lingering ? -ENOMEM : 0, NULL);
+	eviction_free(eviction);
+}
+
+static void start(struct eviction *eviction)
+{
+	eviction->grants = calloc(list_grants(eviction->subnqn, NULL) + 1, sizeof(struct grant));
+	if (!eviction->grants) {
+		opf_rpc_reply(eviction->request, -ENOMEM, NULL);
+		return eviction_free(eviction);
+	}
+	eviction->count = list_grants(eviction->subnqn, eviction->grants);
+	qsort(eviction->grants, eviction->count, sizeof(struct grant), compare_grants);
+	eviction->errand = (struct opf_errand){.visit = evict, .done = looked};
+	opf_errand_start(&eviction->errand);
+}
+
+static void rpc_evict(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_OPTIONAL(struct eviction, subnqn, string),
+	};
+	struct eviction *eviction = calloc(1, sizeof(*eviction));
+
+	if (!eviction)
+		return opf_rpc_reply(request, -ENOMEM, NULL);
+	eviction->request = request;
+	if (opf_rpc_decode(request, params, decoders, eviction))
+		start(eviction);
+	else
+		eviction_free(eviction);
+}
+SPDK_RPC_REGISTER("opf_evict", rpc_evict, SPDK_RPC_RUNTIME)

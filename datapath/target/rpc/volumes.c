@@ -1,0 +1,300 @@
+/* RPCs for files, devices and volumes. */
+#include "spdk/env.h"
+
+#include "target/bdev/file.h"
+#include "target/rpc/rpc.h"
+#include "target/volume/volume.h"
+
+struct params {
+	char *bdev, *path, *name, *uuid, *note;
+	uint64_t size, core;
+	uint32_t block_size;
+	bool background, repair, pause_format;
+};
+
+static void params_free(struct params *p)
+{
+	free(p->bdev);
+	free(p->path);
+	free(p->name);
+	free(p->uuid);
+	free(p->note);
+}
+
+static const char *file_error(int rc)
+{
+	if (rc == -EWOULDBLOCK)
+		return "the file is locked: this or another target has it open";
+	return rc == -EINVAL ? "not a regular file of 4 KiB or more, or an empty name" : NULL;
+}
+
+static void rpc_file_open(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, name, string),
+		OPF_RPC_REQUIRED(struct params, path, string),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		int rc = opf_file_open(p.name, p.path);
+
+		opf_rpc_reply(request, rc, file_error(rc));
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_file_open", rpc_file_open, SPDK_RPC_RUNTIME)
+
+static void file_closed(void *request, int rc)
+{
+	opf_rpc_reply(request, rc, NULL);
+}
+
+static void rpc_file_close(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, name, string),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		opf_file_close(p.name, file_closed, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_file_close", rpc_file_close, SPDK_RPC_RUNTIME)
+
+static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
+{
+	char cores[512] = "";
+	size_t used = 0;
+	uint32_t core;
+
+	SPDK_ENV_FOREACH_CORE(core) {
+		if (used < sizeof(cores))
+			used += snprintf(cores + used, sizeof(cores) - used, used ? ", %u" : "%u",
+					 core);
+	}
+	opf_rpc_refuse(request, "the target has no core %" PRIu64 ": it runs on %s", missing,
+		       cores);
+}
+
+static void open_device(struct spdk_jsonrpc_request *request, const struct params *p, bool format)
+{
+	struct opf_store_options options = {
+		.core = p->core,
+		.format = format,
+		.waits = format && !p->background,
+		.format_size = p->size,
+		.pauses_format = p->pause_format,
+		.repair = p->repair,
+	};
+
+	if (!opf_cores_include(p->core))
+		refuse_core(request, p->core);
+	else if (p->size && p->background)
+		opf_rpc_refuse(request, "size and background exclude each other");
+	else
+		opf_store_open(p->bdev, &options, opf_rpc_reply, request);
+}
+
+static void rpc_device_open(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_OPTIONAL(struct params, core, uint64),
+		OPF_RPC_OPTIONAL(struct params, repair, bool),
+		OPF_RPC_OPTIONAL(struct params, pause_format, bool),
+	};
+	struct params p = {.core = opf_stores_emptiest_core()};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		open_device(request, &p, false);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_device_open", rpc_device_open, SPDK_RPC_RUNTIME)
+
+static void rpc_device_format(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_OPTIONAL(struct params, core, uint64),
+		OPF_RPC_OPTIONAL(struct params, background, bool),
+		OPF_RPC_OPTIONAL(struct params, size, uint64),
+	};
+	struct params p = {.core = opf_stores_emptiest_core()};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		open_device(request, &p, true);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_device_format", rpc_device_format, SPDK_RPC_RUNTIME)
+
+static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
+{
+	char text[SPDK_UUID_STRING_LEN];
+
+	spdk_uuid_fmt_lower(text, sizeof(text), (const struct spdk_uuid *)bytes);
+	spdk_json_write_named_string(w, "uuid", text);
+}
+
+static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_volume *entry)
+{
+	const struct opf_volume *volume = entry->owner;
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "name", entry->name);
+	write_uuid(w, entry->uuid);
+	spdk_json_write_named_uint64(w, "size", entry->size);
+	spdk_json_write_named_uint32(w, "block_size", entry->block_size);
+	spdk_json_write_named_bool(w, "wiping", entry->wiping);
+	spdk_json_write_named_bool(w, "lost_writes", volume && volume->loss);
+	spdk_json_write_named_string(w, "note", entry->note ?: "");
+	spdk_json_write_object_end(w);
+}
+
+static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store,
+			 const char *only)
+{
+	const struct opf_label *label = &store->label;
+	const struct opf_label_volume *volume, *unformatted = opf_store_unformatted(label);
+	const char *problem = opf_store_health(store).problem;
+	uint64_t extent_size = label->extent_size;
+
+	spdk_json_write_object_begin(w);
+	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(store->bdev));
+	write_uuid(w, label->uuid);
+	spdk_json_write_named_uint32(w, "core", store->core);
+	spdk_json_write_named_uint32(w, "block_size", label->block_size);
+	spdk_json_write_named_uint64(w, "extent_size", extent_size);
+	spdk_json_write_named_uint64(w, "size", extent_size * label->extent_count);
+	spdk_json_write_named_uint64(w, "free", extent_size * label->free_extents);
+	spdk_json_write_named_uint64(w, "unformatted", unformatted ? unformatted->size : 0);
+	if (problem)
+		spdk_json_write_named_string(w, "problem", problem);
+	spdk_json_write_named_array_begin(w, "volumes");
+	TAILQ_FOREACH(volume, &label->volumes, link) {
+		if (volume != unformatted && (!only || strcmp(only, volume->name) == 0))
+			write_volume(w, volume);
+	}
+	spdk_json_write_array_end(w);
+	spdk_json_write_object_end(w);
+}
+
+static void rpc_device_list(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_OPTIONAL(struct params, name, string),
+	};
+	const struct opf_store *store;
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+
+		spdk_json_write_array_begin(w);
+		TAILQ_FOREACH(store, &opf_stores, link) {
+			if (store->ready)
+				write_device(w, store, p.name);
+		}
+		spdk_json_write_array_end(w);
+		spdk_jsonrpc_end_result(request, w);
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_device_list", rpc_device_list, SPDK_RPC_RUNTIME)
+
+/* Answers the request if there is none. */
+static struct opf_store *find_store(struct spdk_jsonrpc_request *request, const char *bdev)
+{
+	struct opf_store *store = opf_store_find(bdev);
+
+	if (!store)
+		opf_rpc_reply(request, -ENODEV, "no device of that name is open");
+	return store;
+}
+
+static const struct spdk_json_object_decoder volume_decoders[] = {
+	OPF_RPC_REQUIRED(struct params, bdev, string),
+	OPF_RPC_REQUIRED(struct params, name, string),
+	OPF_RPC_REQUIRED(struct params, size, uint64),
+	OPF_RPC_REQUIRED(struct params, uuid, string),
+	OPF_RPC_OPTIONAL(struct params, note, string),
+	OPF_RPC_OPTIONAL(struct params, block_size, uint32),
+};
+#define NAME_DECODERS 2
+
+static void rpc_volume_create(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	struct opf_store *store;
+	struct params p = {0};
+	struct spdk_uuid uuid;
+
+	if (opf_rpc_decode(request, params, volume_decoders, &p) &&
+	    (store = find_store(request, p.bdev))) {
+		if (spdk_uuid_parse(&uuid, p.uuid))
+			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
+		else if (p.block_size && p.block_size != 512 &&
+			 p.block_size != store->label.block_size)
+			opf_rpc_refuse(request, "block_size must be 512 or %u, not %u",
+				       store->label.block_size, p.block_size);
+		else
+			opf_volume_create(store, p.name, &uuid, p.size,
+					  p.block_size ?: store->label.block_size, p.note,
+					  opf_rpc_reply, request);
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_create", rpc_volume_create, SPDK_RPC_RUNTIME)
+
+static void rpc_volume_update(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_REQUIRED(struct params, name, string),
+		OPF_RPC_OPTIONAL(struct params, size, uint64),
+		OPF_RPC_OPTIONAL(struct params, note, string),
+	};
+	struct opf_store *store;
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p) && (store = find_store(request, p.bdev)))
+		opf_volume_update(store, p.name, p.size, p.note, opf_rpc_reply, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_update", rpc_volume_update, SPDK_RPC_RUNTIME)
+
+static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
+			      const struct spdk_json_val *params)
+{
+	struct opf_store *store;
+	struct params p = {0};
+
+	if (opf_rpc_decode_n(request, params, volume_decoders, NAME_DECODERS, &p) &&
+	    (store = find_store(request, p.bdev)))
+		opf_volume_delete(store, p.name, opf_rpc_reply, request);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_volume_delete", rpc_volume_delete, SPDK_RPC_RUNTIME)
+
+struct bypass {
+	bool enabled;
+};
+
+static void rpc_set_bypass(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct bypass, enabled, bool),
+	};
+	struct bypass bypass;
+
+	if (!opf_rpc_decode(request, params, decoders, &bypass))
+		return;
+	opf_bypass_enable(bypass.enabled);
+	opf_rpc_reply(request, 0, NULL);
+}
+SPDK_RPC_REGISTER("opf_set_bypass", rpc_set_bypass, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)

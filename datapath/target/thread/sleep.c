@@ -1,0 +1,93 @@
+#include "target/thread/sleep.h"
+
+#include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "spdk/env.h"
+#include "spdk/thread.h"
+
+/*
+ * Traffic and opf_wake() end a sleep at once; RPCs, new connections and timers wait for it. Waking
+ * costs about 4% of a core each millisecond in a virtual machine, so after a quiet spell sleeps are
+ * as long as SPDK's own interval for RPCs.
+ */
+#define SHORT_SLEEP_MS 1
+#define LONG_SLEEP_MS 4
+#define QUIET_NS (50 * OPF_NS_PER_MS)
+
+enum {
+	AWAKE,
+	ASLEEP,
+	RUNG
+};
+
+/*
+ * A sender enqueues and then exchanges `state`, and the core exchanges it and then waits. So either
+ * the core sees RUNG and does not wait, or the sender sees ASLEEP and writes to `fd`.
+ */
+static struct bell {
+	_Alignas(64) atomic_int state;
+	int fd;
+} bells[SPDK_CPUSET_SIZE];
+
+static __thread uint64_t awake_until_ns, busy_ticks;
+static __thread bool has_slept;
+
+static struct bell *own_bell(void)
+{
+	return &bells[spdk_env_get_current_core()];
+}
+
+void opf_wake(uint32_t core)
+{
+	struct bell *bell = &bells[core];
+
+	if (atomic_exchange(&bell->state, RUNG) == ASLEEP)
+		eventfd_write(bell->fd, 1);
+}
+
+int opf_sleep_init(int epoll_fd)
+{
+	/* Edge-triggered, so it need never be read. It stays open, since a sender may be late. */
+	struct epoll_event event = {EPOLLIN | EPOLLET, {.ptr = NULL}};
+	struct bell *bell = own_bell();
+
+	bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return bell->fd < 0 ? -1 : epoll_ctl(epoll_fd, EPOLL_CTL_ADD, bell->fd, &event);
+}
+
+void opf_stay_awake(uint64_t until_ns)
+{
+	awake_until_ns = opf_max(awake_until_ns, until_ns);
+}
+
+int opf_sleep_begin(uint64_t now_ns)
+{
+	struct spdk_thread_stats stats;
+
+	/* A message that did not wake it shows in the busy time only once this turn is over. */
+	if (has_slept) {
+		has_slept = false;
+		return 0;
+	}
+	if (now_ns >= awake_until_ns && spdk_thread_get_stats(&stats) == 0 &&
+	    stats.busy_tsc != busy_ticks) {
+		busy_ticks = stats.busy_tsc;
+		opf_stay_awake(now_ns + OPF_STEP_NS);
+	}
+	if (now_ns < awake_until_ns)
+		return 0;
+	if (atomic_exchange(&own_bell()->state, ASLEEP) != RUNG)
+		return now_ns - awake_until_ns < QUIET_NS ? SHORT_SLEEP_MS : LONG_SLEEP_MS;
+	atomic_exchange(&own_bell()->state, AWAKE);
+	opf_stay_awake(now_ns + OPF_STEP_NS);
+	return 0;
+}
+
+void opf_sleep_end(uint64_t now_ns)
+{
+	has_slept = true;
+	if (atomic_exchange(&own_bell()->state, AWAKE) == RUNG)
+		opf_stay_awake(now_ns + OPF_STEP_NS);
+}

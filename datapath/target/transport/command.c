@@ -1,0 +1,374 @@
+/* Hands requests to SPDK's generic layer, and guards it against what it does not check. */
+#include "spdk/env.h"
+#include "spdk/nvmf_cmd.h"
+
+#include "target/device/bypass.h"
+#include "target/transport/transport.h"
+#include "target/volume/volume.h"
+
+/* No host uses it, so no Abort finds our own event request. */
+#define OWN_CID 0xffff
+
+/* A request while SPDK has it. SPDK's own is large, so the few in use are shared and stay warm. */
+struct opf_call {
+	struct spdk_nvmf_request nvmf;
+	union nvmf_h2c_msg cmd;
+	union nvmf_c2h_msg rsp;
+	struct opf_request *req; /* NULL for our own event request. */
+	uint8_t *stored;	 /* What a Compare has read. */
+	SLIST_ENTRY(opf_call) link;
+};
+
+static struct opf_call *call_of(struct spdk_nvmf_request *nvmf)
+{
+	return opf_container_of(nvmf, struct opf_call, nvmf);
+}
+
+static struct opf_call *call_get(struct opf_link *link, const struct opf_cmd *cmd,
+				 struct opf_request *req)
+{
+	struct opf_call *call = SLIST_FIRST(&opf_core.spare_calls);
+	struct spdk_nvmf_request *nvmf;
+
+	if (call)
+		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
+	else if (!(call = calloc(1, sizeof(*call))))
+		return NULL;
+	call->req = req;
+	memcpy(&call->cmd, cmd, sizeof(call->cmd));
+	nvmf = &call->nvmf;
+	nvmf->qpair = &link->qpair;
+	nvmf->cmd = &call->cmd;
+	nvmf->rsp = &call->rsp;
+	return call;
+}
+
+static void call_exec(struct opf_call *call, void *data, uint32_t length)
+{
+	struct spdk_nvmf_request *nvmf = &call->nvmf;
+
+	memset(&call->rsp, 0, sizeof(call->rsp));
+	nvmf->xfer = length ? spdk_nvmf_req_get_xfer(nvmf) : SPDK_NVME_DATA_NONE;
+	nvmf->length = length;
+	nvmf->iov[0] = (struct iovec){data, length};
+	nvmf->iovcnt = length > 0;
+	nvmf->first_fused_req = NULL;
+	nvmf->cmd_cb_fn = NULL;
+	opf_release_request_exec(nvmf);
+}
+
+/* Returns its request, which has yet to be completed. */
+static struct opf_request *call_put(struct opf_call *call)
+{
+	if (call->stored) {
+		spdk_dma_free(call->stored);
+		call->stored = NULL;
+	}
+	SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
+	/* The first of a batch: the device may have taken long since the last look at the clock. */
+	if (!opf_core.completed)
+		opf_core.engine.now_ns = opf_clock_ns();
+	opf_core.completed = true;
+	return call->req;
+}
+
+static void call_finish(struct opf_call *call, uint16_t status, uint64_t result)
+{
+	struct opf_request *req = call_put(call);
+
+	if (req)
+		opf_request_complete(req, status, result);
+	else
+		opf_events_spdk_answered(opf_link_of(call->nvmf.qpair), status, result);
+}
+
+void opf_commands_fini(void)
+{
+	struct opf_call *call;
+
+	while ((call = SLIST_FIRST(&opf_core.spare_calls))) {
+		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
+		free(call);
+	}
+}
+
+static bool moves_blocks(const struct opf_cmd *cmd)
+{
+	return cmd->opcode == OPF_OP_READ || cmd->opcode == OPF_OP_WRITE ||
+	       cmd->opcode == OPF_OP_COMPARE;
+}
+
+/* `ns` is NULL unless it is what a Read, Write or Compare goes to. */
+static void prepare_buffer(struct opf_request *req, const struct opf_namespace *ns)
+{
+	uint64_t blocks = (req->cmd.cdw12 & 0xffff) + 1;
+
+	/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
+	if (ns)
+		req->length = opf_min(req->length, blocks * ns->block_size);
+	/* Some succeed without filling the buffer, which other tenants have used. */
+	if (req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST &&
+	    !(ns && ns->fills_reads))
+		memset(req->data, 0, req->length);
+}
+
+/* NULL if there is none. SPDK then finds none either, even if one is being added. */
+static const struct opf_namespace *namespace_of(struct opf_link *link, struct opf_call *call)
+{
+	struct spdk_nvme_cmd *cmd = &call->cmd.nvme_cmd;
+	const struct opf_namespace *ns;
+
+	if (cmd->opc == OPF_OP_FABRICS)
+		return NULL;
+	ns = opf_link_namespace(link, cmd->nsid);
+	cmd->nsid = ns ? ns->nsid : 0;
+	return ns;
+}
+
+static bool is_atomic(const struct opf_cmd *cmd, const struct opf_namespace *ns)
+{
+	return !moves_blocks(cmd) || (cmd->cdw12 & 0xffff) < ns->acwu;
+}
+
+/*
+ * The status that keeps an I/O command from its namespace, or 0. The first of two fused commands
+ * decides for both, since SPDK would wait for ever for a second that it does not get.
+ */
+static uint16_t refusal(struct opf_request *req, const struct opf_namespace *ns)
+{
+	struct opf_request *second = req->partner;
+
+	if (!second)
+		return opf_cmd_needs(&req->cmd) & ~ns->access ? OPF_SC_RESERVATION_CONFLICT : 0;
+	if (req->cmd.flags & OPF_CMD_FUSE_SECOND)
+		return req->status;
+	if (!(ns->access & OPF_MAY_WRITE))
+		return second->status = OPF_SC_RESERVATION_CONFLICT;
+	if (is_atomic(&req->cmd, ns) && is_atomic(&second->cmd, ns))
+		return 0;
+	second->status = OPF_SC_FUSED_FAILED;
+	return OPF_SC_ATOMIC_WRITE_UNIT;
+}
+
+/* As a read, since SPDK's own has buffers of 64 KiB at most. */
+static void compare(struct opf_call *call)
+{
+	call->stored = spdk_dma_zmalloc(call->req->length, 4 * OPF_KIB, NULL);
+	if (!call->stored)
+		return call_finish(call, OPF_SC_INTERNAL, 0);
+	call->cmd.nvme_cmd.opc = OPF_OP_READ;
+	call_exec(call, call->stored, call->req->length);
+}
+
+static void submit_io(struct opf_link *link, struct opf_call *call)
+{
+	const struct opf_namespace *ns = namespace_of(link, call);
+	struct opf_request *req = call->req;
+	uint16_t status;
+
+	/* A new controller would be placed there. */
+	if (ns && ns->core != opf_core.id && ns->core != OPF_ANY_CORE) {
+		opf_link_end(link->admin, "its device is on another core now");
+		opf_link_end(link, NULL);
+		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
+	}
+	if (ns && (status = refusal(req, ns)))
+		return call_finish(call, status | OPF_DO_NOT_RETRY, 0);
+	if (ns && ns->is_volume && opf_opcode_is_reservation(req->cmd.opcode) && !req->partner)
+		return opf_reservations_execute(call_put(call));
+	prepare_buffer(req, moves_blocks(&req->cmd) ? ns : NULL);
+	if (req->cmd.opcode == OPF_OP_COMPARE && ns && req->length && !req->partner)
+		return compare(call);
+	if (req->cmd.opcode == OPF_OP_DATASET)
+		opf_dataset_drop_empty_ranges(&call->cmd.nvme_cmd, req->data, req->length);
+	opf_bypass_offer(req);
+	call_exec(call, req->data, req->length);
+	opf_bypass_offer(NULL);
+}
+
+void opf_command_submit(struct opf_request *req)
+{
+	struct opf_link *link = opf_link_of_conn(req->conn);
+	struct opf_call *call = NULL;
+	uint16_t status = OPF_SC_INTERNAL;
+	bool is_barred = link->shared.required && !link->conn.region;
+
+	if (opf_release_qpair_is_active(&link->qpair) && !is_barred) {
+		if (!link->conn.tenant && opf_admin_take(link, req))
+			return;
+		call = call_get(link, &req->cmd, req);
+	} else {
+		opf_link_end(link,
+			     is_barred ? "its tenant has channel shm, and it uses TCP" : NULL);
+		status = SPDK_NVME_SC_ABORTED_SQ_DELETION;
+	}
+	if (call && link->conn.tenant)
+		return submit_io(link, call);
+	if (call)
+		return call_exec(call, req->data, req->length);
+	if (link->connecting)
+		opf_connect_end(link, false, 0);
+	opf_request_complete(req, status, 0);
+}
+
+void opf_command_request_event(struct opf_link *link)
+{
+	static const struct opf_cmd cmd = {
+		.opcode = OPF_OP_EVENT_REQUEST, .flags = OPF_CMD_USES_SGL, .cid = OWN_CID};
+	struct opf_call *call =
+		opf_release_qpair_is_active(&link->qpair) ? call_get(link, &cmd, NULL) : NULL;
+
+	if (call)
+		call_exec(call, NULL, 0);
+	else
+		opf_events_spdk_answered(link, OPF_SC_INTERNAL, 0);
+}
+
+void opf_command_return(struct opf_request *req, uint16_t status, uint64_t result)
+{
+	opf_core.engine.now_ns = opf_clock_ns();
+	opf_request_complete(req, status, result);
+	if (!opf_core.group)
+		opf_links_reap();
+}
+
+void opf_command_hold(struct opf_request *req)
+{
+	TAILQ_INSERT_TAIL(&opf_core.held, req, link);
+}
+
+/* A Connect may take its connection to another core, which cannot be done from here. */
+void opf_command_execute(struct opf_request *req)
+{
+	if (opf_cmd_is_connect(&req->cmd))
+		opf_command_hold(req);
+	else if (opf_cmd_is_offer(&req->cmd) && req->conn->tenant)
+		opf_lobby_offer(req);
+	else
+		opf_command_submit(req);
+}
+
+void opf_commands_resume(void)
+{
+	struct opf_request_list held = TAILQ_HEAD_INITIALIZER(held);
+	struct opf_request *req;
+
+	TAILQ_CONCAT(&held, &opf_core.held, link);
+	while ((req = TAILQ_FIRST(&held))) {
+		TAILQ_REMOVE(&held, req, link);
+		opf_connect_begin(req);
+	}
+}
+
+/* SPDK ignores Force Unit Access and a write cache that is off, so a Flush follows such a write. */
+static bool needs_flush(const struct opf_link *link, const struct spdk_nvme_cmd *cmd)
+{
+	return link->conn.tenant && (cmd->opc == OPF_OP_WRITE || cmd->opc == OPF_OP_WRITE_ZEROES) &&
+	       (cmd->cdw12 & OPF_CDW12_FUA || link->admin->controller.writes_through);
+}
+
+static void flush(struct opf_call *call)
+{
+	const struct opf_cmd *write = &call->req->cmd;
+
+	if (!opf_release_qpair_is_active(call->nvmf.qpair))
+		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
+	call->cmd.nvme_cmd =
+		(struct spdk_nvme_cmd){.opc = OPF_OP_FLUSH, .cid = write->cid, .nsid = write->nsid};
+	call_exec(call, NULL, 0);
+}
+
+/* If SPDK refuses the second of two fused commands early on, it keeps the first for ever. */
+static void release_first_fused(struct opf_call *second)
+{
+	struct spdk_nvmf_qpair *qpair = second->nvmf.qpair;
+	struct spdk_nvmf_request *first = qpair->first_fused_req;
+
+	if (first && call_of(first)->req->partner == second->req) {
+		qpair->first_fused_req = NULL;
+		first->rsp->nvme_cpl.status.sc = SPDK_NVME_SC_ABORTED_FAILED_FUSED;
+		spdk_nvmf_request_complete(first);
+	}
+}
+
+/* Only while SPDK completes the call. NULL if its namespace has gone. */
+static struct spdk_bdev *bdev_of(struct opf_call *call)
+{
+	struct spdk_io_channel *channel;
+	struct spdk_bdev_desc *desc;
+	struct spdk_bdev *bdev;
+
+	spdk_nvmf_request_get_bdev(call->cmd.nvme_cmd.nsid, &call->nvmf, &bdev, &desc, &channel);
+	return bdev;
+}
+
+/* No I/O command has a result, and SPDK leaves a stale one there. */
+static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t status)
+{
+	const struct opf_request *req = call->req;
+	struct opf_volume *volume;
+
+	if (req->partner)
+		release_first_fused(call);
+	if (!status && needs_flush(link, &call->cmd.nvme_cmd))
+		return flush(call);
+	if (!status && call->stored && memcmp(call->stored, req->data, req->length) != 0)
+		status = OPF_SC_COMPARE_FAILURE | OPF_DO_NOT_RETRY;
+	if (status == OPF_SC_INTERNAL && req->cmd.opcode == OPF_OP_DATASET &&
+	    opf_dataset_is_out_of_range(&call->nvmf, bdev_of(call)))
+		status = SPDK_NVME_SC_LBA_OUT_OF_RANGE | OPF_DO_NOT_RETRY;
+	/* The writes that a flush has lost do not come back. */
+	if (status == OPF_SC_WRITE_FAULT) {
+		status |= OPF_DO_NOT_RETRY;
+		if (link->ending && (volume = opf_volume_of(bdev_of(call))))
+			opf_volume_flush_unheard(volume);
+	}
+	call_finish(call, status, 0);
+}
+
+void opf_command_complete(struct spdk_nvmf_request *nvmf)
+{
+	struct opf_link *link = opf_link_of(nvmf->qpair);
+	struct opf_call *call = call_of(nvmf);
+	struct opf_cpl cpl;
+	uint16_t status;
+	uint64_t result;
+
+	memcpy(&cpl, &call->rsp, sizeof(cpl));
+	status = cpl.status >> 1 & OPF_STATUS_MASK ? cpl.status >> 1 : 0;
+	result = cpl.dw0 | (uint64_t)cpl.dw1 << 32;
+	if (call->req && call->req->lane != OPF_LANE_ADMIN)
+		return complete_io(link, call, status);
+	if (link->connecting)
+		opf_connect_end(link, !status,
+				call->rsp.connect_rsp.status_code_specific.success.cntlid);
+	else if (link->proving)
+		opf_connect_admit(link);
+	else if (call->req && !status && !link->conn.qid)
+		return opf_admin_complete(link, call_put(call), result);
+	call_finish(call, status, result);
+}
+
+/* SPDK gives a request back unanswered when its queue pair is going. */
+void opf_command_drop(struct spdk_nvmf_request *nvmf)
+{
+	struct opf_link *link = opf_link_of(nvmf->qpair);
+
+	link->connecting = false;
+	opf_link_end(link, NULL);
+	call_finish(call_of(nvmf), SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
+}
+
+void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort)
+{
+	struct opf_link *link = opf_link_of(qpair);
+	uint16_t cid = abort->cmd->nvme_cmd.cdw10_bits.abort.cid;
+
+	if (opf_events_abort(link, cid) || opf_conn_abort(&link->conn, cid)) {
+		abort->rsp->nvme_cpl.cdw0 = 0;
+		/* The aborted command completes before the Abort does. */
+		if (!link->conn.blocked)
+			opf_link_write(link);
+	}
+	spdk_nvmf_request_complete(abort);
+}

@@ -1,0 +1,215 @@
+/*
+ * A Connect's way to SPDK. Connections start on the main core, which alone may look at subsystems
+ * and tenants. It reads the Connect, and sends the connection to the core of the subsystem's
+ * device.
+ */
+#include "spdk/log.h"
+
+#include "target/tenant/access.h"
+#include "target/thread/cores.h"
+#include "target/transport/queue_limits.h"
+#include "target/volume/volume.h"
+
+/* Never with Do Not Retry, at which Linux gives up a controller that it is reconnecting. */
+static void refuse(struct opf_link *link, uint16_t status)
+{
+	opf_connect_end(link, false, 0);
+	opf_request_complete(link->connect, status, 0);
+}
+
+/* Returns the status that refuses the Connect, or 0. */
+static uint16_t identify(struct opf_link *link)
+{
+	const struct opf_request *req = link->connect;
+	struct opf_connect_data *identity = &link->identity;
+
+	if (req->length != sizeof(*identity))
+		return OPF_SC_INVALID_FIELD;
+	memcpy(identity, req->data, sizeof(*identity));
+	if (!memchr(identity->subnqn, 0, OPF_NQN_MAX + 1) ||
+	    !memchr(identity->hostnqn, 0, OPF_NQN_MAX + 1))
+		return OPF_SC_CONNECT_INVALID;
+	if (!opf_access_allows_source(link))
+		return OPF_SC_CONNECT_HOST;
+	link->identified = true;
+	return 0;
+}
+
+/* Returns the status that refuses an I/O queue, or 0. */
+static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *subsystem,
+			     struct spdk_bdev *bdev)
+{
+	const char *subnqn = link->identity.subnqn, *hostnqn = link->identity.hostnqn;
+	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
+	const struct opf_tenant_entry *entry;
+
+	if (!subsystem || opf_link_is_discovery(link))
+		return OPF_SC_CONNECT_INVALID;
+	if (!spdk_nvmf_subsystem_host_allowed(subsystem, hostnqn))
+		return OPF_SC_CONNECT_HOST;
+	entry = opf_tenants_find(subnqn, hostnqn) ?: opf_tenants_get(subnqn, "");
+	if (entry && entry->policy.channel == OPF_CHANNEL_SHM &&
+	    !(link->conn.features & OPF_FEATURE_SHM)) {
+		SPDK_WARNLOG("%s has channel shm, which its host %s lacks\n", subnqn, hostnqn);
+		return OPF_SC_CONNECT_HOST;
+	}
+	if (!entry || !(link->ticket = malloc(sizeof(*link->ticket) + strlen(device) + 1)))
+		return OPF_SC_INTERNAL;
+	link->ticket->id = entry->id;
+	link->ticket->policy = entry->policy;
+	strcpy(link->ticket->device, device);
+	return 0;
+}
+
+/* Returns the link's core. Discovery, and whatever else has no volume, stays on this one. */
+static uint32_t route(struct opf_link *link)
+{
+	struct spdk_nvmf_subsystem *subsystem = opf_namespaces_subsystem(link->identity.subnqn);
+	struct spdk_bdev *bdev = opf_namespaces_bdev(link->identity.subnqn, 0);
+
+	link->routed = true;
+	/* Its namespaces may be older than the transport. */
+	if (subsystem)
+		opf_namespaces_note(subsystem);
+	opf_session_stamp(link, bdev);
+	link->shared.direct = bdev && opf_volume_takes_any_memory(bdev);
+	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
+	return bdev ? opf_volume_core(bdev, opf_core.id) : opf_core.id;
+}
+
+/* At once, so that the seat is there for the next errand from the main core. */
+static void take_seat(struct opf_link *link)
+{
+	if (link->ticket && !(link->seat = opf_seats_acquire(link->ticket)))
+		link->refusal = OPF_SC_INTERNAL;
+	free(link->ticket);
+	link->ticket = NULL;
+}
+
+static void arrive(void *argument)
+{
+	struct opf_link *link = argument;
+
+	opf_link_attach(link);
+	take_seat(link);
+	opf_command_hold(link->connect);
+	if (!opf_core.group)
+		opf_links_close();
+}
+
+static void move(struct opf_link *link, uint32_t core)
+{
+	opf_link_detach(link);
+	opf_cores_send(core, arrive, link);
+}
+
+/* SPDK lets an I/O queue join any controller of its subsystem, even one that is going. */
+static struct opf_link *find_admin_queue(const struct opf_connect_data *identity)
+{
+	struct opf_link *link;
+
+	TAILQ_FOREACH(link, &opf_core.links, link) {
+		const struct opf_connect_data *own = &link->identity;
+
+		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
+		    opf_release_qpair_is_enabled(&link->qpair) && own->cntlid == identity->cntlid &&
+		    strcmp(own->subnqn, identity->subnqn) == 0 &&
+		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
+		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
+			return link;
+	}
+	return NULL;
+}
+
+/* All hosts share the discovery subsystem, so there each address has a limit of its own. */
+static bool count_in(struct opf_link *link)
+{
+	struct spdk_nvme_transport_id peer;
+	bool by_address = opf_link_is_discovery(link) && !opf_address_to_trid(&link->peer, &peer);
+
+	link->limit = opf_queue_limits_acquire(by_address ? peer.traddr : link->identity.subnqn);
+	return link->limit;
+}
+
+static void hosts_gone(void *subnqn)
+{
+	struct opf_volume *volume = opf_volume_of(opf_namespaces_bdev(subnqn, 0));
+
+	if (volume)
+		opf_volume_hosts_gone(volume);
+	free(subnqn);
+}
+
+void opf_connect_count_out(struct opf_link *link)
+{
+	char *subnqn;
+
+	if (link->limit && opf_queue_limits_release(link->limit) && opf_core.group &&
+	    (subnqn = strdup(link->identity.subnqn)))
+		opf_cores_send(opf_main_core, hosts_gone, subnqn);
+	link->limit = NULL;
+}
+
+static void submit(struct opf_link *link)
+{
+	if (link->connect->cmd.connect.qid) {
+		link->admin = find_admin_queue(&link->identity);
+		if (!link->admin)
+			return refuse(link, OPF_SC_CONNECT_INVALID);
+		link->admin->io_queues++;
+	} else if (!opf_session_fence(link)) {
+		return refuse(link, OPF_SC_CONNECT_BUSY);
+	}
+	if (link->refusal)
+		return refuse(link, link->refusal);
+	if (!count_in(link))
+		return refuse(link, OPF_SC_CONNECT_BUSY);
+	opf_link_leave_group(link);
+	if (opf_release_qpair_join(&link->qpair, opf_core.group->group))
+		return refuse(link, OPF_SC_INTERNAL);
+	link->connecting = true;
+	opf_command_submit(link->connect);
+}
+
+void opf_connect_begin(struct opf_request *req)
+{
+	struct opf_link *link = opf_link_of_conn(req->conn);
+	uint16_t refusal;
+	uint32_t core;
+
+	link->connect = req;
+	if (link->ending)
+		return refuse(link, SPDK_NVME_SC_ABORTED_SQ_DELETION);
+	if (link->routed)
+		return submit(link);
+	link->identified = false;
+	/* Its last Connect failed here, and this one may name any subsystem. */
+	if (opf_core.id != opf_main_core)
+		return move(link, opf_main_core);
+	if ((refusal = identify(link)))
+		return refuse(link, refusal);
+	if ((core = route(link)) != opf_core.id)
+		return move(link, core);
+	take_seat(link);
+	submit(link);
+}
+
+void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
+{
+	link->connecting = link->routed = false;
+	if (!success)
+		return opf_link_disown(link);
+	link->identity.cntlid = cntlid;
+	opf_admin_init(link);
+	opf_connect_admit(link);
+}
+
+void opf_connect_admit(struct opf_link *link)
+{
+	link->proving = !opf_release_qpair_is_enabled(&link->qpair);
+	if (link->proving || !link->admin || link->ending)
+		return;
+	link->seat->connections++;
+	link->shared.required = link->seat->channel == OPF_CHANNEL_SHM;
+	link->conn.tenant = &link->seat->tenant;
+}

@@ -1,0 +1,229 @@
+/*
+ * The SPDK transport "OPF": sockets and SPDK's generic layer around the core's engine.
+ *
+ * Each core has its own engine, buffers and connections, so there are no locks. The main core also
+ * accepts connections and serves RPCs, from a second lightweight thread of SPDK's.
+ */
+#ifndef OPF_TRANSPORT_H
+#define OPF_TRANSPORT_H
+
+#include "spdk/nvmf_transport.h"
+
+#include "core/target/conn.h"
+#include "os/link_rate.h"
+#include "target/compat/compat.h"
+#include "target/controller/events.h"
+#include "target/controller/namespaces.h"
+#include "target/shm/shm.h"
+#include "target/tenant/core_tenant.h"
+
+#define OPF_DEFAULT_BATCH (512 * OPF_KIB)
+#define OPF_SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
+
+/* What we keep of a controller, beside SPDK's own. */
+struct opf_controller {
+	struct opf_events events;
+	bool writes_through; /* Its host has turned the volatile write cache off. */
+	uint16_t over_kelvin, under_kelvin;
+};
+
+/* A connection: to SPDK a queue pair, to the engine a conn. */
+struct opf_link {
+	struct spdk_nvmf_qpair qpair;
+	struct opf_conn conn;
+	int fd; /* On shared memory, its bell. */
+	struct opf_link_rate rate;
+	struct opf_shared shared;
+	struct spdk_nvme_transport_id listener;
+	struct sockaddr_storage local, peer;
+
+	/* Who connected, from the Connect command. */
+	struct opf_connect_data identity;
+	bool identified;
+	struct opf_stamp stamp;
+	struct opf_link *admin; /* Of an I/O queue's controller. */
+	uint32_t io_queues;	/* The links whose `admin` this is. */
+	struct opf_seat *seat;
+	struct opf_queue_limit *limit; /* That counts it. */
+	struct opf_namespace_cache namespace;
+
+	/* The Connect in progress, and what the main core has made of it. */
+	struct opf_request *connect;
+	bool routed;
+	uint16_t refusal;
+	struct opf_ticket *ticket;
+
+	TAILQ_ENTRY(opf_link) link, read_link;
+	struct opf_link_list *readers; /* The list of readable links that it is in, if any. */
+	bool hung_up;
+
+	bool connecting;    /* Its Connect is with SPDK. */
+	bool proving;	    /* It has connected, and has yet to authenticate. */
+	bool moving;	    /* It leaves its poll group, but lives on. */
+	bool ending;	    /* In the list of links to tear down. */
+	bool evicted;	    /* An RPC waits until it is gone. */
+	bool disconnecting; /* SPDK has begun to drop the queue pair. */
+	bool released;	    /* SPDK has finished with it. */
+
+	struct opf_controller controller; /* An admin queue's. */
+};
+
+TAILQ_HEAD(opf_link_list, opf_link);
+
+struct opf_core {
+	struct opf_engine engine;
+	uint32_t id;
+	uint32_t batch;	  /* Bytes of TC work between two looks at the LS sockets. */
+	uint64_t spin_ns; /* How long to go on polling after the last I/O. */
+	struct spdk_nvmf_transport_poll_group *group; /* NULL while there is no transport. */
+	int epoll_fd;
+	uint8_t *scratch; /* One for all links, so that it stays in the cache. */
+	struct opf_link_list links, ending;
+	struct opf_link_list urgent_readers, bulk_readers;
+	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
+	struct opf_link_list polled;	     /* Those whose rings it looks at in each turn. */
+	struct opf_lobby lobby;
+	struct opf_seat_list seats;
+	/* Connects: executing to the engine, but not with SPDK yet. */
+	struct opf_request_list held;
+	SLIST_HEAD(, opf_call) spare_calls;
+	/* Reservation commands that wait for the writes of the hosts that they have fenced. */
+	SLIST_HEAD(, opf_reservation_call) fencing;
+	bool completed; /* SPDK has completed a request since the last poll. */
+
+	/* poll.c's, from one turn to the next. */
+	uint64_t sweep_ns;
+	uint64_t tcp_ns, looked_ns; /* The last I/O over TCP, and the last look at the sockets. */
+	unsigned yields;
+	bool tc_deferred, write_next;
+};
+
+/* The current core's. With this model it costs no more to reach than a global. */
+extern __thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
+/* Known once there is a transport. */
+extern uint32_t opf_main_core;
+
+/* transport.c */
+/* Does nothing the second time. */
+void opf_core_init(void);
+/* These are SPDK's operations, in the form that release.c calls. */
+void opf_transport_destroy(struct spdk_nvmf_transport *transport);
+struct spdk_nvmf_transport_poll_group *
+opf_transport_create_group(struct spdk_nvmf_transport *transport);
+void opf_transport_release(struct spdk_nvmf_qpair *qpair);
+
+/* listener.c */
+int opf_listener_add(struct spdk_nvmf_transport *transport,
+		     const struct spdk_nvme_transport_id *trid);
+void opf_listener_remove(struct spdk_nvmf_transport *transport,
+			 const struct spdk_nvme_transport_id *trid);
+uint32_t opf_listeners_accept(void);
+void opf_listeners_close(void);
+
+/* link.c */
+static inline struct opf_link *opf_link_of(struct spdk_nvmf_qpair *qpair)
+{
+	return opf_container_of(qpair, struct opf_link, qpair);
+}
+
+static inline struct opf_link *opf_link_of_conn(struct opf_conn *conn)
+{
+	return opf_container_of(conn, struct opf_link, conn);
+}
+
+static inline bool opf_link_is_discovery(const struct opf_link *link)
+{
+	return strcmp(link->identity.subnqn, SPDK_NVMF_DISCOVERY_NQN) == 0;
+}
+
+/* For a link that has a controller. NULL if there is none. */
+static inline const struct opf_namespace *opf_link_namespace(struct opf_link *link, uint32_t nsid)
+{
+	struct opf_namespace_cache *cache = &link->namespace;
+
+	if (!opf_namespace_is_cached(cache, nsid))
+		opf_namespace_look_up(cache, spdk_nvmf_ctrlr_get_subsystem(link->qpair.ctrlr), nsid,
+				      link->identity.hostid);
+	return cache->found.nsid ? &cache->found : NULL;
+}
+
+/* Closes this core's oldest link that has not connected. Returns whether there was one. */
+bool opf_links_make_room(void);
+/* Serves `fd` on this core, or closes it. */
+void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener);
+/* A link that is not connected can leave its core for another, but not from the engine's calls. */
+void opf_link_detach(struct opf_link *link);
+void opf_link_attach(struct opf_link *link);
+/* Takes it out of its poll group, if a Connect that failed has left it in one. */
+void opf_link_leave_group(struct opf_link *link);
+/* Lets go of its admin queue, its seat and its place in the limits. */
+void opf_link_disown(struct opf_link *link);
+/* Each makes one system call at most, and returns the bytes moved. */
+size_t opf_link_read(struct opf_link *link);
+size_t opf_link_write(struct opf_link *link);
+void opf_link_set_readable(struct opf_link *link, bool readable);
+/* Safe anywhere: the work is left to opf_links_reap(). A `why` other than NULL is logged. */
+void opf_link_end(struct opf_link *link, const char *why);
+void opf_links_reap(void);
+/* Ends and reaps all of a core that polls no more. */
+void opf_links_close(void);
+int opf_address_to_trid(const struct sockaddr_storage *address,
+			struct spdk_nvme_transport_id *trid);
+
+/* connect.c */
+/* Completes `req`, submits it, or takes it to another core. Not from the engine's calls. */
+void opf_connect_begin(struct opf_request *req);
+void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
+/* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
+void opf_connect_admit(struct opf_link *link);
+/* Gives its place in the queue limits back, if it has one. */
+void opf_connect_count_out(struct opf_link *link);
+
+/* session.c */
+/* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
+void opf_session_stamp(struct opf_link *link, struct spdk_bdev *bdev);
+/* Ends the links that an admin queue replaces. Returns whether their I/O queues are gone. */
+bool opf_session_fence(const struct opf_link *link);
+/* Adds the stamp to the data of Identify Controller. */
+void opf_session_sign(const struct opf_link *link, uint8_t *identify);
+
+/* admin.c */
+void opf_admin_init(struct opf_link *link);
+/* Returns whether it is a command that SPDK does not get to see, and is now under way. */
+bool opf_admin_take(struct opf_link *link, struct opf_request *req);
+/* For one that has succeeded in SPDK. */
+void opf_admin_complete(struct opf_link *link, struct opf_request *req, uint64_t result);
+/* Copies the part of a log page that `req` asks for. */
+void opf_admin_copy_log(struct opf_request *req, const void *page, size_t size);
+
+/* smart.c and reservations.c, which complete `req` once the main core has answered. */
+void opf_smart_log(struct opf_request *req);
+/* For a volume: an I/O command, or the Reservation Persistence feature. */
+void opf_reservations_execute(struct opf_request *req);
+void opf_reservations_resume(void);
+
+/* dataset.c */
+void opf_dataset_drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32_t length);
+/* `bdev` may be NULL. */
+bool opf_dataset_is_out_of_range(const struct spdk_nvmf_request *nvmf,
+				 const struct spdk_bdev *bdev);
+
+/* command.c */
+void opf_command_execute(struct opf_request *req);
+void opf_command_submit(struct opf_request *req);
+/* Leaves a Connect to the next opf_commands_resume(). */
+void opf_command_hold(struct opf_request *req);
+void opf_commands_resume(void);
+/* Completes a request that comes back from the main core. */
+void opf_command_return(struct opf_request *req, uint16_t status, uint64_t result);
+/* Sends SPDK an Asynchronous Event Request of our own, for opf_events_spdk_answered(). */
+void opf_command_request_event(struct opf_link *link);
+void opf_command_complete(struct spdk_nvmf_request *nvmf);
+void opf_command_drop(struct spdk_nvmf_request *nvmf);
+void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *abort);
+void opf_commands_fini(void);
+
+/* poll.c */
+int opf_core_poll(void);
+
+#endif

@@ -1,0 +1,260 @@
+/* A volume's I/O path. It touches no metadata, and its channel is the store's. */
+#include "spdk/env.h"
+#include "spdk/thread.h"
+
+#include "target/compat/compat.h"
+#include "target/volume/volume.h"
+
+static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
+{
+	return io->bdev->ctxt;
+}
+
+static struct opf_clear_list *clears_beside(const struct spdk_bdev_io *io)
+{
+	return &volume_of(io)->clears[spdk_env_get_current_core()];
+}
+
+static struct spdk_io_channel *block_channel(struct spdk_io_channel *channel)
+{
+	return ((struct opf_way *)spdk_io_channel_get_ctx(channel))->block;
+}
+
+static void fail(struct spdk_bdev_io *io, int rc)
+{
+	if (rc == -ENOLINK)
+		return spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_PATH,
+							 SPDK_NVME_SC_INTERNAL_PATH_ERROR);
+	spdk_bdev_io_complete(io, rc == -ENOMEM ? SPDK_BDEV_IO_STATUS_NOMEM :
+						  SPDK_BDEV_IO_STATUS_FAILED);
+}
+
+static void child_done(struct spdk_bdev_io *child, bool success, void *argument)
+{
+	struct spdk_bdev_io *io = argument;
+	uint16_t status = 0;
+	uint32_t cdw0;
+	int sct, sc;
+
+	if (!success) {
+		spdk_bdev_io_get_nvme_status(child, &cdw0, &sct, &sc);
+		status = sct << 8 | sc;
+	}
+	spdk_bdev_free_io(child);
+	opf_volume_note_io(io);
+	if (io->type == SPDK_BDEV_IO_TYPE_FLUSH)
+		status = opf_volume_flushed(volume_of(io), status);
+	spdk_bdev_io_complete_nvme_status(io, 0, status >> 8, status & 0xff);
+}
+
+/* The bdev layer has split the request at extent boundaries. */
+static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
+{
+	const struct opf_volume *volume = volume_of(io);
+	uint64_t length = io->u.bdev.num_blocks * io->bdev->blocklen, buffer = 0, adjacent;
+	uint64_t at =
+		opf_volume_locate(volume, io->u.bdev.offset_blocks * io->bdev->blocklen, &adjacent);
+	int rc;
+
+	for (int i = 0; i < io->u.bdev.iovcnt; i++)
+		buffer += io->u.bdev.iovs[i].iov_len;
+	/* A memory device would copy all of a longer buffer, into the next volume if need be. */
+	if (!has_buffer || buffer != length || length > adjacent)
+		return fail(io, -EINVAL);
+	if (opf_bypass_transfer(volume->store, spdk_io_channel_get_ctx(channel), io, at))
+		return;
+	rc = (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_bdev_readv : spdk_bdev_writev)(
+		volume->store->desc, block_channel(channel), io->u.bdev.iovs, io->u.bdev.iovcnt, at,
+		length, child_done, io);
+	if (rc)
+		fail(io, rc);
+}
+
+/* A Deallocate has up to 256 ranges, which SPDK submits at once. They run one after another. */
+static void cleared(struct opf_clear *clear, int rc)
+{
+	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(clear);
+	struct opf_clear *next = TAILQ_NEXT(clear, link);
+
+	opf_volume_note_io(io);
+	TAILQ_REMOVE(clears_beside(io), clear, link);
+	if (next)
+		opf_clear_start(next);
+	if (rc)
+		fail(io, rc);
+	else
+		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+}
+
+static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
+{
+	struct opf_clear *clear = (struct opf_clear *)io->driver_ctx;
+	struct opf_clear_list *clears = clears_beside(io);
+	struct opf_volume *volume = volume_of(io);
+
+	*clear = (struct opf_clear){
+		.desc = volume->store->desc,
+		.channel = block_channel(channel),
+		.volume = volume,
+		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
+		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
+		/* On a file that would give up blocks which the volume was promised. */
+		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP && !volume->store->file,
+		.done = cleared,
+	};
+	TAILQ_INSERT_TAIL(clears, clear, link);
+	if (TAILQ_FIRST(clears) == clear)
+		opf_clear_start(clear);
+}
+
+static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
+{
+	const struct opf_store *store = volume_of(io)->store;
+	int rc;
+
+	if (io->type == SPDK_BDEV_IO_TYPE_READ)
+		return spdk_bdev_io_get_buf(io, transfer,
+					    io->u.bdev.num_blocks * io->bdev->blocklen);
+	if (store->memory)
+		opf_bypass_recall();
+	else
+		opf_volume_note_io(io);
+	switch (io->type) {
+	case SPDK_BDEV_IO_TYPE_WRITE:
+		return transfer(channel, io, true);
+	case SPDK_BDEV_IO_TYPE_UNMAP:
+	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
+		return clear_range(channel, io);
+	case SPDK_BDEV_IO_TYPE_FLUSH:
+		rc = spdk_bdev_flush_blocks(store->desc, block_channel(channel), 0,
+					    spdk_bdev_get_num_blocks(store->bdev), child_done, io);
+		break;
+	default:
+		return spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_GENERIC,
+							 SPDK_NVME_SC_INVALID_OPCODE);
+	}
+	if (rc)
+		fail(io, rc);
+}
+
+/* Not Reset: one tenant must not reset the device under the others. */
+static bool supports(void *context, enum spdk_bdev_io_type type)
+{
+	const struct opf_volume *volume = context;
+
+	switch (type) {
+	case SPDK_BDEV_IO_TYPE_READ:
+	case SPDK_BDEV_IO_TYPE_WRITE:
+	case SPDK_BDEV_IO_TYPE_FLUSH:
+	case SPDK_BDEV_IO_TYPE_UNMAP:
+	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
+		return spdk_bdev_io_type_supported(volume->store->bdev, type);
+	default:
+		return false;
+	}
+}
+
+static struct spdk_io_channel *get_channel(void *context)
+{
+	const struct opf_volume *volume = context;
+
+	return spdk_get_io_channel(volume->store);
+}
+
+static int destruct(void *volume)
+{
+	opf_volume_withdrawn(volume);
+	return 0;
+}
+
+static const struct spdk_bdev_fn_table functions = {
+	.destruct = destruct,
+	.submit_request = submit,
+	.io_type_supported = supports,
+	.get_io_channel = get_channel,
+};
+
+int opf_volume_register(struct opf_volume *volume)
+{
+	const struct opf_label *label = &volume->store->label;
+	struct spdk_bdev *bdev = &volume->bdev;
+	int rc;
+
+	bdev->ctxt = volume;
+	bdev->name = volume->entry->name;
+	bdev->product_name = "nvmeopf volume";
+	bdev->module = &opf_volume_module;
+	bdev->fn_table = &functions;
+	bdev->write_cache = volume->store->bdev->write_cache;
+	bdev->blocklen = volume->entry->block_size;
+	bdev->blockcnt = volume->entry->size / bdev->blocklen;
+	bdev->acwu = OPF_LABEL_BLOCK_SIZE / bdev->blocklen;
+	bdev->optimal_io_boundary = label->extent_size / bdev->blocklen;
+	bdev->split_on_optimal_io_boundary = true;
+	memcpy(&bdev->uuid, volume->entry->uuid, sizeof(bdev->uuid));
+	rc = spdk_bdev_register(bdev);
+	volume->exposed = rc == 0;
+	return rc;
+}
+
+struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module ? volume->store->bdev : bdev;
+}
+
+const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module ? volume->store->label.uuid : bdev->uuid.u.raw;
+}
+
+bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module && volume->store->kind.fills_reads;
+}
+
+bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev)
+{
+	const struct opf_volume *volume = bdev->ctxt;
+
+	return bdev->module == &opf_volume_module && volume->store->kind.takes_any_memory;
+}
+
+static bool has_no_stores(void)
+{
+	return TAILQ_EMPTY(&opf_stores);
+}
+
+static int module_init(void)
+{
+	opf_release_bdev_module_awaits(&opf_volume_module, has_no_stores);
+	return 0;
+}
+
+static void module_fini_start(void)
+{
+	struct opf_store *store, *next;
+
+	TAILQ_FOREACH_SAFE(store, &opf_stores, link, next)
+		opf_store_close(store);
+}
+
+static int context_size(void)
+{
+	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_loan));
+}
+
+/* It examines nothing: a store opens only when asked to, whatever a tenant's data looks like. */
+struct spdk_bdev_module opf_volume_module = {
+	.name = "opf_volume",
+	.module_init = module_init,
+	.fini_start = module_fini_start,
+	.get_ctx_size = context_size,
+};
+
+SPDK_BDEV_MODULE_REGISTER(opf_volume, &opf_volume_module)

@@ -1,0 +1,432 @@
+/*
+ * A volume's life. A crash at any step leaves a label that tells the truth: extents are exposed
+ * only once they are allocated and recorded, and free only once they are zero.
+ */
+#include "target/volume/volume.h"
+
+#include "spdk/env.h"
+#include "spdk/log.h"
+#include "spdk/string.h"
+#include "spdk/thread.h"
+
+#define BUSY "the volume is being created, changed or deleted"
+#define LARGE_SECTORS "the device has sectors of 4096 bytes, and cannot hold smaller blocks"
+
+static struct opf_run *copy_runs(const struct opf_label_volume *entry)
+{
+	size_t size = entry->run_count * sizeof(*entry->runs);
+	struct opf_run *runs = malloc(size);
+
+	return runs ? memcpy(runs, entry->runs, size) : NULL;
+}
+
+static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_volume *entry)
+{
+	size_t cores = spdk_env_get_last_core() + 1;
+	struct opf_volume *volume = calloc(1, sizeof(*volume) + cores * sizeof(*volume->clears));
+
+	if (!volume || !(volume->runs = copy_runs(entry))) {
+		free(volume);
+		return NULL;
+	}
+	for (size_t i = 0; i < cores; i++)
+		TAILQ_INIT(&volume->clears[i]);
+	volume->store = store;
+	volume->entry = entry;
+	volume->core = store->core;
+	volume->loss = entry->lost_writes ? OPF_LOSS_UNTOLD : OPF_LOSS_NONE;
+	entry->owner = volume;
+	store->users++;
+	return volume;
+}
+
+/* Frees `volume` unless it is in use. Its entry in the label, if any, stays. */
+static void volume_release(struct opf_volume *volume)
+{
+	struct opf_store *store = volume->store;
+
+	if (volume->exposed || volume->busy)
+		return;
+	if (volume->entry)
+		volume->entry->owner = NULL;
+	free(volume->runs);
+	free(volume);
+	opf_store_put(store);
+}
+
+static void begin(struct opf_volume *volume, opf_done_fn done, void *argument)
+{
+	volume->busy = true;
+	volume->done = done;
+	volume->argument = argument;
+}
+
+static void end(struct opf_volume *volume, int rc, const char *why)
+{
+	volume->done(volume->argument, rc, why);
+	volume->busy = volume->deleting = false;
+	volume_release(volume);
+}
+
+static void commit(struct opf_volume *volume, void (*then)(struct opf_commit *commit, int rc))
+{
+	volume->commit.done = then;
+	opf_store_commit(volume->store, &volume->commit);
+}
+
+static struct opf_volume *volume_of(struct opf_commit *commit)
+{
+	return opf_container_of(commit, struct opf_volume, commit);
+}
+
+static struct opf_label_volume *find(struct opf_store *store, const char *name, bool wiping)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		if (entry->wiping == wiping && strcmp(entry->name, name) == 0)
+			break;
+	}
+	return entry;
+}
+
+/* What creating and growing share: allocating blocks, and giving them back after a failure. */
+
+static void recorded(struct opf_commit *recording, int rc);
+static void updated(struct opf_commit *commit, int rc);
+static void revert_update(struct opf_volume *volume);
+
+static bool is_new(const struct opf_volume *volume)
+{
+	return !volume->old_size;
+}
+
+static void undone(struct opf_commit *commit, int rc)
+{
+	struct opf_volume *volume = volume_of(commit);
+
+	(void)rc;
+	end(volume, volume->rc, volume->why);
+}
+
+/* A write of the label for another's sake may have recorded the change, so it is written again. */
+static void released(struct opf_space *space, int rc)
+{
+	struct opf_volume *volume = opf_container_of(space, struct opf_volume, space);
+
+	(void)rc;
+	if (is_new(volume)) {
+		opf_label_remove(&volume->store->label, volume->entry);
+		volume->entry = NULL;
+	} else {
+		revert_update(volume);
+	}
+	commit(volume, undone);
+}
+
+static void undo(struct opf_volume *volume, int rc, const char *why)
+{
+	volume->rc = rc;
+	snprintf(volume->why, sizeof(volume->why), "%s", why);
+	volume->space.done = released;
+	opf_space_release(&volume->space);
+}
+
+static void allocated(struct opf_space *space, int rc)
+{
+	struct opf_volume *volume = opf_container_of(space, struct opf_volume, space);
+	char why[sizeof(volume->why)];
+
+	if (!rc)
+		return commit(volume, is_new(volume) ? recorded : updated);
+	if (rc == -ENOSPC && volume->store->space_rc)
+		snprintf(why, sizeof(why),
+			 "the device's filesystem lacks room even for the volumes that it has");
+	else if (rc == -ENOSPC)
+		snprintf(why, sizeof(why),
+			 "the device's filesystem has room for only %" PRIu64 " MiB more",
+			 opf_space_left(space) / OPF_MIB);
+	else
+		snprintf(why, sizeof(why), "cannot allocate its blocks: %s", spdk_strerror(-rc));
+	undo(volume, rc, why);
+}
+
+static void allocate(struct opf_volume *volume)
+{
+	volume->space = (struct opf_space){
+		.store = volume->store,
+		.entry = volume->entry,
+		.from = volume->old_size,
+		.done = allocated,
+	};
+	opf_space_allocate(&volume->space);
+}
+
+/* Creating */
+
+static void recorded(struct opf_commit *recording, int rc)
+{
+	struct opf_volume *volume = volume_of(recording);
+
+	if (rc)
+		undo(volume, rc, "cannot write the label");
+	else if (volume->store->closing || opf_volume_register(volume))
+		undo(volume, -EIO, "the volume could not be exposed");
+	else
+		end(volume, 0, NULL);
+}
+
+static const char *label_error(int rc)
+{
+	switch (rc) {
+	case -ENOSPC:
+		return "the device has too little free space";
+	case -EMFILE:
+		return "the device has as many volumes as its label can hold";
+	case -E2BIG:
+		return "the note is too long, or the device's label has no room for it";
+	case -EINVAL:
+		return "a volume needs a name of 1 to 95 bytes, and a size that is a multiple of 4 KiB";
+	default:
+		return NULL;
+	}
+}
+
+void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
+		       void *argument)
+{
+	struct opf_label_volume *entry;
+	struct opf_volume *volume;
+	int rc;
+
+	if (find(store, name, false) || spdk_bdev_get_by_name(name))
+		return done(argument, -EEXIST, "a volume or another bdev has that name");
+	if (block_size < spdk_bdev_get_block_size(store->bdev))
+		return done(argument, -ENOTSUP, LARGE_SECTORS);
+	rc = opf_label_add(&store->label, name, uuid->u.raw, size, &entry);
+	if (rc)
+		return done(argument, rc, label_error(rc));
+	entry->block_size = block_size;
+	rc = opf_label_set_note(&store->label, entry, note);
+	if (rc || !(volume = volume_new(store, entry))) {
+		opf_label_remove(&store->label, entry);
+		return done(argument, rc ?: -ENOMEM, label_error(rc));
+	}
+	begin(volume, done, argument);
+	allocate(volume);
+}
+
+/* Updating */
+
+static void forget_old_state(struct opf_volume *volume)
+{
+	free(volume->old_note);
+	free(volume->other_runs);
+	volume->other_runs = NULL;
+}
+
+/* No host has seen the new extents, so they are still zero. */
+static void revert_update(struct opf_volume *volume)
+{
+	opf_label_resize(&volume->store->label, volume->entry, volume->old_size);
+	opf_label_set_note(&volume->store->label, volume->entry, volume->old_note);
+	forget_old_state(volume);
+}
+
+static void runs_replaced(struct opf_errand *errand)
+{
+	struct opf_volume *volume = opf_container_of(errand, struct opf_volume, errand);
+
+	if (volume->entry->size != volume->old_size && !volume->withdrawing)
+		spdk_bdev_notify_blockcnt_change(&volume->bdev,
+						 volume->entry->size / volume->bdev.blocklen);
+	forget_old_state(volume);
+	end(volume, 0, NULL);
+}
+
+/* Once an errand has been to every core, none is reading the old runs. */
+static void updated(struct opf_commit *commit, int rc)
+{
+	struct opf_volume *volume = volume_of(commit);
+
+	if (rc)
+		return undo(volume, rc, "cannot write the label");
+	volume->other_runs = atomic_exchange(&volume->runs, volume->other_runs);
+	volume->errand = (struct opf_errand){.done = runs_replaced};
+	opf_errand_start(&volume->errand);
+}
+
+void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+		       opf_done_fn done, void *argument)
+{
+	struct opf_label_volume *entry = find(store, name, false);
+	struct opf_volume *volume = entry ? entry->owner : NULL;
+	int rc;
+
+	if (!volume)
+		return done(argument, -ENOENT, "there is no such volume");
+	if (volume->busy)
+		return done(argument, -EBUSY, BUSY);
+	if (size && size < entry->size)
+		return done(argument, -EINVAL, "a volume cannot shrink");
+	volume->old_size = entry->size;
+	volume->old_note = strdup(entry->note ?: "");
+	if (!volume->old_note)
+		return done(argument, -ENOMEM, NULL);
+	begin(volume, done, argument);
+	rc = opf_label_resize(&store->label, entry, size ?: entry->size);
+	if (!rc && note)
+		rc = opf_label_set_note(&store->label, entry, note);
+	if (!rc && !(volume->other_runs = copy_runs(entry)))
+		rc = -ENOMEM;
+	if (!rc)
+		return allocate(volume);
+	revert_update(volume);
+	end(volume, rc, label_error(rc));
+}
+
+/* Deleting */
+
+static void wiped(struct opf_wipe *wipe, int rc, const char *why)
+{
+	end(wipe->volume, rc, why);
+}
+
+static void marked(struct opf_commit *commit, int rc)
+{
+	struct opf_volume *volume = volume_of(commit);
+
+	if (rc)
+		end(volume, rc, "cannot write the label");
+	else
+		opf_wipe_start(&volume->wipe);
+}
+
+static void mark_for_wiping(struct opf_volume *volume)
+{
+	if (volume->entry->wiping && !volume->store->label_is_stale)
+		return marked(&volume->commit, 0);
+	volume->entry->wiping = true;
+	commit(volume, marked);
+}
+
+/* SPDK still touches the bdev after its destructor, so this runs as a message. */
+static void after_withdrawal(void *argument)
+{
+	struct opf_volume *volume = argument;
+
+	volume->exposed = false;
+	if (volume->deleting)
+		mark_for_wiping(volume);
+	else
+		volume_release(volume);
+}
+
+void opf_volume_withdrawn(struct opf_volume *volume)
+{
+	spdk_thread_send_msg(volume->store->thread, after_withdrawal, volume);
+}
+
+static void withdraw(struct opf_volume *volume)
+{
+	if (!volume->withdrawing) {
+		volume->withdrawing = true;
+		spdk_bdev_unregister(&volume->bdev, NULL, NULL);
+	}
+}
+
+void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, uint64_t until,
+		     opf_done_fn done, void *argument)
+{
+	struct opf_volume *volume = entry->owner ?: volume_new(store, entry);
+
+	if (!volume)
+		return done(argument, -ENOMEM, NULL);
+	if (volume->busy)
+		return done(argument, -EBUSY, BUSY);
+	begin(volume, done, argument);
+	volume->deleting = true;
+	volume->wipe = (struct opf_wipe){.volume = volume, .until = until, .done = wiped};
+	if (volume->exposed)
+		withdraw(volume);
+	else
+		mark_for_wiping(volume);
+}
+
+void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument)
+{
+	struct opf_label_volume *entry = find(store, name, false) ?: find(store, name, true);
+
+	if (entry)
+		opf_volume_wipe(store, entry, 0, done, argument);
+	else if (store->label_is_stale) /* So the medium may still have it. */
+		done(argument, -EIO, "cannot write the label");
+	else
+		done(argument, -ENOENT, "there is no such volume");
+}
+
+/* With the store */
+
+static void resumed_wipe_done(void *unused, int rc, const char *why)
+{
+	(void)unused;
+	if (rc)
+		SPDK_ERRLOG("A deleted volume's space is not free yet: %s\n",
+			    why ?: spdk_strerror(-rc));
+}
+
+void opf_volumes_resume_wipes(struct opf_store *store)
+{
+	const struct opf_label_volume *paused =
+		store->format_is_paused ? opf_store_unformatted(&store->label) : NULL;
+	struct opf_label_volume *entry, *next;
+
+	TAILQ_FOREACH_SAFE(entry, &store->label.volumes, link, next) {
+		if (entry->wiping && !entry->owner && entry != paused)
+			opf_volume_wipe(store, entry, 0, resumed_wipe_done, NULL);
+	}
+}
+
+int opf_volumes_expose(struct opf_store *store, const char **why)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		struct opf_volume *volume;
+		int rc;
+
+		if (entry->wiping)
+			continue;
+		if (entry->block_size < spdk_bdev_get_block_size(store->bdev)) {
+			*why = LARGE_SECTORS;
+			return -ENOTSUP;
+		}
+		volume = volume_new(store, entry);
+		if (!volume)
+			return -ENOMEM;
+		/* An earlier target may have left writes of it unsynced. */
+		if (store->file)
+			volume->needed_sync = store->file->last_started + 1;
+		rc = opf_volume_register(volume);
+		if (rc) {
+			if (rc == -EEXIST)
+				*why = "a volume on the device has the name of another bdev";
+			volume_release(volume);
+			return rc;
+		}
+	}
+	return 0;
+}
+
+void opf_volumes_withdraw(struct opf_store *store)
+{
+	struct opf_label_volume *entry;
+
+	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+		struct opf_volume *volume = entry->owner;
+
+		if (volume && volume->exposed)
+			withdraw(volume);
+	}
+}

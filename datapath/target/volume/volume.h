@@ -1,0 +1,115 @@
+/* A volume: a bdev that maps a list of extents onto a store's device. */
+#ifndef OPF_VOLUME_H
+#define OPF_VOLUME_H
+
+#include <stdatomic.h>
+
+#include "target/device/bypass.h"
+#include "target/thread/cores.h"
+#include "target/volume/wipe.h"
+
+/* Whether a failed sync has cost a volume writes. While it has, every flush of the volume fails. */
+enum opf_loss {
+	OPF_LOSS_NONE,
+	OPF_LOSS_UNTOLD,
+	OPF_LOSS_TOLD, /* A flush has failed. It ends when the last host has gone. */
+};
+
+struct opf_volume {
+	struct spdk_bdev bdev;
+	struct opf_store *store;
+	struct opf_label_volume *entry;
+	bool exposed; /* `bdev` is registered. */
+	bool withdrawing;
+	uint32_t core; /* The store's. */
+	/* A copy of the entry's, for all cores to read. Growth replaces it, and never changes it.
+	 */
+	struct opf_run *_Atomic runs;
+	_Atomic uint64_t needed_sync; /* On a file: the first that covers all of its writes. */
+	_Atomic enum opf_loss loss;
+
+	/* The one operation in progress: creation, an update, or deletion and its wipe. */
+	bool busy, deleting;
+	uint64_t old_size; /* What an update that fails goes back to. */
+	char *old_note;
+	struct opf_run *other_runs; /* The next `runs` until it is recorded, and then the last. */
+	struct opf_errand errand;
+	struct opf_commit commit;
+	struct opf_space space;
+	struct opf_wipe wipe;
+	int rc; /* Why it is being undone. */
+	char why[96];
+	opf_done_fn done;
+	void *argument;
+
+	/* By core, since stock's transport uses them all. The first of each is under way. */
+	struct opf_clear_list clears[];
+};
+
+/* volume.c */
+void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
+		       void *argument);
+/* Grows it unless `size` is 0, and replaces its note unless `note` is NULL: both, or neither. */
+void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+		       opf_done_fn done, void *argument);
+/* `done` fires once the extents are wiped and free. If that fails, it is tried again. */
+void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument);
+/* The same for an entry, down to the size `until`. */
+void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, uint64_t until,
+		     opf_done_fn done, void *argument);
+/* Registers the volumes of a store just opened. A failure may set `why`. */
+int opf_volumes_expose(struct opf_store *store, const char **why);
+void opf_volumes_resume_wipes(struct opf_store *store);
+void opf_volumes_withdraw(struct opf_store *store);
+/* SPDK has finished with the volume's bdev. */
+void opf_volume_withdrawn(struct opf_volume *volume);
+
+/* volume_sync.c */
+/* From any core, when a request starts and when it ends. Those of other bdevs are passed over. */
+void opf_volume_note_io(const struct spdk_bdev_io *io);
+/* From any core, when a flush of its device has ended. Returns the status for its host. */
+uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status);
+/* From any core: the host of a flush that has failed is gone. */
+void opf_volume_flush_unheard(struct opf_volume *volume);
+void opf_volumes_note_failed_sync(struct opf_store *store);
+void opf_volume_hosts_gone(struct opf_volume *volume);
+/* Returns whether the label has changed. */
+bool opf_volumes_record_losses(struct opf_store *store);
+
+/* volume_bdev.c */
+extern struct spdk_bdev_module opf_volume_module;
+int opf_volume_register(struct opf_volume *volume);
+/* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
+struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
+/* That of its device's label if `bdev` is a volume, or else its own. */
+const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev);
+/* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
+bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
+/* Whether it does that, and needs no memory that is fit for DMA. */
+bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev);
+
+/* NULL unless `bdev` is a volume. */
+static inline struct opf_volume *opf_volume_of(const struct spdk_bdev *bdev)
+{
+	return bdev && bdev->module == &opf_volume_module ? bdev->ctxt : NULL;
+}
+
+/* The core of the device beneath `bdev` if that is a volume, or else `otherwise`. */
+static inline uint32_t opf_volume_core(const struct spdk_bdev *bdev, uint32_t otherwise)
+{
+	const struct opf_volume *volume = opf_volume_of(bdev);
+
+	return volume ? volume->core : otherwise;
+}
+
+/* As opf_label_locate(), from any core. */
+static inline uint64_t opf_volume_locate(const struct opf_volume *volume, uint64_t offset,
+					 uint64_t *adjacent)
+{
+	const struct opf_run *runs = atomic_load_explicit(&volume->runs, memory_order_acquire);
+
+	return opf_label_locate(&volume->store->label, runs, offset, adjacent);
+}
+
+#endif

@@ -1,0 +1,107 @@
+/* The size of chunks, and how long a host polls. */
+#include "core/host/spin.h"
+#include "core/wire/chunk.h"
+#include "tests/support/fixture.h"
+
+#define GBIT (UINT64_C(1000000000) / 8)
+
+TEST(a_faster_link_has_larger_chunks)
+{
+	assert_int_equal(opf_chunk_limit(0), OPF_CHUNK_MIN);
+	assert_int_equal(opf_chunk_limit(GBIT), OPF_CHUNK_MIN);
+	assert_int_equal(opf_chunk_limit(10 * GBIT), 128 * OPF_KIB);
+	assert_int_equal(opf_chunk_limit(25 * GBIT), 512 * OPF_KIB);
+	assert_int_equal(opf_chunk_limit(UINT64_MAX), OPF_CHUNK_MAX);
+}
+
+TEST(a_transfer_has_the_fewest_chunks_and_no_sliver)
+{
+	for (uint32_t limit = OPF_CHUNK_MIN; limit <= OPF_CHUNK_MAX; limit *= 2) {
+		for (uint32_t whole = 512; whole <= OPF_MIB; whole += 512) {
+			uint32_t count = 0;
+
+			for (uint32_t left = whole, chunk; left; left -= chunk, count++) {
+				chunk = opf_chunk_next(left, limit);
+				assert_in_range(chunk, opf_min(whole, limit / 3), limit);
+			}
+			assert_int_equal(count, (whole + limit - 1) / limit);
+		}
+	}
+}
+
+TEST(ls_passes_between_the_chunks_of_a_large_read)
+{
+	static uint8_t large[64 * OPF_KIB], small[512];
+	struct rig *rig = rig_new();
+	struct opf_tenant *tenant = rig_tenant(rig, OPF_CLASS_LATENCY);
+	struct pair *pair = pair_new(rig, tenant, (struct pair_options){.depth = 2});
+	struct opf_outcome outcome;
+	size_t sent;
+
+	pair->conn.writer.chunk = 16 * OPF_KIB;
+	pair_submit(pair, OPF_OP_READ, 1, large, sizeof(large), OPF_PRIORITY_TC);
+	pair_settle(rig, pair);
+	pair_submit(pair, OPF_OP_READ, 2, small, sizeof(small), OPF_PRIORITY_LS);
+	pair_settle(rig, pair);
+	rig_finish(rig, 0, 0);
+	sent = pair_to_host(pair, 1000);
+	rig_finish(rig, 0, 0);
+	while (!opf_queue_reap(&pair->host, &outcome))
+		sent += pair_to_host(pair, 100);
+	assert_int_equal((uintptr_t)outcome.argument, 2);
+	assert_in_range(sent, 16 * OPF_KIB, 17 * OPF_KIB);
+	pair_settle(rig, pair);
+	assert_true(opf_queue_reap(&pair->host, &outcome));
+	assert_int_equal(outcome.status, 0);
+	pair_free(rig, pair);
+	free(tenant);
+	rig_free(rig);
+}
+
+/* Returns the share of waits, in percent, that polled. Polling lengthens a wait by `harm`. */
+static int wait_often(struct opf_spin *spin, uint64_t wait_us, bool harm)
+{
+	const int waits = 10000;
+	int polled = 0;
+
+	for (int i = 0; i < waits; i++) {
+		uint64_t budget_ns = opf_spin_budget(spin);
+
+		polled += budget_ns > 0;
+		opf_spin_note(spin, wait_us * OPF_NS_PER_US + (harm ? budget_ns : 0));
+	}
+	return 100 * polled / waits;
+}
+
+TEST(short_waits_are_polled_for_and_long_ones_slept_through)
+{
+	struct opf_spin spin = {0};
+
+	assert_in_range(wait_often(&spin, 5, false), 99, 100);
+	assert_in_range(wait_often(&spin, 60, false), 99, 100);
+	assert_in_range(opf_spin_budget(&spin), 60 * OPF_NS_PER_US, 120 * OPF_NS_PER_US);
+	assert_int_equal(wait_often(&spin, 2000, false), 0);
+	assert_in_range(wait_often(&spin, 5, false), 99, 100);
+}
+
+TEST(a_host_that_keeps_the_target_off_its_core_gives_up_polling_until_that_ends)
+{
+	struct opf_spin spin = {0};
+
+	assert_int_equal(wait_often(&spin, 10, true), 0);
+	assert_in_range(wait_often(&spin, 10, false), 89, 100);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_faster_link_has_larger_chunks),
+		cmocka_unit_test(a_transfer_has_the_fewest_chunks_and_no_sliver),
+		cmocka_unit_test(ls_passes_between_the_chunks_of_a_large_read),
+		cmocka_unit_test(short_waits_are_polled_for_and_long_ones_slept_through),
+		cmocka_unit_test(
+			a_host_that_keeps_the_target_off_its_core_gives_up_polling_until_that_ends),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
