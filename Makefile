@@ -16,9 +16,6 @@ TEST_PACKAGES := clang e2fsprogs fio fuse3 git hdf5-tools libclang-rt-dev libcmo
 	libhdf5-openmpi-dev openmpi-bin openssh-server postgresql python3-h5py-mpi python3-mpi4py \
 	strace sudo
 SLOW_PACKAGES := dpkg-dev libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
-DATA_TESTS := $(addprefix tests/test_,build.py files.py install.py nodes.py run_fio.py)
-DATA_TESTS_UNDER_QEMU := connect_all or reservation or (trimmed and script) or (uio and \
-	(flush_and_fua or gave_up or formats_blank or another_use))
 C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
 
 .PHONY: run test test-data test-slow bench fuzz faults lint format lock clean
@@ -48,13 +45,12 @@ hardened: data-path
 		SPDK="$$($(BIN)/python -c 'from nvmeopf.builder import cache; print(cache.pinned_spdk())')"
 
 test-data: slow-packages data-path
-	$(BIN)/pytest -m slow --numprocesses 2 --dist loadfile $(DATA_TESTS)
-	$(BIN)/pytest -k "$(DATA_TESTS_UNDER_QEMU)" \
-		$(addprefix tests/slow/test_,kernel_host.py drives.py up_drives.py)
+	$(BIN)/pytest -m guard --numprocesses 2 --dist loadfile --ignore tests/vm
+	@# One machine at a time, and one variant of each test.
+	$(BIN)/pytest -m guard -k "not vfio and not digests" tests/vm
 
 test-slow: slow-packages data-path
 	$(BIN)/pytest -m slow
-	$(BIN)/pytest tests/slow
 
 bench: run-packages $(VENV)/.ready
 	$(BIN)/python benchmarks/speed.py $(TABLES)
@@ -63,7 +59,7 @@ fuzz: run-packages test-packages
 	$(MAKE) -s -C datapath fuzz
 
 faults: run-packages test-packages $(VENV)/.ready
-	$(BIN)/pytest -m slow --capture=no tests/test_faults.py
+	$(BIN)/pytest -m slow --capture=no tests/datapath/target/test_faults.py
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check

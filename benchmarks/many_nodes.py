@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from nvmeopf import build
-from nvmeopf.node.installed import STATE
+from nvmeopf.system.installed import STATE
 from tests.support.network import Network, TestNode
 
 SIZES = (1, 20)

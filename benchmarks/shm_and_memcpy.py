@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import nvmeopf
 from nvmeopf.experiment.runner import Progress
-from nvmeopf.node.machine import two_cores
+from nvmeopf.system.machine import two_cores
 from nvmeopf.units import KIB, MIB
 
 VOLUME = 64 * MIB

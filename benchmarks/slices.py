@@ -24,7 +24,7 @@ from nvmeopf.experiment.measure import generate_load, provisioned
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.tools.base import START_FILE, Results
 from nvmeopf.experiment.tools.load import command_line
-from nvmeopf.node.machine import two_cores
+from nvmeopf.system.machine import two_cores
 from nvmeopf.units import GIB, KIB
 
 SLICE = 0.025

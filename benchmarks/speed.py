@@ -17,8 +17,8 @@ import turns
 from turns import Contender, Turn, iops, p99, ratio, spread
 
 from nvmeopf import build
-from nvmeopf.builder.packages import compiler
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.spdk.build import compiler
 from nvmeopf.units import KIB, MIB
 
 HERE = Path(__file__).parent

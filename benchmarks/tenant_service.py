@@ -20,7 +20,7 @@ from pathlib import Path
 
 from nvmeopf import Client, NewTenant, NewToken, ServerError, Service, Tenant, Up, build, every
 from nvmeopf.errors import RunError
-from nvmeopf.node.machine import free_port, two_cores
+from nvmeopf.system.machine import free_port, two_cores
 
 TENANTS = 500
 REGISTRATIONS = 1000

@@ -16,8 +16,8 @@ from nvmeopf.analysis.intervals import Interval, ratio_interval
 from nvmeopf.experiment.measure import repeatable
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.histogram import Histogram
-from nvmeopf.node.machine import two_cores
 from nvmeopf.schema.workload import read_percent_of
+from nvmeopf.system.machine import two_cores
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ import sys
 from pathlib import Path
 
 from nvmeopf import Build, RunError, build
-from nvmeopf.control import provision
-from nvmeopf.control.models import Policy
 from nvmeopf.experiment.measure import generate_load, provisioned
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.spdk import provision
+from nvmeopf.spdk.desired import Policy
 
 BRIEF = {"seconds": 0.04, "warmup": 0.02, "prepare": "none"}
 

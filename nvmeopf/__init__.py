@@ -4,8 +4,6 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from nvmeopf.builder.cache import Build, build
-from nvmeopf.control.models import Calibration
 from nvmeopf.errors import (
     AuthenticationError,
     BuildError,
@@ -26,27 +24,25 @@ from nvmeopf.errors import (
 )
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import Page, every
-from nvmeopf.schema.calibration import Calibrate, Calibrated
-from nvmeopf.schema.cluster import (
-    Change,
-    ClusterSpec,
-    Device,
-    Difference,
-    NewDevice,
-    NewNode,
-    NewTarget,
-    Node,
-    Status,
-    Target,
-    Up,
-    UpResult,
-)
-from nvmeopf.schema.doctor import Diagnosis, Finding
+from nvmeopf.schema.calibration import Calibrate, Calibrated, Calibration
+from nvmeopf.schema.cluster import ClusterSpec, NewDevice, NewNode, NewTarget, Up
 from nvmeopf.schema.hosts import Connection, NewHost
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun
 from nvmeopf.schema.stats import DeviceStats, Sharing, Stats, TenantStats
+from nvmeopf.schema.status import (
+    Change,
+    Device,
+    Diagnosis,
+    Difference,
+    Finding,
+    Node,
+    Status,
+    Target,
+    UpResult,
+)
 from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
-from nvmeopf.schema.window import WindowCheck, WindowChoice, Workload
+from nvmeopf.schema.workload import WindowCheck, WindowChoice, Workload
+from nvmeopf.spdk.build import Build, build
 from nvmeopf.window.policies import add_window_policy
 from nvmeopf.window.stored import choose_window
 
@@ -62,13 +58,13 @@ if TYPE_CHECKING:
     )
     from nvmeopf.analysis.tuning import check_windows, tune
     from nvmeopf.client import Client
-    from nvmeopf.draft import Draft, draft_cluster
+    from nvmeopf.cluster.draft import Draft, draft_cluster
     from nvmeopf.experiment.sweep import Estimate, RunResult, dry_run, run
-    from nvmeopf.preload.execute import execute
-    from nvmeopf.preload.reports import ExecResult
-    from nvmeopf.preload.settings import Tuning
-    from nvmeopf.preload.volume import FileListing, VolumeFile, VolumeFiles
-    from nvmeopf.service.service import Service
+    from nvmeopf.files.execute import execute
+    from nvmeopf.files.reports import ExecResult
+    from nvmeopf.files.settings import Tuning
+    from nvmeopf.files.volume import FileListing, VolumeFile, VolumeFiles
+    from nvmeopf.service import Service
 else:
 
     def __getattr__(name: str) -> object:
@@ -85,13 +81,13 @@ else:
             ),
             "analysis.tuning": ("check_windows", "tune"),
             "client": ("Client",),
-            "draft": ("Draft", "draft_cluster"),
+            "cluster.draft": ("Draft", "draft_cluster"),
             "experiment.sweep": ("Estimate", "RunResult", "dry_run", "run"),
-            "preload.execute": ("execute",),
-            "preload.reports": ("ExecResult",),
-            "preload.settings": ("Tuning",),
-            "preload.volume": ("FileListing", "VolumeFile", "VolumeFiles"),
-            "service.service": ("Service",),
+            "files.execute": ("execute",),
+            "files.reports": ("ExecResult",),
+            "files.settings": ("Tuning",),
+            "files.volume": ("FileListing", "VolumeFile", "VolumeFiles"),
+            "service": ("Service",),
         }
         for module, names in modules.items():
             if name in names:

@@ -11,20 +11,20 @@ from uuid import uuid4
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from nvmeopf.control.models import is_name
 from nvmeopf.errors import AuthenticationError, InputError, NotFoundError, ServerError
-from nvmeopf.problems import quote
 from nvmeopf.schema import cluster
 from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
-from nvmeopf.schema.doctor import Diagnosis
-from nvmeopf.schema.failures import Failure, from_wire
+from nvmeopf.schema.errors import Failure, from_wire
+from nvmeopf.schema.fields import is_name
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, UpResult
 from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
-from nvmeopf.schema.window import WindowChoice, Workload
+from nvmeopf.schema.workload import WindowChoice, Workload
+from nvmeopf.validation import quote
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -92,7 +92,7 @@ class _Wire:
 
 
 @dataclass(frozen=True)
-class Tenants:
+class TenantsClient:
     _wire: _Wire
 
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
@@ -123,17 +123,17 @@ class Tenants:
 
 
 @dataclass(frozen=True)
-class Cluster:
+class ClusterClient:
     _wire: _Wire
 
-    def up(self, request: cluster.Up | None = None) -> cluster.UpResult:
-        return self._wire.ask(cluster.UpResult, "POST", "/cluster/up", request or cluster.Up())
+    def up(self, request: cluster.Up | None = None) -> UpResult:
+        return self._wire.ask(UpResult, "POST", "/cluster/up", request or cluster.Up())
 
-    def down(self) -> cluster.Status:
-        return self._wire.ask(cluster.Status, "POST", "/cluster/down")
+    def down(self) -> Status:
+        return self._wire.ask(Status, "POST", "/cluster/down")
 
-    def status(self) -> cluster.Status:
-        return self._wire.ask(cluster.Status, "GET", "/status")
+    def status(self) -> Status:
+        return self._wire.ask(Status, "GET", "/status")
 
     def doctor(self, spec: cluster.ClusterSpec | None = None) -> Diagnosis:
         if spec:
@@ -143,53 +143,53 @@ class Cluster:
     def spec(self) -> cluster.ClusterSpec:
         return self._wire.ask(cluster.ClusterSpec, "GET", "/cluster")
 
-    def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Node]:
-        return self._wire.page(Page[cluster.Node], "/nodes", after, limit)
+    def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Node]:
+        return self._wire.page(Page[Node], "/nodes", after, limit)
 
-    def node(self, name: str) -> cluster.Node:
-        return self._wire.ask(cluster.Node, "GET", _path("node", name))
+    def node(self, name: str) -> Node:
+        return self._wire.ask(Node, "GET", _path("node", name))
 
-    def add_node(self, new: cluster.NewNode) -> cluster.Node:
-        return self._wire.ask(cluster.Node, "POST", "/nodes", new)
+    def add_node(self, new: cluster.NewNode) -> Node:
+        return self._wire.ask(Node, "POST", "/nodes", new)
 
     def remove_node(self, name: str) -> None:
         self._wire.send("DELETE", _path("node", name))
 
-    def targets(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[cluster.Target]:
-        return self._wire.page(Page[cluster.Target], "/targets", after, limit)
+    def targets(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Target]:
+        return self._wire.page(Page[Target], "/targets", after, limit)
 
-    def target(self, name: str) -> cluster.Target:
-        return self._wire.ask(cluster.Target, "GET", _path("target", name))
+    def target(self, name: str) -> Target:
+        return self._wire.ask(Target, "GET", _path("target", name))
 
-    def add_target(self, new: cluster.NewTarget) -> cluster.Target:
-        return self._wire.ask(cluster.Target, "POST", "/targets", new)
+    def add_target(self, new: cluster.NewTarget) -> Target:
+        return self._wire.ask(Target, "POST", "/targets", new)
 
     def remove_target(self, name: str) -> None:
         self._wire.send("DELETE", _path("target", name))
 
-    def start_target(self, name: str) -> cluster.Target:
-        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/start")
+    def start_target(self, name: str) -> Target:
+        return self._wire.ask(Target, "POST", f"{_path('target', name)}/start")
 
-    def stop_target(self, name: str) -> cluster.Target:
-        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/stop")
+    def stop_target(self, name: str) -> Target:
+        return self._wire.ask(Target, "POST", f"{_path('target', name)}/stop")
 
-    def restart_target(self, name: str) -> cluster.Target:
-        return self._wire.ask(cluster.Target, "POST", f"{_path('target', name)}/restart")
+    def restart_target(self, name: str) -> Target:
+        return self._wire.ask(Target, "POST", f"{_path('target', name)}/restart")
 
     def target_connections(self, name: str) -> Page[Connection]:
         return self._wire.ask(Page[Connection], "GET", f"{_path('target', name)}/connections")
 
     def devices(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
-    ) -> Page[cluster.Device]:
-        return self._wire.page(Page[cluster.Device], "/devices", after, limit, **_on(target))
+    ) -> Page[Device]:
+        return self._wire.page(Page[Device], "/devices", after, limit, **_on(target))
 
-    def device(self, target: str, name: str) -> cluster.Device:
+    def device(self, target: str, name: str) -> Device:
         path = _path("target", target) + _path("device", name)
-        return self._wire.ask(cluster.Device, "GET", path)
+        return self._wire.ask(Device, "GET", path)
 
-    def add_device(self, target: str, new: cluster.NewDevice) -> cluster.Device:
-        return self._wire.ask(cluster.Device, "POST", f"{_path('target', target)}/devices", new)
+    def add_device(self, target: str, new: cluster.NewDevice) -> Device:
+        return self._wire.ask(Device, "POST", f"{_path('target', target)}/devices", new)
 
     def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
         """The client's timeout starts when the measuring should have ended."""
@@ -203,7 +203,7 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class Runs:
+class RunsClient:
     _wire: _Wire
 
     def submit(self, new: NewRun, idempotency_key: str | None = None) -> SubmittedRun:
@@ -241,7 +241,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Tokens:
+class TokensClient:
     _wire: _Wire
 
     def create(self, new: NewToken) -> IssuedToken:
@@ -255,7 +255,7 @@ class Tokens:
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditClient:
     _wire: _Wire
 
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
@@ -312,11 +312,11 @@ class Client:
             trust_env=base.host not in _LOOPBACK,
         )
         self._wire = _Wire(http)
-        self.tenants = Tenants(self._wire)
-        self.cluster = Cluster(self._wire)
-        self.runs = Runs(self._wire)
-        self.tokens = Tokens(self._wire)
-        self.audit = Audit(self._wire)
+        self.tenants = TenantsClient(self._wire)
+        self.cluster = ClusterClient(self._wire)
+        self.runs = RunsClient(self._wire)
+        self.tokens = TokensClient(self._wire)
+        self.audit = AuditClient(self._wire)
 
     def stats(self, *, target: str | None = None) -> Stats:
         return self._wire.ask(Stats, "GET", "/stats", params=_on(target))

@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import build
-from nvmeopf.control.models import TargetSpec
-from nvmeopf.control.target import running_target
-from nvmeopf.node.machine import two_cores
+from nvmeopf.spdk.config import TargetConfig
+from nvmeopf.spdk.target import running_target
+from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import Bench
 from tests.support.home import Home
+from tests.support.network import Network
 
 
 def _expect_clean_exit(target):
@@ -26,7 +27,7 @@ def start_target():
     with ExitStack() as cleanup:
 
         def start(**settings):
-            spec = TargetSpec(core=two_cores()[0], device_memory=256 * MIB, **settings)
+            spec = TargetConfig(core=two_cores()[0], device_memory=256 * MIB, **settings)
             target = cleanup.enter_context(running_target(build(), spec))
             cleanup.callback(_expect_clean_exit, target)
             return Bench(target, cleanup)
@@ -84,3 +85,12 @@ def new_home(tmp_path):
 def home(new_home):
     """A home whose target "t" is up, with the file device "d"."""
     return new_home().up()
+
+
+@pytest.fixture(scope="module")
+def network():
+    """One for a file's tests, with its SSH settings in the environment."""
+    with Network() as made, pytest.MonkeyPatch.context() as patch:
+        for name, value in made.env.items():
+            patch.setenv(name, value)
+        yield made

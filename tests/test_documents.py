@@ -3,7 +3,7 @@
 import pytest
 
 from nvmeopf import InputError
-from nvmeopf.cluster_file import read_cluster
+from nvmeopf.cluster.file import read_cluster
 
 CLUSTER = """\
 version: 1

@@ -7,7 +7,7 @@ from ansible.errors import AnsibleParserError
 from ansible.plugins.inventory import BaseInventoryPlugin
 
 from ansible import template
-from nvmeopf.cluster_file import read_cluster
+from nvmeopf.cluster.file import read_cluster
 from nvmeopf.deploy.inventory import GROUP, hosts
 from nvmeopf.errors import NvmeopfError
 

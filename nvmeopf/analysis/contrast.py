@@ -14,8 +14,8 @@ from nvmeopf.analysis.naming import belongs_to_stack, canonical, short_key
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise, without_baselines
 from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
-from nvmeopf.problems import quote
 from nvmeopf.results.folder import ResultFolder
+from nvmeopf.validation import quote
 
 # How long a point ran is no part of what it is.
 _DURATIONS = ("seconds", "warmup", "samples", "deadline", "max_skew")
@@ -23,7 +23,7 @@ _WHERE = ("machine", "nodes")
 
 
 @dataclass(frozen=True)
-class Difference:
+class PointDifference:
     a: PointSummary
     b: PointSummary
     metric: str
@@ -126,7 +126,7 @@ def _percentile(percent: float, latencies: list[Histogram]) -> float | None:
     return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND, smooth=True)
 
 
-def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[Difference]:
+def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[PointDifference]:
     series: list[tuple[str, Any, Any, Any]] = []
     if a.tc and b.tc:
         series.append(("tc_iops", a.tc.iops_by_repeat, b.tc.iops_by_repeat, statistics.fmean))
@@ -136,10 +136,10 @@ def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[
     for name, first, second, statistic in series:
         if interval := ratio_interval(first, second, statistic, paired=paired):
             values = (statistic(list(side.values())) for side in (first, second))
-            yield Difference(a, b, name, next(values), next(values), interval)
+            yield PointDifference(a, b, name, next(values), next(values), interval)
 
 
-def contrast(a: Side, b: Side) -> tuple[list[Difference], list[str]]:
+def contrast(a: Side, b: Side) -> tuple[list[PointDifference], list[str]]:
     """The differences, and warnings about them."""
     is_one_run = a.path.samefile(b.path)
     pairs = _pairs(a, b, is_one_run=is_one_run)

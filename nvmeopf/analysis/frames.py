@@ -17,12 +17,12 @@ from nvmeopf.analysis.interference import interference as interference_of
 from nvmeopf.analysis.metrics import METRICS
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.errors import InputError
-from nvmeopf.problems import parse
 from nvmeopf.results.charts import Chart
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run
 from nvmeopf.results.table import plain_label, to_frame
 from nvmeopf.results.timeline import has_timeline, timeline_frame
+from nvmeopf.validation import parse
 
 Folder = str | os.PathLike[str]
 

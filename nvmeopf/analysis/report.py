@@ -11,11 +11,11 @@ from nvmeopf.analysis.figures import all_plots
 from nvmeopf.analysis.naming import link_name
 from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
-from nvmeopf.files import write_whole
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import PointRecord, Run, RunRecord
 from nvmeopf.results.table import to_csv
 from nvmeopf.results.timeline import has_timeline, timeline_csv
+from nvmeopf.system.files import write_whole
 
 
 def _data_url(png: bytes) -> str:

@@ -11,10 +11,9 @@ from nvmeopf.errors import InputError
 from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import PointRecord, Run
-from nvmeopf.schema.window import WindowCheck, WindowScore, Workload
-from nvmeopf.schema.workload import ratio_text
+from nvmeopf.schema.workload import WindowCheck, WindowScore, Workload, ratio_text
 from nvmeopf.window.fit import Curve, fit
-from nvmeopf.window.rule import Calibration, choose
+from nvmeopf.window.rule import WindowCalibration, choose
 from nvmeopf.window.stored import read_calibration, write_calibration
 
 _LEAST_WINDOWS = 3
@@ -71,7 +70,7 @@ def _read(folder: str | os.PathLike[str]) -> tuple[Run, list[Curve]]:
     return run, found
 
 
-def _check(found: list[Curve], calibration: Calibration | None) -> WindowCheck:
+def _check(found: list[Curve], calibration: WindowCalibration | None) -> WindowCheck:
     scores = [
         WindowScore(
             workload=curve.name,
@@ -83,7 +82,7 @@ def _check(found: list[Curve], calibration: Calibration | None) -> WindowCheck:
     ]
     losses = [score.loss for score in scores if score.loss is not None]
     return WindowCheck(
-        calibration=(calibration or Calibration()).model_dump(),
+        calibration=(calibration or WindowCalibration()).model_dump(),
         workloads=scores,
         median_loss=statistics.median(losses) if losses else None,
         worst_loss=max(losses, default=None),

@@ -10,8 +10,8 @@ from nvmeopf.api.dependencies import ANY_ROUTE, failures
 from nvmeopf.api.errors import handle_errors
 from nvmeopf.api.limits import BodyLimit
 from nvmeopf.api.queries import check_query
-from nvmeopf.api.settings import Settings
-from nvmeopf.service.service import Service
+from nvmeopf.api.settings import ServerSettings
+from nvmeopf.service import Service
 
 _DESCRIPTION = """
 Hands out NVMe/TCP volumes with a latency or throughput class.
@@ -23,7 +23,7 @@ A size is a number of bytes, or text such as `"10GiB"`.
 """
 
 
-def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
+def create_app(service: Service, settings: ServerSettings | None = None) -> FastAPI:
     # It serves Swagger UI's files itself, so /docs needs no internet.
     app = FastAPIOffline(
         title="nvmeopf",
@@ -34,7 +34,7 @@ def create_app(service: Service, settings: Settings | None = None) -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service, app.state.settings = service, settings or Settings()
+    app.state.service, app.state.settings = service, settings or ServerSettings()
     for module in (tenants, cluster, window, runs, access):
         app.include_router(module.router, prefix="/v1", responses=ANY_ROUTE)
     app.include_router(monitoring.router, responses=failures(422))

@@ -4,16 +4,17 @@ from fastapi import APIRouter
 
 from nvmeopf.api.dependencies import After, Caller, Limit, OnTarget, failures
 from nvmeopf.schema import cluster as schema
+from nvmeopf.schema import status
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
-from nvmeopf.schema.doctor import Diagnosis
 from nvmeopf.schema.hosts import Connection
+from nvmeopf.schema.status import Diagnosis
 
 router = APIRouter(tags=["cluster"])
 
 
 @router.get("/status")
-def get_status(service: Caller) -> schema.Status:
+def get_status(service: Caller) -> status.Status:
     """Every target with its devices, and all that is not as it should be."""
     return service.cluster.status()
 
@@ -31,7 +32,7 @@ def get_cluster(service: Caller) -> schema.ClusterSpec:
 
 
 @router.post("/cluster/up", responses=failures(400, 409))
-def bring_up(service: Caller, request: schema.Up) -> schema.UpResult:
+def bring_up(service: Caller, request: schema.Up) -> status.UpResult:
     """`changes` says what it did or, with `check`, what it would do.
 
     If something new does not work, nothing is changed.
@@ -42,7 +43,7 @@ def bring_up(service: Caller, request: schema.Up) -> schema.UpResult:
 
 
 @router.post("/cluster/down")
-def bring_down(service: Caller) -> schema.Status:
+def bring_down(service: Caller) -> status.Status:
     """Stops every target. Files keep their data. Each target's `disconnected` names its hosts."""
     return service.cluster.down()
 
@@ -50,19 +51,19 @@ def bring_down(service: Caller) -> schema.Status:
 @router.get("/nodes")
 def list_nodes(
     service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
-) -> Page[schema.Node]:
+) -> Page[status.Node]:
     """By name."""
     return service.cluster.nodes(after, limit)
 
 
 @router.post("/nodes", status_code=201, responses=failures(400, 409))
-def add_node(service: Caller, new: schema.NewNode) -> schema.Node:
+def add_node(service: Caller, new: schema.NewNode) -> status.Node:
     """A machine that the server reaches by `ssh`, or else an address of its own."""
     return service.cluster.add_node(new)
 
 
 @router.get("/nodes/{name}", responses=failures(404))
-def get_node(service: Caller, name: str) -> schema.Node:
+def get_node(service: Caller, name: str) -> status.Node:
     """With its address."""
     return service.cluster.node(name)
 
@@ -76,19 +77,19 @@ def remove_node(service: Caller, name: str) -> None:
 @router.get("/targets")
 def list_targets(
     service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
-) -> Page[schema.Target]:
+) -> Page[status.Target]:
     """By name."""
     return service.cluster.targets(after, limit)
 
 
 @router.post("/targets", status_code=201, responses=failures(400, 409))
-def add_target(service: Caller, new: schema.NewTarget) -> schema.Target:
+def add_target(service: Caller, new: schema.NewTarget) -> status.Target:
     """It is running when this answers."""
     return service.cluster.add_target(new)
 
 
 @router.get("/targets/{name}", responses=failures(404))
-def get_target(service: Caller, name: str) -> schema.Target:
+def get_target(service: Caller, name: str) -> status.Target:
     """With its state and devices."""
     return service.cluster.target(name)
 
@@ -100,19 +101,19 @@ def remove_target(service: Caller, name: str) -> None:
 
 
 @router.post("/targets/{name}/start", responses=failures(404))
-def start_target(service: Caller, name: str) -> schema.Target:
+def start_target(service: Caller, name: str) -> status.Target:
     """Starts it if need be, and reconciles it. If it fails, `problem` says why."""
     return service.cluster.start_target(name)
 
 
 @router.post("/targets/{name}/stop", responses=failures(404))
-def stop_target(service: Caller, name: str) -> schema.Target:
+def stop_target(service: Caller, name: str) -> status.Target:
     """It stays stopped until it is started by name. `disconnected` names the hosts that it had."""
     return service.cluster.stop_target(name)
 
 
 @router.post("/targets/{name}/restart", responses=failures(404))
-def restart_target(service: Caller, name: str) -> schema.Target:
+def restart_target(service: Caller, name: str) -> status.Target:
     """Stops it if it is running, and starts it. `disconnected` names the hosts that it had."""
     return service.cluster.restart_target(name)
 
@@ -126,19 +127,19 @@ def list_target_connections(service: Caller, name: str) -> Page[Connection]:
 @router.get("/devices")
 def list_devices(
     service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE, target: OnTarget = None
-) -> Page[schema.Device]:
+) -> Page[status.Device]:
     """By target and name."""
     return service.cluster.devices(after, limit, target=target)
 
 
 @router.post("/targets/{target}/devices", status_code=201, responses=failures(400, 404, 409))
-def add_device(service: Caller, target: str, new: schema.NewDevice) -> schema.Device:
+def add_device(service: Caller, target: str, new: schema.NewDevice) -> status.Device:
     """A file that holds data is refused. To adopt or erase one, use /v1/cluster/up."""
     return service.cluster.add_device(target, new)
 
 
 @router.get("/targets/{target}/devices/{name}", responses=failures(404))
-def get_device(service: Caller, target: str, name: str) -> schema.Device:
+def get_device(service: Caller, target: str, name: str) -> status.Device:
     """With its free space, its calibration, and what its scheduler sees."""
     return service.cluster.device(target, name)
 

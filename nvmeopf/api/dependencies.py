@@ -7,8 +7,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from nvmeopf.errors import AuthenticationError
 from nvmeopf.schema.base import MAX_PAGE
-from nvmeopf.schema.failures import Failure
-from nvmeopf.service.service import Service
+from nvmeopf.schema.errors import Failure
+from nvmeopf.service import Service
 
 _MEANINGS = {
     400: "The body is not JSON.",

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from nvmeopf.errors import InputError, NvmeopfError
-from nvmeopf.problems import first_problem
-from nvmeopf.schema.failures import Failure, Problem, to_wire
+from nvmeopf.schema.errors import Failure, Problem, to_wire
+from nvmeopf.validation import first_problem
 
 
 def _respond(status: int, failure: Failure, headers: Mapping[str, str] | None = None) -> Response:

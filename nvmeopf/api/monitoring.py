@@ -19,7 +19,7 @@ from nvmeopf.errors import ForbiddenError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output
 from nvmeopf.schema.stats import Stats
-from nvmeopf.service.service import Service
+from nvmeopf.service import Service
 
 router = APIRouter(tags=["monitoring"])
 
@@ -51,7 +51,7 @@ _SHARING = {
 }
 
 
-class Health(Output):
+class Liveness(Output):
     status: Literal["ok"]
 
 
@@ -151,10 +151,10 @@ class _Scrape(Collector):
 
 
 @router.get("/healthz", responses=failures(503))
-def get_health(request: Request) -> Health:
+def get_health(request: Request) -> Liveness:
     """Whether the API and its store work. It needs no token, and says nothing of targets."""
     request.app.state.service.check_store()
-    return Health(status="ok")
+    return Liveness(status="ok")
 
 
 @router.get("/metrics", response_class=Response, responses=_TEXT | failures(401, 503))

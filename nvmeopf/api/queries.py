@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import Request
 
 from nvmeopf.errors import InputError
-from nvmeopf.problems import unknown_key
+from nvmeopf.validation import unknown_key
 
 
 def _parameters(request: Request) -> dict[str, dict[str, Any]]:

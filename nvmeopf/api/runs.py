@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 
 from nvmeopf.api.dependencies import After, Caller, Key, Limit, failures
-from nvmeopf.control.models import Name
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.fields import Name
 from nvmeopf.schema.runs import FIGURE_TYPES, NewRun, RunFigure, SubmittedRun
 
 router = APIRouter(tags=["runs"])

@@ -16,10 +16,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from nvmeopf.api.app import create_app
-from nvmeopf.api.settings import ENVIRONMENT_KEY, Settings
+from nvmeopf.api.settings import ENVIRONMENT_KEY, ServerSettings
 from nvmeopf.errors import InputError, StoreError
-from nvmeopf.node.machine import listening_socket
-from nvmeopf.service.service import Service
+from nvmeopf.service import Service
+from nvmeopf.system.machine import listening_socket
 
 _log = logging.getLogger("nvmeopf")
 
@@ -67,7 +67,7 @@ def _leave_with_parent(parent: multiprocessing.process.BaseProcess) -> None:
 def worker_app() -> FastAPI:
     if parent := multiprocessing.parent_process():
         threading.Thread(target=_leave_with_parent, args=[parent], daemon=True).start()
-    settings = Settings.model_validate_json(os.environ[ENVIRONMENT_KEY])
+    settings = ServerSettings.model_validate_json(os.environ[ENVIRONMENT_KEY])
     service = Service(notify=_log.info)
     # Logs in to the nodes now, which can take longer than the first scrape may wait.
     with suppress(StoreError):
@@ -87,7 +87,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(host: str, port: int, *, workers: int, tls: Tls | None, settings: Settings) -> None:
+def serve(host: str, port: int, *, workers: int, tls: Tls | None, settings: ServerSettings) -> None:
     """Serve the home that the environment names, until a signal says to stop."""
     if tls:
         tls.check()

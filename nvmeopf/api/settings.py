@@ -7,7 +7,7 @@ from pydantic import BaseModel
 ENVIRONMENT_KEY = "NVMEOPF_WORKER_SETTINGS"
 
 
-class Settings(BaseModel):
+class ServerSettings(BaseModel):
     max_request_bytes: int = 256 * 1024
     public_metrics: bool = False
     device_folders: list[Path] = []

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from nvmeopf.api.dependencies import Caller, failures
-from nvmeopf.schema.window import WindowChoice, Workload
+from nvmeopf.schema.workload import WindowChoice, Workload
 
 router = APIRouter(tags=["window"])
 

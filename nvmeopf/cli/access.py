@@ -6,9 +6,9 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
-from nvmeopf.problems import parse
 from nvmeopf.schema.access import NewToken
 from nvmeopf.schema.base import MAX_PAGE, every
+from nvmeopf.validation import parse
 
 _TIME = "%Y-%m-%d %H:%M:%S"
 

@@ -10,9 +10,10 @@ from nvmeopf.cli.backend import backend, server_options, setting
 from nvmeopf.cli.connections import print_cut_off
 from nvmeopf.cli.devices import sharing_table
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
-from nvmeopf.cluster_file import read_cluster
+from nvmeopf.cluster.file import read_cluster
 from nvmeopf.errors import TargetError
-from nvmeopf.schema.cluster import Change, Device, Status, Target, Up, UpResult
+from nvmeopf.schema.cluster import Up
+from nvmeopf.schema.status import Change, Device, Status, Target, UpResult
 from nvmeopf.units import format_size, round_size
 
 _MAX_PROBLEMS = _MAX_CONNECTED = 20

@@ -11,8 +11,6 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options, setting
 from nvmeopf.cli.output import json_option, notify
-from nvmeopf.control.keys import is_key
-from nvmeopf.control.models import SUBNQN_PREFIX, Host
 from nvmeopf.errors import (
     AuthenticationError,
     ForbiddenError,
@@ -21,14 +19,17 @@ from nvmeopf.errors import (
     NotFoundError,
     ServerError,
 )
-from nvmeopf.node import kernel_host
-from nvmeopf.node.base import LOCAL, Node
-from nvmeopf.node.connect_script import script
-from nvmeopf.node.destination import parse_destination
-from nvmeopf.node.fabrics import FOR_EVER, Login
-from nvmeopf.node.fleet import Fleet
-from nvmeopf.problems import quote
+from nvmeopf.nodes.base import LOCAL, BaseNode
+from nvmeopf.nodes.fleet import Fleet
+from nvmeopf.nodes.ssh.config import parse_destination
+from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.schema.hosts import Host
 from nvmeopf.schema.tenants import Tenant
+from nvmeopf.system.linux import kernel_host
+from nvmeopf.system.linux.connect_script import script
+from nvmeopf.system.linux.fabrics import FOR_EVER, Login
+from nvmeopf.tenants.keys import is_key
+from nvmeopf.validation import quote
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -51,7 +52,7 @@ def _destination_of(node: str) -> str | None:
     return ssh
 
 
-def _machine(node: str | None, ssh: str | None) -> Node:
+def _machine(node: str | None, ssh: str | None) -> BaseNode:
     if node is not None and ssh is not None:
         raise InputError("give --node or --ssh, not both")
     if node is not None:
@@ -65,13 +66,13 @@ def _machine(node: str | None, ssh: str | None) -> Node:
     return click.get_current_context().with_resource(Fleet()).node(node or ssh, ssh)
 
 
-def _require_root(machine: Node, way: str) -> None:
+def _require_root(machine: BaseNode, way: str) -> None:
     """Plain sudo would look for the tenant in root's home."""
     if machine.is_local and os.geteuid() != 0:
         raise NodeError(f"this needs root; {way}")
 
 
-def _host(tenant: Tenant, wanted: str | None, machine: Node | None) -> Host:
+def _host(tenant: Tenant, wanted: str | None, machine: BaseNode | None) -> Host:
     hosts = {host.hostnqn: host for host in tenant.hosts}
     if not hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"
@@ -180,7 +181,7 @@ def connect(
     return _report(facts | asdict(done), str(done.path), as_json=as_json)
 
 
-def _namesakes(machine: Node, name: str) -> list[str]:
+def _namesakes(machine: BaseNode, name: str) -> list[str]:
     """Of a removed tenant, or of another cluster's. Only the user can tell which."""
     found = machine.call(kernel_host.subsystems)
     return [subnqn for subnqn in found if subnqn.startswith(f"{SUBNQN_PREFIX}{name}:")]
@@ -190,7 +191,7 @@ def _hint(others: list[str]) -> str:
     return f"the host still has {', '.join(others)}; to disconnect that, give it for the name"
 
 
-def _subnqn(machine: Node, name: str) -> str:
+def _subnqn(machine: BaseNode, name: str) -> str:
     if name.startswith(SUBNQN_PREFIX):
         return name
     try:

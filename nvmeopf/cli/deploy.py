@@ -9,7 +9,7 @@ from nvmeopf.cli.backend import is_given
 from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
 from nvmeopf.deploy.playbook import Outcome, run_playbook
 from nvmeopf.errors import InputError, NodeError
-from nvmeopf.problems import quote
+from nvmeopf.validation import quote
 
 
 def _variables(pairs: tuple[str, ...], take: tuple[str, ...], stop: bool) -> dict[str, str]:

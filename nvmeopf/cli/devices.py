@@ -7,12 +7,11 @@ from rich.table import Table
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import json_option, print_json, print_table, table
-from nvmeopf.control.calibration import DEFAULT_SECONDS
 from nvmeopf.errors import InputError
-from nvmeopf.problems import parse, quote
-from nvmeopf.schema.calibration import Calibrate, Calibrated
+from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibrate, Calibrated
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.units import MIB, format_size, round_size
+from nvmeopf.validation import parse, quote
 
 
 def _whole(value: float | None, unit: int = 1) -> str | None:

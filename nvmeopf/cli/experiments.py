@@ -10,7 +10,7 @@ from rich import progress
 from rich.console import Console
 
 from nvmeopf.analysis import cautions, comparison
-from nvmeopf.analysis.contrast import Difference, Side, contrast
+from nvmeopf.analysis.contrast import PointDifference, Side, contrast
 from nvmeopf.analysis.intervals import CONFIDENCE
 from nvmeopf.analysis.naming import describe_point
 from nvmeopf.analysis.summary import PointSummary, summarise
@@ -163,7 +163,7 @@ def run(
         raise RunError(f"I/O failed{apart} or time ran out at {count}")
 
 
-def _difference_cells(found: Difference) -> list[str]:
+def _difference_cells(found: PointDifference) -> list[str]:
     interval = found.interval
     bounds = f"{interval.low:.2f} to {interval.high:.2f}" if interval.low else comparison.UNKNOWN
     return [

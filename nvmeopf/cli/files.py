@@ -17,9 +17,9 @@ from nvmeopf.cli.output import (
     table,
 )
 from nvmeopf.errors import InputError
-from nvmeopf.files import write_whole
-from nvmeopf.problems import parse
+from nvmeopf.system.files import write_whole
 from nvmeopf.units import round_size
+from nvmeopf.validation import parse
 
 if TYPE_CHECKING:
     from nvmeopf import ExecResult, VolumeFiles

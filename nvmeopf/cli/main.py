@@ -9,7 +9,6 @@ from types import FrameType
 
 import click
 
-from nvmeopf.builder.cache import build
 from nvmeopf.cli import (
     access,
     cluster,
@@ -28,6 +27,7 @@ from nvmeopf.cli import (
 from nvmeopf.cli.backend import is_given, server_options
 from nvmeopf.cli.output import json_option, notify
 from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.spdk.build import build
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,9 +10,9 @@ import click
 import nvmeopf
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import json_option, print_json
-from nvmeopf.cluster_file import read_cluster
+from nvmeopf.cluster.file import read_cluster
 from nvmeopf.errors import NodeError, NvmeopfError
-from nvmeopf.schema.doctor import Diagnosis
+from nvmeopf.schema.status import Diagnosis
 
 
 @click.command()

@@ -10,11 +10,11 @@ import click
 
 from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.output import confirm, json_option, notify, print_json, print_table, table
-from nvmeopf.control.models import is_name
 from nvmeopf.errors import InputError, RunError
-from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
+from nvmeopf.schema.fields import is_name
 from nvmeopf.schema.runs import NewRun, SubmittedRun
+from nvmeopf.validation import parse
 
 if TYPE_CHECKING:
     from nvmeopf import Client, Service

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from nvmeopf.api.settings import Settings
+from nvmeopf.api.settings import ServerSettings
 from nvmeopf.errors import InputError
 from nvmeopf.units import parse_size
 
@@ -50,7 +50,7 @@ def serve_command(
         raise InputError("is needed with --tls-key and --tls-client-ca", "--tls-cert")
     if not host:
         raise InputError("must not be empty; for every address, write 0.0.0.0", "--host")
-    settings = Settings(
+    settings = ServerSettings(
         max_request_bytes=max_request_size,
         public_metrics=public_metrics,
         device_folders=list(device_folder),

@@ -8,7 +8,7 @@ from nvmeopf.cli.backend import backend, server_options
 from nvmeopf.cli.connections import confirm_cut_off, if_known, print_cut_off
 from nvmeopf.cli.output import json_option, print_json, yes_option
 from nvmeopf.errors import TargetError
-from nvmeopf.schema.cluster import Target
+from nvmeopf.schema.status import Target
 
 if TYPE_CHECKING:
     from nvmeopf import Client, Service

@@ -26,10 +26,10 @@ from nvmeopf.cli.output import (
     yes_option,
 )
 from nvmeopf.errors import InputError
-from nvmeopf.problems import parse
 from nvmeopf.schema.base import every
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
 from nvmeopf.units import format_size
+from nvmeopf.validation import parse
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 

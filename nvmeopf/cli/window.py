@@ -9,9 +9,9 @@ from nvmeopf.cli.output import json_option, notify, print_json, print_table, tab
 from nvmeopf.cli.research import out_option, scale_option
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.paths import home_dir
-from nvmeopf.problems import parse
-from nvmeopf.schema.window import WindowCheck, Workload
-from nvmeopf.window.rule import Calibration
+from nvmeopf.schema.workload import WindowCheck, Workload
+from nvmeopf.validation import parse
+from nvmeopf.window.rule import WindowCalibration
 from nvmeopf.window.stored import calibration_file, choose_window
 
 
@@ -46,7 +46,7 @@ def _print_check(check: WindowCheck) -> None:
     print_table(table(["Workload", "Auto", "Best", "Auto's loss"], rows, numbers=range(1, 4)))
     median, worst = _percent(check.median_loss), _percent(check.worst_loss)
     click.echo(f"\nLoss in the median: {median}. At worst: {worst}.")
-    for name, default in Calibration():
+    for name, default in WindowCalibration():
         if check.calibration[name] != default:
             click.echo(f"{name} is {check.calibration[name]}, where the default is {default}.")
 

@@ -3,12 +3,11 @@
 import shlex
 from typing import Any
 
-from nvmeopf.control.models import TargetSpec as Launch
-from nvmeopf.control.transports import memory_needed
 from nvmeopf.errors import InputError
-from nvmeopf.node.destination import parse_destination
-from nvmeopf.node.ssh_config import route_to, unattended_options
+from nvmeopf.nodes.ssh.config import parse_destination, route_to, unattended_options
 from nvmeopf.schema.cluster import ClusterSpec, TargetSpec
+from nvmeopf.spdk.config import TargetConfig as Launch
+from nvmeopf.spdk.config import memory_needed
 from nvmeopf.units import MIB
 
 GROUP = "nvmeopf_nodes"

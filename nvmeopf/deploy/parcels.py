@@ -13,14 +13,13 @@ from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
 
-from nvmeopf.builder.cache import pinned_build, source_digest, source_files, spdk_archive
-from nvmeopf.builder.packages import compiler
-from nvmeopf.files import write_whole
-from nvmeopf.node.locks import named_lock
 from nvmeopf.paths import cache_dir, shipped
+from nvmeopf.spdk.build import compiler, pinned_build, source_digest, source_files, spdk_archive
+from nvmeopf.system.files import write_whole
+from nvmeopf.system.locks import named_lock
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_STEP_SOURCES = ("deploy/steps/*.py", "node/*.py", "errors.py", "files.py", "units.py")
+_STEP_SOURCES = ("deploy/steps/*.py", "system/**/*.py", "errors.py", "units.py")
 _SHIPPED = ("ansible", "datapath", "experiments")
 _NOT_SHIPPED = ("datapath/build/", "datapath/tests/")
 

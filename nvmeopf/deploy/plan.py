@@ -8,18 +8,17 @@ import ipaddress
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.builder.cache import can_build, source_digest
-from nvmeopf.builder.packages import listed_packages
 from nvmeopf.deploy import parcels
-from nvmeopf.deploy.settings import Settings
+from nvmeopf.deploy.settings import DeploySettings
 from nvmeopf.deploy.steps.survey import COMMAND, system
 from nvmeopf.errors import InputError, NodeError
 from nvmeopf.paths import shipped
+from nvmeopf.spdk.build import can_build, listed_packages, source_digest
 from nvmeopf.units import MIB
 
 Facts = dict[str, Any]
 
-_PORTABLE = Settings().march
+_PORTABLE = DeploySettings().march
 _PORTABLE_NEEDS = ("ssse3", "sse4_1", "sse4_2", "popcnt")
 # The first releases whose libaio has a new name, for its 64-bit time_t.
 _T64_SINCE = {"debian": 13, "ubuntu": 24}
@@ -77,7 +76,7 @@ def _build_name(found: Facts, march: str) -> str:
     return f"{source_digest()}-{found['distribution']}{release}-{march}"
 
 
-def _suits_own_build(found: Facts, settings: Settings) -> bool:
+def _suits_own_build(found: Facts, settings: DeploySettings) -> bool:
     is_alike = all(found[key] == value for key, value in system().items())
     return is_alike and settings.march == _PORTABLE and not settings.build_on_node and can_build()
 
@@ -89,7 +88,7 @@ def _build_packages(*, has_prefix: bool, has_perf: bool) -> list[str]:
     return list(dict.fromkeys(names + ["libkeyutils-dev"] * has_prefix))
 
 
-def _build(node: Facts, found: Facts, settings: Settings, *, is_check: bool) -> Facts:
+def _build(node: Facts, found: Facts, settings: DeploySettings, *, is_check: bool) -> Facts:
     name, spdk = _build_name(found, settings.march), found.get("spdk")
     is_own = not spdk and _suits_own_build(found, settings)
     # perf comes from the pinned SPDK, which such a node otherwise does without.
@@ -125,7 +124,7 @@ def _build(node: Facts, found: Facts, settings: Settings, *, is_check: bool) -> 
     }
 
 
-def _hugepages(node: Facts, settings: Settings) -> dict[str, int]:
+def _hugepages(node: Facts, settings: DeploySettings) -> dict[str, int]:
     needs: dict[str, int] = node["hugepages"]
     if settings.hugepages is None:
         return needs
@@ -133,7 +132,7 @@ def _hugepages(node: Facts, settings: Settings) -> dict[str, int]:
     return dict.fromkeys(needs, each) if each else {}
 
 
-def _network(node: Facts, settings: Settings) -> Facts:
+def _network(node: Facts, settings: DeploySettings) -> Facts:
     link = settings.model_dump(include={"mtu", "txqueuelen"}, exclude_none=True)
     tuning = {"exactly": _SYSCTLS | settings.sysctls, "at_least": _SYSCTL_MINIMA, "link": link}
     chosen = tuning if settings.tune_network else {key: {} for key in tuning}
@@ -153,7 +152,7 @@ def _wheels(folder: str) -> list[Path]:
     return found
 
 
-def _api(found: Facts, settings: Settings, *, is_check: bool) -> Facts:
+def _api(found: Facts, settings: DeploySettings, *, is_check: bool) -> Facts:
     if found["has_other_command"]:
         raise NodeError(f"{COMMAND} is there and is not ours: remove it, or leave out `api`")
     if not settings.api_tls_cert and (settings.api_tls_key or settings.api_tls_client_ca):
@@ -182,7 +181,7 @@ def _api(found: Facts, settings: Settings, *, is_check: bool) -> Facts:
     }
 
 
-def undo_plan(node: Facts, found: Facts, settings: Settings) -> Facts:
+def undo_plan(node: Facts, found: Facts, settings: DeploySettings) -> Facts:
     return {
         "notes": [],
         "has_systemd": found["has_systemd"],
@@ -192,7 +191,7 @@ def undo_plan(node: Facts, found: Facts, settings: Settings) -> Facts:
         "drives": {},
         "take_drives": [],
         "hugepages": {},
-        "network": _network(node, Settings(tune_network=False)),
+        "network": _network(node, DeploySettings(tune_network=False)),
     }
 
 
@@ -209,7 +208,7 @@ def _left_out(node: Facts, found: Facts) -> list[str]:
     return notes
 
 
-def deploy_plan(node: Facts, found: Facts, settings: Settings, *, is_check: bool) -> Facts:
+def deploy_plan(node: Facts, found: Facts, settings: DeploySettings, *, is_check: bool) -> Facts:
     _check(found)
     notes = _left_out(node, found)
     if not found["can_write_sys"]:

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
-from nvmeopf.cluster_file import read_cluster
+from nvmeopf.cluster.file import read_cluster
 from nvmeopf.deploy.inventory import drive_names, host_names
 from nvmeopf.deploy.inventory import hosts as inventory
-from nvmeopf.deploy.settings import PREFIX, Settings, read_settings
+from nvmeopf.deploy.settings import PREFIX, DeploySettings, read_settings
 from nvmeopf.errors import InputError, NodeError
-from nvmeopf.node.commands import run
-from nvmeopf.node.workspace import workspace
 from nvmeopf.paths import shipped
-from nvmeopf.problems import quote
 from nvmeopf.schema.base import Output
+from nvmeopf.system.commands import run
+from nvmeopf.system.workspace import workspace
+from nvmeopf.validation import quote
 
 _FORKS = 32
 
@@ -48,7 +48,7 @@ def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]
             f"{quote(unknown[0])} is none of the nodes ({', '.join(hosts)})", "--limit"
         )
     if unknown := [name for name in variables if not name.startswith((PREFIX, "ansible_"))]:
-        is_ours = unknown[0] in Settings.model_fields
+        is_ours = unknown[0] in DeploySettings.model_fields
         hint = f"; did you mean {PREFIX}{unknown[0]}?" if is_ours else ""
         raise InputError(
             f"{quote(unknown[0])} does not start with {PREFIX} or ansible_{hint}", "-e"

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from nvmeopf.errors import InputError
-from nvmeopf.problems import parse, quote, unknown_key
 from nvmeopf.schema.base import Input
 from nvmeopf.schema.cluster import SpdkPrefix
 from nvmeopf.units import parse_size
+from nvmeopf.validation import parse, quote, unknown_key
 
 PREFIX = "nvmeopf_"
 
@@ -46,7 +46,7 @@ _SysctlValue = Annotated[
 ]
 
 
-class Settings(Input):
+class DeploySettings(Input):
     march: Annotated[str, _matching("[a-z0-9][a-z0-9_.-]{0,40}", "a name for -march")] = "nehalem"
     build_on_node: bool = False
     spdk_prefix: SpdkPrefix | None = None
@@ -72,13 +72,13 @@ class Settings(Input):
     stop_targets: bool = False
 
 
-def read_settings(variables: Mapping[str, Any]) -> Settings:
+def read_settings(variables: Mapping[str, Any]) -> DeploySettings:
     """From those of Ansible's variables that are ours."""
     ours = {name: value for name, value in variables.items() if name.startswith(PREFIX)}
-    known = [f"{PREFIX}{name}" for name in Settings.model_fields]
+    known = [f"{PREFIX}{name}" for name in DeploySettings.model_fields]
     if unknown := [name for name in ours if name not in known]:
         raise InputError(unknown_key(unknown[0], known), unknown[0])
     try:
-        return parse(Settings, {name.removeprefix(PREFIX): ours[name] for name in ours})
+        return parse(DeploySettings, {name.removeprefix(PREFIX): ours[name] for name in ours})
     except InputError as error:
         raise InputError(error.problem, f"{PREFIX}{error.field}") from error

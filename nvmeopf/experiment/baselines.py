@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from nvmeopf.control.provision import LABEL_SIZE
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.devices import device_size, volume_size
 from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.results.records import Measurement
-from nvmeopf.window.rule import Calibration
+from nvmeopf.spdk.provision import LABEL_SIZE
+from nvmeopf.window.rule import WindowCalibration
 
 
 class NoBaselineError(RunError):
@@ -23,7 +23,7 @@ def baseline_problem(setup: Setup) -> tuple[KeyPath, str] | None:
     return None
 
 
-def alone(setup: Setup, name: str, calibration: Calibration | None) -> Setup:
+def alone(setup: Setup, name: str, calibration: WindowCalibration | None) -> Setup:
     """One group of an effective setup: on volumes of the same size, with the window that its policy
     gives it now, with no rate that is a share of this very measurement, and with neither our
     scheduler nor stock's limits to hold it back.
@@ -41,7 +41,7 @@ def alone(setup: Setup, name: str, calibration: Calibration | None) -> Setup:
     return found.effective(calibration)
 
 
-def flat_out(setup: Setup, name: str, calibration: Calibration | None) -> Setup:
+def flat_out(setup: Setup, name: str, calibration: WindowCalibration | None) -> Setup:
     """As alone(), and with no rate, start or stop."""
     return alone(setup.with_groups(rate=None, **dict.fromkeys(TIMES)), name, calibration)
 

@@ -4,10 +4,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from nvmeopf.control import measuring
-from nvmeopf.control.calibration import DEFAULT_SECONDS, calibration_from
-from nvmeopf.control.models import Calibration
-from nvmeopf.control.rig import Rig
 from nvmeopf.experiment.devices import NAME
 from nvmeopf.experiment.pairs import Pair, pairs_of
 from nvmeopf.experiment.placement import placement_of
@@ -17,6 +13,10 @@ from nvmeopf.experiment.stacks.base import Order
 from nvmeopf.experiment.stacks.spdk import spdk_target
 from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.results.records import Measurement
+from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibration
+from nvmeopf.spdk import calibration
+from nvmeopf.spdk.calibration import calibration_from
+from nvmeopf.spdk.probe import Rig
 
 _Device = tuple[str, str, str]
 
@@ -33,7 +33,7 @@ def _calibrate(bed: Testbed, setup: Setup, pair: Pair, core: int, folder: Path) 
     with spdk_target(order) as server:
         server.provision()
         rig = Rig.of(server.target, station.build)
-        return calibration_from(measuring.measure(rig, NAME, DEFAULT_SECONDS))
+        return calibration_from(calibration.measure(rig, NAME, DEFAULT_SECONDS))
 
 
 class Calibrations:

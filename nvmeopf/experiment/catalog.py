@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.cluster_file import check_cluster, read_cluster
+from nvmeopf.cluster.file import check_cluster, read_cluster
 from nvmeopf.document import Document, read_document
 from nvmeopf.errors import InputError
 from nvmeopf.paths import shipped
@@ -46,7 +46,7 @@ def document_of(experiment: Experiment) -> Document:
 
 def _stored_cluster(home: Path) -> ClusterSpec:
     # The service runs experiments, and takes long to import.
-    from nvmeopf.service.service import Service
+    from nvmeopf.service import Service
 
     with Service(home) as service:
         return service.cluster.spec()

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nvmeopf.control.models import VOLATILE_KINDS, FileDevice, MemoryDevice, ModelDevice
-from nvmeopf.control.provision import LABEL_SIZE, MIN_EXTENT
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.setup import Setup
-from nvmeopf.node import device_files
-from nvmeopf.node.machine import available_memory
-from nvmeopf.node.workspace import workspace
+from nvmeopf.schema.fields import VOLATILE_KINDS
+from nvmeopf.spdk.desired import FileDevice, MemoryDevice, ModelDevice
+from nvmeopf.spdk.provision import LABEL_SIZE, MIN_EXTENT
+from nvmeopf.system import device_files
+from nvmeopf.system.machine import available_memory
+from nvmeopf.system.workspace import workspace
 from nvmeopf.units import GIB, MIB, format_size
 
 NAME = "scratch"

@@ -3,14 +3,15 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-from nvmeopf.control.models import MAX_DEPTH, Tenant
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.stacks.linux import LinuxServer
 from nvmeopf.experiment.tools.base import Job
 from nvmeopf.experiment.tools.fio import polls
-from nvmeopf.node import blocks, fabrics, kernel
+from nvmeopf.schema.fields import MAX_DEPTH
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.linux import blocks, fabrics, kernel
 from nvmeopf.units import format_size
 
 _USUAL_QUEUE_SIZE = 128
@@ -20,7 +21,7 @@ class UnpollableError(RunError):
     """Only a device that exists tells its limits, so the sweep goes on without the point."""
 
 
-def _connect(held: ExitStack, job: Job, tenant: Tenant, group: Group) -> Disk:
+def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> Disk:
     node, knobs, options = job.station.node, job.setup.knobs, job.setup.options
     io_queues, poll_queues = knobs.queues(job.station.survey.online_cores)
     holding = node.hold(

@@ -13,7 +13,7 @@ from pydantic import (
     field_validator,
 )
 
-from nvmeopf.control.models import (
+from nvmeopf.schema.fields import (
     MAX_DEPTH,
     Channel,
     LatencyBudget,
@@ -22,14 +22,13 @@ from nvmeopf.control.models import (
     P99Target,
     TenantClass,
 )
-from nvmeopf.problems import quote
 from nvmeopf.schema.tenants import Weight
-from nvmeopf.schema.window import Workload
-from nvmeopf.schema.workload import Depth, IoSize, Pattern, Percent
+from nvmeopf.schema.workload import Depth, IoSize, Pattern, Percent, Workload
 from nvmeopf.units import parse_duration
+from nvmeopf.validation import quote
 from nvmeopf.window import pick_window
 from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
-from nvmeopf.window.rule import Calibration, choose
+from nvmeopf.window.rule import WindowCalibration, choose
 
 MAX_TENANTS = 1000
 MAX_CONNECTIONS = 128
@@ -142,7 +141,9 @@ class Group(Model):
             return min(self.window, self.queue_depth)
         return pick_window(io_size=self.io_size, depth=self.queue_depth)
 
-    def with_window(self, workload: Workload | None, calibration: Calibration | None) -> "Group":
+    def with_window(
+        self, workload: Workload | None, calibration: WindowCalibration | None
+    ) -> "Group":
         """With a number for its window; or with none, if there is no workload to coalesce."""
         policy, window = None, None
         if workload and isinstance(self.window, int):

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, PlainValidator
 
-from nvmeopf.control.models import Model, Number
-from nvmeopf.problems import quote
+from nvmeopf.schema.fields import Model, Number
+from nvmeopf.validation import quote
 
 # As a number of queues, it stands for one on each of the host's cores.
 EACH_CORE = "cores"

@@ -13,12 +13,12 @@ from functools import partial
 from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks.base import Server
-from nvmeopf.experiment.tools.base import Command, Job, Output
-from nvmeopf.node.base import Held, Node
-from nvmeopf.node.crew import Crew, crew
-from nvmeopf.node.fleet import in_parallel
-from nvmeopf.node.workspace import cpu_time
+from nvmeopf.experiment.tools.base import Command, Job
+from nvmeopf.nodes.base import BaseNode, Held
+from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse
+from nvmeopf.system.process_group import ProcessGroup, ProcessOutput, process_group
+from nvmeopf.system.workspace import cpu_time
 
 # Rare, because on two cores our own waking up shows in the tail latency.
 _TICK_SECONDS = 0.5
@@ -56,8 +56,8 @@ class Watch:
 class _Team:
     """The processes on one node."""
 
-    node: Node
-    crew: Held[Crew]
+    node: BaseNode
+    process_group: Held[ProcessGroup]
     # Each one's ID, by its place in the launch.
     pids: dict[int, int] = field(default_factory=dict)
 
@@ -65,7 +65,11 @@ class _Team:
         """How far the node's is ahead of ours, and by how much that can be wrong."""
         readings = []
         for _ in range(_CLOCK_READINGS):
-            before, theirs, after = time.monotonic(), self.crew.call(Crew.clock), time.monotonic()
+            before, theirs, after = (
+                time.monotonic(),
+                self.process_group.call(ProcessGroup.clock),
+                time.monotonic(),
+            )
             readings.append((theirs - (before + after) / 2, (after - before) / 2))
         return min(readings, key=lambda reading: reading[1])
 
@@ -76,14 +80,14 @@ class _Team:
 def _start_together(teams: list[_Team]) -> float | None:
     """Each node starts by its own clock. Returns the most that can lie between any two starts."""
     if len(teams) == 1:
-        teams[0].crew.call(Crew.start_at, 0)
+        teams[0].process_group.call(ProcessGroup.start_at, 0)
         return None
     clocks = in_parallel(_Team.read_clock, teams)
     when = time.monotonic() + _LEAD_SECONDS + 4 * max(error for _, error in clocks)
 
     def start(index: int) -> tuple[float, float]:
         ahead, error = clocks[index]
-        started = teams[index].crew.call(Crew.start_at, when + ahead) - ahead
+        started = teams[index].process_group.call(ProcessGroup.start_at, when + ahead) - ahead
         return started - error, started + error
 
     earliest, latest = zip(*in_parallel(start, range(len(teams))), strict=True)
@@ -116,10 +120,10 @@ class _Launch:
         return max(min(until - now, self.watch.deadline - now, _TICK_SECONDS), 0)
 
     def _await_ready(self, timeout: float, team: _Team) -> bool | None:
-        return team.crew.call(Crew.await_ready, timeout=timeout)
+        return team.process_group.call(ProcessGroup.await_ready, timeout=timeout)
 
     def _await_end(self, timeout: float, team: _Team) -> list[int | None]:
-        return team.crew.call(Crew.await_end, timeout=timeout)
+        return team.process_group.call(ProcessGroup.await_end, timeout=timeout)
 
     def await_ready(self) -> bool:
         """False if a process has ended instead."""
@@ -165,10 +169,12 @@ class _Launch:
         target = None if None in targets else sum(filter(None, targets))
         return CpuUse(target=target, hosts=sum(filter(None, hosts)))
 
-    def outputs(self, commands: list[Command]) -> list[Output]:
+    def outputs(self, commands: list[Command]) -> list[ProcessOutput]:
         """They go into the transcript too."""
-        found: dict[int, Output] = {}
-        outputs = in_parallel(lambda team: team.crew.call(Crew.outputs), self.teams)
+        found: dict[int, ProcessOutput] = {}
+        outputs = in_parallel(
+            lambda team: team.process_group.call(ProcessGroup.outputs), self.teams
+        )
         for team, own in zip(self.teams, outputs, strict=True):
             for index, output in zip(team.pids, own, strict=True):
                 prompt = "$" if team.node.is_local else f"{team.node.name}$"
@@ -184,17 +190,17 @@ def _spawn(held: ExitStack, jobs: list[Job], commands: list[Command]) -> list[_T
     for index, (job, command) in enumerate(zip(jobs, commands, strict=True)):
         node = job.station.node
         if node.name not in teams:
-            teams[node.name] = _Team(node, held.enter_context(node.hold(crew)))
+            teams[node.name] = _Team(node, held.enter_context(node.hold(process_group)))
         team = teams[node.name]
-        team.pids[index] = team.crew.call(
-            Crew.add, command.words, command.core, command.env, job.enter
+        team.pids[index] = team.process_group.call(
+            ProcessGroup.add, command.words, command.core, command.env, job.enter
         )
     return list(teams.values())
 
 
 def launch(
     jobs: list[Job], commands: list[Command], watch: Watch, *, measured: bool
-) -> tuple[list[Output], CpuUse | None]:
+) -> tuple[list[ProcessOutput], CpuUse | None]:
     """One command for each job. If one fails to run, the others' outputs may have no status."""
     servers, setup = list({id(job.server): job.server for job in jobs}.values()), jobs[0].setup
     with ExitStack() as held:

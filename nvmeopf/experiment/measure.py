@@ -6,9 +6,6 @@ from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
 
-from nvmeopf.builder.cache import Build
-from nvmeopf.control.models import Calibration, Tenant
-from nvmeopf.control.target import Target
 from nvmeopf.errors import DeadlineError, RunError
 from nvmeopf.experiment import mpi_job, split
 from nvmeopf.experiment.devices import device_size
@@ -22,10 +19,15 @@ from nvmeopf.experiment.stacks.base import Order, Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.experiment.tools import MPI_TOOLS, TOOLS, fio, load
-from nvmeopf.experiment.tools.base import Job, Output, Results, Tool
-from nvmeopf.node.fleet import in_parallel
-from nvmeopf.node.link import Link, shaped_link
+from nvmeopf.experiment.tools.base import Job, Results, Tool
+from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse, KeptTarget, Measurement, TenantResult
+from nvmeopf.schema.calibration import Calibration
+from nvmeopf.spdk.build import Build
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.spdk.target import TemporaryTarget
+from nvmeopf.system.link import Link, shaped_link
+from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.units import GIB, MIB
 
 _NVME_PORT = 4420
@@ -95,7 +97,7 @@ def _ports(served: list[tuple[Server, Link]]) -> set[int]:
     return {server.port for server, _ in served}
 
 
-def _volumes(setup: Setup, server: Server, names: list[str]) -> list[Tenant]:
+def _volumes(setup: Setup, server: Server, names: list[str]) -> list[DesiredTenant]:
     if setup.tool in MPI_TOOLS:
         return [server.tenants[0].model_copy(update={"name": name}) for name in names]
     return server.tenants
@@ -116,7 +118,7 @@ def _jobs(
     return jobs
 
 
-def _read(tool: Tool, jobs: list[Job], outputs: list[Output]) -> Results:
+def _read(tool: Tool, jobs: list[Job], outputs: list[ProcessOutput]) -> Results:
     """In the order of the targets' tenants."""
     found: dict[str, TenantResult] = {}
     scan: dict[int, float] = {}
@@ -225,7 +227,9 @@ def measure(
 
 
 @contextmanager
-def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Target, list[Tenant]]]:
+def provisioned(
+    build: Build, setup: Setup, folder: Path
+) -> Iterator[tuple[TemporaryTarget, list[DesiredTenant]]]:
     """A target on loopback with the setup's tenants, for any number of `generate_load()`."""
     bed, setup = Testbed.of(build), setup.model_copy(update={"link": None, "pairs": None})
     with _serving(bed, setup, placement_of(bed, setup), folder) as ((server, _),):
@@ -236,7 +240,7 @@ def provisioned(build: Build, setup: Setup, folder: Path) -> Iterator[tuple[Targ
 @contextmanager
 def repeatable(
     build: Build, setup: Setup, folder: Path
-) -> Iterator[tuple[Target, Callable[[Setup], list[TenantResult]]]]:
+) -> Iterator[tuple[TemporaryTarget, Callable[[Setup], list[TenantResult]]]]:
     """One target behind the setup's link, and what runs any setup with the same tenants on it."""
     bed = Testbed.of(build)
     placed = placement_of(bed, setup)
@@ -254,8 +258,8 @@ def repeatable(
 def generate_load(
     build: Build,
     setup: Setup,
-    target: Target,
-    tenants: list[Tenant],
+    target: TemporaryTarget,
+    tenants: list[DesiredTenant],
     tick: Callable[[], None] = lambda: None,
 ) -> list[TenantResult]:
     """Run the setup's workloads, calling `tick` now and then. Failed I/Os are in the results."""

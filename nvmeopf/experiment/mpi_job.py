@@ -4,23 +4,24 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import UUID
 
-from nvmeopf.control.models import DEFAULT_BUDGETS, MAX_DEPTH
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.launch import Watch, launch
 from nvmeopf.experiment.mpi_launch import Rank, mpi_command
 from nvmeopf.experiment.options import ParticleOptions
 from nvmeopf.experiment.pairs import Pair
 from nvmeopf.experiment.setup import Group
-from nvmeopf.experiment.tools.base import Command, Job, Output, Results
+from nvmeopf.experiment.tools.base import Command, Job, Results
 from nvmeopf.experiment.tools.particles import FOLDER, Kernel, ParticleTool, files_tool, library
-from nvmeopf.node import commands
-from nvmeopf.node.base import LOCAL
-from nvmeopf.node.workspace import describe_exit
-from nvmeopf.preload.execute import preloading
-from nvmeopf.preload.reports import ProcessReport, Tally
-from nvmeopf.preload.settings import Tuning, environment
-from nvmeopf.preload.staging import Stage, stage
+from nvmeopf.files.execute import preloading
+from nvmeopf.files.reports import ProcessReport, Tally
+from nvmeopf.files.settings import Tuning, environment
+from nvmeopf.files.staging import Stage, stage
+from nvmeopf.nodes.base import LOCAL
 from nvmeopf.results.records import TenantResult
+from nvmeopf.schema.fields import DEFAULT_BUDGETS, MAX_DEPTH
+from nvmeopf.system import commands
+from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.system.workspace import describe_exit
 
 
 class FailedJobError(RunError):
@@ -125,7 +126,7 @@ class _Jobs:
             )
         return mpi_command(ranks, kernel.words, self.stage, pair)
 
-    def _bytes_per_s(self, first: Job, kernel: Kernel, output: Output) -> float:
+    def _bytes_per_s(self, first: Job, kernel: Kernel, output: ProcessOutput) -> float:
         try:
             if output.status != 0:
                 how = "did not finish" if output.status is None else describe_exit(output.status)

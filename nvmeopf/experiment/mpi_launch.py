@@ -8,11 +8,11 @@ from pathlib import Path
 from nvmeopf.experiment.testbed import Station
 from nvmeopf.experiment.tools.base import READY, START_FILE, Command
 from nvmeopf.experiment.tools.particles import launcher
-from nvmeopf.node.base import Node
-from nvmeopf.node.ssh import SshNode
-from nvmeopf.node.ssh_config import route_to, unattended_options
-from nvmeopf.preload.mpi import is_open_mpi
-from nvmeopf.preload.staging import Stage
+from nvmeopf.files.mpi import is_open_mpi
+from nvmeopf.files.staging import Stage
+from nvmeopf.nodes.base import BaseNode
+from nvmeopf.nodes.ssh.config import route_to, unattended_options
+from nvmeopf.nodes.ssh.node import SshNode
 
 # Rank 0 gets mpirun's standard input, and the others wait for it in MPI_Init.
 _AT_START = f'echo "{READY}"; read -r _; exec "$@" </dev/null'
@@ -30,7 +30,7 @@ class Rank:
         return "localhost" if self.station.node.is_local else self.station.address
 
 
-def remote_shell(nodes: dict[str, Node]) -> str:
+def remote_shell(nodes: dict[str, BaseNode]) -> str:
     """A script that stands in for ssh. MPI knows a node by its address, which SSH may not use."""
     lines = [
         "#!/bin/sh",

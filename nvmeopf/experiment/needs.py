@@ -9,7 +9,7 @@ from nvmeopf.experiment.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
 from nvmeopf.experiment.tools import MPI_TOOLS
-from nvmeopf.node.needs import lacking
+from nvmeopf.system.survey import lacking
 
 _DEVICE_MODULES = {"memory": "null_blk", "file": "loop", "nvme": "nvme"}
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PlainValidator, ValidationError
 
-from nvmeopf.control.models import AnyCase, Model, Number, Size
-from nvmeopf.problems import quote, unknown_key
+from nvmeopf.schema.fields import AnyCase, Model, Number, Size
 from nvmeopf.units import KIB, MIB
+from nvmeopf.validation import quote, unknown_key
 
 _PARTICLE_SIZE = 32
 _MAX_POLL_US = 1_000_000

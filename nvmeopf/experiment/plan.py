@@ -12,7 +12,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from nvmeopf.control.models import Model, Name, Number
 from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.experiment.baselines import alone, baseline_problem, flat_out
 from nvmeopf.experiment.devices import device_problem
@@ -24,11 +23,12 @@ from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
 from nvmeopf.experiment.setup import MAX_TENANTS, Setup
 from nvmeopf.experiment.times import times_problem, with_timelines
 from nvmeopf.experiment.tools import MPI_TOOLS, tool_named
-from nvmeopf.problems import first_problem, quote, unknown_key, with_text_read
 from nvmeopf.results.charts import Chart
 from nvmeopf.schema.cluster import ClusterSpec
+from nvmeopf.schema.fields import Model, Name, Number
 from nvmeopf.units import format_size
-from nvmeopf.window.rule import Calibration
+from nvmeopf.validation import first_problem, quote, unknown_key, with_text_read
+from nvmeopf.window.rule import WindowCalibration
 
 MAX_POINTS = 10_000
 # A case's name. As a swept key it stands for what the cases say of tenants and devices.
@@ -206,7 +206,7 @@ def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[Key
 def _setup(
     document: Document,
     overrides: list[_Override],
-    calibration: Calibration | None,
+    calibration: WindowCalibration | None,
     cluster: ClusterSpec | None,
 ) -> tuple[Setup, dict[str, Any]]:
     """The effective setup, and the file's keys as the overrides leave them."""
@@ -317,7 +317,7 @@ def _alone_labels(point: Point, name: str, setup: Setup) -> dict[str, Any]:
     return {key: None if key.startswith(tuple(gone)) else at for key, at in point.labels.items()}
 
 
-def _with_baselines(points: list[Point], calibration: Calibration | None) -> list[Point]:
+def _with_baselines(points: list[Point], calibration: WindowCalibration | None) -> list[Point]:
     """Points that have a group in common share its baseline."""
     found = _Points()
     links = [
@@ -341,7 +341,7 @@ def _with_baselines(points: list[Point], calibration: Calibration | None) -> lis
 def plan_of(
     document: Document,
     scale: str | None = None,
-    calibration: Calibration | None = None,
+    calibration: WindowCalibration | None = None,
     cluster: ClusterSpec | None = None,
 ) -> Plan:
     """Raises InputError, naming the key and its line, unless every point can run."""
@@ -358,5 +358,7 @@ def plan_of(
     return Plan(document, points, repeats, outline.figures, scale, cluster)
 
 
-def read_plan(path: Path, scale: str | None = None, calibration: Calibration | None = None) -> Plan:
+def read_plan(
+    path: Path, scale: str | None = None, calibration: WindowCalibration | None = None
+) -> Plan:
     return plan_of(read_document(path, "an experiment", "tenants"), scale, calibration)

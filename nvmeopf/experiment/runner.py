@@ -12,9 +12,6 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
-from nvmeopf.builder.cache import Build, source_digest
-from nvmeopf.builder.packages import compiler
-from nvmeopf.control.models import LATER_TRANSPORT_KEYS, VOLATILE_KINDS
 from nvmeopf.experiment import baselines
 from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.devices import device_size, file_folder
@@ -28,7 +25,6 @@ from nvmeopf.experiment.plan import Plan, Point
 from nvmeopf.experiment.scratch import check_scratch
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.node.spdk import PINNED
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import (
     HERE,
@@ -40,7 +36,11 @@ from nvmeopf.results.records import (
     TargetRecord,
     TenantRecord,
 )
+from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.schema.workload import read_percent_of
+from nvmeopf.spdk.build import Build, compiler, source_digest
+from nvmeopf.spdk.config import LATER_TRANSPORT_KEYS
+from nvmeopf.system.installed import PINNED
 from nvmeopf.units import format_size
 
 # The keys that version 2 of the format lacks, each with its value when it is not used.

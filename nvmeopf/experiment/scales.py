@@ -7,7 +7,7 @@ from nvmeopf.document import Document
 from nvmeopf.experiment.devices import least_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.times import hurried
-from nvmeopf.problems import quote, unknown_key
+from nvmeopf.validation import quote, unknown_key
 
 # The file as it stands, and the least that still takes every path through it.
 FULL, SMOKE = "full", "smoke"

@@ -4,16 +4,17 @@ import errno
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.control import provision
-from nvmeopf.control.models import VOLATILE_KINDS, DriveDevice, FileDevice
-from nvmeopf.control.target import Target
 from nvmeopf.errors import RpcError, RunError
 from nvmeopf.experiment.devices import NAME, volatile_device
 from nvmeopf.experiment.pairs import Scratch, UnfitError, check_scratch_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
-from nvmeopf.node import device_files, drives
-from nvmeopf.node.slices import NOTE as NOTE
+from nvmeopf.schema.fields import VOLATILE_KINDS
+from nvmeopf.spdk import provision
+from nvmeopf.spdk.desired import DriveDevice, FileDevice
+from nvmeopf.spdk.target import TemporaryTarget
+from nvmeopf.system import device_files, drives
+from nvmeopf.system.linux.slices import NOTE as NOTE
 
 
 def _file(station: Station, scratch: Scratch) -> Path:
@@ -67,7 +68,7 @@ def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provisio
     return FileDevice(name=NAME, path=made_file(station, scratch))
 
 
-def _volumes(target: Target, device: str, title: str) -> list[dict[str, Any]]:
+def _volumes(target: TemporaryTarget, device: str, title: str) -> list[dict[str, Any]]:
     try:
         target.call("opf_device_open", bdev=device, pause_format=True)
     except RpcError as error:
@@ -80,7 +81,9 @@ def _volumes(target: Target, device: str, title: str) -> list[dict[str, Any]]:
     return list(provision.describe_device(target, device)["volumes"])
 
 
-def check_no_tenants(target: Target, device: provision.AnyDevice, scratch: Scratch) -> None:
+def check_no_tenants(
+    target: TemporaryTarget, device: provision.AnyDevice, scratch: Scratch
+) -> None:
     """One cluster file can call scratch what another has put tenants on. The label knows."""
     if device.kind in VOLATILE_KINDS:
         return

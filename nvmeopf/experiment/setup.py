@@ -15,7 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from nvmeopf.control.models import (
+from nvmeopf.experiment.group import MAX_TENANTS as MAX_TENANTS
+from nvmeopf.experiment.group import Group as Group
+from nvmeopf.experiment.knobs import Knobs
+from nvmeopf.experiment.options import FioOptions, GeneratorOptions, Options, options_for, tool_name
+from nvmeopf.schema.fields import (
     DEFAULT_SCHEDULERS,
     AnyCase,
     Channel,
@@ -26,17 +30,12 @@ from nvmeopf.control.models import (
     Scheduler,
     Size,
     Slowdown,
-    TransportOptions,
     is_name,
 )
-from nvmeopf.experiment.group import MAX_TENANTS as MAX_TENANTS
-from nvmeopf.experiment.group import Group as Group
-from nvmeopf.experiment.knobs import Knobs
-from nvmeopf.experiment.options import FioOptions, GeneratorOptions, Options, options_for, tool_name
-from nvmeopf.problems import quote
-from nvmeopf.schema.window import Workload
-from nvmeopf.schema.workload import LinkSpeed, Ratio, ratio_text
-from nvmeopf.window.rule import Calibration
+from nvmeopf.schema.workload import LinkSpeed, Ratio, Workload, ratio_text
+from nvmeopf.spdk.config import TransportOptions
+from nvmeopf.validation import quote
+from nvmeopf.window.rule import WindowCalibration
 
 MAX_PAIRS = 100
 # As a device, it stands for each target's first scratch device.
@@ -58,7 +57,7 @@ def _scratch_name(value: Any) -> str:
     return str(value)
 
 
-class Device(Model):
+class DeviceSetup(Model):
     # A scratch device's comes from its cluster.
     kind: Annotated[Literal["memory", "file", "model", "nvme"], AnyCase] = "memory"
     size: Annotated[Size, Field(gt=0)] | None = None
@@ -112,7 +111,7 @@ class Setup(Model):
     tenants: dict[str, Group] = Field(min_length=1)
     ratio: Ratio | None = None
     pairs: Annotated[int, Number, Field(ge=1, le=MAX_PAIRS)] | None = None
-    device: Device = Device()
+    device: DeviceSetup = DeviceSetup()
     prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
     stack: Annotated[Literal["opf", "stock", "kernel", "local"], AnyCase] = "opf"
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
@@ -244,7 +243,7 @@ class Setup(Model):
             changes["zero_copy"] = True
         return self.options.in_force().model_copy(update=changes)
 
-    def effective(self, calibration: Calibration | None = None) -> "Setup":
+    def effective(self, calibration: WindowCalibration | None = None) -> "Setup":
         """What would really run, so that setups which differ to no effect are equal."""
         groups = {name: self._effective_group(group) for name, group in self.tenants.items()}
         groups = {

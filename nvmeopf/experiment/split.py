@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nvmeopf.control.live import counts
 from nvmeopf.experiment.stacks.base import Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.results.records import TenantResult
+from nvmeopf.spdk.live import counts
 
 
 @dataclass(frozen=True)

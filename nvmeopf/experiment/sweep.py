@@ -22,10 +22,10 @@ from nvmeopf.experiment.runner import (
 )
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed, open_testbed
-from nvmeopf.node.link import shaped_link
-from nvmeopf.node.locks import named_lock
 from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
+from nvmeopf.system.link import shaped_link
+from nvmeopf.system.locks import named_lock
 from nvmeopf.window.stored import read_calibration
 
 

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from nvmeopf.builder.cache import Build, build, pinned_build, source_digest
 from nvmeopf.errors import BuildError, NodeError
-from nvmeopf.node.base import LOCAL, Held, Node
-from nvmeopf.node.fleet import Fleet, in_parallel
-from nvmeopf.node.installed import STATE, installed_build
-from nvmeopf.node.machine import free_port, link_speed
-from nvmeopf.node.survey import Survey, standing_cores, survey
-from nvmeopf.node.turn import Turn, turn
+from nvmeopf.nodes.base import LOCAL, BaseNode, Held
+from nvmeopf.nodes.fleet import Fleet, in_parallel
 from nvmeopf.results.records import HERE
 from nvmeopf.schema.cluster import ClusterSpec
+from nvmeopf.spdk.build import Build, build, pinned_build, source_digest
+from nvmeopf.system.installed import STATE, installed_build
+from nvmeopf.system.locks import Turn, turn
+from nvmeopf.system.machine import free_port, link_speed
+from nvmeopf.system.survey import Survey, standing_cores, survey
 from nvmeopf.units import format_speed
 
 _RETRY_SECONDS = 0.2, 0.6
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 0.2, 0.6
 class Station:
     """A node, as a run has found it."""
 
-    node: Node
+    node: BaseNode
     survey: Survey
     build: Build
     address: str = "127.0.0.1"
@@ -120,7 +120,7 @@ class Testbed:
         self._busy_node()
 
 
-def _installed(node: Node, spdk_prefix: str | None) -> tuple[Build, dict[str, str]]:
+def _installed(node: BaseNode, spdk_prefix: str | None) -> tuple[Build, dict[str, str]]:
     if not (found := node.call(installed_build)):
         raise NodeError(f"the node {node.name} has no data path yet: run nvmeopf deploy")
     is_other = found.sources != source_digest()

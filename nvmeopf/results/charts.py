@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from nvmeopf.control.models import AnyCase, Model
-from nvmeopf.problems import quote
+from nvmeopf.schema.fields import AnyCase, Model
+from nvmeopf.validation import quote
 
 MetricName = Literal[
     "bandwidth",

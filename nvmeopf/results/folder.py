@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nvmeopf.errors import InputError
-from nvmeopf.files import write_whole
 from nvmeopf.results.records import VERSION, WITH_SCHEDULERS, Measurement, Run, RunRecord
+from nvmeopf.system.files import write_whole
 
 _OUTPUTS = ("results.csv", "timeline.csv", "report.html", "figures", "raw")
 

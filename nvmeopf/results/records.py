@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from nvmeopf.control.models import Calibration
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.charts import Chart
+from nvmeopf.schema.calibration import Calibration
 
 VERSION = 4
 # The first to have schedulers, and to note each measurement's build.

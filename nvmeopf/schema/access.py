@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any, Literal
 
-from nvmeopf.control.models import Name
 from nvmeopf.schema.base import Input, Output
+from nvmeopf.schema.fields import Name
 
 Role = Literal["admin", "tenant"]
 

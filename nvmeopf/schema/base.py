@@ -5,7 +5,7 @@ from typing import Annotated, Generic, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from nvmeopf.control.models import BLOCK_SIZE
+from nvmeopf.schema.fields import BLOCK_SIZE
 from nvmeopf.units import format_size, parse_size
 
 _Item = TypeVar("_Item")

@@ -1,12 +1,66 @@
-"""Calibrating a device."""
+"""What the fair scheduler knows of a device, and the request that measures it."""
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 
-from nvmeopf.control.calibration import DEFAULT_SECONDS, Point
-from nvmeopf.control.models import Calibration
 from nvmeopf.schema.base import Input, Output
+from nvmeopf.schema.fields import MAX_COMMAND_COST, MAX_LATENCY_US, MAX_WRITE_COST, Model, Size
+
+_Microseconds = Annotated[int, Field(strict=True, ge=1, le=MAX_LATENCY_US)]
+
+
+class Calibration(Model):
+    """What the fair scheduler knows of a device. What is left out has a safe default."""
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    min_latency_us: _Microseconds | None = None
+    """Below this, the device has room for more."""
+    max_latency_us: _Microseconds | None = None
+    """Above this, it is overloaded."""
+    command_cost: Annotated[int, Field(strict=True, ge=0, le=MAX_COMMAND_COST)] | None = None
+    """A read of n bytes costs this plus n."""
+    worst_write_cost: Annotated[float, Field(strict=True, ge=1, le=MAX_WRITE_COST)] | None = None
+    """A write of n bytes costs at most this times n."""
+    capacity_bytes_per_s: Annotated[Size, Field(ge=1, le=2**50)] | None = None
+    """The cost that the device serves in a second."""
+    idle_p99_us: _Microseconds | None = None
+    """Of 4 KiB reads, one at a time. No tenant's p99 target may be lower."""
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> "Calibration":
+        low, high = self.min_latency_us, self.max_latency_us
+        if (low is None) != (high is None):
+            raise ValueError("needs both min_latency_us and max_latency_us, or neither")
+        if low and high and low >= high:
+            raise ValueError("min_latency_us must be less than max_latency_us")
+        return self
+
+
+DEFAULT_SECONDS = 10
+
+
+class CalibrationPoint(BaseModel):
+    """One workload. Its latency is the target's own, without the network."""
+
+    model_config = ConfigDict(frozen=True)
+
+    pattern: str
+    io_size: int
+    depth: int
+    iops: float
+    mean_us: float
+    p99_us: float
+
+    @property
+    def bytes_per_s(self) -> float:
+        return self.iops * self.io_size
 
 
 class Calibrate(Input):
@@ -18,5 +72,5 @@ class Calibrated(Output):
     target: str
     device: str
     calibration: Calibration
-    points: list[Point]
+    points: list[CalibrationPoint]
     """What it was worked out from."""

@@ -4,13 +4,17 @@ import ipaddress
 import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
-from uuid import NAMESPACE_URL, UUID, uuid5
+from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+)
 
-from nvmeopf.control.models import UUID_NQN_PREFIX, Host
-from nvmeopf.problems import quote
 from nvmeopf.schema.base import Input, Output
+from nvmeopf.schema.fields import UUID_NQN_PREFIX, Model
+from nvmeopf.validation import quote
 
 MAX_HOSTS = 32
 MAX_SOURCES = 32
@@ -55,6 +59,16 @@ Sources = Annotated[
         json_schema_input_type=_Networks | Literal["any"],
     ),
 ]
+
+
+class Host(Model):
+    hostnqn: str
+    hostid: UUID
+
+    @classmethod
+    def generate(cls, hostid: UUID | None = None) -> "Host":
+        hostid = hostid or uuid4()
+        return cls(hostnqn=f"{UUID_NQN_PREFIX}{hostid}", hostid=hostid)
 
 
 class NewHost(Input):

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, model_validator
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from nvmeopf.control.models import Name
 from nvmeopf.schema.base import Input, Output
+from nvmeopf.schema.fields import Name
 
 RunState = Literal["queued", "running", "done", "failed", "cancelled"]
 

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from nvmeopf.control.models import TenantClass
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.base import Output
+from nvmeopf.schema.fields import TenantClass
 from nvmeopf.schema.tenants import P99
 
 

@@ -6,18 +6,9 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
 
-from nvmeopf.control.models import (
-    MAX_DEPTH,
-    Auth,
-    BlockSize,
-    Channel,
-    Host,
-    Name,
-    P99Target,
-    TenantClass,
-)
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
-from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, NewHost, NewHosts, Nqn, Sources
+from nvmeopf.schema.fields import MAX_DEPTH, Auth, BlockSize, Channel, Name, P99Target, TenantClass
+from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
 

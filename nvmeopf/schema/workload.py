@@ -1,14 +1,14 @@
-"""The words for a workload, which experiments and the window picker share."""
+"""The words for a workload, and what the window picker is asked and answers."""
 
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, field_validator
 
-from nvmeopf.control.models import BLOCK_SIZE, MAX_DEPTH, MAX_IO_SIZE, AnyCase, Number, Size
-from nvmeopf.problems import quote
-from nvmeopf.schema.base import bytes_schema
+from nvmeopf.schema.base import Input, Output, bytes_schema
+from nvmeopf.schema.fields import BLOCK_SIZE, MAX_DEPTH, MAX_IO_SIZE, AnyCase, Number, Size
 from nvmeopf.units import format_size, format_speed, parse_speed
+from nvmeopf.validation import quote
 
 _SPEEDS = (10**7, 10**13)
 
@@ -59,3 +59,62 @@ LinkSpeed = Annotated[int | None, BeforeValidator(parse_link), WithJsonSchema(_S
 
 def read_percent_of(pattern: str, read_percent: int) -> int:
     return read_percent if pattern.endswith("rw") else 100 if pattern.endswith("read") else 0
+
+
+class Workload(Input):
+    """What a throughput tenant does, and whom it shares its target with."""
+
+    pattern: Pattern = "read"
+    read_percent: Percent = 50
+    """For rw and randrw."""
+    io_size: IoSize = 4096
+    depth: Depth = 128
+    ratio: RatioText = "0:1"
+    """The counts of latency and throughput tenants, LS:TC."""
+    initiators: Annotated[int, Number, Field(ge=1, le=1_000_000)] | None = None
+    """How many tenants there are in all. With it, `ratio` is only a proportion."""
+    link: LinkSpeed = None
+    """Left out, the link is not the limit."""
+
+    @field_validator("ratio")
+    @classmethod
+    def _has_throughput(cls, ratio: str) -> str:
+        if not parse_ratio(ratio)[1]:
+            raise ValueError("has no throughput tenant, and only those have a window")
+        return ratio
+
+    @property
+    def reads(self) -> int:
+        """In percent."""
+        return read_percent_of(self.pattern, self.read_percent)
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Of latency and of throughput tenants."""
+        ratio = parse_ratio(self.ratio)
+        if not self.initiators:
+            return ratio
+        throughput = max(1, round(self.initiators * ratio[1] / sum(ratio)))
+        return self.initiators - throughput, throughput
+
+
+class WindowChoice(Output):
+    window: int
+    reason: str
+    calibrated: bool
+    """Whether `nvmeopf tune` has fitted the picker to this hardware."""
+
+
+class WindowScore(Output):
+    workload: str
+    window: int
+    best: int
+    loss: float | None
+    """The share of the best window's throughput that `window` lacks, if it was measured."""
+
+
+class WindowCheck(Output):
+    calibration: dict[str, int]
+    workloads: list[WindowScore]
+    median_loss: float | None
+    worst_loss: float | None

@@ -23,10 +23,10 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError, SQLAlchemy
 from sqlalchemy.orm import Session
 
 from nvmeopf.errors import InputError, StoreError
-from nvmeopf.node.locks import named_lock
 from nvmeopf.store import faults
-from nvmeopf.store.reserve import make_room
+from nvmeopf.store.faults import make_room
 from nvmeopf.store.tables import AuditRow, Row
+from nvmeopf.system.locks import named_lock
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
 REVISION = "0008"

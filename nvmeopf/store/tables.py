@@ -1,5 +1,6 @@
 """The tables. A change here needs a migration, and a new REVISION in database.py."""
 
+import hashlib
 from datetime import datetime, timezone
 from typing import Any, ClassVar
 from uuid import UUID
@@ -21,11 +22,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from nvmeopf.control.models import (
+from nvmeopf.schema.calibration import Calibration
+from nvmeopf.schema.fields import (
     DEFAULT_SCHEDULERS,
     SUBNQN_PREFIX,
     VOLATILE_KINDS,
-    Calibration,
     Scheduler,
     volume_name,
 )
@@ -261,3 +262,8 @@ class AuditRow(Row):
     request: Mapped[dict[str, Any]] = mapped_column(JSON)
     outcome: Mapped[str]
     error: Mapped[str | None]
+
+
+def text_digest(text: str) -> str:
+    """A fast hash is enough for a token: no dictionary holds 256 random bits."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()

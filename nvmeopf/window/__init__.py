@@ -1,6 +1,6 @@
 """What `window: auto` means. See docs/research/window.md."""
 
-from nvmeopf.schema.window import Workload
+from nvmeopf.schema.workload import Workload
 from nvmeopf.window.rule import choose
 
 

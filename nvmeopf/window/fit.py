@@ -3,8 +3,8 @@
 import statistics
 from dataclasses import dataclass
 
-from nvmeopf.schema.window import Workload
-from nvmeopf.window.rule import Calibration, choose
+from nvmeopf.schema.workload import Workload
+from nvmeopf.window.rule import WindowCalibration, choose
 
 _FACTORS = (0.125, 0.25, 0.5, 2, 4, 8)
 # A parameter moves only for this mean gain where it matters, and for more than the gain's noise.
@@ -25,12 +25,12 @@ class Curve:
     def best(self) -> int:
         return max(self.shares, key=lambda window: self.shares[window])
 
-    def share_under(self, calibration: Calibration | None) -> float | None:
+    def share_under(self, calibration: WindowCalibration | None) -> float | None:
         """None if the window that it picks was not measured."""
         return self.shares.get(choose(self.workload, calibration).window)
 
 
-def _gain(curves: list[Curve], old: Calibration, new: Calibration) -> float:
+def _gain(curves: list[Curve], old: WindowCalibration, new: WindowCalibration) -> float:
     """In all, or 0 unless it is clear."""
     pairs = [(curve.share_under(old), curve.share_under(new)) for curve in curves]
     if any(before and not after for before, after in pairs):
@@ -42,7 +42,7 @@ def _gain(curves: list[Curve], old: Calibration, new: Calibration) -> float:
     return sum(gains) if statistics.fmean(gains) > max(_LEAST_GAIN, noise) else 0
 
 
-def _steps(current: Calibration) -> list[Calibration]:
+def _steps(current: WindowCalibration) -> list[WindowCalibration]:
     """Each parameter by itself, and each two that bound the same thing together."""
     pairs = [
         ("windows_alone", "windows_shared"),
@@ -53,14 +53,14 @@ def _steps(current: Calibration) -> list[Calibration]:
         current.model_copy(
             update={name: max(1, round(getattr(current, name) * factor)) for name in names}
         )
-        for names in (*((name,) for name in Calibration.model_fields), *pairs)
+        for names in (*((name,) for name in WindowCalibration.model_fields), *pairs)
         for factor in sorted(_FACTORS, key=lambda factor: max(factor, 1 / factor))
     ]
 
 
-def fit(curves: list[Curve]) -> Calibration:
+def fit(curves: list[Curve]) -> WindowCalibration:
     """From the defaults, the best step at a time. What the curves say nothing about stays."""
-    current = Calibration()
+    current = WindowCalibration()
     while True:
         gain, step = max(
             ((_gain(curves, current, step), step) for step in _steps(current)),

@@ -7,8 +7,8 @@ from importlib.metadata import EntryPoint, entry_points
 from numbers import Integral
 
 from nvmeopf.errors import InputError
-from nvmeopf.problems import quote
-from nvmeopf.schema.window import Workload
+from nvmeopf.schema.workload import Workload
+from nvmeopf.validation import quote
 
 WindowPolicy = Callable[[Workload], int]
 

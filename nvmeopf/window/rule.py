@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from nvmeopf.schema.window import WindowChoice, Workload
+from nvmeopf.schema.workload import WindowChoice, Workload
 from nvmeopf.units import KIB, MIB, format_size, format_speed, round_size
 
 # Below these, lost coalescing costs more than the limit saves.
 _LEAST_FOR_A_BACKLOG, _LEAST_FOR_A_LINK = 2, 4
 
 
-class Calibration(BaseModel):
+class WindowCalibration(BaseModel):
     """The limits' parameters, which `nvmeopf tune` fits."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -42,7 +42,7 @@ class _Limit:
         return 1 << int(math.log2(max(self.requests, 1)))
 
 
-def _depth_limit(workload: Workload, known: Calibration) -> _Limit:
+def _depth_limit(workload: Workload, known: WindowCalibration) -> _Limit:
     tenants = workload.counts[1]
     windows = known.windows_alone if tenants == 1 else known.windows_shared
     gaps = (
@@ -54,7 +54,7 @@ def _depth_limit(workload: Workload, known: Calibration) -> _Limit:
     return _Limit("the depth", workload.depth / windows, reason)
 
 
-def _count_limit(workload: Workload, known: Calibration) -> _Limit:
+def _count_limit(workload: Workload, known: WindowCalibration) -> _Limit:
     latency, throughput = workload.counts
     most = known.requests_beside_latency if latency else known.requests
     company = "beside latency tenants" if latency else "even with no latency tenant"
@@ -62,7 +62,7 @@ def _count_limit(workload: Workload, known: Calibration) -> _Limit:
     return _Limit(f"the ratio {latency}:{throughput}", most, reason)
 
 
-def _size_limit(workload: Workload, known: Calibration) -> _Limit:
+def _size_limit(workload: Workload, known: WindowCalibration) -> _Limit:
     share = workload.reads / 100
     most = round(known.read_bytes**share * known.write_bytes ** (1 - share))
     kind = {0: "writes", 100: "reads"}.get(workload.reads, "mixed I/O")
@@ -71,7 +71,7 @@ def _size_limit(workload: Workload, known: Calibration) -> _Limit:
     return _Limit("the I/O size", most / workload.io_size, reason)
 
 
-def _backlog_limit(workload: Workload, known: Calibration) -> _Limit | None:
+def _backlog_limit(workload: Workload, known: WindowCalibration) -> _Limit | None:
     tenants, most = workload.counts[1], known.backlog_window_bytes
     backlog = tenants * workload.depth * workload.io_size * (100 - workload.reads) / 100
     if tenants == 1 or backlog <= known.backlog_bytes:
@@ -83,7 +83,7 @@ def _backlog_limit(workload: Workload, known: Calibration) -> _Limit | None:
     return _Limit("the write backlog", max(most / workload.io_size, _LEAST_FOR_A_BACKLOG), reason)
 
 
-def _link_limit(workload: Workload, known: Calibration) -> _Limit | None:
+def _link_limit(workload: Workload, known: WindowCalibration) -> _Limit | None:
     if not (link := workload.link):
         return None
     # Reads and writes cross the link in opposite directions.
@@ -96,8 +96,8 @@ def _link_limit(workload: Workload, known: Calibration) -> _Limit | None:
     return _Limit("the link", max(known.link_us / each_us, _LEAST_FOR_A_LINK), reason)
 
 
-def choose(workload: Workload, calibration: Calibration | None = None) -> WindowChoice:
-    known = calibration or Calibration()
+def choose(workload: Workload, calibration: WindowCalibration | None = None) -> WindowChoice:
+    known = calibration or WindowCalibration()
     kinds = (_depth_limit, _count_limit, _size_limit, _backlog_limit, _link_limit)
     limits = [limit for kind in kinds if (limit := kind(workload, known))]
     tightest, *others = sorted(limits, key=lambda limit: limit.window)

@@ -6,11 +6,11 @@ import time
 from contextlib import closing
 
 from nvmeopf import build
-from nvmeopf.control import provision
-from nvmeopf.control.models import FileDevice, MemoryDevice, Policy, Tenant
+from nvmeopf.spdk import provision
+from nvmeopf.spdk.desired import DesiredTenant, FileDevice, MemoryDevice, Policy
 from nvmeopf.units import MIB
-from tests.support.libopf import Host
-from tests.support.rawhost import Controller
+from tests.support.hosts.libopf import Host
+from tests.support.hosts.rawhost import Controller
 
 
 def eventually(condition, seconds=30, pause=0.02):
@@ -64,7 +64,7 @@ class Bench:
     def tenant(self, name="t", tenant_class="throughput", device="ram", size=8 * MIB, **policy):
         volume = {"size": size, "block_size": policy.pop("block_size", 4096)}
         policy = Policy(tenant_class=tenant_class, **policy)
-        tenant = Tenant(name=name, device=device, policy=policy, **volume)
+        tenant = DesiredTenant(name=name, device=device, policy=policy, **volume)
         provision.add_tenant(self.target, tenant)
         return tenant
 

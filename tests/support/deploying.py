@@ -10,7 +10,7 @@ from packaging.markers import Marker
 from nvmeopf.deploy.parcels import wheel
 from nvmeopf.paths import shipped
 from tests.support.command import NVMEOPF, nvmeopf
-from tests.support.libopf import Host
+from tests.support.hosts.libopf import Host
 
 
 class Site:

@@ -14,16 +14,16 @@ from click.testing import CliRunner
 
 from nvmeopf import Client, NewTenant, NewToken, Service, TenantChange, Up, every
 from nvmeopf.cli.main import cli
-from nvmeopf.control import rpc
-from nvmeopf.control.daemon import Daemon
-from nvmeopf.control.live import observe
-from nvmeopf.control.models import DISCOVERY_NQN
-from nvmeopf.node.machine import free_port
-from nvmeopf.service.run_queue import RunQueue
+from nvmeopf.runs.queue import RunQueue
+from nvmeopf.schema.fields import DISCOVERY_NQN
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.daemon import Daemon
+from nvmeopf.spdk.live import observe
+from nvmeopf.system.machine import free_port
 from tests.support.bench import eventually, start_load
 from tests.support.command import NVMEOPF, nvmeopf
-from tests.support.libopf import Host
-from tests.support.rawhost import Controller
+from tests.support.hosts.libopf import Host
+from tests.support.hosts.rawhost import Controller
 
 
 def file_device(size="64MiB", **more):

@@ -12,7 +12,7 @@ from sqlalchemy import event
 from sqlalchemy.orm import Session
 
 from nvmeopf import Service, TargetError
-from nvmeopf.control.daemon import Daemon
+from nvmeopf.spdk.daemon import Daemon
 from tests.support.bench import eventually
 
 _FINISHED_FIRST = 3

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from nvmeopf.builder.cache import build_part
+from nvmeopf.spdk.build import build_part
 
 # The one with Debian's parallel h5py and mpi4py.
 PYTHON = "/usr/bin/python3"

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import build
-from nvmeopf.node.ssh import SshNode
+from nvmeopf.nodes.ssh.node import SshNode
 from tests.support.bench import eventually
 from tests.support.spdk import copy_as_deployed
 

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from nvmeopf.node.machine import free_port
+from nvmeopf.system.machine import free_port
 from tests.support.bench import eventually
 
 

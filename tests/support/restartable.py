@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from uuid import uuid4
 
 from nvmeopf import build
-from nvmeopf.control import provision
-from nvmeopf.control.models import TargetSpec
-from nvmeopf.control.target import running_target
-from nvmeopf.node.machine import free_port, two_cores
+from nvmeopf.spdk import provision
+from nvmeopf.spdk.config import TargetConfig
+from nvmeopf.spdk.target import running_target
+from nvmeopf.system.machine import free_port, two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import Bench
 
@@ -19,7 +19,7 @@ class Restartable(Bench):
 
     def __init__(self, folder, cleanup, devices, enter=(), **settings):
         where = {"core": two_cores()[0], "port": free_port("127.0.0.1")}
-        self._spec = TargetSpec(**where, device_memory=64 * MIB, **settings)
+        self._spec = TargetConfig(**where, device_memory=64 * MIB, **settings)
         self._devices, self._boot_id, self._enter = devices, folder / "boot_id", list(enter)
         self._cleanup, self._running = cleanup, cleanup.enter_context(ExitStack())
         self.tenants = {}

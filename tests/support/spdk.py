@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import build
-from nvmeopf.builder.cache import pinned_build, source_digest
+from nvmeopf.spdk.build import pinned_build, source_digest
 
 PREFIX = os.environ.get("NVMEOPF_SPDK_PREFIX") or None
 

@@ -19,9 +19,9 @@ from functools import cache
 from pathlib import Path
 
 from nvmeopf import build
-from nvmeopf.node.locks import named_lock
-from nvmeopf.node.ssh import SshNode
+from nvmeopf.nodes.ssh.node import SshNode
 from nvmeopf.paths import cache_dir
+from nvmeopf.system.locks import named_lock
 from nvmeopf.units import MIB
 from tests.support.spdk import copy_as_deployed
 

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.deploy.steps import vetting
-from nvmeopf.deploy.steps.job import RECORDS, Job, recall
+from nvmeopf.deploy.steps.job import RECORDS, StepRun, recall
 from nvmeopf.deploy.steps.vetting import PCI, driver_of
 from nvmeopf.errors import NodeError
-from nvmeopf.node.commands import run
-from nvmeopf.node.drives import USER_DRIVERS, drive, why_not_usable
-from nvmeopf.node.kernel import load, settle, wait_for
+from nvmeopf.system.commands import run
+from nvmeopf.system.drives import USER_DRIVERS, drive, why_not_usable
+from nvmeopf.system.linux.kernel import load, settle, wait_for
 
 # By PCI address: the device's name, whether we bound it, and the contents that may be lost.
 DRIVES = RECORDS / "drives.json"
@@ -56,7 +56,7 @@ def _rebind(pci: str, driver: str | None) -> None:
     (PCI.parent / "drivers_probe").write_text(pci)
 
 
-def _bind(job: Job, pci: str) -> None:
+def _bind(job: StepRun, pci: str) -> None:
     driver = "vfio-pci" if (PCI / pci / "iommu_group").exists() else "uio_pci_generic"
     if _is_bound(pci) or not job.will(f"bind {pci} to {driver}"):
         return
@@ -82,7 +82,7 @@ def _refusals(wanted: dict[str, Any], leaving: list[str], take: list[str]) -> li
     return [*filter(None, refused), *map(still.format, busy)]
 
 
-def bind_drives(job: Job, drives: dict[str, str], take: list[str], after_stop: bool) -> None:
+def bind_drives(job: StepRun, drives: dict[str, str], take: list[str], after_stop: bool) -> None:
     """All of `drives`, which has each one's name by its address, or none. Others are given back.
 
     `after_stop` tells a check that the targets would have been stopped by now.
@@ -113,7 +113,7 @@ def _await_namespaces(addresses: list[str]) -> None:
     settle()
 
 
-def bind_at_boot(job: Job) -> None:
+def bind_at_boot(job: StepRun) -> None:
     """Another drive may have the address now, so each is examined again. The rest go on."""
     if not (wanted := recall(DRIVES)):
         return

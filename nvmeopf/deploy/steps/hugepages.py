@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf.deploy.steps.job import RECORDS, Job, recall, text_of
+from nvmeopf.deploy.steps.job import RECORDS, StepRun, recall, text_of
 from nvmeopf.errors import NodeError
 
 WANTED = RECORDS / "hugepages.json"
@@ -80,7 +80,7 @@ def _reserve(pools: dict[str, _Pool], shares: dict[str, int]) -> None:
         )
 
 
-def reserve_hugepages(job: Job, needs: dict[str, int]) -> None:
+def reserve_hugepages(job: StepRun, needs: dict[str, int]) -> None:
     """`needs` has the MiB to put near each drive. With none, ours are given back."""
     if not needs and not recall(_ADDED):
         return job.remember(WANTED, {})

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import NodeError
-from nvmeopf.files import write_whole
-from nvmeopf.node.installed import CURRENT_BUILD
+from nvmeopf.system.files import write_whole
+from nvmeopf.system.installed import CURRENT_BUILD
 
 PREFIX = CURRENT_BUILD.parent
 RECORDS = PREFIX / "records"
 
 
 @dataclass
-class Job:
+class StepRun:
     is_check: bool = False
     changes: list[str] = field(default_factory=list)
     # For the user, after the run.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nvmeopf.deploy.steps import binding, hugepages, network, survey, targets, versions
-from nvmeopf.deploy.steps.job import Job, recall
+from nvmeopf.deploy.steps.job import StepRun, recall
 from nvmeopf.errors import NvmeopfError
 
 _STEPS: dict[str, Callable[..., dict[str, Any] | None]] = {
@@ -24,7 +24,7 @@ _STEPS: dict[str, Callable[..., dict[str, Any] | None]] = {
 def answer(request: str) -> None:
     """Print a task's result, on the last line."""
     asked = json.loads(request)
-    job = Job(asked["is_check"])
+    job = StepRun(asked["is_check"])
     try:
         result = _STEPS[asked["step"]](job, **asked["arguments"]) or {}
     except (NvmeopfError, OSError) as error:
@@ -32,18 +32,18 @@ def answer(request: str) -> None:
     print("\n" + json.dumps({"changes": job.changes, "notes": job.notes, **result}))
 
 
-def _hugepages_again(job: Job) -> None:
+def _hugepages_again(job: StepRun) -> None:
     if wanted := recall(hugepages.WANTED):
         hugepages.reserve_hugepages(job, wanted["needs"])
 
 
-def _link_again(job: Job) -> None:
+def _link_again(job: StepRun) -> None:
     if (wanted := recall(network.LINK)).get("settings"):
         network.tune_link(job, wanted["address"], wanted["settings"])
 
 
 def boot() -> None:
-    job, problems = Job(), []
+    job, problems = StepRun(), []
     for step in (_hugepages_again, binding.bind_at_boot, _link_again):
         try:
             step(job)

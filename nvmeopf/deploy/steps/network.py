@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.deploy.steps.job import RECORDS, Job, recall, text_of
+from nvmeopf.deploy.steps.job import RECORDS, StepRun, recall, text_of
 from nvmeopf.errors import NodeError
-from nvmeopf.node.kernel import output_of
+from nvmeopf.system.linux.kernel import output_of
 
 _SYSCTLS = RECORDS / "sysctls.json"
 LINK = RECORDS / "link.json"
@@ -19,7 +19,7 @@ def _file(name: str) -> Path:
     return Path("/proc/sys", name.replace(".", "/"))
 
 
-def _set(job: Job, name: str, value: str) -> None:
+def _set(job: StepRun, name: str, value: str) -> None:
     old = text_of(_file(name))
     if old != value and job.will(f"set {name} from {old} to {value}"):
         try:
@@ -33,7 +33,7 @@ def _at_least(least: str, old: str) -> str:
     return " ".join(max(pair, key=int) for pair in pairs)
 
 
-def tune_sysctls(job: Job, exactly: dict[str, str], at_least: dict[str, str]) -> dict[str, Any]:
+def tune_sysctls(job: StepRun, exactly: dict[str, str], at_least: dict[str, str]) -> dict[str, Any]:
     """Returns those `in_force`. Any that we set before and are not named are put back."""
     before, names = recall(_SYSCTLS), {*exactly, *at_least}
     usable = sorted(name for name in names if os.access(_file(name), os.W_OK))
@@ -61,7 +61,7 @@ def _interface_with(address: str) -> dict[str, Any] | None:
     return None
 
 
-def _set_link(job: Job, interface: dict[str, Any], settings: dict[str, int]) -> None:
+def _set_link(job: StepRun, interface: dict[str, Any], settings: dict[str, int]) -> None:
     name = interface["ifname"]
     for key, value in settings.items():
         old = interface.get(_SHOWN_AS[key], 0)
@@ -69,13 +69,13 @@ def _set_link(job: Job, interface: dict[str, Any], settings: dict[str, int]) -> 
             output_of("ip", "link", "set", "dev", name, key, str(value))
 
 
-def _restore_link(job: Job, before: dict[str, Any], keys: set[str]) -> None:
+def _restore_link(job: StepRun, before: dict[str, Any], keys: set[str]) -> None:
     named = (each for each in _interfaces() if each["ifname"] == before["interface"])
     if interface := _interface_with(before["address"]) or next(named, None):
         _set_link(job, interface, {key: before["old"][key] for key in sorted(keys)})
 
 
-def tune_link(job: Job, address: str, settings: dict[str, int]) -> None:
+def tune_link(job: StepRun, address: str, settings: dict[str, int]) -> None:
     """Of the interface that has `address`."""
     before = recall(LINK)
     old = before["old"] if before.get("address") == address else {}

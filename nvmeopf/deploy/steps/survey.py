@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.deploy.steps.binding import DRIVES
-from nvmeopf.deploy.steps.job import PREFIX, Job
+from nvmeopf.deploy.steps.job import PREFIX, StepRun
 from nvmeopf.deploy.steps.versions import BUILDS, VENVS, programs
-from nvmeopf.node.kernel import output_of
-from nvmeopf.node.spdk import installed_spdk
+from nvmeopf.system.installed import installed_spdk
+from nvmeopf.system.linux.kernel import output_of
 
 COMMAND = Path("/usr/local/bin/nvmeopf")
 API_UNIT = Path("/etc/systemd/system/nvmeopf-api.service")
@@ -50,7 +50,7 @@ def _spdk(prefix: str) -> dict[str, str]:
     return {"prefix": prefix, "release": found.release, "fingerprint": found.fingerprint}
 
 
-def survey(_job: Job, spdk_prefix: str | None = None) -> dict[str, Any]:
+def survey(_job: StepRun, spdk_prefix: str | None = None) -> dict[str, Any]:
     cpu, is_debian = _cpu(), Path("/etc/debian_version").exists()
     return {
         **system(),

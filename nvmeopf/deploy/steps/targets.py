@@ -1,14 +1,14 @@
 """Running targets stand in the way of an undo."""
 
-from nvmeopf.deploy.steps.job import Job
+from nvmeopf.deploy.steps.job import StepRun
 from nvmeopf.deploy.steps.versions import BUILDS, describe, users
 from nvmeopf.errors import NodeError
-from nvmeopf.node import standing
-from nvmeopf.node.detached import Detached
-from nvmeopf.node.installed import STATE
+from nvmeopf.system import supervisor
+from nvmeopf.system.detached import Detached
+from nvmeopf.system.installed import STATE
 
 
-def stop_targets(job: Job, may_stop: bool) -> None:
+def stop_targets(job: StepRun, may_stop: bool) -> None:
     folders = sorted(filter(lambda each: each.is_dir(), (STATE / "targets").glob("*")))
     running = {pid: folder for folder in folders if (pid := Detached(folder).pid)}
     if running and not may_stop:
@@ -23,4 +23,4 @@ def stop_targets(job: Job, may_stop: bool) -> None:
             job.will(f"stop the target {folder.name}")
         # One that is not running may be about to be restarted, or be enabled for the next boot.
         if not job.is_check:
-            standing.stop(folder)
+            supervisor.stop(folder)

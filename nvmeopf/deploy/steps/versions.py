@@ -10,11 +10,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from nvmeopf.deploy.steps.job import PREFIX, Job, text_of
+from nvmeopf.deploy.steps.job import PREFIX, StepRun, text_of
 from nvmeopf.errors import NodeError
-from nvmeopf.node.commands import run
-from nvmeopf.node.installed import CURRENT_BUILD
-from nvmeopf.node.machine import target_cores
+from nvmeopf.system.commands import run
+from nvmeopf.system.installed import CURRENT_BUILD
+from nvmeopf.system.machine import target_cores
 
 BUILDS = PREFIX / "builds"
 VENVS = PREFIX / "venvs"
@@ -51,7 +51,7 @@ def _name_at(link: Path) -> str | None:
     return link.readlink().name if link.is_symlink() else None
 
 
-def _switch(job: Job, link: Path, previous_link: Path, new: Path) -> None:
+def _switch(job: StepRun, link: Path, previous_link: Path, new: Path) -> None:
     """Then remove the others beside `new`, but for the previous one and those in use."""
     old, previous = _name_at(link), _name_at(previous_link)
     if old != new.name:
@@ -109,7 +109,7 @@ def _admit(build: Path) -> None:
         shutil.rmtree(_INCOMING, ignore_errors=True)
 
 
-def use_build(job: Job, name: str, is_new: bool) -> None:
+def use_build(job: StepRun, name: str, is_new: bool) -> None:
     """A new one has been unpacked into builds/.incoming."""
     if is_new and job.will(f"install the build {name}"):
         _admit(BUILDS / name)
@@ -122,7 +122,7 @@ def use_build(job: Job, name: str, is_new: bool) -> None:
         )
 
 
-def use_venv(job: Job, name: str) -> dict[str, bool]:
+def use_venv(job: StepRun, name: str) -> dict[str, bool]:
     is_switched = _name_at(PREFIX / "venv") != name
     _switch(job, PREFIX / "venv", PREFIX / "previous-venv", VENVS / name)
     return {"is_switched": is_switched}

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from nvmeopf.deploy.steps.job import text_of
-from nvmeopf.node import kernel
-from nvmeopf.node.commands import read_at
-from nvmeopf.node.drives import Drive
+from nvmeopf.system.commands import read_at
+from nvmeopf.system.drives import Drive
+from nvmeopf.system.linux import kernel
 from nvmeopf.units import MIB
 
 PCI = Path("/sys/bus/pci/devices")

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from nvmeopf.control.models import Calibration, Tenant
 from nvmeopf.experiment.pairs import Pair
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
+from nvmeopf.schema.calibration import Calibration
+from nvmeopf.spdk.desired import DesiredTenant
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Server(Protocol):
     def port(self) -> int: ...
 
     @property
-    def tenants(self) -> list[Tenant]:
+    def tenants(self) -> list[DesiredTenant]:
         """One for each of the pair's members, once it is provisioned."""
 
     def provision(self) -> None:

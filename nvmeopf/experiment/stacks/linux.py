@@ -5,20 +5,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf.control.models import Policy, Tenant
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.experiment import scratch
 from nvmeopf.experiment.devices import NAME, file_folder, least_volume, volume_size
 from nvmeopf.experiment.options import FioOptions
 from nvmeopf.experiment.stacks.base import Disk, Order
-from nvmeopf.node import blocks, commands, kernel, nvmet, slices
+from nvmeopf.spdk.desired import DesiredTenant, Policy
+from nvmeopf.system import commands
+from nvmeopf.system.linux import blocks, kernel, nvmet, slices
 from nvmeopf.units import format_size
 
 
 @dataclass(frozen=True)
 class LinuxServer:
     order: Order
-    tenants: list[Tenant]
+    tenants: list[DesiredTenant]
     # On its own node, by tenant.
     disks: dict[str, Disk]
 
@@ -84,7 +85,9 @@ def no_fabric(order: Order) -> Iterator[LinuxServer]:
         if (size := disks[0].size) < least_volume(setup):
             raise RunError(f"{name} has {format_size(size)} for each tenant: too little for these")
         policies = {one.name: Policy(tenant_class=one.group.tenant_class) for one in members}
-        tenants = [Tenant(name=n, device=NAME, size=size, policy=p) for n, p in policies.items()]
+        tenants = [
+            DesiredTenant(name=n, device=NAME, size=size, policy=p) for n, p in policies.items()
+        ]
         yield LinuxServer(order, tenants, dict(zip(policies, disks, strict=True)))
 
 

@@ -4,25 +4,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from nvmeopf.control import provision, transports
-from nvmeopf.control.models import Policy, TargetSpec, Tenant
-from nvmeopf.control.target import Target, configure, started_target
 from nvmeopf.errors import RunError
 from nvmeopf.experiment import scratch
 from nvmeopf.experiment.devices import device_size, least_size, scratch_device
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks.base import Order
-from nvmeopf.node.drives import free_hugepages
-from nvmeopf.node.workspace import cpu_time
 from nvmeopf.results.records import KeptTarget
+from nvmeopf.spdk import config, provision
+from nvmeopf.spdk.config import TargetConfig
+from nvmeopf.spdk.desired import DesiredTenant, Policy
+from nvmeopf.spdk.target import TemporaryTarget, configure, started_target
+from nvmeopf.system.drives import free_hugepages
+from nvmeopf.system.workspace import cpu_time
 from nvmeopf.units import MIB, format_size
 
 
-def _target_spec(order: Order) -> TargetSpec:
+def _target_spec(order: Order) -> TargetConfig:
     setup, device = order.setup, order.pair.scratch
     groups = setup.tenants.values()
     queues = sum(setup.knobs.queues(order.host_cores)) if setup.has_kernel_host else 1
-    return TargetSpec(
+    return TargetConfig(
         stack="opf" if setup.stack == "opf" else "stock",
         address=order.address,
         port=order.port,
@@ -38,9 +39,9 @@ def _target_spec(order: Order) -> TargetSpec:
     )
 
 
-def _check_hugepages(order: Order, spec: TargetSpec) -> None:
+def _check_hugepages(order: Order, spec: TargetConfig) -> None:
     """DPDK's own words for too few name neither the size nor the cure."""
-    node, needed = order.station.node, transports.memory_needed(spec)
+    node, needed = order.station.node, config.memory_needed(spec)
     if spec.drives and (free := node.call(free_hugepages)) < needed:
         raise RunError(
             f"the {spec.stack} target on {node.name} needs {needed // MIB} MiB of hugepages, and "
@@ -48,7 +49,7 @@ def _check_hugepages(order: Order, spec: TargetSpec) -> None:
         )
 
 
-def _volume_size(target: Target, device: str, setup: Setup, count: int) -> int:
+def _volume_size(target: TemporaryTarget, device: str, setup: Setup, count: int) -> int:
     """An equal share, in whole extents. Those of a large drive may be more than was asked for."""
     space = provision.describe_device(target, device)
     extent = space["extent_size"]
@@ -62,8 +63,8 @@ def _volume_size(target: Target, device: str, setup: Setup, count: int) -> int:
 
 @dataclass(frozen=True)
 class SpdkServer:
-    target: Target
-    tenants: list[Tenant] = field(default_factory=list)
+    target: TemporaryTarget
+    tenants: list[DesiredTenant] = field(default_factory=list)
 
     @property
     def address(self) -> str:
@@ -122,7 +123,7 @@ class _NewServer(SpdkServer):
                 weight=member.group.weight,
                 p99_target_us=member.group.p99_target_us if is_fair else None,
             )
-            tenant = Tenant(
+            tenant = DesiredTenant(
                 name=member.name, device=device.name, size=size, policy=policy, note=scratch.NOTE
             )
             provision.add_tenant(target, tenant)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.pairs import Member
@@ -11,11 +10,12 @@ from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
 from nvmeopf.experiment.testbed import Station
-from nvmeopf.node.crew import READY as READY
-from nvmeopf.node.crew import START_FILE as START_FILE
-from nvmeopf.node.crew import Output as Output
-from nvmeopf.node.workspace import describe_exit
 from nvmeopf.results.records import TenantResult, first_error
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.process_group import READY as READY
+from nvmeopf.system.process_group import START_FILE as START_FILE
+from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.system.workspace import describe_exit
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Job:
     station: Station
     cores: list[int]
     server: Server
-    tenants: list[tuple[Tenant, Group]]
+    tenants: list[tuple[DesiredTenant, Group]]
     # Puts a process at the hosts' end of the link.
     enter: list[str] = field(default_factory=list)
     # By tenant, for a tool that does not connect by itself.
@@ -47,7 +47,7 @@ class Job:
             env["OPF_SHM_FOLDER"] = str(self.server.target.shm_folder)
         return env
 
-    def ending(self, title: str, output: "Output") -> str:
+    def ending(self, title: str, output: "ProcessOutput") -> str:
         """As in "perf on init1 exited with status 2"."""
         node = self.station.node
         how = "did not finish" if output.status is None else describe_exit(output.status)
@@ -99,5 +99,5 @@ class Tool(Protocol):
     def command(self, job: Job) -> Command:
         """It prints READY and waits for START_FILE."""
 
-    def read(self, job: Job, output: Output) -> Results:
+    def read(self, job: Job, output: ProcessOutput) -> Results:
         """Failed I/Os are in the results. Raises RunError if there are no whole results."""

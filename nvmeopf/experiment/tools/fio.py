@@ -17,7 +17,6 @@ from nvmeopf.experiment.tools.base import (
     START_FILE,
     Command,
     Job,
-    Output,
     Results,
     Share,
     needing_load,
@@ -25,6 +24,7 @@ from nvmeopf.experiment.tools.base import (
 from nvmeopf.experiment.tools.perf import Perf
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
+from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.units import KIB
 
 # fio cannot wait for a start. So a shell keeps a file locked until then, and becomes fio, whose
@@ -187,7 +187,7 @@ class Fio:
         words = _command(job, shared, [engine | _workload(group) for _, group in job.tenants])
         return Command(["sh", "-c", _GATE, "gate", *words], worst_status=_WORST_STATUS)
 
-    def read(self, job: Job, output: Output) -> Results:
+    def read(self, job: Job, output: ProcessOutput) -> Results:
         found = _parse(job, output.stdout) or []
         # Any other error kept it from starting, and says nothing about the device.
         io_failed = "io_u error" in output.stderr and any(one.errors for one in found)

@@ -10,7 +10,7 @@ from nvmeopf.errors import BuildError
 from nvmeopf.experiment.options import ParticleOptions
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.tools.particles import FILE, Kernel, ParticleTool
-from nvmeopf.preload.staging import Stage
+from nvmeopf.files.staging import Stage
 
 # It scales by 1024, whatever the letters suggest.
 _UNITS: dict[str, int] = {

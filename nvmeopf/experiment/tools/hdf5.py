@@ -3,14 +3,14 @@
 import json
 from pathlib import Path
 
-from nvmeopf.builder.cache import build_part
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import BuildError
 from nvmeopf.experiment.options import Hdf5Options, ParticleOptions
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.tools.particles import FILE, Kernel, ParticleTool, launcher
-from nvmeopf.preload import mpi
-from nvmeopf.preload.staging import Stage
+from nvmeopf.files import mpi
+from nvmeopf.files.staging import Stage
+from nvmeopf.spdk.build import build_part
 
 _PROPERTY_SIZE = 4
 

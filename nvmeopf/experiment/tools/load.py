@@ -6,14 +6,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nvmeopf.builder.cache import Build
-from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.options import GeneratorOptions
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Output, Results, Share
+from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Results, Share
+from nvmeopf.spdk.build import Build
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.units import KIB
 
 # The policies that the host carries out. It learns any other window from the target, as a real
@@ -38,7 +39,7 @@ def _words(
     return words + [word for tenant in tenants for word in _options(tenant)]
 
 
-def _identity(tenant: Tenant) -> dict[str, Any]:
+def _identity(tenant: DesiredTenant) -> dict[str, Any]:
     host = tenant.hosts[0]
     names = {"subnqn": tenant.subnqn, "hostnqn": host.hostnqn, "hostid": host.hostid}
     return {"tenant": tenant.name, **names}
@@ -74,7 +75,7 @@ def preparations(job: Job) -> list[Command]:
 
 
 def command_line(
-    build: Build, setup: Setup, where: tuple[str, int], tenants: list[tuple[Tenant, Group]]
+    build: Build, setup: Setup, where: tuple[str, int], tenants: list[tuple[DesiredTenant, Group]]
 ) -> list[str]:
     options = setup.options_as(GeneratorOptions)
     shared = {
@@ -125,7 +126,7 @@ class Load:
         words = command_line(job.station.build, job.setup, where, job.tenants)
         return Command(words, core=job.cores[0], env=job.channel_env("auto"))
 
-    def read(self, job: Job, output: Output) -> Results:
+    def read(self, job: Job, output: ProcessOutput) -> Results:
         if output.status in (0, 1):
             with suppress(ValueError):
                 return _RESULTS.validate_json(output.stdout)

@@ -7,15 +7,15 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf.builder.cache import build_part
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import BuildError
 from nvmeopf.experiment.options import ParticleOptions
 from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.setup import Group, Setup
 from nvmeopf.experiment.tools.base import Share, needing_load
-from nvmeopf.preload import mpi
-from nvmeopf.preload.staging import Stage
+from nvmeopf.files import mpi
+from nvmeopf.files.staging import Stage
+from nvmeopf.spdk.build import build_part
 
 # Where the ranks see the volume, and their file on it.
 FOLDER = Path("/nvmeopf-volume")

@@ -3,7 +3,6 @@
 import itertools
 import math
 
-from nvmeopf.control.models import Tenant
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.pairs import Member
@@ -13,7 +12,6 @@ from nvmeopf.experiment.tools.base import (
     START_FILE,
     Command,
     Job,
-    Output,
     Results,
     Share,
     needing_load,
@@ -21,6 +19,8 @@ from nvmeopf.experiment.tools.base import (
 from nvmeopf.experiment.tools.load import HOST_POLICIES
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.units import KIB, MIB
 
 _BASE_MEMORY = 96 * MIB
@@ -28,7 +28,7 @@ _BASE_MEMORY = 96 * MIB
 _KEEP_ALIVE_MS, _ATTACH_MS = 30_000, 100
 
 
-def _address(job: Job, tenant: Tenant) -> str:
+def _address(job: Job, tenant: DesiredTenant) -> str:
     where = f"trtype:TCP adrfam:IPv4 traddr:{job.server.address} trsvcid:{job.server.port}"
     host = tenant.hosts[0]
     return f"{where} subnqn:{tenant.subnqn} hostnqn:{host.hostnqn} hostid:{host.hostid}"
@@ -58,7 +58,7 @@ def _command(job: Job) -> Command:
     return Command(words, env={"SPDK_NO_HUGE": "1", **job.channel_env(setup.channel_of(group))})
 
 
-def _result(tenant: Tenant, row: PerfRow) -> TenantResult:
+def _result(tenant: DesiredTenant, row: PerfRow) -> TenantResult:
     latency = row.latency or Histogram()
     return TenantResult(
         name=tenant.name,
@@ -112,7 +112,7 @@ class Perf:
     def command(self, job: Job) -> Command:
         return _command(job)
 
-    def read(self, job: Job, output: Output) -> Results:
+    def read(self, job: Job, output: ProcessOutput) -> Results:
         ending = job.ending(self.title, output)
         try:
             found = parse_perf(output.stdout + output.stderr, histograms=True)

@@ -4,10 +4,11 @@ import json
 import time
 from pathlib import Path
 
+from tests.support.libopf import Host
+
 import nvmeopf
 from nvmeopf import NewRun, NewTenant, NewToken, Service, TenantChange, Up, VolumeFiles, every
 from tests.support.home import address_of
-from tests.support.libopf import Host
 
 MIB = 1 << 20
 DEVICES = {

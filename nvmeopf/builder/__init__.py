@@ -1,1 +1,0 @@
-"""Builds the data path into a cache."""

@@ -1,0 +1,48 @@
+"""Calibrates a stored device."""
+
+from datetime import datetime, timezone
+
+from nvmeopf.cluster import backup
+from nvmeopf.errors import ConflictError
+from nvmeopf.reconciler.devices import require_scheduler
+from nvmeopf.reconciler.reconcile import reconcile, restore_sharing
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.calibration import Calibrated, Calibration
+from nvmeopf.spdk.calibration import calibration_from, measure
+from nvmeopf.spdk.live import observe
+from nvmeopf.store.context import Context
+from nvmeopf.store.tables import DeviceRow
+
+
+def _store(context: Context, measured: DeviceRow, calibration: Calibration) -> None:
+    with context.lock_cluster():
+        with context.database.transaction() as session:
+            row = session.get(DeviceRow, (measured.target_name, measured.name))
+            if not row or (row.medium, row.uuid) != (measured.medium, measured.uuid):
+                raise ConflictError(f"{measured.full_name} was replaced while it was measured")
+            row.calibration, row.calibrated = calibration, datetime.now(timezone.utc)
+        with backup.saving_copy(context, backup.known_spec(context)):
+            pass
+
+
+def calibrate(site: StoredTarget, device: DeviceRow, seconds: float) -> Calibrated:
+    """Only the device is locked meanwhile, so that the rest of its target can change."""
+    context, name = site.context, device.full_name
+    if device.scratch:
+        raise ConflictError(f"{name} is scratch: its target does not open it")
+    if device.problem:
+        raise ConflictError(f"device {name}: {device.problem}")
+    context.refuse_if_calibrating(name)
+    with context.lock_calibration(name):
+        # Whoever did not see the lock has finished once this is had.
+        with context.lock_target(site.target.name):
+            require_scheduler(site)
+            restore_sharing(site, device, observe(site.daemon.endpoint))
+        context.notify(f"Measuring {name} for about {seconds:g} s")
+        points = measure(site.rig(), device.name, seconds)
+    calibration = calibration_from(points)
+    _store(context, device, calibration)
+    reconcile(context, site.target.name)
+    return Calibrated(
+        target=site.target.name, device=device.name, calibration=calibration, points=points
+    )

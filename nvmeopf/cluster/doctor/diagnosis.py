@@ -1,0 +1,103 @@
+"""Examines all nodes at once, and gathers the findings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import get_args
+
+from nvmeopf.cluster import backup, layout, status
+from nvmeopf.cluster.doctor import nodes, targets
+from nvmeopf.cluster.doctor.findings import About
+from nvmeopf.cluster.doctor.home import home_findings, store_fault, store_findings
+from nvmeopf.cluster.doctor.nodes import ExaminedNode, node_findings
+from nvmeopf.errors import NodeError, UnreachableError
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.cluster import ClusterSpec
+from nvmeopf.schema.status import Diagnosis, Finding, Severity
+from nvmeopf.store.context import Context
+from nvmeopf.store.inventory import Inventory, inventory
+from nvmeopf.system.hardware import hardware
+from nvmeopf.system.health import health
+
+
+def _lost(name: str, error: NodeError) -> Finding:
+    problem, _, advice = str(error).partition(". ")
+    if isinstance(error, UnreachableError):
+        advice = f"see that it is up, and that ssh reaches what nodes.{name}.ssh names"
+    return About(f"node {name}").error(problem, advice or "mend that on the node")
+
+
+def _admit(
+    context: Context, spec: ClusterSpec, sites: list[StoredTarget], name: str
+) -> ExaminedNode | Finding:
+    node = context.fleet.node(name, spec.nodes[name].ssh)
+    own = [site for site in sites if site.target.node_name == name]
+    try:
+        return ExaminedNode(
+            node, node.call(hardware), node.call(health), own, name in spec.initiators()
+        )
+    except NodeError as error:
+        return _lost(name, error)
+
+
+def _gather(job: tuple[ExaminedNode, Iterator[Finding]]) -> list[Finding]:
+    """What was found before a node failed stands."""
+    found: list[Finding] = []
+    try:
+        found.extend(job[1])
+    except NodeError as error:
+        found.append(_lost(job[0].node.name, error))
+    return found
+
+
+def _target_findings(
+    patient: ExaminedNode, site: StoredTarget, found: Inventory, *, is_alone: bool
+) -> Iterator[Finding]:
+    yield from targets.readiness(patient, site)
+    if not (is_alone and patient.node.is_local):
+        yield from nodes.loopback_findings(site)
+    name = site.target.name
+    if name in found.targets and found.targets[name].node.ssh == site.target.node.ssh:
+        yield from targets.condition(site, status.target_view(site.context, found, name))
+
+
+def _jobs(
+    patients: list[ExaminedNode], found: Inventory, *, is_alone: bool
+) -> Iterator[tuple[ExaminedNode, Iterator[Finding]]]:
+    for patient in patients:
+        yield patient, node_findings(patient)
+        for site in patient.sites:
+            yield patient, _target_findings(patient, site, found, is_alone=is_alone)
+            for other in (each for each in patients if each.is_initiator):
+                yield other, nodes.path_findings(other, patient, site)
+
+
+def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
+    """With no `spec`, the cluster that `up` would start. What needs a broken store is left out."""
+    fault = store_fault(context)
+    if not spec:
+        spec = backup.fallback_spec(context, has_store=not fault)
+        # The device folders limit what a token may add, and not what the home already has.
+        context = replace(context, device_folders=None)
+    stored = Inventory({}, {}) if fault else inventory(context)
+    failed_tenants = {} if fault else status.tenant_problems(context)
+    sites = [StoredTarget(context, target) for target in layout.rows_for(context, spec)[1]]
+    answers = in_parallel(lambda name: _admit(context, spec, sites, name), spec.nodes)
+    patients = [each for each in answers if isinstance(each, ExaminedNode)]
+    has_ssh_nodes = any(node.ssh for node in spec.nodes.values())
+    examined = in_parallel(_gather, _jobs(patients, stored, is_alone=not has_ssh_nodes))
+    findings = [
+        *store_findings(context, fault),
+        *home_findings(context, has_ssh_nodes=has_ssh_nodes),
+        *(each for each in answers if isinstance(each, Finding)),
+        *(finding for each in examined for finding in each),
+        *(
+            About(f"tenant {name}").error(problem, "mend its target or device, then nvmeopf up")
+            for name, problem in failed_tenants.items()
+        ),
+    ]
+    order = get_args(Severity)
+    return Diagnosis(
+        findings=sorted(dict.fromkeys(findings), key=lambda each: order.index(each.severity)),
+        nodes=[patient.node.name for patient in patients],
+    )

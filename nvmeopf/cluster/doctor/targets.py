@@ -1,0 +1,95 @@
+"""Whether a target could start, and how one that is stored is doing."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from nvmeopf.cluster.doctor.findings import About
+from nvmeopf.cluster.doctor.nodes import ExaminedNode
+from nvmeopf.cluster.proposal import check_port
+from nvmeopf.cluster.status import live_problems
+from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.reconciler import checks
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.fields import VOLATILE_KINDS
+from nvmeopf.schema.status import Finding, Target
+from nvmeopf.store.tables import DeviceRow
+from nvmeopf.system.health import runs_program
+
+_FREE_SPACE = "free space on that filesystem"
+
+
+def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
+    try:
+        check()
+    except InputError as error:
+        yield about.error(error.problem, f"mend that, or change {error.field} in the cluster file")
+
+
+def _distance(patient: ExaminedNode, site: StoredTarget, device: DeviceRow) -> Iterator[Finding]:
+    found = patient.hardware
+    near = next((drive.numa_node for drive in found.drives if drive.pci == device.pci), None)
+    own = site.target.cores if device.core is None else [device.core]
+    cores = [core.number for core in found.cores if core.numa_node == near]
+    if near is not None and cores and own and not set(own) <= set(cores):
+        far = min(set(own) - set(cores))
+        yield About(f"device {device.full_name}").warning(
+            f"core {far} may serve it, and is not on the drive's NUMA node {near}",
+            f"set its `core` to one that is, such as {cores[0]}",
+        )
+
+
+def readiness(patient: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
+    """What `up` would refuse, and what it would allow at a cost."""
+    about = About(f"target {site.target.name}")
+    yield from _refusal(about, partial(checks.check_cores, site))
+    if not site.daemon.pid:
+        yield from _refusal(about, partial(check_port, site))
+    for device in site.target.devices:
+        if not device.is_volatile or not site.daemon.pid:
+            check = partial(checks.check_device, site, device, may_be_away=False)
+            yield from _refusal(About(f"device {device.full_name}"), check)
+        yield from _distance(patient, site, device)
+
+
+def _is_outdated(site: StoredTarget, pid: int) -> bool:
+    try:
+        return not site.node.call(runs_program, pid, site.build().target)
+    except NvmeopfError:
+        # Another finding says why there is no build.
+        return False
+
+
+def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
+    about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
+    if target.problem and target.state == "running" and ". " in target.problem:
+        yield about.error(*target.problem.rsplit(". ", 1))
+    elif target.problem:
+        command = restart if target.state == "unresponsive" else "nvmeopf up"
+        yield about.error(target.problem, f"read {target.log} on its node, then {command}")
+    elif target.stopped_by_name:
+        yield about.note("it was stopped by name", f"nvmeopf target start {target.name}")
+    elif target.state == "stopped":
+        yield about.note("it is stopped", "nvmeopf up")
+    if target.pid and _is_outdated(site, target.pid):
+        yield about.warning("it still runs an older data path", restart)
+    yield from _devices(site, target)
+
+
+def _devices(site: StoredTarget, target: Target) -> Iterator[Finding]:
+    live = live_problems(site).devices if target.state == "running" else {}
+    for device in target.devices:
+        about = About(f"device {target.name}/{device.name}")
+        if device.problem and device.problem != live.get(device.name):
+            yield about.error(device.problem, "put the file or drive back, then nvmeopf up")
+        elif device.problem:
+            is_full = "no room" in device.problem
+            yield about.error(
+                device.problem, _FREE_SPACE if is_full else f"read {target.log} on its node"
+            )
+        if device.unknown_volumes:
+            problem, _, fix = str(device.warning).partition(". ")
+            yield about.warning(problem, fix)
+        elif device.warning:
+            is_volatile = device.kind in VOLATILE_KINDS
+            fix = "use a file or a drive" if is_volatile else _FREE_SPACE
+            yield about.warning(device.warning, fix)

@@ -1,0 +1,286 @@
+"""A cluster that is to replace the stored one, and the reasons to refuse it beforehand."""
+
+import errno
+import ipaddress
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.cluster import layout
+from nvmeopf.errors import BuildError, ConflictError, ForbiddenError, InputError, NodeError
+from nvmeopf.reconciler import checks
+from nvmeopf.reconciler.checks import device_field
+from nvmeopf.reconciler.target import StoredTarget, launch_spec
+from nvmeopf.schema.cluster import LINK_LOCAL
+from nvmeopf.store.context import Context
+from nvmeopf.store.inventory import Inventory, Usage
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
+from nvmeopf.system import commands
+from nvmeopf.system.health import runs_program
+from nvmeopf.system.installed import installed_spdk
+from nvmeopf.system.machine import free_port
+from nvmeopf.validation import quote
+
+DOWN_FIRST = "cannot change while the target runs: stop it by name, or run nvmeopf down first"
+
+
+@dataclass
+class Proposal:
+    context: Context
+    old: Inventory
+    nodes: list[NodeRow]
+    targets: list[TargetRow]
+    adopt: bool
+    erase: Collection[str]
+    # Devices that the home has had, though the store may have forgotten them.
+    remembered: Collection[tuple[str, str]]
+
+    @property
+    def devices(self) -> dict[tuple[str, str], DeviceRow]:
+        return {(row.target_name, row.name): row for each in self.targets for row in each.devices}
+
+    @property
+    def retired_devices(self) -> set[tuple[str, str]]:
+        """Those that are removed, or become scratch."""
+        served = {key for key, device in self.devices.items() if not device.scratch}
+        return {key for key, usage in self.old.usage.items() if not usage.device.scratch} - served
+
+    @property
+    def removed_targets(self) -> set[str]:
+        return self.old.targets.keys() - {target.name for target in self.targets}
+
+    def old_site(self, target: str) -> StoredTarget:
+        return StoredTarget(self.context, self.old.targets[target])
+
+    def stored(self, device: DeviceRow) -> DeviceRow | None:
+        usage = self.old.usage.get((device.target_name, device.name))
+        return usage.device if usage else None
+
+    def tenant_count(self, device: DeviceRow) -> int:
+        usage = self.old.usage.get((device.target_name, device.name))
+        return usage.classes.total() if usage else 0
+
+    def has_moved(self, target: TargetRow) -> bool:
+        """Maybe only to another name for the same machine."""
+        stored = self.old.targets.get(target.name)
+        return stored is not None and stored.node.ssh != target.node.ssh
+
+    def changes_spdk(self, target: TargetRow) -> bool:
+        stored = self.old.targets.get(target.name)
+        return target.node.spdk_prefix != (stored.node.spdk_prefix if stored else None)
+
+    def keeps_medium(self, device: DeviceRow) -> bool:
+        stored = self.stored(device)
+        return stored is not None and stored.medium == device.medium
+
+    def is_changed(self, target: TargetRow, device: DeviceRow) -> bool:
+        """Whether it is new, changed or to be erased."""
+        stored = self.stored(device)
+        if not stored or device.full_name in self.erase or self.has_moved(target):
+            return True
+        # One that was away when it was stored has yet to tell its size.
+        if self.adopt and stored.path and not stored.size:
+            return True
+        before, after = ((*row.medium, row.core, row.scratch) for row in (stored, device))
+        return before != after or device.size not in (0, stored.size)
+
+    def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
+        """To adopt, one without tenants is taken with whatever label it has now."""
+        is_doubtful = not device.is_volatile and not self.tenant_count(device)
+        is_adopting = self.adopt and not self.is_stopped_by_name(target)
+        is_due = self.is_changed(target, device) or (is_adopting and is_doubtful)
+        return is_due and not device.scratch
+
+    def may_be_made(self, device: DeviceRow) -> bool:
+        """An empty file must never stand in for one that is only away, as on an unmounted disk."""
+        if device.full_name in self.erase:
+            return True
+        is_forgotten = (device.target_name, device.name) in self.remembered and not self.stored(
+            device
+        )
+        return not (self.adopt or is_forgotten or self.tenant_count(device))
+
+    def differs(self, target: TargetRow) -> bool:
+        stored = self.old.targets.get(target.name)
+        settings = target.node.ssh, target.node.address, target.port, target.cores
+        if not stored or settings != (
+            stored.node.ssh,
+            stored.node.address,
+            stored.port,
+            stored.cores,
+        ):
+            return True
+        changed = (self.is_changed(target, device) for device in target.devices)
+        return self.changes_spdk(target) or any(changed) or bool(self.retuned_drive(target))
+
+    def retuned_drive(self, target: TargetRow) -> DeviceRow | None:
+        """One with other settings, which it takes only when it is opened."""
+        pairs = ((self.stored(row), row) for row in target.served_devices)
+        return next(
+            (new for old, new in pairs if old and old.drive_settings != new.drive_settings), None
+        )
+
+    def is_stopped_by_name(self, target: TargetRow) -> bool:
+        stored = self.old.targets.get(target.name)
+        return stored is not None and stored.stopped_by_name
+
+    @property
+    def may_find_devices(self) -> bool:
+        """Whether a stored device may turn up under another name."""
+        opened = (
+            row for each in self.targets for row in each.devices if self.needs_opening(each, row)
+        )
+        return self.adopt and any(not row.is_volatile for row in opened)
+
+    def is_touched(self, target: TargetRow) -> bool:
+        opens = (self.needs_opening(target, device) for device in target.devices)
+        return self.differs(target) or any(opens)
+
+
+def _is_lost(site: StoredTarget) -> bool:
+    try:
+        site.node.call(commands.exists, site.device_folder)
+    except NodeError:
+        return True
+    return False
+
+
+def _check_wiped(site: StoredTarget, usage: Usage) -> None:
+    old, file = usage.device, site.file_of(usage.device)
+    if old.problem or _is_lost(site):
+        return
+    if old.pci or (file and site.node.call(commands.exists, file)):
+        problem = f"{usage.name} still has deleted tenants' data: run nvmeopf up first, to wipe it"
+        raise ConflictError(problem, device_field(old))
+
+
+def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None:
+    old, site = usage.device, proposal.old_site(usage.device.target_name)
+    count = usage.classes.total()
+    # A node that is gone for good can never confirm its tenants' deletion. One whose target stays
+    # may come back, and must then still find them to be cut off.
+    is_given_up = old.target_name in proposal.removed_targets
+    if is_given_up and count == usage.deleting > 0 and _is_lost(site):
+        return
+    if count:
+        holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"
+        if not new:
+            stop = f". To move it, first run nvmeopf target stop {old.target_name}"
+            hint = stop if proposal.adopt and site.is_served() else ""
+            raise ConflictError(f"{holds}, and cannot be removed{hint}", device_field(old))
+        if usage.name in proposal.erase:
+            raise ConflictError(f"{holds}; remove them before it is erased", "erase")
+        if new.scratch:
+            raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
+        if new.kind != old.kind or new.size not in (0, old.size):
+            raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
+        if usage.with_p99_target and (old.chosen_scheduler, new.chosen_scheduler) == (
+            "fair",
+            "none",
+        ):
+            problem = f"{usage.name} needs the fair scheduler while a tenant on it has a p99 target"
+            raise ConflictError(problem, device_field(new, "scheduler"))
+    elif usage.wiping and (not new or new.scratch or new.medium != old.medium):
+        _check_wiped(site, usage)
+    elif old.unknown_volumes and new and new.scratch:
+        problem = "has volumes that the store does not know, and cannot be scratch"
+        raise ConflictError(f"{usage.name} {problem}", device_field(new, "scratch"))
+
+
+def check_kept(proposal: Proposal, moving: Collection[tuple[str, str]]) -> None:
+    """That no tenant's data is given up. The tenants of the devices in `moving` go elsewhere."""
+    wanted = proposal.devices
+    served = {device.full_name for device in wanted.values() if not device.scratch}
+    if unknown := set(proposal.erase) - served:
+        problem = f"the cluster has no device {quote(min(unknown))} for tenants"
+        raise InputError(f"{problem}; write TARGET/DEVICE", "erase")
+    for key, usage in proposal.old.usage.items():
+        if key in wanted or key not in moving:
+            _check_kept(proposal, usage, wanted.get(key))
+
+
+def check_devices(proposal: Proposal, site: StoredTarget) -> None:
+    for device in site.target.devices:
+        if proposal.is_changed(site.target, device):
+            checks.check_device(site, device, may_be_away=not proposal.may_be_made(device))
+
+
+def check_port(site: StoredTarget) -> None:
+    target, address = site.target, site.target.node.address
+    if ":" in address and ipaddress.ip_address(address).is_link_local:
+        raise InputError(f"{address} {LINK_LOCAL}", f"nodes.{target.node_name}.address")
+    try:
+        site.node.call(free_port, address, target.port)
+    except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            machine = "this machine" if site.node.is_local else site.node.name
+            problem = f"{address} is not an address of {machine}"
+            if error.errno != errno.EADDRNOTAVAIL:
+                problem = f"{machine} cannot listen on {address}: {error.strerror}"
+            raise InputError(problem, f"nodes.{target.node_name}.address") from error
+        state = "already in use" if error.errno == errno.EADDRINUSE else "only for root"
+        problem = f"port {target.port} on {address} is {state}"
+        raise ConflictError(problem, f"targets.{target.name}.port") from error
+
+
+def _check_move(proposal: Proposal, site: StoredTarget) -> None:
+    """It must not go on running where it was. If that node is lost, its drives may have moved."""
+    with suppress(NodeError):
+        if there := proposal.old_site(site.target.name).daemon.process:
+            here = site.daemon.process
+            if not here or here.instance != there.instance:
+                raise ConflictError(DOWN_FIRST, f"targets.{site.target.name}.node")
+
+
+def _check_spdk(proposal: Proposal, site: StoredTarget) -> None:
+    prefix, field = site.target.node.spdk_prefix, f"nodes.{site.target.node_name}.spdk_prefix"
+    if not proposal.changes_spdk(site.target):
+        return
+    try:
+        if site.daemon.pid and not site.node.call(
+            runs_program, site.daemon.pid, site.build().target
+        ):
+            raise ConflictError(DOWN_FIRST, field)
+        if prefix and site.node.is_local:
+            installed_spdk(Path(prefix))
+    except BuildError as error:
+        raise InputError(str(error), field) from error
+
+
+def check_prefixes(proposal: Proposal) -> None:
+    """Code from there would run as the server, so a token can name only what was deployed."""
+    context = proposal.context
+    if context.device_folders is None:
+        return
+    stored = {
+        node.spdk_prefix for node in layout.stored_spec(context).nodes.values() if not node.ssh
+    }
+    for node in proposal.nodes:
+        is_new = not node.ssh and node.spdk_prefix not in (None, *stored)
+        if is_new and not StoredTarget(context, TargetRow(node=node)).deployed:
+            problem = "only a command on the server's own machine can set this"
+            raise ForbiddenError(problem, f"nodes.{node.name}.spdk_prefix")
+
+
+def check_target(proposal: Proposal, site: StoredTarget) -> None:
+    target, daemon = site.target, site.daemon
+    checks.check_cores(site)
+    _check_spdk(proposal, site)
+    if proposal.has_moved(target):
+        _check_move(proposal, site)
+    if not daemon.pid:
+        check_port(site)
+        return
+    if drive := proposal.retuned_drive(target):
+        raise ConflictError(DOWN_FIRST, device_field(drive))
+    running, wanted = daemon.spec, launch_spec(site)
+    differences = {
+        f"nodes.{target.node_name}.address": wanted.address != running.address,
+        f"targets.{target.name}.port": wanted.port != running.port,
+        f"targets.{target.name}.cores": target.cores not in ([], running.cores),
+        f"targets.{target.name}.devices": wanted.device_memory > running.device_memory
+        or not set(wanted.drives) <= set(running.drives),
+    }
+    if field := next((field for field, differs in differences.items() if differs), None):
+        raise ConflictError(DOWN_FIRST, field)

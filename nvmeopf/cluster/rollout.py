@@ -1,0 +1,317 @@
+"""Changes the stored cluster. What is new must work first, or all is left as it was.
+
+The exception is a new target whose node is out of reach. `up` stores it for the reconciler.
+"""
+
+import errno
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+
+from sqlalchemy import delete
+
+from nvmeopf.cluster import backup, differences, layout
+from nvmeopf.cluster.proposal import (
+    DOWN_FIRST,
+    Proposal,
+    check_devices,
+    check_kept,
+    check_prefixes,
+    check_target,
+)
+from nvmeopf.cluster.relocation import Moves, find_moves, store_moves
+from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.checks import device_field
+from nvmeopf.reconciler.devices import NO_LABEL, LiveDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.target import NOT_STOPPED, StoredTarget, ensure_running
+from nvmeopf.schema.cluster import ClusterSpec
+from nvmeopf.schema.status import Change
+from nvmeopf.spdk.live import Record
+from nvmeopf.store.context import Context
+from nvmeopf.store.inventory import inventory
+from nvmeopf.store.queries import record_target
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
+
+
+@contextmanager
+def _as_refusal(proposal: Proposal, device: LiveDevice) -> Iterator[None]:
+    row = device.row
+    field = device_field(row, "path" if row.path else "pci" if row.pci else "")
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot create {device.file}: {error.strerror}", field) from error
+    except RpcError as error:
+        hints = {-errno.ENODATA: "To destroy what it holds"}
+        hints |= {-errno.ENOENT: "To make an empty one"} if row.path else {}
+        hint = None if proposal.tenant_count(row) else hints.get(error.code)
+        advice = f". {hint}: nvmeopf up --erase {row.full_name}" if hint else ""
+        raise ConflictError(f"{error}{advice}", field) from error
+
+
+def _label_if_open(proposal: Proposal, device: LiveDevice) -> Record | None:
+    row, label = device.row, device.label()
+    is_remodelled = row.is_volatile and proposal.stored(row) and not proposal.keeps_medium(row)
+    if label and (is_remodelled or not device.is_as_stored(label)):
+        raise ConflictError(DOWN_FIRST, device_field(row))
+    return label
+
+
+def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | None:
+    """Its label. One that is to be erased is only made sure of."""
+    row, may_be_made = device.row, proposal.may_be_made(device.row)
+    if label := _label_if_open(proposal, device):
+        return label
+    with _as_refusal(proposal, device):
+        if may_be_made:
+            device.create_file(undo)
+        undo.callback(device.close)
+        if row.full_name in proposal.erase:
+            device.attach()
+            return None
+        return device.open(format_blank=may_be_made)
+
+
+def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> None:
+    row, stored = device.row, proposal.stored(device.row)
+    label = _open(proposal, device, undo)
+    if not label or row.full_name in proposal.erase:
+        return
+    take_label(row, label)
+    if stored and (stored.uuid == row.uuid or not device.medium):
+        return
+    if proposal.tenant_count(row):
+        problem = f"{device.medium} is not the device that {row.full_name}'s tenants are on"
+        raise ConflictError(problem, device_field(row, "pci" if row.pci else "path"))
+    if (count := volume_count(label)) and not proposal.adopt:
+        raise ConflictError(strangers(row, count), device_field(row))
+
+
+def _to_open(proposal: Proposal, site: StoredTarget) -> list[LiveDevice]:
+    rows = (row for row in site.target.devices if proposal.needs_opening(site.target, row))
+    return [LiveDevice(site, row) for row in rows]
+
+
+def _stop(site: StoredTarget) -> None:
+    try:
+        site.daemon.stop()
+    except NodeError as error:
+        site.context.notify(f"Warning: the target {site.target.name} may still run: {error}")
+
+
+def _confirm_stop(site: StoredTarget) -> None:
+    with suppress(NodeError):
+        if not site.daemon.pid:
+            record_target(site.context, site.target.name, problem=None)
+
+
+def _start(proposal: Proposal, undo: ExitStack, site: StoredTarget) -> list[ConflictError]:
+    """Returns why each device that adopting passed over failed.
+
+    A target that was stopped by name runs only to open its new devices, and serves no tenant.
+    """
+    if not proposal.is_stopped_by_name(site.target):
+        site.target.should_run = True
+    elif _to_open(proposal, site):
+        # Which has the reconciler stop it again, even if this process dies.
+        record_target(site.context, site.target.name, problem=NOT_STOPPED)
+        undo.callback(_confirm_stop, site)
+    else:
+        return []
+    if not site.daemon.pid:
+        undo.callback(_stop, site)
+    ensure_running(site)
+    refusals = []
+    for device in _to_open(proposal, site):
+        try:
+            _prepare(proposal, device, undo)
+        except ConflictError as error:
+            row = device.row
+            is_broken = isinstance(error.__cause__, RpcError) and not proposal.tenant_count(row)
+            if not (proposal.adopt and is_broken) or row.full_name in proposal.erase:
+                raise
+            if proposal.is_changed(site.target, row):
+                refusals.append(error)
+                take_label(row, NO_LABEL)
+    return refusals
+
+
+def _erase(proposal: Proposal, site: StoredTarget) -> None:
+    for device in _to_open(proposal, site):
+        if device.row.full_name in proposal.erase:
+            with _as_refusal(proposal, device):
+                take_label(device.row, device.open(erase=True))
+
+
+def _start_all(proposal: Proposal, sites: list[StoredTarget], undo: ExitStack) -> Moves:
+    outcomes = in_parallel(partial(_start, proposal, undo), sites)
+    refusals = [error for errors in outcomes for error in errors]
+    # A broken device is stored as such, unless there is no other that it would hold up.
+    if refusals and len(refusals) == sum(len(each.served_devices) for each in proposal.targets):
+        raise refusals[0]
+    moves = find_moves(proposal) if proposal.adopt else {}
+    if proposal.may_find_devices:
+        check_kept(proposal, moves)
+    # Erasing cannot be undone, so it waits until nothing is left to refuse.
+    in_parallel(partial(_erase, proposal), sites)
+    return moves
+
+
+def _check(
+    proposal: Proposal, undo: ExitStack | None, site: StoredTarget
+) -> UnreachableError | None:
+    """Without `undo` it only looks."""
+    try:
+        check_devices(proposal, site)
+        if proposal.adopt and not undo:
+            site = replace(site, heeds_owner=False)
+        elif proposal.adopt and undo and (owner := site.daemon.take_over()):
+            undo.callback(site.daemon.hand_back, owner)
+        check_target(proposal, site)
+        if not undo and site.daemon.pid:
+            for device in _to_open(proposal, site):
+                _label_if_open(proposal, device)
+    except UnreachableError as error:
+        return error
+    return None
+
+
+def _defer(proposal: Proposal, target: TargetRow) -> bool:
+    """Leave it to the reconciler, if that puts nothing at stake."""
+    if not proposal.differs(target):
+        return True
+    stored = proposal.old.targets.get(target.name)
+    has_run = stored and (stored.restored_pid or not all(d.pending for d in stored.served_devices))
+    is_erased = any(device.full_name in proposal.erase for device in target.devices)
+    # The reconciler would not hold a token to the server's device folders.
+    if has_run or is_erased or proposal.context.device_folders is not None:
+        return False
+    target.should_run = not proposal.is_stopped_by_name(target)
+    for device in target.served_devices:
+        take_label(device, NO_LABEL)
+        device.pending = device.is_volatile or proposal.may_be_made(device)
+    return True
+
+
+def _reachable(
+    proposal: Proposal, sites: list[StoredTarget], undo: ExitStack | None, patient: bool
+) -> list[StoredTarget]:
+    errors = in_parallel(partial(_check, proposal, undo), sites)
+    is_hopeless = len(sites) == len(proposal.targets) and all(errors)
+    for site, error in zip(sites, errors, strict=True):
+        if error and (is_hopeless or not patient or not _defer(proposal, site.target)):
+            raise error
+    return [site for site, error in zip(sites, errors, strict=True) if not error]
+
+
+def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
+    """A measured one lasts until the cluster file states another, or the medium changes."""
+    stored, device.calibrated = proposal.stored(device), None
+    if not stored or not stored.calibrated or not proposal.keeps_medium(device):
+        return
+    if device.calibration in (None, stored.calibration):
+        device.calibration, device.calibrated = stored.calibration, stored.calibrated
+
+
+def _fill_in(proposal: Proposal) -> None:
+    """What the cluster file leaves to the store, and what no label will say."""
+    for target in proposal.targets:
+        for device in target.devices:
+            _keep_calibration(proposal, device)
+            if (stored := proposal.stored(device)) and not proposal.is_changed(target, device):
+                device.size = stored.size
+            elif device.scratch:
+                take_label(device, NO_LABEL)
+
+
+def _save(proposal: Proposal, moves: Moves) -> None:
+    with proposal.context.database.transaction() as session:
+        for node in proposal.nodes:
+            session.merge(node)
+        store_moves(session, proposal, moves)
+        for target, device in proposal.retired_devices:
+            # Only deleted tenants, whose space will now never be handed out.
+            session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
+        for row in proposal.targets:
+            session.merge(row)
+            session.flush()
+        for name in proposal.removed_targets:
+            session.delete(session.get_one(TargetRow, name))
+        session.flush()
+        kept = [node.name for node in proposal.nodes]
+        session.execute(delete(NodeRow).where(NodeRow.name.not_in(kept)))
+
+
+def _retire(proposal: Proposal) -> None:
+    """Files and drives stay, with whatever they hold."""
+    in_parallel(_stop, map(proposal.old_site, proposal.removed_targets))
+    for key in proposal.retired_devices:
+        if key[0] not in proposal.removed_targets:
+            LiveDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
+
+
+def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
+    """Of the devices that are left out. Tenants never leave one that a running target has open."""
+    left_out = {
+        key: usage for key, usage in proposal.old.usage.items() if key not in proposal.devices
+    }
+    return [
+        key
+        for key, usage in left_out.items()
+        if usage.device.problem or not proposal.old_site(key[0]).is_served()
+    ]
+
+
+def propose(
+    context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
+) -> Proposal:
+    """Hold the cluster's lock from here until it is rolled out."""
+    known = backup.known_spec(context).targets.items()
+    remembered = {(name, device) for name, target in known for device in target.devices}
+    nodes, targets = layout.rows_for(context, spec)
+    proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
+    # Only the labels can tell whether a device that is left out has moved.
+    check_kept(proposal, _not_in_service(proposal) if proposal.may_find_devices else ())
+    check_prefixes(proposal)
+    _fill_in(proposal)
+    return proposal
+
+
+def touched_sites(proposal: Proposal) -> list[StoredTarget]:
+    return [
+        StoredTarget(proposal.context, each)
+        for each in proposal.targets
+        if proposal.is_touched(each)
+    ]
+
+
+def preview(proposal: Proposal) -> list[Change]:
+    """What rolling it out would change. It refuses all that shows without opening a device."""
+    _reachable(proposal, touched_sites(proposal), None, patient=True)
+    return list(differences.changes(proposal))
+
+
+def roll_out(proposal: Proposal, *, patient: bool = False) -> list[Change]:
+    """Reconcile its touched targets afterwards.
+
+    If `patient`, a node that is out of reach need not stop the others.
+    """
+    context, touched = proposal.context, touched_sites(proposal)
+    names = {site.target.name for site in touched} | proposal.removed_targets
+    names |= {target for target, _ in proposal.retired_devices}
+    if proposal.may_find_devices:
+        names |= proposal.old.targets.keys()
+    with ExitStack() as locks, ExitStack() as undo:
+        for name in sorted(names):
+            locks.enter_context(context.lock_target(name))
+        touched = _reachable(proposal, touched, undo, patient)
+        changes = list(differences.changes(proposal))
+        with backup.saving_copy(context, layout.spec_of(proposal.nodes, proposal.targets)):
+            moves = _start_all(proposal, touched, undo)
+            context.database.bind_home()
+            _save(proposal, moves)
+            undo.pop_all()
+        _retire(proposal)
+    return changes

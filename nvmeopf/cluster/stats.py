@@ -1,0 +1,151 @@
+"""Asks the targets for their tenants' counts, and for what their schedulers see."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from sqlalchemy import select
+
+from nvmeopf.errors import TargetError
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.stats import Channels, DeviceStats, Sharing, Stats, TenantStats
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.live import Record, counts, schedulers
+from nvmeopf.store import queries
+from nvmeopf.store.context import Context
+from nvmeopf.store.tables import TargetRow, TenantRow
+
+# Eight buckets to a power of two.
+_PRECISION = 3
+
+
+def _verdict(entry: Record) -> dict[str, Any]:
+    if not entry.get("p99_target_us"):
+        return {}
+    return {f"p99_{key}": entry[f"target_{key}"] for key in ("met", "seconds", "seconds_met")}
+
+
+def p99_verdicts(site: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
+    """By name, the keys of P99 that the target fills in. Nothing if it does not answer."""
+    names = {row.subnqn: row.name for row in rows if row.p99_target}
+    calls = [("opf_tenant_list", {"subnqn": subnqn, "histograms": False}) for subnqn in names]
+    with suppress(TargetError):
+        answers = rpc.call_all(site.daemon.endpoint, calls, timeout=3) if calls else []
+        entries = (entry for each in answers if isinstance(each, list) for entry in each)
+        return {names[each["subnqn"]]: _verdict(each) for each in entries if not each["hostnqn"]}
+    return {}
+
+
+def channels(site: StoredTarget) -> dict[str, Channels]:
+    """Of the tenants that are connected. Nothing if the target does not answer."""
+    with site.context.database.transaction() as session:
+        own = queries.visible(site.context).where(TenantRow.target_name == site.target.name)
+        names = {row.subnqn: row.name for row in session.scalars(own)}
+    found = {}
+    with suppress(TargetError):
+        for entry in counts(site.daemon.endpoint, None, None) if names else ():
+            if entry["connections"] and entry["subnqn"] in names:
+                shm = entry.get("shm_connections", 0)
+                found[names[entry["subnqn"]]] = Channels(shm=shm, tcp=entry["connections"] - shm)
+    return dict(sorted(found.items()))
+
+
+def _sharing(seen: Record) -> Sharing:
+    """The target writes what it does not know as 0."""
+    has_capacity = seen["state"] != "idle" or seen["read_headroom_bytes_per_s"]
+    return Sharing(
+        state=seen["state"],
+        rate_bytes_per_s=seen["rate_bytes_per_s"] or None,
+        write_cost=seen["write_cost_percent"] / 100,
+        read_latency_us=seen["read_latency_ns"] / 1000 or None,
+        write_latency_us=seen["write_latency_ns"] / 1000 or None,
+        read_headroom_bytes_per_s=seen["read_headroom_bytes_per_s"] if has_capacity else None,
+        write_headroom_bytes_per_s=seen["write_headroom_bytes_per_s"] if has_capacity else None,
+        held_for_target=seen["held_for_target"],
+    )
+
+
+def sharing(site: StoredTarget) -> dict[str, Sharing] | None:
+    """Of each device that has the fair scheduler. None if the target is too old for that."""
+    if (found := schedulers(site.daemon.endpoint)) is None:
+        return None
+    return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
+
+
+def _device_stats(site: StoredTarget, rows: list[TenantRow]) -> list[DeviceStats]:
+    own = {row.device_name for row in rows}
+    return [
+        DeviceStats(name=name, target=site.target.name, **dict(each))
+        for name, each in sorted((sharing(site) or {}).items())
+        if name in own or not site.context.only_tenant
+    ]
+
+
+def _ask(site: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
+    names, target = {row.subnqn: row.name for row in rows}, site.target.name
+    only = rows[0].subnqn if len(rows) == 1 else None
+    return [
+        TenantStats(
+            **entry | _verdict(entry) | {"p99_target_us": entry.get("p99_target_us") or None},
+            name=names[entry["subnqn"]],
+            target=target,
+            time=time.time(),
+        )
+        for entry in counts(site.daemon.endpoint, only, _PRECISION)
+        if entry["subnqn"] in names
+    ]
+
+
+def tenant_stats(context: Context, name: str) -> TenantStats:
+    row = queries.require(context, name)
+    for found in _ask(StoredTarget.named(context, row.target_name), [row]):
+        return found
+    raise TargetError(f"the target {row.target_name} is not serving {name}")
+
+
+def _answers_within(site: StoredTarget, timeout: float) -> bool:
+    """A login that takes longer goes on, and serves the next caller."""
+    answer: SimpleQueue[bool] = SimpleQueue()
+
+    def ask() -> None:
+        try:
+            answer.put(site.daemon.answers())
+        except TargetError:
+            answer.put(False)
+
+    threading.Thread(target=ask, daemon=True).start()
+    with suppress(Empty):
+        return answer.get(timeout=timeout)
+    return False
+
+
+def all_stats(context: Context, only_target: str | None, timeout: float | None) -> Stats:
+    query = queries.visible(context, only_target)
+    with context.database.transaction() as session:
+        rows = session.scalars(query).all()
+        stored = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
+    targets = [each for each in stored if only_target in (None, each.name)]
+    if context.only_tenant:
+        targets = [each for each in targets if each.name in {row.target_name for row in rows}]
+
+    def ask(target: TargetRow) -> Stats | None:
+        site = StoredTarget(context, target)
+        if site.is_away:
+            return None
+        with suppress(TargetError):
+            if timeout is None or _answers_within(site, timeout):
+                own = [row for row in rows if row.target_name == target.name]
+                return Stats(tenants=_ask(site, own), devices=_device_stats(site, own), targets={})
+        return None
+
+    answers = dict(zip((each.name for each in targets), in_parallel(ask, targets), strict=True))
+    tenants = [tenant for answer in answers.values() if answer for tenant in answer.tenants]
+    return Stats(
+        tenants=sorted(tenants, key=lambda tenant: tenant.name),
+        targets={name: answer is not None for name, answer in answers.items()},
+        devices=[device for answer in answers.values() if answer for device in answer.devices],
+    )

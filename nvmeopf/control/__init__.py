@@ -1,1 +1,0 @@
-"""Starts SPDK targets and provisions devices and tenants on them."""

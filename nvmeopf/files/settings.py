@@ -1,0 +1,85 @@
+"""What the library is told, through the environment."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Protocol
+from uuid import UUID
+
+from pydantic import BeforeValidator, Field
+
+from nvmeopf.errors import ConflictError, TargetError
+from nvmeopf.schema.base import Input
+from nvmeopf.schema.fields import BLOCK_SIZE, AnyCase, Channel, Number
+from nvmeopf.schema.tenants import Tenant
+from nvmeopf.units import KIB, MIB, parse_size
+
+_Depth = Annotated[int, Number, Field(ge=1, le=1024)]
+
+
+class Volume(Protocol):
+    @property
+    def address(self) -> str: ...
+    @property
+    def port(self) -> int: ...
+    @property
+    def subnqn(self) -> str: ...
+    @property
+    def hostnqn(self) -> str | None: ...
+    @property
+    def hostid(self) -> UUID | None: ...
+
+
+class Tuning(Input):
+    """How a program's I/O goes to its volume."""
+
+    rank_class: Annotated[Literal["auto", "latency", "throughput"], AnyCase] = Field(
+        default="auto", alias="class"
+    )
+    """Of all of a rank's requests. `auto` is latency for metadata, and throughput for the rest."""
+    latency_ranks: Annotated[int, Number, Field(ge=0, le=65535)] = 0
+    """So many of each node's ranks have the latency class, whatever `class` says."""
+    merge: bool = True
+    """Whether small accesses are buffered and read ahead from one call to the next."""
+    io_size: Annotated[
+        int, BeforeValidator(parse_size), Field(ge=BLOCK_SIZE, le=MIB, multiple_of=BLOCK_SIZE)
+    ] = 128 * KIB
+    """Of the largest command."""
+    depth: _Depth = 128
+    latency_depth: _Depth = 8
+    """In place of `depth`, for a rank of the latency class."""
+    window: _Depth | None = None
+    """Left out: the tenant's."""
+    plain: bool = False
+    """Be an ordinary NVMe/TCP host."""
+    channel: Channel | None = None
+    """Left out: as OPF_CHANNEL says, or else auto."""
+
+
+def volume_of(tenant: Tenant) -> Volume:
+    if tenant.state in ("offline", "failed"):
+        why = (
+            tenant.problem or f"its target is not running: run nvmeopf target start {tenant.target}"
+        )
+        raise TargetError(f"the tenant {tenant.name} is {tenant.state}: {why}")
+    if not tenant.hosts:
+        fix = f"nvmeopf tenant set {tenant.name} --add-host new"
+        raise ConflictError(f"the tenant {tenant.name} has no host: {fix}")
+    return tenant.connect
+
+
+def environment(volume: Volume, tuning: Tuning) -> dict[str, str]:
+    """Every variable is named, so that none is inherited. An empty one has its default."""
+    names = ("address", "port", "subnqn", "hostnqn", "hostid")
+    values = {name: getattr(volume, name) for name in names} | tuning.model_dump(
+        exclude={"channel"}
+    )
+    texts = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
+    key_file = os.environ.get("OPF_DHCHAP_KEY_FILE")
+    optional = {
+        "OPF_CHANNEL": tuning.channel,
+        "OPF_DHCHAP_KEY_FILE": key_file and str(Path(key_file).absolute()),
+    }
+    return {
+        f"OPF_FILES_{name.upper()}": "" if each is None else str(each)
+        for name, each in texts.items()
+    } | {name: value for name, value in optional.items() if value}

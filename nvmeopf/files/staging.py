@@ -1,0 +1,62 @@
+"""Puts the library where every rank finds it, and collects the ranks' reports."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from nvmeopf.files.reports import ProcessReport
+from nvmeopf.nodes.base import LOCAL, BaseNode, Held
+from nvmeopf.system.common_folder import CommonFolder, common_folder
+from nvmeopf.system.workspace import workspace
+
+
+@dataclass(frozen=True)
+class Stage:
+    path: Path
+    _folders: list[tuple[BaseNode, Held[CommonFolder]]]
+
+    def share(self, file: Path) -> Path:
+        """Where every node now has a copy."""
+        for node, folder in self._folders:
+            if folder.call(CommonFolder.is_ours):
+                node.put(file, self.path / file.name)
+        return self.path / file.name
+
+    def share_text(self, name: str, text: str, mode: int = 0o644) -> Path:
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, name)
+            file.write_text(text)
+            file.chmod(mode)
+            return self.share(file)
+
+    @property
+    def reports(self) -> Path:
+        return self.path / "reports"
+
+    def take_reports(self) -> list[tuple[BaseNode, ProcessReport]]:
+        """By rank, since the last call."""
+        found = []
+        for node, folder in self._folders:
+            for text in folder.call(CommonFolder.take_reports):
+                with suppress(ValidationError):
+                    found.append((node, ProcessReport.model_validate_json(text)))
+        return sorted(found, key=lambda each: each[1].rank)
+
+
+@contextmanager
+def stage(nodes: Sequence[BaseNode]) -> Iterator[Stage]:
+    """On this machine and those nodes."""
+    with workspace(Path("/tmp")) as space, ExitStack() as held:
+        # We want only its name, and that it is removed even if we are killed.
+        space.path.rmdir()
+        path, secret = space.path, secrets.token_hex(16)
+        everywhere = sorted([*nodes, LOCAL], key=lambda node: not node.is_local)
+        folders = [
+            held.enter_context(node.hold(common_folder, path, secret)) for node in everywhere
+        ]
+        yield Stage(path, list(zip(everywhere, folders, strict=True)))

@@ -1,0 +1,1 @@
+"""Calls the functions of `system` on a node: this machine, or one over SSH."""

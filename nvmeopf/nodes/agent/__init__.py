@@ -1,0 +1,1 @@
+"""The program that carries out our calls on a node over SSH."""

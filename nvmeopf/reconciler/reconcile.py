@@ -1,0 +1,192 @@
+"""Makes one target match the store: its process, its devices and its tenants."""
+
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+
+from sqlalchemy import select
+
+from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
+from nvmeopf.reconciler import checks, records
+from nvmeopf.reconciler.devices import LiveDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget, ensure_running
+from nvmeopf.reconciler.tenants import converge, scheduler_steps
+from nvmeopf.reconciler.windows import WindowPicker, repick
+from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.spdk import rpc, steps
+from nvmeopf.spdk.live import Live, Record, observe
+from nvmeopf.spdk.probe import is_temporary, remove_temporary
+from nvmeopf.store.context import Context
+from nvmeopf.store.queries import record_target, save, tenants_of
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.system import commands, drives
+from nvmeopf.system.supervisor import TargetInstance
+
+
+def device_problem(device: LiveDevice, label: Record) -> str | None:
+    """What is wrong with one that is open."""
+    medium, file = device.medium, device.file
+    if medium and not device.row.uuid.int:
+        return f"{medium} is back; to take its tenants: nvmeopf up --adopt"
+    if medium and label["uuid"] != str(device.row.uuid):
+        return (
+            f"{medium} has the label of another device; if it is the right one: nvmeopf up --adopt"
+        )
+    if file and not device.site.node.call(commands.exists, file):
+        return f"{file} was moved or deleted while open. If deleted, its data ends with the target"
+    return None
+
+
+def _open_pending(device: LiveDevice) -> str | None:
+    """What `up` would have done with it, had its node been in reach."""
+    try:
+        # Only the home's owner can have stored it so, whoever starts its target now.
+        site = replace(device.site, context=replace(device.site.context, device_folders=None))
+        checks.check_device(site, device.row, may_be_away=False)
+        with ExitStack() as undo:
+            device.create_file(undo)
+            label = device.label() or device.open(format_blank=True)
+            undo.pop_all()
+    except (InputError, RpcError, OSError) as error:
+        return error.problem if isinstance(error, InputError) else str(error)
+    if count := volume_count(label):
+        device.close()
+        return strangers(device.row, count)
+    take_label(device.row, label)
+    return None
+
+
+def _open_device(device: LiveDevice, live: Live) -> str | None:
+    """Returns what is wrong with it. One that is already serving is never closed."""
+    row = device.row
+    if row.pending:
+        return _open_pending(device)
+    if row.name in live.devices:
+        return device_problem(device, live.devices[row.name])
+    if row.pci and (problem := device.site.node.call(drives.why_not_usable, row.pci)):
+        return problem
+    try:
+        problem = device_problem(device, device.open())
+    except RpcError as error:
+        return str(error)
+    if problem:
+        device.close()
+    return problem
+
+
+def _adopt(context: Context, target: TargetRow, live: Live) -> None:
+    stored = {device.name for device in target.served_devices}
+    with context.database.transaction() as session:
+        uuids = set(session.scalars(select(TenantRow.uuid)))
+        names = set(session.scalars(select(TenantRow.name).where(TenantRow.state != "wiping")))
+        for (device, _), volume in live.volumes.items():
+            if device in stored and not volume["wiping"]:
+                row = records.from_label(target.name, device, volume)
+                if row and row.uuid not in uuids and row.name not in names:
+                    session.add(row)
+                    names.add(row.name)
+
+
+def unknown_volumes(device: DeviceRow, rows: list[TenantRow], live: Live) -> dict[str, int]:
+    known = {row.volume for row in rows if row.device_name == device.name}
+    return {
+        name: volume["size"]
+        for (on, name), volume in live.volumes.items()
+        if on == device.name
+        and name not in known
+        and not (volume["wiping"] or is_temporary(volume))
+    }
+
+
+def temporary_volumes(device: DeviceRow, live: Live) -> list[str]:
+    own = ((name, volume) for (on, name), volume in live.volumes.items() if on == device.name)
+    return [name for name, volume in own if is_temporary(volume)]
+
+
+def restore_sharing(site: StoredTarget, device: DeviceRow, live: Live) -> None:
+    """Set its scheduler, and remove the volume of a measurement that was killed."""
+    for name in temporary_volumes(device, live):
+        with suppress(RpcError):
+            remove_temporary(site.daemon.endpoint, device.name, name, live)
+    for call in scheduler_steps(device, live):
+        rpc.call(site.daemon.endpoint, *call)
+
+
+def strays(rows: list[TenantRow], live: Live) -> set[str]:
+    """Our own subsystems with nothing behind them. A volume that the store lacks stays served."""
+    kept = {row.subnqn for row in rows} | {SUBNQN_PREFIX + name for _, name in live.volumes}
+    found = {nqn for nqn in (*live.subsystems, *live.policies) if nqn.startswith(SUBNQN_PREFIX)}
+    return found - kept
+
+
+def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
+    context, target, daemon = site.context, site.target, site.daemon
+    if adopt:
+        daemon.take_over()
+    ensure_running(site)
+    process, endpoint = daemon.process, daemon.endpoint
+    live = observe(endpoint)
+    for device in target.served_devices:
+        device.problem = _open_device(LiveDevice(site, device), live)
+    if any(device.name not in live.devices for device in target.served_devices):
+        live = observe(endpoint)
+    for device in target.served_devices:
+        if not context.is_calibrating(device.full_name):
+            restore_sharing(site, device, live)
+    if adopt:
+        _adopt(context, target, live)
+    rows = tenants_of(context, target.name)
+    with context.database.transaction() as session:
+        for device in target.served_devices:
+            device.unknown_volumes = unknown_volumes(device, rows, live)
+            session.add(device)
+        for row in rows:
+            if newer := records.newer_in_label(row, live):
+                save(session, row, newer)
+    repick(context, target, rows)
+    converge(context, target, rows, live)
+    rpc.call_in_step(endpoint, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)})
+    return process
+
+
+def refresh_windows(context: Context, name: str) -> None:
+    """After the target's tenants have changed. Hold no lock of it.
+
+    That change stands whatever happens here, and reconciling does what this could not.
+    """
+    with context.database.transaction() as session:
+        target = session.get(TargetRow, name)
+    if not target or not WindowPicker(context, target).is_outdated:
+        return
+    with context.lock_target(name), suppress(TargetError):
+        changed = repick(context, target, tenants_of(context, name))
+        if changed and (site := StoredTarget(context, target)).is_served():
+            converge(context, target, changed, observe(site.daemon.endpoint))
+
+
+def _record_restored(site: StoredTarget, process: TargetInstance | None) -> None:
+    pid, instance = (process.pid, process.instance) if process else (None, None)
+    if (site.target.restored_instance, site.target.problem) != (instance, None):
+        values = {"restored_pid": pid, "restored_instance": instance, "problem": None}
+        record_target(site.context, site.target.name, **values)
+
+
+def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
+    """Safe at any time. What cannot be done is recorded as a problem of its target, device or
+    tenant. To adopt, hold the cluster's lock.
+    """
+    with context.lock_target(name):
+        with context.database.transaction() as session:
+            target = session.get(TargetRow, name)
+        if not target:
+            return
+        site = StoredTarget(context, target)
+        try:
+            if site.should_run:
+                _record_restored(site, _restore(site, adopt))
+            elif site.is_away or (target.stopped_by_name and target.problem):
+                site.daemon.stop()
+                record_target(context, name, problem=None)
+        except UnreachableError:
+            record_target(context, name, problem=OUT_OF_REACH)
+        except (TargetError, BuildError, OSError) as error:
+            record_target(context, name, problem=str(error))

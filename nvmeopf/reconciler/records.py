@@ -1,0 +1,114 @@
+"""A stored tenant as its target needs it, and as its device's label notes it."""
+
+import time
+from typing import Any, Literal
+from uuid import UUID
+
+from pydantic import Field, ValidationError
+
+from nvmeopf.schema import fields
+from nvmeopf.schema.fields import BLOCK_SIZE, DEFAULT_BUDGETS, Name
+from nvmeopf.schema.hosts import Host
+from nvmeopf.schema.tenants import Terms
+from nvmeopf.spdk.desired import DesiredTenant, Policy
+from nvmeopf.spdk.live import Live, Record
+from nvmeopf.store.tables import TenantRow
+from nvmeopf.units import parse_duration
+
+# Until one has been picked.
+_DEFAULT_WINDOWS = {"latency": 1, "throughput": 32}
+
+
+class TenantSettings(Terms):
+    """All that an operator chose for a tenant but its place and size."""
+
+    hosts: list[Host] = Field(default=[])
+    key_ids: dict[str, str] = Field(default={})
+
+    @classmethod
+    def of(cls, row: TenantRow) -> "TenantSettings":
+        return cls.model_validate({name: getattr(row, name) for name in cls.model_fields})
+
+    def columns(self) -> dict[str, Any]:
+        return self.model_dump(
+            mode="json", by_alias=False, include=set(TenantSettings.model_fields)
+        )
+
+    def policy(self, auto_window: int | None = None) -> Policy:
+        budget = self.latency_budget
+        return Policy(
+            tenant_class=self.tenant_class,
+            window=self.window or auto_window or _DEFAULT_WINDOWS[self.tenant_class],
+            latency_budget=DEFAULT_BUDGETS[self.tenant_class] if budget is None else budget,
+            weight=self.weight,
+            max_iops=self.max_iops or 0,
+            max_bytes_per_s=self.max_bytes_per_s or 0,
+            allow=tuple(self.allow),
+            p99_target_us=parse_duration(self.p99_target) if self.p99_target else 0,
+            channel=self.channel,
+        )
+
+
+class _Note(TenantSettings):
+    """See docs/reference/volumes.md."""
+
+    version: Literal[1, 2, 3]
+    name: Name
+    revision: int = 0
+
+
+def next_revision(last: int = 0) -> int:
+    """From the clock, so that it also passes what an old copy of the store has not seen."""
+    return max(last + 1, time.time_ns() // 1000)
+
+
+def desired(row: TenantRow) -> DesiredTenant:
+    settings = TenantSettings.of(row)
+    unused = {"channel"} if settings.channel == "auto" else set()
+    version = 2 if settings.p99_target or not unused else 1
+    # A reader that knows no `auth` must not take the tenant for one without it.
+    if settings.auth == "none":
+        unused |= {"auth", "key_ids"}
+    else:
+        version = 3
+    note = _Note(version=version, name=row.name, revision=row.revision, **dict(settings))
+    return DesiredTenant(
+        name=row.name,
+        uuid=row.uuid,
+        device=row.device_name,
+        size=row.size,
+        block_size=row.block_size,
+        policy=settings.policy(row.auto_window),
+        hosts=tuple(settings.hosts),
+        note=note.model_dump_json(exclude=unused, exclude_none=True),
+        auth=settings.auth,
+        key_ids=settings.key_ids,
+        keys=row.keys,
+    )
+
+
+def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
+    """The tenant that a volume's note describes, if it has one that we can read."""
+    try:
+        note = _Note.model_validate_json(volume["note"])
+    except ValidationError:
+        return None
+    uuid = UUID(volume["uuid"])
+    if fields.volume_name(note.name, uuid) != volume["name"]:
+        return None
+    place = {"target_name": target, "device_name": device, "size": volume["size"]}
+    place["block_size"] = volume.get("block_size", BLOCK_SIZE)
+    identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
+    return TenantRow(state="active", keys={}, **identity, **place, **note.columns())
+
+
+def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:
+    """The columns that the label has later values for, as when the store is an old backup."""
+    volume = live.volumes.get((row.device_name, row.volume))
+    if not volume:
+        return {}
+    newer = {"size": volume["size"]} if volume["size"] > row.size else {}
+    noted = from_label(row.target_name, row.device_name, volume)
+    if noted and noted.revision > row.revision:
+        newer |= {"revision": noted.revision, **TenantSettings.of(noted).columns()}
+    return newer

@@ -1,0 +1,198 @@
+"""Keeps reconciling, for as long as a server runs."""
+
+import logging
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from uuid import UUID
+
+from sqlalchemy import select
+
+from nvmeopf.errors import NvmeopfError, StoreError, TargetError, UnreachableError
+from nvmeopf.reconciler.devices import LiveDevice
+from nvmeopf.reconciler.reconcile import (
+    device_problem,
+    reconcile,
+    strays,
+    temporary_volumes,
+    unknown_volumes,
+)
+from nvmeopf.reconciler.target import NOT_STOPPED, OUT_OF_REACH, StoredTarget
+from nvmeopf.reconciler.tenants import scheduler_steps, steps_for, wipe_all
+from nvmeopf.reconciler.windows import WindowPicker
+from nvmeopf.runs.queue import RunQueue
+from nvmeopf.spdk import rpc, steps
+from nvmeopf.spdk.live import observe
+from nvmeopf.store.audit import audited
+from nvmeopf.store.context import Context
+from nvmeopf.store.queries import record_target, tenants_of
+from nvmeopf.store.tables import TargetRow, TenantRow
+
+_TICK_SECONDS = 1
+# Between two full comparisons, and at most between two tries at something broken.
+_LONG_SECONDS = 30
+
+# One that was out of reach may have missed its order to stop.
+_WATCHED = select(TargetRow).where(
+    TargetRow.should_run | TargetRow.problem.in_((OUT_OF_REACH, NOT_STOPPED))
+)
+
+_log = logging.getLogger("nvmeopf")
+
+
+class _TargetWatch:
+    """Reconciling holds up changes to the target's tenants, so it waits for a reason."""
+
+    def __init__(self, context: Context, name: str) -> None:
+        self._context, self._name = context, name
+        self._next_comparison = self._next_try = 0.0
+        self._pause = _TICK_SECONDS
+        self._pid: int | None = None
+        self._unfinished: set[tuple[UUID, str]] = set()
+        self._drifted: set[str] = set()
+        self._complaint: str | None = None
+        self.thread: threading.Thread | None = None
+
+    def _is_stuck(self) -> bool:
+        """A change that is seen only once is simply under way."""
+        query = select(TenantRow.uuid, TenantRow.state).where(
+            TenantRow.target_name == self._name, TenantRow.state != "active"
+        )
+        with self._context.database.transaction() as session:
+            unfinished = {(uuid, state) for uuid, state in session.execute(query)}
+        stuck, self._unfinished = unfinished & self._unfinished, unfinished
+        return bool(stuck)
+
+    def _has_drifted(self, target: TargetRow) -> bool:
+        """A difference counts if the next tick finds it too."""
+        if earlier := self._drifted:
+            self._drifted = set()
+            return bool(earlier & drift(self._context, target))
+        if time.monotonic() >= self._next_comparison:
+            self._next_comparison = time.monotonic() + _LONG_SECONDS
+            self._drifted = drift(self._context, target)
+        return False
+
+    def _reconcile(self) -> None:
+        try:
+            reconcile(self._context, self._name)
+            wipe_all(self._context, self._name)
+        finally:
+            self._next_try = time.monotonic() + self._pause
+            self._pause = min(2 * self._pause, _LONG_SECONDS)
+
+    def _restart(self) -> None:
+        """Hosts are waiting, so it goes ahead even if the audit log takes no entry."""
+        _log.warning("The target %s is not running. Starting it", self._name)
+        with ExitStack() as entry:
+            with suppress(StoreError):
+                entry.enter_context(audited(self._context, "target.restart", self._name))
+            self._reconcile()
+
+    def _tend(self, target: TargetRow) -> None:
+        site = StoredTarget(self._context, target)
+        daemon = site.daemon
+        process, last_pid = daemon.process, self._pid
+        pid = self._pid = process.pid if process else None
+        is_served = site.is_restored(process)
+        is_broken = target.problem or any(device.problem for device in target.devices)
+        if site.is_away:
+            _log.warning("The node %s is back", target.node_name)
+            with audited(self._context, "node.return", target.node_name):
+                self._reconcile()
+        elif not site.should_run:
+            if target.stopped_by_name:
+                self._reconcile()
+        elif not pid and (last_pid or not (target.problem or self._complaint)):
+            self._restart()
+        elif is_served and not daemon.answers():
+            # Reconciling would only hang, with the target's lock. This steers new tenants away.
+            if daemon.pid == pid:
+                record_target(self._context, self._name, problem=f"it does not answer (pid {pid})")
+        elif self._is_stuck() or is_broken or not is_served or self._has_drifted(target):
+            if time.monotonic() >= self._next_try:
+                self._reconcile()
+        else:
+            self._pause, self._next_try = _TICK_SECONDS, 0
+
+    def _tend_or_give_up(self, target: TargetRow) -> None:
+        try:
+            self._tend(target)
+        except UnreachableError:
+            if target.problem != OUT_OF_REACH:
+                record_target(self._context, self._name, problem=OUT_OF_REACH)
+            raise
+
+    def tick(self, target: TargetRow) -> None:
+        try:
+            self._tend_or_give_up(target)
+            if self._pid:
+                self._complaint = None
+        except NvmeopfError as error:
+            if str(error) != self._complaint:
+                _log.error("Cannot reconcile the target %s: %s", self._name, error)
+            self._complaint = str(error)
+
+
+def _watch_runs(context: Context, stop: threading.Event) -> None:
+    queue, pause = RunQueue(context.home), _TICK_SECONDS
+    with queue.watched():
+        while not stop.wait(pause):
+            try:
+                if run_id := queue.stalled_at():
+                    _log.warning("The run %s has no worker", run_id)
+                    with audited(context, "run.restart", run_id), queue.locked():
+                        queue.advance()
+                pause = _TICK_SECONDS
+            except NvmeopfError as error:
+                _log.error("Cannot move the queue of runs on: %s", error)
+                pause = _LONG_SECONDS
+
+
+def watch(context: Context, stop: threading.Event) -> None:
+    """Each target has a thread, so that one that hangs does not hold up the others."""
+    context = replace(context, actor="reconciler")
+    threading.Thread(target=_watch_runs, args=[context, stop], daemon=True).start()
+    watches: dict[str, _TargetWatch] = {}
+    while True:
+        try:
+            with context.database.transaction() as session:
+                targets = session.scalars(_WATCHED).all()
+        except NvmeopfError as error:
+            _log.error("Cannot reconcile: %s", error)
+            targets = []
+        for target in targets:
+            each = watches.setdefault(target.name, _TargetWatch(context, target.name))
+            if not each.thread or not each.thread.is_alive():
+                each.thread = threading.Thread(target=each.tick, args=[target], daemon=True)
+                each.thread.start()
+        if stop.wait(_TICK_SECONDS):
+            return
+
+
+def drift(context: Context, target: TargetRow) -> set[str]:
+    """Names of what differs. With no lock held, that includes any change that is under way."""
+    site, devices = StoredTarget(context, target), {row.name: row for row in target.devices}
+    daemon = site.daemon
+    rows, live = tenants_of(context, target.name), observe(daemon.endpoint)
+    found, address = strays(rows, live), daemon.listen_address
+    found |= {"the automatic windows"} if WindowPicker(context, target).is_outdated else set()
+    for device in target.served_devices:
+        found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
+        label = live.devices.get(device.name)
+        if not label or device_problem(LiveDevice(site, device), label):
+            found.add(device.name)
+        is_off = scheduler_steps(device, live) or temporary_volumes(device, live)
+        if is_off and not context.is_calibrating(device.full_name):
+            found.add(f"the scheduler of {device.name}")
+    for row in rows:
+        # Lets requests have the interpreter.
+        time.sleep(0.001)
+        try:
+            if row.problem or steps_for(row, devices[row.device_name], address, live):
+                found.add(row.volume)
+        except (TargetError, KeyError):
+            found.add(row.volume)
+    rpc.call(daemon.endpoint, *steps.evict(None))
+    return found

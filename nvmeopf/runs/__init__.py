@@ -1,0 +1,1 @@
+"""Experiments that are submitted to run in the background."""

@@ -1,0 +1,115 @@
+"""The way in."""
+
+import copy
+import getpass
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from nvmeopf.cluster import stats
+from nvmeopf.cluster.service import ClusterService
+from nvmeopf.paths import home_dir
+from nvmeopf.reconciler.watch import watch
+from nvmeopf.runs.service import RunsService
+from nvmeopf.schema.stats import Stats, TenantStats
+from nvmeopf.schema.workload import WindowChoice, Workload
+from nvmeopf.store.audit import AuditService
+from nvmeopf.store.context import Context
+from nvmeopf.store.database import Database
+from nvmeopf.store.faults import home_error
+from nvmeopf.tenants.service import TenantsService
+from nvmeopf.tenants.tokens import TokensService, authenticate
+from nvmeopf.window.stored import choose_window
+
+
+def _login() -> str:
+    with suppress(KeyError, OSError):
+        return getpass.getuser()
+    return str(os.getuid())
+
+
+class Service:
+    """A home on this machine, as its owner: an admin. Any number of threads and processes can
+    use one home at once.
+
+    `home` and `database_url` default to NVMEOPF_HOME and NVMEOPF_DATABASE_URL. `notify` is told
+    of slow steps. A store that does not open raises StoreError here, or with `require_store=False`
+    only from what needs it, which `cluster.down()` and `cluster.doctor()` do not.
+    """
+
+    def __init__(
+        self,
+        home: Path | str | None = None,
+        database_url: str | None = None,
+        notify: Callable[[str], None] = lambda _: None,
+        *,
+        require_store: bool = True,
+    ) -> None:
+        home = Path(os.path.normpath(Path(home).absolute() if home else home_dir()))
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise home_error(home, error) from error
+        url = database_url or os.environ.get("NVMEOPF_DATABASE_URL")
+        database = Database(home, url, lazy=not require_store)
+        self._context = Context(home, database, notify, f"user:{_login()}")
+
+    def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> "Service":
+        """The home with a token's rights. New files go only in it and in `device_folders`."""
+        narrowed = copy.copy(self)
+        context = authenticate(self._context, token)
+        narrowed._context = replace(context, device_folders=tuple(device_folders))
+        return narrowed
+
+    @property
+    def tenants(self) -> TenantsService:
+        return TenantsService(self._context)
+
+    @property
+    def cluster(self) -> ClusterService:
+        return ClusterService(self._context)
+
+    @property
+    def runs(self) -> RunsService:
+        return RunsService(self._context)
+
+    @property
+    def tokens(self) -> TokensService:
+        return TokensService(self._context)
+
+    @property
+    def audit(self) -> AuditService:
+        return AuditService(self._context)
+
+    def stats(self, *, target: str | None = None, timeout: float | None = None) -> Stats:
+        """A target that does not begin to answer within `timeout` seconds is left out."""
+        return stats.all_stats(self._context, target, timeout)
+
+    def tenant_stats(self, name: str) -> TenantStats:
+        return stats.tenant_stats(self._context, name)
+
+    def window(self, workload: Workload) -> WindowChoice:
+        return choose_window(workload, self._context.home)
+
+    def check_store(self) -> None:
+        """Raise StoreError unless the store answers."""
+        self._context.database.ping()
+
+    def watch(self, stop: threading.Event) -> None:
+        """Restart targets and runs that die, and mend what drifts, until `stop` is set."""
+        self._context.require_admin()
+        watch(self._context, stop)
+
+    def close(self) -> None:
+        """Targets and submitted runs go on running."""
+        self._context.fleet.close()
+        self._context.database.close()
+
+    def __enter__(self) -> "Service":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

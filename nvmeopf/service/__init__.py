@@ -1,1 +1,0 @@
-"""The one layer behind the REST API and the command line."""

@@ -1,0 +1,346 @@
+"""Builds SPDK and the data path, each into a folder named by the digest of what it is built from.
+
+A folder gets its name in one rename, once it is complete, so whatever is in the cache is whole.
+"""
+
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from nvmeopf.errors import BuildError
+from nvmeopf.paths import cache_dir, expand_user, shipped
+from nvmeopf.system.installed import PINNED, InstalledSpdk, installed_spdk, is_plain_path
+from nvmeopf.system.machine import usable_cores
+from nvmeopf.system.workspace import Workspace, tail, workspace
+
+
+def compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "")) or ["cc"]
+
+
+def _is_present(probe: str) -> bool:
+    if not probe.endswith(".h"):
+        return shutil.which(compiler()[0] if probe == "cc" else probe) is not None
+    if not _is_present("cc"):
+        return Path("/usr/include", probe).exists()
+    command = [*compiler(), "-E", "-x", "c", "-o", os.devnull, "-"]
+    source = f"#include <{probe}>\n"
+    return subprocess.run(command, input=source, text=True, capture_output=True).returncode == 0
+
+
+def listed_packages(listing: Path) -> dict[str, str]:
+    """Each package of the data path's `packages.txt`, with what shows that it is there."""
+    entries = (line.partition("#") for line in listing.read_text().splitlines())
+    return {name.strip(): probe.strip() for name, _, probe in entries if name}
+
+
+def require_packages(listing: Path) -> None:
+    """Raise an error that names every missing package of the data path's `packages.txt`."""
+    if "CC" in os.environ and not _is_present("cc"):
+        raise BuildError(f"CC names {compiler()[0]!r}, which is not installed")
+    missing = [name for name, probe in listed_packages(listing).items() if not _is_present(probe)]
+    if missing:
+        raise BuildError(
+            f"building needs system packages that are missing: {', '.join(missing)}\n"
+            f"Install them with: sudo apt-get install {' '.join(missing)}"
+        )
+
+
+_SOURCES = ("Makefile", "*.mk", "core/**/*", "host/**/*", "os/**/*", "target/**/*")
+# Settings of a calling make, or for other projects, must not shape a cached build.
+_CLEAN_ENV = [
+    word
+    for name in (
+        *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR"),
+        "SPDK_PREFIX",
+    )
+    for word in ("-u", name)
+]
+
+
+@dataclass(frozen=True)
+class Build:
+    """A finished build. `path` holds bin/, lib/ and include/."""
+
+    path: Path
+    # Its target's release.
+    spdk: str = PINNED
+    # They are SPDK 20.07's, so a build against an installed SPDK may lack `perf` and `opf_perf`.
+    has_perf: bool = True
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def target(self) -> Path:
+        return self.path / "bin" / "opf-target"
+
+    @property
+    def load(self) -> Path:
+        return self.path / "bin" / "opf-load"
+
+    @property
+    def perf(self) -> Path:
+        return self.path / "bin" / "spdk-perf"
+
+    @property
+    def opf_perf(self) -> Path:
+        return self.path / "bin" / "opf-perf"
+
+    @property
+    def libopf(self) -> Path:
+        return self.path / "lib" / "libopf.so"
+
+
+def _files(root: Path, patterns: Iterable[str]) -> list[Path]:
+    return sorted(path for pattern in patterns for path in root.glob(pattern) if path.is_file())
+
+
+def _digest(root: Path, patterns: Iterable[str], context: str = "") -> str:
+    digest = hashlib.sha256(context.encode())
+    for path in _files(root, patterns):
+        digest.update(f"\0{path.relative_to(root)}\0".encode() + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def source_digest() -> str:
+    """Of all that a build is made from but the compiler, so it is the same on every node."""
+    return _digest(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
+
+
+def _toolchain(sources: Path) -> str:
+    try:
+        version = subprocess.check_output([*compiler(), "--version"], text=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        require_packages(sources / "packages.txt")
+        raise BuildError(f"the compiler does not run: {error}") from error
+    return f"{compiler()} {version} {platform.machine()} {platform.libc_ver()}"
+
+
+@contextmanager
+def _locked(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            notify("Waiting for another build")
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock
+
+
+@dataclass
+class _Job:
+    """One locked visit to the cache."""
+
+    cache: Path
+    space: Workspace
+    lock: IO[str]
+
+    def run(self, what: str, *command: str) -> None:
+        log = self.cache / "build.log"
+        log.write_text("")
+        process = self.space.spawn(
+            ["env", *_CLEAN_ENV, *command], stdout=log, hold=[self.lock], orphan_signal="TERM"
+        )
+        if process.wait():
+            raise BuildError(f"{what} failed:\n{tail(log, 12)}\nThe whole log is in {log}")
+
+    def make(self, what: str, *arguments: str) -> None:
+        jobs = f"-j{len(usable_cores())}"
+        self.run(what, "make", jobs, f"CC={shlex.join(compiler())}", *arguments)
+
+    def publish(self, built: Path, destination: Path) -> None:
+        incoming = self.cache / "incoming"
+        shutil.rmtree(incoming, ignore_errors=True)
+        incoming.mkdir()
+        moved = Path(shutil.move(built, incoming))
+        # After a power cut too, the name must not be there without the contents.
+        subprocess.run(["sync", "--file-system", incoming], check=True)
+        moved.rename(destination)
+        incoming.rmdir()
+
+
+def _fetch(job: _Job, archive: Path) -> None:
+    given = os.environ.get("NVMEOPF_SPDK_ARCHIVE")
+    setting = [f"NVMEOPF_SPDK_ARCHIVE={expand_user(given).absolute()}"] if given else []
+    job.run("getting SPDK's source", *setting, "sh", "src/spdk/fetch.sh", "fetched.tar.gz")
+    job.publish(job.space.path / "fetched.tar.gz", archive)
+
+
+def _build_spdk(job: _Job, archive: Path, destination: Path) -> None:
+    work = job.space.path
+    # Checks the digest again: the cached archive may be years old.
+    job.run(
+        f"checking {archive} (delete it to fetch it again)",
+        *(f"NVMEOPF_SPDK_ARCHIVE={archive}", "sh", "src/spdk/fetch.sh", "source.tar.gz"),
+    )
+    job.make(
+        "building SPDK",
+        *("-C", "src/spdk", f"ARCHIVE={work}/source.tar.gz"),
+        *(f"WORK={work}/tree", f"PREFIX={work}/built"),
+    )
+    job.publish(work / "built", destination)
+
+
+def _build_datapath(job: _Job, destination: Path, spdk_setting: str) -> None:
+    work = job.space.path
+    job.make("building the data path", "-C", "src", "BUILD=../out", spdk_setting)
+    shutil.rmtree(work / "out" / "obj")
+    job.publish(work / "out", destination)
+
+
+def _work_parent(cache: Path) -> Path | None:
+    """Makefiles cannot work under a path with spaces and the like."""
+    parent = cache / "work"
+    if not is_plain_path(parent.resolve()):
+        return None
+    shutil.rmtree(parent, ignore_errors=True)
+    parent.mkdir(exist_ok=True)
+    return parent
+
+
+@contextmanager
+def _visit(notify: Callable[[str], None]) -> Iterator[_Job]:
+    cache = cache_dir()
+    try:
+        with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
+            ignored = shutil.ignore_patterns("build", "tests")
+            shutil.copytree(shipped("datapath"), space.path / "src", ignore=ignored)
+            yield _Job(cache, space, lock)
+    except OSError as error:
+        raise BuildError(f"cannot build in {cache}: {error}") from error
+
+
+def _archive() -> Path:
+    return cache_dir() / f"spdk-source-{_digest(shipped('datapath'), ['spdk/pin'])}.tar.gz"
+
+
+def _ensure_archive(job: _Job, notify: Callable[[str], None]) -> Path:
+    if not (archive := _archive()).exists():
+        notify("Getting SPDK's source from Debian's source package")
+        _fetch(job, archive)
+    return archive
+
+
+def _ensure_spdk(job: _Job, spdk: Path, notify: Callable[[str], None]) -> None:
+    if not spdk.exists():
+        archive = _ensure_archive(job, notify)
+        notify("Building SPDK")
+        _build_spdk(job, archive, spdk)
+
+
+def spdk_archive(notify: Callable[[str], None] = lambda _: None) -> Path:
+    """SPDK's pinned source, fetched first if it is not cached. It needs no compiler."""
+    with _visit(notify) as job:
+        return _ensure_archive(job, notify)
+
+
+def source_files() -> list[Path]:
+    """All of ours that a build is made from."""
+    return _files(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
+
+
+def _places() -> tuple[Path, Build]:
+    sources, cache = shipped("datapath"), cache_dir()
+    spdk = cache / f"spdk-{_digest(sources, ['spdk/**/*'], _toolchain(sources))}"
+    return spdk, Build(cache / f"datapath-{_digest(sources, _SOURCES, spdk.name)}")
+
+
+def can_build() -> bool:
+    """Whether the pinned build is cached, or this machine has the packages to make it."""
+    try:
+        if not _places()[1].path.exists():
+            require_packages(shipped("datapath") / "packages.txt")
+    except BuildError:
+        return False
+    return True
+
+
+def pinned_build(notify: Callable[[str], None] = lambda _: None) -> Build:
+    """The build on our own SPDK, whatever the environment says."""
+    spdk, result = _places()
+    if result.path.exists():
+        return result
+    require_packages(shipped("datapath") / "packages.txt")
+    with _visit(notify) as job:
+        _ensure_spdk(job, spdk, notify)
+        if not result.path.exists():
+            notify("Building the data path")
+            (job.space.path / "spdk").symlink_to(spdk)
+            _build_datapath(job, result.path, "SPDK=../spdk")
+    return result
+
+
+def pinned_spdk() -> Path:
+    """The folder of our own SPDK, with the headers and libraries that the data path is built on."""
+    if not (spdk := _places()[0]).exists():
+        with _visit(lambda _: None) as job:
+            _ensure_spdk(job, spdk, lambda _: None)
+    return spdk
+
+
+def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:
+    sources = shipped("datapath")
+    digest = _digest(sources, _SOURCES, f"{_toolchain(sources)} {spdk.fingerprint}")
+    result = Build(cache_dir() / f"datapath-{digest}", spdk.release, has_perf=False)
+    if result.path.exists():
+        return result
+    require_packages(sources / "packages-installed.txt")
+    with _visit(notify) as job:
+        if not result.path.exists():
+            notify(f"Building the data path against SPDK {spdk.release} in {spdk.prefix}")
+            _build_datapath(job, result.path, f"SPDK_PREFIX={spdk.prefix}")
+    return result
+
+
+def build(
+    notify: Callable[[str], None] = lambda _: None, spdk_prefix: Path | str | None = None
+) -> Build:
+    """Return the build for today's sources and compiler, making it first if it is not cached.
+
+    `notify` is told of each slow step. The target is built against the SPDK that is installed in
+    `spdk_prefix`, or else in NVMEOPF_SPDK_PREFIX, or else against our own.
+    """
+    if prefix := spdk_prefix or os.environ.get("NVMEOPF_SPDK_PREFIX"):
+        place = os.path.normpath(expand_user(str(prefix)).absolute())
+        return _build_against(installed_spdk(Path(place)), notify)
+    return pinned_build(notify)
+
+
+def build_part(
+    goal: str, wrapper: str | None = None, notify: Callable[[str], None] = lambda _: None
+) -> Path:
+    """The folder of a goal that needs no SPDK, made first if it is not cached.
+
+    `wrapper` is the mpicc or h5pcc to make it with.
+    """
+    sources = shipped("datapath")
+    try:
+        shown = subprocess.check_output([wrapper, "-show"], text=True) if wrapper else ""
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BuildError(f"{wrapper} does not run: {error}") from error
+    context = f"{_toolchain(sources)} {wrapper} {shown}"
+    result = cache_dir() / f"{goal}-{_digest(sources, _SOURCES, context)}"
+    if result.exists():
+        return result
+    if not shutil.which("make"):
+        raise BuildError("building needs make. Install it with: sudo apt-get install make")
+    variables = [f"{name}={shlex.quote(wrapper)}" for name in ("MPICC", "H5PCC") if wrapper]
+    with _visit(notify) as job:
+        if not result.exists():
+            notify(f"Building for {goal}")
+            job.make(f"building for {goal}", "-C", "src", "BUILD=../out", *variables, goal)
+            shutil.rmtree(job.space.path / "out" / "obj")
+            job.publish(job.space.path / "out", result)
+    return result

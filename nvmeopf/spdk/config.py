@@ -1,0 +1,198 @@
+"""What a target is started with: its command line, its memory and its transport's settings.
+
+docs/measurements/benchmarks.md says how stock SPDK's settings were chosen.
+"""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    Field,
+)
+
+from nvmeopf.schema.fields import MAX_IO_SIZE, Execute, Model, Number, Size, Stack
+from nvmeopf.spdk.build import Build
+from nvmeopf.spdk.rpc import Call
+from nvmeopf.system.installed import PINNED
+from nvmeopf.units import KIB, MIB
+
+
+class TransportOptions(Model):
+    """Tuning of a target's transport. What is left out gets the best value that we know."""
+
+    in_capsule_size: Annotated[Size, Field(ge=4096, le=131072, multiple_of=4096)] | None = None
+    bypass: bool | None = None
+    # Only for the opf stack.
+    batch_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
+    tc_limit: Annotated[int, Number, Field(ge=1, le=4096)] | None = None
+    chunk_size: Annotated[Size, Field(ge=4096, le=MAX_IO_SIZE)] | None = None
+    # Only for the stock stack.
+    shared_buffers: Annotated[int, Number, Field(ge=16, le=65536)] | None = None
+    recv_pipe: bool | None = None
+    c2h_success: bool | None = None
+
+
+# Older readers refuse these keys, so a stored format has them only when they are set.
+LATER_TRANSPORT_KEYS = ("chunk_size", "bypass")
+
+
+class TargetConfig(Model):
+    stack: Stack = "opf"
+    address: str = "127.0.0.1"
+    port: int | None = None
+    core: int
+    more_cores: tuple[int, ...] = ()
+    # The PCI addresses of the drives that it may open.
+    drives: tuple[str, ...] = ()
+    execute: Execute = "on_arrival"
+    transport: TransportOptions = TransportOptions()
+    # What it must have room for.
+    device_memory: int = 0
+    max_hosts: int = 16
+    # With the admin queue.
+    queues_per_host: int = 2
+    max_depth: int = 128
+    max_io_size: int = 128 * 1024
+
+    @property
+    def cores(self) -> list[int]:
+        return [self.core, *self.more_cores]
+
+
+# SPDK's own pools, and with room to spare, one core's buffers for the opf transport.
+_BASE_MEMORY = 768 * MIB
+# SPDK's rings for a core and its threads.
+_CORE_MEMORY = 8 * MIB
+# A core's pool holds 256 MiB, and a 4 KiB buffer takes twice its size once it is aligned.
+_OPF_CORE_BUFFERS = 512 * MIB
+_STOCK_FEW_BUFFERS = 64
+# Of an installed SPDK's two pools: a buffer's size, and how many each thread keeps for other uses.
+_SMALL, _SMALL_KEPT = 8 * KIB, 256
+_LARGE, _LARGE_KEPT = 132 * KIB, 32
+# Hosts offer larger ones too, whose arithmetic would hold up a core's tenants for long.
+_DH_GROUPS = ["ffdhe2048"]
+
+
+def transport_name(spec: TargetConfig) -> str:
+    return "OPF" if spec.stack == "opf" else "TCP"
+
+
+def listen_address(spec: TargetConfig, port: int) -> dict[str, str]:
+    return {
+        "trtype": transport_name(spec),
+        "adrfam": "IPv6" if ":" in spec.address else "IPv4",
+        "traddr": spec.address,
+        "trsvcid": str(port),
+    }
+
+
+def _stock_options(spec: TargetConfig) -> dict[str, Any]:
+    io_size = 1 << (max(spec.max_io_size, 8 * KIB) - 1).bit_length()
+    unit = min(io_size, 128 * KIB)
+    # A real device wants enough that no request waits for one, within a gibibyte. A memory
+    # device gets so few that they stay in the CPU's cache.
+    enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
+    buffers = _STOCK_FEW_BUFFERS * len(spec.cores) if spec.device_memory else max(enough, 512)
+    in_capsule = spec.transport.in_capsule_size or min(spec.max_io_size, 16 * KIB)
+    return {
+        "max_queue_depth": max(spec.max_depth + 1, 128),
+        "max_io_size": max(io_size, 128 * KIB),
+        "io_unit_size": unit,
+        "in_capsule_data_size": in_capsule,
+        "num_shared_buffers": spec.transport.shared_buffers or buffers,
+        "buf_cache_size": 0,
+        "c2h_success": spec.transport.c2h_success is not False,
+    }
+
+
+def _buffer_counts(spec: TargetConfig) -> tuple[int, int]:
+    """Small and large, for an installed SPDK's stock transport, within `memory_needed()`."""
+    options = _stock_options(spec)
+    count, unit = options["num_shared_buffers"], options["io_unit_size"]
+    return count, 0 if unit <= _SMALL else max(min(count, 512), count * unit // _LARGE)
+
+
+def _set_pools(spec: TargetConfig) -> Call:
+    (small, large), threads = _buffer_counts(spec), len(spec.cores) + 1
+    return "iobuf_set_options", {
+        "small_pool_count": small + threads * _SMALL_KEPT,
+        "large_pool_count": large + threads * _LARGE_KEPT,
+    }
+
+
+def _stock_options_of(spec: TargetConfig, spdk: str) -> dict[str, Any]:
+    """Since 20.07 each core takes its share of the pools, and uses the last one freed first."""
+    options = _stock_options(spec)
+    if spdk == PINNED:
+        return options
+    small, large = (count // len(spec.cores) for count in _buffer_counts(spec))
+    if spdk == "26.01":
+        unit = 128 * KIB if large else _SMALL
+        return options | {"io_unit_size": unit, "buf_cache_size": large or small}
+    for key in ("io_unit_size", "num_shared_buffers", "buf_cache_size"):
+        del options[key]
+    return options | {"iobuf_small_cache_size": small, "iobuf_large_cache_size": large}
+
+
+def startup_calls(spec: TargetConfig, spdk: str = PINNED) -> list[Call]:
+    """What to call before the subsystems of that release of SPDK start."""
+    # The discovery subsystem takes one place.
+    calls: list[Call] = [
+        ("nvmf_set_max_subsystems", {"max_subsystems": max(spec.max_hosts + 1, 1024)})
+    ]
+    if spec.transport.bypass is not None:
+        calls.append(("opf_set_bypass", {"enabled": spec.transport.bypass}))
+    if spdk != PINNED:
+        calls.append(("nvmf_set_config", {"dhchap_dhgroups": _DH_GROUPS}))
+    if spec.stack == "stock":
+        calls += [] if spdk == PINNED else [_set_pools(spec)]
+        pipe = {"impl_name": "posix", "enable_recv_pipe": spec.transport.recv_pipe is not False}
+        return [*calls, ("sock_impl_set_options", pipe)]
+    if spdk == PINNED:
+        # At its 10 ms, hundreds of hosts that connect one after another would take many seconds.
+        calls.append(("nvmf_set_config", {"acceptor_poll_rate": 1000}))
+    options = {"execute": spec.execute, "batch_size": spec.transport.batch_size}
+    options["chunk_size"] = spec.transport.chunk_size
+    return [*calls, ("opf_set_options", options)]
+
+
+def creation_call(spec: TargetConfig, spdk: str = PINNED) -> Call:
+    own = {"in_capsule_data_size": spec.transport.in_capsule_size}
+    options = _stock_options_of(spec, spdk) if spec.stack == "stock" else own
+    return "nvmf_create_transport", {"trtype": transport_name(spec), **options}
+
+
+def memory_needed(spec: TargetConfig) -> int:
+    """Address space for SPDK. Only what it touches takes memory."""
+    per_core = _CORE_MEMORY + (_OPF_CORE_BUFFERS if spec.stack == "opf" else 0)
+    needed = _BASE_MEMORY + len(spec.more_cores) * per_core + spec.device_memory
+    if spec.stack == "stock":
+        options = _stock_options(spec)
+        needed += options["num_shared_buffers"] * (options["io_unit_size"] + 8 * KIB)
+        per_queue = options["max_queue_depth"] * (options["in_capsule_data_size"] + 4 * KIB)
+        needed += spec.queues_per_host * spec.max_hosts * per_queue
+    return needed
+
+
+def _drive_options(spec: TargetConfig) -> list[str]:
+    """Physical addresses suit both vfio-pci and UIO, and DPDK looks at no other PCI device."""
+    if not spec.drives:
+        return []
+    allowed = [word for pci in spec.drives for word in ("--pci-whitelist", pci)]
+    return ["--iova-mode", "pa", "--single-file-segments", *allowed]
+
+
+def target_command(build: Build, spec: TargetConfig, rpc_socket: Path) -> list[str]:
+    memory = math.ceil(memory_needed(spec) / (2 * MIB)) * 2
+    return [
+        *(str(build.target), "--rpc-socket", str(rpc_socket)),
+        *("--cpumask", hex(sum(1 << core for core in spec.cores)), "--mem-size", str(memory)),
+        *_drive_options(spec),
+    ]
+
+
+def target_env(spec: TargetConfig, shm_folder: Path | None = None) -> dict[str, str]:
+    """Only a drive needs hugepages."""
+    env = {} if spec.drives else {"SPDK_NO_HUGE": "1"}
+    return env | ({"OPF_SHM_FOLDER": str(shm_folder)} if shm_folder else {})

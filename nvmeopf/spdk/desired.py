@@ -1,0 +1,122 @@
+"""What a target should have: its devices, and its tenants with their policies."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+from uuid import UUID, uuid4
+
+from pydantic import (
+    Field,
+)
+
+from nvmeopf.schema.calibration import Calibration
+from nvmeopf.schema.fields import (
+    BLOCK_SIZE,
+    DEFAULT_MODEL_SIZE,
+    MAX_LATENCY_US,
+    SUBNQN_PREFIX,
+    Auth,
+    BlockSize,
+    Channel,
+    LatencyBudget,
+    Model,
+    Name,
+    Profile,
+    Scheduler,
+    Size,
+    Slowdown,
+    TenantClass,
+    Window,
+    volume_name,
+)
+from nvmeopf.schema.hosts import Host
+
+
+class _Device(Model):
+    kind: ClassVar[str]
+
+    name: Name
+    # Only for the opf stack. None is the default of its kind.
+    scheduler: Scheduler | None = None
+    calibration: Calibration | None = None
+
+
+class MemoryDevice(_Device):
+    kind = "memory"
+
+    size: Size
+
+
+class ModelDevice(_Device):
+    """The modelled SSD. Its data is in the target's own memory, outside `device_memory`."""
+
+    kind = "model"
+
+    size: Size = DEFAULT_MODEL_SIZE
+    profile: Profile = "clean"
+    slowdown: Slowdown | None = None
+
+
+class FileDevice(_Device):
+    kind = "file"
+
+    path: Path
+
+
+class DriveDevice(_Device):
+    kind = "nvme"
+
+    pci: str
+    # None leaves each to the target.
+    write_zeroes: bool | None = None
+    timeout_seconds: int | None = None
+
+
+class Policy(Model):
+    """How a target treats a tenant. It can change under I/O."""
+
+    tenant_class: TenantClass
+    window: Window | None = None
+    latency_budget: LatencyBudget | None = None
+    weight: int = 1
+    # 0 is no cap, and an empty list of networks allows all.
+    max_iops: int = 0
+    max_bytes_per_s: int = 0
+    allow: tuple[str, ...] = ()
+    # 0 takes it away, and None leaves it as it is.
+    p99_target_us: Annotated[int, Field(ge=0, le=MAX_LATENCY_US)] | None = None
+    # Of connections from now on. None leaves it as it is.
+    channel: Channel | None = None
+
+
+class DesiredTenant(Model):
+    """A volume in a subsystem of its own. All of its identity follows from `name` and `uuid`."""
+
+    name: Name
+    device: Name
+    size: Annotated[Size, Field(gt=0, multiple_of=BLOCK_SIZE)]
+    policy: Policy
+    block_size: BlockSize = 4096
+    uuid: UUID = Field(default_factory=uuid4)
+    hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),))
+    # Kept with the volume, in its device's label.
+    note: str = ""
+    # With `dhchap`, a host is let in only if it has an ID in `key_ids`, and proves that key.
+    auth: Auth = "none"
+    key_ids: dict[str, str] = Field(default={})
+    # By ID. One that is missing may still be on the target.
+    keys: dict[str, str] = Field(default={}, repr=False, exclude=True)
+
+    def __hash__(self) -> int:
+        return hash(self.uuid)
+
+    @property
+    def volume(self) -> str:
+        return volume_name(self.name, self.uuid)
+
+    @property
+    def subnqn(self) -> str:
+        return SUBNQN_PREFIX + self.volume
+
+    @property
+    def serial(self) -> str:
+        return self.uuid.hex[:20].upper()

@@ -1,0 +1,135 @@
+"""What a running target has now, by its own account."""
+
+import errno
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from nvmeopf.errors import RpcError
+from nvmeopf.schema.fields import UUID_NQN_PREFIX
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.installed import PINNED, SUPPORTED
+
+INFO: rpc.Call = ("opf_get_info", {})
+
+_LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+_DOMAIN_NQN = rf"nqn\.[0-9]{{4}}-[0-9]{{2}}\.{_LABEL}(?:\.{_LABEL})*:.+"
+
+
+@dataclass(frozen=True)
+class Release:
+    spdk: str = PINNED
+    has_dhchap: bool = False
+
+    @classmethod
+    def from_answer(cls, outcome: Any) -> "Release":
+        """To INFO. A data path that is too old for it has only one SPDK."""
+        if rpc.is_unknown_method(outcome):
+            return cls()
+        if isinstance(outcome, RpcError):
+            raise outcome
+        return cls(outcome["spdk"], outcome["dhchap"])
+
+    @property
+    def why_no_dhchap(self) -> str | None:
+        if self.has_dhchap:
+            return None
+        if self.spdk == PINNED:
+            return f"it runs SPDK {PINNED}, and DH-HMAC-CHAP needs {' or '.join(SUPPORTED)}"
+        return f"its SPDK {self.spdk} was built without OpenSSL 3, which DH-HMAC-CHAP needs"
+
+    def why_not_host(self, hostnqn: str) -> str | None:
+        """An installed SPDK takes only the specification's two forms."""
+        rest = hostnqn.removeprefix(UUID_NQN_PREFIX)
+        if self.spdk == PINNED or re.fullmatch(_DOMAIN_NQN if rest == hostnqn else _UUID, rest):
+            return None
+        return (
+            f"SPDK {self.spdk} does not take the host NQN {hostnqn}, which breaks NVMe's rules. "
+            "Give that host one from nvme gen-hostnqn"
+        )
+
+
+def release_of(endpoint: rpc.Endpoint) -> Release:
+    return Release.from_answer(*rpc.call_all(endpoint, [INFO], timeout=5))
+
+
+Record = dict[str, Any]
+
+# I/O waits while the target writes an answer, so each is kept short.
+_PAGE = 64
+
+
+@dataclass(frozen=True)
+class Live:
+    """Records as docs/reference/rpc.md has them: by name, by device and name, and by NQN."""
+
+    devices: dict[str, Record] = field(default_factory=dict)
+    volumes: dict[tuple[str, str], Record] = field(default_factory=dict)
+    subsystems: dict[str, Record] = field(default_factory=dict)
+    policies: dict[str, Record] = field(default_factory=dict)
+    # None if the target is older than the fair scheduler.
+    schedulers: dict[str, Record] | None = field(default_factory=dict)
+    release: Release = field(default_factory=Release)
+
+
+def _schedulers(outcome: Any) -> dict[str, Record] | None:
+    if rpc.is_unknown_method(outcome):
+        return None
+    if isinstance(outcome, RpcError):
+        raise outcome
+    return {each["bdev"]: each for each in outcome}
+
+
+def schedulers(rpc_socket: rpc.Endpoint) -> dict[str, Record] | None:
+    """As Live has them."""
+    return _schedulers(*rpc.call_all(rpc_socket, [("opf_scheduler_list", {})], timeout=3))
+
+
+def observe(rpc_socket: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
+    """Every device, and all else that the target has or that belongs to `only`."""
+    subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
+    calls: list[rpc.Call] = [
+        ("opf_device_list", {"name": volume}),
+        ("nvmf_get_subsystems", {"nqn": subnqn}),
+        ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
+        ("opf_scheduler_list", {}),
+        INFO,
+    ]
+    devices, subsystems, policies, scheduling, info = rpc.call_all(rpc_socket, calls, timeout=10)
+    # An installed SPDK takes it for an error if the one that was asked for is not there.
+    if isinstance(subsystems, RpcError) and subsystems.code == -errno.ENODEV:
+        subsystems = []
+    for outcome in (devices, subsystems, policies):
+        if isinstance(outcome, RpcError):
+            raise outcome
+    return Live(
+        {device["bdev"]: device for device in devices},
+        {(each["bdev"], volume["name"]): volume for each in devices for volume in each["volumes"]},
+        {subsystem["nqn"]: subsystem for subsystem in subsystems},
+        {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
+        _schedulers(scheduling),
+        Release.from_answer(info),
+    )
+
+
+def controllers(rpc_socket: rpc.Endpoint, subnqn: str | None) -> list[Record]:
+    """Those that hosts have connected to one subsystem, or to any."""
+    found: list[Record] = rpc.call(rpc_socket, "opf_connection_list", {"subnqn": subnqn}, timeout=3)
+    return found
+
+
+def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int | None) -> Iterator[Record]:
+    """The counts of one subsystem or of all. Histograms have 2^`precision` buckets to a power of
+    two, and with None there are none.
+    """
+    query = {"subnqn": subnqn, "precision": precision, "limit": _PAGE, "after": 0}
+    query["histograms"] = precision is not None
+    while True:
+        page = rpc.call(rpc_socket, "opf_tenant_list", query, timeout=3)
+        yield from (entry for entry in page if not entry["hostnqn"])
+        if len(page) < _PAGE:
+            return
+        query["after"] = page[-1]["id"]

@@ -1,0 +1,68 @@
+"""Who asked for which change, and how it ended."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+from sqlalchemy import select, update
+
+from nvmeopf.errors import InputError, StoreError
+from nvmeopf.schema.access import AuditEntry
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.fields import is_name
+from nvmeopf.store.context import Context
+from nvmeopf.store.paging import check_page, page_of
+from nvmeopf.store.tables import AuditRow
+from nvmeopf.validation import quote
+
+
+def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
+    """If this cannot be stored the entry stays unfinished, and the caller gets its own outcome."""
+    with suppress(StoreError), context.database.transaction(sync=False) as session:
+        ending = {"outcome": outcome, "error": error}
+        session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))
+
+
+@contextmanager
+def audited(
+    context: Context, action: str, subject: str = "", request: BaseModel | None = None
+) -> Iterator[None]:
+    """The entry is stored before the block runs, so a crash cannot hide a change."""
+    is_plain = not subject or all(is_name(part) for part in subject.split("/", 1))
+    entry = AuditRow(
+        actor=context.actor,
+        action=action,
+        subject=subject if is_plain else quote(subject),
+        request=request.model_dump(mode="json", exclude_unset=True) if request else {},
+        outcome="unfinished",
+    )
+    # The change's own commit syncs it. On a busy disk each sync takes tens of milliseconds.
+    with context.database.transaction(sync=False) as session:
+        session.add(entry)
+    try:
+        yield
+    except Exception as error:
+        outcome = "refused" if isinstance(error, InputError) else "failed"
+        _finish(context, entry, outcome, str(error))
+        raise
+    _finish(context, entry, "ok")
+
+
+@dataclass(frozen=True)
+class AuditService:
+    _context: Context
+
+    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
+        """Newest first."""
+        self._context.require_admin()
+        check_page(after, limit)
+        query = select(AuditRow).order_by(AuditRow.id.desc()).limit(limit + 1)
+        if after:
+            if not after.isdecimal() or len(after) > 18:
+                raise InputError("must be the `next` of an earlier page", "after")
+            query = query.where(AuditRow.id < int(after))
+        with self._context.database.transaction() as session:
+            rows = session.scalars(query).all()
+        entries = [AuditEntry.model_validate(row, from_attributes=True) for row in rows]
+        return page_of(entries, limit, lambda entry: str(entry.id))

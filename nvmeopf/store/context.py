@@ -1,0 +1,85 @@
+"""What every operation works with: a home, its store, and the caller."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from uuid import UUID, uuid4
+
+from nvmeopf.errors import ConflictError, ForbiddenError
+from nvmeopf.nodes.fleet import Fleet
+from nvmeopf.store.database import Database
+from nvmeopf.system.files import write_whole
+from nvmeopf.system.locks import is_taken, named_lock
+
+
+@dataclass(frozen=True)
+class Context:
+    """Locks are taken in this order: a tenant's, the tokens' or the cluster's, a target's.
+
+    A calibration's is taken with none held, and others only look at it.
+    """
+
+    home: Path
+    database: Database
+    notify: Callable[[str], None]
+    actor: str
+    # The only tenant that the caller may see. None for an admin.
+    only_tenant: UUID | None = None
+    # Where the caller may put new file devices. None for anywhere.
+    device_folders: tuple[Path, ...] | None = None
+    fleet: Fleet = field(default_factory=Fleet)
+
+    def require_admin(self) -> None:
+        if self.only_tenant:
+            raise ForbiddenError("this needs an admin token")
+
+    def identity(self) -> str:
+        """What tells this home's targets from another's, on a node that both can reach."""
+        file = self.home / "identity"
+        if not file.exists():
+            with named_lock(self.home / "locks", "identity"):
+                if not file.exists():
+                    write_whole(file, f"{uuid4()}\n")
+        return file.read_text().strip()
+
+    @property
+    def down_marker(self) -> Path:
+        """It is there after a `down` that could not be stored, and no target should run."""
+        return self.home / "down"
+
+    def lock_tenant(self, name: str) -> AbstractContextManager[None]:
+        return named_lock(self.home / "locks", f"tenant {name}")
+
+    def lock_run(self, run_id: str) -> AbstractContextManager[None]:
+        """Taken before the queue's own lock, and with none of the others."""
+        return named_lock(self.home / "locks", f"run {run_id}")
+
+    def lock_tokens(self) -> AbstractContextManager[None]:
+        return named_lock(self.home / "locks", "tokens")
+
+    def lock_cluster(self) -> AbstractContextManager[None]:
+        """For changing the cluster, and for claiming a tenant's name or space."""
+        return named_lock(self.home / "locks", "cluster")
+
+    def lock_target(self, name: str, *, shared: bool = False) -> AbstractContextManager[None]:
+        """Shared for changing one tenant, both in the store and on the target."""
+        return named_lock(self.home / "locks", f"target {name}", shared=shared)
+
+    def lock_cores(self, ssh: str | None) -> AbstractContextManager[None]:
+        """For choosing a core on a machine and starting a target on it. It is taken last."""
+        return named_lock(self.home / "locks", f"cores {ssh}")
+
+    def lock_calibration(self, device: str) -> AbstractContextManager[None]:
+        """Of TARGET/DEVICE. Meanwhile the reconciler leaves its scheduler and temporary volume."""
+        return named_lock(self.home / "locks", f"calibration {device}")
+
+    def is_calibrating(self, device: str) -> bool:
+        return is_taken(self.home / "locks", f"calibration {device}")
+
+    def refuse_if_calibrating(self, device: str) -> None:
+        if self.is_calibrating(device):
+            raise ConflictError(f"the device {device} is being calibrated")
+
+    def is_changing(self, target: str) -> bool:
+        return any(is_taken(self.home / "locks", name) for name in ("cluster", f"target {target}"))

@@ -1,0 +1,68 @@
+"""The stored cluster, and how much of each device its tenants have taken."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sqlalchemy import func, select
+
+from nvmeopf.store.context import Context
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+
+MAX_TENANTS = 4096
+
+
+@dataclass
+class Usage:
+    """Of one device."""
+
+    device: DeviceRow
+    reserved: int = 0
+    wiping: int = 0
+    classes: Counter[str] = field(default_factory=Counter)
+    # How many of its tenants are being deleted.
+    deleting: int = 0
+    with_p99_target: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.device.full_name
+
+    @property
+    def free(self) -> int:
+        unknown = sum(map(self.device.reserved_for, self.device.unknown_volumes.values()))
+        return max(self.device.capacity - self.reserved - self.wiping - unknown, 0)
+
+
+@dataclass
+class Inventory:
+    """The stored cluster, and how much of it is taken."""
+
+    targets: dict[str, TargetRow]
+    usage: dict[tuple[str, str], Usage]
+
+    def devices(self, target: str) -> list[Usage]:
+        return [usage for key, usage in self.usage.items() if key[0] == target]
+
+    def classes(self, target: str) -> Counter[str]:
+        return sum((usage.classes for usage in self.devices(target)), Counter())
+
+
+def inventory(context: Context) -> Inventory:
+    tenant = TenantRow
+    kind = tenant.target_name, tenant.device_name, tenant.tenant_class, tenant.state, tenant.size
+    totals = func.count(), func.count(tenant.p99_target)
+    with context.database.transaction() as session:
+        groups = session.execute(select(*kind, *totals).group_by(*kind)).all()
+        targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
+    usages = {(row.target_name, row.name): Usage(row) for each in targets for row in each.devices}
+    for target, device, tenant_class, state, size, count, with_p99_target in groups:
+        if not (usage := usages.get((target, device))):
+            continue
+        if state == "wiping":
+            usage.wiping += count * usage.device.reserved_for(size)
+        else:
+            usage.reserved += count * usage.device.reserved_for(size)
+            usage.classes[tenant_class] += count
+            usage.deleting += count * (state == "deleting")
+            usage.with_p99_target += with_p99_target
+    return Inventory({target.name: target for target in targets}, usages)

@@ -1,0 +1,87 @@
+"""Finds stored tenants, as far as the caller may see them."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Select, Text, bindparam, cast, select, update
+from sqlalchemy.orm import Session
+
+from nvmeopf.errors import (
+    InputError,
+    NotFoundError,
+)
+from nvmeopf.schema.fields import is_name
+from nvmeopf.store.context import Context
+from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.validation import quote
+
+
+def check_target_filter(context: Context, target: str) -> None:
+    """A mistyped name must not look like a target with nothing on it."""
+    query = select(TargetRow.name).order_by(TargetRow.name)
+    if context.only_tenant:
+        own = select(TenantRow.target_name).where(TenantRow.uuid == context.only_tenant)
+        query = query.where(TargetRow.name.in_(own))
+    with context.database.transaction() as session:
+        names = session.scalars(query).all()
+    if target not in names:
+        known = ", ".join(names) or "none"
+        raise InputError(f"there is no target {quote(target)} (there are: {known})", "target")
+
+
+def visible(context: Context, target: str | None = None) -> Select[TenantRow]:
+    """The tenants that the caller may see, on `target` or on any."""
+    query = select(TenantRow).where(TenantRow.state != "wiping")
+    if target is not None:
+        check_target_filter(context, target)
+        query = query.where(TenantRow.target_name == target)
+    return query.where(TenantRow.uuid == context.only_tenant) if context.only_tenant else query
+
+
+def find(context: Context, name: str) -> TenantRow | None:
+    if not is_name(name):
+        return None
+    with context.database.transaction() as session:
+        return session.scalar(visible(context).where(TenantRow.name == name))
+
+
+def require(context: Context, name: str) -> TenantRow:
+    if row := find(context, name):
+        return row
+    raise NotFoundError(f"there is no tenant {quote(name)}")
+
+
+def host_ids(context: Context, hostnqns: Iterable[str]) -> dict[str, UUID]:
+    """The IDs that these hosts have at any tenant. Linux refuses one host NQN with two."""
+    found: dict[str, UUID] = {}
+    for nqn in hostnqns:
+        has_it = cast(TenantRow.hosts, Text).contains(json.dumps(nqn), autoescape=True)
+        with context.database.transaction() as session:
+            lists = session.scalars(select(TenantRow.hosts).where(has_it)).all()
+        found |= {host["hostnqn"]: UUID(host["hostid"]) for hosts in lists for host in hosts}
+    return found
+
+
+def tenants_of(context: Context, target: str) -> list[TenantRow]:
+    with context.database.transaction() as session:
+        return list(session.scalars(select(TenantRow).where(TenantRow.target_name == target)))
+
+
+def record_target(context: Context, name: str, **values: object) -> None:
+    with context.database.transaction() as session:
+        session.execute(update(TargetRow).where(TargetRow.name == name).values(values))
+
+
+LEAVING = ("deleting", "wiping")
+
+_TENANTS = TenantRow.metadata.tables[TenantRow.__tablename__]
+_UPDATE = update(_TENANTS).where(_TENANTS.c.uuid == bindparam("which"))
+
+
+def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:
+    """In the store and in `row`. A wiped tenant's row may be gone from the store at any time."""
+    session.execute(_UPDATE, {"which": row.uuid, **values})
+    for key, value in values.items():
+        setattr(row, key, value)

@@ -1,0 +1,1 @@
+"""The Linux kernel's own NVMe/TCP host and target, and its block devices."""

@@ -1,0 +1,236 @@
+"""Scratch block devices of equal size, with as little between them and the medium as can be."""
+
+import ctypes
+import fcntl
+import os
+import re
+import secrets
+import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError
+from nvmeopf.system.drives import USER_DRIVERS
+from nvmeopf.system.linux import kernel, slices
+from nvmeopf.system.linux.kernel import BLOCK, attribute, set_attribute
+from nvmeopf.units import KIB, MIB, round_size
+
+_BLOCK_SIZE = 4096
+_PCI = Path("/sys/bus/pci/devices")
+_NVME_CLASS = "0x010802"
+_PROBE_SECONDS = 60
+# Where a drive has our label, or a partition table.
+_HEAD = slices.HEAD
+_MAX_PARTITIONS = 255
+_BLKPG, _ADD_PARTITION = 0x1269, 1
+
+
+@dataclass(frozen=True)
+class Blocks:
+    paths: list[Path]
+    # Of each.
+    size: int
+
+    def describe(self) -> "Blocks":
+        """For `Held.call`."""
+        return self
+
+
+def largest_request(path: Path) -> int | None:
+    """In bytes, what a block device takes without splitting it, wherever its pages lie."""
+    disk = BLOCK / path.name
+    queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
+    if not path.is_block_device() or not queue.exists():
+        return None
+    kib, pages = (int(attribute(queue / name)) for name in ("max_sectors_kb", "max_segments"))
+    return min(kib * KIB, pages * os.sysconf("SC_PAGESIZE"))
+
+
+def _null_disk(undo: ExitStack, size: int) -> Path:
+    folder = kernel.configfs("nullb") / f"nvmeopf{secrets.token_hex(4)}"
+    folder.mkdir()
+    undo.callback(folder.rmdir)
+    cores = os.cpu_count() or 1
+    settings = {"size": size // MIB, "blocksize": _BLOCK_SIZE, "memory_backed": 1, "irqmode": 0}
+    settings |= {"submit_queues": cores, "hw_queue_depth": 1024, "poll_queues": cores}
+    settings["max_sectors"] = MIB // 512
+    for name, value in settings.items():
+        if (folder / name).exists():
+            set_attribute(folder / name, value)
+    set_attribute(folder / "power", 1)
+    # Before Linux 6.0 it has a number.
+    name = folder.name if (BLOCK / folder.name).exists() else f"nullb{attribute(folder / 'index')}"
+    return Path("/dev", name)
+
+
+def _in_memory(undo: ExitStack, count: int, size: int) -> list[Path]:
+    """Its pages are taken as they are written, and then nothing could refuse them."""
+    free = int(re.findall(r"MemAvailable: *(\d+)", attribute(Path("/proc/meminfo")))[0]) * KIB
+    if count * size > free:
+        raise NoSpaceError(f"{round_size(count * size)} do not fit in {round_size(free)} of memory")
+    kernel.load("null_blk", "nr_devices=0")
+    return [_null_disk(undo, size) for _ in range(count)]
+
+
+def _loop(undo: ExitStack, file: Path, offset: int, size: int) -> Path:
+    options = [f"--offset={offset}", f"--sizelimit={size}", f"--sector-size={_BLOCK_SIZE}"]
+    path = Path(kernel.output_of("losetup", "--find", "--show", "--direct-io=on", *options, file))
+    try:
+        undo.enter_context(path.open("rb", 0))
+    finally:
+        # While it is open, this only makes it go with its last user, however we end.
+        kernel.output_of("losetup", "--detach", path)
+    if attribute(BLOCK / path.name / "loop" / "dio") != "1":
+        raise NodeError("the folder's filesystem has no direct I/O, so its cache would be measured")
+    return path
+
+
+def _on_file(undo: ExitStack, count: int, size: int, folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}")
+    with slices.of_new_file(folder, count, size) as made:
+        return undo.enter_context(looped(made.path, made.offsets, size)).paths
+
+
+def _driver(device: Path) -> str | None:
+    return (device / "driver").resolve().name if (device / "driver").exists() else None
+
+
+def _disks(device: Path) -> list[str]:
+    found = (disk for each in device.glob("nvme/nvme*") for disk in kernel.disks_of(each))
+    return [disk for disk in found if Path("/dev", disk).exists()]
+
+
+def _refuse_uses(device: Path) -> None:
+    group = (device / "iommu_group").resolve().name
+    handles = [f"/dev/vfio/{group}", *(f"/dev/{each.name}" for each in device.glob("uio/uio*"))]
+    uses = kernel.openers(handles) + [use for disk in _disks(device) for use in kernel.uses(disk)]
+    if uses:
+        raise ConflictError(f"the drive {device.name} is in use: {uses[0]}")
+
+
+def _bind(device: Path, driver: str) -> None:
+    set_attribute(device / "driver_override", driver)
+    if _driver(device):
+        set_attribute(device / "driver" / "unbind", device.name)
+    set_attribute(_PCI.parent / "drivers_probe", device.name)
+    if _driver(device) != driver:
+        raise NodeError(f"{driver} did not take the drive {device.name}; see dmesg")
+
+
+def _borrow(undo: ExitStack, pci: str) -> str:
+    """The drive's disk, under the kernel's driver."""
+    device = _PCI / pci
+    if "/" in pci or attribute(device / "class") != _NVME_CLASS:
+        raise InputError(f"there is no NVMe drive at {pci}")
+    # The lock that our targets take.
+    lock = os.open(device / "resource0", os.O_RDONLY)
+    undo.callback(os.close, lock)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ConflictError(f"the drive {pci} is in use: a target or a run has it") from None
+    _refuse_uses(device)
+    if (driver := _driver(device) or "") not in USER_DRIVERS:
+        raise ConflictError(f"the drive {pci} is not bound for SPDK: run nvmeopf deploy")
+    kernel.load("nvme")
+    undo.callback(_bind, device, driver)
+    undo.callback(kernel.settle)
+    _bind(device, "nvme")
+    kernel.wait_for(lambda: _disks(device), _PROBE_SECONDS)
+    kernel.settle()
+    if len(disks := _disks(device)) != 1:
+        raise NodeError(f"the drive {pci} must have one namespace, and shows {len(disks)}")
+    _refuse_uses(device)
+    return disks[0]
+
+
+def _clear_head(disk: Path, pci: str) -> None:
+    with disk.open("r+b") as file:
+        slices.take_over(file, f"the scratch drive {pci}")
+    kernel.settle()
+    if any((BLOCK / disk.name).glob("*/partition")):
+        kernel.output_of("partx", "--delete", disk)
+
+
+def _partition(undo: ExitStack, disk: Path, number: int, size: int) -> Path:
+    """Only the kernel knows of it. While it is open, nothing can make the kernel forget it."""
+    extent = struct.pack("qqi128x4x", _HEAD + (number - 1) * size, size, number)
+    data = ctypes.create_string_buffer(extent, len(extent))
+    request = struct.pack("iiiP", _ADD_PARTITION, 0, len(extent), ctypes.addressof(data))
+    with disk.open("rb", 0) as file:
+        fcntl.ioctl(file, _BLKPG, request)
+    path = Path(f"{disk}p{number}")
+    undo.enter_context(path.open("rb", 0))
+    return path
+
+
+def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str, or_less: bool) -> Blocks:
+    if count > _MAX_PARTITIONS:
+        raise InputError(f"the kernel divides a drive in at most {_MAX_PARTITIONS}, not {count}")
+    disk = Path("/dev", _borrow(undo, pci))
+    room = int(attribute(BLOCK / disk.name / "size")) * 512 - _HEAD
+    share = max(room // count // MIB, 1) * MIB
+    size = min(size, share) if size and or_less else size or share
+    if count * size > room:
+        raise NoSpaceError(f"the drive {pci} has no room for {round_size(count * size)}")
+    _clear_head(disk, pci)
+    return Blocks([_partition(undo, disk, index + 1, size) for index in range(count)], size)
+
+
+def _make(undo: ExitStack, count: int, size: int | None, folder: Path | None) -> Blocks:
+    if not size:
+        raise InputError("devices in memory or on a file need a size")
+    if folder:
+        return Blocks(_on_file(undo, count, size, Path(folder)), size)
+    return Blocks(_in_memory(undo, count, size), size)
+
+
+def _unschedule(queues: list[Path]) -> None:
+    """An I/O scheduler would be measured with them."""
+    kernel.settle()
+    for queue in queues:
+        set_attribute(queue / "scheduler", "none")
+
+
+@contextmanager
+def looped(file: Path, offsets: list[int], size: int) -> Iterator[Blocks]:
+    """A device for each of those parts of a file."""
+    kernel.require_root("making block devices")
+    kernel.load("loop")
+    with ExitStack() as undo:
+        paths = [_loop(undo, file, offset, size) for offset in offsets]
+        _unschedule([BLOCK / path.name / "queue" for path in paths])
+        yield Blocks(paths, size)
+
+
+@contextmanager
+def scratch(
+    count: int,
+    size: int | None = None,
+    *,
+    folder: Path | None = None,
+    pci: str | None = None,
+    or_less: bool = False,
+) -> Iterator[Blocks]:
+    """`count` devices of `size` bytes each, rounded up to a MiB: on a new file in `folder`, on the
+    drive at `pci`, or else in memory.
+
+    The drive LOSES its contents, unless its label has tenants. Without a size all of it is shared
+    out, and so it is with `or_less` if it is too small. It must be bound for SPDK, and is so again
+    afterwards.
+    """
+    kernel.require_root("making block devices")
+    if count < 1 or (size is not None and size < 1):
+        raise InputError("the number and size of block devices must be positive")
+    if folder and pci:
+        raise InputError("block devices are on a file or on a drive, not on both")
+    with ExitStack() as undo:
+        size = size and -(-size // MIB) * MIB
+        blocks = (
+            _on_drive(undo, count, size, pci, or_less) if pci else _make(undo, count, size, folder)
+        )
+        _unschedule([BLOCK / path.name / ("../queue" if pci else "queue") for path in blocks.paths])
+        yield blocks

@@ -1,0 +1,240 @@
+"""The Linux kernel as an NVMe/TCP host, through nvme-cli."""
+
+import ipaddress
+import os
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from nvmeopf.errors import ConflictError, InputError, NodeError
+from nvmeopf.system.commands import run
+from nvmeopf.system.linux import kernel
+from nvmeopf.system.linux.kernel import attribute
+
+CONTROLLERS = Path("/sys/class/nvme")
+DEVICE_SECONDS = 30
+RECONNECT_SECONDS = 2
+FOR_EVER = -1
+NVME_CLI_FIX = "nvme-cli is not installed; run apt-get install nvme-cli"
+
+_REACH_SECONDS = 10
+_COMMAND_SECONDS = 70
+
+
+@dataclass(frozen=True)
+class Login:
+    """Where a kernel host connects, as whom and how. None leaves a choice to the kernel."""
+
+    address: str
+    port: int
+    subnqn: str
+    hostnqn: str
+    hostid: str
+    io_queues: int | None = None
+    write_queues: int | None = None
+    poll_queues: int | None = None
+    queue_size: int | None = None
+    tos: int | None = None
+    header_digest: bool = False
+    data_digest: bool = False
+    # For so many seconds I/O waits for a target that is gone, and then fails. Or FOR_EVER.
+    patience: int = 0
+    # For DH-HMAC-CHAP.
+    key: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        # The kernel takes them in one line, with commas between.
+        for text in (self.address, self.subnqn, self.hostnqn, self.hostid):
+            if not re.fullmatch(r"[^\s,]+", text) or not text.isprintable():
+                raise InputError(f"a Linux host cannot connect with {text!r}")
+
+    @property
+    def is_loopback(self) -> bool:
+        with suppress(ValueError):
+            return ipaddress.ip_address(self.address).is_loopback
+        return False
+
+    @property
+    def where(self) -> str:
+        return f"{self.address} port {self.port}"
+
+    def command(self) -> list[str]:
+        options = {
+            "transport": "tcp",
+            "traddr": self.address,
+            "trsvcid": self.port,
+            "nqn": self.subnqn,
+            "hostnqn": self.hostnqn,
+            "hostid": self.hostid,
+            "nr-io-queues": self.io_queues,
+            "nr-write-queues": self.write_queues,
+            "nr-poll-queues": self.poll_queues,
+            "queue-size": self.queue_size,
+            "tos": self.tos,
+            "reconnect-delay": RECONNECT_SECONDS,
+            "ctrl-loss-tmo": self.patience,
+            "dhchap-secret": self.key,
+        }
+        words = [f"--{name}={value}" for name, value in options.items() if value is not None]
+        digests = ["--hdr-digest"] * self.header_digest + ["--data-digest"] * self.data_digest
+        return ["nvme", "connect", *words, *digests]
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """What the kernel made of a login. It gives no more queues than cores, without a word."""
+
+    # Under /dev/disk/by-id, where there is udev.
+    path: Path
+    device: Path
+    hostnqn: str
+    # I/O queues of all kinds.
+    queues: int
+    queue_size: int
+
+    def describe(self) -> "Attachment":
+        """For `Held.call`."""
+        return self
+
+
+def controllers(subnqn: str) -> list[Path]:
+    found = CONTROLLERS.glob("nvme*")
+    return sorted(path for path in found if attribute(path / "subsysnqn") == subnqn)
+
+
+def prepare() -> None:
+    kernel.require_root("connecting a kernel host")
+    if run(["nvme", "version"]).status == 127:
+        raise NodeError(NVME_CLI_FIX)
+    kernel.load("nvme-tcp")
+
+
+def _reach(login: Login) -> None:
+    """The kernel would try for minutes."""
+    try:
+        socket.create_connection((login.address, login.port), _REACH_SECONDS).close()
+    except OSError as error:
+        why = error.strerror or f"no answer in {_REACH_SECONDS} s"
+        fix = "see nvmeopf status, and check " + (
+            "that it is on this machine: others need its node to have an address"
+            if login.is_loopback
+            else "the route and firewall on the way"
+        )
+        raise NodeError(f"cannot reach the target at {login.where} ({why}); {fix}") from None
+
+
+@contextmanager
+def _kernel_log() -> Iterator[list[str]]:
+    """Afterwards it has the NVMe driver's new messages. Only they say why a connect failed."""
+    lines: list[str] = []
+    try:
+        log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
+        yield lines
+        return
+    with os.fdopen(log, "rb", 0):
+        os.lseek(log, 0, os.SEEK_END)
+        yield lines
+        with suppress(OSError):
+            while record := os.read(log, 8192).decode(errors="replace"):
+                if (text := record.partition(";")[2].partition("\n")[0]).startswith("nvme"):
+                    lines.append(text.partition(": ")[2])
+
+
+def _why_refused(login: Login, said: str, log: list[str]) -> str:
+    if any("is not allowed" in line for line in log):
+        return (
+            f"the target at {login.where} refused the host {login.hostnqn}; "
+            "change the tenant with nvmeopf tenant set --add-host or --allow"
+        )
+    if login.key and ("dhchap" in said or any("setup failed" in line for line in log)):
+        return (
+            "this host's kernel or nvme-cli has no DH-HMAC-CHAP; on Debian 12, install "
+            "linux-image-6.12-amd64"
+        )
+    if login.key and any("authentication" in line for line in log):
+        return f"the target at {login.where} refused the key of {login.hostnqn}"
+    if any("Invalid Data Parameter, subsysnqn" in line for line in log):
+        return f"the target at {login.where} does not have {login.subnqn}; see nvmeopf status"
+    reason = re.sub(r"DHHC-1:\S*", "KEY", "; ".join([*said.splitlines(), *log[-2:]]))
+    return f"cannot connect to {login.where}: {reason}"
+
+
+def log_in(login: Login, so_priority: int | None = None) -> bool:
+    """False if the subsystem is connected already.
+
+    A socket keeps the priority that the module had when it was made. So that is set only while
+    connecting, and each connection can have its own.
+    """
+    if controllers(login.subnqn):
+        return False
+    _reach(login)
+    with kernel.turn("connect"), kernel.parameter("nvme_tcp", "so_priority", so_priority):
+        if controllers(login.subnqn):
+            return False
+        with _kernel_log() as log:
+            done = run(login.command(), timeout=_COMMAND_SECONDS)
+    if done.status:
+        raise NodeError(_why_refused(login, done.stderr, log))
+    return True
+
+
+def _attached(controller: Path) -> Attachment | None:
+    disks = kernel.disks_of(controller)
+    if attribute(controller / "state") != "live" or not disks:
+        return None
+    path = device = Path("/dev", disks[0])
+    if Path("/run/udev/control").exists():
+        path = Path(f"/dev/disk/by-id/nvme-{attribute(kernel.BLOCK / disks[0] / 'wwid')}")
+    if not path.exists() or path.resolve() != device:
+        return None
+    queues, size = (int(attribute(controller / name) or 0) for name in ("queue_count", "sqsize"))
+    return Attachment(path, device, attribute(controller / "hostnqn"), queues - 1, size + 1)
+
+
+def attachment(login: Login) -> Attachment:
+    """Wait for the block device."""
+
+    def find() -> Attachment | None:
+        return next(filter(None, map(_attached, controllers(login.subnqn))), None)
+
+    if found := kernel.wait_for(find, DEVICE_SECONDS):
+        return found
+    if any(attribute(each / "state") == "live" for each in controllers(login.subnqn)):
+        raise NodeError(f"connected to {login.where}, but no block device appeared; see dmesg")
+    raise NodeError(f"the connection to {login.where} is down; see nvmeopf status, and dmesg")
+
+
+def unschedule(subnqn: str) -> None:
+    """With one I/O queue a device gets an I/O scheduler, which would be measured with it."""
+    for controller in controllers(subnqn):
+        for scheduler in controller.glob("nvme*n*/queue/scheduler"):
+            kernel.set_attribute(scheduler, "none")
+
+
+def log_out(subnqn: str) -> None:
+    """Whatever uses its device. It needs no answer from the target."""
+    if not controllers(subnqn):
+        return
+    done = run(["nvme", "disconnect", f"--nqn={subnqn}"], timeout=_COMMAND_SECONDS)
+    if not kernel.wait_for(lambda: not controllers(subnqn), 0 if done.status == 127 else 20):
+        raise NodeError(f"cannot disconnect {subnqn}: {done.stderr.strip() or 'see dmesg'}")
+
+
+@contextmanager
+def connected(*, so_priority: int | None = None, **settings: Any) -> Iterator[Attachment]:
+    """A connection for the time. `settings` are the fields of `Login`."""
+    login = Login(**settings)
+    if login.tos and so_priority:
+        raise InputError("Linux derives a socket's priority from its tos; set tos or so_priority")
+    prepare()
+    if not log_in(login, so_priority):
+        raise ConflictError(f"{login.subnqn} is connected already")
+    try:
+        yield attachment(login)
+    finally:
+        log_out(login.subnqn)

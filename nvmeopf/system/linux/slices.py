@@ -1,0 +1,123 @@
+"""Equal parts of a scratch file, and the guard for a device that no SPDK target opens."""
+
+import fcntl
+import os
+import struct
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from nvmeopf.errors import ConflictError, NodeError, NoSpaceError
+from nvmeopf.system.linux.kernel import BLOCK, attribute
+from nvmeopf.units import MIB, round_size
+
+# In a device's label, it tells an experiment's volumes from tenants'.
+NOTE = "experiment"
+# The label's two copies: see datapath/core/label.c.
+HEAD = 8 * MIB
+_MAGIC, _VERSION, _RUN_SIZE, _WIPING = b"NVMEOPF\n", 2, 8, 0x1
+_HEADER, _VOLUME = struct.Struct("<8s4xIII40x"), struct.Struct("<96s24xIII2xH")
+
+
+@dataclass(frozen=True)
+class Slices:
+    # Other processes can open it for as long as it is held.
+    path: Path
+    offsets: list[int]
+    # Of each.
+    size: int
+
+    def describe(self) -> "Slices":
+        """For `Held.call`."""
+        return self
+
+
+def _tenants(label: bytes) -> Iterator[str]:
+    magic, length, version, count = _HEADER.unpack_from(label)
+    if magic != _MAGIC or length < _HEADER.size:
+        return
+    if version > _VERSION:
+        raise ValueError(version)
+    at = _HEADER.size
+    for _ in range(count):
+        name, flags, runs, note_length, reservation_length = _VOLUME.unpack_from(label, at)
+        note_at = at + _VOLUME.size + runs * _RUN_SIZE
+        at = note_at + note_length + reservation_length
+        if not flags & _WIPING and label[note_at : note_at + note_length] != NOTE.encode():
+            volume = name.rstrip(b"\0").decode(errors="replace")
+            yield volume.rpartition(":")[0] or volume
+
+
+def take_over(device: IO[bytes], name: str) -> None:
+    """Clear its label, unless either copy has tenants. One that stayed would say that free space
+    reads as zero.
+    """
+    head = device.read(HEAD).ljust(HEAD, b"\0")
+    try:
+        found = [*_tenants(head[: HEAD // 2]), *_tenants(head[HEAD // 2 :])]
+    except (ValueError, struct.error):
+        problem = "has a label that is damaged or of a later version, and was left alone"
+        raise ConflictError(f"{name} {problem}") from None
+    if found:
+        raise ConflictError(
+            f"{name} has the volume of the tenant {found[0]}, and was left alone. "
+            "Remove its tenants before it is marked scratch"
+        )
+    device.seek(0)
+    device.write(bytes(HEAD))
+    device.flush()
+    os.fsync(device.fileno())
+
+
+def _slices(file: IO[bytes], start: int, count: int, size: int) -> Slices:
+    path = Path(f"/proc/{os.getpid()}/fd/{file.fileno()}")
+    return Slices(path, [start + index * size for index in range(count)], size)
+
+
+def _check_direct(path: Path, name: Path) -> None:
+    try:
+        os.close(os.open(path, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        problem = "has no direct I/O, so its cache would be measured"
+        raise NodeError(f"the filesystem of {name} {problem}") from None
+
+
+@contextmanager
+def of_new_file(folder: Path, count: int, size: int) -> Iterator[Slices]:
+    """It has no name, so it goes with its last user, however we end."""
+    room = os.statvfs(folder)
+    if count * size > room.f_bavail * room.f_frsize:
+        raise NoSpaceError(f"{folder} has no room for {round_size(count * size)}")
+    with tempfile.TemporaryFile(dir=folder) as file:
+        made = _slices(file, 0, count, size)
+        _check_direct(made.path, folder)
+        os.posix_fallocate(file.fileno(), 0, count * size)
+        yield made
+
+
+def _refuse_uses(path: Path, file: IO[bytes]) -> None:
+    try:
+        # The lock that our targets take.
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise ConflictError(f"{path} is in use: a target or a run has it") from None
+    for backing in BLOCK.glob("loop*/loop/backing_file"):
+        if attribute(backing) == str(path.resolve()):
+            raise ConflictError(f"{path} is in use: it is behind /dev/{backing.parents[1].name}")
+
+
+@contextmanager
+def of_scratch_file(path: Path, count: int, most: int) -> Iterator[Slices]:
+    """The file LOSES its contents. Each part has `most` bytes, or as many MiB as there are."""
+    with path.open("r+b") as file:
+        _refuse_uses(path, file)
+        size = min(most, (os.fstat(file.fileno()).st_size - HEAD) // count // MIB * MIB)
+        if size < MIB:
+            raise NoSpaceError(f"{path} has no room for {count} volumes")
+        made = _slices(file, HEAD, count, size)
+        _check_direct(made.path, path)
+        take_over(file, f"the scratch file {path}")
+        yield made

@@ -1,0 +1,106 @@
+"""Facts about this machine."""
+
+import os
+import platform
+import socket
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from nvmeopf.system.commands import run
+from nvmeopf.units import GIB, KIB
+
+# SPDK and DPDK are built for this many cores.
+_SPDK_CORES = 1024
+
+
+def _proc_field(file: str, name: str) -> str | None:
+    for line in Path(file).read_text().splitlines():
+        key, _, value = line.partition(":")
+        if key.strip() == name:
+            return value.strip()
+    return None
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0))
+
+
+def _siblings(core: int) -> str:
+    path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+    return path.read_text() if path.exists() else str(core)
+
+
+def target_cores() -> list[int]:
+    """The cores that a target can run on, best first. Core 0 takes most interrupts."""
+    cores = [core for core in usable_cores() if core < _SPDK_CORES]
+    return sorted(cores, key=lambda core: core == 0)
+
+
+def split_cores() -> tuple[int, list[int]]:
+    """A core for a target, and those for its load: one of each other physical core, if any."""
+    target = (target_cores() or usable_cores())[0]
+    others = sorted(set(usable_cores()) - {target}, key=lambda core: (core == 0, core))
+    physical: dict[str, int] = {}
+    for core in (target, *others):
+        physical.setdefault(_siblings(core), core)
+    return target, list(physical.values())[1:] or others or [target]
+
+
+def two_cores() -> tuple[int, int]:
+    target, others = split_cores()
+    return target, others[0]
+
+
+def available_memory() -> int:
+    return int((_proc_field("/proc/meminfo", "MemAvailable") or "0").split()[0]) * KIB
+
+
+def listening_socket(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    return socket.create_server((address, port), family=family)
+
+
+def free_port(address: str, wanted: int = 0) -> int:
+    """Any, or else the one that is wanted. Raises OSError if that cannot be had."""
+    with listening_socket(address, wanted) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _setting(path: str) -> str | None:
+    return Path(path).read_text().strip() if Path(path).exists() else None
+
+
+@cache
+def link_speed(address: str) -> int | None:
+    """In bits a second, of the interface that has `address`. None if it does not say."""
+    if address.startswith("127.") or address == "::1":
+        return None
+    with suppress(OSError, ValueError):
+        for line in run(["ip", "-oneline", "address", "show", "to", address]).stdout.splitlines():
+            speed = int(_setting(f"/sys/class/net/{line.split()[1]}/speed") or 0)
+            return speed * 10**6 if speed >= 10 else None
+    return None
+
+
+def _distribution() -> str | None:
+    with suppress(OSError):
+        return platform.freedesktop_os_release()["PRETTY_NAME"]
+    return None
+
+
+def facts() -> dict[str, str]:
+    """What a reader of a measurement needs to know about where it was made."""
+    memory = int((_proc_field("/proc/meminfo", "MemTotal") or "0").split()[0]) * KIB
+    flags = (_proc_field("/proc/cpuinfo", "flags") or "").split()
+    found = {
+        "cpu": _proc_field("/proc/cpuinfo", "model name") or platform.machine(),
+        "cores": str(len(usable_cores())),
+        "kernel": platform.release(),
+        "distribution": _distribution(),
+        "memory": f"{memory / GIB:.0f}GiB",
+        "virtual": "yes" if "hypervisor" in flags else None,
+        "governor": _setting("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        "congestion_control": _setting("/proc/sys/net/ipv4/tcp_congestion_control"),
+    }
+    return {name: value for name, value in found.items() if value}

@@ -1,0 +1,111 @@
+"""The processes of a tool on one node: held at the start, let go at a set time, and waited for."""
+
+import os
+import select
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.system.workspace import Workspace, workspace
+
+# A tool prints the first once it is connected, and then waits for a file with the second as name.
+READY, START_FILE = "Ready to start", "start"
+
+_READY_POLL_SECONDS = 0.005
+
+
+@dataclass(frozen=True)
+class ProcessOutput:
+    # None while it runs.
+    status: int | None
+    stdout: str
+    stderr: str
+
+    @property
+    def last_words(self) -> str:
+        lines = [line for line in self.stderr.strip().splitlines() if line != READY]
+        return "\n".join(lines[-6:])
+
+
+@dataclass(frozen=True)
+class _Child:
+    process: subprocess.Popen[bytes]
+    stdout: Path
+    stderr: Path
+
+    @property
+    def status(self) -> int | None:
+        """It is not reaped, so its CPU time can still be read."""
+        ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        if ended is None:
+            return None
+        return ended.si_status if ended.si_code == os.CLD_EXITED else -ended.si_status
+
+    def output(self) -> ProcessOutput:
+        status = self.status
+        texts = (path.read_text(errors="replace") for path in (self.stdout, self.stderr))
+        return ProcessOutput(status, *texts)
+
+    def ends_by(self, until: float) -> bool:
+        # Popen.wait() with a timeout would wake up twenty times a second.
+        ended, waiting = os.pidfd_open(self.process.pid), select.poll()
+        try:
+            waiting.register(ended, select.POLLIN)
+            return bool(waiting.poll(max(until - time.monotonic(), 0) * 1000))
+        finally:
+            os.close(ended)
+
+
+class ProcessGroup:
+    """Get one from `crew()`."""
+
+    def __init__(self, space: Workspace) -> None:
+        self._space = space
+        self._children: list[_Child] = []
+
+    def add(self, words: list[str], core: int | None, env: dict[str, str], enter: list[str]) -> int:
+        """Returns the ID of its process."""
+        out, err = (self._space.path / f"{len(self._children)}.{end}" for end in ("out", "err"))
+        process = self._space.spawn(words, stdout=out, stderr=err, core=core, env=env, enter=enter)
+        self._children.append(_Child(process, out, err))
+        return process.pid
+
+    def outputs(self) -> list[ProcessOutput]:
+        return [child.output() for child in self._children]
+
+    def await_ready(self, *, timeout: float) -> bool | None:
+        """Whether all get to the start in time. None if one has ended instead."""
+        until = time.monotonic() + timeout
+        while True:
+            found = self.outputs()
+            if any(each.status is not None for each in found):
+                return None
+            is_ready = all(READY in each.stdout + each.stderr for each in found)
+            if is_ready or time.monotonic() >= until:
+                return is_ready
+            time.sleep(_READY_POLL_SECONDS)
+
+    def clock(self) -> float:
+        """This node's own, which no one sets."""
+        return time.monotonic()
+
+    def start_at(self, when: float) -> float:
+        """Returns when it really was."""
+        time.sleep(max(when - time.monotonic(), 0))
+        (self._space.path / START_FILE).touch()
+        return time.monotonic()
+
+    def await_end(self, *, timeout: float) -> list[int | None]:
+        """Each one's status, once all have ended or the time is up."""
+        until = time.monotonic() + timeout
+        all(child.ends_by(until) for child in self._children)
+        return [child.status for child in self._children]
+
+
+@contextmanager
+def process_group() -> Iterator[ProcessGroup]:
+    with workspace() as space:
+        yield ProcessGroup(space)

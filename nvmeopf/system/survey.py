@@ -1,0 +1,72 @@
+"""What a run needs to know of a node before it puts anything there."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nvmeopf.system import locks, machine
+from nvmeopf.system.commands import run
+from nvmeopf.system.linux.kernel import MODULE_FIX
+from nvmeopf.system.supervisor import busy_cores
+
+
+@dataclass(frozen=True)
+class Survey:
+    facts: dict[str, str]
+    # Nodes that have the same share a kernel, and so their cores and memory.
+    boot_id: str
+    # Nodes that have the same share their turn to measure.
+    turn_id: str
+    usable_cores: list[int]
+    # One of each physical core that SPDK can run on, best first.
+    best_cores: list[int]
+    free_memory: int
+    # The kernel's own count, whichever of them we may use.
+    online_cores: int
+
+
+def survey() -> Survey:
+    boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    first, others = machine.split_cores()
+    others = [core for core in others if core != first and core in machine.target_cores()]
+    return Survey(
+        facts=machine.facts(),
+        boot_id=boot_id,
+        turn_id=f"{boot_id}/{locks.identity()}",
+        usable_cores=machine.usable_cores(),
+        best_cores=[first, *others],
+        free_memory=machine.available_memory(),
+        online_cores=os.cpu_count() or 1,
+    )
+
+
+def standing_cores(targets: Path) -> list[int]:
+    """Those of the running targets in that folder, as far as this user may see them."""
+    with suppress(OSError):
+        return busy_cores(targets)
+    return []
+
+
+# Each with a harmless command and its package.
+_PROGRAMS = {"fio": (["fio", "--version"], "fio"), "nvme-cli": (["nvme", "version"], "nvme-cli")}
+
+
+def _has_module(name: str) -> bool:
+    is_loaded = Path("/sys/module", name.replace("-", "_")).exists()
+    return is_loaded or run(["modprobe", "--dry-run", name]).status == 0
+
+
+def lacking(programs: list[str], modules: list[str]) -> list[str]:
+    """Each with its fix. Whoever needs a module needs root."""
+    found = [
+        f"{name} (run apt-get install {package})"
+        for name, (command, package) in _PROGRAMS.items()
+        if name in programs and run(command).status == 127
+    ]
+    if modules and os.geteuid() != 0:
+        found.append("root (use sudo, which over SSH must ask for no password)")
+    if missing := [name for name in modules if not _has_module(name)]:
+        names = f"module{'s' * (len(missing) > 1)} {', '.join(missing)}"
+        found.append(f"the {names} for Linux {os.uname().release} ({MODULE_FIX})")
+    return found

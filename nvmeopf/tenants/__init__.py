@@ -1,0 +1,1 @@
+"""Registering, changing and deleting tenants, and the tokens that speak for them."""

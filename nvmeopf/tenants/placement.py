@@ -1,0 +1,194 @@
+"""Chooses the device for a new tenant, and refuses what a device cannot give one."""
+
+import errno
+import math
+from collections.abc import Collection, Sequence
+from functools import cache
+
+from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, RpcError, TargetError
+from nvmeopf.histogram import Histogram
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.devices import require_scheduler
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.tenants import NewTenant
+from nvmeopf.spdk.calibration import probe, probe_in_place
+from nvmeopf.spdk.live import observe
+from nvmeopf.store.context import Context
+from nvmeopf.store.inventory import MAX_TENANTS, Inventory, Usage, inventory
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.tenants.keys import why_no_auth, why_not_hosts
+from nvmeopf.units import format_duration, format_size, parse_duration
+
+
+def _named(found: Inventory, new: NewTenant) -> list[Usage]:
+    if new.target and new.target not in found.targets:
+        known = ", ".join(found.targets) or "none"
+        raise InputError(f"there is no target {new.target} (there are: {known})", "target")
+    devices = found.devices(new.target) if new.target else list(found.usage.values())
+    if not new.device:
+        devices = [usage for usage in devices if not usage.device.scratch] or devices
+        # Memory and models keep nothing, so they are never a silent substitute for a file.
+        return [usage for usage in devices if not usage.device.is_volatile] or devices
+    if named := [usage for usage in devices if usage.device.name == new.device]:
+        return named
+    known = ", ".join(usage.name for usage in devices) or "none"
+    raise InputError(f"there is no device {new.device} (there are: {known})", "device")
+
+
+def why_not_kept(device: DeviceRow, p99_target: str) -> str | None:
+    """As far as the store can tell."""
+    if device.chosen_scheduler == "none":
+        return f"{device.full_name} has scheduler: none, and only the fair one keeps a p99 target"
+    if device.idle_p99_us and parse_duration(p99_target) < device.idle_p99_us:
+        best = format_duration(device.idle_p99_us)
+        return f"{device.full_name} cannot reach {p99_target}: its p99 is {best} when it is idle"
+    return None
+
+
+def _keeping(devices: list[Usage], p99_target: str | None) -> list[Usage]:
+    """Those that may keep it. If none can, the one that comes closest says why."""
+    if not p99_target or not devices:
+        return devices
+    if able := [usage for usage in devices if not why_not_kept(usage.device, p99_target)]:
+        return able
+    rows = (usage.device for usage in devices)
+    best = min(rows, key=lambda row: (row.chosen_scheduler == "none", row.idle_p99_us or 0))
+    raise ConflictError(str(why_not_kept(best, p99_target)), "p99_target")
+
+
+def _stored_problem(target: TargetRow, usage: Usage) -> str | None:
+    if usage.device.scratch:
+        return f"the device {usage.name} is scratch, for experiments alone"
+    if target.problem:
+        return f"target {target.name}: {target.problem}"
+    return usage.device.problem and f"device {usage.name}: {usage.device.problem}"
+
+
+def _live_problem(site: StoredTarget) -> str | None:
+    try:
+        is_served = site.is_restored(site.daemon.process)
+    except NodeError as error:
+        return f"target {site.target.name}: {error}"
+    return None if is_served else site.why_not_served
+
+
+def _refusal(site: StoredTarget, new: NewTenant) -> ConflictError | None:
+    """Why a running target's SPDK cannot serve it."""
+    if reason := new.auth != "none" and why_no_auth(site):
+        return ConflictError(reason, "auth")
+    reason = why_not_hosts(site, [host.hostnqn for host in new.hosts if host.hostnqn])
+    return ConflictError(reason, "hosts") if reason else None
+
+
+def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
+    best = max(devices, key=lambda usage: usage.free)
+    free = format_size(best.free)
+    return NoSpaceError(f"no space for {wanted}: the device {best.name} has {free} free", "size")
+
+
+def place(
+    context: Context, new: NewTenant, passed_over: Collection[str] = ()
+) -> tuple[TargetRow, DeviceRow]:
+    """The fewest tenants of its class on the target, then on the device, then the most space.
+
+    Nodes are asked in that order, and only until one will do.
+    """
+    found = inventory(context)
+    classes = {name: found.classes(name) for name in found.targets}
+    live_problem = cache(lambda name: _live_problem(StoredTarget(context, found.targets[name])))
+    refusal_by = cache(lambda name: _refusal(StoredTarget(context, found.targets[name]), new))
+
+    def refusal(usage: Usage) -> ConflictError | None:
+        """For one without a problem."""
+        return refusal_by(usage.device.target_name)
+
+    def crowding(usage: Usage) -> tuple[int, int, int]:
+        on_target = classes[usage.device.target_name][new.tenant_class]
+        return on_target, usage.classes[new.tenant_class], -usage.free
+
+    def problem(usage: Usage) -> str | None:
+        name = usage.device.target_name
+        if context.is_calibrating(usage.name):
+            return f"the device {usage.name} is being calibrated"
+        return _stored_problem(found.targets[name], usage) or live_problem(name)
+
+    named = _keeping(_named(found, new), new.p99_target)
+    named = [usage for usage in named if usage.name not in passed_over]
+    open_to_more = [
+        each for each in named if classes[each.device.target_name].total() < MAX_TENANTS
+    ]
+    for usage in sorted(open_to_more, key=crowding):
+        fits = usage.device.reserved_for(new.size) <= usage.free
+        if fits and not problem(usage) and not refusal(usage):
+            return found.targets[usage.device.target_name], usage.device
+    reasons = in_parallel(problem, named)
+    usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
+    if not usable:
+        raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
+    if all(map(refusal, usable)) and (error := refusal(usable[0])):
+        raise error
+    if not (usable := [usage for usage in usable if usage in open_to_more and not refusal(usage)]):
+        raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
+    raise _no_space(format_size(new.size), usable)
+
+
+def _actual_size(site: StoredTarget, row: TenantRow) -> int:
+    """It is less than the stored one if a growth was cut short, and has then found no room."""
+    if not row.problem or not site.is_served():
+        return row.size
+    volume = observe(site.daemon.endpoint).volumes.get((row.device_name, row.volume))
+    return int(volume["size"]) if volume else row.size
+
+
+def check_growth(context: Context, row: TenantRow, size: int) -> None:
+    site = StoredTarget.named(context, row.target_name)
+    if size < row.size and size < _actual_size(site, row):
+        raise InputError(
+            f"a volume cannot shrink from {format_size(_actual_size(site, row))}", "size"
+        )
+    usage = inventory(context).usage[row.target_name, row.device_name]
+    if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:
+        raise _no_space(f"{format_size(size - row.size)} more", [usage])
+    if usage.device.kind == "file" and not site.is_served():
+        raise TargetError(f"{row.name}'s blocks cannot be allocated now: {site.why_not_served}")
+
+
+# The device may be busy, and only the fastest reads then show what it does when it is idle.
+_FASTEST_PERCENT = 5
+
+
+def _probe(site: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogram:
+    site.context.refuse_if_calibrating(device.full_name)
+    try:
+        return probe(site.rig(), device.name)
+    except RpcError as error:
+        if error.code != -errno.ENOSPC:
+            raise
+        if not subnqn:
+            raise NoSpaceError(
+                f"{device.full_name}: {str(error).partition(': ')[2]}", "size"
+            ) from error
+    return probe_in_place(site.rig(), subnqn)
+
+
+def check_p99_target(
+    site: StoredTarget, device: DeviceRow, wanted: str, subnqn: str | None = None
+) -> None:
+    """`subnqn` is that of a tenant that exists. Hold the cluster's lock and the target's."""
+    if problem := why_not_kept(device, wanted):
+        raise ConflictError(problem, "p99_target")
+    if device.idle_p99_us and not site.is_served():
+        return
+    require_scheduler(site, "p99_target")
+    if device.idle_p99_us:
+        return
+    found = _probe(site, device, subnqn)
+    fastest, p99 = (
+        math.ceil(found.percentile_us(percent, beyond=0) or 0) for percent in (_FASTEST_PERCENT, 99)
+    )
+    if parse_duration(wanted) < fastest:
+        raise ConflictError(
+            f"{device.full_name} cannot reach {wanted}: its fastest reads take "
+            f"{format_duration(fastest)}, and its p99 is now {format_duration(p99)}",
+            "p99_target",
+        )

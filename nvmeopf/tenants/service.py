@@ -1,0 +1,312 @@
+"""Registering, changing and deleting tenants."""
+
+import errno
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import delete
+
+from nvmeopf.cluster import connections
+from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
+from nvmeopf.reconciler import records
+from nvmeopf.reconciler.devices import require_channels
+from nvmeopf.reconciler.reconcile import refresh_windows
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
+from nvmeopf.reconciler.windows import HINTS, WindowPicker
+from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.fields import BLOCK_SIZE
+from nvmeopf.schema.hosts import Connection
+from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, TenantChange
+from nvmeopf.store import queries
+from nvmeopf.store.audit import audited
+from nvmeopf.store.context import Context
+from nvmeopf.store.paging import check_page, page_of
+from nvmeopf.store.queries import save
+from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow, TokenRow, text_digest
+from nvmeopf.tenants import changes, placement
+from nvmeopf.tenants.keys import require_auth, why_not_hosts, with_keys
+from nvmeopf.tenants.placement import check_p99_target
+from nvmeopf.tenants.views import _views, view
+
+_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
+
+# Why each device that seemed to suit a new tenant has not taken it, by TARGET/DEVICE.
+_Refusals = dict[str, InputError]
+
+
+def _request_digest(new: NewTenant) -> str:
+    """Later keys count only if they are set: older stores have digests without them."""
+    unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
+    unset |= {"channel"} if new.channel == "auto" else set()
+    unset |= {"auth"} if new.auth == "none" else set()
+    unset |= {"block_size"} if new.block_size == BLOCK_SIZE else set()
+    return text_digest(new.model_dump_json(exclude=unset))
+
+
+def _is_full(error: TargetError) -> bool:
+    return isinstance(error, RpcError) and error.code in _FULL
+
+
+def _target_of(context: Context, row: TenantRow) -> TargetRow:
+    with context.database.transaction() as session:
+        return session.get_one(TargetRow, row.target_name)
+
+
+def _store(context: Context, row: TenantRow, **values: Any) -> None:
+    with context.database.transaction() as session:
+        save(session, row, values)
+        if values["state"] == "deleting":
+            session.execute(delete(TokenRow).where(TokenRow.tenant_uuid == row.uuid))
+
+
+def _apply(context: Context, row: TenantRow) -> None:
+    """Tell the target. One that is not running has no connections, and hears when it starts."""
+    try:
+        converge_one(context, _target_of(context, row), row)
+    except TargetError:
+        if StoredTarget.named(context, row.target_name).daemon.pid:
+            raise
+        if row.state == "deleting":
+            _store(context, row, state="wiping")
+
+
+def _withdraw(context: Context, row: TenantRow) -> None:
+    _store(context, row, state="deleting")
+    try:
+        _apply(context, row)
+    except TargetError as error:
+        raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
+
+
+def _check_retry(row: TenantRow, digest: str, key: str | None) -> None:
+    if row.state == "deleting":
+        raise ConflictError(f"the tenant {row.name} is still being deleted", "name")
+    is_retry = row.state == "creating" or (key and row.request_key == text_digest(key))
+    if not is_retry or row.request_digest != digest:
+        raise ConflictError(f"a tenant named {row.name} already exists", "name")
+
+
+def _showing_keys(view: Tenant, row: TenantRow) -> Tenant:
+    """For the request that ends its creation: none has had an answer before."""
+    keys = [HostKey(hostnqn=nqn, key=row.keys[name]) for nqn, name in row.key_ids.items()]
+    return view.model_copy(update={"new_keys": keys})
+
+
+def _finish_creating(context: Context, row: TenantRow) -> Tenant:
+    """If this fails the tenant stays, since its hosts may have been using it meanwhile."""
+    with context.lock_target(row.target_name, shared=True):
+        row = queries.require(context, row.name)
+        if row.state != "creating":
+            return _views(context, [row])[0]
+        try:
+            converge_one(context, _target_of(context, row), row)
+        except TargetError as error:
+            raise TargetError(f"{row.name} is stored, but not yet served: {error}") from error
+        return _showing_keys(_views(context, [row])[0], row)
+
+
+def _claim(
+    context: Context, new: NewTenant, key: str | None, held: ExitStack, refusals: _Refusals
+) -> tuple[TargetRow, TenantRow]:
+    """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
+    keyed = with_keys(changes.initial(context, new), {})
+    settings = keyed.settings
+    try:
+        target, device = placement.place(context, new, refusals)
+    except (InputError, TargetError):
+        if refusals:
+            raise next(iter(refusals.values())) from None
+        raise
+    held.enter_context(context.lock_target(target.name, shared=True))
+    if new.p99_target:
+        check_p99_target(StoredTarget(context, target), device, new.p99_target)
+    if new.channel != "auto":
+        require_channels(StoredTarget(context, target))
+    row = TenantRow(
+        uuid=uuid4(),
+        name=new.name,
+        state="creating",
+        problem=None,
+        target_name=target.name,
+        device_name=device.name,
+        size=new.size,
+        block_size=new.block_size,
+        revision=records.next_revision(),
+        request_digest=_request_digest(new),
+        request_key=key and text_digest(key),
+        auto_window=WindowPicker(context, target).window(settings, joining=True),
+        keys=keyed.keys,
+        **settings.columns(),
+    )
+    with context.database.transaction() as session:
+        session.add(row)
+    return target, row
+
+
+def _refusal(error: TargetError, row: TenantRow) -> InputError | None:
+    """If it is one that another device need not share."""
+    reason = f"{row.target_name}/{row.device_name}: {str(error).partition(': ')[2]}"
+    if _is_full(error):
+        return NoSpaceError(reason, "size")
+    is_unfit = isinstance(error, RpcError) and error.code == -errno.ENOTSUP
+    return ConflictError(reason, "block_size") if is_unfit else None
+
+
+def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusals) -> Tenant:
+    with ExitStack() as held:
+        with context.lock_cluster():
+            if not (earlier := queries.find(context, new.name)):
+                target, row = _claim(context, new, key, held, refusals)
+        if earlier:
+            _check_retry(earlier, _request_digest(new), key)
+            return _finish_creating(context, earlier)
+        try:
+            converge_one(context, target, row)
+        except TargetError as error:
+            with suppress(TargetError):
+                _withdraw(context, row)
+                held.close()
+                wipe(context, row)
+            if not (refusal := _refusal(error, row)):
+                raise TargetError(f"{new.name} was not created: {error}") from error
+            if queries.find(context, new.name):
+                raise refusal from error
+            refusals[f"{row.target_name}/{row.device_name}"] = refusal
+            return _create(context, new, key, refusals)
+        is_served = StoredTarget(context, target).is_served()
+        return _showing_keys(view(row, target, is_served=is_served), row)
+
+
+def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
+    with context.database.transaction() as session:
+        device = session.get_one(DeviceRow, (row.target_name, row.device_name))
+    check_p99_target(StoredTarget(context, _target_of(context, row)), device, wanted, row.subnqn)
+
+
+def _check_change(
+    context: Context, row: TenantRow, new: records.TenantSettings, change: TenantChange
+) -> None:
+    old, size = records.TenantSettings.of(row), change.size or row.size
+    if context.only_tenant:
+        changes.refuse_gains(old, new, grows=size > row.size, renews=bool(change.renew_keys))
+    if size != row.size:
+        placement.check_growth(context, row, size)
+    if new.p99_target and changes.tightens_p99(old, new):
+        _check_p99_target(context, row, new.p99_target)
+    if new.channel not in ("auto", old.channel):
+        require_channels(StoredTarget(context, _target_of(context, row)))
+    if new.auth not in ("none", old.auth):
+        require_auth(StoredTarget(context, _target_of(context, row)))
+    if added := [host.hostnqn for host in new.hosts if host not in old.hosts]:
+        site = StoredTarget(context, _target_of(context, row))
+        if problem := site.is_served() and why_not_hosts(site, added):
+            raise ConflictError(problem, "add_hosts")
+
+
+def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> dict[str, Any]:
+    """Returns the keys of Tenant that only this answer has."""
+    if change.size:
+        forget_wiped(context)
+    with ExitStack() as claiming:
+        if change.size or change.p99_target:
+            claiming.enter_context(context.lock_cluster())
+        target = queries.require(context, name).target_name
+        held.enter_context(context.lock_target(target, shared=True))
+        row = queries.require(context, name)
+        if row.state == "deleting":
+            raise ConflictError(f"the tenant {name} is being deleted")
+        old, old_size = records.TenantSettings.of(row), row.size
+        before = {"size": row.size, "auto_window": row.auto_window, "keys": row.keys}
+        keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
+        new, size = keyed.settings, change.size or row.size
+        _check_change(context, row, new, change)
+        state = "creating" if row.state == "creating" else "updating"
+        revision = row.revision if new == old else records.next_revision(row.revision)
+        window = WindowPicker(context, _target_of(context, row), name).window(new, joining=True)
+        derived = {"state": state, "revision": revision, "auto_window": window}
+        _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
+    cut_off = connections.cut_off_by(
+        StoredTarget.named(context, row.target_name), row.subnqn, old, new
+    )
+    try:
+        _apply(context, row)
+    except TargetError as error:
+        if not _is_full(error):
+            unseen = ". Its new keys cannot be shown: renew them" * bool(keyed.new)
+            problem = f"the change is stored, but not yet in force: {error}{unseen}"
+            raise TargetError(problem) from error
+        _store(context, row, state=state, **before, **old.columns())
+        _apply(context, row)
+        reason = str(error).partition(": ")[2]
+        raise NoSpaceError(reason, "size" if size > old_size else None) from error
+    return {"new_keys": keyed.new, "disconnected": cut_off}
+
+
+@dataclass(frozen=True)
+class TenantsService:
+    _context: Context
+
+    def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
+        """The same request with the same key again gives the same tenant."""
+        with audited(self._context, "tenant.create", new.name, new):
+            self._context.require_admin()
+            forget_wiped(self._context)
+            with self._context.lock_tenant(new.name):
+                tenant = _create(self._context, new, idempotency_key, {})
+            refresh_windows(self._context, tenant.target)
+            return tenant
+
+    def get(self, name: str) -> Tenant:
+        return _views(self._context, [queries.require(self._context, name)])[0]
+
+    def connections(self, name: str) -> Page[Connection]:
+        """The hosts that are connected now, all on one page."""
+        row = queries.require(self._context, name)
+        site = StoredTarget.named(self._context, row.target_name)
+        return Page(items=connections.connected(site, row.subnqn), next=None)
+
+    def page(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+    ) -> Page[Tenant]:
+        check_page(after, limit)
+        query = queries.visible(self._context, target).where(TenantRow.name > (after or ""))
+        with self._context.database.transaction() as session:
+            rows = session.scalars(query.order_by(TenantRow.name).limit(limit + 1)).all()
+        return page_of(_views(self._context, rows), limit, lambda tenant: tenant.name)
+
+    def update(self, name: str, change: TenantChange) -> Tenant:
+        context = self._context
+        with audited(context, "tenant.update", name, change), context.lock_tenant(name):
+            with ExitStack() as held:
+                outcome = _update(context, name, change, held)
+            refresh_windows(context, queries.require(context, name).target_name)
+            return self.get(name).model_copy(update=outcome)
+
+    def would_disconnect(self, name: str, change: TenantChange) -> Disconnection:
+        """The hosts that `change` would cut off if it were made now. Nothing changes."""
+        context = self._context
+        row = queries.require(context, name)
+        old = records.TenantSettings.of(row)
+        wanted = changes.changed(context, old, change)
+        new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
+        site = StoredTarget.named(context, row.target_name)
+        return Disconnection(disconnected=connections.cut_off_by(site, row.subnqn, old, new))
+
+    def delete(self, name: str) -> Disconnection:
+        """Cut its connections, revoke its tokens and destroy its data."""
+        context = self._context
+        with audited(context, "tenant.delete", name):
+            with context.lock_tenant(name):
+                row = queries.require(context, name)
+                context.require_admin()
+                with context.lock_target(row.target_name, shared=True):
+                    site = StoredTarget.named(context, row.target_name)
+                    cut_off = connections.if_known(site, row.subnqn)
+                    if current := queries.find(context, name):
+                        _withdraw(context, row := current)
+            refresh_windows(context, row.target_name)
+            wipe(context, row)
+        return Disconnection(disconnected=cut_off)

@@ -1,0 +1,84 @@
+"""A stored tenant as users see it."""
+
+import shlex
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from nvmeopf.cluster.stats import p99_verdicts
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.records import desired
+from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.tenants import Connect, Tenant
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.store.context import Context
+from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.system.linux.fabrics import FOR_EVER, RECONNECT_SECONDS
+
+
+def _connect(tenant: DesiredTenant, target: TargetRow) -> Connect:
+    where = {"address": target.node.address, "port": target.port, "subnqn": tenant.subnqn}
+    if not tenant.hosts:
+        return Connect(**where, hostnqn=None, hostid=None, command=None)
+    host = tenant.hosts[0]
+    command = [
+        *("nvme", "connect", "-t", "tcp", "-a", target.node.address, "-s", str(target.port)),
+        *(f"--reconnect-delay={RECONNECT_SECONDS}", f"--ctrl-loss-tmo={FOR_EVER}"),
+        *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
+    ]
+    line = shlex.join(command) + ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (tenant.auth == "dhchap")
+    return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line)
+
+
+def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
+    tenant = desired(row)
+    state = "offline" if not is_served else "failed" if row.problem else row.state
+    return Tenant(
+        name=row.name,
+        tenant_class=row.tenant_class,
+        state="deleting" if row.state == "deleting" else state,
+        problem=row.problem,
+        uuid=row.uuid,
+        serial=tenant.serial,
+        target=row.target_name,
+        device=row.device_name,
+        size_bytes=row.size,
+        block_size=row.block_size,
+        weight=row.weight,
+        window=tenant.policy.window,
+        window_is_auto=row.window is None,
+        latency_budget=tenant.policy.latency_budget,
+        max_iops=row.max_iops,
+        max_bytes_per_s=row.max_bytes_per_s,
+        hosts=tenant.hosts,
+        allow=row.allow,
+        connect=_connect(tenant, target),
+        created=row.created,
+        pattern=row.pattern,
+        io_size=row.io_size,
+        depth=row.depth,
+        p99_target_us=tenant.policy.p99_target_us or None,
+        channel=row.channel,
+        auth=row.auth,
+    )
+
+
+def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
+    names = {row.target_name for row in rows}
+    with context.database.transaction() as session:
+        found = session.scalars(select(TargetRow).where(TargetRow.name.in_(names))).all()
+
+    def on(target: TargetRow) -> list[Tenant]:
+        site, own = (
+            StoredTarget(context, target),
+            [row for row in rows if row.target_name == target.name],
+        )
+        is_served = site.is_served()
+        verdicts = p99_verdicts(site, own) if is_served else {}
+        return [
+            view(row, target, is_served=is_served).model_copy(update=verdicts.get(row.name))
+            for row in own
+        ]
+
+    views = {view.uuid: view for each in in_parallel(on, found) for view in each}
+    return [views[row.uuid] for row in rows if row.uuid in views]

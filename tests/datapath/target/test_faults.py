@@ -1,0 +1,237 @@
+"""Faults at random, while every tenant checks all that it reads. OPF_SEED repeats their order."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from collections import Counter
+from contextlib import ExitStack
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from nvmeopf.spdk import provision
+from nvmeopf.spdk.desired import FileDevice, Policy
+from nvmeopf.units import MIB
+from tests.support.bench import eventually
+from tests.support.hosts import libopf, relay, witness
+from tests.support.restartable import Restartable
+from tests.support.volatile import volatile_drive
+
+DIGESTS = libopf.HEADER_DIGEST | libopf.DATA_DIGEST
+# Each one's class, device and flags. The hosts named "far" are behind a relay.
+TENANTS = {
+    "far": ("throughput", "disk", libopf.TCP_ONLY),
+    "far-digests": ("latency", "cached", libopf.TCP_ONLY | DIGESTS),
+    "near": ("throughput", "cached", libopf.SHM_ONLY),
+    "near-ls": ("latency", "disk", libopf.SHM_ONLY),
+    "direct": ("latency", "disk", libopf.TCP_ONLY),
+    "unlucky": ("throughput", "EE_weak", libopf.TCP_ONLY),
+}
+# Of each hundred.
+FAULTS = {
+    "cut": 39,
+    "kill_host": 12,
+    "freeze_host": 12,
+    "fail_device": 12,
+    "change_tenant": 12,
+    "add_and_delete_tenant": 7,
+    "kill_target": 3,
+    "stop_target": 1,
+    "cut_power": 2,
+}
+
+
+def under_leak_sanitizer():
+    """A target that leaks then fails when it is stopped."""
+    library = subprocess.check_output(["cc", "-print-file-name=liblsan.so"], text=True).strip()
+    return ["setarch", "-R", "env", f"LD_PRELOAD={library}"]
+
+
+class Trial:
+    def __init__(self, folder, cleanup, seed):
+        self.folder, self.cleanup, self.dice = folder, cleanup, random.Random(seed)
+        self.drive = cleanup.enter_context(volatile_drive(folder / "drive"))
+        self.bench = Restartable(folder, cleanup, self._open_devices, under_leak_sanitizer())
+        self.keys, self.hosts, self.relays = count(1), {}, {}
+        for name, (tenant_class, device, flags) in TENANTS.items():
+            tenant = self.bench.tenant(name, tenant_class, device, witness.SIZE)
+            port = self.bench.target.port
+            if name.startswith("far"):
+                self.relays[name] = cleanup.enter_context(relay.Relay(port).running())
+                port = self.relays[name].port
+            self.hosts[name] = self._host(tenant, port, flags)
+        self.usual = self._holdings()
+
+    def _open_devices(self, bench, is_first):
+        bench.file(self.folder / "disk", 64 * MIB if is_first else None)
+        cached = FileDevice(name="cached", path=self.drive.path)
+        provision.add_device(bench.target, cached, erase=is_first)
+        with (self.folder / "weak").open("ab") as file:
+            file.truncate(16 * MIB)
+        bench.call("opf_file_open", name="weak", path=str(self.folder / "weak"))
+        bench.call("bdev_error_create", base_name="weak")
+        bench.call("opf_device_format" if is_first else "opf_device_open", bdev="EE_weak")
+
+    def _host(self, tenant, port, flags):
+        host = witness.Witness(self.folder, next(self.keys), tenant, port, flags)
+        self.cleanup.callback(host.kill)
+        host.start()
+        return host
+
+    def _holdings(self):
+        """The target's sockets and regions, once the last RPC's socket has closed."""
+        process = Path(f"/proc/{self.bench.target.process.pid}")
+
+        def look():
+            time.sleep(0.02)
+            descriptors = list((process / "fd").iterdir())
+            return len(descriptors), (process / "maps").read_text().count("memfd:")
+
+        return eventually(lambda: (first := look()) == look() and first)
+
+    def _await_departure(self, host):
+        """A new process knows nothing of the writes that the old one left on their way."""
+        eventually(lambda: not self.bench.counts(host.tenant)["connections"], pause=0.002)
+        self.bench.call("opf_evict", subnqn=host.tenant.subnqn)
+
+    def expect_progress(self, hosts):
+        for host, before in [(host, host.ledger.completed) for host in hosts]:
+            host.until(lambda: host.ledger.completed > before + 12)  # noqa: B023
+
+    def expect_no_leak(self):
+        eventually(lambda: all(map(int.__le__, self._holdings(), self.usual)))
+
+    # Each fault returns the hosts that may notice it.
+
+    def cut(self):
+        name = self.dice.choice(list(self.relays))
+        host, link = self.hosts[name], self.relays[name]
+        before, sweeps = host.ledger.reconnects, host.ledger.sweeps
+        # Half of the time again, while it connects or sends its requests anew.
+        for limit in (200_000, self.dice.choice((3_000, 20_000)))[: self.dice.randint(1, 2)]:
+            way, to_target = self.dice.choice(relay.WAYS), self.dice.random() < 0.5
+            link.cut(self.dice.randrange(limit), way, to_target)
+        host.until(lambda: not link.is_armed and host.ledger.reconnects > before)
+        host.until(lambda: host.ledger.sweeps > sweeps)
+        self.expect_progress([host])
+        link.deliver_late()
+        self.expect_progress([host])
+        return [host]
+
+    def kill_host(self):
+        host = self.dice.choice(list(self.hosts.values()))
+        host.kill()
+        self._await_departure(host)
+        host.start()
+        return [host]
+
+    def freeze_host(self):
+        host = self.dice.choice(list(self.hosts.values()))
+        host.process.send_signal(signal.SIGSTOP)
+        self.expect_progress(other for other in self.hosts.values() if other is not host)
+        host.process.send_signal(signal.SIGCONT)
+        return []
+
+    def fail_device(self):
+        host, number = self.hosts["unlucky"], self.dice.randint(1, 8)
+        before, operation = host.ledger.failed, self.dice.choice(("read", "write", "flush"))
+        fault = {"io_type": operation, "error_type": "failure", "num": number}
+        self.bench.call("bdev_error_inject_error", name="EE_weak", **fault)
+        host.until(lambda: host.ledger.failed > before)
+        fault |= {"io_type": "clear", "num": 0}
+        self.bench.call("bdev_error_inject_error", name="EE_weak", **fault)
+        self.expect_progress([host])
+        return [host]
+
+    def change_tenant(self):
+        policy = Policy(
+            tenant_class=self.dice.choice(("latency", "throughput")),
+            window=self.dice.choice((1, 3, 32)),
+            latency_budget=self.dice.randint(0, 8),
+            weight=self.dice.randint(1, 8),
+        )
+        tenant = self.dice.choice(list(self.bench.tenants.values()))
+        provision.set_policy(self.bench.target, tenant, policy)
+        # This pauses its subsystem twice.
+        guest = {"nqn": tenant.subnqn, "host": "nqn.2026-12.org.nvmeopf:guest"}
+        self.bench.call("nvmf_subsystem_add_host", **guest)
+        self.bench.call("nvmf_subsystem_remove_host", **guest)
+        return []
+
+    def add_and_delete_tenant(self):
+        """It gets the extents of the one before it, and must find zeros there."""
+        tenant = self.bench.tenant("guest", "throughput", "disk", witness.SIZE)
+        flags = self.dice.choice((libopf.TCP_ONLY, libopf.SHM_ONLY, libopf.PLAIN))
+        host = self._host(tenant, self.bench.target.port, flags)
+        self.expect_progress([host])
+        self.bench.remove(tenant)
+        assert host.process.poll() is None or flags == libopf.PLAIN, host.last_words
+        host.kill()
+        return []
+
+    def _restart(self, end, may_be_stale=False):
+        self.expect_no_leak()
+        hosts = list(self.hosts.values())
+        end()
+        sweeps = [host.ledger.sweeps for host in hosts]
+        self.bench.start()
+        for host, before in zip(hosts, sweeps, strict=True):
+            eventually(lambda: host.ledger.sweeps > before or host.process.poll())  # noqa: B023
+            if may_be_stale and host.process.poll() == witness.EXIT_STALE:
+                host.forget_unflushed()
+                host.start()
+        self.expect_progress(hosts)
+        self.usual = tuple(map(max, self.usual, self._holdings()))
+        return hosts
+
+    def kill_target(self):
+        return self._restart(self.bench.kill)
+
+    def stop_target(self):
+        return self._restart(self.bench.stop)
+
+    def cut_power(self):
+        def end():
+            self.drive.cut_power(self.dice.randrange(20), self.dice.randrange(3))
+            eventually(lambda: not self.drive.has_power, pause=0.002)
+            self.bench.kill()
+            self.drive.restore_power()
+            self.bench.reboot()
+
+        return self._restart(end, may_be_stale=True)
+
+    def suffer(self, fault):
+        def troubles():
+            ledgers = {name: host.ledger for name, host in self.hosts.items()}
+            return {name: (each.failed, each.reconnects) for name, each in ledgers.items()}
+
+        before = troubles()
+        noticing = {host.tenant.name for host in getattr(self, fault)()}
+        self.expect_progress(self.hosts.values())
+        harmed = {name for name, now in troubles().items() if now != before[name]}
+        assert harmed <= noticing, f"{fault} harmed a bystander"
+
+
+@pytest.mark.parametrize(
+    "hundreds", [1, pytest.param(10, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])]
+)
+def test_no_fault_costs_data_or_harms_a_bystander(tmp_path, hundreds):
+    seed = int(os.environ.get("OPF_SEED") or random.randrange(10**9))
+    print(f"OPF_SEED={seed}")
+    with ExitStack() as cleanup:
+        trial = Trial(tmp_path, cleanup, seed)
+        faults = list(Counter(FAULTS).elements()) * hundreds
+        trial.dice.shuffle(faults)
+        for fault in faults:
+            trial.suffer(fault)
+        trial.expect_no_leak()
+        for host in trial.hosts.values():
+            host.stop()
+            assert any(host.ledger.flushed)
+        trial.bench.stop()
+    ledgers = [host.ledger for host in trial.hosts.values()]
+    ios, blocks = sum(each.completed for each in ledgers), sum(each.checked for each in ledgers)
+    print(f"{len(faults):,} faults, {ios:,} requests, {blocks:,} blocks checked")

@@ -1,0 +1,116 @@
+"""Every shipped experiment and notebook, for real, at the smallest scale."""
+
+import re
+import subprocess
+
+import nbclient
+import nbformat
+import pytest
+
+import nvmeopf
+from nvmeopf.experiment.catalog import shipped_experiments
+from nvmeopf.experiment.plan import read_plan
+from nvmeopf.paths import shipped
+
+SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
+# They need root and the kernel's NVMe modules, so tests/vm/test_run_kernel.py runs them.
+THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
+# And h5bench is in no registry, so tests/files/test_h5bench.py runs these where it is installed.
+ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
+LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
+LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
+LONG += ["headline", "tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
+LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
+
+
+def case(value, name):
+    return pytest.param(value, id=name, marks=[pytest.mark.slow] if name in LONG else [])
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    """Shared, so that the notebooks resume the experiments and do not repeat them."""
+    return tmp_path_factory.mktemp("shipped")
+
+
+@pytest.mark.parametrize("name", THROUGH_THE_KERNEL)
+def test_a_kernel_experiment_has_a_plan_at_every_scale(name):
+    found = [nvmeopf.dry_run(name, scale=scale) for scale in ("smoke", "quick", "full")]
+    assert 0 < found[0].points < found[1].points == found[2].points
+    assert found[1].seconds < 900 < found[2].seconds
+
+
+@pytest.mark.parametrize(
+    "name", [case(name, name) for name in shipped_experiments() if name not in ELSEWHERE]
+)
+def test_an_experiment_runs_and_draws_its_figures(name, work):
+    result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
+    frame = nvmeopf.load(result)
+    assert result.invalid == []
+    assert (frame.groupby("point")["iops"].sum() > 0).all()
+    drawn = {file.stem for file in (result.path / "figures").iterdir()}
+    assert drawn
+    assert drawn >= set(read_plan(shipped_experiments()[name]).figures)
+    for figure in drawn:
+        for suffix, signature in SIGNATURES.items():
+            assert (
+                (result.path / "figures" / f"{figure}.{suffix}").read_bytes().startswith(signature)
+            )
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "figure" in name])
+def test_the_papers_figures_have_both_scales_and_its_own_algorithm(name):
+    paper, quick = (read_plan(shipped_experiments()[name], scale) for scale in (None, "quick"))
+    assert (paper.repeats, paper.points[0].setup.seconds) == (5, 10)
+    assert nvmeopf.dry_run(name, scale="quick").seconds < 600
+    for plan in (paper, quick):
+        assert any(point.setup.execute == "on_drain" for point in plan.points)
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "gimbal" in name])
+def test_gimbals_figures_set_the_fair_scheduler_against_stock_with_and_without_limits(name):
+    for scale in (None, "quick"):
+        setups = [point.setup for point in read_plan(shipped_experiments()[name], scale).points]
+        series = {(setup.stack, setup.scheduler, setup.limits) for setup in setups}
+        assert series >= {
+            ("opf", "fair", "none"),
+            ("stock", "none", "none"),
+            ("stock", "none", "fair"),
+        }
+    assert nvmeopf.dry_run(name, scale="quick").seconds < 600
+
+
+@pytest.mark.parametrize("name", [name for name in shipped_experiments() if "oaf" in name])
+def test_the_adaptive_fabrics_figures_have_a_plan_at_both_scales(name):
+    full, quick = (nvmeopf.dry_run(name, scale=scale) for scale in ("full", "quick"))
+    assert full.points == quick.points > 1
+    assert quick.seconds < 600
+
+
+def test_the_benchmarks_are_valid_experiments():
+    plans = [read_plan(path) for path in shipped("benchmarks").glob("*.yaml")]
+    assert plans
+    assert all(any(point.setup.scheduler == "fair" for point in plan.points) for plan in plans)
+
+
+@pytest.mark.parametrize(
+    "path", [case(path, path.stem) for path in sorted(shipped("notebooks").glob("*.ipynb"))]
+)
+def test_a_notebook_runs_and_shows_figures(path, work, monkeypatch):
+    monkeypatch.setenv("NVMEOPF_SCALE", "smoke")
+    notebook = nbformat.read(path, as_version=4)
+    assert not any(cell.get("outputs") for cell in notebook.cells)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": work}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+
+
+def test_the_manuals_scheduler_still_applies():
+    (patch,) = re.findall(
+        r"```diff\n(.*?)```", (shipped("docs") / "research/extending.md").read_text(), re.S
+    )
+    command = ["patch", "--dry-run", "-p1", "--fuzz=0"]
+    done = subprocess.run(
+        command, input=patch, text=True, cwd=shipped("docs").parent, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout

@@ -1,0 +1,336 @@
+"""A virtual machine with emulated NVMe drives, and targets on it that are started by hand."""
+
+import itertools
+import os
+import re
+import shlex
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from nvmeopf import Build, TargetError, build
+from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.spdk import config, provision, rpc
+from nvmeopf.spdk.config import TargetConfig, target_command, target_env
+from nvmeopf.system.commands import read_text
+from nvmeopf.system.drives import free_hugepages
+from nvmeopf.units import GIB, MIB
+from tests.support.bench import Bench
+from tests.support.spdk import PREFIX
+from tests.support.vm import Vm
+
+INSTALLED = Build(Path("/opt/nvmeopf/current"))
+# Enough for two targets.
+HUGEPAGES = 1600 * MIB
+MEMORY = 16 * MIB
+BAD_OFFSET = 9 * MIB
+FLUSH, SHUTDOWN = "pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set"
+ADMIN_COMMAND, ABORT = "pci_nvme_admin_cmd", "NVME_ADM_CMD_ABORT"
+# For hosts, which must outlast whatever else a test asks of an emulated processor.
+PATIENT = {"timeout_ms": 200_000, "keep_alive_ms": 900_000}
+LABEL = provision.LABEL_SIZE
+VERIFY = "--verify --pattern=randrw --depth=32"
+UIO, VFIO = "uio_pci_generic", "vfio-pci"
+# For what the driver has no part in.
+on_one_driver = pytest.mark.parametrize("machine", [UIO], indirect=True, scope="module")
+
+
+def in_time(condition):
+    """Asks seldom, since each question takes the guest's processor from what is awaited."""
+    deadline = time.monotonic() + 240
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.5)
+    return found
+
+
+@dataclass(frozen=True)
+class Drive:
+    """QEMU's controller with an image for each namespace, and faults that a `Vm`'s drives lack."""
+
+    name: str
+    slot: int
+    size: int = 64 * MIB
+    block: int = 512
+    namespaces: int = 1
+    controller: str = ""
+    namespace: str = ""
+    discard: str = "unmap"
+    has_bad_block: bool = False
+
+    @property
+    def pci(self):
+        return f"0000:00:{self.slot:02x}.0"
+
+    def arguments(self, folder):
+        name, blocks = (
+            self.name,
+            f"logical_block_size={self.block},physical_block_size={self.block}",
+        )
+        words = ["-device", f"nvme,id={name},serial={name},addr={self.slot:x}{self.controller}"]
+        for number in range(self.namespaces):
+            image = folder / f"{name}{number}.img"
+            with image.open("wb") as file:
+                file.truncate(self.size)
+            source = f"blkdebug:{_bad_block_rules(folder)}:{image}" if self.has_bad_block else image
+            words += [
+                *(
+                    "-drive",
+                    f"id={image.stem},file={source},format=raw,if=none,discard={self.discard}",
+                ),
+                *("-device", f"nvme-ns,bus={name},drive={image.stem},{blocks}{self.namespace}"),
+            ]
+        return words
+
+
+def _bad_block_rules(folder):
+    path = folder / "bad-block.conf"
+    rule = f'[inject-error]\nevent = "read_aio"\niotype = "read"\nsector = "{BAD_OFFSET // 512}"\n'
+    path.write_text(rule)
+    return path
+
+
+# This one moves 8 KiB a command at most, and ignores Deallocate.
+OLD = Drive("old", 0x10, controller=",mdts=1", discard="ignore")
+NEW = Drive("new", 0x11, block=4096)
+HUGE = Drive("huge", 0x12, size=2048 * GIB)
+WORN = Drive("worn", 0x13, has_bad_block=True)
+EMPTY = Drive("empty", 0x14, namespaces=0)
+SPLIT = Drive("split", 0x15, namespaces=2)
+GUARDED = Drive("guarded", 0x16, namespace=",ms=8,pi=1")
+DRIVES = (OLD, NEW, HUGE, WORN, EMPTY, SPLIT, GUARDED)
+
+
+class Machine:
+    """Every drive is bound to `driver`, which decides whether there is an IOMMU."""
+
+    def __init__(self, network, folder, driver):
+        self.folder, self.driver = folder, driver
+        arguments = [word for drive in DRIVES for word in drive.arguments(folder)]
+        arguments += ["-trace", FLUSH, "-trace", SHUTDOWN, "-trace", ADMIN_COMMAND]
+        arguments += ["-D", folder / "trace"]
+        hardware = {"cores": 2, "memory": 2200 * MIB, "iommu": driver == "vfio-pci"}
+        # One emulated core boots with less work than two that wait for each other.
+        line = f"hugepages={HUGEPAGES // (2 * MIB)} modprobe.blacklist=nvme,cfg80211 maxcpus=1"
+        self.vm = Vm(network, "store", **hardware, kernel_line=line, qemu=arguments).boot()
+        self.vm.install_build()
+        if PREFIX:
+            self._install_spdk()
+        self.node = self.vm.connect()
+        self.sh("echo 1 >/sys/devices/system/cpu/cpu1/online")
+        self.sh(f"modprobe {driver}\n" + "".join(map(self._binding, DRIVES)))
+        self._numbers = itertools.count(1)
+        self._shared, self._shared_cleanup = None, ExitStack()
+
+    def _install_spdk(self):
+        """Those of the target's shared libraries that the machine lacks."""
+        paths = re.findall(
+            r"=> /(\S+)", subprocess.check_output(["ldd", build().target], text=True)
+        )
+        with subprocess.Popen(["tar", "-chC/", *paths], stdout=subprocess.PIPE) as tar:
+            self.vm.sh("tar -xC/ --skip-old-files", stdin=tar.stdout)
+
+    def sh(self, script):
+        """Over the kept connection, since a login takes seconds."""
+        done = self.node.run(["sh", "-ec", script], timeout=200)
+        assert done.status == 0, done.stderr + self.vm.console()
+        return done.stdout
+
+    def _binding(self, drive, driver=None):
+        return (
+            f"cd /sys/bus/pci/devices/{drive.pci}; echo {driver or self.driver} >driver_override\n"
+            f"[ ! -e driver ] || echo {drive.pci} >driver/unbind\n"
+            f"echo {drive.pci} >/sys/bus/pci/drivers_probe\n"
+        )
+
+    def bind(self, drive, driver=None):
+        self.sh(self._binding(drive, driver))
+
+    def give_to_kernel(self, drive):
+        """Returns its disk."""
+        self.sh("modprobe nvme")
+        self.bind(drive, "nvme")
+        link = f"/dev/disk/by-id/nvme-QEMU_NVMe_Ctrl_{drive.name}"
+        return in_time(lambda: self.sh(f"udevadm settle; readlink -e {link} || true").strip())
+
+    def image(self, drive):
+        return self.folder / f"{drive.name}0.img"
+
+    def blank(self, drive):
+        os.truncate(self.image(drive), 0)
+        os.truncate(self.image(drive), drive.size)
+
+    def counts(self, drive):
+        """What QEMU has seen the drive do."""
+        stats = {each["device"]: each["stats"] for each in self.vm.qmp("query-blockstats")}
+        return stats[self.image(drive).stem]
+
+    def traced(self, event):
+        """How often it has happened to any drive."""
+        return (self.folder / "trace").read_text().count(event)
+
+    def throttle(self, drive, bytes_per_s):
+        """0 is no limit."""
+        unlimited = dict.fromkeys(("bps_rd", "bps_wr", "iops", "iops_rd", "iops_wr"), 0)
+        device = self.image(drive).stem
+        self.vm.qmp("block_set_io_throttle", device=device, bps=bytes_per_s, **unlimited)
+
+    def debug_io(self, drive, command):
+        """One of qemu-io's, for a drive that has a bad block and so has QEMU's blkdebug."""
+        line = f'qemu-io {self.image(drive).stem} "{command}"'
+        self.vm.qmp("human-monitor-command", **{"command-line": line})
+
+    def configure(self, drive, *registers):
+        """Reads or writes its PCI configuration behind the target's back."""
+        return self.sh(f"setpci -s {drive.pci} {' '.join(registers)}").strip()
+
+    def free_hugepages(self):
+        return self.node.call(free_hugepages)
+
+    def start(self, cleanup, *drives, **settings):
+        """A target that may open `drives`, and must stop cleanly unless the test kills it."""
+        where = {"address": self.vm.address, "port": 4420 + next(self._numbers), "core": 0}
+        spec = TargetConfig(**where | settings, drives=[drive.pci for drive in drives])
+        target = GuestTarget(self, spec)
+        cleanup.callback(target.end)
+        target.configure()
+        return DriveBench(target, cleanup)
+
+    def share(self, cleanup):
+        """A target with nothing on it, which tests hand on because it is slow to start."""
+        self._shared = self._shared or self.start(
+            self._shared_cleanup, *DRIVES, device_memory=MEMORY
+        )
+        cleanup.callback(self._shared.clear)
+        return DriveBench(self._shared.target, cleanup)
+
+    def stop_sharing(self):
+        self._shared = None
+        self._shared_cleanup.close()
+
+
+class GuestTarget:
+    """As much of a `Target` as provisioning needs."""
+
+    def __init__(self, machine, spec):
+        self.spec, self.port, self._sh = spec, spec.port, machine.sh
+        self._folder = Path(f"/tmp/target{spec.port}")
+        self.rpc_socket = rpc.Socket(machine.node, self._folder / "rpc.sock")
+        settings = [f"{name}={value}" for name, value in target_env(spec).items()]
+        command = shlex.join(
+            ["env", *settings, *target_command(INSTALLED, spec, self.rpc_socket.path)]
+        )
+        self._sh(
+            f"mkdir {self._folder}; cd {self._folder}; set +e\n"
+            f"({command} --wait-for-rpc & echo $! >pid; wait $!; echo $? >status) >log 2>&1 &"
+        )
+
+    def _read(self, name):
+        with suppress(FileNotFoundError):
+            return self.rpc_socket.node.call(read_text, self._folder / name).strip()
+        return ""
+
+    @property
+    def log(self):
+        return self._read("log")
+
+    def logged_errors(self):
+        return [line for line in self.log.splitlines() if "*ERROR*" in line]
+
+    def call(self, method, /, **params):
+        return rpc.call(self.rpc_socket, method, params, timeout=200)
+
+    def _answers(self):
+        assert not self._read("status"), self.log
+        try:
+            return self.call("spdk_get_version")
+        except TargetError:
+            return False
+
+    def configure(self):
+        in_time(self._answers)
+        spec, spdk = self.spec, build().spdk
+        start = ("framework_start_init", {})
+        for method, params in (
+            *config.startup_calls(spec, spdk),
+            start,
+            config.creation_call(spec, spdk),
+        ):
+            self.call(method, **params)
+
+    def signal(self, name):
+        self._sh(f"kill -{name} {self._read('pid')}")
+
+    def stop(self, how="TERM"):
+        """Its exit status."""
+        self.signal(how)
+        return int(in_time(lambda: self._read("status")))
+
+    def end(self):
+        if not self._read("status"):
+            self.stop()
+        assert self._read("status") in ("0", "137"), self.log[-3000:]
+
+
+class DriveBench(Bench):
+    def open(self, drive, then="opf_device_format", **options):
+        """As the bdev of the drive's own name."""
+        self.call("opf_nvme_open", name=drive.name, pci=drive.pci, **options)
+        if then:
+            self.call(then, bdev=drive.name)
+        return self
+
+    def host(self, tenant):
+        return super().host(tenant, **PATIENT)
+
+    def start_load(self, shared, workloads):
+        return super().start_load(f"--timeout=200 {shared}", workloads)
+
+    def clear(self):
+        for subsystem in self.call("nvmf_get_subsystems"):
+            if subsystem["nqn"].startswith(SUBNQN_PREFIX):
+                self.call("nvmf_delete_subsystem", nqn=subsystem["nqn"])
+        for name in self.bdevs().keys() & {drive.name for drive in DRIVES}:
+            self.call("opf_nvme_close", name=name)
+
+    def scan(self, drive, seconds=150):
+        return self.call("opf_device_scan", bdev=drive.name, seconds=seconds)
+
+    def facts(self, drive):
+        return self.bdevs()[drive.name]["driver_specific"]
+
+    def problem(self, drive):
+        return self.device(drive.name).get("problem", "")
+
+    def bdevs(self):
+        return {bdev["name"]: bdev for bdev in self.call("bdev_get_bdevs")}
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def assert_verified(results):
+    assert all(each["verified"] and not each["errors"] for each in results.values()), results
+
+
+def take_registers(machine, bench, cleanup, drive):
+    """No reset helps until the function that this returns is called."""
+    names = "BASE_ADDRESS_0", "BASE_ADDRESS_1"
+    restoring = [f"{name}={machine.configure(drive, name)}" for name in names]
+    cleanup.callback(machine.configure, drive, *restoring)
+    machine.configure(drive, *(f"{name}=0" for name in names))
+    in_time(lambda: "keeps trying" in bench.problem(drive))
+
+    def is_back():
+        # Again and again, since a reset of the PCI function that is under way undoes it.
+        machine.configure(drive, *restoring)
+        return not bench.problem(drive)
+
+    return lambda: in_time(is_back)
