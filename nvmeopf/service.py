@@ -13,6 +13,7 @@ from nvmeopf.cluster import stats
 from nvmeopf.cluster.service import ClusterService
 from nvmeopf.paths import home_dir
 from nvmeopf.reconciler.watch import watch
+from nvmeopf.runs.queue import watch_runs
 from nvmeopf.runs.service import RunsService
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.workload import WindowChoice, Workload
@@ -101,7 +102,9 @@ class Service:
     def watch(self, stop: threading.Event) -> None:
         """Restart targets and runs that die, and mend what drifts, until `stop` is set."""
         self._context.require_admin()
-        watch(self._context, stop)
+        context = replace(self._context, actor="reconciler")
+        threading.Thread(target=watch_runs, args=[context, stop], daemon=True).start()
+        watch(context, stop)
 
     def close(self) -> None:
         """Targets and submitted runs go on running."""

@@ -72,13 +72,6 @@ def require_scheduler(site: StoredTarget, field: str | None = None) -> None:
         raise ConflictError(f"the target {name} has no fair scheduler, because {OUTDATED}", field)
 
 
-def require_channels(site: StoredTarget) -> None:
-    """They came with the scheduler, and a target without them would not keep to the choice."""
-    if site.is_served() and schedulers(site.daemon.endpoint) is None:
-        problem = f"the target {site.target.name} has only TCP, because {OUTDATED}"
-        raise ConflictError(problem, "channel")
-
-
 @dataclass(frozen=True)
 class LiveDevice:
     """A device as its target has it."""

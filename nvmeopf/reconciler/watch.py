@@ -4,7 +4,6 @@ import logging
 import threading
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from uuid import UUID
 
 from sqlalchemy import select
@@ -21,7 +20,6 @@ from nvmeopf.reconciler.reconcile import (
 from nvmeopf.reconciler.target import NOT_STOPPED, OUT_OF_REACH, StoredTarget
 from nvmeopf.reconciler.tenants import scheduler_steps, steps_for, wipe_all
 from nvmeopf.reconciler.windows import WindowPicker
-from nvmeopf.runs.queue import RunQueue
 from nvmeopf.spdk import rpc, steps
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.audit import audited
@@ -135,25 +133,8 @@ class _TargetWatch:
             self._complaint = str(error)
 
 
-def _watch_runs(context: Context, stop: threading.Event) -> None:
-    queue, pause = RunQueue(context.home), _TICK_SECONDS
-    with queue.watched():
-        while not stop.wait(pause):
-            try:
-                if run_id := queue.stalled_at():
-                    _log.warning("The run %s has no worker", run_id)
-                    with audited(context, "run.restart", run_id), queue.locked():
-                        queue.advance()
-                pause = _TICK_SECONDS
-            except NvmeopfError as error:
-                _log.error("Cannot move the queue of runs on: %s", error)
-                pause = _LONG_SECONDS
-
-
 def watch(context: Context, stop: threading.Event) -> None:
     """Each target has a thread, so that one that hangs does not hold up the others."""
-    context = replace(context, actor="reconciler")
-    threading.Thread(target=_watch_runs, args=[context, stop], daemon=True).start()
     watches: dict[str, _TargetWatch] = {}
     while True:
         try:

@@ -4,20 +4,26 @@ No process owns the queue. Whoever changes it moves it on, and so does each work
 """
 
 import fcntl
+import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nvmeopf.errors import NotFoundError, StoreError
+from nvmeopf.errors import NotFoundError, NvmeopfError, StoreError
 from nvmeopf.runs.folder import RunEntry, RunFolder, Stored, now, read_stored
 from nvmeopf.schema.fields import is_name
+from nvmeopf.store.audit import audited
+from nvmeopf.store.context import Context
 from nvmeopf.system.files import write_whole
 from nvmeopf.system.locks import is_locked, named_lock, set_lock
 from nvmeopf.validation import quote
 
 MAX_RESTARTS = 3
+_TICK_SECONDS, _LONG_SECONDS = 1, 30
+_log = logging.getLogger("nvmeopf")
 
 _WORKER = [sys.executable, "-m", "nvmeopf.runs.worker"]
 
@@ -127,3 +133,19 @@ class RunQueue:
             folder.write(job)
         if self._ids() and not any(self._unended()):
             write_whole(self._order, _Order(ids=[]).model_dump_json())
+
+
+def watch_runs(context: Context, stop: threading.Event) -> None:
+    """Restart the runs whose workers die, until `stop` is set."""
+    queue, pause = RunQueue(context.home), _TICK_SECONDS
+    with queue.watched():
+        while not stop.wait(pause):
+            try:
+                if run_id := queue.stalled_at():
+                    _log.warning("The run %s has no worker", run_id)
+                    with audited(context, "run.restart", run_id), queue.locked():
+                        queue.advance()
+                pause = _TICK_SECONDS
+            except NvmeopfError as error:
+                _log.error("Cannot move the queue of runs on: %s", error)
+                pause = _LONG_SECONDS

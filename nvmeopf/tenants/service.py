@@ -11,7 +11,6 @@ from sqlalchemy import delete
 from nvmeopf.cluster import connections
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
 from nvmeopf.reconciler import records
-from nvmeopf.reconciler.devices import require_channels
 from nvmeopf.reconciler.reconcile import refresh_windows
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
@@ -123,8 +122,6 @@ def _claim(
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
         check_p99_target(StoredTarget(context, target), device, new.p99_target)
-    if new.channel != "auto":
-        require_channels(StoredTarget(context, target))
     row = TenantRow(
         uuid=uuid4(),
         name=new.name,
@@ -196,8 +193,6 @@ def _check_change(
         placement.check_growth(context, row, size)
     if new.p99_target and changes.tightens_p99(old, new):
         _check_p99_target(context, row, new.p99_target)
-    if new.channel not in ("auto", old.channel):
-        require_channels(StoredTarget(context, _target_of(context, row)))
     if new.auth not in ("none", old.auth):
         require_auth(StoredTarget(context, _target_of(context, row)))
     if added := [host.hostnqn for host in new.hosts if host not in old.hosts]:

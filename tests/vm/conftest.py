@@ -12,7 +12,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "vm":
             item.add_marker(pytest.mark.slow)
-            item.add_marker(pytest.mark.timeout(1800))
+            if not item.get_closest_marker("timeout"):
+                item.add_marker(pytest.mark.timeout(1800))
 
 
 @pytest.fixture
