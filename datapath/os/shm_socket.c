@@ -18,8 +18,8 @@
 #define NAME "nvmeopf-%016" PRIx64 ".sock"
 #define BACKLOG 128
 
-struct place {
-	struct sockaddr_un address;
+struct address {
+	struct sockaddr_un un;
 	socklen_t size;
 	int folder;
 };
@@ -31,86 +31,85 @@ union control {
 
 /* By the folder's descriptor, since its path may be too long for a socket. 0 or a negative errno.
  */
-static int place_open(struct place *place, const char *folder, uint64_t id)
+static int address_open(struct address *address, const char *folder, uint64_t id)
 {
-	char *path = place->address.sun_path;
+	char *path = address->un.sun_path;
 
-	*place = (struct place){.address.sun_family = AF_UNIX, .folder = -1};
-	if (folder && (place->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+	*address = (struct address){.un.sun_family = AF_UNIX, .folder = -1};
+	if (folder && (address->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
 		return -errno;
-	place->size = offsetof(struct sockaddr_un, sun_path) + 1;
+	address->size = offsetof(struct sockaddr_un, sun_path) + 1;
 	if (folder)
-		place->size += sprintf(path, "/proc/self/fd/%d/" NAME, place->folder, id);
+		address->size += sprintf(path, "/proc/self/fd/%d/" NAME, address->folder, id);
 	else
-		place->size += sprintf(path + 1, NAME, id);
+		address->size += sprintf(path + 1, NAME, id);
 	return 0;
 }
 
-static void place_close(const struct place *place)
+static void address_close(const struct address *address)
 {
-	if (place->folder >= 0)
-		close(place->folder);
+	if (address->folder >= 0)
+		close(address->folder);
 }
 
-static int start_listening(int fd, const struct place *place)
+static int start_listening(int fd, const struct address *address)
 {
-	struct place draft = *place;
-	char *path = draft.address.sun_path;
+	struct address draft = *address;
+	char *path = draft.un.sun_path;
 	int off = 0;
 
 	/* To drop a descriptor that a host has sent can block. Linux has had this since 6.16. */
 	setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &off, sizeof(off));
-	if (place->folder < 0)
-		return bind(fd, (struct sockaddr *)&draft.address, draft.size) ||
-		       listen(fd, BACKLOG);
+	if (address->folder < 0)
+		return bind(fd, (struct sockaddr *)&draft.un, draft.size) || listen(fd, BACKLOG);
 	/* It gets its name once it listens, or another target's sweep could take it for dead. */
 	strcat(path, "~");
 	/* The folder's own mode decides who may knock, and the key who gets in. */
-	return bind(fd, (struct sockaddr *)&draft.address, draft.size + 1) || chmod(path, 0666) ||
-	       listen(fd, BACKLOG) || rename(path, place->address.sun_path);
+	return bind(fd, (struct sockaddr *)&draft.un, draft.size + 1) || chmod(path, 0666) ||
+	       listen(fd, BACKLOG) || rename(path, address->un.sun_path);
 }
 
-static int start_dialling(int fd, const struct place *place)
+static int start_connecting(int fd, const struct address *address)
 {
-	return connect(fd, (const struct sockaddr *)&place->address, place->size);
+	return connect(fd, (const struct sockaddr *)&address->un, address->size);
 }
 
 static int open_socket(const char *folder, uint64_t id,
-		       int (*start)(int fd, const struct place *place))
+		       int (*start)(int fd, const struct address *address))
 {
-	struct place place;
-	int fd, rc = place_open(&place, folder, id);
+	struct address address;
+	int fd, rc = address_open(&address, folder, id);
 
 	if (rc)
 		return rc;
 	fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	rc = fd < 0 || start(fd, &place) ? -errno : fd;
+	rc = fd < 0 || start(fd, &address) ? -errno : fd;
 	if (rc < 0 && fd >= 0)
 		close(fd);
-	place_close(&place);
+	address_close(&address);
 	return rc;
 }
 
-int opf_meeting_listen(const char *folder, uint64_t id)
+int opf_shm_socket_listen(const char *folder, uint64_t id)
 {
 	return open_socket(folder, id, start_listening);
 }
 
-int opf_meeting_dial(const char *folder, uint64_t id)
+int opf_shm_socket_connect(const char *folder, uint64_t id)
 {
-	return open_socket(folder, id, start_dialling);
+	return open_socket(folder, id, start_connecting);
 }
 
-void opf_meeting_remove(const char *folder, uint64_t id)
+void opf_shm_socket_remove(const char *folder, uint64_t id)
 {
-	struct place place;
+	struct address address;
 
-	if (place_open(&place, folder, id) == 0)
-		unlink(place.address.sun_path);
-	place_close(&place);
+	if (address_open(&address, folder, id) == 0)
+		unlink(address.un.sun_path);
+	address_close(&address);
 }
 
-void opf_meeting_sweep(const char *folder)
+void opf_shm_socket_remove_stale(const char *folder)
 {
 	DIR *listing = opendir(folder);
 	const struct dirent *entry;
@@ -121,9 +120,9 @@ void opf_meeting_sweep(const char *folder)
 
 		if (sscanf(entry->d_name, "nvmeopf-%16" SCNx64, &id) != 1)
 			continue;
-		fd = opf_meeting_dial(folder, id);
+		fd = opf_shm_socket_connect(folder, id);
 		if (fd == -ECONNREFUSED)
-			opf_meeting_remove(folder, id);
+			opf_shm_socket_remove(folder, id);
 		else if (fd >= 0)
 			close(fd);
 	}
@@ -131,7 +130,7 @@ void opf_meeting_sweep(const char *folder)
 		closedir(listing);
 }
 
-bool opf_meeting_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd)
+bool opf_shm_socket_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd)
 {
 	struct iovec iov = {(void *)secret, OPF_SECRET_SIZE};
 	struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1};
@@ -148,7 +147,7 @@ bool opf_meeting_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd)
 	return sendmsg(socket, &message, MSG_NOSIGNAL) == OPF_SECRET_SIZE;
 }
 
-int opf_meeting_receive(int socket, uint8_t secret[OPF_SECRET_SIZE], int *fd)
+int opf_shm_socket_receive(int socket, uint8_t secret[OPF_SECRET_SIZE], int *fd)
 {
 	struct iovec iov = {secret, OPF_SECRET_SIZE};
 	union control control = {0};
@@ -178,16 +177,16 @@ bool opf_secrets_match(const uint8_t a[OPF_SECRET_SIZE], const uint8_t b[OPF_SEC
 	return !differences;
 }
 
-/* If the socket is full, the peer has enough bells to wake it. */
-void opf_bell_ring(int socket)
+/* If the socket is full, the peer has enough doorbells to wake it. */
+void opf_doorbell_ring(int socket)
 {
 	send(socket, "", 1, MSG_NOSIGNAL);
 }
 
-bool opf_bell_clear(int socket)
+bool opf_doorbell_clear(int socket)
 {
-	char bells[256];
-	ssize_t length = recv(socket, bells, sizeof(bells), 0);
+	char doorbells[256];
+	ssize_t length = recv(socket, doorbells, sizeof(doorbells), 0);
 
 	return length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR));
 }

@@ -19,7 +19,7 @@ static void no_usage(void)
 static void started(void *unused)
 {
 	(void)unused;
-	opf_release_wake_on_messages();
+	opf_compat_wake_on_messages();
 }
 
 int main(int argc, char **argv)
@@ -27,7 +27,7 @@ int main(int argc, char **argv)
 	struct spdk_app_opts opts;
 	int rc;
 
-	opf_release_begin_options(&opts, argv);
+	opf_compat_begin_options(&opts, argv);
 	opts.name = "opf-target";
 	/* A trace buffer needs locked memory, and stays in /dev/shm after a crash. */
 	opts.num_entries = 0;
@@ -36,7 +36,7 @@ int main(int argc, char **argv)
 	rc = spdk_app_parse_args(argc, argv, &opts, "", NULL, no_option, no_usage);
 	if (rc != SPDK_APP_PARSE_ARGS_SUCCESS)
 		return rc == SPDK_APP_PARSE_ARGS_HELP ? 0 : 2;
-	if (!opf_release_end_options(&opts))
+	if (!opf_compat_end_options(&opts))
 		return 2;
 	opf_raise_descriptor_limit();
 	rc = spdk_app_start(&opts, started, NULL);

@@ -11,13 +11,13 @@
 
 struct opf_spin {
 	uint64_t usual_ns;
-	uint32_t misses; /* Polls in a row that ended in a sleep after all. */
-	uint32_t rest;	 /* Waits to go without polling. */
+	uint32_t misses;  /* Polls in a row that ended in a sleep after all. */
+	uint32_t backoff; /* Waits to go without polling. */
 };
 
 static inline uint64_t opf_spin_budget(const struct opf_spin *spin)
 {
-	if (spin->rest || spin->usual_ns > OPF_SPIN_WORTH_NS)
+	if (spin->backoff || spin->usual_ns > OPF_SPIN_WORTH_NS)
 		return 0;
 	return opf_max(2 * spin->usual_ns, OPF_SPIN_LEAST_NS);
 }
@@ -30,12 +30,12 @@ static inline void opf_spin_note(struct opf_spin *spin, uint64_t waited_ns)
 {
 	uint64_t budget_ns = opf_spin_budget(spin);
 
-	if (spin->rest) {
-		spin->rest--;
+	if (spin->backoff) {
+		spin->backoff--;
 	} else if (waited_ns <= budget_ns) {
 		spin->misses = 0;
 	} else if (budget_ns) {
-		spin->rest = (1u << spin->misses) - 1;
+		spin->backoff = (1u << spin->misses) - 1;
 		spin->misses = opf_min(spin->misses + 1, OPF_SPIN_MAX_MISSES);
 	}
 	spin->usual_ns = (7 * spin->usual_ns + opf_min(waited_ns, 4 * OPF_SPIN_WORTH_NS)) / 8;

@@ -28,7 +28,7 @@ static bool neighbours_turn(const struct opf_tuner *tuner)
 	return (tuner->slices + 1) & 2;
 }
 
-static void judge(struct opf_tuner *tuner)
+static void end_trial(struct opf_tuner *tuner)
 {
 	if (tuner->rates[1] > CLEAR_GAIN * tuner->rates[0]) {
 		tuner->best = neighbour(tuner);
@@ -36,7 +36,7 @@ static void judge(struct opf_tuner *tuner)
 	} else {
 		tuner->upward = !tuner->upward;
 		tuner->losses = opf_min(tuner->losses + 1, MAX_LOSSES);
-		tuner->rest = tuner->losses < 2 ? 0 : 1 << tuner->losses;
+		tuner->backoff = tuner->losses < 2 ? 0 : 1 << tuner->losses;
 	}
 	if (neighbour(tuner) == tuner->best)
 		tuner->upward = !tuner->upward;
@@ -48,13 +48,13 @@ static void end_slice(struct opf_tuner *tuner, double rate)
 {
 	uint16_t next;
 
-	if (tuner->rest) {
-		tuner->rest--;
+	if (tuner->backoff) {
+		tuner->backoff--;
 		return;
 	}
 	tuner->rates[neighbours_turn(tuner)] += rate;
 	if (++tuner->slices == TRIAL_SLICES)
-		judge(tuner);
+		end_trial(tuner);
 	next = neighbours_turn(tuner) ? neighbour(tuner) : tuner->best;
 	tuner->settled = next == tuner->window;
 	tuner->window = next;

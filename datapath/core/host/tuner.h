@@ -12,13 +12,13 @@
 
 struct opf_tuner {
 	uint16_t depth, best;
-	uint16_t window; /* To be used now. */
-	bool upward;	 /* Which neighbour is on trial. */
-	bool settled;	 /* No request of the slice before is still outstanding. */
-	uint8_t losses;	 /* Trials that `best` has won in a row. */
-	uint16_t rest;	 /* Slices until the next trial. */
-	uint8_t slices;	 /* Of this trial so far. */
-	double rates[2]; /* Summed over those: of `best`, and of its neighbour. */
+	uint16_t window;  /* To be used now. */
+	bool upward;	  /* Which neighbour is on trial. */
+	bool settled;	  /* No request of the slice before is still outstanding. */
+	uint8_t losses;	  /* Trials that `best` has won in a row. */
+	uint16_t backoff; /* Slices until the next trial. */
+	uint8_t slices;	  /* Of this trial so far. */
+	double rates[2];  /* Summed over those: of `best`, and of its neighbour. */
 	uint64_t requests, since_ns;
 };
 

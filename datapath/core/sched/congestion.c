@@ -77,7 +77,7 @@ void opf_congestion_sample(struct opf_congestion *congestion, const struct opf_s
 		note_unloaded(congestion, sample->write, scaled_ns);
 }
 
-static enum opf_load judge(struct opf_monitor *monitor)
+static enum opf_load evaluate(struct opf_monitor *monitor)
 {
 	if (!monitor->count)
 		return OPF_LOAD_IDLE;
@@ -145,7 +145,7 @@ bool opf_congestion_update(struct opf_congestion *congestion, uint64_t now_ns)
 	blend(&congestion->delivered, congestion->round_cost * 1e9 / elapsed_ns, 0.5);
 	for (int write = 0; write < 2; write++) {
 		struct opf_monitor *monitor = &congestion->monitors[write];
-		enum opf_load load = judge(monitor);
+		enum opf_load load = evaluate(monitor);
 		double own = rate_for(congestion, monitor, load);
 
 		rate = opf_min(rate, own);

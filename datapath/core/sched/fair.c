@@ -98,7 +98,7 @@ static void end_period(struct opf_fair *fair, uint64_t now_ns)
 	fair->congestion.delivered *= change;
 	if (now_ns - fair->ceiling_ns > CEILING_LIFE_NS) {
 		fair->ceiling = 0;
-		fair->goal = NULL;
+		fair->p99_target = NULL;
 	}
 	set_rate(fair);
 	update_headroom(fair, waiting == OPF_DEMAND_SATURATED || opf_fair_is_held(fair, now_ns));
@@ -168,20 +168,21 @@ void opf_fair_completed(struct opf_fair *fair, const struct opf_request *req, ui
 		opf_congestion_sample(&fair->congestion, &sample);
 }
 
-void opf_fair_steer(struct opf_fair *fair, struct opf_goal *goal, uint64_t latency_ns,
-		    uint64_t now_ns)
+void opf_fair_adjust(struct opf_fair *fair, struct opf_p99_target *p99_target, uint64_t latency_ns,
+		     uint64_t now_ns)
 {
-	bool owner = fair->goal == goal;
+	bool owner = fair->p99_target == p99_target;
 	double least = opf_max(fair->costs.capacity * LEAST_SHARE, OPF_MIN_RATE);
 
-	opf_goal_steer(goal, latency_ns, now_ns,
-		       is_recent(fair->tc_ns, now_ns) ? fair->congestion.delivered : 0,
-		       owner && opf_fair_is_held(fair, now_ns));
-	if (goal->ceiling)
-		goal->ceiling = opf_max(goal->ceiling, least);
-	if (owner || (goal->ceiling && (!fair->ceiling || goal->ceiling < fair->ceiling))) {
-		fair->ceiling = goal->ceiling;
-		fair->goal = goal;
+	opf_p99_target_adjust(p99_target, latency_ns, now_ns,
+			      is_recent(fair->tc_ns, now_ns) ? fair->congestion.delivered : 0,
+			      owner && opf_fair_is_held(fair, now_ns));
+	if (p99_target->ceiling)
+		p99_target->ceiling = opf_max(p99_target->ceiling, least);
+	if (owner ||
+	    (p99_target->ceiling && (!fair->ceiling || p99_target->ceiling < fair->ceiling))) {
+		fair->ceiling = p99_target->ceiling;
+		fair->p99_target = p99_target;
 		fair->ceiling_ns = now_ns;
 		set_rate(fair);
 	}

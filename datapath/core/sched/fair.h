@@ -42,7 +42,7 @@ struct opf_fair {
 
 	/* The lowest that any tenant's latency target asks for. */
 	double ceiling;
-	const struct opf_goal *goal; /* Whose that is. Only compared: it may be gone. */
+	const struct opf_p99_target *p99_target; /* Whose that is. Only compared: it may be gone. */
 	uint64_t ceiling_ns;
 };
 
@@ -62,8 +62,8 @@ void opf_fair_started(struct opf_fair *fair, struct opf_request *req, uint64_t n
 void opf_fair_completed(struct opf_fair *fair, const struct opf_request *req, uint64_t now_ns);
 
 /* An LS request of a tenant with a latency target has been answered. */
-void opf_fair_steer(struct opf_fair *fair, struct opf_goal *goal, uint64_t latency_ns,
-		    uint64_t now_ns);
+void opf_fair_adjust(struct opf_fair *fair, struct opf_p99_target *p99_target, uint64_t latency_ns,
+		     uint64_t now_ns);
 
 /* Whether a latency target has held TC work back of late. */
 bool opf_fair_is_held(const struct opf_fair *fair, uint64_t now_ns);

@@ -13,7 +13,8 @@
 #define DEEP_CUT_SHARE (2 * LATE_SHARE)
 #define DEEP_CUT_AFTER 3
 
-void opf_goal_record_add(struct opf_goal_record *total, const struct opf_goal_record *more)
+void opf_p99_target_record_add(struct opf_p99_target_record *total,
+			       const struct opf_p99_target_record *more)
 {
 	total->seconds += more->seconds;
 	total->seconds_met += more->seconds_met;
@@ -23,60 +24,62 @@ void opf_goal_record_add(struct opf_goal_record *total, const struct opf_goal_re
 	}
 }
 
-void opf_goal_set(struct opf_goal *goal, uint64_t target_ns)
+void opf_p99_target_set(struct opf_p99_target *p99_target, uint64_t target_ns)
 {
-	if (target_ns != goal->target_ns)
-		*goal = (struct opf_goal){
+	if (target_ns != p99_target->target_ns)
+		*p99_target = (struct opf_p99_target){
 			.target_ns = target_ns,
-			.record = {goal->record.seconds, goal->record.seconds_met},
+			.record = {p99_target->record.seconds, p99_target->record.seconds_met},
 		};
 }
 
-static void judge(struct opf_goal *goal)
+static void evaluate(struct opf_p99_target *p99_target)
 {
-	bool met = goal->misses * 100 <= goal->samples;
+	bool met = p99_target->misses * 100 <= p99_target->samples;
 
-	goal->record.seconds++;
-	goal->record.seconds_met += met;
-	goal->record.judged_ns = goal->second_ns + OPF_NS_PER_S;
-	goal->record.verdict = met ? OPF_VERDICT_MET : OPF_VERDICT_MISSED;
-	goal->samples = goal->misses = goal->cuts = 0;
+	p99_target->record.seconds++;
+	p99_target->record.seconds_met += met;
+	p99_target->record.judged_ns = p99_target->second_ns + OPF_NS_PER_S;
+	p99_target->record.verdict = met ? OPF_VERDICT_MET : OPF_VERDICT_MISSED;
+	p99_target->samples = p99_target->misses = p99_target->cuts = 0;
 }
 
-void opf_goal_tick(struct opf_goal *goal, uint64_t now_ns)
+void opf_p99_target_tick(struct opf_p99_target *p99_target, uint64_t now_ns)
 {
-	if (goal->samples && now_ns - goal->second_ns >= OPF_NS_PER_S)
-		judge(goal);
-	if (!goal->samples && now_ns - goal->record.judged_ns >= OPF_NS_PER_S)
-		goal->record.verdict = OPF_VERDICT_NONE;
+	if (p99_target->samples && now_ns - p99_target->second_ns >= OPF_NS_PER_S)
+		evaluate(p99_target);
+	if (!p99_target->samples && now_ns - p99_target->record.judged_ns >= OPF_NS_PER_S)
+		p99_target->record.verdict = OPF_VERDICT_NONE;
 }
 
-void opf_goal_count(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns)
+void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns)
 {
-	opf_goal_tick(goal, now_ns);
-	if (!goal->samples++)
-		goal->second_ns = now_ns;
-	goal->misses += latency_ns > goal->target_ns;
+	opf_p99_target_tick(p99_target, now_ns);
+	if (!p99_target->samples++)
+		p99_target->second_ns = now_ns;
+	p99_target->misses += latency_ns > p99_target->target_ns;
 }
 
-static void cut(struct opf_goal *goal, uint64_t now_ns, double delivered)
+static void cut(struct opf_p99_target *p99_target, uint64_t now_ns, double delivered)
 {
-	bool deep = goal->cuts >= DEEP_CUT_AFTER && goal->cuts > DEEP_CUT_SHARE * goal->samples;
-	double from = goal->ceiling ? opf_min(goal->ceiling, delivered * 1.25) : delivered;
+	bool deep = p99_target->cuts >= DEEP_CUT_AFTER &&
+		    p99_target->cuts > DEEP_CUT_SHARE * p99_target->samples;
+	double from =
+		p99_target->ceiling ? opf_min(p99_target->ceiling, delivered * 1.25) : delivered;
 
-	goal->ceiling = from * (1 - (deep ? DEEP_CUT : CUT));
-	goal->cut_ns = now_ns;
-	goal->cuts++;
+	p99_target->ceiling = from * (1 - (deep ? DEEP_CUT : CUT));
+	p99_target->cut_ns = now_ns;
+	p99_target->cuts++;
 }
 
-void opf_goal_steer(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns, double delivered,
-		    bool binding)
+void opf_p99_target_adjust(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns,
+			   double delivered, bool binding)
 {
-	if (latency_ns <= MARGIN * goal->target_ns) {
+	if (latency_ns <= MARGIN * p99_target->target_ns) {
 		if (binding)
-			goal->ceiling *= 1 + CUT * LATE_SHARE;
-	} else if (delivered && now_ns - latency_ns >= goal->cut_ns) {
+			p99_target->ceiling *= 1 + CUT * LATE_SHARE;
+	} else if (delivered && now_ns - latency_ns >= p99_target->cut_ns) {
 		/* One that arrived before the last cut says nothing about it. */
-		cut(goal, now_ns, delivered);
+		cut(p99_target, now_ns, delivered);
 	}
 }

@@ -1,10 +1,10 @@
 /* A tenant's target for its 99th percentile: the most TC work that it can bear, and its record. */
-#ifndef OPF_GOAL_H
-#define OPF_GOAL_H
+#ifndef OPF_P99_TARGET_H
+#define OPF_P99_TARGET_H
 
 #include "core/util.h"
 
-#define OPF_MAX_TARGET_US 10000000
+#define OPF_MAX_P99_TARGET_US 10000000
 
 enum opf_verdict {
 	OPF_VERDICT_NONE,
@@ -12,36 +12,37 @@ enum opf_verdict {
 	OPF_VERDICT_MISSED,
 };
 
-struct opf_goal_record {
+struct opf_p99_target_record {
 	uint64_t seconds, seconds_met; /* In which the tenant had LS requests. */
 	uint64_t judged_ns;	       /* When the last of those ended. */
 	enum opf_verdict verdict;      /* On that one, until a second passes without any. */
 };
 
-struct opf_goal {
+struct opf_p99_target {
 	uint64_t target_ns; /* 0 for none. */
 	double ceiling;	    /* On the device's rate. 0 until a request has been late. */
 	uint64_t cut_ns;
 	uint32_t cuts; /* In this second. */
 
 	uint64_t second_ns, samples, misses;
-	struct opf_goal_record record;
+	struct opf_p99_target_record record;
 };
 
-void opf_goal_record_add(struct opf_goal_record *total, const struct opf_goal_record *more);
+void opf_p99_target_record_add(struct opf_p99_target_record *total,
+			       const struct opf_p99_target_record *more);
 
 /* A new target starts afresh, but keeps the counts of seconds. */
-void opf_goal_set(struct opf_goal *goal, uint64_t target_ns);
+void opf_p99_target_set(struct opf_p99_target *p99_target, uint64_t target_ns);
 
 /* Judges the current second if it is over, and drops the verdict once a second has been idle. */
-void opf_goal_tick(struct opf_goal *goal, uint64_t now_ns);
-void opf_goal_count(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns);
+void opf_p99_target_tick(struct opf_p99_target *p99_target, uint64_t now_ns);
+void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns);
 
 /*
  * Moves the ceiling for one LS request. `delivered` is the rate that TC work has had, and `binding`
  * says that this ceiling holds some back.
  */
-void opf_goal_steer(struct opf_goal *goal, uint64_t latency_ns, uint64_t now_ns, double delivered,
-		    bool binding);
+void opf_p99_target_adjust(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns,
+			   double delivered, bool binding);
 
 #endif

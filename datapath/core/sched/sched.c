@@ -12,11 +12,11 @@
 #define ROUNDS_IN_FLIGHT 8
 #define SPILL_LIMIT (128 * OPF_MIB)
 
-void opf_device_init(struct opf_device *device)
+void opf_scheduler_init(struct opf_scheduler *scheduler)
 {
-	*device = (struct opf_device){.tc_limit = OPF_DEFAULT_TC_LIMIT};
-	TAILQ_INIT(&device->tenants);
-	opf_fair_configure(&device->fair, &OPF_FAIR_DEFAULTS, 0);
+	*scheduler = (struct opf_scheduler){.tc_limit = OPF_DEFAULT_TC_LIMIT};
+	TAILQ_INIT(&scheduler->tenants);
+	opf_fair_configure(&scheduler->fair, &OPF_FAIR_DEFAULTS, 0);
 }
 
 uint32_t opf_default_latency_budget(enum opf_class class)
@@ -24,7 +24,7 @@ uint32_t opf_default_latency_budget(enum opf_class class)
 	return class == OPF_CLASS_LATENCY ? 8 : 2;
 }
 
-void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
+void opf_tenant_init(struct opf_tenant *tenant, struct opf_scheduler *scheduler)
 {
 	memset(tenant, 0, sizeof(*tenant));
 	tenant->class = OPF_CLASS_THROUGHPUT;
@@ -32,7 +32,7 @@ void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device)
 	tenant->weight = 1;
 	tenant->latency_budget = opf_default_latency_budget(tenant->class);
 	tenant->spill_limit = SPILL_LIMIT;
-	tenant->device = device;
+	tenant->scheduler = scheduler;
 	TAILQ_INIT(&tenant->queue);
 	TAILQ_INIT(&tenant->ready);
 	TAILQ_INIT(&tenant->fast);
@@ -80,7 +80,7 @@ bool opf_request_take_buffer(struct opf_request *req, struct opf_pool *pool, siz
 
 void opf_request_drop_buffer(struct opf_request *req, struct opf_pool *pool)
 {
-	opf_request_end_loan(req);
+	opf_request_end_zcopy(req);
 	if (req->account)
 		opf_pool_put(pool, req->account, req->data, req->capacity);
 	else if (!opf_request_is_direct(req))
@@ -119,12 +119,12 @@ static double in_flight(const struct opf_fair *fair)
  */
 static int64_t deficit_on_return(const struct opf_tenant *tenant)
 {
-	const struct opf_device *device = tenant->device;
-	double missed = (device->served - tenant->left_at) * tenant->weight;
+	const struct opf_scheduler *scheduler = tenant->scheduler;
+	double missed = (scheduler->served - tenant->left_at) * tenant->weight;
 
-	if (!device->fair.config.enabled || !tenant->slots.full)
+	if (!scheduler->fair.config.enabled || !tenant->slots.full)
 		return opf_min(tenant->deficit, 0);
-	return opf_min(tenant->deficit + missed, in_flight(&device->fair));
+	return opf_min(tenant->deficit + missed, in_flight(&scheduler->fair));
 }
 
 void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
@@ -132,43 +132,43 @@ void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 {
 	if (!first(tenant)) {
 		tenant->deficit = deficit_on_return(tenant);
-		TAILQ_INSERT_TAIL(&tenant->device->tenants, tenant, link);
-		tenant->device->backlogged++;
+		TAILQ_INSERT_TAIL(&tenant->scheduler->tenants, tenant, link);
+		tenant->scheduler->backlogged++;
 		tenant->listed_weight = tenant->weight;
-		tenant->device->weights += tenant->listed_weight;
+		tenant->scheduler->weights += tenant->listed_weight;
 	}
 	req->state = state;
-	req->in_fast_queue = req->wants_ls && tenant->device->fair.config.enabled;
-	tenant->device->ready += state == OPF_REQ_READY;
+	req->in_fast_queue = req->wants_ls && tenant->scheduler->fair.config.enabled;
+	tenant->scheduler->ready += state == OPF_REQ_READY;
 	TAILQ_INSERT_TAIL(list_of(tenant, req), req, link);
 }
 
 void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req)
 {
 	TAILQ_REMOVE(list_of(tenant, req), req, link);
-	tenant->device->ready -= req->state == OPF_REQ_READY;
+	tenant->scheduler->ready -= req->state == OPF_REQ_READY;
 	if (!first(tenant)) {
-		TAILQ_REMOVE(&tenant->device->tenants, tenant, link);
-		tenant->device->backlogged--;
-		tenant->device->weights -= tenant->listed_weight;
+		TAILQ_REMOVE(&tenant->scheduler->tenants, tenant, link);
+		tenant->scheduler->backlogged--;
+		tenant->scheduler->weights -= tenant->listed_weight;
 		tenant->listed_weight = 0;
-		tenant->left_at = tenant->device->served;
+		tenant->left_at = tenant->scheduler->served;
 	}
 }
 
-static void end_turn(struct opf_device *device, struct opf_tenant *tenant)
+static void end_turn(struct opf_scheduler *scheduler, struct opf_tenant *tenant)
 {
-	TAILQ_REMOVE(&device->tenants, tenant, link);
-	TAILQ_INSERT_TAIL(&device->tenants, tenant, link);
+	TAILQ_REMOVE(&scheduler->tenants, tenant, link);
+	TAILQ_INSERT_TAIL(&scheduler->tenants, tenant, link);
 }
 
 /* Of the tenants that could start something now. */
-static uint32_t top_weight(const struct opf_device *device, uint64_t now_ns)
+static uint32_t top_weight(const struct opf_scheduler *scheduler, uint64_t now_ns)
 {
 	const struct opf_tenant *tenant;
 	uint32_t top = 1;
 
-	TAILQ_FOREACH(tenant, &device->tenants, link) {
+	TAILQ_FOREACH(tenant, &scheduler->tenants, link) {
 		if (tenant->weight > top && opf_tenant_under_caps(tenant, now_ns))
 			top = tenant->weight;
 	}
@@ -178,9 +178,9 @@ static uint32_t top_weight(const struct opf_device *device, uint64_t now_ns)
 /* Its part of the device's slots by weight, as if it were backlogged. */
 static uint32_t slots_of(const struct opf_tenant *tenant)
 {
-	const struct opf_device *device = tenant->device;
-	uint32_t weights = device->weights - tenant->listed_weight + tenant->weight;
-	uint32_t slots = device->fair.slots * tenant->weight / weights;
+	const struct opf_scheduler *scheduler = tenant->scheduler;
+	uint32_t weights = scheduler->weights - tenant->listed_weight + tenant->weight;
+	uint32_t slots = scheduler->fair.slots * tenant->weight / weights;
 
 	return opf_min(opf_max(slots, MIN_SLOTS), OPF_MAX_SLOTS);
 }
@@ -193,7 +193,7 @@ uint32_t opf_sched_credit(const struct opf_tenant *tenant)
 {
 	uint32_t wanted;
 
-	if (!tenant->device->fair.config.enabled)
+	if (!tenant->scheduler->fair.config.enabled)
 		return 0;
 	wanted = slots_of(tenant) * (tenant->slots.last_ios ?: OPF_MAX_DEPTH) + tenant->window;
 	return opf_min(1u << (32 - __builtin_clz(wanted - 1)), OPF_MAX_DEPTH);
@@ -206,7 +206,7 @@ static bool must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64
 	if (req->state == OPF_REQ_READY)
 		return false;
 	if (opf_tenant_under_caps(tenant, now_ns))
-		return tenant->slots.full >= MIN_SLOTS && tenant->device->fair.config.enabled &&
+		return tenant->slots.full >= MIN_SLOTS && tenant->scheduler->fair.config.enabled &&
 		       tenant->slots.full >= slots_of(tenant);
 	tenant->stats.throttled += !req->throttled;
 	req->throttled = true;
@@ -214,11 +214,11 @@ static bool must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64
 }
 
 /* Under pacing, a round of turns adds little to the time that the device takes to answer. */
-static uint32_t paced_quantum(const struct opf_device *device, uint32_t most)
+static uint32_t paced_quantum(const struct opf_scheduler *scheduler, uint32_t most)
 {
-	double round = in_flight(&device->fair) / ROUNDS_IN_FLIGHT;
+	double round = in_flight(&scheduler->fair) / ROUNDS_IN_FLIGHT;
 
-	return opf_min(opf_max(round / device->backlogged, 8 * OPF_KIB), most);
+	return opf_min(opf_max(round / scheduler->backlogged, 8 * OPF_KIB), most);
 }
 
 static int64_t share_of(const struct opf_tenant *tenant, uint32_t quantum, uint32_t top)
@@ -227,16 +227,17 @@ static int64_t share_of(const struct opf_tenant *tenant, uint32_t quantum, uint3
 }
 
 /* All are in debt, which for a dear write can last a million rounds. This passes them at once. */
-static void skip_rounds(struct opf_device *device, uint32_t quantum, uint32_t top, uint64_t now_ns)
+static void skip_rounds(struct opf_scheduler *scheduler, uint32_t quantum, uint32_t top,
+			uint64_t now_ns)
 {
 	struct opf_tenant *tenant;
 	int64_t rounds = INT64_MAX;
 
-	TAILQ_FOREACH(tenant, &device->tenants, link) {
+	TAILQ_FOREACH(tenant, &scheduler->tenants, link) {
 		if (tenant->deficit <= 0 && !must_wait(tenant, first(tenant), now_ns))
 			rounds = opf_min(rounds, -tenant->deficit / share_of(tenant, quantum, top));
 	}
-	TAILQ_FOREACH(tenant, &device->tenants, link) {
+	TAILQ_FOREACH(tenant, &scheduler->tenants, link) {
 		if (tenant->deficit <= 0 && !must_wait(tenant, first(tenant), now_ns))
 			tenant->deficit += rounds * share_of(tenant, quantum, top);
 	}
@@ -244,7 +245,7 @@ static void skip_rounds(struct opf_device *device, uint32_t quantum, uint32_t to
 
 static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t now_ns)
 {
-	struct opf_fair *fair = &tenant->device->fair;
+	struct opf_fair *fair = &tenant->scheduler->fair;
 	uint32_t cost = fair->config.enabled ? opf_fair_cost(fair, req) : opf_sched_cost(req);
 
 	opf_tenant_charge(tenant, req, now_ns);
@@ -252,7 +253,7 @@ static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t 
 	tenant->fast_run = req->in_fast_queue ? tenant->fast_run + 1 : 0;
 	if (!fair->config.enabled)
 		return;
-	tenant->device->served += (double)cost / tenant->device->weights;
+	tenant->scheduler->served += (double)cost / tenant->scheduler->weights;
 	opf_fair_charge(fair, req, cost);
 	req->has_slot = opf_request_is_plain(req);
 	if (req->has_slot)
@@ -260,13 +261,13 @@ static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t 
 }
 
 /* A write whose data has come is paid for, so it passes a tenant that waits for tokens. */
-static struct opf_request *next_ready(struct opf_device *device, uint64_t now_ns)
+static struct opf_request *next_ready(struct opf_scheduler *scheduler, uint64_t now_ns)
 {
 	struct opf_tenant *tenant;
 
-	if (!device->ready)
+	if (!scheduler->ready)
 		return NULL;
-	TAILQ_FOREACH(tenant, &device->tenants, link) {
+	TAILQ_FOREACH(tenant, &scheduler->tenants, link) {
 		struct opf_request *req = TAILQ_FIRST(&tenant->ready);
 
 		if (req && !must_wait(tenant, req, now_ns)) {
@@ -304,19 +305,19 @@ static bool put_off_soliciting(struct opf_tenant *tenant, struct opf_request *re
 	return true;
 }
 
-struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
+struct opf_request *opf_sched_next(struct opf_scheduler *scheduler, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns)
 {
-	bool fair = device->fair.config.enabled;
+	bool fair = scheduler->fair.config.enabled;
 	uint32_t blocked = 0, indebted = 0, top = 0;
 
-	while (blocked < device->backlogged && device->tc_executing < device->tc_limit) {
-		struct opf_tenant *tenant = TAILQ_FIRST(&device->tenants);
+	while (blocked < scheduler->backlogged && scheduler->tc_executing < scheduler->tc_limit) {
+		struct opf_tenant *tenant = TAILQ_FIRST(&scheduler->tenants);
 		struct opf_request *req = first(tenant);
 
 		if (must_wait(tenant, req, now_ns) || put_off_soliciting(tenant, req)) {
 			blocked++;
-			end_turn(device, tenant);
+			end_turn(scheduler, tenant);
 			continue;
 		}
 		if (req->state == OPF_REQ_READY) {
@@ -325,27 +326,27 @@ struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *p
 		}
 		if (tenant->deficit <= 0) {
 			if (!top) {
-				top = top_weight(device, now_ns);
-				quantum = fair ? paced_quantum(device, quantum) : quantum;
+				top = top_weight(scheduler, now_ns);
+				quantum = fair ? paced_quantum(scheduler, quantum) : quantum;
 			}
 			tenant->deficit += share_of(tenant, quantum, top);
 		}
 		if (tenant->deficit <= 0) {
 			blocked = 0;
-			if (++indebted % (2 * device->backlogged) == 0)
-				skip_rounds(device, quantum, top, now_ns);
-		} else if (fair && !opf_fair_admits(&device->fair, req, now_ns)) {
-			return next_ready(device, now_ns);
+			if (++indebted % (2 * scheduler->backlogged) == 0)
+				skip_rounds(scheduler, quantum, top, now_ns);
+		} else if (fair && !opf_fair_admits(&scheduler->fair, req, now_ns)) {
+			return next_ready(scheduler, now_ns);
 		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
 			charge(tenant, req, now_ns);
 			if (tenant->deficit <= 0)
-				end_turn(device, tenant);
+				end_turn(scheduler, tenant);
 			opf_sched_remove(tenant, req);
 			return req;
 		} else {
 			blocked++;
 		}
-		end_turn(device, tenant);
+		end_turn(scheduler, tenant);
 	}
 	return NULL;
 }

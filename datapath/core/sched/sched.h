@@ -37,8 +37,8 @@ struct opf_tenant {
 	uint16_t window, weight;
 	uint32_t latency_budget;
 	struct opf_cap iops_cap, bytes_cap;
-	struct opf_goal goal;
-	struct opf_device *device;
+	struct opf_p99_target p99_target;
+	struct opf_scheduler *scheduler;
 
 	TAILQ_ENTRY(opf_tenant) link;
 	struct opf_request_list queue;
@@ -60,7 +60,7 @@ struct opf_tenant {
 	struct opf_tenant_stats stats;
 };
 
-struct opf_device {
+struct opf_scheduler {
 	/*
 	 * Completions leave the back end first in, first out, so an LS request waits for all TC
 	 * work ahead of it there. This bounds that work.
@@ -72,11 +72,11 @@ struct opf_device {
 	double served;		      /* The cost so far, for each unit of weight that waited. */
 	struct opf_fair fair;
 	TAILQ_HEAD(, opf_tenant) tenants; /* Those with queued requests, in turn. */
-	TAILQ_ENTRY(opf_device) link;
+	TAILQ_ENTRY(opf_scheduler) link;
 };
 
-void opf_device_init(struct opf_device *device);
-void opf_tenant_init(struct opf_tenant *tenant, struct opf_device *device);
+void opf_scheduler_init(struct opf_scheduler *scheduler);
+void opf_tenant_init(struct opf_tenant *tenant, struct opf_scheduler *scheduler);
 uint32_t opf_default_latency_budget(enum opf_class class);
 /* Without `histograms`, those of neither are touched. */
 void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenant_stats *more,
@@ -92,7 +92,7 @@ void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
  * Tenants take turns: the heaviest of up to `quantum` bytes, and the others of less by their
  * weight.
  */
-struct opf_request *opf_sched_next(struct opf_device *device, struct opf_pool *pool,
+struct opf_request *opf_sched_next(struct opf_scheduler *scheduler, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns);
 
 static inline bool opf_tenant_is_backlogged(const struct opf_tenant *tenant)

@@ -90,13 +90,13 @@ static uint32_t credit(const struct opf_conn *conn)
 
 static uint32_t headroom(const struct opf_conn *conn)
 {
-	const struct opf_headroom *spare = &conn->tenant->device->fair.headroom;
+	const struct opf_headroom *spare = &conn->tenant->scheduler->fair.headroom;
 
 	return opf_min(spare->read / OPF_HEADROOM_UNIT, UINT16_MAX) |
 	       opf_min(spare->write / OPF_HEADROOM_UNIT, UINT16_MAX) << OPF_HEADROOM_BITS;
 }
 
-static bool has_news(const struct opf_conn *conn)
+static bool advice_is_stale(const struct opf_conn *conn)
 {
 	if ((conn->advice & ~CREDIT_MASK) != advice(conn))
 		return true;
@@ -142,29 +142,29 @@ static uint32_t describe_chunk(struct opf_request *req, uint32_t offset)
 	return length;
 }
 
-void opf_request_lend(struct opf_request *req, const uint8_t *memory)
+void opf_request_start_zcopy(struct opf_request *req, const uint8_t *memory)
 {
-	req->lent = memory;
+	req->zcopy_data = memory;
 	req->data_out.pdu.data.offset = 0;
-	LIST_INSERT_HEAD(&req->conn->engine->loans, req, loan_link);
+	LIST_INSERT_HEAD(&req->conn->engine->zcopy_reads, req, zcopy_link);
 }
 
-void opf_engine_recall_loans(struct opf_engine *engine)
+void opf_engine_end_zcopy(struct opf_engine *engine)
 {
 	struct opf_request *req;
 
-	while ((req = LIST_FIRST(&engine->loans))) {
+	while ((req = LIST_FIRST(&engine->zcopy_reads))) {
 		uint32_t offset = req->data_out.pdu.data.offset;
 
-		memcpy(req->data + offset, req->lent + offset, req->length - offset);
+		memcpy(req->data + offset, req->zcopy_data + offset, req->length - offset);
 		req->data_out.data = req->data + offset;
-		opf_request_end_loan(req);
+		opf_request_end_zcopy(req);
 	}
 }
 
 static const uint8_t *source(const struct opf_request *req)
 {
-	return req->lent ?: req->data;
+	return req->zcopy_data ?: req->data;
 }
 
 static void send_data(struct opf_request *req)
@@ -201,8 +201,8 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 	bool has_data = !status && req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST;
 	bool sends_data = has_data && !req->shared, was_member = req->in_window;
 
-	req->data_completes =
-		sends_data && !was_member && !result && !conn->flow_control && !has_news(conn);
+	req->data_completes = sends_data && !was_member && !result && !conn->flow_control &&
+			      !advice_is_stale(conn);
 	req->state = OPF_REQ_FINISHED;
 	req->status = status;
 	opf_request_drop_slot(req, conn->tenant);
@@ -226,14 +226,14 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 }
 
 /* A request that was served as TC counts against the target, but to slow TC would not help it. */
-static void count_for_goal(const struct opf_request *req, struct opf_tenant *tenant)
+static void count_for_p99_target(const struct opf_request *req, struct opf_tenant *tenant)
 {
 	uint64_t now_ns = req->conn->engine->now_ns, latency_ns = now_ns - req->arrived_ns;
-	struct opf_fair *fair = &tenant->device->fair;
+	struct opf_fair *fair = &tenant->scheduler->fair;
 
-	opf_goal_count(&tenant->goal, latency_ns, now_ns);
+	opf_p99_target_count(&tenant->p99_target, latency_ns, now_ns);
 	if (req->lane == OPF_LANE_LS && fair->config.enabled)
-		opf_fair_steer(fair, &tenant->goal, latency_ns, now_ns);
+		opf_fair_adjust(fair, &tenant->p99_target, latency_ns, now_ns);
 }
 
 static void count(const struct opf_request *req, struct opf_tenant *tenant)
@@ -256,8 +256,8 @@ static void count(const struct opf_request *req, struct opf_tenant *tenant)
 	}
 	opf_histogram_add(ls ? &stats->ls_latency : &stats->tc_latency,
 			  req->conn->engine->now_ns - req->arrived_ns);
-	if (tenant->goal.target_ns && req->wants_ls && opf_request_is_plain(req))
-		count_for_goal(req, tenant);
+	if (tenant->p99_target.target_ns && req->wants_ls && opf_request_is_plain(req))
+		count_for_p99_target(req, tenant);
 }
 
 /* The completion of `last` is written, and with it that of all that it covers. */

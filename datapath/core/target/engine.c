@@ -16,15 +16,15 @@ void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops
 		.pool.size = 256 * OPF_MIB,
 		.pool.quota = 4 * OPF_MIB,
 	};
-	TAILQ_INIT(&engine->devices);
+	TAILQ_INIT(&engine->schedulers);
 	TAILQ_INIT(&engine->urgent_writers);
 	TAILQ_INIT(&engine->bulk_writers);
 	TAILQ_INIT(&engine->open_windows);
 }
 
-void opf_engine_add_device(struct opf_engine *engine, struct opf_device *device)
+void opf_engine_add_scheduler(struct opf_engine *engine, struct opf_scheduler *scheduler)
 {
-	TAILQ_INSERT_TAIL(&engine->devices, device, link);
+	TAILQ_INSERT_TAIL(&engine->schedulers, scheduler, link);
 }
 
 static void count_executing(struct opf_request *req, int change)
@@ -34,11 +34,11 @@ static void count_executing(struct opf_request *req, int change)
 	conn->executing += change;
 	if (req->lane == OPF_LANE_LS) {
 		conn->engine->ls_executing += change;
-		conn->tenant->device->fair.executing += change;
+		conn->tenant->scheduler->fair.executing += change;
 	} else if (req->lane == OPF_LANE_TC) {
 		conn->engine->tc_executing += change;
-		conn->tenant->device->tc_executing += change;
-		conn->tenant->device->fair.executing += change;
+		conn->tenant->scheduler->tc_executing += change;
+		conn->tenant->scheduler->fair.executing += change;
 		conn->tenant->clearing += opf_request_clears(req) ? change : 0;
 	}
 }
@@ -53,8 +53,9 @@ static void execute(struct opf_request *req)
 	    opf_cmd_direction(&req->cmd) == OPF_DIR_TO_TARGET)
 		memcpy(req->data, req->shared, req->length);
 	count_executing(req, +1);
-	if (conn->tenant && conn->tenant->device->fair.config.enabled && opf_request_is_plain(req))
-		opf_fair_started(&conn->tenant->device->fair, req, conn->engine->now_ns);
+	if (conn->tenant && conn->tenant->scheduler->fair.config.enabled &&
+	    opf_request_is_plain(req))
+		opf_fair_started(&conn->tenant->scheduler->fair, req, conn->engine->now_ns);
 	conn->engine->ops->execute(req);
 }
 
@@ -257,7 +258,7 @@ void opf_conn_watch_window(struct opf_conn *conn)
 
 unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch)
 {
-	struct opf_device *device;
+	struct opf_scheduler *scheduler;
 	struct opf_request *req;
 	struct opf_conn *conn;
 	unsigned moved = 0;
@@ -265,13 +266,13 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch)
 	while ((conn = TAILQ_FIRST(&engine->open_windows)) &&
 	       conn->drain_deadline_ns <= engine->now_ns)
 		close_window(conn);
-	TAILQ_FOREACH(device, &engine->devices, link) {
+	TAILQ_FOREACH(scheduler, &engine->schedulers, link) {
 		uint32_t cost = 0;
 
-		if (device->fair.config.enabled)
-			opf_fair_tick(&device->fair, engine->now_ns);
+		if (scheduler->fair.config.enabled)
+			opf_fair_tick(&scheduler->fair, engine->now_ns);
 		while (cost < batch &&
-		       (req = opf_sched_next(device, &engine->pool, batch, engine->now_ns))) {
+		       (req = opf_sched_next(scheduler, &engine->pool, batch, engine->now_ns))) {
 			/* Asking for data takes no time worth counting. */
 			cost += req->missing ? 0 : opf_sched_cost(req);
 			start(req);
@@ -299,7 +300,7 @@ void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t res
 	if (req->lane != OPF_LANE_ADMIN)
 		conn->tenant->stats.device_ns += conn->engine->now_ns - req->since_ns;
 	if (req->started_ns)
-		opf_fair_completed(&conn->tenant->device->fair, req, conn->engine->now_ns);
+		opf_fair_completed(&conn->tenant->scheduler->fair, req, conn->engine->now_ns);
 	if (conn->state == OPF_CONN_CLOSED)
 		return opf_conn_free_request(req);
 	if (conn->state == OPF_CONN_NEGOTIATED && !status)

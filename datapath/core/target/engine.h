@@ -40,16 +40,16 @@ struct opf_engine {
 	struct opf_pool pool;
 	uint64_t now_ns;
 	uint32_t ls_executing, tc_executing;
-	TAILQ_HEAD(, opf_device) devices;
+	TAILQ_HEAD(, opf_scheduler) schedulers;
 	/* Connections with something to write and room for it, in turn. */
 	struct opf_conn_list urgent_writers, bulk_writers;
 	struct opf_conn_list open_windows; /* By deadline. */
-	LIST_HEAD(, opf_request) loans;
+	LIST_HEAD(, opf_request) zcopy_reads;
 };
 
 /* Sets defaults. The owner then sets `pool.alloc` and `pool.free`. */
 void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops);
-void opf_engine_add_device(struct opf_engine *engine, struct opf_device *device);
+void opf_engine_add_scheduler(struct opf_engine *engine, struct opf_scheduler *scheduler);
 
 /*
  * Closes overdue windows and starts about `batch` bytes of TC work on each device. Returns the
@@ -64,7 +64,7 @@ void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t res
  * Just before a read on TCP completes: its data is at `memory`, and not in its buffer. That memory
  * must stay as it is until the next recall, which copies whatever has not been sent by then.
  */
-void opf_request_lend(struct opf_request *req, const uint8_t *memory);
-void opf_engine_recall_loans(struct opf_engine *engine);
+void opf_request_start_zcopy(struct opf_request *req, const uint8_t *memory);
+void opf_engine_end_zcopy(struct opf_engine *engine);
 
 #endif

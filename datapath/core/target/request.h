@@ -33,9 +33,9 @@ struct opf_request {
 	struct opf_request *partner;
 
 	uint8_t *data;
-	uint8_t *shared;     /* Its place in the host's region, or NULL. `data` may be the same. */
-	const uint8_t *lent; /* The device's own memory, which is sent in place of `data`. */
-	LIST_ENTRY(opf_request) loan_link;
+	uint8_t *shared; /* Its place in the host's region, or NULL. `data` may be the same. */
+	const uint8_t *zcopy_data; /* The device's own memory, which is sent in place of `data`. */
+	LIST_ENTRY(opf_request) zcopy_link;
 	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
 	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
 	uint32_t capacity;
@@ -63,11 +63,11 @@ static inline bool opf_request_is_direct(const struct opf_request *req)
 	return req->shared && req->data == req->shared;
 }
 
-static inline void opf_request_end_loan(struct opf_request *req)
+static inline void opf_request_end_zcopy(struct opf_request *req)
 {
-	if (req->lent)
-		LIST_REMOVE(req, loan_link);
-	req->lent = NULL;
+	if (req->zcopy_data)
+		LIST_REMOVE(req, zcopy_link);
+	req->zcopy_data = NULL;
 }
 
 /* Deallocate and Write Zeroes: a few bytes on the wire that can mean gigabytes of work. */

@@ -28,7 +28,7 @@ enum opf_refusal {
 
 /* The data of OPF_FABRICS_OFFER, whose dwords 10 and 11 ask for a data area of that size. */
 struct opf_offer {
-	uint64_t meeting; /* Names the target's local socket. */
+	uint64_t socket_id; /* Names the target's local socket. */
 	uint32_t ring_size;
 	uint8_t refusal;
 	uint8_t required; /* The tenant may not use TCP. */

@@ -45,9 +45,9 @@ size_t opf_ring_produce(struct opf_ring *ring, const struct opf_writer *writer)
 	return length;
 }
 
-bool opf_ring_take_bell(struct opf_ring *ring)
+bool opf_ring_take_doorbell(struct opf_ring *ring)
 {
-	atomic_uint *wanted = &ring->words->wants_bell;
+	atomic_uint *wanted = &ring->words->wants_doorbell;
 
 	return atomic_load(wanted) && atomic_exchange(wanted, false);
 }

@@ -17,7 +17,7 @@
 
 struct opf_ring_words {
 	_Alignas(OPF_CACHE_LINE) atomic_uint produced; /* Bytes so far. It wraps. */
-	_Alignas(OPF_CACHE_LINE) atomic_uint wants_bell;
+	_Alignas(OPF_CACHE_LINE) atomic_uint wants_doorbell;
 };
 
 /* One end's view. */
@@ -34,7 +34,7 @@ uint32_t opf_ring_size(uint32_t depth);
 size_t opf_ring_produce(struct opf_ring *ring, const struct opf_writer *writer);
 
 /* After producing: whether the consumer has to be woken. It asks once for each sleep. */
-bool opf_ring_take_bell(struct opf_ring *ring);
+bool opf_ring_take_doorbell(struct opf_ring *ring);
 
 /*
  * Describes all that has come, and returns its length, or -1 if the producer's count is nonsense.
@@ -48,13 +48,13 @@ static inline bool opf_ring_has_more(const struct opf_ring *ring)
 }
 
 /*
- * The consumer may sleep if opf_ring_has_more() is false after it has asked for the bell. It stores
- * `wants_bell` and loads `produced`, and the producer does the reverse, all in one total order. So
- * one of them sees the other's store.
+ * The consumer may sleep if opf_ring_has_more() is false after it has asked for the doorbell. It
+ * stores `wants_doorbell` and loads `produced`, and the producer does the reverse, all in one total
+ * order. So one of them sees the other's store.
  */
-static inline void opf_ring_want_bell(struct opf_ring *ring, bool wanted)
+static inline void opf_ring_want_doorbell(struct opf_ring *ring, bool wanted)
 {
-	atomic_store(&ring->words->wants_bell, wanted);
+	atomic_store(&ring->words->wants_doorbell, wanted);
 }
 
 #endif

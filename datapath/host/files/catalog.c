@@ -12,7 +12,7 @@
 #define LOCK_LIFE_NS (10 * OPF_NS_PER_S)
 /* A holder starts no write later than this, which leaves the rest for it to arrive. */
 #define LOCK_USE_NS (LOCK_LIFE_NS / 2)
-#define PATIENCE_NS (120 * OPF_NS_PER_S)
+#define TIMEOUT_NS (120 * OPF_NS_PER_S)
 #define MAX_PAUSE_US 20000
 #define READ_TRIES 5
 #define AGAIN 2
@@ -167,7 +167,7 @@ static int try_change(struct opf_change *change)
 
 int opf_catalog_change(struct opf_change *change)
 {
-	const uint64_t deadline = opf_clock_ns() + PATIENCE_NS;
+	const uint64_t deadline = opf_clock_ns() + TIMEOUT_NS;
 	unsigned pause_us = 100;
 	int rc;
 

@@ -8,7 +8,7 @@
 
 struct command {
 	SLIST_ENTRY(command) link;
-	struct opf_files_tally *tally; /* NULL if it moves no data. */
+	struct opf_files_class_counts *counts; /* NULL if it moves no data. */
 	uint64_t began_ns;
 	bool *swapped;
 };
@@ -92,8 +92,8 @@ static void done(void *argument, int status)
 		*command->swapped = !status;
 	if (status && !(command->swapped && status == COMPARE_FAILED))
 		note_failure(status);
-	else if (command->tally)
-		opf_histogram_add(&command->tally->latency, now - command->began_ns);
+	else if (command->counts)
+		opf_histogram_add(&command->counts->latency, now - command->began_ns);
 	if (!--disk.outstanding)
 		opf_files_counts.busy_ns += now - disk.busy_since_ns;
 	SLIST_INSERT_HEAD(&disk.spare, command, link);
@@ -104,7 +104,7 @@ static unsigned priority(bool is_metadata)
 	return opf_files_settings.priority ?: is_metadata ? OPF_LS : OPF_TC;
 }
 
-static struct opf_files_tally *tally_of(bool is_metadata)
+static struct opf_files_class_counts *counts_of(bool is_metadata)
 {
 	struct opf_files_counts *counts = &opf_files_counts;
 
@@ -112,7 +112,7 @@ static struct opf_files_tally *tally_of(bool is_metadata)
 }
 
 /* Waits until there is room for one that takes `places` in the queue. NULL after a failure. */
-static struct command *begin(unsigned places, struct opf_files_tally *tally, bool *swapped)
+static struct command *begin(unsigned places, struct opf_files_class_counts *counts, bool *swapped)
 {
 	struct command *command;
 
@@ -126,7 +126,8 @@ static struct command *begin(unsigned places, struct opf_files_tally *tally, boo
 		return NULL;
 	command = SLIST_FIRST(&disk.spare);
 	SLIST_REMOVE_HEAD(&disk.spare, link);
-	*command = (struct command){.tally = tally, .began_ns = opf_clock_ns(), .swapped = swapped};
+	*command =
+		(struct command){.counts = counts, .began_ns = opf_clock_ns(), .swapped = swapped};
 	if (!disk.outstanding++)
 		disk.busy_since_ns = command->began_ns;
 	return command;
@@ -142,22 +143,22 @@ void opf_disk_transfer(enum opf_disk_op op, uint64_t offset, void *data, uint64_
 		       bool is_metadata)
 {
 	const uint64_t most = opf_min(opf_files_settings.io_size, disk.info.max_io_size);
-	struct opf_files_tally *tally = tally_of(is_metadata);
+	struct opf_files_class_counts *counts = counts_of(is_metadata);
 	unsigned flags = priority(is_metadata);
 	struct command *command;
 
-	for (uint64_t at = 0; at < length && (command = begin(1, tally, NULL)); at += most) {
+	for (uint64_t at = 0; at < length && (command = begin(1, counts, NULL)); at += most) {
 		uint64_t size = opf_min(length - at, most);
 		uint8_t *part = (uint8_t *)data + at;
 
 		if (op == OPF_DISK_READ) {
-			tally->reads++;
-			tally->read_bytes += size;
+			counts->reads++;
+			counts->read_bytes += size;
 			submitted(command, opf_read(disk.host, part, offset + at, size, flags, done,
 						    command));
 		} else {
-			tally->writes++;
-			tally->written_bytes += size;
+			counts->writes++;
+			counts->written_bytes += size;
 			submitted(command, opf_write(disk.host, part, offset + at, size, flags,
 						     done, command));
 		}
@@ -167,14 +168,14 @@ void opf_disk_transfer(enum opf_disk_op op, uint64_t offset, void *data, uint64_
 void opf_disk_swap(uint64_t offset, const void *expected, const void *block, bool is_metadata,
 		   bool *swapped)
 {
-	struct opf_files_tally *tally = tally_of(is_metadata);
-	struct command *command = begin(2, tally, swapped);
+	struct opf_files_class_counts *counts = counts_of(is_metadata);
+	struct command *command = begin(2, counts, swapped);
 
 	*swapped = false;
 	if (!command)
 		return;
-	tally->writes++;
-	tally->written_bytes += OPF_FILES_BLOCK;
+	counts->writes++;
+	counts->written_bytes += OPF_FILES_BLOCK;
 	submitted(command,
 		  opf_compare_and_write(disk.host, expected, block, offset, OPF_FILES_BLOCK,
 					priority(is_metadata), done, command));

@@ -23,7 +23,7 @@ uint64_t opf_file_end(const struct opf_file *file)
 	return opf_max(size, file->written_end);
 }
 
-int opf_file_spoil(struct opf_file *file, int rc)
+int opf_file_set_error(struct opf_file *file, int rc)
 {
 	if (rc && !file->error) {
 		file->error = rc;
@@ -74,7 +74,7 @@ int opf_file_check(struct opf_file *file)
 {
 	if (file->epoch && file->epoch != opf_disk_epoch()) {
 		file->epoch = 0;
-		return opf_file_spoil(
+		return opf_file_set_error(
 			file,
 			opf_files_fail(-EIO,
 				       "%s: the connection was lost before its writes were flushed",
@@ -160,7 +160,7 @@ static int record_size(struct edit *edit, struct opf_filetable *table, struct op
 	return 0;
 }
 
-static int let_go(struct edit *edit, struct opf_filetable *table, struct opf_entry *entry)
+static int record_close(struct edit *edit, struct opf_filetable *table, struct opf_entry *entry)
 {
 	record_size(edit, table, entry);
 	entry->opens -= entry->opens > 0;
@@ -176,7 +176,7 @@ static int let_go(struct edit *edit, struct opf_filetable *table, struct opf_ent
 
 int opf_file_record(struct opf_file *file, bool is_closing)
 {
-	int rc = change(file, is_closing ? let_go : record_size, file->written_end);
+	int rc = change(file, is_closing ? record_close : record_size, file->written_end);
 
 	if (!rc) {
 		file->written_end = 0;
@@ -227,5 +227,5 @@ int opf_file_set_size(struct opf_file *file, uint64_t size)
 	rc = rc ?: change_space(file, set_size, size);
 	if (!rc)
 		file->written_end = 0;
-	return rc == -EBADF ? rc : opf_file_spoil(file, rc);
+	return rc == -EBADF ? rc : opf_file_set_error(file, rc);
 }

@@ -9,7 +9,7 @@ static int flush(struct opf_file *file)
 	opf_writes_drain();
 	if (!file->epoch)
 		return file->error;
-	if (!opf_file_spoil(file, opf_file_check(file) ?: opf_disk_flush()))
+	if (!opf_file_set_error(file, opf_file_check(file) ?: opf_disk_flush()))
 		file->epoch = 0;
 	return file->error;
 }
@@ -67,14 +67,14 @@ static int close_file(struct opf_file *file, int rc)
 {
 	opf_reads_forget();
 	if (rc && file->epoch)
-		opf_file_spoil(file, rc);
+		opf_file_set_error(file, rc);
 	if (rc)
 		opf_writes_forget();
 	else
 		flush(file);
 	if (!rc && !file->is_joined)
 		rc = opf_file_record(file, true);
-	rc = file->is_modified ? file->error ?: opf_file_spoil(file, rc) : 0;
+	rc = file->is_modified ? file->error ?: opf_file_set_error(file, rc) : 0;
 	file_free(file);
 	return rc;
 }
@@ -134,7 +134,7 @@ int opf_file_sync(struct opf_file *file)
 	int rc = opf_files_enter() ?: flush(file);
 
 	if (!rc && file->written_end)
-		rc = opf_file_spoil(file, opf_file_record(file, false));
+		rc = opf_file_set_error(file, opf_file_record(file, false));
 	return opf_files_leave(rc);
 }
 

@@ -30,13 +30,13 @@ extern struct opf_files_settings opf_files_settings;
 int opf_files_read_settings(void);
 
 /* report.c */
-struct opf_files_tally {
+struct opf_files_class_counts {
 	uint64_t reads, writes, read_bytes, written_bytes;
 	struct opf_histogram latency;
 };
 
 struct opf_files_counts {
-	struct opf_files_tally latency, throughput;
+	struct opf_files_class_counts latency, throughput;
 	uint64_t calls, failed_writes;
 	uint64_t busy_ns; /* With a command outstanding. */
 	struct opf_info info;
@@ -140,7 +140,7 @@ int opf_file_refresh(struct opf_file *file);
 /* Makes it ready for writes up to `end`. */
 int opf_file_reserve(struct opf_file *file, uint64_t end);
 /* Keeps the first error for good. Returns `rc`. */
-int opf_file_spoil(struct opf_file *file, int rc);
+int opf_file_set_error(struct opf_file *file, int rc);
 uint64_t opf_file_end(const struct opf_file *file);
 
 /* pages.c: single blocks of the volume, in the order in which they were added. */

@@ -10,7 +10,7 @@
 #include "host/json.h"
 
 #define FORMAT_VERSION 1
-#define MAX_TOLD 20
+#define MAX_PRINTED 20
 
 struct opf_files_counts opf_files_counts;
 
@@ -30,7 +30,7 @@ int opf_files_fail(int error, const char *format, ...)
 	pthread_mutex_lock(&lock);
 	if (!failures++)
 		strcpy(first_failure, message);
-	if (failures <= MAX_TOLD)
+	if (failures <= MAX_PRINTED)
 		fprintf(stderr, "nvmeopf: %s\n", message);
 	pthread_mutex_unlock(&lock);
 	return error;
@@ -42,13 +42,14 @@ void opf_files_forget_failures(void)
 	failures = 0;
 }
 
-static void write_tally(FILE *out, const char *name, const struct opf_files_tally *tally)
+static void write_class_counts(FILE *out, const char *name,
+			       const struct opf_files_class_counts *counts)
 {
 	fprintf(out, ",\n \"%s\": {\"reads\": %" PRIu64 ", \"writes\": %" PRIu64, name,
-		tally->reads, tally->writes);
+		counts->reads, counts->writes);
 	fprintf(out, ", \"read_bytes\": %" PRIu64 ", \"written_bytes\": %" PRIu64 ", \"latency\": ",
-		tally->read_bytes, tally->written_bytes);
-	opf_json_histogram(out, &tally->latency);
+		counts->read_bytes, counts->written_bytes);
+	opf_json_histogram(out, &counts->latency);
 	fputc('}', out);
 }
 
@@ -74,8 +75,8 @@ static void write_counts(FILE *out, const char *host)
 	fprintf(out, ", \"failed_writes\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"first_error\": ",
 		counts->failed_writes, failures);
 	opf_json_string(out, failures ? first_failure : NULL);
-	write_tally(out, "latency", &counts->latency);
-	write_tally(out, "throughput", &counts->throughput);
+	write_class_counts(out, "latency", &counts->latency);
+	write_class_counts(out, "throughput", &counts->throughput);
 	fputs("}\n", out);
 }
 

@@ -116,7 +116,7 @@ static int swap_in(uint16_t *order, unsigned *count)
 static bool is_wanted(const struct opf_page *page)
 {
 	return page->file && !page->file->error &&
-	       !opf_file_spoil(page->file, opf_file_check(page->file));
+	       !opf_file_set_error(page->file, opf_file_check(page->file));
 }
 
 static int drain(int rc)
@@ -136,7 +136,7 @@ static int drain(int rc)
 		rc = read_around(partial, partials) ?: swap_in(partial, &partials);
 	for (unsigned i = 0; i < staged.count; i++) {
 		if (staged.pages[i].file)
-			opf_file_spoil(staged.pages[i].file, rc);
+			opf_file_set_error(staged.pages[i].file, rc);
 	}
 	opf_pages_clear(&staged);
 	return rc;
@@ -252,7 +252,7 @@ int opf_file_write(struct opf_file *file, const struct opf_piece *pieces, size_t
 	opf_files_counts.calls++;
 	if (file->is_buffered)
 		is_buffering = true;
-	return opf_files_leave(rc == -EBADF ? rc : opf_file_spoil(file, rc));
+	return opf_files_leave(rc == -EBADF ? rc : opf_file_set_error(file, rc));
 }
 
 int opf_writes_erase(struct opf_file *file, uint64_t offset)

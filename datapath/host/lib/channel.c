@@ -85,8 +85,8 @@ static void send_to_ring(struct opf_channel *channel)
 
 	while (!opf_writer_empty(writer))
 		opf_writer_written(writer, opf_ring_produce(commands, writer));
-	if (opf_ring_take_bell(commands))
-		opf_bell_ring(channel->fd);
+	if (opf_ring_take_doorbell(commands))
+		opf_doorbell_ring(channel->fd);
 }
 
 void opf_channel_check(struct opf_channel *channel, bool wake)
@@ -95,8 +95,8 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 
 	if (!region->base || channel->queue.error)
 		return;
-	if (opf_bell_clear(channel->fd))
-		return opf_ring_want_bell(&region->responses, wake);
+	if (opf_doorbell_clear(channel->fd))
+		return opf_ring_want_doorbell(&region->responses, wake);
 	receive_from_ring(channel);
 	lost(channel, ECONNRESET);
 	/* The application may never disconnect. Its own buffers have to stay. */
@@ -188,7 +188,7 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns)
 
 	if (!channel->queue.region || channel->fd < 0)
 		return opf_sleep_on(channel->fd, events, deadline_ns);
-	opf_ring_want_bell(responses, true);
+	opf_ring_want_doorbell(responses, true);
 	if (!opf_ring_has_more(responses))
 		opf_sleep_on(channel->fd, events, deadline_ns);
 	opf_channel_check(channel, false);

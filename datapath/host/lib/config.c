@@ -36,10 +36,10 @@ static void name_after_id(struct opf_connect_data *identity)
 			       identity->hostid[i]);
 }
 
-static int set_identity(struct opf_route *route, struct opf_why why)
+static int set_identity(struct opf_config *config, struct opf_why why)
 {
-	const struct opf_options *o = &route->options;
-	struct opf_connect_data *identity = &route->identity;
+	const struct opf_options *o = &config->options;
+	struct opf_connect_data *identity = &config->identity;
 
 	if (strlen(o->subnqn) > OPF_NQN_MAX || (o->hostnqn && strlen(o->hostnqn) > OPF_NQN_MAX))
 		return opf_explain(why, -EINVAL, "an NQN has at most %d bytes", OPF_NQN_MAX);
@@ -59,28 +59,28 @@ static int set_identity(struct opf_route *route, struct opf_why why)
 	return 0;
 }
 
-static int choose_channel(struct opf_route *route, struct opf_why why)
+static int choose_channel(struct opf_config *config, struct opf_why why)
 {
-	uint32_t flags = route->options.flags & CHANNEL_FLAGS;
+	uint32_t flags = config->options.flags & CHANNEL_FLAGS;
 
 	if (flags == CHANNEL_FLAGS)
 		return opf_explain(why, -EINVAL,
 				   "OPF_TCP_ONLY and OPF_SHM_ONLY exclude each other");
 	if (flags)
-		route->channel = flags == OPF_TCP_ONLY ? OPF_CHANNEL_TCP : OPF_CHANNEL_SHM;
-	else if (opf_channel_from_environment(&route->channel))
+		config->channel = flags == OPF_TCP_ONLY ? OPF_CHANNEL_TCP : OPF_CHANNEL_SHM;
+	else if (opf_channel_from_environment(&config->channel))
 		return opf_explain(why, -EINVAL, "OPF_CHANNEL must be auto, tcp or shm");
 	return 0;
 }
 
-int opf_route_init(struct opf_route *route, const struct opf_options *given, struct opf_why why)
+int opf_config_init(struct opf_config *config, const struct opf_options *given, struct opf_why why)
 {
-	struct opf_options *o = &route->options;
+	struct opf_options *o = &config->options;
 
 	if (given->size != sizeof(*o) && given->size != offsetof(struct opf_options, key_file) &&
 	    given->size != offsetof(struct opf_options, shm_folder))
 		return opf_explain(why, -EINVAL, "options.size is wrong, or from a later libopf");
-	*route = (struct opf_route){0};
+	*config = (struct opf_config){0};
 	memcpy(o, given, given->size);
 	if (!o->address || !o->subnqn)
 		return opf_explain(why, -EINVAL, "address and subnqn are required");
@@ -102,21 +102,21 @@ int opf_route_init(struct opf_route *route, const struct opf_options *given, str
 	o->nsid = o->nsid ?: 1;
 	o->timeout_ms = o->timeout_ms ?: DEFAULT_TIMEOUT_MS;
 	o->keep_alive_ms = o->keep_alive_ms ?: DEFAULT_TIMEOUT_MS;
-	return choose_channel(route, why) ?: set_identity(route, why);
+	return choose_channel(config, why) ?: set_identity(config, why);
 }
 
-size_t opf_route_strings_size(const struct opf_route *route)
+size_t opf_config_strings_size(const struct opf_config *config)
 {
-	const struct opf_options *o = &route->options;
+	const struct opf_options *o = &config->options;
 
 	return strlen(o->address) + strlen(o->shm_folder) + strlen(o->key_file) + 3;
 }
 
-void opf_route_copy(struct opf_route *copy, const struct opf_route *route, char *strings)
+void opf_config_copy(struct opf_config *copy, const struct opf_config *config, char *strings)
 {
 	struct opf_options *o = &copy->options;
 
-	*copy = *route;
+	*copy = *config;
 	o->address = strcpy(strings, o->address);
 	o->shm_folder = strcpy(strings += strlen(strings) + 1, o->shm_folder);
 	o->key_file = strcpy(strings + strlen(strings) + 1, o->key_file);

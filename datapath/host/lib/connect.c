@@ -18,11 +18,11 @@ static void host_free(struct opf_host *host)
 	free(host);
 }
 
-static int host_open(struct opf_host *host, const struct opf_route *route, struct opf_why why)
+static int host_open(struct opf_host *host, const struct opf_config *config, struct opf_why why)
 {
-	const struct opf_options *o = &route->options;
+	const struct opf_options *o = &config->options;
 	uint64_t deadline_ns = opf_clock_ns() + o->timeout_ms * OPF_NS_PER_MS;
-	int rc = opf_controller_open(route, deadline_ns, &host->controller, why);
+	int rc = opf_controller_open(config, deadline_ns, &host->controller, why);
 
 	if (rc)
 		return rc;
@@ -34,7 +34,7 @@ static int host_open(struct opf_host *host, const struct opf_route *route, struc
 	host->keep_alive_ms = o->keep_alive_ms;
 	opf_set_window(host, o->window);
 	host->ranges = calloc(host->io->queue.depth, sizeof(*host->ranges));
-	if (!host->ranges || (o->reconnect_ms && opf_recovery_init(host, route)))
+	if (!host->ranges || (o->reconnect_ms && opf_recovery_init(host, config)))
 		return opf_explain(why, -ENOMEM, "out of memory");
 	return 0;
 }
@@ -44,14 +44,14 @@ int opf_connect(const struct opf_options *options, struct opf_host **connected, 
 {
 	const struct opf_why why = {why_text, why_size};
 	struct opf_host *host = malloc(sizeof(*host));
-	struct opf_route route;
+	struct opf_config config;
 	int rc;
 
 	*connected = NULL;
 	if (!host)
 		return opf_explain(why, -ENOMEM, "out of memory");
 	*host = (struct opf_host){.epoll_fd = -1, .timer_fd = -1};
-	rc = opf_route_init(&route, options, why) ?: host_open(host, &route, why);
+	rc = opf_config_init(&config, options, why) ?: host_open(host, &config, why);
 	if (rc)
 		host_free(host);
 	else

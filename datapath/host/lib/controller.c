@@ -86,7 +86,7 @@ static int call(struct setup *setup, struct opf_channel *channel, const char *wh
 }
 
 /* Sends `length` bytes of `message`, and puts the target's answer in `answer`. */
-static int converse(struct setup *setup, struct opf_channel *channel,
+static int exchange(struct setup *setup, struct opf_channel *channel,
 		    struct opf_dhchap_message *message, int length,
 		    struct opf_dhchap_message *answer)
 {
@@ -112,11 +112,11 @@ static int authenticate(struct setup *setup, struct opf_channel *channel)
 	if (!setup->key.length)
 		rc = opf_dhchap_read_key(&setup->key, setup->options->key_file,
 					 setup->identity.hostnqn, setup->why);
-	rc = rc ?: converse(setup, channel, &ours, opf_dhchap_negotiate(&ours), &theirs);
+	rc = rc ?: exchange(setup, channel, &ours, opf_dhchap_negotiate(&ours), &theirs);
 	rc = rc ?: opf_dhchap_reply(&ours, &theirs, &setup->key, &setup->identity, setup->why);
 	if (rc < 0)
 		return rc;
-	return converse(setup, channel, &ours, rc, &theirs) ?:
+	return exchange(setup, channel, &ours, rc, &theirs) ?:
 							      opf_dhchap_verdict(&theirs, setup->why);
 }
 
@@ -252,9 +252,9 @@ static int identify_namespace(struct setup *setup)
 static int share(struct setup *setup)
 {
 	const struct opf_options *o = setup->options;
-	const struct opf_sharing sharing = {setup->channel, o->shm_folder, o->buffer_size,
-					    setup->deadline_ns};
-	int rc = opf_channel_share(&setup->controller->io, &sharing);
+	const struct opf_shm_options options = {setup->channel, o->shm_folder, o->buffer_size,
+						setup->deadline_ns};
+	int rc = opf_channel_share(&setup->controller->io, &options);
 	const char *why = setup->controller->io.why_tcp;
 
 	if (rc == -ENOTSUP)
@@ -279,17 +279,17 @@ void opf_controller_close(struct opf_controller *controller)
 	free(controller);
 }
 
-int opf_controller_open(const struct opf_route *route, uint64_t deadline_ns,
+int opf_controller_open(const struct opf_config *config, uint64_t deadline_ns,
 			struct opf_controller **opened, struct opf_why why)
 {
 	struct opf_controller *controller = malloc(sizeof(*controller));
 	struct setup setup = {
-		.options = &route->options,
+		.options = &config->options,
 		.controller = controller,
-		.identity = route->identity,
+		.identity = config->identity,
 		.deadline_ns = deadline_ns,
-		.depth = route->options.depth,
-		.channel = route->channel,
+		.depth = config->options.depth,
+		.channel = config->channel,
 		.why = why,
 	};
 	int rc;

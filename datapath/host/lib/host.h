@@ -14,7 +14,7 @@
 /* A queue, and its socket or its region. */
 struct opf_channel {
 	struct opf_queue queue;
-	int fd; /* With a region, its bell. */
+	int fd; /* With a region, its doorbell. */
 	struct opf_link_rate rate;
 
 	struct opf_region region; /* All 0 on TCP. */
@@ -24,7 +24,7 @@ struct opf_channel {
 	const char *why_tcp;
 };
 
-struct opf_sharing {
+struct opf_shm_options {
 	enum opf_channel_kind kind;
 	const char *folders; /* NULL for the default, as is 0 below. */
 	uint64_t buffer_size;
@@ -37,7 +37,7 @@ struct opf_dataset_range {
 };
 
 /* All that it takes to connect. */
-struct opf_route {
+struct opf_config {
 	struct opf_options options; /* With their defaults filled in. */
 	struct opf_connect_data identity;
 	enum opf_channel_kind channel;
@@ -87,20 +87,20 @@ __attribute__((format(printf, 3, 4))) int opf_explain(struct opf_why why, int rc
 
 /* route.c */
 /* Returns 0 or a negative errno. The route points to the caller's strings. */
-int opf_route_init(struct opf_route *route, const struct opf_options *given, struct opf_why why);
+int opf_config_init(struct opf_config *config, const struct opf_options *given, struct opf_why why);
 /* A copy has those that it needs in `strings`, which is of that size. */
-size_t opf_route_strings_size(const struct opf_route *route);
-void opf_route_copy(struct opf_route *copy, const struct opf_route *route, char *strings);
+size_t opf_config_strings_size(const struct opf_config *config);
+void opf_config_copy(struct opf_config *copy, const struct opf_config *config, char *strings);
 
 /* controller.c */
 /* Blocks. Returns 0 or a negative errno. */
-int opf_controller_open(const struct opf_route *route, uint64_t deadline_ns,
+int opf_controller_open(const struct opf_config *config, uint64_t deadline_ns,
 			struct opf_controller **opened, struct opf_why why);
 void opf_controller_close(struct opf_controller *controller);
 
 /* recovery.c */
 /* Returns 0 or -ENOMEM. */
-int opf_recovery_init(struct opf_host *host, const struct opf_route *route);
+int opf_recovery_init(struct opf_host *host, const struct opf_config *config);
 void opf_recovery_fini(struct opf_host *host);
 /* Before its outcome is told. */
 void opf_recovery_note(struct opf_host *host, const struct opf_command *command);
@@ -135,7 +135,7 @@ int opf_channel_from_environment(enum opf_channel_kind *kind);
  * For an I/O queue that has just connected. Returns 0 whether or not it has moved, -ENOTSUP if it
  * had to and has not, or the error with which it has failed. `why_tcp` says more.
  */
-int opf_channel_share(struct opf_channel *channel, const struct opf_sharing *sharing);
+int opf_channel_share(struct opf_channel *channel, const struct opf_shm_options *options);
 
 /* buffers.c */
 void *opf_buffers_alloc(struct opf_channel *channel, size_t size);

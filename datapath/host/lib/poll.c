@@ -197,7 +197,7 @@ int opf_fd(struct opf_host *host)
 	}
 	host->epoll_fd = epoll_fd;
 	host->timer_fd = timer_fd;
-	/* What is in the ring already rings no bell. */
+	/* What is in the ring already rings no doorbell. */
 	if (host->io->queue.region)
 		host->tick_ns = 0;
 	arm_timer(host);

@@ -6,21 +6,21 @@
 #include "host/lib/reconnect.h"
 
 struct opf_recovery {
-	struct opf_route route;
-	struct opf_redial *redial; /* While it is under way. */
+	struct opf_config config;
+	struct opf_reconnect *reconnect; /* While it is under way. */
 	char why[768];
 	char strings[];
 };
 
-int opf_recovery_init(struct opf_host *host, const struct opf_route *route)
+int opf_recovery_init(struct opf_host *host, const struct opf_config *config)
 {
 	struct opf_recovery *recovery =
-		calloc(1, sizeof(*recovery) + opf_route_strings_size(route));
+		calloc(1, sizeof(*recovery) + opf_config_strings_size(config));
 
 	if (!recovery)
 		return -ENOMEM;
-	opf_route_copy(&recovery->route, route, recovery->strings);
-	recovery->route.options.depth = host->io->queue.depth;
+	opf_config_copy(&recovery->config, config, recovery->strings);
+	recovery->config.options.depth = host->io->queue.depth;
 	host->recovery = recovery;
 	host->io->queue.holds = true;
 	return 0;
@@ -28,8 +28,8 @@ int opf_recovery_init(struct opf_host *host, const struct opf_route *route)
 
 void opf_recovery_fini(struct opf_host *host)
 {
-	if (host->recovery && host->recovery->redial)
-		opf_redial_release(host->recovery->redial);
+	if (host->recovery && host->recovery->reconnect)
+		opf_reconnect_release(host->recovery->reconnect);
 	free(host->recovery);
 }
 
@@ -104,7 +104,7 @@ static void begin(struct opf_host *host)
 	struct opf_recovery *recovery = host->recovery;
 	uint64_t now = opf_clock_ns(), from = now + quarantine_ms(host) * OPF_NS_PER_MS;
 	uint64_t until = first_loss(&host->io->queue, now) +
-			 recovery->route.options.reconnect_ms * OPF_NS_PER_MS;
+			 recovery->config.options.reconnect_ms * OPF_NS_PER_MS;
 
 	opf_queue_fail(&host->admin->queue, host->io->queue.error, host->io->queue.why);
 	note_fused_writes(host);
@@ -113,12 +113,12 @@ static void begin(struct opf_host *host)
 	if (from > now && from >= until)
 		give_up(host, host->io->queue.error,
 			"this target needs a reconnect_ms of more than twice keep_alive_ms");
-	else if (!(recovery->redial = opf_redial_start(&recovery->route, from, until)))
+	else if (!(recovery->reconnect = opf_reconnect_start(&recovery->config, from, until)))
 		give_up(host, -ENOMEM, "no thread can be started");
 }
 
 /* Why the application cannot carry on with `next`, or NULL. */
-static const char *objection(const struct opf_host *host, const struct opf_controller *next)
+static const char *why_unusable(const struct opf_host *host, const struct opf_controller *next)
 {
 	const struct opf_controller *last = host->controller;
 	const struct opf_stamp *before = &last->stamp, *after = &next->stamp;
@@ -164,18 +164,18 @@ bool opf_recovery_step(struct opf_host *host)
 	char why[512];
 	int rc;
 
-	if (!recovery->redial) {
+	if (!recovery->reconnect) {
 		begin(host);
 		return false;
 	}
-	rc = opf_redial_result(recovery->redial, &next, (struct opf_why){why, sizeof(why)});
+	rc = opf_reconnect_result(recovery->reconnect, &next, (struct opf_why){why, sizeof(why)});
 	if (rc == -EINPROGRESS)
 		return false;
-	opf_redial_release(recovery->redial);
-	recovery->redial = NULL;
+	opf_reconnect_release(recovery->reconnect);
+	recovery->reconnect = NULL;
 	if (rc) {
 		give_up(host, rc, why);
-	} else if ((reason = objection(host, next))) {
+	} else if ((reason = why_unusable(host, next))) {
 		opf_controller_close(next);
 		give_up(host, -ESTALE, reason);
 	} else {

@@ -14,7 +14,7 @@
 
 #define DEFAULT_FOLDER "/var/lib/nvmeopf/shm"
 #define DEFAULT_BUFFERS (256 * OPF_MIB)
-#define MEETING_NS (2 * OPF_NS_PER_S)
+#define HANDSHAKE_NS (2 * OPF_NS_PER_S)
 
 int opf_channel_from_environment(enum opf_channel_kind *kind)
 {
@@ -82,7 +82,7 @@ static bool is_in_this_namespace(int fd)
 }
 
 /* Returns a socket or a negative errno. */
-static int dial(int tcp, const char *folders, uint64_t id)
+static int connect_socket(int tcp, const char *folders, uint64_t id)
 {
 	char folder[PATH_MAX];
 	int fd = -ENOENT;
@@ -94,11 +94,11 @@ static int dial(int tcp, const char *folders, uint64_t id)
 
 		if (length < sizeof(folder)) {
 			*(char *)mempcpy(folder, folders, length) = '\0';
-			fd = opf_meeting_dial(folder, id);
+			fd = opf_shm_socket_connect(folder, id);
 		}
 		folders += length + (folders[length] == ':');
 	}
-	return fd < 0 && is_in_this_namespace(tcp) ? opf_meeting_dial(NULL, id) : fd;
+	return fd < 0 && is_in_this_namespace(tcp) ? opf_shm_socket_connect(NULL, id) : fd;
 }
 
 /*
@@ -108,15 +108,15 @@ static int dial(int tcp, const char *folders, uint64_t id)
 static int claim(int fd, const struct opf_offer *offer, uint64_t deadline_ns)
 {
 	uint8_t proof[OPF_SECRET_SIZE];
-	int memory = -1, rc = opf_meeting_send(fd, offer->key, -1) ? -EAGAIN : -EPIPE;
+	int memory = -1, rc = opf_shm_socket_send(fd, offer->key, -1) ? -EAGAIN : -EPIPE;
 
-	deadline_ns = opf_min(deadline_ns, opf_clock_ns() + MEETING_NS);
+	deadline_ns = opf_min(deadline_ns, opf_clock_ns() + HANDSHAKE_NS);
 	for (bool last = false; rc == -EAGAIN && !last;) {
 		opf_sleep_on(fd, POLLIN, deadline_ns);
 		/* Then the target's send fails, so both ends know whether it was in time. */
 		if ((last = opf_clock_ns() >= deadline_ns))
 			shutdown(fd, SHUT_RD);
-		rc = opf_meeting_receive(fd, proof, &memory);
+		rc = opf_shm_socket_receive(fd, proof, &memory);
 	}
 	if (!rc && opf_secrets_match(proof, offer->proof))
 		return memory < 0 ? -EMFILE : memory;
@@ -171,37 +171,37 @@ static const char *take(struct opf_channel *channel, int fd, const struct opf_of
 	return channel->queue.why;
 }
 
-static const char *move(struct opf_channel *channel, const struct opf_sharing *sharing,
+static const char *move(struct opf_channel *channel, const struct opf_shm_options *options,
 			struct opf_offer *offer)
 {
 	size_t slots = slots_size(&channel->queue);
 	size_t data_size =
-		slots + opf_whole_pages(sharing->buffer_size ?: opf_min(slots, DEFAULT_BUFFERS));
-	bool unwanted = sharing->kind == OPF_CHANNEL_TCP;
+		slots + opf_whole_pages(options->buffer_size ?: opf_min(slots, DEFAULT_BUFFERS));
+	bool unwanted = options->kind == OPF_CHANNEL_TCP;
 	/* Also if unwanted, to learn whether the tenant may use TCP. */
-	const char *why = ask(channel, unwanted ? 0 : data_size, sharing->deadline_ns, offer);
+	const char *why = ask(channel, unwanted ? 0 : data_size, options->deadline_ns, offer);
 	int fd;
 
 	if (why || unwanted)
 		return unwanted ? "the host asks for channel tcp" : why;
-	fd = dial(channel->fd, sharing->folders, offer->meeting);
+	fd = connect_socket(channel->fd, options->folders, offer->socket_id);
 	if (fd < 0)
 		return "the target is on another machine, or its folder is not in OPF_SHM_FOLDER";
-	why = take(channel, fd, offer, data_size, sharing->deadline_ns);
+	why = take(channel, fd, offer, data_size, options->deadline_ns);
 	close(why ? fd : channel->fd);
 	if (!why)
 		channel->fd = fd;
 	return why;
 }
 
-int opf_channel_share(struct opf_channel *channel, const struct opf_sharing *sharing)
+int opf_channel_share(struct opf_channel *channel, const struct opf_shm_options *options)
 {
 	struct opf_offer offer = {0};
 
-	channel->why_tcp = move(channel, sharing, &offer);
+	channel->why_tcp = move(channel, options, &offer);
 	if (channel->queue.error)
 		channel->why_tcp = channel->queue.why;
-	else if (channel->why_tcp && (sharing->kind == OPF_CHANNEL_SHM || offer.required))
+	else if (channel->why_tcp && (options->kind == OPF_CHANNEL_SHM || offer.required))
 		return -ENOTSUP;
 	return channel->queue.error;
 }

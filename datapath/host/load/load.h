@@ -81,7 +81,7 @@ struct measurement {
 };
 
 /* What each unit of the volume should hold. A unit is one I/O's worth. */
-struct ledger {
+struct verifier {
 	uint32_t *versions;
 	bool *busy;
 	uint64_t key;
@@ -102,7 +102,7 @@ struct tenant {
 	uint64_t measure_from_ns, measure_until_ns;
 	struct measurement measured;
 
-	struct ledger ledger;
+	struct verifier verifier;
 	uint64_t verified, errors;
 	char first_error[256];
 };
@@ -154,13 +154,14 @@ void timeline_close(struct timeline *timeline);
 void interval_expand(const struct interval *interval, struct opf_histogram *histogram);
 
 /* ledger.c */
-void ledger_init(struct ledger *ledger, uint64_t units, uint64_t key);
-void ledger_fini(struct ledger *ledger);
+void verifier_init(struct verifier *verifier, uint64_t units, uint64_t key);
+void verifier_fini(struct verifier *verifier);
 /* Fills `buffer` with the next version of `unit`. */
-void ledger_stamp(struct ledger *ledger, uint64_t unit, void *buffer, size_t length);
+void verifier_fill(struct verifier *verifier, uint64_t unit, void *buffer, size_t length);
 /* After a failed write: the unit may hold anything until it is written again. */
-void ledger_forget(struct ledger *ledger, uint64_t unit);
-bool ledger_matches(const struct ledger *ledger, uint64_t unit, const void *buffer, size_t length);
+void verifier_forget(struct verifier *verifier, uint64_t unit);
+bool verifier_matches(const struct verifier *verifier, uint64_t unit, const void *buffer,
+		      size_t length);
 
 /* scan.c */
 void scan_init(struct scan *scan, struct tenant *tenants, size_t count, uint64_t seed);

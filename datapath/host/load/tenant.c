@@ -98,7 +98,7 @@ void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_
 	make_ios(tenant);
 	timeline_init(&tenant->measured.timeline, step_ns);
 	if (workload->verify)
-		ledger_init(&tenant->ledger, tenant->units, opf_random(&tenant->random));
+		verifier_init(&tenant->verifier, tenant->units, opf_random(&tenant->random));
 }
 
 void tenant_close(struct tenant *tenant)
@@ -106,7 +106,7 @@ void tenant_close(struct tenant *tenant)
 	for (uint32_t c = 0; c < tenant->workload->connections; c++)
 		opf_disconnect(tenant->connections[c].host);
 	timeline_fini(&tenant->measured.timeline);
-	ledger_fini(&tenant->ledger);
+	verifier_fini(&tenant->verifier);
 	free(tenant->ios);
 	free(tenant->buffers);
 	free(tenant->connections);
@@ -181,7 +181,7 @@ void tenant_run(struct tenant *tenant, uint64_t from_ns)
 }
 
 /* Whether `io` succeeded with the right data. */
-static bool judge(struct tenant *tenant, const struct io *io, int status)
+static bool check_result(struct tenant *tenant, const struct io *io, int status)
 {
 	const struct workload *workload = tenant->workload;
 	uint64_t offset = io->unit * workload->io_size;
@@ -193,12 +193,12 @@ static bool judge(struct tenant *tenant, const struct io *io, int status)
 			   io->is_read ? "read" : "write", offset, opf_strstatus(status), status);
 	if (!workload->verify)
 		return !status;
-	tenant->ledger.busy[io->unit] = false;
+	tenant->verifier.busy[io->unit] = false;
 	if (status && !io->is_read)
-		ledger_forget(&tenant->ledger, io->unit);
+		verifier_forget(&tenant->verifier, io->unit);
 	if (status || !io->is_read)
 		return !status;
-	if (!ledger_matches(&tenant->ledger, io->unit, io->buffer, workload->io_size)) {
+	if (!verifier_matches(&tenant->verifier, io->unit, io->buffer, workload->io_size)) {
 		note_error(tenant, "read at byte %" PRIu64 ": wrong data", offset);
 		return false;
 	}
@@ -214,7 +214,7 @@ static void io_done(void *argument, int status)
 	struct tenant *tenant = io->connection->tenant;
 	uint64_t now = opf_clock_ns();
 
-	if (judge(tenant, io, status) && now >= tenant->measure_from_ns &&
+	if (check_result(tenant, io, status) && now >= tenant->measure_from_ns &&
 	    now < tenant->measure_until_ns && now < tenant->stop_ns) {
 		tenant->measured.reads += io->is_read;
 		tenant->measured.writes += !io->is_read;
@@ -242,7 +242,7 @@ static void choose(struct tenant *tenant, struct io *io)
 		io->is_read = false;
 		do
 			io->unit = random_below(tenant, tenant->units);
-		while (workload->verify && tenant->ledger.busy[io->unit]);
+		while (workload->verify && tenant->verifier.busy[io->unit]);
 		if (++tenant->cursor == 2 * tenant->units)
 			tenant->phase = PHASE_DRAIN;
 		return;
@@ -260,7 +260,7 @@ static void choose(struct tenant *tenant, struct io *io)
 		io->unit = workload->random ? random_below(tenant, tenant->units) : tenant->cursor;
 		if (++tenant->cursor == tenant->units)
 			tenant->cursor = 0;
-	} while (workload->verify && tenant->ledger.busy[io->unit]);
+	} while (workload->verify && tenant->verifier.busy[io->unit]);
 }
 
 static void submit(struct tenant *tenant, struct io *io, uint64_t now)
@@ -273,9 +273,9 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 
 	choose(tenant, io);
 	if (workload->verify) {
-		tenant->ledger.busy[io->unit] = true;
+		tenant->verifier.busy[io->unit] = true;
 		if (!io->is_read)
-			ledger_stamp(&tenant->ledger, io->unit, io->buffer, size);
+			verifier_fill(&tenant->verifier, io->unit, io->buffer, size);
 	}
 	io->submitted_ns = now;
 	rc = io->is_read ?
@@ -317,7 +317,7 @@ static void submit_due(struct connection *connection, uint64_t now)
 }
 
 /* Until it may have more to submit, and not so long that a phase would end late. */
-static int patience_ms(const struct connection *connection)
+static int longest_wait_ms(const struct connection *connection)
 {
 	const struct tenant *tenant = connection->tenant;
 	uint64_t now = opf_clock_ns();
@@ -336,7 +336,7 @@ void connection_step(struct connection *connection)
 	if (!SLIST_EMPTY(&connection->idle))
 		submit_due(connection, opf_clock_ns());
 	if (connection->tenant->workload->sleeps)
-		opf_wait(connection->host, patience_ms(connection));
+		opf_wait(connection->host, longest_wait_ms(connection));
 	else
 		opf_poll(connection->host);
 }

@@ -5,48 +5,49 @@
 
 #define UNKNOWN (1u << 31)
 
-void ledger_init(struct ledger *ledger, uint64_t units, uint64_t key)
+void verifier_init(struct verifier *verifier, uint64_t units, uint64_t key)
 {
-	ledger->versions = load_alloc(units, sizeof(*ledger->versions));
-	ledger->busy = load_alloc(units, sizeof(*ledger->busy));
-	ledger->key = key;
+	verifier->versions = load_alloc(units, sizeof(*verifier->versions));
+	verifier->busy = load_alloc(units, sizeof(*verifier->busy));
+	verifier->key = key;
 }
 
-void ledger_fini(struct ledger *ledger)
+void verifier_fini(struct verifier *verifier)
 {
-	free(ledger->versions);
-	free(ledger->busy);
+	free(verifier->versions);
+	free(verifier->busy);
 }
 
-static uint64_t seed_of(const struct ledger *ledger, uint64_t unit)
+static uint64_t seed_of(const struct verifier *verifier, uint64_t unit)
 {
-	uint64_t state = ledger->key ^ unit;
+	uint64_t state = verifier->key ^ unit;
 
-	state = opf_random(&state) ^ ledger->versions[unit];
+	state = opf_random(&state) ^ verifier->versions[unit];
 	return opf_random(&state);
 }
 
-void ledger_stamp(struct ledger *ledger, uint64_t unit, void *buffer, size_t length)
+void verifier_fill(struct verifier *verifier, uint64_t unit, void *buffer, size_t length)
 {
 	uint64_t *words = buffer, state;
 
-	ledger->versions[unit] = (ledger->versions[unit] + 1) & ~UNKNOWN;
-	state = seed_of(ledger, unit);
+	verifier->versions[unit] = (verifier->versions[unit] + 1) & ~UNKNOWN;
+	state = seed_of(verifier, unit);
 	for (size_t i = 0; i < length / sizeof(*words); i++)
 		words[i] = opf_random(&state);
 }
 
-void ledger_forget(struct ledger *ledger, uint64_t unit)
+void verifier_forget(struct verifier *verifier, uint64_t unit)
 {
-	ledger->versions[unit] |= UNKNOWN;
+	verifier->versions[unit] |= UNKNOWN;
 }
 
-bool ledger_matches(const struct ledger *ledger, uint64_t unit, const void *buffer, size_t length)
+bool verifier_matches(const struct verifier *verifier, uint64_t unit, const void *buffer,
+		      size_t length)
 {
-	uint64_t state = seed_of(ledger, unit), differences = 0;
+	uint64_t state = seed_of(verifier, unit), differences = 0;
 	const uint64_t *words = buffer;
 
 	for (size_t i = 0; i < length / sizeof(*words); i++)
 		differences |= words[i] ^ opf_random(&state);
-	return !differences || ledger->versions[unit] & UNKNOWN;
+	return !differences || verifier->versions[unit] & UNKNOWN;
 }

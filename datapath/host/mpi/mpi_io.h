@@ -8,9 +8,9 @@
 
 /* A datatype's bytes, in its order. */
 struct opf_layout {
-	struct opf_stretch {
+	struct opf_segment {
 		MPI_Count offset, length;
-	} *stretches;
+	} *segments;
 	size_t count, room;
 	MPI_Count size, extent;
 };

@@ -28,8 +28,8 @@ static struct cursor cursor_at(const struct opf_layout *layout, MPI_Count base, 
 	struct cursor cursor = {layout, base + bytes / layout->size * layout->extent,
 				bytes % layout->size, 0};
 
-	while (cursor.within >= layout->stretches[cursor.index].length)
-		cursor.within -= layout->stretches[cursor.index++].length;
+	while (cursor.within >= layout->segments[cursor.index].length)
+		cursor.within -= layout->segments[cursor.index++].length;
 	return cursor;
 }
 
@@ -40,7 +40,7 @@ static bool is_dense(const struct opf_layout *layout)
 
 static MPI_Count cursor_offset(const struct cursor *cursor)
 {
-	return cursor->base + cursor->layout->stretches[cursor->index].offset + cursor->within;
+	return cursor->base + cursor->layout->segments[cursor->index].offset + cursor->within;
 }
 
 /* How many bytes follow it without a gap. */
@@ -48,7 +48,7 @@ static MPI_Count cursor_reach(const struct cursor *cursor)
 {
 	return is_dense(cursor->layout) ?
 		       INT64_MAX :
-		       cursor->layout->stretches[cursor->index].length - cursor->within;
+		       cursor->layout->segments[cursor->index].length - cursor->within;
 }
 
 static void cursor_advance(struct cursor *cursor, MPI_Count bytes)
@@ -204,7 +204,7 @@ static int check_view(const struct opf_layout *view, MPI_Offset displacement, MP
 	if (displacement < 0 || unit <= 0 || view->size % unit || view->extent < 0)
 		return -EINVAL;
 	for (size_t i = 0; i < view->count; i++) {
-		if (displacement + view->stretches[i].offset < 0)
+		if (displacement + view->segments[i].offset < 0)
 			return -EINVAL;
 	}
 	return 0;

@@ -4,7 +4,7 @@
 #include "host/mpi/mpi_io.h"
 
 /* How a type was made, as MPI_Type_get_contents() tells it. */
-struct recipe {
+struct contents {
 	int combiner, type_count;
 	int *numbers;
 	MPI_Aint *addresses;
@@ -13,28 +13,28 @@ struct recipe {
 
 void opf_layout_free(struct opf_layout *layout)
 {
-	free(layout->stretches);
+	free(layout->segments);
 	*layout = (struct opf_layout){0};
 }
 
 static int add(struct opf_layout *layout, MPI_Count offset, MPI_Count length)
 {
-	struct opf_stretch *last = layout->count ? &layout->stretches[layout->count - 1] : NULL;
+	struct opf_segment *last = layout->count ? &layout->segments[layout->count - 1] : NULL;
 
 	if (last && last->offset + last->length == offset) {
 		last->length += length;
 		return 0;
 	}
 	if (layout->count == layout->room) {
-		struct opf_stretch *more =
-			reallocarray(layout->stretches, 2 * layout->room + 1, sizeof(*more));
+		struct opf_segment *more =
+			reallocarray(layout->segments, 2 * layout->room + 1, sizeof(*more));
 
 		if (!more)
 			return -ENOMEM;
-		layout->stretches = more;
+		layout->segments = more;
 		layout->room = 2 * layout->room + 1;
 	}
-	layout->stretches[layout->count++] = (struct opf_stretch){offset, length};
+	layout->segments[layout->count++] = (struct opf_segment){offset, length};
 	return 0;
 }
 
@@ -45,11 +45,11 @@ static int add_block(struct opf_layout *layout, const struct opf_layout *part, M
 	int rc = 0;
 
 	if (count && part->count == 1 && part->size == part->extent)
-		return add(layout, offset + part->stretches->offset, count * part->size);
+		return add(layout, offset + part->segments->offset, count * part->size);
 	for (MPI_Count i = 0; i < count && part->count && !rc; i++, offset += part->extent) {
 		for (size_t j = 0; j < part->count && !rc; j++)
-			rc = add(layout, offset + part->stretches[j].offset,
-				 part->stretches[j].length);
+			rc = add(layout, offset + part->segments[j].offset,
+				 part->segments[j].length);
 	}
 	return rc;
 }
@@ -83,12 +83,12 @@ static int add_subarray(struct opf_layout *layout, const struct opf_layout *part
 
 /* The block `i` of a type that is a list of blocks of `part`. */
 static int add_listed(struct opf_layout *layout, const struct opf_layout *part,
-		      const struct recipe *recipe, int i)
+		      const struct contents *contents, int i)
 {
-	const int *n = recipe->numbers;
-	const MPI_Aint *a = recipe->addresses;
+	const int *n = contents->numbers;
+	const MPI_Aint *a = contents->addresses;
 
-	switch (recipe->combiner) {
+	switch (contents->combiner) {
 	case MPI_COMBINER_VECTOR:
 		return add_block(layout, part, (MPI_Count)i * n[2] * part->extent, n[1]);
 	case MPI_COMBINER_HVECTOR:
@@ -109,23 +109,23 @@ static int add_listed(struct opf_layout *layout, const struct opf_layout *part,
 
 /* All that it has of its type number `which`. */
 static int add_part(struct opf_layout *layout, const struct opf_layout *part,
-		    const struct recipe *recipe, int which)
+		    const struct contents *contents, int which)
 {
 	int rc = 0;
 
-	switch (recipe->combiner) {
+	switch (contents->combiner) {
 	case MPI_COMBINER_DUP:
 	case MPI_COMBINER_RESIZED:
 		return add_block(layout, part, 0, 1);
 	case MPI_COMBINER_CONTIGUOUS:
-		return add_block(layout, part, 0, recipe->numbers[0]);
+		return add_block(layout, part, 0, contents->numbers[0]);
 	case MPI_COMBINER_SUBARRAY:
-		return add_subarray(layout, part, recipe->numbers);
+		return add_subarray(layout, part, contents->numbers);
 	case MPI_COMBINER_STRUCT:
-		return add_listed(layout, part, recipe, which);
+		return add_listed(layout, part, contents, which);
 	default:
-		for (int i = 0; i < recipe->numbers[0] && !rc; i++)
-			rc = add_listed(layout, part, recipe, i);
+		for (int i = 0; i < contents->numbers[0] && !rc; i++)
+			rc = add_listed(layout, part, contents, i);
 		return rc;
 	}
 }
@@ -137,21 +137,21 @@ static bool is_predefined(int combiner)
 }
 
 /* Frees the recipe's types, whatever happens. */
-static int add_parts(struct opf_layout *layout, const struct recipe *recipe)
+static int add_parts(struct opf_layout *layout, const struct contents *contents)
 {
 	int rc = 0;
 
-	for (int i = 0; i < recipe->type_count; i++) {
+	for (int i = 0; i < contents->type_count; i++) {
 		struct opf_layout part = {0};
 		int unused, combiner;
 
-		rc = rc						    ?:
-			     opf_layout_of(recipe->types[i], &part) ?:
-			     add_part(layout, &part, recipe, i);
+		rc = rc						      ?:
+			     opf_layout_of(contents->types[i], &part) ?:
+			     add_part(layout, &part, contents, i);
 		opf_layout_free(&part);
-		PMPI_Type_get_envelope(recipe->types[i], &unused, &unused, &unused, &combiner);
+		PMPI_Type_get_envelope(contents->types[i], &unused, &unused, &unused, &combiner);
 		if (!is_predefined(combiner))
-			PMPI_Type_free(&recipe->types[i]);
+			PMPI_Type_free(&contents->types[i]);
 	}
 	return rc;
 }
@@ -159,31 +159,31 @@ static int add_parts(struct opf_layout *layout, const struct recipe *recipe)
 int opf_layout_of(MPI_Datatype type, struct opf_layout *layout)
 {
 	MPI_Count lower, span;
-	struct recipe recipe;
+	struct contents contents;
 	int numbers, addresses, rc = -ENOMEM;
 
 	*layout = (struct opf_layout){0};
 	if (PMPI_Type_size_x(type, &layout->size) ||
 	    PMPI_Type_get_extent_x(type, &lower, &layout->extent) ||
-	    PMPI_Type_get_envelope(type, &numbers, &addresses, &recipe.type_count,
-				   &recipe.combiner))
+	    PMPI_Type_get_envelope(type, &numbers, &addresses, &contents.type_count,
+				   &contents.combiner))
 		return -ENOTSUP;
 	if (!layout->size)
 		return 0;
-	if (is_predefined(recipe.combiner)) {
+	if (is_predefined(contents.combiner)) {
 		PMPI_Type_get_true_extent_x(type, &lower, &span);
 		return span == layout->size ? add(layout, lower, span) : -ENOTSUP;
 	}
-	recipe.numbers = calloc(numbers + 1, sizeof(*recipe.numbers));
-	recipe.addresses = calloc(addresses + 1, sizeof(*recipe.addresses));
-	recipe.types = calloc(recipe.type_count + 1, sizeof(*recipe.types));
-	if (recipe.numbers && recipe.addresses && recipe.types)
-		rc = PMPI_Type_get_contents(type, numbers, addresses, recipe.type_count,
-					    recipe.numbers, recipe.addresses, recipe.types) ?
+	contents.numbers = calloc(numbers + 1, sizeof(*contents.numbers));
+	contents.addresses = calloc(addresses + 1, sizeof(*contents.addresses));
+	contents.types = calloc(contents.type_count + 1, sizeof(*contents.types));
+	if (contents.numbers && contents.addresses && contents.types)
+		rc = PMPI_Type_get_contents(type, numbers, addresses, contents.type_count,
+					    contents.numbers, contents.addresses, contents.types) ?
 			     -ENOTSUP :
-			     add_parts(layout, &recipe);
-	free(recipe.numbers);
-	free(recipe.addresses);
-	free(recipe.types);
+			     add_parts(layout, &contents);
+	free(contents.numbers);
+	free(contents.addresses);
+	free(contents.types);
 	return rc;
 }

@@ -73,7 +73,7 @@ void nvme_opf_qpair_disconnect(struct spdk_nvme_ctrlr *ctrlr __attribute__((unus
 }
 
 /* Returns the socket or a negative errno. */
-static int nvme_opf_dial(const struct spdk_nvme_transport_id *trid, uint64_t deadline_ns)
+static int nvme_opf_socket_connect(const struct spdk_nvme_transport_id *trid, uint64_t deadline_ns)
 {
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
 	struct addrinfo *addresses;
@@ -126,12 +126,12 @@ static uint64_t nvme_opf_deadline(const struct spdk_nvme_ctrlr *ctrlr)
 
 static int nvme_opf_qpair_share(struct nvme_opf_qpair *oq)
 {
-	struct opf_sharing sharing = {.deadline_ns = nvme_opf_deadline(oq->base.ctrlr)};
-	int rc = opf_channel_from_environment(&sharing.kind);
+	struct opf_shm_options options = {.deadline_ns = nvme_opf_deadline(oq->base.ctrlr)};
+	int rc = opf_channel_from_environment(&options.kind);
 
 	if (rc)
 		SPDK_ERRLOG("OPF_CHANNEL must be auto, tcp or shm\n");
-	else if ((rc = opf_channel_share(&oq->channel, &sharing)))
+	else if ((rc = opf_channel_share(&oq->channel, &options)))
 		SPDK_ERRLOG("cannot use channel shm: %s\n", oq->channel.why_tcp);
 	return rc;
 }
@@ -143,7 +143,7 @@ static int nvme_opf_qpair_negotiate(struct nvme_opf_qpair *oq)
 	struct opf_channel *channel = &oq->channel;
 	struct opf_queue *queue = &channel->queue;
 
-	channel->fd = nvme_opf_dial(&ctrlr->trid, deadline_ns);
+	channel->fd = nvme_opf_socket_connect(&ctrlr->trid, deadline_ns);
 	if (channel->fd < 0)
 		return channel->fd;
 	while (!queue->negotiated && !queue->error)

@@ -368,14 +368,14 @@ int opf_file_make_private(const struct spdk_bdev *bdev)
 {
 	const struct file *file = bdev->ctxt;
 	struct stat status;
-	mode_t strangers;
+	mode_t others;
 
 	if (fstat(file->fd, &status))
 		return -errno;
-	strangers = S_IRWXO | (status.st_uid == geteuid() || !geteuid() ? S_IRWXG : 0);
-	if (!(status.st_mode & strangers))
+	others = S_IRWXO | (status.st_uid == geteuid() || !geteuid() ? S_IRWXG : 0);
+	if (!(status.st_mode & others))
 		return 0;
-	return fchmod(file->fd, status.st_mode & ACCESSPERMS & ~strangers) ? -errno : 0;
+	return fchmod(file->fd, status.st_mode & ACCESSPERMS & ~others) ? -errno : 0;
 }
 
 static int module_init(void)

@@ -9,14 +9,14 @@
 
 #define IS_RELEASE(major, minor) (SPDK_VERSION_MAJOR == major && SPDK_VERSION_MINOR == minor)
 
-const char opf_release[] = SPDK_VERSION_MAJOR_STRING SPDK_VERSION_MINOR_STRING;
+const char opf_spdk_version[] = SPDK_VERSION_MAJOR_STRING SPDK_VERSION_MINOR_STRING;
 
 #if IS_RELEASE(26, 1) || IS_RELEASE(26, 5) /* As installed, with no patch of ours. */
 
 #ifdef SPDK_CONFIG_HAVE_EVP_MAC
-const bool opf_release_has_dhchap = true;
+const bool opf_compat_has_dhchap = true;
 #else
-const bool opf_release_has_dhchap = false;
+const bool opf_compat_has_dhchap = false;
 #endif
 
 #include "spdk/init.h"
@@ -73,7 +73,7 @@ static void begin_stopping(void)
 }
 
 /* One command line and environment serve every release. */
-void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
+void opf_compat_begin_options(struct spdk_app_opts *opts, char **argv)
 {
 	spdk_app_opts_init(opts, sizeof(*opts));
 	opts->disable_cpumask_locks = true;
@@ -82,7 +82,7 @@ void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
 		*argv = strcmp(*argv, "--pci-whitelist") ? *argv : "--pci-allowed";
 }
 
-bool opf_release_end_options(struct spdk_app_opts *opts)
+bool opf_compat_end_options(struct spdk_app_opts *opts)
 {
 	rpc_address = opts->rpc_addr;
 	opts->shutdown_cb = begin_stopping;
@@ -103,7 +103,7 @@ static int accept_hosts(void *unused)
 	return opf_listeners_accept() ? SPDK_POLLER_BUSY : SPDK_POLLER_IDLE;
 }
 
-void opf_release_start_accepting(const struct spdk_nvmf_transport_opts *opts)
+void opf_compat_start_accepting(const struct spdk_nvmf_transport_opts *opts)
 {
 	acceptor = SPDK_POLLER_REGISTER(accept_hosts, NULL, opts->acceptor_poll_rate);
 }
@@ -144,7 +144,7 @@ static int add_namespace(struct spdk_nvmf_transport *transport,
 {
 	(void)transport;
 	(void)ns;
-	opf_namespaces_note((struct spdk_nvmf_subsystem *)subsystem);
+	opf_namespaces_refresh((struct spdk_nvmf_subsystem *)subsystem);
 	return 0;
 }
 
@@ -153,10 +153,10 @@ static void remove_namespace(struct spdk_nvmf_transport *transport,
 {
 	(void)transport;
 	(void)nsid;
-	opf_namespaces_note((struct spdk_nvmf_subsystem *)subsystem);
+	opf_namespaces_refresh((struct spdk_nvmf_subsystem *)subsystem);
 }
 
-void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
+void opf_compat_complete_ops(struct spdk_nvmf_transport_ops *ops)
 {
 	ops->destroy = destroy;
 	ops->listen = add_listener;
@@ -168,19 +168,19 @@ void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
 	ops->subsystem_remove_ns = remove_namespace;
 }
 
-void opf_release_transport_defaults(struct spdk_nvmf_transport_opts *opts)
+void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts)
 {
 	opts->acceptor_poll_rate = 1000;
 	/* Copy would use the device behind the back of the caps and the scheduler. */
 	opts->oncs.nvmcpys = 0;
 }
 
-bool opf_release_qpair_is_active(struct spdk_nvmf_qpair *qpair)
+bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair)
 {
 	return spdk_nvmf_qpair_is_active(qpair);
 }
 
-bool opf_release_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
+bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
 {
 	return qpair->state == SPDK_NVMF_QPAIR_ENABLED;
 }
@@ -193,7 +193,7 @@ static void count_unassociated(struct spdk_nvmf_poll_group *group, int change)
 	pthread_mutex_unlock(&group->mutex);
 }
 
-int opf_release_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
+int opf_compat_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
 {
 	int rc = spdk_nvmf_poll_group_add(group, qpair);
 
@@ -201,7 +201,7 @@ int opf_release_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_
 	return rc;
 }
 
-void opf_release_qpair_leave(struct spdk_nvmf_qpair *qpair)
+void opf_compat_qpair_leave(struct spdk_nvmf_qpair *qpair)
 {
 	if (!qpair->connect_received)
 		count_unassociated(qpair->group, -1);
@@ -213,33 +213,33 @@ void opf_release_qpair_leave(struct spdk_nvmf_qpair *qpair)
 	spdk_nvmf_poll_group_remove(qpair);
 }
 
-void opf_release_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
+void opf_compat_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
 {
 	spdk_nvmf_qpair_disconnect(qpair);
 }
 
-void opf_release_request_exec(struct spdk_nvmf_request *req)
+void opf_compat_request_exec(struct spdk_nvmf_request *req)
 {
 	req->raw = 0;
 	spdk_nvmf_request_exec(req);
 }
 
-void opf_release_run_event(void (*fn)(void *argument), void *argument)
+void opf_compat_run_event(void (*fn)(void *argument), void *argument)
 {
 	if (spdk_env_get_current_core() == spdk_env_get_main_core())
 		spdk_set_thread(spdk_thread_get_app_thread());
-	else if (opf_core.group)
-		spdk_set_thread(opf_core.group->group->thread);
+	else if (opf_reactor.group)
+		spdk_set_thread(opf_reactor.group->group->thread);
 	fn(argument);
 	spdk_set_thread(NULL);
 }
 
-void opf_release_wake_on_messages(void)
+void opf_compat_wake_on_messages(void)
 {
 }
 
-int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
-			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
+int opf_compat_bdev_zcopy_start(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
+				uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
 {
 	return spdk_bdev_zcopy_start(desc, channel, NULL, 0, 0, blocks, false, done, argument);
 }
@@ -250,21 +250,21 @@ static struct {
 	bool (*has_none)(void);
 } ending;
 
-static void look_at_ending(void *unused)
+static void poll_ending(void *unused)
 {
 	if (ending.has_none())
 		spdk_bdev_module_fini_start_done();
 	else
-		spdk_thread_send_msg(spdk_get_thread(), look_at_ending, unused);
+		spdk_thread_send_msg(spdk_get_thread(), poll_ending, unused);
 }
 
 static void start_ending(void)
 {
 	ending.start();
-	spdk_thread_send_msg(spdk_get_thread(), look_at_ending, NULL);
+	spdk_thread_send_msg(spdk_get_thread(), poll_ending, NULL);
 }
 
-void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+void opf_compat_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
 {
 	ending.start = module->fini_start;
 	ending.has_none = has_none;
@@ -272,13 +272,13 @@ void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_
 	module->async_fini_start = true;
 }
 
-void opf_release_bdev_module_ended(void)
+void opf_compat_bdev_module_ended(void)
 {
 	spdk_bdev_module_fini_done();
 }
 
-void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
-				  spdk_nvme_timeout_cb overdue, void *argument)
+void opf_compat_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
+				 spdk_nvme_timeout_cb overdue, void *argument)
 {
 	spdk_nvme_ctrlr_register_timeout_callback(ctrlr, microseconds, microseconds, overdue,
 						  argument);
@@ -286,17 +286,17 @@ void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t micros
 
 #elif IS_RELEASE(20, 7) /* With spdk/patches. */
 
-const bool opf_release_has_dhchap = false;
+const bool opf_compat_has_dhchap = false;
 
 static struct spdk_thread_waker wakers[SPDK_CPUSET_SIZE];
 
-void opf_release_begin_options(struct spdk_app_opts *opts, char **argv)
+void opf_compat_begin_options(struct spdk_app_opts *opts, char **argv)
 {
 	(void)argv;
 	spdk_app_opts_init(opts);
 }
 
-bool opf_release_end_options(struct spdk_app_opts *opts)
+bool opf_compat_end_options(struct spdk_app_opts *opts)
 {
 	(void)opts;
 	return true;
@@ -308,7 +308,7 @@ static uint32_t accept_hosts(struct spdk_nvmf_transport *transport)
 	return opf_listeners_accept();
 }
 
-void opf_release_start_accepting(const struct spdk_nvmf_transport_opts *opts)
+void opf_compat_start_accepting(const struct spdk_nvmf_transport_opts *opts)
 {
 	(void)opts;
 }
@@ -331,7 +331,7 @@ static int complete_request(struct spdk_nvmf_request *req)
 	return 0;
 }
 
-void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
+void opf_compat_complete_ops(struct spdk_nvmf_transport_ops *ops)
 {
 	ops->destroy = destroy;
 	ops->listen = opf_listener_add;
@@ -340,46 +340,46 @@ void opf_release_complete_ops(struct spdk_nvmf_transport_ops *ops)
 	ops->qpair_fini = opf_transport_release;
 	ops->req_free = drop_request;
 	ops->req_complete = complete_request;
-	ops->namespaces_changed = opf_namespaces_note;
+	ops->namespaces_changed = opf_namespaces_refresh;
 }
 
-void opf_release_transport_defaults(struct spdk_nvmf_transport_opts *opts)
+void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts)
 {
 	opts->num_shared_buffers = 1; /* It insists on a pool. */
 }
 
-bool opf_release_qpair_is_active(struct spdk_nvmf_qpair *qpair)
+bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair)
 {
 	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
 }
 
-bool opf_release_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
+bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
 {
 	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
 }
 
-int opf_release_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
+int opf_compat_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group)
 {
 	return spdk_nvmf_poll_group_add(group, qpair);
 }
 
-void opf_release_qpair_leave(struct spdk_nvmf_qpair *qpair)
+void opf_compat_qpair_leave(struct spdk_nvmf_qpair *qpair)
 {
 	spdk_nvmf_poll_group_remove(qpair);
 }
 
-void opf_release_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
+void opf_compat_qpair_disconnect(struct spdk_nvmf_qpair *qpair)
 {
 	spdk_nvmf_qpair_disconnect(qpair, NULL, NULL);
 }
 
-void opf_release_request_exec(struct spdk_nvmf_request *req)
+void opf_compat_request_exec(struct spdk_nvmf_request *req)
 {
 	req->data = req->iov[0].iov_base;
 	spdk_nvmf_request_exec(req);
 }
 
-void opf_release_run_event(void (*fn)(void *argument), void *argument)
+void opf_compat_run_event(void (*fn)(void *argument), void *argument)
 {
 	fn(argument);
 }
@@ -389,7 +389,7 @@ static void wake(struct spdk_thread_waker *waker)
 	opf_wake(waker - wakers);
 }
 
-void opf_release_wake_on_messages(void)
+void opf_compat_wake_on_messages(void)
 {
 	struct spdk_thread_waker *waker = &wakers[spdk_env_get_current_core()];
 
@@ -398,25 +398,25 @@ void opf_release_wake_on_messages(void)
 	spdk_thread_set_waker(waker);
 }
 
-int opf_release_bdev_borrow(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
-			    uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
+int opf_compat_bdev_zcopy_start(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
+				uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument)
 {
 	return spdk_bdev_zcopy_start(desc, channel, 0, blocks, false, done, argument);
 }
 
-void opf_release_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
+void opf_compat_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void))
 {
 	(void)module;
 	(void)has_none;
 }
 
-void opf_release_bdev_module_ended(void)
+void opf_compat_bdev_module_ended(void)
 {
 	spdk_bdev_module_finish_done();
 }
 
-void opf_release_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
-				  spdk_nvme_timeout_cb overdue, void *argument)
+void opf_compat_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,
+				 spdk_nvme_timeout_cb overdue, void *argument)
 {
 	spdk_nvme_ctrlr_register_timeout_callback(ctrlr, microseconds, overdue, argument);
 }

@@ -80,7 +80,7 @@ static void amend_identify(struct opf_link *link, struct opf_request *req)
 		return;
 	if (cns == SPDK_NVME_IDENTIFY_CTRLR) {
 		amend_controller(link, req->data);
-		opf_session_sign(link, req->data);
+		opf_session_amend_identify(link, req->data);
 	} else if (cns == SPDK_NVME_IDENTIFY_NS && (ns = opf_link_namespace(link, req->cmd.nsid))) {
 		amend_namespace(ns, req->data);
 	}
@@ -201,7 +201,7 @@ bool opf_admin_take(struct opf_link *link, struct opf_request *req)
 	const struct opf_cmd *cmd = &req->cmd;
 	const struct opf_namespace *ns;
 
-	if (link->conn.state != OPF_CONN_CONNECTED || link->conn.qid || link->proving)
+	if (link->conn.state != OPF_CONN_CONNECTED || link->conn.qid || link->authenticating)
 		return false;
 	if (cmd->opcode == OPF_OP_EVENT_REQUEST) {
 		opf_events_request(link, req);

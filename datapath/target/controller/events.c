@@ -5,7 +5,7 @@
 #define EVENT(type, information, log) ((type) | (information) << 8 | (log) << 16)
 
 struct warning {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	uint8_t device[16], bits;
 };
 
@@ -127,12 +127,12 @@ static uint8_t health_event(uint8_t warning)
 						    SPDK_NVME_ASYNC_EVENT_SUBSYSTEM_RELIABILITY;
 }
 
-static void warn_here(struct opf_errand *errand)
+static void warn_here(struct opf_core_iter *iter)
 {
-	const struct warning *warning = opf_container_of(errand, struct warning, errand);
+	const struct warning *warning = opf_container_of(iter, struct warning, iter);
 	struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.links, link) {
+	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		uint8_t bits = warning->bits & link->controller.events.enabled_warnings;
 
 		if (bits && memcmp(link->stamp.device, warning->device, 16) == 0)
@@ -142,9 +142,9 @@ static void warn_here(struct opf_errand *errand)
 	}
 }
 
-static void warned(struct opf_errand *errand)
+static void warned(struct opf_core_iter *iter)
 {
-	free(opf_container_of(errand, struct warning, errand));
+	free(opf_container_of(iter, struct warning, iter));
 }
 
 void opf_events_warn(const uint8_t uuid[16], uint8_t bits)
@@ -155,5 +155,5 @@ void opf_events_warn(const uint8_t uuid[16], uint8_t bits)
 		return;
 	*warning = (struct warning){{.visit = warn_here, .done = warned}, .bits = bits};
 	memcpy(warning->device, uuid, sizeof(warning->device));
-	opf_errand_start(&warning->errand);
+	opf_for_each_core(&warning->iter);
 }

@@ -67,7 +67,7 @@ static size_t describe(struct spdk_nvmf_subsystem *subsystem, struct record *nam
 	return count;
 }
 
-void opf_namespaces_note(struct spdk_nvmf_subsystem *subsystem)
+void opf_namespaces_refresh(struct spdk_nvmf_subsystem *subsystem)
 {
 	size_t count = describe(subsystem, NULL);
 	struct entry *old, *fresh = NULL;
@@ -108,8 +108,8 @@ void opf_namespace_look_up(struct opf_namespace_cache *cache,
 
 struct spdk_nvmf_subsystem *opf_namespaces_subsystem(const char *subnqn)
 {
-	return opf_core.group ?
-		       spdk_nvmf_tgt_find_subsystem(opf_core.group->transport->tgt, subnqn) :
+	return opf_reactor.group ?
+		       spdk_nvmf_tgt_find_subsystem(opf_reactor.group->transport->tgt, subnqn) :
 		       NULL;
 }
 

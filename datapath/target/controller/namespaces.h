@@ -33,7 +33,7 @@ struct opf_namespace_cache {
 extern _Atomic uint64_t opf_namespaces_generation;
 
 /* On the main core. Without memory the subsystem seems to have none until the next call. */
-void opf_namespaces_note(struct spdk_nvmf_subsystem *subsystem);
+void opf_namespaces_refresh(struct spdk_nvmf_subsystem *subsystem);
 
 /* From any core. */
 void opf_namespace_look_up(struct opf_namespace_cache *cache,

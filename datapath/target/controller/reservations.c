@@ -15,7 +15,7 @@ struct opf_reservation_call {
 	uint64_t result;
 	struct opf_reservation state; /* After the command. */
 	struct opf_notifications notifications;
-	struct opf_store *store;
+	struct opf_device *device;
 	struct opf_commit commit;
 	uint64_t enforced_ns; /* Its own core has kept to `state` since then. */
 	SLIST_ENTRY(opf_reservation_call) link;
@@ -75,11 +75,11 @@ static bool must_wait(const struct opf_reservation_call *call, const struct opf_
 
 void opf_reservations_resume(void)
 {
-	struct opf_reservation_call *call, **place = &SLIST_FIRST(&opf_core.fencing);
+	struct opf_reservation_call *call, **place = &SLIST_FIRST(&opf_reactor.fencing);
 
 	while ((call = *place)) {
-		if (opf_core.group &&
-		    (must_wait(call, &opf_core.links) || must_wait(call, &opf_core.ending))) {
+		if (opf_reactor.group &&
+		    (must_wait(call, &opf_reactor.links) || must_wait(call, &opf_reactor.ending))) {
 			place = &SLIST_NEXT(call, link);
 			continue;
 		}
@@ -103,7 +103,7 @@ static void returned(void *argument)
 	struct opf_reservation_call *call = argument;
 	struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.links, link) {
+	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		if (link->conn.state != OPF_CONN_CONNECTED || !is_to_same_subsystem(call, link))
 			continue;
 		if (!link->conn.qid)
@@ -112,7 +112,7 @@ static void returned(void *argument)
 			opf_conn_abort_waiting(&link->conn);
 	}
 	call->enforced_ns = opf_clock_ns();
-	SLIST_INSERT_HEAD(&opf_core.fencing, call, link);
+	SLIST_INSERT_HEAD(&opf_reactor.fencing, call, link);
 	opf_reservations_resume();
 }
 
@@ -130,21 +130,21 @@ static void recorded(struct opf_commit *commit, int rc)
 	struct opf_reservation_call *call =
 		opf_container_of(commit, struct opf_reservation_call, commit);
 
-	opf_store_put(call->store);
+	opf_device_put(call->device);
 	go_back(call, rc ? OPF_SC_INTERNAL : 0);
 }
 
 static void record(struct opf_reservation_call *call, struct opf_volume *volume)
 {
-	if (opf_label_set_reservation(&volume->store->label, volume->entry, &call->state)) {
+	if (opf_label_set_reservation(&volume->device->label, volume->entry, &call->state)) {
 		call->notifications.count = 0;
 		return go_back(call, OPF_SC_INTERNAL);
 	}
-	opf_namespaces_note(opf_namespaces_subsystem(sender(call)->subnqn));
-	call->store = volume->store;
-	call->store->users++;
+	opf_namespaces_refresh(opf_namespaces_subsystem(sender(call)->subnqn));
+	call->device = volume->device;
+	call->device->users++;
 	call->commit.done = recorded;
-	opf_store_commit(call->store, &call->commit);
+	opf_device_commit(call->device, &call->commit);
 }
 
 static void run_feature(struct opf_reservation_call *call, struct opf_volume *volume)
@@ -193,6 +193,6 @@ void opf_reservations_execute(struct opf_request *req)
 	if (!call)
 		return opf_request_complete(req, OPF_SC_INTERNAL, 0);
 	call->req = req;
-	call->core = opf_core.id;
+	call->core = opf_reactor.id;
 	opf_cores_send(opf_main_core, run, call);
 }

@@ -6,7 +6,7 @@
 #define DATA_UNIT (1000 * 512)
 
 struct query {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct opf_request *req;
 	uint32_t core;
 	uint64_t tenant; /* Its entry's ID, or 0. */
@@ -47,22 +47,22 @@ static void answer(void *argument)
 	free(query);
 }
 
-static void count_here(struct opf_errand *errand)
+static void count_here(struct opf_core_iter *iter)
 {
-	struct query *query = opf_container_of(errand, struct query, errand);
-	const struct opf_seat *seat = opf_seats_find(query->tenant);
+	struct query *query = opf_container_of(iter, struct query, iter);
+	const struct opf_core_tenant *core_tenant = opf_core_tenants_find(query->tenant);
 
-	if (!seat)
+	if (!core_tenant)
 		return;
-	query->reads += seat->tenant.stats.reads;
-	query->writes += seat->tenant.stats.writes;
-	query->bytes_read += seat->tenant.stats.bytes_read;
-	query->bytes_written += seat->tenant.stats.bytes_written;
+	query->reads += core_tenant->tenant.stats.reads;
+	query->writes += core_tenant->tenant.stats.writes;
+	query->bytes_read += core_tenant->tenant.stats.bytes_read;
+	query->bytes_written += core_tenant->tenant.stats.bytes_written;
 }
 
-static void counted(struct opf_errand *errand)
+static void counted(struct opf_core_iter *iter)
 {
-	struct query *query = opf_container_of(errand, struct query, errand);
+	struct query *query = opf_container_of(iter, struct query, iter);
 
 	opf_cores_send(query->core, answer, query);
 }
@@ -76,10 +76,10 @@ static void look_up(void *argument)
 	const struct opf_volume *volume = opf_volume_of(opf_namespaces_bdev(who->subnqn, 0));
 
 	query->tenant = entry ? entry->id : 0;
-	query->health = volume ? opf_store_health(volume->store) : OPF_GOOD_HEALTH;
+	query->health = volume ? opf_device_health(volume->device) : OPF_GOOD_HEALTH;
 	if (volume && volume->loss)
 		query->health.critical_warning |= OPF_RELIABILITY_DEGRADED;
-	opf_errand_start(&query->errand);
+	opf_for_each_core(&query->iter);
 }
 
 void opf_smart_log(struct opf_request *req)
@@ -88,6 +88,7 @@ void opf_smart_log(struct opf_request *req)
 
 	if (!query)
 		return opf_request_complete(req, OPF_SC_INTERNAL, 0);
-	*query = (struct query){{.visit = count_here, .done = counted}, req, .core = opf_core.id};
+	*query =
+		(struct query){{.visit = count_here, .done = counted}, req, .core = opf_reactor.id};
 	opf_cores_send(opf_main_core, look_up, query);
 }

@@ -22,7 +22,7 @@ static const struct opf_device_kind kinds[] = {
 
 static atomic_bool is_enabled = true;
 static __thread struct spdk_thread *collector;
-static __thread STAILQ_HEAD(loan_list, opf_loan) finished;
+static __thread STAILQ_HEAD(memory_io_list, opf_memory_io) finished;
 static __thread struct opf_request *offered;
 
 void opf_bypass_enable(bool enabled)
@@ -40,25 +40,25 @@ void opf_bypass_collect(bool collects)
 
 bool opf_bypass_complete(void)
 {
-	struct loan_list batch = STAILQ_HEAD_INITIALIZER(batch);
-	struct opf_loan *loan;
+	struct memory_io_list batch = STAILQ_HEAD_INITIALIZER(batch);
+	struct opf_memory_io *done;
 
 	if (STAILQ_EMPTY(&finished))
 		return false;
 	STAILQ_CONCAT(&batch, &finished);
-	while ((loan = STAILQ_FIRST(&batch))) {
+	while ((done = STAILQ_FIRST(&batch))) {
 		STAILQ_REMOVE_HEAD(&batch, link);
-		if (loan->req)
-			opf_request_lend(loan->req, loan->memory);
-		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(loan), SPDK_BDEV_IO_STATUS_SUCCESS);
+		if (done->req)
+			opf_request_start_zcopy(done->req, done->memory);
+		spdk_bdev_io_complete(spdk_bdev_io_from_ctx(done), SPDK_BDEV_IO_STATUS_SUCCESS);
 	}
 	return true;
 }
 
-void opf_bypass_recall(void)
+void opf_bypass_end_zcopy(void)
 {
-	if (!LIST_EMPTY(&opf_core.engine.loans))
-		opf_engine_recall_loans(&opf_core.engine);
+	if (!LIST_EMPTY(&opf_reactor.engine.zcopy_reads))
+		opf_engine_end_zcopy(&opf_reactor.engine);
 }
 
 void opf_bypass_offer(struct opf_request *req)
@@ -67,7 +67,7 @@ void opf_bypass_offer(struct opf_request *req)
 }
 
 /* Not for a part of a request, nor for the read behind a Compare. */
-static bool can_lend(const struct spdk_bdev_io *io)
+static bool allows_zcopy(const struct spdk_bdev_io *io)
 {
 	const struct iovec *iov = io->u.bdev.iovs;
 
@@ -86,64 +86,65 @@ static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 {
 	struct iovec range = {memory, io->u.bdev.num_blocks * io->bdev->blocklen};
 	bool collects = collector == spdk_get_thread();
-	struct opf_loan *loan = (struct opf_loan *)io->driver_ctx;
+	struct opf_memory_io *done = (struct opf_memory_io *)io->driver_ctx;
 
-	loan->req = collects && can_lend(io) ? offered : NULL;
-	loan->memory = memory;
+	done->req = collects && allows_zcopy(io) ? offered : NULL;
+	done->memory = memory;
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);
-	else if (loan->req)
+	else if (done->req)
 		prefetch(memory, opf_min(range.iov_len, OPF_PAGE));
 	else
 		spdk_iovcpy(&range, 1, io->u.bdev.iovs, io->u.bdev.iovcnt);
 	if (collects)
-		STAILQ_INSERT_TAIL(&finished, loan, link);
+		STAILQ_INSERT_TAIL(&finished, done, link);
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
 }
 
-bool opf_bypass_transfer(const struct opf_store *store, struct opf_way *way,
+bool opf_bypass_transfer(const struct opf_device *device, struct opf_device_channel *channel,
 			 struct spdk_bdev_io *io, uint64_t at)
 {
 	if (!atomic_load_explicit(&is_enabled, memory_order_relaxed))
 		return false;
-	if (store->memory)
-		use_memory(io, store->memory + at);
-	else if (way->own)
-		store->kind.transfer(way->own, io, at);
-	return store->memory || way->own;
+	if (device->memory)
+		use_memory(io, device->memory + at);
+	else if (channel->own)
+		device->kind.transfer(channel->own, io, at);
+	return device->memory || channel->own;
 }
 
-static int way_create(void *argument, void *context)
+static int channel_create(void *argument, void *context)
 {
-	const struct opf_store *store = argument;
-	struct opf_way *way = context;
+	const struct opf_device *device = argument;
+	struct opf_device_channel *channel = context;
 
-	*way = (struct opf_way){.block = spdk_bdev_get_io_channel(store->desc)};
-	if (!way->block)
+	*channel = (struct opf_device_channel){.block = spdk_bdev_get_io_channel(device->desc)};
+	if (!channel->block)
 		return -ENOMEM;
-	if (store->kind.transfer)
-		way->own = store->bdev->fn_table->get_io_channel(store->bdev->ctxt);
+	if (device->kind.transfer)
+		channel->own = device->bdev->fn_table->get_io_channel(device->bdev->ctxt);
 	return 0;
 }
 
-static void way_destroy(void *store, void *context)
+static void channel_destroy(void *device, void *context)
 {
-	struct opf_way *way = context;
+	struct opf_device_channel *channel = context;
 
-	(void)store;
-	if (way->own)
-		spdk_put_io_channel(way->own);
-	spdk_put_io_channel(way->block);
+	(void)device;
+	if (channel->own)
+		spdk_put_io_channel(channel->own);
+	spdk_put_io_channel(channel->block);
 }
 
-void opf_bypass_register(struct opf_store *store)
+void opf_bypass_register(struct opf_device *device)
 {
-	const struct spdk_bdev *bdev = store->bdev;
+	const struct spdk_bdev *bdev = device->bdev;
 
 	for (size_t i = 0; i < opf_count_of(kinds); i++) {
 		if (strcmp(bdev->module->name, kinds[i].module) == 0)
-			store->kind = kinds[i];
+			device->kind = kinds[i];
 	}
-	spdk_io_device_register(store, way_create, way_destroy, sizeof(struct opf_way), bdev->name);
+	spdk_io_device_register(device, channel_create, channel_destroy,
+				sizeof(struct opf_device_channel), bdev->name);
 }

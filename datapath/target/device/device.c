@@ -5,30 +5,30 @@
 
 #include "target/volume/volume.h"
 
-struct opf_store_list opf_stores = TAILQ_HEAD_INITIALIZER(opf_stores);
+struct opf_device_list opf_devices = TAILQ_HEAD_INITIALIZER(opf_devices);
 
-struct opf_store *opf_store_find(const char *name)
+struct opf_device *opf_device_find(const char *name)
 {
-	struct opf_store *store;
+	struct opf_device *device;
 
-	TAILQ_FOREACH(store, &opf_stores, link) {
-		if (store->ready && strcmp(spdk_bdev_get_name(store->bdev), name) == 0)
+	TAILQ_FOREACH(device, &opf_devices, link) {
+		if (device->ready && strcmp(spdk_bdev_get_name(device->bdev), name) == 0)
 			break;
 	}
-	return store;
+	return device;
 }
 
 static unsigned count_on(uint32_t core)
 {
-	const struct opf_store *store;
+	const struct opf_device *device;
 	unsigned count = 0;
 
-	TAILQ_FOREACH(store, &opf_stores, link)
-		count += store->core == core && !store->closing;
+	TAILQ_FOREACH(device, &opf_devices, link)
+		count += device->core == core && !device->closing;
 	return count;
 }
 
-uint32_t opf_stores_emptiest_core(void)
+uint32_t opf_devices_emptiest_core(void)
 {
 	uint32_t best = spdk_env_get_first_core(), core;
 
@@ -39,109 +39,109 @@ uint32_t opf_stores_emptiest_core(void)
 	return best;
 }
 
-void opf_store_put(struct opf_store *store)
+void opf_device_put(struct opf_device *device)
 {
-	if (--store->users || !store->closing)
+	if (--device->users || !device->closing)
 		return;
-	TAILQ_REMOVE(&opf_stores, store, link);
-	if (store->has_label)
-		opf_label_fini(&store->label);
-	if (store->channel)
-		spdk_put_io_channel(store->channel);
-	spdk_bdev_module_release_bdev(store->bdev);
-	spdk_bdev_close(store->desc);
-	spdk_dma_free(store->buffer);
-	spdk_io_device_unregister(store, free);
+	TAILQ_REMOVE(&opf_devices, device, link);
+	if (device->has_label)
+		opf_label_fini(&device->label);
+	if (device->channel)
+		spdk_put_io_channel(device->channel);
+	spdk_bdev_module_release_bdev(device->bdev);
+	spdk_bdev_close(device->desc);
+	spdk_dma_free(device->buffer);
+	spdk_io_device_unregister(device, free);
 }
 
-void opf_store_close(struct opf_store *store)
+void opf_device_close(struct opf_device *device)
 {
-	if (store->closing)
+	if (device->closing)
 		return;
-	store->users++;
-	store->closing = true;
-	store->ready = false;
-	opf_store_stop_watching(store);
-	if (store->has_label)
-		opf_volumes_withdraw(store);
-	opf_store_put(store);
+	device->users++;
+	device->closing = true;
+	device->ready = false;
+	opf_device_monitor_stop(device);
+	if (device->has_label)
+		opf_volumes_withdraw(device);
+	opf_device_put(device);
 }
 
-void opf_store_erase(struct opf_store *store, struct opf_clear *clear)
+void opf_device_erase(struct opf_device *device, struct opf_clear *clear)
 {
-	clear->desc = store->desc;
-	clear->channel = store->channel;
+	clear->desc = device->desc;
+	clear->channel = device->channel;
 	/* What a drive leaves after Deallocate is its own affair. */
-	clear->deallocate = store->file;
+	clear->deallocate = device->file;
 	clear->flushes = true;
-	clear->cancelled = &store->closing;
+	clear->cancelled = &device->closing;
 	opf_clear_start(clear);
 }
 
 /* Writing the label */
 
-static void commit_begin(struct opf_store *store);
+static void commit_begin(struct opf_device *device);
 
-static void commit_end(struct opf_store *store, int rc)
+static void commit_end(struct opf_device *device, int rc)
 {
 	struct opf_commit *commit;
 
-	store->users++;
-	store->label_is_stale = rc;
-	while ((commit = STAILQ_FIRST(&store->writing))) {
-		STAILQ_REMOVE_HEAD(&store->writing, link);
+	device->users++;
+	device->label_is_stale = rc;
+	while ((commit = STAILQ_FIRST(&device->writing))) {
+		STAILQ_REMOVE_HEAD(&device->writing, link);
 		commit->done(commit, rc);
 	}
-	store->committing = false;
-	commit_begin(store);
-	opf_store_put(store);
+	device->committing = false;
+	commit_begin(device);
+	opf_device_put(device);
 }
 
 /* Each copy is written and flushed before the other is touched, so one is always whole. */
 static void commit_step(struct spdk_bdev_io *io, bool success, void *argument)
 {
-	struct opf_store *store = argument;
-	unsigned step = store->step++;
-	uint64_t at = (store->first_copy ^ step / 2) * OPF_LABEL_SIZE;
+	struct opf_device *device = argument;
+	unsigned step = device->step++;
+	uint64_t at = (device->first_copy ^ step / 2) * OPF_LABEL_SIZE;
 	int rc;
 
 	if (io)
 		spdk_bdev_free_io(io);
-	if (!success || store->failed_syncs != opf_store_failed_syncs(store)) {
+	if (!success || device->failed_syncs != opf_device_failed_syncs(device)) {
 		/* The copy that failed may be torn, so the other must not be the next to be
 		 * written. */
-		store->first_copy ^= step ? (step - 1) / 2 : 0;
-		return commit_end(store, -EIO);
+		device->first_copy ^= step ? (step - 1) / 2 : 0;
+		return commit_end(device, -EIO);
 	}
 	if (step == 4)
-		return commit_end(store, 0);
+		return commit_end(device, 0);
 	if (step % 2 == 0)
-		rc = spdk_bdev_write(store->desc, store->channel, store->buffer, at,
-				     store->label_length, commit_step, store);
-	else if (spdk_bdev_io_type_supported(store->bdev, SPDK_BDEV_IO_TYPE_FLUSH))
-		rc = spdk_bdev_flush(store->desc, store->channel, at, store->label_length,
-				     commit_step, store);
+		rc = spdk_bdev_write(device->desc, device->channel, device->buffer, at,
+				     device->label_length, commit_step, device);
+	else if (spdk_bdev_io_type_supported(device->bdev, SPDK_BDEV_IO_TYPE_FLUSH))
+		rc = spdk_bdev_flush(device->desc, device->channel, at, device->label_length,
+				     commit_step, device);
 	else
-		return commit_step(NULL, true, store);
+		return commit_step(NULL, true, device);
 	if (rc)
-		commit_step(NULL, false, store);
+		commit_step(NULL, false, device);
 }
 
-static void commit_begin(struct opf_store *store)
+static void commit_begin(struct opf_device *device)
 {
-	if (store->committing || STAILQ_EMPTY(&store->waiting))
+	if (device->committing || STAILQ_EMPTY(&device->waiting))
 		return;
-	store->committing = true;
-	STAILQ_CONCAT(&store->writing, &store->waiting);
-	store->label.generation++;
-	store->label_length = opf_label_encode(&store->label, store->buffer);
-	store->step = 0;
-	store->failed_syncs = opf_store_failed_syncs(store);
-	commit_step(NULL, true, store);
+	device->committing = true;
+	STAILQ_CONCAT(&device->writing, &device->waiting);
+	device->label.generation++;
+	device->label_length = opf_label_encode(&device->label, device->buffer);
+	device->step = 0;
+	device->failed_syncs = opf_device_failed_syncs(device);
+	commit_step(NULL, true, device);
 }
 
-void opf_store_commit(struct opf_store *store, struct opf_commit *commit)
+void opf_device_commit(struct opf_device *device, struct opf_commit *commit)
 {
-	STAILQ_INSERT_TAIL(&store->waiting, commit, link);
-	commit_begin(store);
+	STAILQ_INSERT_TAIL(&device->waiting, commit, link);
+	commit_begin(device);
 }

@@ -1,6 +1,6 @@
 /* A device that holds volumes: a claimed bdev and its label. Used from the RPC thread only. */
-#ifndef OPF_STORE_H
-#define OPF_STORE_H
+#ifndef OPF_DEVICE_H
+#define OPF_DEVICE_H
 
 #include "spdk/bdev_module.h"
 
@@ -32,8 +32,8 @@ struct opf_commit {
 
 STAILQ_HEAD(opf_commit_list, opf_commit);
 
-struct opf_store {
-	TAILQ_ENTRY(opf_store) link;
+struct opf_device {
+	TAILQ_ENTRY(opf_device) link;
 	struct spdk_bdev *bdev;
 	struct spdk_bdev_desc *desc;
 	struct spdk_io_channel *channel;
@@ -52,19 +52,19 @@ struct opf_store {
 	unsigned failed_syncs; /* When the commit began. */
 	struct opf_commit_list writing, waiting;
 
-	/* What has failed, and is tried again by store_watch.c. */
+	/* What has failed, and is tried again by device_watch.c. */
 	bool label_is_stale, wipe_has_failed;
 	bool has_losses_to_record;
 	int space_rc;
 	bool format_is_paused;
 	uint8_t critical_warning; /* As hosts were last told. */
-	unsigned looks;
-	struct spdk_poller *watch;
+	unsigned checks;
+	struct spdk_poller *monitor;
 	struct opf_commit retry, last_commit;
-	struct opf_space space; /* Its `store` is NULL while it is idle. */
+	struct opf_space space; /* Its `device` is NULL while it is idle. */
 };
 
-struct opf_store_options {
+struct opf_device_options {
 	uint32_t core;
 	bool format; /* Erases the device, or goes on with a format that was cut short. */
 	bool waits;  /* For all of that, which otherwise goes on once the store is open. */
@@ -74,48 +74,48 @@ struct opf_store_options {
 	bool repair;	    /* Writes over a copy of the label, whatever is in its place. */
 };
 
-TAILQ_HEAD(opf_store_list, opf_store);
-extern struct opf_store_list opf_stores;
+TAILQ_HEAD(opf_device_list, opf_device);
+extern struct opf_device_list opf_devices;
 
-/* store_open.c */
+/* device_open.c */
 /* Opens the bdev `name` by its label, and exposes its volumes. */
-void opf_store_open(const char *name, const struct opf_store_options *options, opf_done_fn done,
-		    void *argument);
+void opf_device_open(const char *name, const struct opf_device_options *options, opf_done_fn done,
+		     void *argument);
 /* The entry of a label that stands for the space which a format has yet to wipe. */
-struct opf_label_volume *opf_store_unformatted(const struct opf_label *label);
+struct opf_label_volume *opf_device_unformatted(const struct opf_label *label);
 
-/* store_watch.c */
-void opf_store_watch(struct opf_store *store);
+/* device_watch.c */
+void opf_device_monitor_start(struct opf_device *device);
 /* For a store that is closing, while it has its volumes. */
-void opf_store_stop_watching(struct opf_store *store);
+void opf_device_monitor_stop(struct opf_device *device);
 /* Marks the volumes that it concerns, if one has failed since the last call. */
-void opf_store_note_failed_sync(struct opf_store *store);
-struct opf_health opf_store_health(const struct opf_store *store);
+void opf_device_note_failed_sync(struct opf_device *device);
+struct opf_health opf_device_health(const struct opf_device *device);
 
 /* store.c */
 /* The first of the cores with the fewest stores. */
-uint32_t opf_stores_emptiest_core(void);
+uint32_t opf_devices_emptiest_core(void);
 
 /* The open store on the bdev `name`, or NULL. */
-struct opf_store *opf_store_find(const char *name);
+struct opf_device *opf_device_find(const char *name);
 
 /* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
-void opf_store_commit(struct opf_store *store, struct opf_commit *commit);
+void opf_device_commit(struct opf_device *device, struct opf_commit *commit);
 
 /* If this has changed between a write and its flush, the write may be lost though both succeeded.
  */
-static inline unsigned opf_store_failed_syncs(const struct opf_store *store)
+static inline unsigned opf_device_failed_syncs(const struct opf_device *device)
 {
-	return store->file ? store->file->failed_syncs : 0;
+	return device->file ? device->file->failed_syncs : 0;
 }
 
 /* Makes the range of `clear` read as zero, durably, and gives a file's blocks back. */
-void opf_store_erase(struct opf_store *store, struct opf_clear *clear);
+void opf_device_erase(struct opf_device *device, struct opf_clear *clear);
 
 /* Drops one of `users`. */
-void opf_store_put(struct opf_store *store);
+void opf_device_put(struct opf_device *device);
 
 /* Withdraws the store's volumes, and lets go of the bdev once they are gone. */
-void opf_store_close(struct opf_store *store);
+void opf_device_close(struct opf_device *device);
 
 #endif

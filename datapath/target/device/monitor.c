@@ -5,8 +5,8 @@
 #include "target/controller/events.h"
 #include "target/volume/volume.h"
 
-#define LOOK_US 100000
-#define LOOKS_PER_RETRY 20
+#define CHECK_US 100000
+#define CHECKS_PER_RETRY 20
 
 static const char *space_problem(int rc)
 {
@@ -18,114 +18,114 @@ static const char *space_problem(int rc)
 	return rc ? "the blocks of its volumes cannot be allocated" : NULL;
 }
 
-struct opf_health opf_store_health(const struct opf_store *store)
+struct opf_health opf_device_health(const struct opf_device *device)
 {
 	struct opf_health health = OPF_GOOD_HEALTH;
 
-	if (store->kind.health)
-		store->kind.health(store->bdev, &health);
-	if (health.problem || store->label_is_stale)
+	if (device->kind.health)
+		device->kind.health(device->bdev, &health);
+	if (health.problem || device->label_is_stale)
 		health.critical_warning |= OPF_RELIABILITY_DEGRADED;
-	if (!health.problem && store->label_is_stale)
+	if (!health.problem && device->label_is_stale)
 		health.problem = "its label cannot be written and flushed. The target keeps trying";
-	if (!health.problem && store->wipe_has_failed)
+	if (!health.problem && device->wipe_has_failed)
 		health.problem = "its free space cannot be wiped. The target keeps trying";
-	health.problem = health.problem ?: space_problem(store->space_rc);
+	health.problem = health.problem ?: space_problem(device->space_rc);
 	return health;
 }
 
 static void label_retried(struct opf_commit *commit, int rc)
 {
-	struct opf_store *store = opf_container_of(commit, struct opf_store, retry);
+	struct opf_device *device = opf_container_of(commit, struct opf_device, retry);
 
 	(void)rc;
-	opf_store_put(store);
+	opf_device_put(device);
 }
 
-static void retry_label(struct opf_store *store)
+static void retry_label(struct opf_device *device)
 {
-	if (store->committing)
+	if (device->committing)
 		return;
-	store->has_losses_to_record = false;
-	store->users++;
-	store->retry.done = label_retried;
-	opf_store_commit(store, &store->retry);
+	device->has_losses_to_record = false;
+	device->users++;
+	device->retry.done = label_retried;
+	opf_device_commit(device, &device->retry);
 }
 
 static void space_retried(struct opf_space *space, int rc)
 {
-	struct opf_store *store = space->store;
+	struct opf_device *device = space->device;
 
-	store->space_rc = rc;
-	space->store = NULL;
-	opf_store_put(store);
+	device->space_rc = rc;
+	space->device = NULL;
+	opf_device_put(device);
 }
 
-static void retry_space(struct opf_store *store)
+static void retry_space(struct opf_device *device)
 {
-	if (store->space.store)
+	if (device->space.device)
 		return;
-	store->users++;
-	store->space = (struct opf_space){.store = store, .done = space_retried};
-	opf_space_restore(&store->space, store->space_rc);
+	device->users++;
+	device->space = (struct opf_space){.device = device, .done = space_retried};
+	opf_space_restore(&device->space, device->space_rc);
 }
 
 /* The label's next write shows whether syncs work again. */
-void opf_store_note_failed_sync(struct opf_store *store)
+void opf_device_note_failed_sync(struct opf_device *device)
 {
-	if (!store->file || !store->file->sync_error)
+	if (!device->file || !device->file->sync_error)
 		return;
-	SPDK_ERRLOG("%s: a sync has failed: %s\n", spdk_bdev_get_name(store->bdev),
-		    spdk_strerror(store->file->sync_error));
-	opf_volumes_note_failed_sync(store);
-	store->file->sync_error = 0;
-	store->label_is_stale = true;
-	store->has_losses_to_record |= opf_volumes_record_losses(store);
+	SPDK_ERRLOG("%s: a sync has failed: %s\n", spdk_bdev_get_name(device->bdev),
+		    spdk_strerror(device->file->sync_error));
+	opf_volumes_note_failed_sync(device);
+	device->file->sync_error = 0;
+	device->label_is_stale = true;
+	device->has_losses_to_record |= opf_volumes_record_losses(device);
 }
 
-static int look(void *argument)
+static int check(void *argument)
 {
-	struct opf_store *store = argument;
+	struct opf_device *device = argument;
 	uint8_t warning;
 
-	opf_store_note_failed_sync(store);
-	if (store->has_losses_to_record)
-		retry_label(store);
-	warning = opf_store_health(store).critical_warning;
-	if (warning & ~store->critical_warning)
-		opf_events_warn(store->label.uuid, warning & ~store->critical_warning);
-	store->critical_warning = warning;
-	if (++store->looks % LOOKS_PER_RETRY)
+	opf_device_note_failed_sync(device);
+	if (device->has_losses_to_record)
+		retry_label(device);
+	warning = opf_device_health(device).critical_warning;
+	if (warning & ~device->critical_warning)
+		opf_events_warn(device->label.uuid, warning & ~device->critical_warning);
+	device->critical_warning = warning;
+	if (++device->checks % CHECKS_PER_RETRY)
 		return SPDK_POLLER_IDLE;
-	store->has_losses_to_record |= opf_volumes_record_losses(store);
-	if (store->label_is_stale)
-		retry_label(store);
-	opf_volumes_resume_wipes(store);
-	retry_space(store);
+	device->has_losses_to_record |= opf_volumes_record_losses(device);
+	if (device->label_is_stale)
+		retry_label(device);
+	opf_volumes_resume_wipes(device);
+	retry_space(device);
 	return SPDK_POLLER_IDLE;
 }
 
-void opf_store_watch(struct opf_store *store)
+void opf_device_monitor_start(struct opf_device *device)
 {
-	store->watch = SPDK_POLLER_REGISTER(look, store, LOOK_US);
+	device->monitor = SPDK_POLLER_REGISTER(check, device, CHECK_US);
 }
 
 static void last_written(struct opf_commit *commit, int rc)
 {
 	(void)rc;
-	opf_store_put(opf_container_of(commit, struct opf_store, last_commit));
+	opf_device_put(opf_container_of(commit, struct opf_device, last_commit));
 }
 
-void opf_store_stop_watching(struct opf_store *store)
+void opf_device_monitor_stop(struct opf_device *device)
 {
-	if (!store->watch)
+	if (!device->monitor)
 		return;
-	spdk_poller_unregister(&store->watch);
-	opf_store_note_failed_sync(store);
-	if (!opf_volumes_record_losses(store) && !store->has_losses_to_record &&
-	    !store->label_is_stale)
+	spdk_poller_unregister(&device->monitor);
+	opf_device_note_failed_sync(device);
+	if (!opf_volumes_record_losses(device) && !device->has_losses_to_record &&
+	    !device->label_is_stale)
 		return;
-	store->users++;
-	store->last_commit.done = last_written;
-	opf_store_commit(store, &store->last_commit);
+	device->users++;
+	device->last_commit.done = last_written;
+	opf_device_commit(device, &device->last_commit);
 }

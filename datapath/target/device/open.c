@@ -10,8 +10,8 @@
 #define UNFORMATTED ":unformatted"
 
 struct opening {
-	struct opf_store *store;
-	struct opf_store_options options;
+	struct opf_device *device;
+	struct opf_device_options options;
 	struct opf_clear clear;
 	struct opf_space space;
 	struct opf_commit commit;
@@ -24,14 +24,14 @@ struct opening {
 
 static const uint8_t no_uuid[16];
 
-struct opf_label_volume *opf_store_unformatted(const struct opf_label *label)
+struct opf_label_volume *opf_device_unformatted(const struct opf_label *label)
 {
 	struct opf_label_volume *first = TAILQ_FIRST(&label->volumes);
 
 	return first && first->wiping && strcmp(first->name, UNFORMATTED) == 0 ? first : NULL;
 }
 
-static uint64_t device_size(const struct spdk_bdev *bdev)
+static uint64_t bdev_size(const struct spdk_bdev *bdev)
 {
 	return spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev);
 }
@@ -44,7 +44,7 @@ static uint64_t data_size(const struct opf_label *label)
 static bool fits(const struct opf_label *label, const struct spdk_bdev *bdev)
 {
 	return label->block_size % spdk_bdev_get_block_size(bdev) == 0 &&
-	       OPF_LABEL_DATA_START + data_size(label) <= device_size(bdev);
+	       OPF_LABEL_DATA_START + data_size(label) <= bdev_size(bdev);
 }
 
 static void open_end(void *argument, int rc, const char *why)
@@ -52,8 +52,8 @@ static void open_end(void *argument, int rc, const char *why)
 	struct opening *opening = argument;
 
 	if (rc)
-		opf_store_close(opening->store);
-	opf_store_put(opening->store);
+		opf_device_close(opening->device);
+	opf_device_put(opening->device);
 	opening->done(opening->argument, rc, why);
 	free(opening);
 }
@@ -62,7 +62,7 @@ static void open_end(void *argument, int rc, const char *why)
 
 static uint64_t left_unformatted(const struct opening *opening)
 {
-	const struct opf_label *label = &opening->store->label;
+	const struct opf_label *label = &opening->device->label;
 	uint64_t wanted = opening->options.format_size, extent = label->extent_size;
 
 	return wanted && wanted < data_size(label) ? (data_size(label) - wanted) / extent * extent :
@@ -71,20 +71,20 @@ static uint64_t left_unformatted(const struct opening *opening)
 
 static void serve(struct opening *opening)
 {
-	struct opf_store *store = opening->store;
-	struct opf_label_volume *unformatted = opf_store_unformatted(&store->label);
+	struct opf_device *device = opening->device;
+	struct opf_label_volume *unformatted = opf_device_unformatted(&device->label);
 	const char *why = NULL;
-	int rc = store->closing ? -ENODEV : opf_volumes_expose(store, &why);
+	int rc = device->closing ? -ENODEV : opf_volumes_expose(device, &why);
 
 	if (rc)
 		return open_end(opening, rc, why);
-	store->ready = true;
-	store->format_is_paused = opening->options.format_size || opening->options.pauses_format;
-	opf_store_watch(store);
+	device->ready = true;
+	device->format_is_paused = opening->options.format_size || opening->options.pauses_format;
+	opf_device_monitor_start(device);
 	if (unformatted && opening->options.waits)
-		return opf_volume_wipe(store, unformatted, left_unformatted(opening), open_end,
+		return opf_volume_wipe(device, unformatted, left_unformatted(opening), open_end,
 				       opening);
-	opf_volumes_resume_wipes(store);
+	opf_volumes_resume_wipes(device);
 	open_end(opening, 0, NULL);
 }
 
@@ -103,23 +103,23 @@ static void allocated(struct opf_space *space, int rc)
 {
 	struct opening *opening = opf_container_of(space, struct opening, space);
 
-	opening->store->space_rc = rc;
+	opening->device->space_rc = rc;
 	if (!opening->options.format && !opening->copies_differ)
 		return serve(opening);
 	opening->commit.done = label_written;
-	opf_store_commit(opening->store, &opening->commit);
+	opf_device_commit(opening->device, &opening->commit);
 }
 
 static void allocate(struct opening *opening)
 {
-	opening->space = (struct opf_space){.store = opening->store, .done = allocated};
+	opening->space = (struct opf_space){.device = opening->device, .done = allocated};
 	opf_space_restore(&opening->space, true);
 }
 
 /* False if it has ended the opening. */
 static bool make_private(struct opening *opening)
 {
-	int rc = opening->store->file ? opf_file_make_private(opening->store->bdev) : 0;
+	int rc = opening->device->file ? opf_file_make_private(opening->device->bdev) : 0;
 
 	if (rc)
 		open_end(opening, rc,
@@ -144,56 +144,56 @@ static void tail_erased(struct opf_clear *clear, int rc)
 	if (rc)
 		return head_erased(clear, rc);
 	*clear = (struct opf_clear){.length = OPF_LABEL_DATA_START, .done = head_erased};
-	opf_store_erase(opf_container_of(clear, struct opening, clear)->store, clear);
+	opf_device_erase(opf_container_of(clear, struct opening, clear)->device, clear);
 }
 
-static bool is_half_formatted(const struct opf_store *store)
+static bool is_half_formatted(const struct opf_device *device)
 {
-	return store->has_label && fits(&store->label, store->bdev) &&
-	       opf_store_unformatted(&store->label) && store->label.volume_count == 1;
+	return device->has_label && fits(&device->label, device->bdev) &&
+	       opf_device_unformatted(&device->label) && device->label.volume_count == 1;
 }
 
-static int make_label(struct opf_store *store)
+static int make_label(struct opf_device *device)
 {
-	struct opf_label *label = &store->label;
+	struct opf_label *label = &device->label;
 	struct opf_label_volume *all;
 	struct spdk_uuid uuid;
 	int rc;
 
-	if (store->has_label)
+	if (device->has_label)
 		opf_label_fini(label);
 	spdk_uuid_generate(&uuid);
-	rc = opf_label_init(label, device_size(store->bdev), OPF_LABEL_BLOCK_SIZE, uuid.u.raw);
-	store->has_label = !rc;
+	rc = opf_label_init(label, bdev_size(device->bdev), OPF_LABEL_BLOCK_SIZE, uuid.u.raw);
+	device->has_label = !rc;
 	rc = rc ?: opf_label_add(label, UNFORMATTED, no_uuid, data_size(label), &all);
 	if (rc)
 		return rc;
 	all->wiping = true;
-	store->first_copy = 0;
-	return fits(label, store->bdev) ? 0 : -EINVAL;
+	device->first_copy = 0;
+	return fits(label, device->bdev) ? 0 : -EINVAL;
 }
 
 static void format(struct opening *opening)
 {
-	struct opf_store *store = opening->store;
+	struct opf_device *device = opening->device;
 	uint64_t end;
 	int rc;
 
 	if (!make_private(opening))
 		return;
-	if (is_half_formatted(store) && !opening->copies_differ)
+	if (is_half_formatted(device) && !opening->copies_differ)
 		return allocate(opening);
-	if ((rc = make_label(store)))
+	if ((rc = make_label(device)))
 		return open_end(
 			opening, rc,
 			"a device needs 9 MiB or more, in blocks of a power of two up to 4 KiB");
-	end = OPF_LABEL_DATA_START + data_size(&store->label);
+	end = OPF_LABEL_DATA_START + data_size(&device->label);
 	opening->clear = (struct opf_clear){
 		.offset = end,
-		.length = device_size(store->bdev) - end,
+		.length = bdev_size(device->bdev) - end,
 		.done = tail_erased,
 	};
-	opf_store_erase(store, &opening->clear);
+	opf_device_erase(device, &opening->clear);
 }
 
 /* Reading the label */
@@ -218,7 +218,7 @@ static const char *label_error(int rc)
 /* Takes the newer of the whole copies as the store's label, and has the other written first. */
 static int choose_copy(struct opening *opening)
 {
-	struct opf_store *store = opening->store;
+	struct opf_device *device = opening->device;
 	const uint8_t *newer, *other;
 	uint64_t generation[2] = {0};
 	int rc[2];
@@ -227,7 +227,7 @@ static int choose_copy(struct opening *opening)
 		struct opf_label label;
 
 		rc[i] = opening->read_rc[i] ?:
-				opf_label_decode(&label, store->buffer + i * OPF_LABEL_SIZE);
+				opf_label_decode(&label, device->buffer + i * OPF_LABEL_SIZE);
 		if (rc[i] == -ENOTSUP || rc[i] == -ENOMEM)
 			return rc[i];
 		if (!rc[i]) {
@@ -237,27 +237,27 @@ static int choose_copy(struct opening *opening)
 	}
 	if (rc[0] && rc[1])
 		return rc[0] == -ENODATA ? rc[1] : rc[0];
-	store->first_copy = generation[0] > generation[1];
+	device->first_copy = generation[0] > generation[1];
 	opening->copies_differ = generation[0] != generation[1];
-	newer = store->buffer + !store->first_copy * OPF_LABEL_SIZE;
-	other = store->buffer + store->first_copy * OPF_LABEL_SIZE;
-	if (rc[store->first_copy] && !opening->read_rc[store->first_copy] &&
+	newer = device->buffer + !device->first_copy * OPF_LABEL_SIZE;
+	other = device->buffer + device->first_copy * OPF_LABEL_SIZE;
+	if (rc[device->first_copy] && !opening->read_rc[device->first_copy] &&
 	    !opening->options.repair && opf_label_is_foreign(other, newer))
 		return -EEXIST;
-	return opf_label_decode(&store->label, newer);
+	return opf_label_decode(&device->label, newer);
 }
 
 static void copies_read(struct opening *opening)
 {
-	struct opf_store *store = opening->store;
+	struct opf_device *device = opening->device;
 	int rc = choose_copy(opening);
 
-	store->has_label = !rc;
+	device->has_label = !rc;
 	if (opening->options.format)
 		return format(opening);
 	if (rc)
 		return open_end(opening, rc, label_error(rc));
-	if (!fits(&store->label, store->bdev))
+	if (!fits(&device->label, device->bdev))
 		return open_end(opening, -EINVAL,
 				"the device is smaller than its label says, or has other blocks");
 	if (make_private(opening))
@@ -280,10 +280,10 @@ static void copy_read(struct spdk_bdev_io *io, bool success, void *argument)
 
 static void read_copy(struct opening *opening)
 {
-	struct opf_store *store = opening->store;
+	struct opf_device *device = opening->device;
 	uint64_t at = opening->copy * OPF_LABEL_SIZE;
-	int rc = spdk_bdev_read(store->desc, store->channel, store->buffer + at, at, OPF_LABEL_SIZE,
-				copy_read, opening);
+	int rc = spdk_bdev_read(device->desc, device->channel, device->buffer + at, at,
+				OPF_LABEL_SIZE, copy_read, opening);
 
 	if (rc && opening->options.format)
 		format(opening);
@@ -292,72 +292,72 @@ static void read_copy(struct opening *opening)
 }
 
 /* SPDK's memory device is one buffer that never moves, and what it lends need not be returned. */
-static void memory_lent(struct spdk_bdev_io *io, bool success, void *argument)
+static void memory_mapped(struct spdk_bdev_io *io, bool success, void *argument)
 {
 	struct opening *opening = argument;
 
 	if (success && io->u.bdev.iovcnt == 1)
-		opening->store->memory = io->u.bdev.iovs->iov_base;
+		opening->device->memory = io->u.bdev.iovs->iov_base;
 	spdk_bdev_free_io(io);
 	read_copy(opening);
 }
 
-static bool borrow_memory(struct opening *opening)
+static bool map_memory(struct opening *opening)
 {
-	const struct opf_store *store = opening->store;
+	const struct opf_device *device = opening->device;
 
-	return store->kind.is_memory &&
-	       opf_release_bdev_borrow(store->desc, store->channel, store->bdev->blockcnt,
-				       memory_lent, opening) == 0;
+	return device->kind.is_memory &&
+	       opf_compat_bdev_zcopy_start(device->desc, device->channel, device->bdev->blockcnt,
+					   memory_mapped, opening) == 0;
 }
 
-static void bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *store)
+static void bdev_event(enum spdk_bdev_event_type type, struct spdk_bdev *bdev, void *device)
 {
 	(void)bdev;
 	if (type == SPDK_BDEV_EVENT_REMOVE)
-		opf_store_close(store);
+		opf_device_close(device);
 }
 
-static int claim(struct opf_store *store, const char *name)
+static int claim(struct opf_device *device, const char *name)
 {
 	int rc;
 
 	if (!spdk_bdev_get_by_name(name))
 		return -ENODEV;
-	if (spdk_bdev_open_ext(name, true, bdev_event, store, &store->desc))
+	if (spdk_bdev_open_ext(name, true, bdev_event, device, &device->desc))
 		return -EBUSY;
-	store->bdev = spdk_bdev_desc_get_bdev(store->desc);
-	rc = spdk_bdev_module_claim_bdev(store->bdev, store->desc, &opf_volume_module);
+	device->bdev = spdk_bdev_desc_get_bdev(device->desc);
+	rc = spdk_bdev_module_claim_bdev(device->bdev, device->desc, &opf_volume_module);
 	if (rc)
-		spdk_bdev_close(store->desc);
+		spdk_bdev_close(device->desc);
 	return rc ? -EBUSY : 0;
 }
 
-void opf_store_open(const char *name, const struct opf_store_options *options, opf_done_fn done,
-		    void *argument)
+void opf_device_open(const char *name, const struct opf_device_options *options, opf_done_fn done,
+		     void *argument)
 {
 	struct opening *opening = calloc(1, sizeof(*opening));
-	struct opf_store *store = calloc(1, sizeof(*store));
-	int rc = opening && store ? claim(store, name) : -ENOMEM;
+	struct opf_device *device = calloc(1, sizeof(*device));
+	int rc = opening && device ? claim(device, name) : -ENOMEM;
 
 	if (rc) {
 		free(opening);
-		free(store);
+		free(device);
 		return done(argument, rc, rc == -EBUSY ? "the device is in use" : NULL);
 	}
-	*opening = (struct opening){store, *options, .done = done, .argument = argument};
-	store->users = 1;
-	store->core = options->core;
-	store->file = opf_file_worker_of(store->bdev);
-	store->thread = spdk_get_thread();
-	STAILQ_INIT(&store->writing);
-	STAILQ_INIT(&store->waiting);
-	TAILQ_INSERT_TAIL(&opf_stores, store, link);
-	opf_bypass_register(store);
-	store->channel = spdk_bdev_get_io_channel(store->desc);
-	store->buffer = spdk_dma_zmalloc(OPF_LABEL_DATA_START, 4 * OPF_KIB, NULL);
-	if (!store->channel || !store->buffer)
+	*opening = (struct opening){device, *options, .done = done, .argument = argument};
+	device->users = 1;
+	device->core = options->core;
+	device->file = opf_file_worker_of(device->bdev);
+	device->thread = spdk_get_thread();
+	STAILQ_INIT(&device->writing);
+	STAILQ_INIT(&device->waiting);
+	TAILQ_INSERT_TAIL(&opf_devices, device, link);
+	opf_bypass_register(device);
+	device->channel = spdk_bdev_get_io_channel(device->desc);
+	device->buffer = spdk_dma_zmalloc(OPF_LABEL_DATA_START, 4 * OPF_KIB, NULL);
+	if (!device->channel || !device->buffer)
 		open_end(opening, -ENOMEM, NULL);
-	else if (!borrow_memory(opening))
+	else if (!map_memory(opening))
 		read_copy(opening);
 }

@@ -18,12 +18,12 @@ static bool is_settled(const struct opf_label_volume *entry)
 	return !entry->wiping && !(volume && volume->busy);
 }
 
-static uint64_t promised(const struct opf_store *store, bool only_settled)
+static uint64_t promised(const struct opf_device *device, bool only_settled)
 {
 	const struct opf_label_volume *entry;
 	uint64_t bytes = OPF_LABEL_DATA_START;
 
-	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+	TAILQ_FOREACH(entry, &device->label.volumes, link) {
 		if (only_settled ? is_settled(entry) : !entry->wiping)
 			bytes += entry->size;
 	}
@@ -33,7 +33,7 @@ static uint64_t promised(const struct opf_store *store, bool only_settled)
 static void submit(struct opf_space *space)
 {
 	opf_stay_awake(opf_clock_ns() + OPF_STEP_NS);
-	opf_file_worker_submit(space->store->file, &space->job);
+	opf_file_worker_submit(space->device->file, &space->job);
 }
 
 static void step(struct opf_space *space, const struct opf_label_volume *entry)
@@ -41,7 +41,7 @@ static void step(struct opf_space *space, const struct opf_label_volume *entry)
 	struct opf_file_job *job = &space->job;
 	uint64_t adjacent;
 
-	job->at = opf_label_locate(&space->store->label, entry->runs, space->offset, &adjacent);
+	job->at = opf_label_locate(&space->device->label, entry->runs, space->offset, &adjacent);
 	job->length = opf_min(opf_min(adjacent, entry->size - space->offset), STEP);
 	space->offset += job->length;
 	submit(space);
@@ -55,15 +55,15 @@ static void next_of_volume(void *job)
 
 	if (space->job.error || space->offset >= space->entry->size)
 		return space->done(space, -space->job.error);
-	if (space->store->closing)
+	if (space->device->closing)
 		return space->done(space, -ENODEV);
-	space->job.promised = promised(space->store, false);
+	space->job.promised = promised(space->device, false);
 	step(space, space->entry);
 }
 
 static void begin_volume(struct opf_space *space, enum opf_file_operation operation)
 {
-	if (!space->store->file)
+	if (!space->device->file)
 		return space->done(space, 0);
 	space->offset = space->from;
 	/* What earlier volumes still lack is theirs first. */
@@ -97,9 +97,9 @@ void opf_space_release(struct opf_space *space)
 /* The whole device */
 
 /* By its place in the list, since any volume may go between two steps. */
-static const struct opf_label_volume *nth_volume(const struct opf_store *store, uint32_t index)
+static const struct opf_label_volume *nth_volume(const struct opf_device *device, uint32_t index)
 {
-	const struct opf_label_volume *entry = TAILQ_FIRST(&store->label.volumes);
+	const struct opf_label_volume *entry = TAILQ_FIRST(&device->label.volumes);
 
 	while (entry && index--)
 		entry = TAILQ_NEXT(entry, link);
@@ -109,7 +109,7 @@ static const struct opf_label_volume *nth_volume(const struct opf_store *store, 
 static void next_of_device(void *job)
 {
 	struct opf_space *space = space_of(job);
-	const struct opf_label_volume *entry = nth_volume(space->store, space->index);
+	const struct opf_label_volume *entry = nth_volume(space->device, space->index);
 
 	if (space->job.error) {
 		space->rc = -space->job.error;
@@ -120,9 +120,9 @@ static void next_of_device(void *job)
 		entry = TAILQ_NEXT(entry, link);
 		space->offset = 0;
 	}
-	if (!entry || space->store->closing)
+	if (!entry || space->device->closing)
 		return space->done(space, space->rc);
-	space->job.promised = promised(space->store, true);
+	space->job.promised = promised(space->device, true);
 	space->job.needed = entry->size - space->offset;
 	step(space, entry);
 }
@@ -146,13 +146,13 @@ static void measured(void *job)
 
 void opf_space_restore(struct opf_space *space, bool thorough)
 {
-	if (!space->store->file)
+	if (!space->device->file)
 		return space->done(space, 0);
 	space->index = space->offset = space->rc = 0;
 	space->job = (struct opf_file_job){
 		.operation = OPF_FILE_ALLOCATE,
 		.done = measured,
-		.promised = promised(space->store, true),
+		.promised = promised(space->device, true),
 	};
 	if (thorough)
 		begin_device(space);

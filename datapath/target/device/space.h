@@ -5,11 +5,11 @@
 #include "core/format/label.h"
 #include "target/bdev/file_worker.h"
 
-struct opf_store;
+struct opf_device;
 
 /* Work on the main core. `done` always fires, and at once for a device that is not a file. */
 struct opf_space {
-	struct opf_store *store;
+	struct opf_device *device;
 	void (*done)(struct opf_space *space, int rc);
 	/* The volume's bytes from `from` on, which no host has seen. Not for opf_space_restore().
 	 */

@@ -12,7 +12,7 @@ struct controller {
 };
 
 struct listing {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	char *subnqn; /* NULL for all. */
 	STAILQ_HEAD(, controller) controllers;
@@ -22,17 +22,17 @@ struct listing {
 /* A host that has yet to authenticate has only claimed its NQN, and is left out. */
 static bool is_listed(const struct opf_link *link, const char *subnqn)
 {
-	return link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 && !link->proving &&
-	       (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
+	return link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
+	       !link->authenticating && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
 }
 
-static void gather(struct opf_errand *errand)
+static void gather(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 	struct controller *controller;
 	const struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.links, link) {
+	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		if (!is_listed(link, listing->subnqn))
 			continue;
 		if (!(controller = calloc(1, sizeof(*controller)))) {
@@ -85,9 +85,9 @@ static void listing_free(struct listing *listing)
 	free(listing);
 }
 
-static void gathered(struct opf_errand *errand)
+static void gathered(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 
 	if (listing->out_of_memory)
 		opf_rpc_reply(listing->request, -ENOMEM, NULL);
@@ -106,11 +106,11 @@ static void rpc_connection_list(struct spdk_jsonrpc_request *request,
 
 	if (!listing)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	listing->errand = (struct opf_errand){.visit = gather, .done = gathered};
+	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
 	listing->request = request;
 	STAILQ_INIT(&listing->controllers);
 	if (opf_rpc_decode(request, params, decoders, listing))
-		opf_errand_start(&listing->errand);
+		opf_for_each_core(&listing->iter);
 	else
 		listing_free(listing);
 }

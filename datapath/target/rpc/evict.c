@@ -13,7 +13,7 @@ struct grant {
 };
 
 struct eviction {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	char *subnqn;	      /* NULL for all. */
 	struct grant *grants; /* Sorted. Only the main core may look at subsystems. */
 	size_t count;
@@ -52,7 +52,7 @@ void opf_access_check_sources(const struct opf_tenant_copies *entries)
 	const struct opf_tenant_entry *entry;
 	struct opf_link *link, *next;
 
-	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
 		if (!is_to(link, entries->items[0].subnqn))
 			continue;
 		entry = find_copy(entries, link->identity.hostnqn) ?: find_copy(entries, "");
@@ -99,10 +99,10 @@ static size_t list_grants(const char *subnqn, struct grant *grants)
 	struct spdk_nvmf_subsystem *subsystem;
 	size_t count = 0;
 
-	if (!opf_core.group)
+	if (!opf_reactor.group)
 		return 0;
-	for (subsystem = spdk_nvmf_subsystem_get_first(opf_core.group->transport->tgt); subsystem;
-	     subsystem = spdk_nvmf_subsystem_get_next(subsystem)) {
+	for (subsystem = spdk_nvmf_subsystem_get_first(opf_reactor.group->transport->tgt);
+	     subsystem; subsystem = spdk_nvmf_subsystem_get_next(subsystem)) {
 		if (!subnqn || strcmp(subnqn, spdk_nvmf_subsystem_get_nqn(subsystem)) == 0)
 			count = add_grants(subsystem, grants, count);
 	}
@@ -122,44 +122,44 @@ static bool allows_host(const struct eviction *eviction, const struct opf_connec
 	       is_granted(eviction, identity->subnqn, "");
 }
 
-static struct eviction *eviction_of(struct opf_errand *errand)
+static struct eviction *eviction_of(struct opf_core_iter *iter)
 {
-	return opf_container_of(errand, struct eviction, errand);
+	return opf_container_of(iter, struct eviction, iter);
 }
 
 /* A link that is gone has nothing left in the device, so its host writes no more. */
-static void find_lingering(struct opf_errand *errand)
+static void find_lingering(struct opf_core_iter *iter)
 {
-	struct eviction *eviction = eviction_of(errand);
+	struct eviction *eviction = eviction_of(iter);
 	const struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.ending, link)
+	TAILQ_FOREACH(link, &opf_reactor.ending, link)
 		eviction->lingering |= link->evicted && is_to(link, eviction->subnqn);
 }
 
-static void evict(struct opf_errand *errand)
+static void evict(struct opf_core_iter *iter)
 {
-	struct eviction *eviction = eviction_of(errand);
+	struct eviction *eviction = eviction_of(iter);
 	struct opf_link *link, *next;
 
-	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
 		if (is_to(link, eviction->subnqn) && !allows_host(eviction, &link->identity))
 			opf_link_end(link, "its host is no longer allowed");
 	}
 	/* Only these are waited for, or hosts that keep knocking could put the answer off. */
-	TAILQ_FOREACH(link, &opf_core.ending, link)
+	TAILQ_FOREACH(link, &opf_reactor.ending, link)
 		link->evicted |= is_to(link, eviction->subnqn);
-	find_lingering(errand);
+	find_lingering(iter);
 }
 
-static int look_again(void *argument)
+static int check_again(void *argument)
 {
 	struct eviction *eviction = argument;
 
 	spdk_poller_unregister(&eviction->poller);
 	eviction->lingering = false;
-	eviction->errand.visit = find_lingering;
-	opf_errand_start(&eviction->errand);
+	eviction->iter.visit = find_lingering;
+	opf_for_each_core(&eviction->iter);
 	return 1;
 }
 
@@ -170,12 +170,12 @@ static void eviction_free(struct eviction *eviction)
 	free(eviction);
 }
 
-static void looked(struct opf_errand *errand)
+static void checked(struct opf_core_iter *iter)
 {
-	struct eviction *eviction = eviction_of(errand);
+	struct eviction *eviction = eviction_of(iter);
 
 	if (eviction->lingering &&
-	    (eviction->poller = SPDK_POLLER_REGISTER(look_again, eviction, RECHECK_US)))
+	    (eviction->poller = SPDK_POLLER_REGISTER(check_again, eviction, RECHECK_US)))
 		return;
 	opf_rpc_reply(eviction->request, eviction->lingering ? -ENOMEM : 0, NULL);
 	eviction_free(eviction);
@@ -190,8 +190,8 @@ static void start(struct eviction *eviction)
 	}
 	eviction->count = list_grants(eviction->subnqn, eviction->grants);
 	qsort(eviction->grants, eviction->count, sizeof(struct grant), compare_grants);
-	eviction->errand = (struct opf_errand){.visit = evict, .done = looked};
-	opf_errand_start(&eviction->errand);
+	eviction->iter = (struct opf_core_iter){.visit = evict, .done = checked};
+	opf_for_each_core(&eviction->iter);
 }
 
 static void rpc_evict(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)

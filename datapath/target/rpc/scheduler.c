@@ -9,7 +9,7 @@
 #define MAX_LATENCY_US 10000000
 
 struct setting {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	char *bdev, *scheduler;
 	struct opf_fair_config config;
@@ -27,20 +27,20 @@ static void setting_free(struct setting *setting)
 }
 
 /* On every core, since the bdev may be opened on any of them later. */
-static void apply(struct opf_errand *errand)
+static void apply(struct opf_core_iter *iter)
 {
-	struct setting *setting = opf_container_of(errand, struct setting, errand);
-	struct opf_device *device = opf_devices_get(setting->bdev);
+	struct setting *setting = opf_container_of(iter, struct setting, iter);
+	struct opf_scheduler *scheduler = opf_schedulers_get(setting->bdev);
 
-	if (device)
-		opf_fair_configure(&device->fair, &setting->config, opf_core.engine.now_ns);
+	if (scheduler)
+		opf_fair_configure(&scheduler->fair, &setting->config, opf_reactor.engine.now_ns);
 	else
 		setting->rc = -ENOMEM;
 }
 
-static void applied(struct opf_errand *errand)
+static void applied(struct opf_core_iter *iter)
 {
-	struct setting *setting = opf_container_of(errand, struct setting, errand);
+	struct setting *setting = opf_container_of(iter, struct setting, iter);
 
 	opf_rpc_reply(setting->request, setting->rc, NULL);
 	setting_free(setting);
@@ -97,12 +97,12 @@ static void rpc_scheduler_set(struct spdk_jsonrpc_request *request,
 	if (!setting)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	*setting = (struct setting){
-		.errand = {.visit = apply, .done = applied},
+		.iter = {.visit = apply, .done = applied},
 		.request = request,
 		.config = OPF_FAIR_DEFAULTS,
 	};
 	if (opf_rpc_decode(request, params, decoders, setting) && is_valid(request, setting))
-		opf_errand_start(&setting->errand);
+		opf_for_each_core(&setting->iter);
 	else
 		setting_free(setting);
 }
@@ -117,7 +117,7 @@ struct view {
 };
 
 struct listing {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	bool out_of_memory;
 	size_t count;
@@ -152,27 +152,27 @@ static void write_view(struct spdk_json_write_ctx *w, const struct view *view)
 	spdk_json_write_object_end(w);
 }
 
-static void gather(struct opf_errand *errand)
+static void gather(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 
 	for (struct view *view = listing->views; view < listing->views + listing->count; view++) {
-		const struct opf_device *device;
+		const struct opf_scheduler *scheduler;
 
 		if (view->core != spdk_env_get_current_core())
 			continue;
-		if (!view->bdev || !(device = opf_devices_get(view->bdev))) {
+		if (!view->bdev || !(scheduler = opf_schedulers_get(view->bdev))) {
 			listing->out_of_memory = true;
 			continue;
 		}
-		view->fair = device->fair;
-		view->held = opf_fair_is_held(&device->fair, opf_core.engine.now_ns);
+		view->fair = scheduler->fair;
+		view->held = opf_fair_is_held(&scheduler->fair, opf_reactor.engine.now_ns);
 	}
 }
 
-static void gathered(struct opf_errand *errand)
+static void gathered(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 
 	if (listing->out_of_memory) {
 		opf_rpc_reply(listing->request, -ENOMEM, NULL);
@@ -192,25 +192,25 @@ static void gathered(struct opf_errand *errand)
 
 static void list_devices(struct spdk_jsonrpc_request *request, const char *only)
 {
-	const struct opf_store *store;
+	const struct opf_device *device;
 	struct listing *listing;
 	size_t most = 0;
 
-	TAILQ_FOREACH(store, &opf_stores, link)
+	TAILQ_FOREACH(device, &opf_devices, link)
 		most++;
 	listing = calloc(1, sizeof(*listing) + most * sizeof(struct view));
 	if (!listing)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	listing->errand = (struct opf_errand){.visit = gather, .done = gathered};
+	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
 	listing->request = request;
-	TAILQ_FOREACH(store, &opf_stores, link) {
-		const char *name = store->ready ? spdk_bdev_get_name(store->bdev) : NULL;
+	TAILQ_FOREACH(device, &opf_devices, link) {
+		const char *name = device->ready ? spdk_bdev_get_name(device->bdev) : NULL;
 
 		if (name && (!only || strcmp(name, only) == 0))
 			listing->views[listing->count++] =
-				(struct view){.bdev = strdup(name), .core = store->core};
+				(struct view){.bdev = strdup(name), .core = device->core};
 	}
-	opf_errand_start(&listing->errand);
+	opf_for_each_core(&listing->iter);
 }
 
 static void rpc_scheduler_list(struct spdk_jsonrpc_request *request,

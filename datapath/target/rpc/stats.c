@@ -14,21 +14,21 @@ struct query {
 };
 
 /* A copy of what one core has counted for a tenant. */
-struct tally {
-	struct tally *next;
+struct core_stats {
+	struct core_stats *next;
 	uint32_t core, connections, shm_connections;
 	size_t held, shared_bytes;
-	struct opf_goal_record goal;
+	struct opf_p99_target_record p99_target;
 	struct opf_tenant_stats stats; /* Its histograms are set only if they were asked for. */
 };
 
 struct listing {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	struct query query;
 	struct opf_tenant_copies *entries;
 	bool out_of_memory;
-	struct tally *tallies[]; /* A list for each entry. */
+	struct core_stats *per_core[]; /* A list for each entry. */
 };
 
 /* With 2^`precision` buckets from each power of two to the next. */
@@ -75,38 +75,39 @@ static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	spdk_json_write_array_end(w);
 }
 
-static void write_cores(struct spdk_json_write_ctx *w, const struct tally *tally)
+static void write_cores(struct spdk_json_write_ctx *w, const struct core_stats *core_stats)
 {
 	spdk_json_write_named_array_begin(w, "cores");
-	for (; tally; tally = tally->next) {
+	for (; core_stats; core_stats = core_stats->next) {
 		spdk_json_write_object_begin(w);
-		spdk_json_write_named_uint32(w, "core", tally->core);
-		spdk_json_write_named_uint32(w, "connections", tally->connections);
-		spdk_json_write_named_uint64(w, "ios", tally->stats.ios);
+		spdk_json_write_named_uint32(w, "core", core_stats->core);
+		spdk_json_write_named_uint32(w, "connections", core_stats->connections);
+		spdk_json_write_named_uint64(w, "ios", core_stats->stats.ios);
 		spdk_json_write_object_end(w);
 	}
 	spdk_json_write_array_end(w);
 }
 
 /* Into the first. */
-static const struct tally *add_up(struct tally *total, bool histograms)
+static const struct core_stats *add_up(struct core_stats *total, bool histograms)
 {
-	static const struct tally nothing;
+	static const struct core_stats nothing;
 
 	if (!total)
 		return &nothing;
-	for (const struct tally *tally = total->next; tally; tally = tally->next) {
-		total->connections += tally->connections;
-		total->shm_connections += tally->shm_connections;
-		total->shared_bytes += tally->shared_bytes;
-		total->held += tally->held;
-		opf_goal_record_add(&total->goal, &tally->goal);
-		opf_tenant_stats_add(&total->stats, &tally->stats, histograms);
+	for (const struct core_stats *core_stats = total->next; core_stats;
+	     core_stats = core_stats->next) {
+		total->connections += core_stats->connections;
+		total->shm_connections += core_stats->shm_connections;
+		total->shared_bytes += core_stats->shared_bytes;
+		total->held += core_stats->held;
+		opf_p99_target_record_add(&total->p99_target, &core_stats->p99_target);
+		opf_tenant_stats_add(&total->stats, &core_stats->stats, histograms);
 	}
 	return total;
 }
 
-static void write_counts(struct spdk_json_write_ctx *w, const struct tally *total,
+static void write_counts(struct spdk_json_write_ctx *w, const struct core_stats *total,
 			 const struct query *query)
 {
 	const struct opf_tenant_stats *stats = &total->stats;
@@ -125,12 +126,13 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct tally *tota
 	spdk_json_write_named_uint64(w, "throttled", stats->throttled);
 	spdk_json_write_named_uint64(w, "device_ns", stats->device_ns);
 	spdk_json_write_named_uint64(w, "transfer_ns", stats->transfer_ns);
-	spdk_json_write_named_uint64(w, "target_seconds", total->goal.seconds);
-	spdk_json_write_named_uint64(w, "target_seconds_met", total->goal.seconds_met);
-	if (total->goal.verdict == OPF_VERDICT_NONE)
+	spdk_json_write_named_uint64(w, "target_seconds", total->p99_target.seconds);
+	spdk_json_write_named_uint64(w, "target_seconds_met", total->p99_target.seconds_met);
+	if (total->p99_target.verdict == OPF_VERDICT_NONE)
 		spdk_json_write_named_null(w, "target_met");
 	else
-		spdk_json_write_named_bool(w, "target_met", total->goal.verdict == OPF_VERDICT_MET);
+		spdk_json_write_named_bool(w, "target_met",
+					   total->p99_target.verdict == OPF_VERDICT_MET);
 	if (query->histograms) {
 		write_histogram(w, "ls_latency", &stats->ls_latency, query->precision);
 		write_histogram(w, "tc_latency", &stats->tc_latency, query->precision);
@@ -138,61 +140,63 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct tally *tota
 }
 
 static void write_tenant(struct spdk_json_write_ctx *w, const struct opf_tenant_entry *entry,
-			 struct tally *tallies, const struct query *query)
+			 struct core_stats *per_core, const struct query *query)
 {
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_uint64(w, "id", entry->id);
 	spdk_json_write_named_string(w, "subnqn", entry->subnqn);
 	spdk_json_write_named_string(w, "hostnqn", entry->hostnqn);
 	write_policy(w, entry);
-	write_cores(w, tallies);
-	write_counts(w, add_up(tallies, query->histograms), query);
+	write_cores(w, per_core);
+	write_counts(w, add_up(per_core, query->histograms), query);
 	spdk_json_write_object_end(w);
 }
 
-static struct tally *copy_counts(struct opf_seat *seat, bool histograms)
+static struct core_stats *copy_counts(struct opf_core_tenant *core_tenant, bool histograms)
 {
-	size_t size = histograms ? sizeof(struct tally) : offsetof(struct tally, stats.ls_latency);
-	struct tally *tally = malloc(sizeof(*tally));
+	size_t size = histograms ? sizeof(struct core_stats) :
+				   offsetof(struct core_stats, stats.ls_latency);
+	struct core_stats *core_stats = malloc(sizeof(*core_stats));
 
-	if (!tally)
+	if (!core_stats)
 		return NULL;
-	memset(tally, 0, size);
-	tally->core = spdk_env_get_current_core();
-	tally->connections = seat->connections;
-	tally->shm_connections = seat->shm_connections;
-	tally->shared_bytes = seat->shared_bytes;
-	opf_goal_tick(&seat->tenant.goal, opf_core.engine.now_ns);
-	tally->goal = seat->tenant.goal.record;
+	memset(core_stats, 0, size);
+	core_stats->core = spdk_env_get_current_core();
+	core_stats->connections = core_tenant->connections;
+	core_stats->shm_connections = core_tenant->shm_connections;
+	core_stats->shared_bytes = core_tenant->shared_bytes;
+	opf_p99_target_tick(&core_tenant->tenant.p99_target, opf_reactor.engine.now_ns);
+	core_stats->p99_target = core_tenant->tenant.p99_target.record;
 	for (int i = 0; i < OPF_ACCOUNTS; i++)
-		tally->held += seat->tenant.held[i];
-	opf_tenant_stats_add(&tally->stats, &seat->tenant.stats, histograms);
-	return tally;
+		core_stats->held += core_tenant->tenant.held[i];
+	opf_tenant_stats_add(&core_stats->stats, &core_tenant->tenant.stats, histograms);
+	return core_stats;
 }
 
-static int compare_ids(const void *seat, const void *entry)
+static int compare_ids(const void *core_tenant, const void *entry)
 {
-	uint64_t a = ((const struct opf_seat *)seat)->id;
+	uint64_t a = ((const struct opf_core_tenant *)core_tenant)->id;
 	uint64_t b = ((const struct opf_tenant_entry *)entry)->id;
 
 	return (a > b) - (a < b);
 }
 
-static void gather(struct opf_errand *errand)
+static void gather(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 	const struct opf_tenant_copies *entries = listing->entries;
 	const struct opf_tenant_entry *entry;
-	struct opf_seat *seat;
-	struct tally **last;
+	struct opf_core_tenant *core_tenant;
+	struct core_stats **last;
 
-	TAILQ_FOREACH(seat, &opf_core.seats, link) {
-		entry = bsearch(seat, entries->items, entries->count, sizeof(*entry), compare_ids);
+	TAILQ_FOREACH(core_tenant, &opf_reactor.tenants, link) {
+		entry = bsearch(core_tenant, entries->items, entries->count, sizeof(*entry),
+				compare_ids);
 		if (!entry)
 			continue;
-		for (last = &listing->tallies[entry - entries->items]; *last;)
+		for (last = &listing->per_core[entry - entries->items]; *last;)
 			last = &(*last)->next;
-		*last = copy_counts(seat, listing->query.histograms);
+		*last = copy_counts(core_tenant, listing->query.histograms);
 		listing->out_of_memory |= !*last;
 	}
 }
@@ -203,23 +207,24 @@ static void write_listing(struct listing *listing)
 
 	spdk_json_write_array_begin(w);
 	for (size_t i = 0; i < listing->entries->count; i++)
-		write_tenant(w, &listing->entries->items[i], listing->tallies[i], &listing->query);
+		write_tenant(w, &listing->entries->items[i], listing->per_core[i], &listing->query);
 	spdk_json_write_array_end(w);
 	spdk_jsonrpc_end_result(listing->request, w);
 }
 
-static void gathered(struct opf_errand *errand)
+static void gathered(struct opf_core_iter *iter)
 {
-	struct listing *listing = opf_container_of(errand, struct listing, errand);
+	struct listing *listing = opf_container_of(iter, struct listing, iter);
 
 	if (listing->out_of_memory)
 		opf_rpc_reply(listing->request, -ENOMEM, NULL);
 	else
 		write_listing(listing);
 	for (size_t i = 0; i < listing->entries->count; i++) {
-		for (struct tally *tally = listing->tallies[i], *next; tally; tally = next) {
-			next = tally->next;
-			free(tally);
+		for (struct core_stats *core_stats = listing->per_core[i], *next; core_stats;
+		     core_stats = next) {
+			next = core_stats->next;
+			free(core_stats);
 		}
 	}
 	free(listing->entries);
@@ -231,19 +236,20 @@ static void list_tenants(struct spdk_jsonrpc_request *request, const struct quer
 	struct opf_tenant_copies *entries =
 		opf_tenants_copy(query->subnqn, query->after, query->limit);
 	struct listing *listing =
-		entries ? calloc(1, sizeof(*listing) + entries->count * sizeof(struct tally *)) :
-			  NULL;
+		entries ?
+			calloc(1, sizeof(*listing) + entries->count * sizeof(struct core_stats *)) :
+			NULL;
 
 	if (!listing) {
 		free(entries);
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	}
-	listing->errand = (struct opf_errand){.visit = gather, .done = gathered};
+	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
 	listing->request = request;
 	listing->query = *query;
 	listing->query.subnqn = NULL;
 	listing->entries = entries;
-	opf_errand_start(&listing->errand);
+	opf_for_each_core(&listing->iter);
 }
 
 static void rpc_tenant_list(struct spdk_jsonrpc_request *request,

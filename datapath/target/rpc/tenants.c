@@ -14,7 +14,7 @@ struct policy {
 
 /* Takes a change to the cores, and answers once all have it. */
 struct change {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	uint64_t id;
 	struct opf_policy policy;
@@ -106,14 +106,14 @@ static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 		entry->sources = policy->allow;
 }
 
-static struct change *change_of(struct opf_errand *errand)
+static struct change *change_of(struct opf_core_iter *iter)
 {
-	return opf_container_of(errand, struct change, errand);
+	return opf_container_of(iter, struct change, iter);
 }
 
-static void changed(struct opf_errand *errand)
+static void changed(struct opf_core_iter *iter)
 {
-	struct change *change = change_of(errand);
+	struct change *change = change_of(iter);
 
 	opf_rpc_reply(change->request, 0, NULL);
 	free(change->entries);
@@ -121,23 +121,23 @@ static void changed(struct opf_errand *errand)
 }
 
 static struct change *change_new(struct spdk_jsonrpc_request *request, uint64_t id,
-				 void (*visit)(struct opf_errand *errand))
+				 void (*visit)(struct opf_core_iter *iter))
 {
 	struct change *change = malloc(sizeof(*change));
 
 	if (change)
 		*change = (struct change){
-			.errand = {.visit = visit, .done = changed}, .request = request, .id = id};
+			.iter = {.visit = visit, .done = changed}, .request = request, .id = id};
 	return change;
 }
 
-static void update_seat(struct opf_errand *errand)
+static void update_on_core(struct opf_core_iter *iter)
 {
-	const struct change *change = change_of(errand);
-	struct opf_seat *seat = opf_seats_find(change->id);
+	const struct change *change = change_of(iter);
+	struct opf_core_tenant *core_tenant = opf_core_tenants_find(change->id);
 
-	if (seat)
-		opf_seat_set_policy(seat, &change->policy);
+	if (core_tenant)
+		opf_core_tenant_set_policy(core_tenant, &change->policy);
 	if (change->entries)
 		opf_access_check_sources(change->entries);
 }
@@ -146,7 +146,7 @@ static void update_seat(struct opf_errand *errand)
 static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry *entry,
 		   const struct policy *policy)
 {
-	struct change *change = change_new(request, entry->id, update_seat);
+	struct change *change = change_new(request, entry->id, update_on_core);
 	struct opf_tenant_entry before = *entry;
 
 	if (!change)
@@ -159,7 +159,7 @@ static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry
 		free(change);
 		return false;
 	}
-	opf_errand_start(&change->errand);
+	opf_for_each_core(&change->iter);
 	return true;
 }
 
@@ -205,7 +205,7 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 	    unset_or_in_range(request, "latency_budget", policy.latency_budget, 0, OPF_MAX_DEPTH) &&
 	    unset_or_in_range(request, "weight", policy.weight, 1, OPF_MAX_WEIGHT) &&
 	    unset_or_in_range(request, "p99_target_us", policy.p99_target_us, 0,
-			      OPF_MAX_TARGET_US) &&
+			      OPF_MAX_P99_TARGET_US) &&
 	    unset_or_in_range(request, "max_iops", policy.max_iops, 0, OPF_CAP_MAX) &&
 	    unset_or_in_range(request, "max_bytes_per_s", policy.max_bytes_per_s, 0, OPF_CAP_MAX))
 		set_policy(request, &policy);
@@ -213,12 +213,12 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 }
 SPDK_RPC_REGISTER("opf_tenant_set", rpc_tenant_set, SPDK_RPC_RUNTIME)
 
-static void delete_seat(struct opf_errand *errand)
+static void delete_on_core(struct opf_core_iter *iter)
 {
-	struct opf_seat *seat = opf_seats_find(change_of(errand)->id);
+	struct opf_core_tenant *core_tenant = opf_core_tenants_find(change_of(iter)->id);
 
-	if (seat)
-		opf_seat_delete(seat);
+	if (core_tenant)
+		opf_core_tenant_delete(core_tenant);
 }
 
 static void delete_tenant(struct spdk_jsonrpc_request *request, const struct policy *policy)
@@ -228,10 +228,10 @@ static void delete_tenant(struct spdk_jsonrpc_request *request, const struct pol
 
 	if (!entry)
 		return opf_rpc_reply(request, -ENOENT, "there is no such tenant");
-	if (!(change = change_new(request, entry->id, delete_seat)))
+	if (!(change = change_new(request, entry->id, delete_on_core)))
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	opf_tenants_delete(entry);
-	opf_errand_start(&change->errand);
+	opf_for_each_core(&change->iter);
 }
 
 static void rpc_tenant_delete(struct spdk_jsonrpc_request *request,

@@ -12,7 +12,7 @@ struct options {
 };
 
 struct setting {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	struct options options;
 };
@@ -23,8 +23,8 @@ static void rpc_get_info(struct spdk_jsonrpc_request *request, const struct spdk
 
 	(void)params;
 	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "spdk", opf_release);
-	spdk_json_write_named_bool(w, "dhchap", opf_release_has_dhchap);
+	spdk_json_write_named_string(w, "spdk", opf_spdk_version);
+	spdk_json_write_named_bool(w, "dhchap", opf_compat_has_dhchap);
 	spdk_json_write_object_end(w);
 	spdk_jsonrpc_end_result(request, w);
 }
@@ -32,17 +32,17 @@ SPDK_RPC_REGISTER("opf_get_info", rpc_get_info, SPDK_RPC_STARTUP | SPDK_RPC_RUNT
 
 static struct options current_options(void)
 {
-	const struct opf_engine *engine = &opf_core.engine;
+	const struct opf_engine *engine = &opf_reactor.engine;
 
 	return (struct options){
-		.batch_size = opf_core.batch,
+		.batch_size = opf_reactor.batch,
 		.tenant_buffer_size = engine->pool.quota,
-		.spin_us = opf_core.spin_ns / OPF_NS_PER_US,
+		.spin_us = opf_reactor.spin_ns / OPF_NS_PER_US,
 		.drain_timeout_us = engine->config.drain_timeout_ns / OPF_NS_PER_US,
 		.connect_timeout_ms = engine->config.connect_timeout_ns / OPF_NS_PER_MS,
 		.stall_timeout_ms = engine->config.stall_timeout_ns / OPF_NS_PER_MS,
 		.chunk_size = engine->config.chunk_size,
-		.shm_limit = opf_core.lobby.limit,
+		.shm_limit = opf_reactor.shm_listener.limit,
 	};
 }
 
@@ -64,21 +64,21 @@ static bool options_valid(struct spdk_jsonrpc_request *request, const struct opt
 	       opf_rpc_in_range(request, "stall_timeout_ms", o->stall_timeout_ms, 1, 3600000);
 }
 
-static void apply_options(struct opf_errand *errand)
+static void apply_options(struct opf_core_iter *iter)
 {
-	const struct options *o = &opf_container_of(errand, struct setting, errand)->options;
-	struct opf_engine *engine = &opf_core.engine;
+	const struct options *o = &opf_container_of(iter, struct setting, iter)->options;
+	struct opf_engine *engine = &opf_reactor.engine;
 
 	if (o->execute)
 		engine->config.execute_on_drain = strcmp(o->execute, "on_drain") == 0;
-	opf_core.batch = o->batch_size;
-	opf_core.spin_ns = o->spin_us * OPF_NS_PER_US;
+	opf_reactor.batch = o->batch_size;
+	opf_reactor.spin_ns = o->spin_us * OPF_NS_PER_US;
 	engine->pool.quota = o->tenant_buffer_size;
 	engine->config.drain_timeout_ns = o->drain_timeout_us * OPF_NS_PER_US;
 	engine->config.connect_timeout_ns = o->connect_timeout_ms * OPF_NS_PER_MS;
 	engine->config.stall_timeout_ns = o->stall_timeout_ms * OPF_NS_PER_MS;
 	engine->config.chunk_size = o->chunk_size;
-	opf_core.lobby.limit = o->shm_limit;
+	opf_reactor.shm_listener.limit = o->shm_limit;
 }
 
 static void setting_free(struct setting *setting)
@@ -87,9 +87,9 @@ static void setting_free(struct setting *setting)
 	free(setting);
 }
 
-static void options_applied(struct opf_errand *errand)
+static void options_applied(struct opf_core_iter *iter)
 {
-	struct setting *setting = opf_container_of(errand, struct setting, errand);
+	struct setting *setting = opf_container_of(iter, struct setting, iter);
 
 	opf_rpc_reply(setting->request, 0, NULL);
 	setting_free(setting);
@@ -114,13 +114,13 @@ static void rpc_set_options(struct spdk_jsonrpc_request *request,
 	if (!setting)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	*setting = (struct setting){
-		.errand = {.visit = apply_options, .done = options_applied},
+		.iter = {.visit = apply_options, .done = options_applied},
 		.request = request,
 		.options = current_options(),
 	};
 	if (opf_rpc_decode(request, params, decoders, &setting->options) &&
 	    options_valid(request, &setting->options))
-		opf_errand_start(&setting->errand);
+		opf_for_each_core(&setting->iter);
 	else
 		setting_free(setting);
 }
@@ -130,7 +130,7 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
 {
 	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
-	bool on_drain = opf_core.engine.config.execute_on_drain;
+	bool on_drain = opf_reactor.engine.config.execute_on_drain;
 	struct options o = current_options();
 
 	(void)params;
@@ -150,7 +150,7 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 SPDK_RPC_REGISTER("opf_get_options", rpc_get_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
 
 struct limit {
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct spdk_jsonrpc_request *request;
 	char *bdev;
 	uint32_t tc_limit;
@@ -158,20 +158,20 @@ struct limit {
 };
 
 /* On every core, since the bdev may be opened on any of them later. */
-static void apply_limit(struct opf_errand *errand)
+static void apply_limit(struct opf_core_iter *iter)
 {
-	struct limit *limit = opf_container_of(errand, struct limit, errand);
-	struct opf_device *device = opf_devices_get(limit->bdev);
+	struct limit *limit = opf_container_of(iter, struct limit, iter);
+	struct opf_scheduler *scheduler = opf_schedulers_get(limit->bdev);
 
-	if (device)
-		device->tc_limit = limit->tc_limit;
+	if (scheduler)
+		scheduler->tc_limit = limit->tc_limit;
 	else
 		limit->rc = -ENOMEM;
 }
 
-static void limit_applied(struct opf_errand *errand)
+static void limit_applied(struct opf_core_iter *iter)
 {
-	struct limit *limit = opf_container_of(errand, struct limit, errand);
+	struct limit *limit = opf_container_of(iter, struct limit, iter);
 
 	opf_rpc_reply(limit->request, limit->rc, NULL);
 	free(limit->bdev);
@@ -199,10 +199,10 @@ static void rpc_set_tc_limit(struct spdk_jsonrpc_request *request,
 
 	if (!limit)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	limit->errand = (struct opf_errand){.visit = apply_limit, .done = limit_applied};
+	limit->iter = (struct opf_core_iter){.visit = apply_limit, .done = limit_applied};
 	limit->request = request;
 	if (opf_rpc_decode(request, params, decoders, limit) && limit_valid(request, limit))
-		return opf_errand_start(&limit->errand);
+		return opf_for_each_core(&limit->iter);
 	free(limit->bdev);
 	free(limit);
 }

@@ -80,7 +80,7 @@ static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
 
 static void open_device(struct spdk_jsonrpc_request *request, const struct params *p, bool format)
 {
-	struct opf_store_options options = {
+	struct opf_device_options options = {
 		.core = p->core,
 		.format = format,
 		.waits = format && !p->background,
@@ -94,7 +94,7 @@ static void open_device(struct spdk_jsonrpc_request *request, const struct param
 	else if (p->size && p->background)
 		opf_rpc_refuse(request, "size and background exclude each other");
 	else
-		opf_store_open(p->bdev, &options, opf_rpc_reply, request);
+		opf_device_open(p->bdev, &options, opf_rpc_reply, request);
 }
 
 static void rpc_device_open(struct spdk_jsonrpc_request *request,
@@ -106,7 +106,7 @@ static void rpc_device_open(struct spdk_jsonrpc_request *request,
 		OPF_RPC_OPTIONAL(struct params, repair, bool),
 		OPF_RPC_OPTIONAL(struct params, pause_format, bool),
 	};
-	struct params p = {.core = opf_stores_emptiest_core()};
+	struct params p = {.core = opf_devices_emptiest_core()};
 
 	if (opf_rpc_decode(request, params, decoders, &p))
 		open_device(request, &p, false);
@@ -123,7 +123,7 @@ static void rpc_device_format(struct spdk_jsonrpc_request *request,
 		OPF_RPC_OPTIONAL(struct params, background, bool),
 		OPF_RPC_OPTIONAL(struct params, size, uint64),
 	};
-	struct params p = {.core = opf_stores_emptiest_core()};
+	struct params p = {.core = opf_devices_emptiest_core()};
 
 	if (opf_rpc_decode(request, params, decoders, &p))
 		open_device(request, &p, true);
@@ -154,18 +154,18 @@ static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_v
 	spdk_json_write_object_end(w);
 }
 
-static void write_device(struct spdk_json_write_ctx *w, const struct opf_store *store,
+static void write_device(struct spdk_json_write_ctx *w, const struct opf_device *device,
 			 const char *only)
 {
-	const struct opf_label *label = &store->label;
-	const struct opf_label_volume *volume, *unformatted = opf_store_unformatted(label);
-	const char *problem = opf_store_health(store).problem;
+	const struct opf_label *label = &device->label;
+	const struct opf_label_volume *volume, *unformatted = opf_device_unformatted(label);
+	const char *problem = opf_device_health(device).problem;
 	uint64_t extent_size = label->extent_size;
 
 	spdk_json_write_object_begin(w);
-	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(store->bdev));
+	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(device->bdev));
 	write_uuid(w, label->uuid);
-	spdk_json_write_named_uint32(w, "core", store->core);
+	spdk_json_write_named_uint32(w, "core", device->core);
 	spdk_json_write_named_uint32(w, "block_size", label->block_size);
 	spdk_json_write_named_uint64(w, "extent_size", extent_size);
 	spdk_json_write_named_uint64(w, "size", extent_size * label->extent_count);
@@ -188,16 +188,16 @@ static void rpc_device_list(struct spdk_jsonrpc_request *request,
 	static const struct spdk_json_object_decoder decoders[] = {
 		OPF_RPC_OPTIONAL(struct params, name, string),
 	};
-	const struct opf_store *store;
+	const struct opf_device *device;
 	struct params p = {0};
 
 	if (opf_rpc_decode(request, params, decoders, &p)) {
 		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
 
 		spdk_json_write_array_begin(w);
-		TAILQ_FOREACH(store, &opf_stores, link) {
-			if (store->ready)
-				write_device(w, store, p.name);
+		TAILQ_FOREACH(device, &opf_devices, link) {
+			if (device->ready)
+				write_device(w, device, p.name);
 		}
 		spdk_json_write_array_end(w);
 		spdk_jsonrpc_end_result(request, w);
@@ -207,13 +207,13 @@ static void rpc_device_list(struct spdk_jsonrpc_request *request,
 SPDK_RPC_REGISTER("opf_device_list", rpc_device_list, SPDK_RPC_RUNTIME)
 
 /* Answers the request if there is none. */
-static struct opf_store *find_store(struct spdk_jsonrpc_request *request, const char *bdev)
+static struct opf_device *find_device(struct spdk_jsonrpc_request *request, const char *bdev)
 {
-	struct opf_store *store = opf_store_find(bdev);
+	struct opf_device *device = opf_device_find(bdev);
 
-	if (!store)
+	if (!device)
 		opf_rpc_reply(request, -ENODEV, "no device of that name is open");
-	return store;
+	return device;
 }
 
 static const struct spdk_json_object_decoder volume_decoders[] = {
@@ -229,21 +229,21 @@ static const struct spdk_json_object_decoder volume_decoders[] = {
 static void rpc_volume_create(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
 {
-	struct opf_store *store;
+	struct opf_device *device;
 	struct params p = {0};
 	struct spdk_uuid uuid;
 
 	if (opf_rpc_decode(request, params, volume_decoders, &p) &&
-	    (store = find_store(request, p.bdev))) {
+	    (device = find_device(request, p.bdev))) {
 		if (spdk_uuid_parse(&uuid, p.uuid))
 			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
 		else if (p.block_size && p.block_size != 512 &&
-			 p.block_size != store->label.block_size)
+			 p.block_size != device->label.block_size)
 			opf_rpc_refuse(request, "block_size must be 512 or %u, not %u",
-				       store->label.block_size, p.block_size);
+				       device->label.block_size, p.block_size);
 		else
-			opf_volume_create(store, p.name, &uuid, p.size,
-					  p.block_size ?: store->label.block_size, p.note,
+			opf_volume_create(device, p.name, &uuid, p.size,
+					  p.block_size ?: device->label.block_size, p.note,
 					  opf_rpc_reply, request);
 	}
 	params_free(&p);
@@ -259,11 +259,12 @@ static void rpc_volume_update(struct spdk_jsonrpc_request *request,
 		OPF_RPC_OPTIONAL(struct params, size, uint64),
 		OPF_RPC_OPTIONAL(struct params, note, string),
 	};
-	struct opf_store *store;
+	struct opf_device *device;
 	struct params p = {0};
 
-	if (opf_rpc_decode(request, params, decoders, &p) && (store = find_store(request, p.bdev)))
-		opf_volume_update(store, p.name, p.size, p.note, opf_rpc_reply, request);
+	if (opf_rpc_decode(request, params, decoders, &p) &&
+	    (device = find_device(request, p.bdev)))
+		opf_volume_update(device, p.name, p.size, p.note, opf_rpc_reply, request);
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_volume_update", rpc_volume_update, SPDK_RPC_RUNTIME)
@@ -271,12 +272,12 @@ SPDK_RPC_REGISTER("opf_volume_update", rpc_volume_update, SPDK_RPC_RUNTIME)
 static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
 {
-	struct opf_store *store;
+	struct opf_device *device;
 	struct params p = {0};
 
 	if (opf_rpc_decode_n(request, params, volume_decoders, NAME_DECODERS, &p) &&
-	    (store = find_store(request, p.bdev)))
-		opf_volume_delete(store, p.name, opf_rpc_reply, request);
+	    (device = find_device(request, p.bdev)))
+		opf_volume_delete(device, p.name, opf_rpc_reply, request);
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_volume_delete", rpc_volume_delete, SPDK_RPC_RUNTIME)

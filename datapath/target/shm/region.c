@@ -5,9 +5,9 @@
 #include "target/thread/worker.h"
 #include "target/transport/transport.h"
 
-static size_t size_of(const struct opf_shared *shared)
+static size_t size_of(const struct opf_shm *shm)
 {
-	return opf_region_size(shared->offer.ring_size, shared->data_size);
+	return opf_region_size(shm->offer.ring_size, shm->data_size);
 }
 
 /* It has no name, and its size is sealed: if it could shrink, touching it would kill the target. */
@@ -25,43 +25,43 @@ static int make_memory(size_t size)
 
 static void start_polling(struct opf_link *link)
 {
-	struct opf_shared *shared = &link->shared;
+	struct opf_shm *shm = &link->shm;
 
-	shared->heard_ns = opf_core.engine.now_ns;
-	if (shared->polled || link->ending)
+	shm->active_ns = opf_reactor.engine.now_ns;
+	if (shm->polled || link->ending)
 		return;
-	shared->polled = true;
-	TAILQ_INSERT_TAIL(&opf_core.polled, link, shared.poll_link);
-	opf_ring_want_bell(&shared->region.commands, false);
+	shm->polled = true;
+	TAILQ_INSERT_TAIL(&opf_reactor.polled, link, shm.poll_link);
+	opf_ring_want_doorbell(&shm->region.commands, false);
 }
 
-void opf_shared_stop_polling(struct opf_link *link)
+void opf_shm_stop_polling(struct opf_link *link)
 {
-	if (link->shared.polled)
-		TAILQ_REMOVE(&opf_core.polled, link, shared.poll_link);
-	link->shared.polled = false;
+	if (link->shm.polled)
+		TAILQ_REMOVE(&opf_reactor.polled, link, shm.poll_link);
+	link->shm.polled = false;
 }
 
-static void change_over(struct opf_link *link, uint8_t *base, int fd)
+static void switch_to_region(struct opf_link *link, uint8_t *base, int fd)
 {
 	struct epoll_event event = {EPOLLIN | EPOLLRDHUP | EPOLLET, {.ptr = link}};
-	struct opf_shared *shared = &link->shared;
+	struct opf_shm *shm = &link->shm;
 
-	madvise(base, size_of(shared), MADV_DONTDUMP);
-	shared->region = opf_region_at(base, shared->offer.ring_size, shared->data_size);
-	opf_conn_share(&link->conn, &shared->region, shared->direct);
-	link->seat->shared_bytes += shared->data_size;
-	link->seat->shm_connections++;
+	madvise(base, size_of(shm), MADV_DONTDUMP);
+	shm->region = opf_region_at(base, shm->offer.ring_size, shm->data_size);
+	opf_conn_share(&link->conn, &shm->region, shm->direct);
+	link->core_tenant->shared_bytes += shm->data_size;
+	link->core_tenant->shm_connections++;
 	close(link->fd);
 	link->fd = fd;
 	start_polling(link);
-	if (epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_MOD, fd, &event))
-		opf_link_end(link, "its bell cannot be watched");
+	if (epoll_ctl(opf_reactor.epoll_fd, EPOLL_CTL_MOD, fd, &event))
+		opf_link_end(link, "its doorbell cannot be watched");
 }
 
-bool opf_shared_begin(struct opf_link *link, int fd)
+bool opf_shm_begin(struct opf_link *link, int fd)
 {
-	size_t size = size_of(&link->shared);
+	size_t size = size_of(&link->shm);
 	int memory = make_memory(size);
 	void *base;
 	bool sent;
@@ -69,10 +69,10 @@ bool opf_shared_begin(struct opf_link *link, int fd)
 	if (memory < 0)
 		return false;
 	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0);
-	sent = base != MAP_FAILED && opf_meeting_send(fd, link->shared.offer.proof, memory);
+	sent = base != MAP_FAILED && opf_shm_socket_send(fd, link->shm.offer.proof, memory);
 	close(memory);
 	if (sent)
-		change_over(link, base, fd);
+		switch_to_region(link, base, fd);
 	else if (base != MAP_FAILED)
 		munmap(base, size);
 	return sent;
@@ -88,30 +88,30 @@ static void *unmap(void *argument)
 }
 
 /* To free a large region's pages takes long enough to hold up other tenants. */
-void opf_shared_end(struct opf_link *link)
+void opf_shm_end(struct opf_link *link)
 {
-	struct opf_shared *shared = &link->shared;
+	struct opf_shm *shm = &link->shm;
 	struct iovec *mapping;
 	pthread_t thread;
 
-	if (!shared->region.base)
+	if (!shm->region.base)
 		return;
-	link->seat->shared_bytes -= shared->data_size;
+	link->core_tenant->shared_bytes -= shm->data_size;
 	if ((mapping = malloc(sizeof(*mapping)))) {
-		*mapping = (struct iovec){shared->region.base, size_of(shared)};
+		*mapping = (struct iovec){shm->region.base, size_of(shm)};
 		if (!opf_worker_start(&thread, unmap, mapping)) {
 			pthread_detach(thread);
 			return;
 		}
 	}
-	munmap(shared->region.base, size_of(shared));
+	munmap(shm->region.base, size_of(shm));
 	free(mapping);
 }
 
-size_t opf_shared_read(struct opf_link *link)
+size_t opf_shm_read(struct opf_link *link)
 {
 	struct iovec iov[2];
-	ssize_t length = opf_ring_consume(&link->shared.region.commands, iov);
+	ssize_t length = opf_ring_consume(&link->shm.region.commands, iov);
 
 	if (length < 0) {
 		opf_link_end(link, "its ring holds more than it can");
@@ -122,40 +122,40 @@ size_t opf_shared_read(struct opf_link *link)
 	return length;
 }
 
-size_t opf_shared_write(struct opf_link *link)
+size_t opf_shm_write(struct opf_link *link)
 {
-	struct opf_ring *responses = &link->shared.region.responses;
+	struct opf_ring *responses = &link->shm.region.responses;
 	size_t length = opf_ring_produce(responses, &link->conn.writer);
 
-	if (opf_ring_take_bell(responses))
-		opf_bell_ring(link->fd);
+	if (opf_ring_take_doorbell(responses))
+		opf_doorbell_ring(link->fd);
 	start_polling(link);
 	opf_conn_written(&link->conn, length, false);
 	return length;
 }
 
-void opf_shared_rung(struct opf_link *link)
+void opf_shm_handle_doorbell(struct opf_link *link)
 {
-	if (!opf_bell_clear(link->fd) || link->hung_up)
+	if (!opf_doorbell_clear(link->fd) || link->hung_up)
 		opf_link_end(link, NULL);
 	start_polling(link);
 }
 
-void opf_shared_poll(void)
+void opf_shm_poll(void)
 {
 	struct opf_link *link, *next;
 
-	TAILQ_FOREACH_SAFE(link, &opf_core.polled, shared.poll_link, next) {
-		struct opf_ring *commands = &link->shared.region.commands;
-		bool quiet = opf_core.engine.now_ns - link->shared.heard_ns > opf_core.spin_ns;
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.polled, shm.poll_link, next) {
+		struct opf_ring *commands = &link->shm.region.commands;
+		bool quiet = opf_reactor.engine.now_ns - link->shm.active_ns > opf_reactor.spin_ns;
 
 		if (link->readers)
 			continue;
 		if (quiet)
-			opf_ring_want_bell(commands, true);
+			opf_ring_want_doorbell(commands, true);
 		if (opf_ring_has_more(commands))
 			opf_link_set_readable(link, true);
 		else if (quiet)
-			opf_shared_stop_polling(link);
+			opf_shm_stop_polling(link);
 	}
 }

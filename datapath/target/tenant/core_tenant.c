@@ -2,88 +2,91 @@
 
 #include "target/transport/transport.h"
 
-struct named_device {
-	struct opf_device device;
+struct named_scheduler {
+	struct opf_scheduler scheduler;
 	char name[];
 };
 
-struct opf_device *opf_devices_get(const char *name)
+struct opf_scheduler *opf_schedulers_get(const char *name)
 {
-	struct named_device *named;
-	struct opf_device *device;
+	struct named_scheduler *named;
+	struct opf_scheduler *scheduler;
 
-	TAILQ_FOREACH(device, &opf_core.engine.devices, link) {
-		if (strcmp(opf_container_of(device, struct named_device, device)->name, name) == 0)
-			return device;
+	TAILQ_FOREACH(scheduler, &opf_reactor.engine.schedulers, link) {
+		if (strcmp(opf_container_of(scheduler, struct named_scheduler, scheduler)->name,
+			   name) == 0)
+			return scheduler;
 	}
 	named = malloc(sizeof(*named) + strlen(name) + 1);
 	if (!named)
 		return NULL;
-	opf_device_init(&named->device);
+	opf_scheduler_init(&named->scheduler);
 	strcpy(named->name, name);
-	opf_engine_add_device(&opf_core.engine, &named->device);
-	return &named->device;
+	opf_engine_add_scheduler(&opf_reactor.engine, &named->scheduler);
+	return &named->scheduler;
 }
 
-struct opf_seat *opf_seats_find(uint64_t id)
+struct opf_core_tenant *opf_core_tenants_find(uint64_t id)
 {
-	struct opf_seat *seat;
+	struct opf_core_tenant *core_tenant;
 
-	TAILQ_FOREACH(seat, &opf_core.seats, link) {
-		if (seat->id == id)
+	TAILQ_FOREACH(core_tenant, &opf_reactor.tenants, link) {
+		if (core_tenant->id == id)
 			break;
 	}
-	return seat;
+	return core_tenant;
 }
 
-void opf_seat_set_policy(struct opf_seat *seat, const struct opf_policy *policy)
+void opf_core_tenant_set_policy(struct opf_core_tenant *core_tenant,
+				const struct opf_policy *policy)
 {
-	struct opf_tenant *tenant = &seat->tenant;
+	struct opf_tenant *tenant = &core_tenant->tenant;
 
-	seat->channel = policy->channel;
+	core_tenant->channel = policy->channel;
 	tenant->class = policy->class;
 	tenant->window = policy->window;
 	tenant->weight = policy->weight;
 	tenant->latency_budget = policy->latency_budget;
-	opf_goal_set(&tenant->goal, policy->p99_target_us * OPF_NS_PER_US);
+	opf_p99_target_set(&tenant->p99_target, policy->p99_target_us * OPF_NS_PER_US);
 	opf_cap_set(&tenant->iops_cap, policy->max_iops);
 	opf_cap_set(&tenant->bytes_cap, policy->max_bytes_per_s);
 }
 
 /* A change to the policy that the ticket does not have is on its way behind it. */
-static struct opf_seat *add(const struct opf_ticket *ticket)
+static struct opf_core_tenant *add(const struct opf_handoff *handoff)
 {
-	struct opf_seat *seat = calloc(1, sizeof(*seat));
+	struct opf_core_tenant *core_tenant = calloc(1, sizeof(*core_tenant));
 
-	if (!seat)
+	if (!core_tenant)
 		return NULL;
-	opf_tenant_init(&seat->tenant, NULL);
-	seat->id = ticket->id;
-	opf_seat_set_policy(seat, &ticket->policy);
-	TAILQ_INSERT_TAIL(&opf_core.seats, seat, link);
-	return seat;
+	opf_tenant_init(&core_tenant->tenant, NULL);
+	core_tenant->id = handoff->id;
+	opf_core_tenant_set_policy(core_tenant, &handoff->policy);
+	TAILQ_INSERT_TAIL(&opf_reactor.tenants, core_tenant, link);
+	return core_tenant;
 }
 
-struct opf_seat *opf_seats_acquire(const struct opf_ticket *ticket)
+struct opf_core_tenant *opf_core_tenants_acquire(const struct opf_handoff *handoff)
 {
-	struct opf_seat *seat = opf_seats_find(ticket->id) ?: add(ticket);
+	struct opf_core_tenant *core_tenant = opf_core_tenants_find(handoff->id) ?: add(handoff);
 
-	if (!seat || (!seat->links && !(seat->tenant.device = opf_devices_get(ticket->device))))
+	if (!core_tenant || (!core_tenant->links &&
+			     !(core_tenant->tenant.scheduler = opf_schedulers_get(handoff->bdev))))
 		return NULL;
-	seat->links++;
-	return seat;
+	core_tenant->links++;
+	return core_tenant;
 }
 
-void opf_seat_release(struct opf_seat *seat)
+void opf_core_tenant_release(struct opf_core_tenant *core_tenant)
 {
-	if (!--seat->links && seat->deleted)
-		free(seat);
+	if (!--core_tenant->links && core_tenant->deleted)
+		free(core_tenant);
 }
 
-void opf_seat_delete(struct opf_seat *seat)
+void opf_core_tenant_delete(struct opf_core_tenant *core_tenant)
 {
-	TAILQ_REMOVE(&opf_core.seats, seat, link);
-	seat->deleted = true;
-	if (!seat->links)
-		free(seat);
+	TAILQ_REMOVE(&opf_reactor.tenants, core_tenant, link);
+	core_tenant->deleted = true;
+	if (!core_tenant->links)
+		free(core_tenant);
 }

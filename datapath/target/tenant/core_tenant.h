@@ -1,6 +1,6 @@
 /* What a core has of the tenants that it serves and of their devices. No other core touches it. */
-#ifndef OPF_SEATS_H
-#define OPF_SEATS_H
+#ifndef OPF_CORE_TENANT_H
+#define OPF_CORE_TENANT_H
 
 #include "core/sched/sched.h"
 #include "core/wire/region.h"
@@ -14,7 +14,7 @@ struct opf_policy {
 };
 
 /* A tenant's queues and counts on one core. It has a seat on each that its device has been on. */
-struct opf_seat {
+struct opf_core_tenant {
 	struct opf_tenant tenant;
 	uint64_t id;	      /* Its entry's. */
 	uint32_t connections; /* Open I/O queues. */
@@ -23,29 +23,30 @@ struct opf_seat {
 	uint32_t shm_connections;
 	uint64_t shared_bytes; /* The data areas of its regions. */
 	bool deleted;
-	TAILQ_ENTRY(opf_seat) link;
+	TAILQ_ENTRY(opf_core_tenant) link;
 };
 
-TAILQ_HEAD(opf_seat_list, opf_seat);
+TAILQ_HEAD(opf_core_tenant_list, opf_core_tenant);
 
 /* All that a core needs from the main one to seat a new I/O queue's tenant. */
-struct opf_ticket {
+struct opf_handoff {
 	uint64_t id;
 	struct opf_policy policy;
-	char device[]; /* The bdev's name. */
+	char bdev[]; /* The bdev's name. */
 };
 
-struct opf_seat *opf_seats_find(uint64_t id);
+struct opf_core_tenant *opf_core_tenants_find(uint64_t id);
 
 /* NULL if out of memory. */
-struct opf_seat *opf_seats_acquire(const struct opf_ticket *ticket);
-void opf_seat_release(struct opf_seat *seat);
-void opf_seat_set_policy(struct opf_seat *seat, const struct opf_policy *policy);
+struct opf_core_tenant *opf_core_tenants_acquire(const struct opf_handoff *handoff);
+void opf_core_tenant_release(struct opf_core_tenant *core_tenant);
+void opf_core_tenant_set_policy(struct opf_core_tenant *core_tenant,
+				const struct opf_policy *policy);
 
 /* Connections that it still has keep it until they end. */
-void opf_seat_delete(struct opf_seat *seat);
+void opf_core_tenant_delete(struct opf_core_tenant *core_tenant);
 
 /* Finds or adds this core's scheduler for the bdev `name`. NULL if out of memory. */
-struct opf_device *opf_devices_get(const char *name);
+struct opf_scheduler *opf_schedulers_get(const char *name);
 
 #endif

@@ -8,8 +8,8 @@
 
 static void receive(void *fn, void *argument)
 {
-	opf_core_init();
-	opf_release_run_event(fn, argument);
+	opf_reactor_init();
+	opf_compat_run_event(fn, argument);
 }
 
 /* To the reactor: its SPDK threads come after the first RPCs, and go before the last messages. */
@@ -27,41 +27,41 @@ static void visit(void *argument);
 
 static void finish(void *argument)
 {
-	struct opf_errand *errand = argument;
+	struct opf_core_iter *iter = argument;
 
-	errand->done(errand);
+	iter->done(iter);
 }
 
-static void go_on(struct opf_errand *errand)
+static void send_to_next_core(struct opf_core_iter *iter)
 {
 	uint32_t here = spdk_env_get_current_core();
 	uint32_t next =
-		here == errand->home ? spdk_env_get_first_core() : spdk_env_get_next_core(here);
+		here == iter->origin ? spdk_env_get_first_core() : spdk_env_get_next_core(here);
 
-	if (next == errand->home)
+	if (next == iter->origin)
 		next = spdk_env_get_next_core(next);
 	if (next != UINT32_MAX)
-		opf_cores_send(next, visit, errand);
-	else if (here != errand->home)
-		opf_cores_send(errand->home, finish, errand);
+		opf_cores_send(next, visit, iter);
+	else if (here != iter->origin)
+		opf_cores_send(iter->origin, finish, iter);
 	else
-		finish(errand);
+		finish(iter);
 }
 
 static void visit(void *argument)
 {
-	struct opf_errand *errand = argument;
+	struct opf_core_iter *iter = argument;
 
-	if (errand->visit)
-		errand->visit(errand);
-	go_on(errand);
+	if (iter->visit)
+		iter->visit(iter);
+	send_to_next_core(iter);
 }
 
-void opf_errand_start(struct opf_errand *errand)
+void opf_for_each_core(struct opf_core_iter *iter)
 {
-	opf_core_init();
-	errand->home = spdk_env_get_current_core();
-	visit(errand);
+	opf_reactor_init();
+	iter->origin = spdk_env_get_current_core();
+	visit(iter);
 }
 
 bool opf_cores_include(uint64_t core)

@@ -8,14 +8,14 @@
 void opf_cores_send(uint32_t core, void (*fn)(void *argument), void *argument);
 
 /* Visits each core in turn, so that only one has it at a time. Errands never pass each other. */
-struct opf_errand {
-	void (*visit)(struct opf_errand *errand); /* May be NULL. */
-	void (*done)(struct opf_errand *errand);
-	uint32_t home;
+struct opf_core_iter {
+	void (*visit)(struct opf_core_iter *iter); /* May be NULL. */
+	void (*done)(struct opf_core_iter *iter);
+	uint32_t origin;
 };
 
 /* From the main core, which is visited at once and runs `done`, perhaps before this returns. */
-void opf_errand_start(struct opf_errand *errand);
+void opf_for_each_core(struct opf_core_iter *iter);
 
 bool opf_cores_include(uint64_t core);
 

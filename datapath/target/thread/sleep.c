@@ -19,42 +19,42 @@
 enum {
 	AWAKE,
 	ASLEEP,
-	RUNG
+	WOKEN
 };
 
 /*
  * A sender enqueues and then exchanges `state`, and the core exchanges it and then waits. So either
  * the core sees RUNG and does not wait, or the sender sees ASLEEP and writes to `fd`.
  */
-static struct bell {
+static struct wakeup {
 	_Alignas(64) atomic_int state;
 	int fd;
-} bells[SPDK_CPUSET_SIZE];
+} wakeups[SPDK_CPUSET_SIZE];
 
 static __thread uint64_t awake_until_ns, busy_ticks;
 static __thread bool has_slept;
 
-static struct bell *own_bell(void)
+static struct wakeup *own_wakeup(void)
 {
-	return &bells[spdk_env_get_current_core()];
+	return &wakeups[spdk_env_get_current_core()];
 }
 
 void opf_wake(uint32_t core)
 {
-	struct bell *bell = &bells[core];
+	struct wakeup *wakeup = &wakeups[core];
 
-	if (atomic_exchange(&bell->state, RUNG) == ASLEEP)
-		eventfd_write(bell->fd, 1);
+	if (atomic_exchange(&wakeup->state, WOKEN) == ASLEEP)
+		eventfd_write(wakeup->fd, 1);
 }
 
 int opf_sleep_init(int epoll_fd)
 {
 	/* Edge-triggered, so it need never be read. It stays open, since a sender may be late. */
 	struct epoll_event event = {EPOLLIN | EPOLLET, {.ptr = NULL}};
-	struct bell *bell = own_bell();
+	struct wakeup *wakeup = own_wakeup();
 
-	bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	return bell->fd < 0 ? -1 : epoll_ctl(epoll_fd, EPOLL_CTL_ADD, bell->fd, &event);
+	wakeup->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	return wakeup->fd < 0 ? -1 : epoll_ctl(epoll_fd, EPOLL_CTL_ADD, wakeup->fd, &event);
 }
 
 void opf_stay_awake(uint64_t until_ns)
@@ -78,9 +78,9 @@ int opf_sleep_begin(uint64_t now_ns)
 	}
 	if (now_ns < awake_until_ns)
 		return 0;
-	if (atomic_exchange(&own_bell()->state, ASLEEP) != RUNG)
+	if (atomic_exchange(&own_wakeup()->state, ASLEEP) != WOKEN)
 		return now_ns - awake_until_ns < QUIET_NS ? SHORT_SLEEP_MS : LONG_SLEEP_MS;
-	atomic_exchange(&own_bell()->state, AWAKE);
+	atomic_exchange(&own_wakeup()->state, AWAKE);
 	opf_stay_awake(now_ns + OPF_STEP_NS);
 	return 0;
 }
@@ -88,6 +88,6 @@ int opf_sleep_begin(uint64_t now_ns)
 void opf_sleep_end(uint64_t now_ns)
 {
 	has_slept = true;
-	if (atomic_exchange(&own_bell()->state, AWAKE) == RUNG)
+	if (atomic_exchange(&own_wakeup()->state, AWAKE) == WOKEN)
 		opf_stay_awake(now_ns + OPF_STEP_NS);
 }

@@ -27,11 +27,11 @@ static struct opf_call *call_of(struct spdk_nvmf_request *nvmf)
 static struct opf_call *call_get(struct opf_link *link, const struct opf_cmd *cmd,
 				 struct opf_request *req)
 {
-	struct opf_call *call = SLIST_FIRST(&opf_core.spare_calls);
+	struct opf_call *call = SLIST_FIRST(&opf_reactor.spare_calls);
 	struct spdk_nvmf_request *nvmf;
 
 	if (call)
-		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
+		SLIST_REMOVE_HEAD(&opf_reactor.spare_calls, link);
 	else if (!(call = calloc(1, sizeof(*call))))
 		return NULL;
 	call->req = req;
@@ -54,7 +54,7 @@ static void call_exec(struct opf_call *call, void *data, uint32_t length)
 	nvmf->iovcnt = length > 0;
 	nvmf->first_fused_req = NULL;
 	nvmf->cmd_cb_fn = NULL;
-	opf_release_request_exec(nvmf);
+	opf_compat_request_exec(nvmf);
 }
 
 /* Returns its request, which has yet to be completed. */
@@ -64,11 +64,11 @@ static struct opf_request *call_put(struct opf_call *call)
 		spdk_dma_free(call->stored);
 		call->stored = NULL;
 	}
-	SLIST_INSERT_HEAD(&opf_core.spare_calls, call, link);
+	SLIST_INSERT_HEAD(&opf_reactor.spare_calls, call, link);
 	/* The first of a batch: the device may have taken long since the last look at the clock. */
-	if (!opf_core.completed)
-		opf_core.engine.now_ns = opf_clock_ns();
-	opf_core.completed = true;
+	if (!opf_reactor.completed)
+		opf_reactor.engine.now_ns = opf_clock_ns();
+	opf_reactor.completed = true;
 	return call->req;
 }
 
@@ -86,8 +86,8 @@ void opf_commands_fini(void)
 {
 	struct opf_call *call;
 
-	while ((call = SLIST_FIRST(&opf_core.spare_calls))) {
-		SLIST_REMOVE_HEAD(&opf_core.spare_calls, link);
+	while ((call = SLIST_FIRST(&opf_reactor.spare_calls))) {
+		SLIST_REMOVE_HEAD(&opf_reactor.spare_calls, link);
 		free(call);
 	}
 }
@@ -167,7 +167,7 @@ static void submit_io(struct opf_link *link, struct opf_call *call)
 	uint16_t status;
 
 	/* A new controller would be placed there. */
-	if (ns && ns->core != opf_core.id && ns->core != OPF_ANY_CORE) {
+	if (ns && ns->core != opf_reactor.id && ns->core != OPF_ANY_CORE) {
 		opf_link_end(link->admin, "its device is on another core now");
 		opf_link_end(link, NULL);
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
@@ -191,15 +191,15 @@ void opf_command_submit(struct opf_request *req)
 	struct opf_link *link = opf_link_of_conn(req->conn);
 	struct opf_call *call = NULL;
 	uint16_t status = OPF_SC_INTERNAL;
-	bool is_barred = link->shared.required && !link->conn.region;
+	bool lacks_shm = link->shm.required && !link->conn.region;
 
-	if (opf_release_qpair_is_active(&link->qpair) && !is_barred) {
+	if (opf_compat_qpair_is_active(&link->qpair) && !lacks_shm) {
 		if (!link->conn.tenant && opf_admin_take(link, req))
 			return;
 		call = call_get(link, &req->cmd, req);
 	} else {
 		opf_link_end(link,
-			     is_barred ? "its tenant has channel shm, and it uses TCP" : NULL);
+			     lacks_shm ? "its tenant has channel shm, and it uses TCP" : NULL);
 		status = SPDK_NVME_SC_ABORTED_SQ_DELETION;
 	}
 	if (call && link->conn.tenant)
@@ -216,7 +216,7 @@ void opf_command_request_event(struct opf_link *link)
 	static const struct opf_cmd cmd = {
 		.opcode = OPF_OP_EVENT_REQUEST, .flags = OPF_CMD_USES_SGL, .cid = OWN_CID};
 	struct opf_call *call =
-		opf_release_qpair_is_active(&link->qpair) ? call_get(link, &cmd, NULL) : NULL;
+		opf_compat_qpair_is_active(&link->qpair) ? call_get(link, &cmd, NULL) : NULL;
 
 	if (call)
 		call_exec(call, NULL, 0);
@@ -226,15 +226,15 @@ void opf_command_request_event(struct opf_link *link)
 
 void opf_command_return(struct opf_request *req, uint16_t status, uint64_t result)
 {
-	opf_core.engine.now_ns = opf_clock_ns();
+	opf_reactor.engine.now_ns = opf_clock_ns();
 	opf_request_complete(req, status, result);
-	if (!opf_core.group)
+	if (!opf_reactor.group)
 		opf_links_reap();
 }
 
 void opf_command_hold(struct opf_request *req)
 {
-	TAILQ_INSERT_TAIL(&opf_core.held, req, link);
+	TAILQ_INSERT_TAIL(&opf_reactor.held, req, link);
 }
 
 /* A Connect may take its connection to another core, which cannot be done from here. */
@@ -243,7 +243,7 @@ void opf_command_execute(struct opf_request *req)
 	if (opf_cmd_is_connect(&req->cmd))
 		opf_command_hold(req);
 	else if (opf_cmd_is_offer(&req->cmd) && req->conn->tenant)
-		opf_lobby_offer(req);
+		opf_shm_offer(req);
 	else
 		opf_command_submit(req);
 }
@@ -253,7 +253,7 @@ void opf_commands_resume(void)
 	struct opf_request_list held = TAILQ_HEAD_INITIALIZER(held);
 	struct opf_request *req;
 
-	TAILQ_CONCAT(&held, &opf_core.held, link);
+	TAILQ_CONCAT(&held, &opf_reactor.held, link);
 	while ((req = TAILQ_FIRST(&held))) {
 		TAILQ_REMOVE(&held, req, link);
 		opf_connect_begin(req);
@@ -271,7 +271,7 @@ static void flush(struct opf_call *call)
 {
 	const struct opf_cmd *write = &call->req->cmd;
 
-	if (!opf_release_qpair_is_active(call->nvmf.qpair))
+	if (!opf_compat_qpair_is_active(call->nvmf.qpair))
 		return call_finish(call, SPDK_NVME_SC_ABORTED_SQ_DELETION, 0);
 	call->cmd.nvme_cmd =
 		(struct spdk_nvme_cmd){.opc = OPF_OP_FLUSH, .cid = write->cid, .nsid = write->nsid};
@@ -321,7 +321,7 @@ static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t s
 	if (status == OPF_SC_WRITE_FAULT) {
 		status |= OPF_DO_NOT_RETRY;
 		if (link->ending && (volume = opf_volume_of(bdev_of(call))))
-			opf_volume_flush_unheard(volume);
+			opf_volume_flush_undelivered(volume);
 	}
 	call_finish(call, status, 0);
 }
@@ -342,7 +342,7 @@ void opf_command_complete(struct spdk_nvmf_request *nvmf)
 	if (link->connecting)
 		opf_connect_end(link, !status,
 				call->rsp.connect_rsp.status_code_specific.success.cntlid);
-	else if (link->proving)
+	else if (link->authenticating)
 		opf_connect_admit(link);
 	else if (call->req && !status && !link->conn.qid)
 		return opf_admin_complete(link, call_put(call), result);

@@ -36,8 +36,8 @@ static uint16_t identify(struct opf_link *link)
 }
 
 /* Returns the status that refuses an I/O queue, or 0. */
-static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *subsystem,
-			     struct spdk_bdev *bdev)
+static uint16_t prepare_handoff(struct opf_link *link, struct spdk_nvmf_subsystem *subsystem,
+				struct spdk_bdev *bdev)
 {
 	const char *subnqn = link->identity.subnqn, *hostnqn = link->identity.hostnqn;
 	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
@@ -53,11 +53,11 @@ static uint16_t issue_ticket(struct opf_link *link, struct spdk_nvmf_subsystem *
 		SPDK_WARNLOG("%s has channel shm, which its host %s lacks\n", subnqn, hostnqn);
 		return OPF_SC_CONNECT_HOST;
 	}
-	if (!entry || !(link->ticket = malloc(sizeof(*link->ticket) + strlen(device) + 1)))
+	if (!entry || !(link->handoff = malloc(sizeof(*link->handoff) + strlen(device) + 1)))
 		return OPF_SC_INTERNAL;
-	link->ticket->id = entry->id;
-	link->ticket->policy = entry->policy;
-	strcpy(link->ticket->device, device);
+	link->handoff->id = entry->id;
+	link->handoff->policy = entry->policy;
+	strcpy(link->handoff->bdev, device);
 	return 0;
 }
 
@@ -70,20 +70,20 @@ static uint32_t route(struct opf_link *link)
 	link->routed = true;
 	/* Its namespaces may be older than the transport. */
 	if (subsystem)
-		opf_namespaces_note(subsystem);
+		opf_namespaces_refresh(subsystem);
 	opf_session_stamp(link, bdev);
-	link->shared.direct = bdev && opf_volume_takes_any_memory(bdev);
-	link->refusal = link->connect->cmd.connect.qid ? issue_ticket(link, subsystem, bdev) : 0;
-	return bdev ? opf_volume_core(bdev, opf_core.id) : opf_core.id;
+	link->shm.direct = bdev && opf_volume_takes_any_memory(bdev);
+	link->refusal = link->connect->cmd.connect.qid ? prepare_handoff(link, subsystem, bdev) : 0;
+	return bdev ? opf_volume_core(bdev, opf_reactor.id) : opf_reactor.id;
 }
 
 /* At once, so that the seat is there for the next errand from the main core. */
-static void take_seat(struct opf_link *link)
+static void acquire_tenant(struct opf_link *link)
 {
-	if (link->ticket && !(link->seat = opf_seats_acquire(link->ticket)))
+	if (link->handoff && !(link->core_tenant = opf_core_tenants_acquire(link->handoff)))
 		link->refusal = OPF_SC_INTERNAL;
-	free(link->ticket);
-	link->ticket = NULL;
+	free(link->handoff);
+	link->handoff = NULL;
 }
 
 static void arrive(void *argument)
@@ -91,9 +91,9 @@ static void arrive(void *argument)
 	struct opf_link *link = argument;
 
 	opf_link_attach(link);
-	take_seat(link);
+	acquire_tenant(link);
 	opf_command_hold(link->connect);
-	if (!opf_core.group)
+	if (!opf_reactor.group)
 		opf_links_close();
 }
 
@@ -108,11 +108,11 @@ static struct opf_link *find_admin_queue(const struct opf_connect_data *identity
 {
 	struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.links, link) {
+	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		const struct opf_connect_data *own = &link->identity;
 
 		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
-		    opf_release_qpair_is_enabled(&link->qpair) && own->cntlid == identity->cntlid &&
+		    opf_compat_qpair_is_enabled(&link->qpair) && own->cntlid == identity->cntlid &&
 		    strcmp(own->subnqn, identity->subnqn) == 0 &&
 		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
 		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
@@ -122,7 +122,7 @@ static struct opf_link *find_admin_queue(const struct opf_connect_data *identity
 }
 
 /* All hosts share the discovery subsystem, so there each address has a limit of its own. */
-static bool count_in(struct opf_link *link)
+static bool acquire_limit(struct opf_link *link)
 {
 	struct spdk_nvme_transport_id peer;
 	bool by_address = opf_link_is_discovery(link) && !opf_address_to_trid(&link->peer, &peer);
@@ -140,11 +140,11 @@ static void hosts_gone(void *subnqn)
 	free(subnqn);
 }
 
-void opf_connect_count_out(struct opf_link *link)
+void opf_connect_release_limit(struct opf_link *link)
 {
 	char *subnqn;
 
-	if (link->limit && opf_queue_limits_release(link->limit) && opf_core.group &&
+	if (link->limit && opf_queue_limits_release(link->limit) && opf_reactor.group &&
 	    (subnqn = strdup(link->identity.subnqn)))
 		opf_cores_send(opf_main_core, hosts_gone, subnqn);
 	link->limit = NULL;
@@ -162,10 +162,10 @@ static void submit(struct opf_link *link)
 	}
 	if (link->refusal)
 		return refuse(link, link->refusal);
-	if (!count_in(link))
+	if (!acquire_limit(link))
 		return refuse(link, OPF_SC_CONNECT_BUSY);
 	opf_link_leave_group(link);
-	if (opf_release_qpair_join(&link->qpair, opf_core.group->group))
+	if (opf_compat_qpair_join(&link->qpair, opf_reactor.group->group))
 		return refuse(link, OPF_SC_INTERNAL);
 	link->connecting = true;
 	opf_command_submit(link->connect);
@@ -184,13 +184,13 @@ void opf_connect_begin(struct opf_request *req)
 		return submit(link);
 	link->identified = false;
 	/* Its last Connect failed here, and this one may name any subsystem. */
-	if (opf_core.id != opf_main_core)
+	if (opf_reactor.id != opf_main_core)
 		return move(link, opf_main_core);
 	if ((refusal = identify(link)))
 		return refuse(link, refusal);
-	if ((core = route(link)) != opf_core.id)
+	if ((core = route(link)) != opf_reactor.id)
 		return move(link, core);
-	take_seat(link);
+	acquire_tenant(link);
 	submit(link);
 }
 
@@ -198,7 +198,7 @@ void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
 {
 	link->connecting = link->routed = false;
 	if (!success)
-		return opf_link_disown(link);
+		return opf_link_drop_references(link);
 	link->identity.cntlid = cntlid;
 	opf_admin_init(link);
 	opf_connect_admit(link);
@@ -206,10 +206,10 @@ void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
 
 void opf_connect_admit(struct opf_link *link)
 {
-	link->proving = !opf_release_qpair_is_enabled(&link->qpair);
-	if (link->proving || !link->admin || link->ending)
+	link->authenticating = !opf_compat_qpair_is_enabled(&link->qpair);
+	if (link->authenticating || !link->admin || link->ending)
 		return;
-	link->seat->connections++;
-	link->shared.required = link->seat->channel == OPF_CHANNEL_SHM;
-	link->conn.tenant = &link->seat->tenant;
+	link->core_tenant->connections++;
+	link->shm.required = link->core_tenant->channel == OPF_CHANNEL_SHM;
+	link->conn.tenant = &link->core_tenant->tenant;
 }

@@ -11,7 +11,7 @@
 
 void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener)
 {
-	struct opf_link *link = opf_core.group ? calloc(1, sizeof(*link)) : NULL;
+	struct opf_link *link = opf_reactor.group ? calloc(1, sizeof(*link)) : NULL;
 	socklen_t local = sizeof(link->local), peer = sizeof(link->peer);
 
 	if (!link || getsockname(fd, (struct sockaddr *)&link->local, &local) ||
@@ -22,9 +22,9 @@ void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener)
 	opf_receive_buffer_widen(fd);
 	link->fd = fd;
 	link->listener = *listener;
-	link->qpair.transport = opf_core.group->transport;
-	opf_core.engine.now_ns = opf_clock_ns();
-	opf_conn_init(&link->conn, &opf_core.engine);
+	link->qpair.transport = opf_reactor.group->transport;
+	opf_reactor.engine.now_ns = opf_clock_ns();
+	opf_conn_init(&link->conn, &opf_reactor.engine);
 	opf_link_attach(link);
 }
 
@@ -33,10 +33,10 @@ void opf_link_attach(struct opf_link *link)
 	/* Edge-triggered, so that a poll costs nothing per link that already waits its turn. */
 	struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = link}};
 
-	opf_core.engine.now_ns = opf_clock_ns();
-	opf_conn_join(&link->conn, &opf_core.engine);
-	TAILQ_INSERT_TAIL(&opf_core.links, link, link);
-	if (opf_core.group && epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_ADD, link->fd, &event))
+	opf_reactor.engine.now_ns = opf_clock_ns();
+	opf_conn_join(&link->conn, &opf_reactor.engine);
+	TAILQ_INSERT_TAIL(&opf_reactor.links, link, link);
+	if (opf_reactor.group && epoll_ctl(opf_reactor.epoll_fd, EPOLL_CTL_ADD, link->fd, &event))
 		opf_link_end(link, spdk_strerror(errno));
 }
 
@@ -45,7 +45,7 @@ void opf_link_leave_group(struct opf_link *link)
 	if (!link->qpair.group)
 		return;
 	link->moving = true;
-	opf_release_qpair_leave(&link->qpair);
+	opf_compat_qpair_leave(&link->qpair);
 	link->qpair.state = SPDK_NVMF_QPAIR_UNINITIALIZED;
 	link->moving = false;
 }
@@ -53,9 +53,9 @@ void opf_link_leave_group(struct opf_link *link)
 void opf_link_detach(struct opf_link *link)
 {
 	opf_link_leave_group(link);
-	epoll_ctl(opf_core.epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
+	epoll_ctl(opf_reactor.epoll_fd, EPOLL_CTL_DEL, link->fd, NULL);
 	opf_link_set_readable(link, false);
-	TAILQ_REMOVE(&opf_core.links, link, link);
+	TAILQ_REMOVE(&opf_reactor.links, link, link);
 	opf_conn_leave(&link->conn);
 }
 
@@ -77,10 +77,10 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 	struct opf_link_list *list = NULL;
 
 	if (readable && !link->ending && opf_conn_must_pause(&link->conn) && !link->hung_up)
-		list = &opf_core.paused_readers;
+		list = &opf_reactor.paused_readers;
 	else if (readable && !link->ending)
-		list = opf_conn_is_urgent(&link->conn) ? &opf_core.urgent_readers :
-							 &opf_core.bulk_readers;
+		list = opf_conn_is_urgent(&link->conn) ? &opf_reactor.urgent_readers :
+							 &opf_reactor.bulk_readers;
 	if (list == link->readers)
 		return;
 	if (link->readers)
@@ -88,7 +88,7 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 	if (list)
 		TAILQ_INSERT_TAIL(list, link, read_link);
 	link->readers = list;
-	opf_conn_set_paused(&link->conn, list == &opf_core.paused_readers);
+	opf_conn_set_paused(&link->conn, list == &opf_reactor.paused_readers);
 }
 
 size_t opf_link_read(struct opf_link *link)
@@ -96,26 +96,26 @@ size_t opf_link_read(struct opf_link *link)
 	struct iovec iov[2] = {0};
 	struct msghdr message = {.msg_iov = iov};
 	/* A batch is of data; leave room for its headers. */
-	size_t size = opf_min(opf_core.batch + opf_core.batch / 56, OPF_SCRATCH_SIZE);
+	size_t size = opf_min(opf_reactor.batch + opf_reactor.batch / 56, OPF_SCRATCH_SIZE);
 	ssize_t length;
 
 	opf_link_set_readable(link, false);
 	if (link->conn.region)
-		return opf_shared_read(link);
+		return opf_shm_read(link);
 	if (opf_conn_must_pause(&link->conn)) {
 		if (link->hung_up)
 			opf_link_end(link, NULL);
 		opf_link_set_readable(link, true);
 		return 0;
 	}
-	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_core.scratch, size, iov);
+	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_reactor.scratch, size, iov);
 	length = recvmsg(link->fd, &message, 0);
 	if (length <= 0) {
 		if (length == 0 || errno != EAGAIN)
 			opf_link_end(link, NULL);
 		return 0;
 	}
-	opf_core.engine.now_ns = opf_clock_ns();
+	opf_reactor.engine.now_ns = opf_clock_ns();
 	opf_conn_received(&link->conn, iov, length);
 	if (link->hung_up || (size_t)length == iov[0].iov_len + iov[1].iov_len)
 		opf_link_set_readable(link, true);
@@ -126,11 +126,11 @@ size_t opf_link_write(struct opf_link *link)
 {
 	struct iovec iov[MAX_VECTORS];
 	struct msghdr message = {.msg_iov = iov};
-	size_t size = opf_core.batch;
+	size_t size = opf_reactor.batch;
 	ssize_t length;
 
 	if (link->conn.region)
-		return opf_shared_write(link);
+		return opf_shm_write(link);
 	message.msg_iovlen = opf_writer_vectors(&link->conn.writer, iov, MAX_VECTORS, &size);
 	length = sendmsg(link->fd, &message, MSG_NOSIGNAL);
 	if (length < 0) {
@@ -138,8 +138,8 @@ size_t opf_link_write(struct opf_link *link)
 			opf_link_end(link, NULL);
 		length = 0;
 	}
-	opf_core.engine.now_ns = opf_clock_ns();
-	if (!opf_core.engine.config.chunk_size)
+	opf_reactor.engine.now_ns = opf_clock_ns();
+	if (!opf_reactor.engine.config.chunk_size)
 		opf_link_rate_update(&link->rate, link->fd, &link->conn.writer);
 	opf_conn_written(&link->conn, length, (size_t)length < size);
 	return length;
@@ -155,10 +155,10 @@ void opf_link_end(struct opf_link *link, const char *why)
 		SPDK_WARNLOG("Ending the connection from %s port %s: %s\n", peer.traddr,
 			     peer.trsvcid, why);
 	link->ending = true;
-	opf_shared_stop_polling(link);
+	opf_shm_stop_polling(link);
 	opf_link_set_readable(link, false);
-	TAILQ_REMOVE(&opf_core.links, link, link);
-	TAILQ_INSERT_TAIL(&opf_core.ending, link, link);
+	TAILQ_REMOVE(&opf_reactor.links, link, link);
+	TAILQ_INSERT_TAIL(&opf_reactor.ending, link, link);
 }
 
 static void shut(struct opf_link *link)
@@ -171,13 +171,13 @@ static void shut(struct opf_link *link)
 	link->fd = -1;
 	opf_conn_close(&link->conn);
 	opf_events_fail_all(link, OPF_SC_QUEUE_DELETED);
-	opf_connect_count_out(link);
+	opf_connect_release_limit(link);
 	if (link->conn.tenant)
-		link->seat->connections--;
+		link->core_tenant->connections--;
 	if (link->conn.region)
-		link->seat->shm_connections--;
+		link->core_tenant->shm_connections--;
 	/* A controller's I/O queues end with its admin queue. */
-	for (other = TAILQ_FIRST(&opf_core.links); other && link->io_queues; other = next) {
+	for (other = TAILQ_FIRST(&opf_reactor.links); other && link->io_queues; other = next) {
 		next = TAILQ_NEXT(other, link);
 		if (other->admin == link)
 			opf_link_end(other, NULL);
@@ -188,7 +188,7 @@ bool opf_links_make_room(void)
 {
 	struct opf_link *link;
 
-	TAILQ_FOREACH(link, &opf_core.links, link) {
+	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		if (!link->limit)
 			break;
 	}
@@ -199,15 +199,15 @@ bool opf_links_make_room(void)
 	return true;
 }
 
-void opf_link_disown(struct opf_link *link)
+void opf_link_drop_references(struct opf_link *link)
 {
 	if (link->admin)
 		link->admin->io_queues--;
-	if (link->seat)
-		opf_seat_release(link->seat);
-	opf_connect_count_out(link);
+	if (link->core_tenant)
+		opf_core_tenant_release(link->core_tenant);
+	opf_connect_release_limit(link);
 	link->admin = NULL;
-	link->seat = NULL;
+	link->core_tenant = NULL;
 }
 
 static void disconnect(struct opf_link *link)
@@ -216,14 +216,14 @@ static void disconnect(struct opf_link *link)
 	if (link->qpair.state == SPDK_NVMF_QPAIR_UNINITIALIZED)
 		link->released = true;
 	else
-		opf_release_qpair_disconnect(&link->qpair);
+		opf_compat_qpair_disconnect(&link->qpair);
 }
 
 static void destroy(struct opf_link *link)
 {
-	opf_shared_end(link);
-	opf_link_disown(link);
-	TAILQ_REMOVE(&opf_core.ending, link, link);
+	opf_shm_end(link);
+	opf_link_drop_references(link);
+	TAILQ_REMOVE(&opf_reactor.ending, link, link);
 	free(link);
 }
 
@@ -231,11 +231,11 @@ void opf_links_reap(void)
 {
 	struct opf_link *link, *next;
 
-	TAILQ_FOREACH(link, &opf_core.ending, link) {
+	TAILQ_FOREACH(link, &opf_reactor.ending, link) {
 		if (link->fd >= 0)
 			shut(link);
 	}
-	TAILQ_FOREACH_SAFE(link, &opf_core.ending, link, next) {
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.ending, link, next) {
 		/*
 		 * SPDK would be left with a dangling pointer if it lost a queue during its Connect,
 		 * or an admin queue while an I/O queue joins it. A Connect that only waits for its
@@ -252,8 +252,8 @@ void opf_links_reap(void)
 
 void opf_links_close(void)
 {
-	while (!TAILQ_EMPTY(&opf_core.links))
-		opf_link_end(TAILQ_FIRST(&opf_core.links), NULL);
+	while (!TAILQ_EMPTY(&opf_reactor.links))
+		opf_link_end(TAILQ_FIRST(&opf_reactor.links), NULL);
 	opf_commands_resume();
 	opf_reservations_resume();
 	opf_links_reap();

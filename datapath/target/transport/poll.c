@@ -25,7 +25,7 @@
 
 static void stay_awake(void)
 {
-	opf_stay_awake(opf_core.engine.now_ns + opf_core.spin_ns);
+	opf_stay_awake(opf_reactor.engine.now_ns + opf_reactor.spin_ns);
 }
 
 /* Keep-alives do not count: a few hundred idle hosts would never let the target sleep. */
@@ -34,7 +34,7 @@ static void note_traffic(const struct opf_link *link)
 	if (link->conn.tenant)
 		stay_awake();
 	if (link->conn.tenant && !link->conn.region)
-		opf_core.tcp_ns = opf_core.engine.now_ns;
+		opf_reactor.tcp_ns = opf_reactor.engine.now_ns;
 }
 
 static size_t read_links(struct opf_link_list *list, size_t budget)
@@ -65,17 +65,17 @@ static size_t write_links(struct opf_conn_list *list, size_t budget)
 
 static bool write_urgent(void)
 {
-	return write_links(&opf_core.engine.urgent_writers, URGENT_CALLS * CALL_COST);
+	return write_links(&opf_reactor.engine.urgent_writers, URGENT_CALLS * CALL_COST);
 }
 
 static bool is_idle(void)
 {
-	const struct opf_engine *engine = &opf_core.engine;
+	const struct opf_engine *engine = &opf_reactor.engine;
 
-	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_core.held) &&
-	       TAILQ_EMPTY(&opf_core.urgent_readers) && TAILQ_EMPTY(&opf_core.bulk_readers) &&
+	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_reactor.held) &&
+	       TAILQ_EMPTY(&opf_reactor.urgent_readers) && TAILQ_EMPTY(&opf_reactor.bulk_readers) &&
 	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers) &&
-	       TAILQ_EMPTY(&opf_core.polled) && TAILQ_EMPTY(&opf_core.paused_readers);
+	       TAILQ_EMPTY(&opf_reactor.polled) && TAILQ_EMPTY(&opf_reactor.paused_readers);
 }
 
 static void note_events(struct opf_link *link, uint32_t events)
@@ -83,7 +83,7 @@ static void note_events(struct opf_link *link, uint32_t events)
 	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
 		link->hung_up = true;
 	if (link->conn.region)
-		return opf_shared_rung(link);
+		return opf_shm_handle_doorbell(link);
 	if (events & EPOLLIN || link->hung_up)
 		opf_link_set_readable(link, true);
 	if (events & EPOLLOUT && link->conn.blocked)
@@ -92,37 +92,37 @@ static void note_events(struct opf_link *link, uint32_t events)
 
 static bool only_rings_are_busy(void)
 {
-	return !TAILQ_EMPTY(&opf_core.polled) &&
-	       opf_core.engine.now_ns - opf_core.tcp_ns > opf_core.spin_ns;
+	return !TAILQ_EMPTY(&opf_reactor.polled) &&
+	       opf_reactor.engine.now_ns - opf_reactor.tcp_ns > opf_reactor.spin_ns;
 }
 
 static void look_at_sockets(void)
 {
 	struct epoll_event events[MAX_EVENTS];
-	int timeout = is_idle() ? opf_sleep_begin(opf_core.engine.now_ns) : 0;
-	int count = epoll_wait(opf_core.epoll_fd, events, MAX_EVENTS, timeout);
-	bool has_callers = false;
+	int timeout = is_idle() ? opf_sleep_begin(opf_reactor.engine.now_ns) : 0;
+	int count = epoll_wait(opf_reactor.epoll_fd, events, MAX_EVENTS, timeout);
+	bool has_shm_event = false;
 
 	if (timeout) {
-		opf_core.engine.now_ns = opf_clock_ns();
-		opf_sleep_end(opf_core.engine.now_ns);
+		opf_reactor.engine.now_ns = opf_clock_ns();
+		opf_sleep_end(opf_reactor.engine.now_ns);
 	}
-	opf_core.looked_ns = opf_core.engine.now_ns;
+	opf_reactor.looked_ns = opf_reactor.engine.now_ns;
 	for (int i = 0; i < count; i++) {
-		if (events[i].data.ptr == &opf_core.lobby)
-			has_callers = true;
+		if (events[i].data.ptr == &opf_reactor.shm_listener)
+			has_shm_event = true;
 		else if (events[i].data.ptr)
 			note_events(events[i].data.ptr, events[i].events);
 	}
 	/* Last, since it replaces sockets that the events are about. */
-	if (has_callers)
-		opf_lobby_serve();
+	if (has_shm_event)
+		opf_shm_listener_serve();
 }
 
 /* One in each turn: it is either read again, or goes to the end of the list. */
 static void look_at_paused(void)
 {
-	struct opf_link *link = TAILQ_FIRST(&opf_core.paused_readers);
+	struct opf_link *link = TAILQ_FIRST(&opf_reactor.paused_readers);
 
 	if (link) {
 		opf_link_set_readable(link, false);
@@ -132,13 +132,14 @@ static void look_at_paused(void)
 
 static bool start_batch(void)
 {
-	uint32_t batch = opf_min(opf_core.batch, only_rings_are_busy() ? RING_BATCH : UINT32_MAX);
+	uint32_t batch =
+		opf_min(opf_reactor.batch, only_rings_are_busy() ? RING_BATCH : UINT32_MAX);
 	bool read;
 
 	look_at_paused();
-	read = read_links(&opf_core.bulk_readers, batch);
-	opf_core.write_next = true;
-	if (!opf_engine_dispatch(&opf_core.engine, batch))
+	read = read_links(&opf_reactor.bulk_readers, batch);
+	opf_reactor.write_next = true;
+	if (!opf_engine_dispatch(&opf_reactor.engine, batch))
 		return read;
 	stay_awake();
 	return true;
@@ -146,15 +147,15 @@ static bool start_batch(void)
 
 static bool write_batch(void)
 {
-	opf_core.write_next = false;
-	return write_links(&opf_core.engine.bulk_writers, opf_core.batch);
+	opf_reactor.write_next = false;
+	return write_links(&opf_reactor.engine.bulk_writers, opf_reactor.batch);
 }
 
 static const char *overdue(const struct opf_link *link)
 {
-	const struct opf_engine *engine = &opf_core.engine;
+	const struct opf_engine *engine = &opf_reactor.engine;
 
-	if (link->proving &&
+	if (link->authenticating &&
 	    engine->now_ns - link->conn.accepted_ns > engine->config.connect_timeout_ns)
 		return "the host did not authenticate in time";
 	return opf_conn_overdue(&link->conn);
@@ -164,8 +165,8 @@ static void sweep(void)
 {
 	struct opf_link *link, *next;
 
-	opf_core.sweep_ns = opf_core.engine.now_ns + SWEEP_NS;
-	TAILQ_FOREACH_SAFE(link, &opf_core.links, link, next) {
+	opf_reactor.sweep_ns = opf_reactor.engine.now_ns + SWEEP_NS;
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
 		const char *why = overdue(link);
 
 		if (why)
@@ -178,42 +179,42 @@ static void sweep(void)
 /* While completions pour in, let them: an LS one may be among them, and the batch stays whole. */
 static bool yield_to_completions(void)
 {
-	const struct opf_engine *engine = &opf_core.engine;
-	bool more = opf_core.completed && (engine->ls_executing || engine->tc_executing);
+	const struct opf_engine *engine = &opf_reactor.engine;
+	bool more = opf_reactor.completed && (engine->ls_executing || engine->tc_executing);
 
-	opf_core.completed = false;
-	opf_core.yields = more && opf_core.yields < MAX_YIELDS ? opf_core.yields + 1 : 0;
-	return opf_core.yields;
+	opf_reactor.completed = false;
+	opf_reactor.yields = more && opf_reactor.yields < MAX_YIELDS ? opf_reactor.yields + 1 : 0;
+	return opf_reactor.yields;
 }
 
-int opf_core_poll(void)
+int opf_reactor_poll(void)
 {
-	struct opf_engine *engine = &opf_core.engine;
+	struct opf_engine *engine = &opf_reactor.engine;
 	bool busy = opf_bypass_complete(), ends_turn;
 	uint32_t ls_before = engine->ls_executing;
 
 	engine->now_ns = opf_clock_ns();
 	busy |= write_urgent();
-	ends_turn = yield_to_completions() || (opf_core.write_next && write_batch());
+	ends_turn = yield_to_completions() || (opf_reactor.write_next && write_batch());
 	/* Before any write can start, and before SPDK can hear that a volume's I/O has ended. */
-	opf_engine_recall_loans(engine);
+	opf_engine_end_zcopy(engine);
 	if (ends_turn)
 		return 1;
-	if (!only_rings_are_busy() || engine->now_ns - opf_core.looked_ns >= LOOK_NS)
+	if (!only_rings_are_busy() || engine->now_ns - opf_reactor.looked_ns >= LOOK_NS)
 		look_at_sockets();
-	opf_shared_poll();
-	busy |= read_links(&opf_core.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
+	opf_shm_poll();
+	busy |= read_links(&opf_reactor.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
 	busy |= write_urgent();
 
 	/* A fast device has the answer to a new LS request ready by the next turn. */
-	opf_core.tc_deferred = !opf_core.tc_deferred && engine->ls_executing > ls_before;
-	if (!opf_core.tc_deferred)
+	opf_reactor.tc_deferred = !opf_reactor.tc_deferred && engine->ls_executing > ls_before;
+	if (!opf_reactor.tc_deferred)
 		busy |= start_batch();
-	if (engine->now_ns >= opf_core.sweep_ns)
+	if (engine->now_ns >= opf_reactor.sweep_ns)
 		sweep();
-	if (!TAILQ_EMPTY(&opf_core.held))
+	if (!TAILQ_EMPTY(&opf_reactor.held))
 		opf_commands_resume();
-	if (!SLIST_EMPTY(&opf_core.fencing))
+	if (!SLIST_EMPTY(&opf_reactor.fencing))
 		opf_reservations_resume();
 	opf_links_reap();
 	return busy;

@@ -49,18 +49,18 @@ bool opf_session_fence(const struct opf_link *link)
 
 	if (!has_session(link))
 		return true;
-	TAILQ_FOREACH_SAFE(other, &opf_core.links, link, next) {
+	TAILQ_FOREACH_SAFE(other, &opf_reactor.links, link, next) {
 		if (replaces(link, other))
 			opf_link_end(other, NULL);
 	}
-	TAILQ_FOREACH(other, &opf_core.ending, link) {
+	TAILQ_FOREACH(other, &opf_reactor.ending, link) {
 		if (other->admin && replaces(link, other))
 			return false;
 	}
 	return true;
 }
 
-void opf_session_sign(const struct opf_link *link, uint8_t *identify)
+void opf_session_amend_identify(const struct opf_link *link, uint8_t *identify)
 {
 	if (has_session(link))
 		memcpy(identify + OPF_STAMP_OFFSET, &link->stamp, sizeof(link->stamp));

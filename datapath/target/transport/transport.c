@@ -10,7 +10,7 @@
 #include "target/device/bypass.h"
 #include "target/thread/sleep.h"
 
-__thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
+__thread struct opf_reactor opf_reactor __attribute__((tls_model("local-exec")));
 uint32_t opf_main_core;
 
 static void *buffer_alloc(size_t size)
@@ -24,26 +24,26 @@ static void conn_failed(struct opf_conn *conn, const char *why)
 }
 
 /* Before main() on the main core, since options can be set before the transport exists. */
-__attribute__((constructor)) void opf_core_init(void)
+__attribute__((constructor)) void opf_reactor_init(void)
 {
 	static const struct opf_engine_ops ops = {opf_command_execute, conn_failed};
 
-	if (opf_core.engine.ops)
+	if (opf_reactor.engine.ops)
 		return;
-	opf_engine_init(&opf_core.engine, &ops);
-	opf_core.engine.pool.alloc = buffer_alloc;
-	opf_core.engine.pool.free = spdk_dma_free;
-	opf_core.batch = OPF_DEFAULT_BATCH;
-	opf_core.spin_ns = 10 * OPF_NS_PER_MS;
-	opf_core.lobby.limit = OPF_DEFAULT_SHM_LIMIT;
-	TAILQ_INIT(&opf_core.links);
-	TAILQ_INIT(&opf_core.ending);
-	TAILQ_INIT(&opf_core.urgent_readers);
-	TAILQ_INIT(&opf_core.bulk_readers);
-	TAILQ_INIT(&opf_core.paused_readers);
-	TAILQ_INIT(&opf_core.polled);
-	TAILQ_INIT(&opf_core.seats);
-	TAILQ_INIT(&opf_core.held);
+	opf_engine_init(&opf_reactor.engine, &ops);
+	opf_reactor.engine.pool.alloc = buffer_alloc;
+	opf_reactor.engine.pool.free = spdk_dma_free;
+	opf_reactor.batch = OPF_DEFAULT_BATCH;
+	opf_reactor.spin_ns = 10 * OPF_NS_PER_MS;
+	opf_reactor.shm_listener.limit = OPF_DEFAULT_SHM_LIMIT;
+	TAILQ_INIT(&opf_reactor.links);
+	TAILQ_INIT(&opf_reactor.ending);
+	TAILQ_INIT(&opf_reactor.urgent_readers);
+	TAILQ_INIT(&opf_reactor.bulk_readers);
+	TAILQ_INIT(&opf_reactor.paused_readers);
+	TAILQ_INIT(&opf_reactor.polled);
+	TAILQ_INIT(&opf_reactor.tenants);
+	TAILQ_INIT(&opf_reactor.held);
 }
 
 static void opts_init(struct spdk_nvmf_transport_opts *opts)
@@ -51,12 +51,12 @@ static void opts_init(struct spdk_nvmf_transport_opts *opts)
 	opts->max_queue_depth = OPF_MAX_DEPTH + 1;
 	opts->max_aq_depth = 128;
 	opts->max_qpairs_per_ctrlr = 128;
-	opts->in_capsule_data_size = opf_core.engine.config.capsule_size;
-	opts->max_io_size = opf_core.engine.config.max_io_size;
+	opts->in_capsule_data_size = opf_reactor.engine.config.capsule_size;
+	opts->max_io_size = opf_reactor.engine.config.max_io_size;
 	/* We own our buffers. */
 	opts->io_unit_size = 4 * OPF_KIB;
 	opts->num_shared_buffers = opts->buf_cache_size = 0;
-	opf_release_transport_defaults(opts);
+	opf_compat_transport_defaults(opts);
 }
 
 static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
@@ -78,7 +78,7 @@ static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 	}
 	opf_main_core = spdk_env_get_current_core();
 	if ((transport = calloc(1, sizeof(*transport))))
-		opf_release_start_accepting(opts);
+		opf_compat_start_accepting(opts);
 	return transport;
 }
 
@@ -105,14 +105,14 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 {
 	opf_bypass_collect(false);
-	opf_core.group = NULL;
+	opf_reactor.group = NULL;
 	opf_links_close();
-	opf_lobby_close();
+	opf_shm_listener_close();
 	opf_commands_fini();
-	opf_pool_trim(&opf_core.engine.pool);
-	if (opf_core.epoll_fd >= 0)
-		close(opf_core.epoll_fd);
-	free(opf_core.scratch);
+	opf_pool_trim(&opf_reactor.engine.pool);
+	if (opf_reactor.epoll_fd >= 0)
+		close(opf_reactor.epoll_fd);
+	free(opf_reactor.scratch);
 	free(group);
 }
 
@@ -121,22 +121,22 @@ opf_transport_create_group(struct spdk_nvmf_transport *transport)
 {
 	struct spdk_nvmf_transport_poll_group *group = calloc(1, sizeof(*group));
 
-	opf_core_init();
-	opf_core.id = spdk_env_get_current_core();
-	opf_core.engine.config.max_io_size = transport->opts.max_io_size;
-	opf_core.engine.config.capsule_size = transport->opts.in_capsule_data_size;
-	opf_core.scratch = malloc(OPF_SCRATCH_SIZE);
-	opf_core.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (!group || !opf_core.scratch || opf_core.epoll_fd < 0 ||
-	    opf_sleep_init(opf_core.epoll_fd)) {
-		SPDK_ERRLOG("Cannot serve on core %u: %s\n", opf_core.id, spdk_strerror(errno));
+	opf_reactor_init();
+	opf_reactor.id = spdk_env_get_current_core();
+	opf_reactor.engine.config.max_io_size = transport->opts.max_io_size;
+	opf_reactor.engine.config.capsule_size = transport->opts.in_capsule_data_size;
+	opf_reactor.scratch = malloc(OPF_SCRATCH_SIZE);
+	opf_reactor.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (!group || !opf_reactor.scratch || opf_reactor.epoll_fd < 0 ||
+	    opf_sleep_init(opf_reactor.epoll_fd)) {
+		SPDK_ERRLOG("Cannot serve on core %u: %s\n", opf_reactor.id, spdk_strerror(errno));
 		group_destroy(group);
 		return NULL;
 	}
-	opf_lobby_init();
-	opf_release_wake_on_messages();
+	opf_shm_listener_init();
+	opf_compat_wake_on_messages();
 	opf_bypass_collect(true);
-	return opf_core.group = group;
+	return opf_reactor.group = group;
 }
 
 /* A link is served from its first byte, and joins a poll group only for its Connect. */
@@ -162,7 +162,7 @@ static int group_remove(struct spdk_nvmf_transport_poll_group *group, struct spd
 static int group_poll(struct spdk_nvmf_transport_poll_group *group)
 {
 	(void)group;
-	return opf_core_poll();
+	return opf_reactor_poll();
 }
 
 void opf_transport_release(struct spdk_nvmf_qpair *qpair)
@@ -209,6 +209,6 @@ __attribute__((constructor)) static void register_transport(void)
 {
 	struct spdk_nvmf_transport_ops ops = common_ops;
 
-	opf_release_complete_ops(&ops);
+	opf_compat_complete_ops(&ops);
 	spdk_nvmf_transport_register(&ops);
 }

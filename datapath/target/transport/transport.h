@@ -31,9 +31,9 @@ struct opf_controller {
 struct opf_link {
 	struct spdk_nvmf_qpair qpair;
 	struct opf_conn conn;
-	int fd; /* On shared memory, its bell. */
+	int fd; /* On shared memory, its doorbell. */
 	struct opf_link_rate rate;
-	struct opf_shared shared;
+	struct opf_shm shm;
 	struct spdk_nvme_transport_id listener;
 	struct sockaddr_storage local, peer;
 
@@ -43,7 +43,7 @@ struct opf_link {
 	struct opf_stamp stamp;
 	struct opf_link *admin; /* Of an I/O queue's controller. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
-	struct opf_seat *seat;
+	struct opf_core_tenant *core_tenant;
 	struct opf_queue_limit *limit; /* That counts it. */
 	struct opf_namespace_cache namespace;
 
@@ -51,26 +51,26 @@ struct opf_link {
 	struct opf_request *connect;
 	bool routed;
 	uint16_t refusal;
-	struct opf_ticket *ticket;
+	struct opf_handoff *handoff;
 
 	TAILQ_ENTRY(opf_link) link, read_link;
 	struct opf_link_list *readers; /* The list of readable links that it is in, if any. */
 	bool hung_up;
 
-	bool connecting;    /* Its Connect is with SPDK. */
-	bool proving;	    /* It has connected, and has yet to authenticate. */
-	bool moving;	    /* It leaves its poll group, but lives on. */
-	bool ending;	    /* In the list of links to tear down. */
-	bool evicted;	    /* An RPC waits until it is gone. */
-	bool disconnecting; /* SPDK has begun to drop the queue pair. */
-	bool released;	    /* SPDK has finished with it. */
+	bool connecting;     /* Its Connect is with SPDK. */
+	bool authenticating; /* It has connected, and has yet to authenticate. */
+	bool moving;	     /* It leaves its poll group, but lives on. */
+	bool ending;	     /* In the list of links to tear down. */
+	bool evicted;	     /* An RPC waits until it is gone. */
+	bool disconnecting;  /* SPDK has begun to drop the queue pair. */
+	bool released;	     /* SPDK has finished with it. */
 
 	struct opf_controller controller; /* An admin queue's. */
 };
 
 TAILQ_HEAD(opf_link_list, opf_link);
 
-struct opf_core {
+struct opf_reactor {
 	struct opf_engine engine;
 	uint32_t id;
 	uint32_t batch;	  /* Bytes of TC work between two looks at the LS sockets. */
@@ -82,8 +82,8 @@ struct opf_core {
 	struct opf_link_list urgent_readers, bulk_readers;
 	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
 	struct opf_link_list polled;	     /* Those whose rings it looks at in each turn. */
-	struct opf_lobby lobby;
-	struct opf_seat_list seats;
+	struct opf_shm_listener shm_listener;
+	struct opf_core_tenant_list tenants;
 	/* Connects: executing to the engine, but not with SPDK yet. */
 	struct opf_request_list held;
 	SLIST_HEAD(, opf_call) spare_calls;
@@ -99,13 +99,13 @@ struct opf_core {
 };
 
 /* The current core's. With this model it costs no more to reach than a global. */
-extern __thread struct opf_core opf_core __attribute__((tls_model("local-exec")));
+extern __thread struct opf_reactor opf_reactor __attribute__((tls_model("local-exec")));
 /* Known once there is a transport. */
 extern uint32_t opf_main_core;
 
 /* transport.c */
 /* Does nothing the second time. */
-void opf_core_init(void);
+void opf_reactor_init(void);
 /* These are SPDK's operations, in the form that release.c calls. */
 void opf_transport_destroy(struct spdk_nvmf_transport *transport);
 struct spdk_nvmf_transport_poll_group *
@@ -157,7 +157,7 @@ void opf_link_attach(struct opf_link *link);
 /* Takes it out of its poll group, if a Connect that failed has left it in one. */
 void opf_link_leave_group(struct opf_link *link);
 /* Lets go of its admin queue, its seat and its place in the limits. */
-void opf_link_disown(struct opf_link *link);
+void opf_link_drop_references(struct opf_link *link);
 /* Each makes one system call at most, and returns the bytes moved. */
 size_t opf_link_read(struct opf_link *link);
 size_t opf_link_write(struct opf_link *link);
@@ -177,7 +177,7 @@ void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
 /* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
 void opf_connect_admit(struct opf_link *link);
 /* Gives its place in the queue limits back, if it has one. */
-void opf_connect_count_out(struct opf_link *link);
+void opf_connect_release_limit(struct opf_link *link);
 
 /* session.c */
 /* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
@@ -185,7 +185,7 @@ void opf_session_stamp(struct opf_link *link, struct spdk_bdev *bdev);
 /* Ends the links that an admin queue replaces. Returns whether their I/O queues are gone. */
 bool opf_session_fence(const struct opf_link *link);
 /* Adds the stamp to the data of Identify Controller. */
-void opf_session_sign(const struct opf_link *link, uint8_t *identify);
+void opf_session_amend_identify(const struct opf_link *link, uint8_t *identify);
 
 /* admin.c */
 void opf_admin_init(struct opf_link *link);
@@ -224,6 +224,6 @@ void opf_command_abort(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_request *
 void opf_commands_fini(void);
 
 /* poll.c */
-int opf_core_poll(void);
+int opf_reactor_poll(void);
 
 #endif

@@ -17,7 +17,7 @@ static struct opf_clear_list *clears_beside(const struct spdk_bdev_io *io)
 
 static struct spdk_io_channel *block_channel(struct spdk_io_channel *channel)
 {
-	return ((struct opf_way *)spdk_io_channel_get_ctx(channel))->block;
+	return ((struct opf_device_channel *)spdk_io_channel_get_ctx(channel))->block;
 }
 
 static void fail(struct spdk_bdev_io *io, int rc)
@@ -61,11 +61,11 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 	/* A memory device would copy all of a longer buffer, into the next volume if need be. */
 	if (!has_buffer || buffer != length || length > adjacent)
 		return fail(io, -EINVAL);
-	if (opf_bypass_transfer(volume->store, spdk_io_channel_get_ctx(channel), io, at))
+	if (opf_bypass_transfer(volume->device, spdk_io_channel_get_ctx(channel), io, at))
 		return;
 	rc = (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_bdev_readv : spdk_bdev_writev)(
-		volume->store->desc, block_channel(channel), io->u.bdev.iovs, io->u.bdev.iovcnt, at,
-		length, child_done, io);
+		volume->device->desc, block_channel(channel), io->u.bdev.iovs, io->u.bdev.iovcnt,
+		at, length, child_done, io);
 	if (rc)
 		fail(io, rc);
 }
@@ -93,13 +93,13 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 	struct opf_volume *volume = volume_of(io);
 
 	*clear = (struct opf_clear){
-		.desc = volume->store->desc,
+		.desc = volume->device->desc,
 		.channel = block_channel(channel),
 		.volume = volume,
 		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
 		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
 		/* On a file that would give up blocks which the volume was promised. */
-		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP && !volume->store->file,
+		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP && !volume->device->file,
 		.done = cleared,
 	};
 	TAILQ_INSERT_TAIL(clears, clear, link);
@@ -109,14 +109,14 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
-	const struct opf_store *store = volume_of(io)->store;
+	const struct opf_device *device = volume_of(io)->device;
 	int rc;
 
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
 		return spdk_bdev_io_get_buf(io, transfer,
 					    io->u.bdev.num_blocks * io->bdev->blocklen);
-	if (store->memory)
-		opf_bypass_recall();
+	if (device->memory)
+		opf_bypass_end_zcopy();
 	else
 		opf_volume_note_io(io);
 	switch (io->type) {
@@ -126,8 +126,8 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
 		return clear_range(channel, io);
 	case SPDK_BDEV_IO_TYPE_FLUSH:
-		rc = spdk_bdev_flush_blocks(store->desc, block_channel(channel), 0,
-					    spdk_bdev_get_num_blocks(store->bdev), child_done, io);
+		rc = spdk_bdev_flush_blocks(device->desc, block_channel(channel), 0,
+					    spdk_bdev_get_num_blocks(device->bdev), child_done, io);
 		break;
 	default:
 		return spdk_bdev_io_complete_nvme_status(io, 0, SPDK_NVME_SCT_GENERIC,
@@ -148,7 +148,7 @@ static bool supports(void *context, enum spdk_bdev_io_type type)
 	case SPDK_BDEV_IO_TYPE_FLUSH:
 	case SPDK_BDEV_IO_TYPE_UNMAP:
 	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
-		return spdk_bdev_io_type_supported(volume->store->bdev, type);
+		return spdk_bdev_io_type_supported(volume->device->bdev, type);
 	default:
 		return false;
 	}
@@ -158,7 +158,7 @@ static struct spdk_io_channel *get_channel(void *context)
 {
 	const struct opf_volume *volume = context;
 
-	return spdk_get_io_channel(volume->store);
+	return spdk_get_io_channel(volume->device);
 }
 
 static int destruct(void *volume)
@@ -176,7 +176,7 @@ static const struct spdk_bdev_fn_table functions = {
 
 int opf_volume_register(struct opf_volume *volume)
 {
-	const struct opf_label *label = &volume->store->label;
+	const struct opf_label *label = &volume->device->label;
 	struct spdk_bdev *bdev = &volume->bdev;
 	int rc;
 
@@ -185,7 +185,7 @@ int opf_volume_register(struct opf_volume *volume)
 	bdev->product_name = "nvmeopf volume";
 	bdev->module = &opf_volume_module;
 	bdev->fn_table = &functions;
-	bdev->write_cache = volume->store->bdev->write_cache;
+	bdev->write_cache = volume->device->bdev->write_cache;
 	bdev->blocklen = volume->entry->block_size;
 	bdev->blockcnt = volume->entry->size / bdev->blocklen;
 	bdev->acwu = OPF_LABEL_BLOCK_SIZE / bdev->blocklen;
@@ -201,52 +201,52 @@ struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module ? volume->store->bdev : bdev;
+	return bdev->module == &opf_volume_module ? volume->device->bdev : bdev;
 }
 
 const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module ? volume->store->label.uuid : bdev->uuid.u.raw;
+	return bdev->module == &opf_volume_module ? volume->device->label.uuid : bdev->uuid.u.raw;
 }
 
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module && volume->store->kind.fills_reads;
+	return bdev->module == &opf_volume_module && volume->device->kind.fills_reads;
 }
 
 bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev)
 {
 	const struct opf_volume *volume = bdev->ctxt;
 
-	return bdev->module == &opf_volume_module && volume->store->kind.takes_any_memory;
+	return bdev->module == &opf_volume_module && volume->device->kind.takes_any_memory;
 }
 
-static bool has_no_stores(void)
+static bool has_no_devices(void)
 {
-	return TAILQ_EMPTY(&opf_stores);
+	return TAILQ_EMPTY(&opf_devices);
 }
 
 static int module_init(void)
 {
-	opf_release_bdev_module_awaits(&opf_volume_module, has_no_stores);
+	opf_compat_bdev_module_awaits(&opf_volume_module, has_no_devices);
 	return 0;
 }
 
 static void module_fini_start(void)
 {
-	struct opf_store *store, *next;
+	struct opf_device *device, *next;
 
-	TAILQ_FOREACH_SAFE(store, &opf_stores, link, next)
-		opf_store_close(store);
+	TAILQ_FOREACH_SAFE(device, &opf_devices, link, next)
+		opf_device_close(device);
 }
 
 static int context_size(void)
 {
-	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_loan));
+	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_memory_io));
 }
 
 /* It examines nothing: a store opens only when asked to, whatever a tenant's data looks like. */

@@ -20,7 +20,7 @@ static struct opf_run *copy_runs(const struct opf_label_volume *entry)
 	return runs ? memcpy(runs, entry->runs, size) : NULL;
 }
 
-static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_volume *entry)
+static struct opf_volume *volume_new(struct opf_device *device, struct opf_label_volume *entry)
 {
 	size_t cores = spdk_env_get_last_core() + 1;
 	struct opf_volume *volume = calloc(1, sizeof(*volume) + cores * sizeof(*volume->clears));
@@ -31,19 +31,19 @@ static struct opf_volume *volume_new(struct opf_store *store, struct opf_label_v
 	}
 	for (size_t i = 0; i < cores; i++)
 		TAILQ_INIT(&volume->clears[i]);
-	volume->store = store;
+	volume->device = device;
 	volume->entry = entry;
-	volume->core = store->core;
-	volume->loss = entry->lost_writes ? OPF_LOSS_UNTOLD : OPF_LOSS_NONE;
+	volume->core = device->core;
+	volume->loss = entry->lost_writes ? OPF_LOSS_UNREPORTED : OPF_LOSS_NONE;
 	entry->owner = volume;
-	store->users++;
+	device->users++;
 	return volume;
 }
 
 /* Frees `volume` unless it is in use. Its entry in the label, if any, stays. */
 static void volume_release(struct opf_volume *volume)
 {
-	struct opf_store *store = volume->store;
+	struct opf_device *device = volume->device;
 
 	if (volume->exposed || volume->busy)
 		return;
@@ -51,7 +51,7 @@ static void volume_release(struct opf_volume *volume)
 		volume->entry->owner = NULL;
 	free(volume->runs);
 	free(volume);
-	opf_store_put(store);
+	opf_device_put(device);
 }
 
 static void begin(struct opf_volume *volume, opf_done_fn done, void *argument)
@@ -71,7 +71,7 @@ static void end(struct opf_volume *volume, int rc, const char *why)
 static void commit(struct opf_volume *volume, void (*then)(struct opf_commit *commit, int rc))
 {
 	volume->commit.done = then;
-	opf_store_commit(volume->store, &volume->commit);
+	opf_device_commit(volume->device, &volume->commit);
 }
 
 static struct opf_volume *volume_of(struct opf_commit *commit)
@@ -79,11 +79,11 @@ static struct opf_volume *volume_of(struct opf_commit *commit)
 	return opf_container_of(commit, struct opf_volume, commit);
 }
 
-static struct opf_label_volume *find(struct opf_store *store, const char *name, bool wiping)
+static struct opf_label_volume *find(struct opf_device *device, const char *name, bool wiping)
 {
 	struct opf_label_volume *entry;
 
-	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+	TAILQ_FOREACH(entry, &device->label.volumes, link) {
 		if (entry->wiping == wiping && strcmp(entry->name, name) == 0)
 			break;
 	}
@@ -116,7 +116,7 @@ static void released(struct opf_space *space, int rc)
 
 	(void)rc;
 	if (is_new(volume)) {
-		opf_label_remove(&volume->store->label, volume->entry);
+		opf_label_remove(&volume->device->label, volume->entry);
 		volume->entry = NULL;
 	} else {
 		revert_update(volume);
@@ -139,7 +139,7 @@ static void allocated(struct opf_space *space, int rc)
 
 	if (!rc)
 		return commit(volume, is_new(volume) ? recorded : updated);
-	if (rc == -ENOSPC && volume->store->space_rc)
+	if (rc == -ENOSPC && volume->device->space_rc)
 		snprintf(why, sizeof(why),
 			 "the device's filesystem lacks room even for the volumes that it has");
 	else if (rc == -ENOSPC)
@@ -154,7 +154,7 @@ static void allocated(struct opf_space *space, int rc)
 static void allocate(struct opf_volume *volume)
 {
 	volume->space = (struct opf_space){
-		.store = volume->store,
+		.device = volume->device,
 		.entry = volume->entry,
 		.from = volume->old_size,
 		.done = allocated,
@@ -170,7 +170,7 @@ static void recorded(struct opf_commit *recording, int rc)
 
 	if (rc)
 		undo(volume, rc, "cannot write the label");
-	else if (volume->store->closing || opf_volume_register(volume))
+	else if (volume->device->closing || opf_volume_register(volume))
 		undo(volume, -EIO, "the volume could not be exposed");
 	else
 		end(volume, 0, NULL);
@@ -192,7 +192,7 @@ static const char *label_error(int rc)
 	}
 }
 
-void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+void opf_volume_create(struct opf_device *device, const char *name, const struct spdk_uuid *uuid,
 		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
 		       void *argument)
 {
@@ -200,17 +200,17 @@ void opf_volume_create(struct opf_store *store, const char *name, const struct s
 	struct opf_volume *volume;
 	int rc;
 
-	if (find(store, name, false) || spdk_bdev_get_by_name(name))
+	if (find(device, name, false) || spdk_bdev_get_by_name(name))
 		return done(argument, -EEXIST, "a volume or another bdev has that name");
-	if (block_size < spdk_bdev_get_block_size(store->bdev))
+	if (block_size < spdk_bdev_get_block_size(device->bdev))
 		return done(argument, -ENOTSUP, LARGE_SECTORS);
-	rc = opf_label_add(&store->label, name, uuid->u.raw, size, &entry);
+	rc = opf_label_add(&device->label, name, uuid->u.raw, size, &entry);
 	if (rc)
 		return done(argument, rc, label_error(rc));
 	entry->block_size = block_size;
-	rc = opf_label_set_note(&store->label, entry, note);
-	if (rc || !(volume = volume_new(store, entry))) {
-		opf_label_remove(&store->label, entry);
+	rc = opf_label_set_note(&device->label, entry, note);
+	if (rc || !(volume = volume_new(device, entry))) {
+		opf_label_remove(&device->label, entry);
 		return done(argument, rc ?: -ENOMEM, label_error(rc));
 	}
 	begin(volume, done, argument);
@@ -229,14 +229,14 @@ static void forget_old_state(struct opf_volume *volume)
 /* No host has seen the new extents, so they are still zero. */
 static void revert_update(struct opf_volume *volume)
 {
-	opf_label_resize(&volume->store->label, volume->entry, volume->old_size);
-	opf_label_set_note(&volume->store->label, volume->entry, volume->old_note);
+	opf_label_resize(&volume->device->label, volume->entry, volume->old_size);
+	opf_label_set_note(&volume->device->label, volume->entry, volume->old_note);
 	forget_old_state(volume);
 }
 
-static void runs_replaced(struct opf_errand *errand)
+static void runs_replaced(struct opf_core_iter *iter)
 {
-	struct opf_volume *volume = opf_container_of(errand, struct opf_volume, errand);
+	struct opf_volume *volume = opf_container_of(iter, struct opf_volume, iter);
 
 	if (volume->entry->size != volume->old_size && !volume->withdrawing)
 		spdk_bdev_notify_blockcnt_change(&volume->bdev,
@@ -253,14 +253,14 @@ static void updated(struct opf_commit *commit, int rc)
 	if (rc)
 		return undo(volume, rc, "cannot write the label");
 	volume->other_runs = atomic_exchange(&volume->runs, volume->other_runs);
-	volume->errand = (struct opf_errand){.done = runs_replaced};
-	opf_errand_start(&volume->errand);
+	volume->iter = (struct opf_core_iter){.done = runs_replaced};
+	opf_for_each_core(&volume->iter);
 }
 
-void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+void opf_volume_update(struct opf_device *device, const char *name, uint64_t size, const char *note,
 		       opf_done_fn done, void *argument)
 {
-	struct opf_label_volume *entry = find(store, name, false);
+	struct opf_label_volume *entry = find(device, name, false);
 	struct opf_volume *volume = entry ? entry->owner : NULL;
 	int rc;
 
@@ -275,9 +275,9 @@ void opf_volume_update(struct opf_store *store, const char *name, uint64_t size,
 	if (!volume->old_note)
 		return done(argument, -ENOMEM, NULL);
 	begin(volume, done, argument);
-	rc = opf_label_resize(&store->label, entry, size ?: entry->size);
+	rc = opf_label_resize(&device->label, entry, size ?: entry->size);
 	if (!rc && note)
-		rc = opf_label_set_note(&store->label, entry, note);
+		rc = opf_label_set_note(&device->label, entry, note);
 	if (!rc && !(volume->other_runs = copy_runs(entry)))
 		rc = -ENOMEM;
 	if (!rc)
@@ -305,7 +305,7 @@ static void marked(struct opf_commit *commit, int rc)
 
 static void mark_for_wiping(struct opf_volume *volume)
 {
-	if (volume->entry->wiping && !volume->store->label_is_stale)
+	if (volume->entry->wiping && !volume->device->label_is_stale)
 		return marked(&volume->commit, 0);
 	volume->entry->wiping = true;
 	commit(volume, marked);
@@ -325,7 +325,7 @@ static void after_withdrawal(void *argument)
 
 void opf_volume_withdrawn(struct opf_volume *volume)
 {
-	spdk_thread_send_msg(volume->store->thread, after_withdrawal, volume);
+	spdk_thread_send_msg(volume->device->thread, after_withdrawal, volume);
 }
 
 static void withdraw(struct opf_volume *volume)
@@ -336,10 +336,10 @@ static void withdraw(struct opf_volume *volume)
 	}
 }
 
-void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, uint64_t until,
+void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, uint64_t until,
 		     opf_done_fn done, void *argument)
 {
-	struct opf_volume *volume = entry->owner ?: volume_new(store, entry);
+	struct opf_volume *volume = entry->owner ?: volume_new(device, entry);
 
 	if (!volume)
 		return done(argument, -ENOMEM, NULL);
@@ -354,13 +354,14 @@ void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, ui
 		mark_for_wiping(volume);
 }
 
-void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument)
+void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn done,
+		       void *argument)
 {
-	struct opf_label_volume *entry = find(store, name, false) ?: find(store, name, true);
+	struct opf_label_volume *entry = find(device, name, false) ?: find(device, name, true);
 
 	if (entry)
-		opf_volume_wipe(store, entry, 0, done, argument);
-	else if (store->label_is_stale) /* So the medium may still have it. */
+		opf_volume_wipe(device, entry, 0, done, argument);
+	else if (device->label_is_stale) /* So the medium may still have it. */
 		done(argument, -EIO, "cannot write the label");
 	else
 		done(argument, -ENOENT, "there is no such volume");
@@ -376,38 +377,38 @@ static void resumed_wipe_done(void *unused, int rc, const char *why)
 			    why ?: spdk_strerror(-rc));
 }
 
-void opf_volumes_resume_wipes(struct opf_store *store)
+void opf_volumes_resume_wipes(struct opf_device *device)
 {
 	const struct opf_label_volume *paused =
-		store->format_is_paused ? opf_store_unformatted(&store->label) : NULL;
+		device->format_is_paused ? opf_device_unformatted(&device->label) : NULL;
 	struct opf_label_volume *entry, *next;
 
-	TAILQ_FOREACH_SAFE(entry, &store->label.volumes, link, next) {
+	TAILQ_FOREACH_SAFE(entry, &device->label.volumes, link, next) {
 		if (entry->wiping && !entry->owner && entry != paused)
-			opf_volume_wipe(store, entry, 0, resumed_wipe_done, NULL);
+			opf_volume_wipe(device, entry, 0, resumed_wipe_done, NULL);
 	}
 }
 
-int opf_volumes_expose(struct opf_store *store, const char **why)
+int opf_volumes_expose(struct opf_device *device, const char **why)
 {
 	struct opf_label_volume *entry;
 
-	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+	TAILQ_FOREACH(entry, &device->label.volumes, link) {
 		struct opf_volume *volume;
 		int rc;
 
 		if (entry->wiping)
 			continue;
-		if (entry->block_size < spdk_bdev_get_block_size(store->bdev)) {
+		if (entry->block_size < spdk_bdev_get_block_size(device->bdev)) {
 			*why = LARGE_SECTORS;
 			return -ENOTSUP;
 		}
-		volume = volume_new(store, entry);
+		volume = volume_new(device, entry);
 		if (!volume)
 			return -ENOMEM;
 		/* An earlier target may have left writes of it unsynced. */
-		if (store->file)
-			volume->needed_sync = store->file->last_started + 1;
+		if (device->file)
+			volume->needed_sync = device->file->last_started + 1;
 		rc = opf_volume_register(volume);
 		if (rc) {
 			if (rc == -EEXIST)
@@ -419,11 +420,11 @@ int opf_volumes_expose(struct opf_store *store, const char **why)
 	return 0;
 }
 
-void opf_volumes_withdraw(struct opf_store *store)
+void opf_volumes_withdraw(struct opf_device *device)
 {
 	struct opf_label_volume *entry;
 
-	TAILQ_FOREACH(entry, &store->label.volumes, link) {
+	TAILQ_FOREACH(entry, &device->label.volumes, link) {
 		struct opf_volume *volume = entry->owner;
 
 		if (volume && volume->exposed)

@@ -11,13 +11,13 @@
 /* Whether a failed sync has cost a volume writes. While it has, every flush of the volume fails. */
 enum opf_loss {
 	OPF_LOSS_NONE,
-	OPF_LOSS_UNTOLD,
-	OPF_LOSS_TOLD, /* A flush has failed. It ends when the last host has gone. */
+	OPF_LOSS_UNREPORTED,
+	OPF_LOSS_REPORTED, /* A flush has failed. It ends when the last host has gone. */
 };
 
 struct opf_volume {
 	struct spdk_bdev bdev;
-	struct opf_store *store;
+	struct opf_device *device;
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
@@ -33,7 +33,7 @@ struct opf_volume {
 	uint64_t old_size; /* What an update that fails goes back to. */
 	char *old_note;
 	struct opf_run *other_runs; /* The next `runs` until it is recorded, and then the last. */
-	struct opf_errand errand;
+	struct opf_core_iter iter;
 	struct opf_commit commit;
 	struct opf_space space;
 	struct opf_wipe wipe;
@@ -47,21 +47,22 @@ struct opf_volume {
 };
 
 /* volume.c */
-void opf_volume_create(struct opf_store *store, const char *name, const struct spdk_uuid *uuid,
+void opf_volume_create(struct opf_device *device, const char *name, const struct spdk_uuid *uuid,
 		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
 		       void *argument);
 /* Grows it unless `size` is 0, and replaces its note unless `note` is NULL: both, or neither. */
-void opf_volume_update(struct opf_store *store, const char *name, uint64_t size, const char *note,
+void opf_volume_update(struct opf_device *device, const char *name, uint64_t size, const char *note,
 		       opf_done_fn done, void *argument);
 /* `done` fires once the extents are wiped and free. If that fails, it is tried again. */
-void opf_volume_delete(struct opf_store *store, const char *name, opf_done_fn done, void *argument);
+void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn done,
+		       void *argument);
 /* The same for an entry, down to the size `until`. */
-void opf_volume_wipe(struct opf_store *store, struct opf_label_volume *entry, uint64_t until,
+void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, uint64_t until,
 		     opf_done_fn done, void *argument);
 /* Registers the volumes of a store just opened. A failure may set `why`. */
-int opf_volumes_expose(struct opf_store *store, const char **why);
-void opf_volumes_resume_wipes(struct opf_store *store);
-void opf_volumes_withdraw(struct opf_store *store);
+int opf_volumes_expose(struct opf_device *device, const char **why);
+void opf_volumes_resume_wipes(struct opf_device *device);
+void opf_volumes_withdraw(struct opf_device *device);
 /* SPDK has finished with the volume's bdev. */
 void opf_volume_withdrawn(struct opf_volume *volume);
 
@@ -71,11 +72,11 @@ void opf_volume_note_io(const struct spdk_bdev_io *io);
 /* From any core, when a flush of its device has ended. Returns the status for its host. */
 uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status);
 /* From any core: the host of a flush that has failed is gone. */
-void opf_volume_flush_unheard(struct opf_volume *volume);
-void opf_volumes_note_failed_sync(struct opf_store *store);
+void opf_volume_flush_undelivered(struct opf_volume *volume);
+void opf_volumes_note_failed_sync(struct opf_device *device);
 void opf_volume_hosts_gone(struct opf_volume *volume);
 /* Returns whether the label has changed. */
-bool opf_volumes_record_losses(struct opf_store *store);
+bool opf_volumes_record_losses(struct opf_device *device);
 
 /* volume_bdev.c */
 extern struct spdk_bdev_module opf_volume_module;
@@ -109,7 +110,7 @@ static inline uint64_t opf_volume_locate(const struct opf_volume *volume, uint64
 {
 	const struct opf_run *runs = atomic_load_explicit(&volume->runs, memory_order_acquire);
 
-	return opf_label_locate(&volume->store->label, runs, offset, adjacent);
+	return opf_label_locate(&volume->device->label, runs, offset, adjacent);
 }
 
 #endif

@@ -8,7 +8,7 @@
 
 static uint64_t size_after_step(const struct opf_wipe *wipe)
 {
-	uint64_t size = wipe->volume->entry->size, extent = wipe->volume->store->label.extent_size;
+	uint64_t size = wipe->volume->entry->size, extent = wipe->volume->device->label.extent_size;
 
 	return opf_max((size - opf_min(size, wipe->step)) / extent * extent, wipe->until);
 }
@@ -32,19 +32,19 @@ static void cleared(struct opf_clear *clear, int rc)
 	struct opf_volume *volume = wipe->volume;
 	uint64_t size = size_after_step(wipe);
 
-	if (!rc && wipe->failed_syncs != opf_store_failed_syncs(volume->store))
+	if (!rc && wipe->failed_syncs != opf_device_failed_syncs(volume->device))
 		rc = -EIO;
-	volume->store->wipe_has_failed = rc;
+	volume->device->wipe_has_failed = rc;
 	if (rc)
 		return wipe->done(wipe, rc, "cannot write zeros to the device");
 	if (size) {
-		opf_label_resize(&volume->store->label, volume->entry, size);
+		opf_label_resize(&volume->device->label, volume->entry, size);
 	} else {
-		opf_label_remove(&volume->store->label, volume->entry);
+		opf_label_remove(&volume->device->label, volume->entry);
 		volume->entry = NULL;
 	}
 	wipe->commit.done = recorded;
-	opf_store_commit(volume->store, &wipe->commit);
+	opf_device_commit(volume->device, &wipe->commit);
 }
 
 static void next_step(struct opf_wipe *wipe)
@@ -54,14 +54,14 @@ static void next_step(struct opf_wipe *wipe)
 	if (!volume->entry || volume->entry->size <= wipe->until)
 		return wipe->done(wipe, 0, NULL);
 	wipe->began_ns = opf_clock_ns();
-	wipe->failed_syncs = opf_store_failed_syncs(volume->store);
+	wipe->failed_syncs = opf_device_failed_syncs(volume->device);
 	wipe->clear = (struct opf_clear){
 		.volume = volume,
 		.offset = size_after_step(wipe),
 		.length = volume->entry->size - size_after_step(wipe),
 		.done = cleared,
 	};
-	opf_store_erase(volume->store, &wipe->clear);
+	opf_device_erase(volume->device, &wipe->clear);
 }
 
 void opf_wipe_start(struct opf_wipe *wipe)

@@ -10,16 +10,16 @@ static struct pair *pair_of(struct opf_conn *conn)
 
 static void execute(struct opf_request *req)
 {
-	struct rig *rig = opf_container_of(req->conn->engine, struct rig, engine);
+	struct fixture *fixture = opf_container_of(req->conn->engine, struct fixture, engine);
 
 	if (opf_cmd_is_connect(&req->cmd)) {
 		req->conn->tenant = pair_of(req->conn)->tenant;
 		return opf_request_complete(req, 0, 0);
 	}
-	assert_true(rig->executing_count < RIG_MAX_EXECUTING);
-	rig->executing[rig->executing_count++] = req;
-	if (rig->on_execute)
-		rig->on_execute(req);
+	assert_true(fixture->executing_count < FIXTURE_MAX_EXECUTING);
+	fixture->executing[fixture->executing_count++] = req;
+	if (fixture->on_execute)
+		fixture->on_execute(req);
 }
 
 static void failed(struct opf_conn *conn, const char *why)
@@ -28,52 +28,54 @@ static void failed(struct opf_conn *conn, const char *why)
 	pair_of(conn)->failure = why;
 }
 
-struct rig *rig_new(void)
+struct fixture *fixture_new(void)
 {
 	static const struct opf_engine_ops ops = {execute, failed};
-	struct rig *rig = calloc(1, sizeof(*rig));
+	struct fixture *fixture = calloc(1, sizeof(*fixture));
 
-	opf_engine_init(&rig->engine, &ops);
-	rig->engine.now_ns = 1;
-	rig->engine.pool.alloc = malloc;
-	rig->engine.pool.free = free;
-	rig->engine.config.capsule_size = CAPSULE_SIZE;
-	rig->engine.config.max_io_size = MAX_IO_SIZE;
-	opf_device_init(&rig->device);
-	opf_engine_add_device(&rig->engine, &rig->device);
-	return rig;
+	opf_engine_init(&fixture->engine, &ops);
+	fixture->engine.now_ns = 1;
+	fixture->engine.pool.alloc = malloc;
+	fixture->engine.pool.free = free;
+	fixture->engine.config.capsule_size = CAPSULE_SIZE;
+	fixture->engine.config.max_io_size = MAX_IO_SIZE;
+	opf_scheduler_init(&fixture->scheduler);
+	opf_engine_add_scheduler(&fixture->engine, &fixture->scheduler);
+	return fixture;
 }
 
-void rig_free(struct rig *rig)
+void fixture_free(struct fixture *fixture)
 {
-	assert_int_equal(rig->engine.pool.held, 0);
-	assert_int_equal(rig->engine.ls_executing + rig->engine.tc_executing, 0);
-	assert_int_equal(rig->device.tc_executing + rig->device.backlogged, 0);
-	assert_int_equal(rig->device.weights + rig->device.ready + rig->device.fair.executing, 0);
-	assert_true(TAILQ_EMPTY(&rig->engine.open_windows));
-	assert_true(TAILQ_EMPTY(&rig->engine.urgent_writers));
-	assert_true(TAILQ_EMPTY(&rig->engine.bulk_writers));
-	opf_pool_trim(&rig->engine.pool);
-	free(rig);
+	assert_int_equal(fixture->engine.pool.held, 0);
+	assert_int_equal(fixture->engine.ls_executing + fixture->engine.tc_executing, 0);
+	assert_int_equal(fixture->scheduler.tc_executing + fixture->scheduler.backlogged, 0);
+	assert_int_equal(fixture->scheduler.weights + fixture->scheduler.ready +
+				 fixture->scheduler.fair.executing,
+			 0);
+	assert_true(TAILQ_EMPTY(&fixture->engine.open_windows));
+	assert_true(TAILQ_EMPTY(&fixture->engine.urgent_writers));
+	assert_true(TAILQ_EMPTY(&fixture->engine.bulk_writers));
+	opf_pool_trim(&fixture->engine.pool);
+	free(fixture);
 }
 
-struct opf_tenant *rig_tenant(struct rig *rig, enum opf_class class)
+struct opf_tenant *fixture_tenant(struct fixture *fixture, enum opf_class class)
 {
 	struct opf_tenant *tenant = malloc(sizeof(*tenant));
 
-	opf_tenant_init(tenant, &rig->device);
+	opf_tenant_init(tenant, &fixture->scheduler);
 	tenant->class = class;
 	tenant->latency_budget = opf_default_latency_budget(class);
 	return tenant;
 }
 
-void rig_finish(struct rig *rig, size_t index, uint16_t status)
+void fixture_finish(struct fixture *fixture, size_t index, uint16_t status)
 {
-	struct opf_request *req = rig->executing[index];
+	struct opf_request *req = fixture->executing[index];
 
-	assert_true(index < rig->executing_count);
-	memmove(&rig->executing[index], &rig->executing[index + 1],
-		(--rig->executing_count - index) * sizeof(req));
+	assert_true(index < fixture->executing_count);
+	memmove(&fixture->executing[index], &fixture->executing[index + 1],
+		(--fixture->executing_count - index) * sizeof(req));
 	opf_request_complete(req, status, 0);
 }
 
@@ -174,12 +176,13 @@ size_t pair_to_host(struct pair *pair, size_t limit)
 	return length;
 }
 
-void pair_settle(struct rig *rig, struct pair *pair)
+void pair_settle(struct fixture *fixture, struct pair *pair)
 {
 	do
 		opf_queue_flush(&pair->host, false);
-	while (pair_to_target(pair, RIG_ALL) || opf_engine_dispatch(&rig->engine, 128 * OPF_KIB) ||
-	       pair_to_host(pair, RIG_ALL));
+	while (pair_to_target(pair, FIXTURE_ALL) ||
+	       opf_engine_dispatch(&fixture->engine, 128 * OPF_KIB) ||
+	       pair_to_host(pair, FIXTURE_ALL));
 }
 
 struct opf_command *pair_submit(struct pair *pair, uint8_t opcode, uint32_t tag, void *data,
@@ -193,21 +196,22 @@ struct opf_command *pair_submit(struct pair *pair, uint8_t opcode, uint32_t tag,
 	return command;
 }
 
-struct pair *pair_new_unconnected(struct rig *rig, struct opf_tenant *tenant,
+struct pair *pair_new_unconnected(struct fixture *fixture, struct opf_tenant *tenant,
 				  struct pair_options options)
 {
 	struct pair *pair = calloc(1, sizeof(*pair));
 
 	pair->tenant = tenant;
-	opf_conn_init(&pair->conn, &rig->engine);
+	opf_conn_init(&pair->conn, &fixture->engine);
 	assert_int_equal(
 		opf_queue_init(&pair->host, options.depth, options.digests, !options.plain), 0);
 	return pair;
 }
 
-struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options)
+struct pair *pair_new(struct fixture *fixture, struct opf_tenant *tenant,
+		      struct pair_options options)
 {
-	struct pair *pair = pair_new_unconnected(rig, tenant, options);
+	struct pair *pair = pair_new_unconnected(fixture, tenant, options);
 	struct opf_connect_data data = {0};
 	struct opf_outcome outcome;
 	struct opf_cmd connect = {
@@ -218,13 +222,13 @@ struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_op
 		.connect.attributes = options.flow_control ? 0 : OPF_CONNECT_NO_FLOW_CONTROL,
 	};
 
-	assert_true(pair_to_target(pair, RIG_ALL) && pair_to_host(pair, RIG_ALL));
+	assert_true(pair_to_target(pair, FIXTURE_ALL) && pair_to_host(pair, FIXTURE_ALL));
 	opf_queue_submit(&pair->host, &connect, &data, sizeof(data), OPF_PRIORITY_LS);
-	assert_true(pair_to_target(pair, RIG_ALL) && pair_to_host(pair, RIG_ALL));
+	assert_true(pair_to_target(pair, FIXTURE_ALL) && pair_to_host(pair, FIXTURE_ALL));
 	assert_true(opf_queue_reap(&pair->host, &outcome));
 	assert_int_equal(outcome.status, 0);
 	assert_int_equal(pair->host.opf, !options.plain);
-	pair->host.capsule_size = rig->engine.config.capsule_size;
+	pair->host.capsule_size = fixture->engine.config.capsule_size;
 	pair->host.window = options.window;
 	pair->host.completions = 0;
 	return pair;
@@ -244,12 +248,12 @@ uint8_t *pair_share(struct pair *pair, size_t spare, bool direct)
 	return pair->at_host.data + slots;
 }
 
-void pair_free(struct rig *rig, struct pair *pair)
+void pair_free(struct fixture *fixture, struct pair *pair)
 {
 	opf_conn_close(&pair->conn);
-	for (size_t i = rig->executing_count; i--;) {
-		if (rig->executing[i]->conn == &pair->conn)
-			rig_finish(rig, i, OPF_SC_INTERNAL);
+	for (size_t i = fixture->executing_count; i--;) {
+		if (fixture->executing[i]->conn == &pair->conn)
+			fixture_finish(fixture, i, OPF_SC_INTERNAL);
 	}
 	assert_int_equal(pair->conn.active_count, 0);
 	opf_queue_fini(&pair->host);

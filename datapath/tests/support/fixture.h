@@ -2,21 +2,21 @@
  * The real engine and real host queues, joined in memory. The test decides how the bytes are split,
  * and in which order and with which status the back end finishes requests.
  */
-#ifndef OPF_RIG_H
-#define OPF_RIG_H
+#ifndef OPF_FIXTURE_H
+#define OPF_FIXTURE_H
 
 #include "core/host/queue.h"
 #include "core/target/conn.h"
 #include "tests/support/test.h"
 
-#define RIG_MAX_EXECUTING 4096
-#define RIG_ALL SIZE_MAX
+#define FIXTURE_MAX_EXECUTING 4096
+#define FIXTURE_ALL SIZE_MAX
 
-struct rig {
+struct fixture {
 	struct opf_engine engine;
-	struct opf_device device;
+	struct opf_scheduler scheduler;
 	/* Handed to the back end and not finished yet, oldest first. */
-	struct opf_request *executing[RIG_MAX_EXECUTING];
+	struct opf_request *executing[FIXTURE_MAX_EXECUTING];
 	size_t executing_count;
 	void (*on_execute)(struct opf_request *req); /* May be NULL. */
 };
@@ -38,20 +38,21 @@ struct pair_options {
 	bool plain, flow_control;
 };
 
-struct rig *rig_new(void);
+struct fixture *fixture_new(void);
 /* Checks that no buffer and no request is left. */
-void rig_free(struct rig *rig);
-struct opf_tenant *rig_tenant(struct rig *rig, enum opf_class class);
+void fixture_free(struct fixture *fixture);
+struct opf_tenant *fixture_tenant(struct fixture *fixture, enum opf_class class);
 /* Finishes the request at `index` of `executing`. */
-void rig_finish(struct rig *rig, size_t index, uint16_t status);
+void fixture_finish(struct fixture *fixture, size_t index, uint16_t status);
 
 /* A connected I/O queue of `tenant`. */
-struct pair *pair_new(struct rig *rig, struct opf_tenant *tenant, struct pair_options options);
+struct pair *pair_new(struct fixture *fixture, struct opf_tenant *tenant,
+		      struct pair_options options);
 /* One that has yet to send its ICReq. */
-struct pair *pair_new_unconnected(struct rig *rig, struct opf_tenant *tenant,
+struct pair *pair_new_unconnected(struct fixture *fixture, struct opf_tenant *tenant,
 				  struct pair_options options);
 /* Closes it, fails what it has executing, and frees it. */
-void pair_free(struct rig *rig, struct pair *pair);
+void pair_free(struct fixture *fixture, struct pair *pair);
 /* Moves it to shared memory, with `spare` bytes after the slots. Returns where those are. */
 uint8_t *pair_share(struct pair *pair, size_t spare, bool direct);
 /* Each moves at most `limit` bytes, or a batch through a ring, and returns how many it moved. */
@@ -61,7 +62,7 @@ size_t pair_to_host(struct pair *pair, size_t limit);
 void pair_inject(struct pair *pair, const void *bytes, size_t length);
 void pair_inject_at_host(struct pair *pair, const void *bytes, size_t length);
 /* Moves bytes and dispatches until nothing more happens without the back end. */
-void pair_settle(struct rig *rig, struct pair *pair);
+void pair_settle(struct fixture *fixture, struct pair *pair);
 /* Submits `opcode` with `tag` in dword 10 and as the outcome's argument. */
 struct opf_command *pair_submit(struct pair *pair, uint8_t opcode, uint32_t tag, void *data,
 				uint32_t length, enum opf_priority priority);

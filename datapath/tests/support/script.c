@@ -6,7 +6,7 @@
 static struct player {
 	enum victim victim;
 	const uint8_t *next, *end;
-	struct rig *rig;
+	struct fixture *fixture;
 	struct pair *pair;
 	uint8_t *spare; /* Of the region. */
 	unsigned outstanding;
@@ -132,9 +132,9 @@ static void finish(void)
 {
 	unsigned which = byte();
 
-	if (player.rig->executing_count)
-		rig_finish(player.rig, which % player.rig->executing_count,
-			   which < 224 ? 0 : OPF_SC_INTERNAL);
+	if (player.fixture->executing_count)
+		fixture_finish(player.fixture, which % player.fixture->executing_count,
+			       which < 224 ? 0 : OPF_SC_INTERNAL);
 }
 
 static void step(void)
@@ -147,11 +147,11 @@ static void step(void)
 		return submit();
 	case 2:
 		opf_queue_flush(&pair->host, true);
-		return (void)pair_to_target(pair, word() ?: RIG_ALL);
+		return (void)pair_to_target(pair, word() ?: FIXTURE_ALL);
 	case 3:
-		return (void)pair_to_host(pair, word() ?: RIG_ALL);
+		return (void)pair_to_host(pair, word() ?: FIXTURE_ALL);
 	case 4:
-		return (void)opf_engine_dispatch(&player.rig->engine, 128 * OPF_KIB);
+		return (void)opf_engine_dispatch(&player.fixture->engine, 128 * OPF_KIB);
 	case 5:
 		return finish();
 	case 6:
@@ -159,12 +159,12 @@ static void step(void)
 	case 7:
 		return forge();
 	case 8:
-		player.rig->engine.now_ns += byte() * OPF_NS_PER_MS;
+		player.fixture->engine.now_ns += byte() * OPF_NS_PER_MS;
 		return;
 	case 9:
 		return (void)opf_conn_abort(&pair->conn, word());
 	case 10:
-		return pair_settle(player.rig, pair);
+		return pair_settle(player.fixture, pair);
 	default:
 		return reap();
 	}
@@ -179,32 +179,33 @@ static void begin(struct opf_tenant *tenant, unsigned choices)
 						      player.victim != VICTIM_RINGS,
 					     .flow_control = choices & 0x20};
 
-	player.rig->engine.config.execute_on_drain = choices & 0x40;
+	player.fixture->engine.config.execute_on_drain = choices & 0x40;
 	if (player.victim != VICTIM_RINGS && choices & 0x80)
-		player.pair = pair_new_unconnected(player.rig, tenant, options);
+		player.pair = pair_new_unconnected(player.fixture, tenant, options);
 	else
-		player.pair = pair_new(player.rig, tenant, options);
+		player.pair = pair_new(player.fixture, tenant, options);
 	if (player.victim == VICTIM_RINGS)
 		player.spare = pair_share(player.pair, SPARE, choices & 0x80);
 	player.pair->tamper = tamper;
-	player.rig->on_execute = touch;
+	player.fixture->on_execute = touch;
 }
 
 void script_play(enum victim victim, const uint8_t *input, size_t size)
 {
 	struct opf_tenant *tenant;
 
-	player = (struct player){.victim = victim, input, input + size, rig_new()};
-	tenant = rig_tenant(player.rig, byte() & 1 ? OPF_CLASS_LATENCY : OPF_CLASS_THROUGHPUT);
+	player = (struct player){.victim = victim, input, input + size, fixture_new()};
+	tenant = fixture_tenant(player.fixture,
+				byte() & 1 ? OPF_CLASS_LATENCY : OPF_CLASS_THROUGHPUT);
 	begin(tenant, byte());
 	while (player.next < player.end)
 		step();
 	opf_queue_fail(&player.pair->host, -ECANCELED, "the script has ended");
 	reap();
 	assert_int_equal(player.outstanding, 0);
-	pair_free(player.rig, player.pair);
+	pair_free(player.fixture, player.pair);
 	assert_int_equal(tenant->spilled, 0);
 	assert_int_equal(tenant->unstoppable, 0);
 	free(tenant);
-	rig_free(player.rig);
+	fixture_free(player.fixture);
 }

@@ -20,7 +20,7 @@ static void on_execute(struct opf_request *req)
 	task->timing.length = req->length;
 	task->timing.offset = opf_random(&current->seed) % (DRIVE_SIZE / req->length) * req->length;
 	task->timing.write = opf_request_writes(req);
-	opf_ssd_submit(&current->ssd, &task->timing, current->rig->engine.now_ns);
+	opf_ssd_submit(&current->ssd, &task->timing, current->fixture->engine.now_ns);
 }
 
 static void reap_drive(struct sim *sim, uint64_t now_ns)
@@ -31,9 +31,9 @@ static void reap_drive(struct sim *sim, uint64_t now_ns)
 		struct task *task = opf_container_of(timing, struct task, timing);
 		size_t index = 0;
 
-		while (sim->rig->executing[index] != task->req)
+		while (sim->fixture->executing[index] != task->req)
 			index++;
-		rig_finish(sim->rig, index, 0);
+		fixture_finish(sim->fixture, index, 0);
 		free(task);
 	}
 }
@@ -42,10 +42,10 @@ struct sim *sim_new(enum opf_ssd_profile profile, struct opf_fair_config config)
 {
 	struct sim *sim = current = calloc(1, sizeof(*sim));
 
-	sim->rig = rig_new();
-	sim->rig->engine.config.max_io_size = sizeof(data);
-	sim->rig->on_execute = on_execute;
-	opf_fair_configure(&sim->rig->device.fair, &config, sim->rig->engine.now_ns);
+	sim->fixture = fixture_new();
+	sim->fixture->engine.config.max_io_size = sizeof(data);
+	sim->fixture->on_execute = on_execute;
+	opf_fair_configure(&sim->fixture->scheduler.fair, &config, sim->fixture->engine.now_ns);
 	opf_ssd_init(&sim->ssd, profile, OPF_SSD_DEFAULT_SLOWDOWN);
 	return sim;
 }
@@ -58,14 +58,14 @@ void sim_free(struct sim *sim)
 	while (sim->count) {
 		struct load *load = sim->loads[--sim->count];
 
-		pair_free(sim->rig, load->pair);
+		pair_free(sim->fixture, load->pair);
 		assert_int_equal(load->tenant->slots.used, 0);
 		if (load->owns_tenant)
 			free(load->tenant);
 		free(load->submitted_ns);
 		free(load);
 	}
-	rig_free(sim->rig);
+	fixture_free(sim->fixture);
 	free(sim);
 }
 
@@ -78,10 +78,10 @@ struct load *sim_add_load(struct sim *sim, const struct load *settings)
 	*load = *settings;
 	load->owns_tenant = !load->tenant;
 	if (load->owns_tenant) {
-		load->tenant = rig_tenant(sim->rig, load->class);
+		load->tenant = fixture_tenant(sim->fixture, load->class);
 		load->tenant->weight = load->weight ?: 1;
 	}
-	load->pair = pair_new(sim->rig, load->tenant, options);
+	load->pair = pair_new(sim->fixture, load->tenant, options);
 	load->submitted_ns = calloc(load->depth, sizeof(uint64_t));
 	return load;
 }
@@ -93,7 +93,7 @@ static void run_host(struct load *load, uint64_t now_ns)
 		load->class == OPF_CLASS_LATENCY ? OPF_PRIORITY_LS : OPF_PRIORITY_TC;
 	struct opf_outcome outcome;
 
-	while (pair_to_host(load->pair, RIG_ALL))
+	while (pair_to_host(load->pair, FIXTURE_ALL))
 		continue;
 	while (opf_queue_reap(host, &outcome)) {
 		assert_int_equal(outcome.status, 0);
@@ -110,13 +110,13 @@ static void run_host(struct load *load, uint64_t now_ns)
 	}
 	opf_queue_flush(host, false);
 	while (!opf_writer_empty(&host->writer))
-		pair_to_target(load->pair, RIG_ALL);
+		pair_to_target(load->pair, FIXTURE_ALL);
 	load->most_at_target = opf_max(load->most_at_target, load->pair->conn.active_count);
 }
 
 void sim_run(struct sim *sim, uint64_t milliseconds)
 {
-	struct opf_engine *engine = &sim->rig->engine;
+	struct opf_engine *engine = &sim->fixture->engine;
 
 	sim->run_ns = milliseconds * OPF_NS_PER_MS;
 	for (size_t i = 0; i < sim->count; i++) {

@@ -25,7 +25,7 @@ struct load {
 };
 
 struct sim {
-	struct rig *rig;
+	struct fixture *fixture;
 	struct opf_ssd ssd;
 	struct load *loads[SIM_MAX_LOADS];
 	size_t count;

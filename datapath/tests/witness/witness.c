@@ -23,10 +23,10 @@
 #define EXIT_STALE 3
 
 /* tests/support/witness.py has the same. A block may hold any version from `least` to `issued`. */
-static struct ledger {
+static struct record {
 	uint64_t completed, failed, checked, sweeps, reconnects, has_shm;
 	uint32_t issued[BLOCKS], least[BLOCKS], flushed[BLOCKS];
-} *ledger;
+} *record;
 
 static struct io {
 	uint64_t *words;
@@ -35,7 +35,7 @@ static struct io {
 } ios[DEPTH];
 
 static struct opf_host *host;
-static uint64_t key, dice;
+static uint64_t key, random_state;
 static bool busy[BLOCKS], flushing;
 static uint32_t covered[BLOCKS], outstanding;
 static volatile sig_atomic_t stopping;
@@ -58,17 +58,17 @@ static void check(const uint64_t *words, uint32_t block)
 	fill(expected, block, version);
 	if (memcmp(words, expected, BLOCK))
 		errx(1, "block %u holds bytes that were never written there", block);
-	if (version < ledger->least[block] || version > ledger->issued[block])
+	if (version < record->least[block] || version > record->issued[block])
 		errx(1, "block %u holds version %u, and not %u to %u", block, version,
-		     ledger->least[block], ledger->issued[block]);
-	ledger->checked++;
+		     record->least[block], record->issued[block]);
+	record->checked++;
 }
 
 static bool count(int status)
 {
 	outstanding--;
-	ledger->completed += !status;
-	ledger->failed += status > 0;
+	record->completed += !status;
+	record->failed += status > 0;
 	return !status;
 }
 
@@ -85,9 +85,9 @@ static void io_done(void *argument, int status)
 		if (succeeded && !io->writes)
 			check(io->words + i * BLOCK / sizeof(*io->words), block);
 		if (succeeded && io->writes)
-			ledger->least[block] = ledger->issued[block];
+			record->least[block] = record->issued[block];
 		if (succeeded && io->flags & OPF_FUA)
-			ledger->flushed[block] = ledger->issued[block];
+			record->flushed[block] = record->issued[block];
 	}
 }
 
@@ -98,7 +98,7 @@ static void flush_done(void *argument, int status)
 	if (!count(status))
 		return;
 	for (uint32_t block = 0; block < BLOCKS; block++)
-		ledger->flushed[block] = opf_max(ledger->flushed[block], covered[block]);
+		record->flushed[block] = opf_max(record->flushed[block], covered[block]);
 }
 
 static void submitted(int rc)
@@ -116,7 +116,7 @@ static void start(struct io *io, uint32_t first, uint32_t blocks, bool writes, u
 
 		busy[first + i] = true;
 		if (writes)
-			fill(words, first + i, ++ledger->issued[first + i]);
+			fill(words, first + i, ++record->issued[first + i]);
 		else
 			memset(words, 0xaa, BLOCK);
 	}
@@ -127,7 +127,7 @@ static void start(struct io *io, uint32_t first, uint32_t blocks, bool writes, u
 
 static uint32_t below(uint32_t limit)
 {
-	return opf_random(&dice) % limit;
+	return opf_random(&random_state) % limit;
 }
 
 static void start_any(struct io *io)
@@ -138,7 +138,7 @@ static void start_any(struct io *io)
 
 	if (!flushing && !below(200)) {
 		flushing = true;
-		memcpy(covered, ledger->least, sizeof(covered));
+		memcpy(covered, record->least, sizeof(covered));
 		submitted(opf_flush(host, 0, flush_done, NULL));
 	}
 	if (!memchr(busy + first, true, blocks))
@@ -152,8 +152,8 @@ static void wait_for_some(void)
 	struct opf_info info;
 
 	opf_get_info(host, &info, sizeof(info));
-	ledger->reconnects = info.reconnects;
-	ledger->has_shm = info.has_shm;
+	record->reconnects = info.reconnects;
+	record->has_shm = info.has_shm;
 	if (rc >= 0 && !opf_error(host))
 		return;
 	rc = opf_poll(host);
@@ -170,13 +170,13 @@ static void sweep(void)
 {
 	drain();
 	for (uint32_t first = 0; first < BLOCKS;) {
-		uint64_t checked = ledger->checked;
+		uint64_t checked = record->checked;
 
 		start(ios, first, LONGEST, false, OPF_TC);
 		drain();
-		first += ledger->checked - checked;
+		first += record->checked - checked;
 	}
-	ledger->sweeps++;
+	record->sweeps++;
 }
 
 static void stop(int number)
@@ -203,17 +203,17 @@ int main(int argc, char **argv)
 	if (argc != 9)
 		errx(2, "takes eight arguments");
 	signal(SIGTERM, stop);
-	ledger = mmap(NULL, sizeof(*ledger), PROT_READ | PROT_WRITE, MAP_SHARED,
+	record = mmap(NULL, sizeof(*record), PROT_READ | PROT_WRITE, MAP_SHARED,
 		      open(argv[1], O_RDWR), 0);
-	if (ledger == MAP_FAILED)
+	if (record == MAP_FAILED)
 		err(1, "%s", argv[1]);
 	key = atoi(argv[2]);
-	dice = key + ledger->completed;
+	random_state = key + record->completed;
 	open_host(argv);
 	/* After each reconnect too, before new writes can hide a loss. */
 	for (uint64_t swept = UINT64_MAX; !stopping; wait_for_some()) {
-		if (swept != ledger->reconnects) {
-			swept = ledger->reconnects;
+		if (swept != record->reconnects) {
+			swept = record->reconnects;
 			sweep();
 		}
 		for (struct io *io = ios; io < ios + DEPTH; io++) {

@@ -4,9 +4,9 @@
 #include "core/util.h"
 #include "host/spdk/perf/perf.h"
 
-#define DEFAULT_PATIENCE_MS 10000
+#define DEFAULT_TIMEOUT_MS 10000
 
-static uint32_t g_patience_ms;
+static uint32_t g_timeout_ms;
 static char g_overdue[128];
 static const char *_Atomic g_cause;
 static _Thread_local timer_t g_deadline;
@@ -20,9 +20,9 @@ static void on_deadline(int signal __attribute__((unused)))
 
 void perf_watch_init(uint32_t keep_alive_ms)
 {
-	g_patience_ms = keep_alive_ms ?: DEFAULT_PATIENCE_MS;
+	g_timeout_ms = keep_alive_ms ?: DEFAULT_TIMEOUT_MS;
 	snprintf(g_overdue, sizeof(g_overdue), "error: the target did not answer in %u ms (-k)\n",
-		 g_patience_ms);
+		 g_timeout_ms);
 	signal(SIGALRM, on_deadline);
 	signal(SIGPIPE, SIG_IGN);
 	/* So that nothing is lost at a deadline, and no line of the log lands inside another. */
@@ -71,16 +71,15 @@ void perf_watch_silence(struct perf_tally *tally, uint64_t outstanding, const ch
 		tally->heard_at = 0;
 	} else if (!tally->heard_at) {
 		tally->heard_at = spdk_get_ticks();
-	} else if (spdk_get_ticks() - tally->heard_at >
-		   spdk_get_ticks_hz() / 1000 * g_patience_ms) {
-		perf_abort("no answer in %u ms (-k) from %s", g_patience_ms, name);
+	} else if (spdk_get_ticks() - tally->heard_at > spdk_get_ticks_hz() / 1000 * g_timeout_ms) {
+		perf_abort("no answer in %u ms (-k) from %s", g_timeout_ms, name);
 	}
 }
 
 void perf_deadline_start(void)
 {
 	const struct itimerspec when = {
-		.it_value = {g_patience_ms / 1000, g_patience_ms % 1000 * OPF_NS_PER_MS},
+		.it_value = {g_timeout_ms / 1000, g_timeout_ms % 1000 * OPF_NS_PER_MS},
 	};
 
 	if (timer_create(CLOCK_MONOTONIC, NULL, &g_deadline) ||
@@ -98,5 +97,5 @@ void perf_deadline_stop(void)
 
 void perf_admin_sleep(void)
 {
-	usleep(opf_min(g_patience_ms * UINT64_C(1000) / 4, 999999));
+	usleep(opf_min(g_timeout_ms * UINT64_C(1000) / 4, 999999));
 }

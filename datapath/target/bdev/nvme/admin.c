@@ -5,14 +5,14 @@
 #include "target/bdev/nvme/drive.h"
 #include "target/thread/worker.h"
 
-#define WATCH_NS (100 * OPF_NS_PER_MS)
+#define CHECK_NS (100 * OPF_NS_PER_MS)
 /* Between resets that fail. Some drives need 2 s after a reset of their PCI function. */
 #define FIRST_PAUSE_NS (2 * OPF_NS_PER_S)
 #define MAX_PAUSE_NS (16 * OPF_NS_PER_S)
 
 /* Queues */
 
-int opf_drive_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue)
+int opf_drive_get_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue)
 {
 	int rc;
 
@@ -20,27 +20,27 @@ int opf_drive_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue
 	rc = drive->state != OPF_DRIVE_READY ? -ENXIO : drive->spare_count ? 0 : -EBUSY;
 	if (!rc) {
 		*queue = drive->spare_queues[--drive->spare_count];
-		drive->lent_count++;
+		drive->used_count++;
 	}
 	pthread_mutex_unlock(&drive->lock);
 	return rc;
 }
 
-void opf_drive_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue)
+void opf_drive_put_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue)
 {
 	pthread_mutex_lock(&drive->lock);
 	if (queue)
 		drive->spare_queues[drive->spare_count++] = queue;
-	drive->lent_count--;
+	drive->used_count--;
 	pthread_mutex_unlock(&drive->lock);
 }
 
-static bool has_lent_queues(struct opf_drive *drive)
+static bool has_used_queues(struct opf_drive *drive)
 {
 	bool has;
 
 	pthread_mutex_lock(&drive->lock);
-	has = drive->lent_count;
+	has = drive->used_count;
 	pthread_mutex_unlock(&drive->lock);
 	return has;
 }
@@ -81,7 +81,7 @@ static void try_reset(struct opf_drive *drive)
 {
 	int rc;
 
-	if (opf_clock_ns() < drive->reset_due_ns || has_lent_queues(drive))
+	if (opf_clock_ns() < drive->reset_due_ns || has_used_queues(drive))
 		return;
 	drive->abort_count = 0;
 	drive->timed_out = drive->aborting = false;
@@ -147,7 +147,7 @@ static bool is_removed(struct opf_drive *drive)
 	       !opf_pci_is_ours(drive->pci);
 }
 
-static const char *trouble(struct opf_drive *drive)
+static const char *reason_to_reset(struct opf_drive *drive)
 {
 	union spdk_nvme_csts_register status = spdk_nvme_ctrlr_get_regs_csts(drive->ctrlr);
 
@@ -160,7 +160,7 @@ static const char *trouble(struct opf_drive *drive)
 	return drive->timed_out ? "a command timed out" : NULL;
 }
 
-static void watch(struct opf_drive *drive)
+static void check(struct opf_drive *drive)
 {
 	const char *why;
 
@@ -168,7 +168,7 @@ static void watch(struct opf_drive *drive)
 		return give_up(drive, "it was removed or unbound");
 	if (drive->state != OPF_DRIVE_READY)
 		return try_reset(drive);
-	if ((why = trouble(drive)))
+	if ((why = reason_to_reset(drive)))
 		return begin_reset(drive, why);
 	send_abort(drive);
 	opf_drive_refresh_smart(drive);
@@ -176,9 +176,9 @@ static void watch(struct opf_drive *drive)
 }
 
 /* Waits until it is time for the next look. False if the thread is to stop instead. */
-static bool rest(struct opf_drive *drive)
+static bool wait_for_next_check(struct opf_drive *drive)
 {
-	uint64_t until_ns = opf_clock_ns() + WATCH_NS;
+	uint64_t until_ns = opf_clock_ns() + CHECK_NS;
 	struct timespec until = {until_ns / OPF_NS_PER_S, until_ns % OPF_NS_PER_S};
 	bool stopping;
 
@@ -197,9 +197,9 @@ static void serve(struct opf_drive *drive)
 	if ((drive->rc = opf_controller_attach(drive)))
 		return;
 	opf_worker_send(drive->thread, opf_drive_attached, drive);
-	while (rest(drive)) {
+	while (wait_for_next_check(drive)) {
 		if (drive->state != OPF_DRIVE_GONE)
-			watch(drive);
+			check(drive);
 	}
 	/* What a reset has left there is not why the drive is closed. */
 	drive->why[0] = '\0';

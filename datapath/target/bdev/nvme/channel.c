@@ -15,7 +15,7 @@ static void free_queue(struct opf_drive_channel *channel)
 
 	channel->queue = NULL;
 	spdk_nvme_ctrlr_free_io_qpair(queue);
-	opf_drive_return_queue(channel->drive, NULL);
+	opf_drive_put_queue(channel->drive, NULL);
 }
 
 static int channel_poll(void *argument)
@@ -99,7 +99,7 @@ static void channel_destroy(void *drive, void *context)
 	spdk_poller_unregister(&channel->clock);
 	set_stalled(channel, false);
 	if (channel->queue)
-		opf_drive_return_queue(drive, channel->queue);
+		opf_drive_put_queue(drive, channel->queue);
 }
 
 void opf_drive_register_channels(struct opf_drive *drive)

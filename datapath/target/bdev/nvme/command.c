@@ -71,7 +71,7 @@ static int send_deallocation(struct opf_drive_task *task, uint64_t sector, uint6
 
 static int take_queue(struct opf_drive_channel *channel)
 {
-	int rc = opf_drive_lend_queue(channel->drive, &channel->queue);
+	int rc = opf_drive_get_queue(channel->drive, &channel->queue);
 
 	if (rc == -EBUSY)
 		SPDK_ERRLOG("%s has fewer I/O queues than the target has cores that use it\n",

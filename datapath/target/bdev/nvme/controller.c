@@ -40,8 +40,8 @@ static volatile struct spdk_nvme_registers *registers_of(struct opf_drive *drive
 /* SPDK has no call for this but a reset, which would enable the controller again. */
 static void disable(struct opf_drive *drive)
 {
-	uint64_t patience_ns = spdk_nvme_ctrlr_get_regs_cap(drive->ctrlr).bits.to * READY_UNIT_NS;
-	uint64_t deadline_ns = opf_clock_ns() + opf_min(patience_ns, MAX_DISABLE_NS);
+	uint64_t timeout_ns = spdk_nvme_ctrlr_get_regs_cap(drive->ctrlr).bits.to * READY_UNIT_NS;
+	uint64_t deadline_ns = opf_clock_ns() + opf_min(timeout_ns, MAX_DISABLE_NS);
 	union spdk_nvme_csts_register status = spdk_nvme_ctrlr_get_regs_csts(drive->ctrlr);
 	volatile struct spdk_nvme_registers *registers = registers_of(drive);
 
@@ -104,9 +104,8 @@ static int start_controller(struct opf_drive *drive)
 	pthread_mutex_unlock(&bus_lock);
 	if (!drive->ctrlr)
 		return opf_pci_explain(drive->pci, drive->why);
-	opf_release_nvme_set_timeout(drive->ctrlr,
-				     drive->options.timeout_seconds * SPDK_SEC_TO_USEC,
-				     opf_drive_command_overdue, drive);
+	opf_compat_nvme_set_timeout(drive->ctrlr, drive->options.timeout_seconds * SPDK_SEC_TO_USEC,
+				    opf_drive_command_overdue, drive);
 	return 0;
 }
 

@@ -92,7 +92,7 @@ struct opf_drive {
 	pthread_cond_t wake;
 	bool stopping;
 	struct spdk_nvme_qpair **spare_queues;
-	unsigned spare_count, lent_count;
+	unsigned spare_count, used_count;
 	struct opf_abort aborts[OPF_MAX_ABORTS]; /* Still to be sent. */
 	unsigned abort_count;
 };
@@ -110,9 +110,9 @@ void opf_drive_stop_admin_thread(struct opf_drive *drive);
 void opf_drive_command_overdue(void *drive, struct spdk_nvme_ctrlr *ctrlr,
 			       struct spdk_nvme_qpair *queue, uint16_t cid);
 /* -ENXIO unless the drive is ready, and -EBUSY if all its queues are lent. */
-int opf_drive_lend_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue);
+int opf_drive_get_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue);
 /* With NULL for a queue that the channel has freed. */
-void opf_drive_return_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
+void opf_drive_put_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
 
 /* nvme_controller.c, for the admin thread. A failure leaves its reason in `why`. */
 int opf_controller_attach(struct opf_drive *drive);

@@ -122,7 +122,7 @@ void opf_drive_detached(void *argument)
 	answer(drive);
 	drive_free(drive);
 	if (awaited && TAILQ_EMPTY(&drives))
-		opf_release_bdev_module_ended();
+		opf_compat_bdev_module_ended();
 }
 
 /* Opening and closing */
@@ -206,7 +206,7 @@ static void module_fini(void)
 {
 	awaited = true;
 	if (TAILQ_EMPTY(&drives))
-		opf_release_bdev_module_ended();
+		opf_compat_bdev_module_ended();
 }
 
 static struct spdk_bdev_module module = {

@@ -17,7 +17,7 @@ static struct sim *sim;
 static struct opf_fair *start(enum opf_ssd_profile profile, struct opf_fair_config config)
 {
 	sim = sim_new(profile, config);
-	return &sim->rig->device.fair;
+	return &sim->fixture->scheduler.fair;
 }
 
 static struct opf_fair_config uncalibrated(void)
@@ -62,7 +62,7 @@ static struct load *add_ls(uint32_t target_us)
 {
 	struct load *load = sim_add(sim, .class = OPF_CLASS_LATENCY, .size = SMALL, .depth = 2);
 
-	opf_goal_set(&load->tenant->goal, target_us * OPF_NS_PER_US);
+	opf_p99_target_set(&load->tenant->p99_target, target_us * OPF_NS_PER_US);
 	return load;
 }
 
@@ -77,7 +77,7 @@ TEST(without_calibration_the_device_stays_full_and_its_queue_short)
 		bulk = sim_add(sim, .size = LARGE, .depth = 32, .window = 4);
 	settle_and_run(50, 200);
 	unscheduled_us = sim_p99_us(quick);
-	opf_fair_configure(fair, &config, sim->rig->engine.now_ns);
+	opf_fair_configure(fair, &config, sim->fixture->engine.now_ns);
 	settle_and_run(600, 300);
 	assert_true(rate(bulk) > 0.9 * LARGE_READS / 4);
 	assert_true(sim_p99_us(quick) < unscheduled_us / 4);
@@ -91,7 +91,7 @@ TEST(a_slow_device_that_is_never_empty_is_not_taken_for_an_overloaded_one)
 
 	add_ls(0);
 	sim_run(sim, 50);
-	opf_fair_configure(fair, &config, sim->rig->engine.now_ns);
+	opf_fair_configure(fair, &config, sim->fixture->engine.now_ns);
 	settle_and_run(1000, 200);
 	assert_true(rate(bulk) > 0.9 * SMALL_READS);
 }
@@ -214,7 +214,7 @@ TEST(a_latency_target_is_met_as_neighbours_come_and_the_rest_is_given_back)
 {
 	struct opf_fair *fair = start(OPF_SSD_CLEAN, calibrated(OPF_SSD_CLEAN));
 	struct load *quick = add_ls(3000), *bulk;
-	const struct opf_goal_record *record = &quick->tenant->goal.record;
+	const struct opf_p99_target_record *record = &quick->tenant->p99_target.record;
 
 	sim_run(sim, 500);
 	bulk = sim_add(sim, .size = SMALL, .depth = 256);
@@ -223,7 +223,7 @@ TEST(a_latency_target_is_met_as_neighbours_come_and_the_rest_is_given_back)
 	sim_add(sim, .size = SMALL, .depth = 64, .write = true);
 	sim_run(sim, 1600);
 	assert_true(sim_p99_us(quick) < 3000);
-	assert_true(opf_fair_is_held(fair, sim->rig->engine.now_ns));
+	assert_true(opf_fair_is_held(fair, sim->fixture->engine.now_ns));
 	assert_int_equal(record->seconds, 3);
 	assert_int_equal(record->seconds_met, 3);
 	quick->depth = 0;
@@ -239,7 +239,7 @@ TEST(a_target_out_of_reach_is_reported_and_starves_nobody)
 	quick = add_ls(100);
 	bulk = sim_add(sim, .size = SMALL, .depth = 64, .window = 8);
 	settle_and_run(700, 500);
-	assert_int_equal(quick->tenant->goal.record.verdict, OPF_VERDICT_MISSED);
+	assert_int_equal(quick->tenant->p99_target.record.verdict, OPF_VERDICT_MISSED);
 	assert_near(rate(bulk), SMALL_READS / 64.0, 15);
 }
 

@@ -1,7 +1,7 @@
 /* Priorities, windows, shares and deadlines, one situation at a time. */
 #include "tests/support/fixture.h"
 
-static struct rig *rig;
+static struct fixture *fixture;
 static struct opf_tenant *bulk, *other, *quick;
 static struct pair *pairs[4];
 static size_t pair_count;
@@ -10,10 +10,10 @@ static uint8_t data[64 * OPF_KIB];
 static int set_up(void **state)
 {
 	(void)state;
-	rig = rig_new();
-	bulk = rig_tenant(rig, OPF_CLASS_THROUGHPUT);
-	other = rig_tenant(rig, OPF_CLASS_THROUGHPUT);
-	quick = rig_tenant(rig, OPF_CLASS_LATENCY);
+	fixture = fixture_new();
+	bulk = fixture_tenant(fixture, OPF_CLASS_THROUGHPUT);
+	other = fixture_tenant(fixture, OPF_CLASS_THROUGHPUT);
+	quick = fixture_tenant(fixture, OPF_CLASS_LATENCY);
 	return 0;
 }
 
@@ -21,16 +21,16 @@ static int tear_down(void **state)
 {
 	(void)state;
 	while (pair_count)
-		pair_free(rig, pairs[--pair_count]);
+		pair_free(fixture, pairs[--pair_count]);
 	free(bulk);
 	free(other);
 	free(quick);
-	rig_free(rig);
+	fixture_free(fixture);
 	return 0;
 }
 
 #define connect(tenant, ...) \
-	(pairs[pair_count++] = pair_new(rig, tenant, (struct pair_options){__VA_ARGS__}))
+	(pairs[pair_count++] = pair_new(fixture, tenant, (struct pair_options){__VA_ARGS__}))
 
 /* Submits `count` commands, tagged from `first` on, and lets them arrive. */
 static void send(struct pair *pair, uint8_t opcode, uint32_t first, uint32_t count, uint32_t length,
@@ -39,16 +39,16 @@ static void send(struct pair *pair, uint8_t opcode, uint32_t first, uint32_t cou
 	for (uint32_t tag = first; tag < first + count; tag++)
 		pair_submit(pair, opcode, tag, data, length, priority);
 	opf_queue_flush(&pair->host, true);
-	pair_settle(rig, pair);
+	pair_settle(fixture, pair);
 }
 
 static void finish_all(struct pair *pair)
 {
 	do {
-		while (rig->executing_count)
-			rig_finish(rig, 0, 0);
-		pair_settle(rig, pair);
-	} while (rig->executing_count);
+		while (fixture->executing_count)
+			fixture_finish(fixture, 0, 0);
+		pair_settle(fixture, pair);
+	} while (fixture->executing_count);
 }
 
 static void expect(struct pair *pair, uint32_t tag, int status)
@@ -88,8 +88,8 @@ TEST(a_window_completes_only_when_all_of_it_has_finished)
 
 	send(pair, OPF_OP_READ, 0, 4, 512, OPF_PRIORITY_TC);
 	for (int i = 0; i < 3; i++)
-		rig_finish(rig, 1, 0);
-	pair_settle(rig, pair);
+		fixture_finish(fixture, 1, 0);
+	pair_settle(fixture, pair);
 	assert_int_equal(pair->host.completions, 0);
 	finish_all(pair);
 	for (uint32_t tag = 0; tag < 4; tag++)
@@ -101,8 +101,8 @@ TEST(a_failed_drain_command_does_not_strand_or_taint_its_window)
 	struct pair *pair = connect(bulk, .depth = 8, .window = 3);
 
 	send(pair, OPF_OP_WRITE, 0, 3, 512, OPF_PRIORITY_TC);
-	rig_finish(rig, 2, 0x280);
-	pair_settle(rig, pair);
+	fixture_finish(fixture, 2, 0x280);
+	pair_settle(fixture, pair);
 	assert_int_equal(reap_all(pair), 0);
 	finish_all(pair);
 	expect(pair, 0, 0);
@@ -152,8 +152,8 @@ TEST(ls_in_flight_holds_no_tc_back)
 
 	send(pair, OPF_OP_READ, 0, 6, 512, OPF_PRIORITY_LS);
 	pair_submit(pair, OPF_OP_FLUSH, 9, NULL, 0, OPF_PRIORITY_TC);
-	pair_settle(rig, pair);
-	assert_int_equal(rig->engine.tc_executing, 1);
+	pair_settle(fixture, pair);
+	assert_int_equal(fixture->engine.tc_executing, 1);
 }
 
 TEST(a_tenant_clears_one_range_at_a_time_and_never_as_ls)
@@ -161,8 +161,8 @@ TEST(a_tenant_clears_one_range_at_a_time_and_never_as_ls)
 	struct pair *pair = connect(quick, .depth = 16);
 
 	send(pair, OPF_OP_WRITE_ZEROES, 0, 8, 0, OPF_PRIORITY_LS);
-	assert_int_equal(rig->executing_count, 1);
-	assert_int_equal(rig->engine.tc_executing, 1);
+	assert_int_equal(fixture->executing_count, 1);
+	assert_int_equal(fixture->engine.tc_executing, 1);
 	finish_all(pair);
 	assert_int_equal(reap_all(pair), 8);
 }
@@ -170,18 +170,18 @@ TEST(a_tenant_clears_one_range_at_a_time_and_never_as_ls)
 static void serve_all(struct pair *pair)
 {
 	do {
-		while (rig->executing_count)
-			rig_finish(rig, 0, 0);
-		pair_settle(rig, pair);
-	} while (rig->executing_count);
+		while (fixture->executing_count)
+			fixture_finish(fixture, 0, 0);
+		pair_settle(fixture, pair);
+	} while (fixture->executing_count);
 }
 
 TEST(write_data_that_piles_up_pauses_the_connection_and_ends_nothing)
 {
 	struct pair *pair = connect(bulk, .depth = 64), *idle = connect(bulk, .depth = 64);
 
-	rig->device.tc_limit = 1;
-	rig->engine.pool.quota = 16 * OPF_KIB;
+	fixture->scheduler.tc_limit = 1;
+	fixture->engine.pool.quota = 16 * OPF_KIB;
 	bulk->spill_limit = 64 * OPF_KIB;
 	send(pair, OPF_OP_WRITE, 0, 19, 4096, OPF_PRIORITY_TC);
 	assert_false(opf_conn_must_pause(&pair->conn));
@@ -199,14 +199,14 @@ TEST(a_write_is_not_asked_for_its_data_while_the_capsules_before_that_might_not_
 {
 	struct pair *pair = connect(bulk, .depth = 64);
 
-	rig->device.tc_limit = 1;
-	rig->engine.pool.quota = 64 * OPF_KIB;
+	fixture->scheduler.tc_limit = 1;
+	fixture->engine.pool.quota = 64 * OPF_KIB;
 	bulk->spill_limit = 64 * OPF_KIB;
 	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_TC);
 	send(pair, OPF_OP_WRITE, 1, 1, 32 * OPF_KIB, OPF_PRIORITY_TC);
 	send(pair, OPF_OP_WRITE, 2, 40, 4096, OPF_PRIORITY_TC);
-	rig_finish(rig, 0, 0);
-	opf_engine_dispatch(&rig->engine, OPF_MIB);
+	fixture_finish(fixture, 0, 0);
+	opf_engine_dispatch(&fixture->engine, OPF_MIB);
 	assert_false(opf_conn_owes_data(&pair->conn));
 	serve_all(pair);
 	assert_int_equal(bulk->stats.ios, 42);
@@ -224,11 +224,11 @@ TEST(on_drain_holds_requests_and_closes_a_window_left_open)
 {
 	struct pair *pair = connect(bulk, .depth = 16, .window = 8);
 
-	rig->engine.config.execute_on_drain = true;
+	fixture->engine.config.execute_on_drain = true;
 	pair->tamper = strip_drain;
 	send(pair, OPF_OP_FLUSH, 0, 3, 0, OPF_PRIORITY_TC);
-	assert_int_equal(rig->executing_count, 0);
-	rig->engine.now_ns += rig->engine.config.drain_timeout_ns;
+	assert_int_equal(fixture->executing_count, 0);
+	fixture->engine.now_ns += fixture->engine.config.drain_timeout_ns;
 	finish_all(pair);
 	assert_int_equal(reap_all(pair), 3);
 }
@@ -237,16 +237,16 @@ TEST(ls_passes_a_full_device_and_the_bytes_queued_before_it)
 {
 	struct pair *pair = connect(bulk, .depth = 64, .window = 8);
 
-	rig->device.tc_limit = 4;
+	fixture->scheduler.tc_limit = 4;
 	send(pair, OPF_OP_READ, 0, 32, 32 * OPF_KIB, OPF_PRIORITY_TC);
-	assert_int_equal(rig->executing_count, 4);
+	assert_int_equal(fixture->executing_count, 4);
 	send(pair, OPF_OP_READ, 99, 1, 512, OPF_PRIORITY_LS);
-	assert_int_equal(rig->executing_count, 5);
+	assert_int_equal(fixture->executing_count, 5);
 	for (int i = 0; i < 4; i++)
-		rig_finish(rig, 0, 0);
-	assert_ptr_equal(pair->conn.writers, &rig->engine.bulk_writers);
-	rig_finish(rig, 0, 0);
-	assert_ptr_equal(pair->conn.writers, &rig->engine.urgent_writers);
+		fixture_finish(fixture, 0, 0);
+	assert_ptr_equal(pair->conn.writers, &fixture->engine.bulk_writers);
+	fixture_finish(fixture, 0, 0);
+	assert_ptr_equal(pair->conn.writers, &fixture->engine.urgent_writers);
 	pair_to_host(pair, sizeof(struct opf_pdu_data) + 512);
 	expect(pair, 99, 0);
 }
@@ -259,8 +259,8 @@ TEST(ls_leaves_the_host_before_tc_that_was_submitted_earlier)
 		pair_submit(pair, OPF_OP_WRITE, tag, data, 4096, OPF_PRIORITY_TC);
 	pair_submit(pair, OPF_OP_READ, 99, data, 512, OPF_PRIORITY_LS);
 	pair_to_target(pair, sizeof(struct opf_pdu_command));
-	assert_int_equal(rig->executing_count, 1);
-	assert_int_equal(rig->executing[0]->cmd.cdw10, 99);
+	assert_int_equal(fixture->executing_count, 1);
+	assert_int_equal(fixture->executing[0]->cmd.cdw10, 99);
 }
 
 TEST(only_sockets_with_ls_to_come_are_read_first)
@@ -277,11 +277,11 @@ TEST(ls_past_the_budget_is_served_as_tc_across_connections)
 {
 	struct pair *first = connect(quick, .depth = 32), *second = connect(quick, .depth = 32);
 
-	rig->device.tc_limit = 1;
+	fixture->scheduler.tc_limit = 1;
 	send(first, OPF_OP_READ, 0, 6, 512, OPF_PRIORITY_LS);
 	send(second, OPF_OP_READ, 0, 6, 512, OPF_PRIORITY_LS);
-	assert_int_equal(rig->engine.ls_executing, 8);
-	assert_int_equal(rig->engine.tc_executing, 1);
+	assert_int_equal(fixture->engine.ls_executing, 8);
+	assert_int_equal(fixture->engine.tc_executing, 1);
 	assert_int_equal(quick->stats.demoted, 4);
 	finish_all(second);
 	assert_int_equal(reap_all(second), 6);
@@ -294,8 +294,8 @@ TEST(a_plain_host_gets_its_tenants_class_and_no_coalescing)
 
 	send(tc, OPF_OP_WRITE, 0, 16, 512, OPF_PRIORITY_LS);
 	send(ls, OPF_OP_READ, 0, 1, 512, OPF_PRIORITY_TC);
-	assert_int_equal(rig->engine.tc_executing, 16);
-	assert_int_equal(rig->engine.ls_executing, 1);
+	assert_int_equal(fixture->engine.tc_executing, 16);
+	assert_int_equal(fixture->engine.ls_executing, 1);
 	finish_all(tc);
 	assert_int_equal(tc->host.completions, 16);
 }
@@ -305,14 +305,14 @@ TEST(backlogged_tenants_get_equal_bytes_whatever_their_io_size)
 	struct pair *small = connect(bulk, .depth = 1024), *large = connect(other, .depth = 1024);
 	uint64_t bytes[2] = {0};
 
-	rig->device.tc_limit = 1;
+	fixture->scheduler.tc_limit = 1;
 	send(small, OPF_OP_READ, 0, 1024, 4096, OPF_PRIORITY_TC);
 	send(large, OPF_OP_READ, 0, 1024, 64 * OPF_KIB, OPF_PRIORITY_TC);
 	while (bytes[0] < 2 * OPF_MIB) {
-		bytes[rig->executing[0]->conn == &large->conn] += rig->executing[0]->length;
-		rig_finish(rig, 0, 0);
-		pair_settle(rig, small);
-		pair_settle(rig, large);
+		bytes[fixture->executing[0]->conn == &large->conn] += fixture->executing[0]->length;
+		fixture_finish(fixture, 0, 0);
+		pair_settle(fixture, small);
+		pair_settle(fixture, large);
 	}
 	assert_in_range(bytes[1], bytes[0] - 192 * OPF_KIB, bytes[0] + 192 * OPF_KIB);
 }
@@ -323,14 +323,14 @@ TEST(backlogged_tenants_share_by_weight)
 	uint32_t count[2] = {0};
 
 	other->weight = 4;
-	rig->device.tc_limit = 1;
+	fixture->scheduler.tc_limit = 1;
 	send(light, OPF_OP_READ, 0, 1024, 4096, OPF_PRIORITY_TC);
 	send(heavy, OPF_OP_READ, 0, 1024, 4096, OPF_PRIORITY_TC);
 	while (count[1] < 1000) {
-		count[rig->executing[0]->conn == &heavy->conn]++;
-		rig_finish(rig, 0, 0);
-		pair_settle(rig, light);
-		pair_settle(rig, heavy);
+		count[fixture->executing[0]->conn == &heavy->conn]++;
+		fixture_finish(fixture, 0, 0);
+		pair_settle(fixture, light);
+		pair_settle(fixture, heavy);
 	}
 	/* The first to arrive had a whole turn before it had company. */
 	assert_in_range(count[0], 240, 250 + 32);
@@ -340,7 +340,7 @@ TEST(backlogged_tenants_share_by_weight)
 static void run_for(struct pair *pair, uint32_t ms)
 {
 	while (ms--) {
-		rig->engine.now_ns += OPF_NS_PER_MS;
+		fixture->engine.now_ns += OPF_NS_PER_MS;
 		finish_all(pair);
 	}
 }
@@ -379,7 +379,7 @@ TEST(idle_time_buys_only_a_short_burst)
 	struct pair *pair = connect(bulk, .depth = 128, .plain = true);
 
 	opf_cap_set(&bulk->iops_cap, 1000);
-	rig->engine.now_ns += 3600 * OPF_NS_PER_S;
+	fixture->engine.now_ns += 3600 * OPF_NS_PER_S;
 	send(pair, OPF_OP_READ, 0, 128, 512, OPF_PRIORITY_TENANT);
 	finish_all(pair);
 	assert_int_equal(reap_all(pair), 51);
@@ -392,13 +392,13 @@ TEST(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline)
 	send(frozen, OPF_OP_READ, 0, 512, 64 * OPF_KIB, OPF_PRIORITY_TC);
 	opf_conn_written(&frozen->conn, 0, true);
 	finish_all(frozen);
-	assert_int_equal(rig->engine.pool.held, rig->engine.pool.quota);
+	assert_int_equal(fixture->engine.pool.held, fixture->engine.pool.quota);
 	send(live, OPF_OP_READ, 0, 8, 64 * OPF_KIB, OPF_PRIORITY_TC);
 	finish_all(live);
 	assert_int_equal(reap_all(live), 8);
 
 	assert_null(opf_conn_overdue(&frozen->conn));
-	rig->engine.now_ns += rig->engine.config.stall_timeout_ns + 1;
+	fixture->engine.now_ns += fixture->engine.config.stall_timeout_ns + 1;
 	assert_non_null(opf_conn_overdue(&frozen->conn));
 	assert_null(opf_conn_overdue(&live->conn));
 }
@@ -408,7 +408,7 @@ TEST(a_read_that_succeeds_with_too_little_data_fails_at_the_host)
 	struct pair *pair = connect(bulk, .depth = 8);
 
 	send(pair, OPF_OP_READ, 0, 1, 4096, OPF_PRIORITY_TC);
-	rig->executing[0]->length = 512;
+	fixture->executing[0]->length = 512;
 	finish_all(pair);
 	expect(pair, 0, OPF_SC_TRANSPORT);
 }
@@ -418,10 +418,10 @@ TEST(abort_hits_only_the_named_command_and_only_before_it_starts)
 	struct pair *pair = connect(bulk, .depth = 8, .window = 3);
 	uint16_t cids[3];
 
-	rig->device.tc_limit = 1;
+	fixture->scheduler.tc_limit = 1;
 	for (uint32_t tag = 0; tag < 3; tag++)
 		cids[tag] = pair_submit(pair, OPF_OP_READ, tag, data, 512, OPF_PRIORITY_TC)->cid;
-	pair_settle(rig, pair);
+	pair_settle(fixture, pair);
 	assert_false(opf_conn_abort(&pair->conn, cids[0]));
 	assert_true(opf_conn_abort(&pair->conn, cids[1]));
 	assert_false(opf_conn_abort(&pair->conn, cids[1]));
@@ -440,10 +440,10 @@ TEST(fused_commands_execute_back_to_back_even_if_their_data_must_be_fetched)
 	opf_queue_submit(&pair->host, &compare, data, 512, OPF_PRIORITY_TC);
 	opf_queue_submit(&pair->host, &write, data, 16 * OPF_KIB, OPF_PRIORITY_TC);
 	send(pair, OPF_OP_READ, 0, 1, 512, OPF_PRIORITY_TC);
-	assert_int_equal(rig->executing_count, 3);
-	assert_int_equal(rig->executing[0]->cmd.opcode, OPF_OP_READ);
-	assert_int_equal(rig->executing[1]->cmd.opcode, OPF_OP_COMPARE);
-	assert_int_equal(rig->executing[2]->cmd.opcode, OPF_OP_WRITE);
+	assert_int_equal(fixture->executing_count, 3);
+	assert_int_equal(fixture->executing[0]->cmd.opcode, OPF_OP_READ);
+	assert_int_equal(fixture->executing[1]->cmd.opcode, OPF_OP_COMPARE);
+	assert_int_equal(fixture->executing[2]->cmd.opcode, OPF_OP_WRITE);
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -457,8 +457,9 @@ TEST(the_high_bits_of_a_result_are_not_taken_for_a_credit)
 
 	for (size_t i = 0; i < pair_count; i++) {
 		send(pairs[i], OPF_OP_FLUSH, 0, 1, 0, OPF_PRIORITY_LS);
-		opf_request_complete(rig->executing[--rig->executing_count], 0, capabilities);
-		pair_settle(rig, pairs[i]);
+		opf_request_complete(fixture->executing[--fixture->executing_count], 0,
+				     capabilities);
+		pair_settle(fixture, pairs[i]);
 	}
 	assert_true(opf_queue_reap(&pair->host, &outcome));
 	assert_int_equal((uint32_t)outcome.result, 127);
@@ -472,7 +473,7 @@ TEST(a_queue_that_has_yet_to_authenticate_executes_no_io)
 	struct pair *pair = connect(NULL, .depth = 4);
 
 	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_LS);
-	assert_int_equal(rig->executing_count, 0);
+	assert_int_equal(fixture->executing_count, 0);
 	expect(pair, 0, OPF_SC_AUTH_REQUIRED);
 
 	pair->conn.tenant = quick;

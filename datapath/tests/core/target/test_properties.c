@@ -32,7 +32,7 @@ struct record {
 static struct {
 	uint64_t seed, random;
 	enum ending ending;
-	struct rig *rig;
+	struct fixture *fixture;
 	struct opf_tenant *tenants[2];
 	struct pair *pairs[MAX_PAIRS];
 	uint32_t newest_tc[MAX_PAIRS];
@@ -90,7 +90,8 @@ static void on_execute(struct opf_request *req)
 
 	check(req->conn->tenant->ls_active <= req->conn->tenant->latency_budget);
 	/* The second of two fused commands, which only garbling makes here, may pass the limit. */
-	check(req->partner || run.rig->device.tc_executing <= run.rig->device.tc_limit + 1);
+	check(req->partner ||
+	      run.fixture->scheduler.tc_executing <= run.fixture->scheduler.tc_limit + 1);
 	if (!is_trusted(opf_container_of(req->conn, struct pair, conn)))
 		return;
 	record = &run.records[req->cmd.cdw10];
@@ -105,8 +106,8 @@ static void finish_any(void)
 {
 	/* One has a code of zero, and only its type says that it is a failure. */
 	static const uint16_t failures[] = {0x006, 0x080, 0x281, 0x100, 0x285};
-	size_t index = pick(run.rig->executing_count);
-	struct opf_request *req = run.rig->executing[index];
+	size_t index = pick(run.fixture->executing_count);
+	struct opf_request *req = run.fixture->executing[index];
 	uint16_t status =
 		pick(100) < run.failure_percent ? failures[pick(opf_count_of(failures))] : 0;
 
@@ -118,7 +119,7 @@ static void finish_any(void)
 		if (record->opcode == OPF_OP_READ && !status)
 			fill(req->data, req->length, req->cmd.cdw10);
 	}
-	rig_finish(run.rig, index, status);
+	fixture_finish(run.fixture, index, status);
 }
 
 static bool submit(struct pair *pair)
@@ -225,14 +226,14 @@ static void pick_scheduler(void)
 		.capacity_bytes_per_s = OPF_MIB,
 	};
 
-	opf_fair_configure(&run.rig->device.fair, &config, run.rig->engine.now_ns);
+	opf_fair_configure(&run.fixture->scheduler.fair, &config, run.fixture->engine.now_ns);
 }
 
 /* The rate is the one thing that time must bring, so each batch starts out of debt. */
 static unsigned dispatch(uint32_t batch)
 {
-	run.rig->device.fair.pacer = (struct opf_pacer){0};
-	return opf_engine_dispatch(&run.rig->engine, batch);
+	run.fixture->scheduler.fair.pacer = (struct opf_pacer){0};
+	return opf_engine_dispatch(&run.fixture->engine, batch);
 }
 
 static void random_step(void)
@@ -255,7 +256,7 @@ static void random_step(void)
 		dispatch(4096 << pick(6));
 		break;
 	case 8:
-		for (uint32_t burst = pick(4); burst-- && run.rig->executing_count;)
+		for (uint32_t burst = pick(4); burst-- && run.fixture->executing_count;)
 			finish_any();
 		break;
 	case 9:
@@ -280,9 +281,9 @@ static void random_step(void)
 /* Does all that can be done, short of submitting. Returns whether that was anything. */
 static bool drain_step(void)
 {
-	bool moved = dispatch(128 * OPF_KIB) || run.rig->executing_count;
+	bool moved = dispatch(128 * OPF_KIB) || run.fixture->executing_count;
 
-	while (run.rig->executing_count)
+	while (run.fixture->executing_count)
 		finish_any();
 	for (size_t i = 0; i < run.pair_count; i++) {
 		struct pair *pair = run.pairs[i];
@@ -292,7 +293,7 @@ static bool drain_step(void)
 			cut(pair);
 		}
 		moved |= reap(i);
-		moved |= pair_to_target(pair, RIG_ALL) + pair_to_host(pair, RIG_ALL) > 0;
+		moved |= pair_to_target(pair, FIXTURE_ALL) + pair_to_host(pair, FIXTURE_ALL) > 0;
 	}
 	return moved;
 }
@@ -317,17 +318,17 @@ static void start(uint64_t seed, enum ending ending)
 	run.seed = run.random = seed;
 	run.ending = ending;
 	run.failure_percent = (uint32_t[]){0, 5, 50, 100}[pick(4)];
-	run.rig = rig_new();
-	run.rig->on_execute = on_execute;
-	run.rig->device.tc_limit = 1 + pick(40);
+	run.fixture = fixture_new();
+	run.fixture->on_execute = on_execute;
+	run.fixture->scheduler.tc_limit = 1 + pick(40);
 	pick_scheduler();
-	engine = &run.rig->engine;
+	engine = &run.fixture->engine;
 	engine->config.execute_on_drain = pick(2);
 	/* Often far less than a window needs. */
 	engine->pool.quota = 4096 << pick(8);
 	engine->pool.size = (uint32_t[]){OPF_MIB, 2 * OPF_MIB, 64 * OPF_MIB}[pick(3)];
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
-		run.tenants[i] = rig_tenant(run.rig, pick(2));
+		run.tenants[i] = fixture_tenant(run.fixture, pick(2));
 		run.tenants[i]->latency_budget = pick(5);
 		run.tenants[i]->window = 1 + pick(pick(2) ? 4 : 64);
 		run.tenants[i]->weight = 1 << pick(10);
@@ -341,7 +342,7 @@ static void start(uint64_t seed, enum ending ending)
 		options.digests = ending == GARBLED && pick(2) ? 3 : pick(4);
 		options.plain = !pick(5);
 		options.flow_control = !pick(3);
-		run.pairs[i] = pair_new(run.rig, run.tenants[pick(2)], options);
+		run.pairs[i] = pair_new(run.fixture, run.tenants[pick(2)], options);
 		pick_channel(run.pairs[i]);
 	}
 	if (ending == GARBLED)
@@ -366,7 +367,7 @@ static void one_run(uint64_t seed, enum ending ending)
 	check(run.completed == run.submitted);
 	for (size_t i = 0; i < run.pair_count; i++) {
 		check(run.pairs[i]->conn.active_count == 0);
-		pair_free(run.rig, run.pairs[i]);
+		pair_free(run.fixture, run.pairs[i]);
 	}
 	for (size_t i = 0; i < opf_count_of(run.tenants); i++) {
 		check(run.tenants[i]->ls_active == 0 && run.tenants[i]->spilled == 0);
@@ -374,7 +375,7 @@ static void one_run(uint64_t seed, enum ending ending)
 		check(run.tenants[i]->slots.used == 0);
 		free(run.tenants[i]);
 	}
-	rig_free(run.rig);
+	fixture_free(run.fixture);
 }
 
 static void many_runs(enum ending ending)

@@ -3,7 +3,7 @@
 
 #define SPARE (64 * OPF_KIB)
 
-static struct rig *rig;
+static struct fixture *fixture;
 static struct opf_tenant *tenant;
 static struct pair *pair;
 static uint8_t own[SPARE];
@@ -11,18 +11,19 @@ static uint8_t own[SPARE];
 static int set_up(void **state)
 {
 	(void)state;
-	rig = rig_new();
-	tenant = rig_tenant(rig, OPF_CLASS_THROUGHPUT);
-	pair = pair_new(rig, tenant, (struct pair_options){.depth = 8, .window = 4, .digests = 3});
+	fixture = fixture_new();
+	tenant = fixture_tenant(fixture, OPF_CLASS_THROUGHPUT);
+	pair = pair_new(fixture, tenant,
+			(struct pair_options){.depth = 8, .window = 4, .digests = 3});
 	return 0;
 }
 
 static int tear_down(void **state)
 {
 	(void)state;
-	pair_free(rig, pair);
+	pair_free(fixture, pair);
 	free(tenant);
-	rig_free(rig);
+	fixture_free(fixture);
 	return 0;
 }
 
@@ -30,23 +31,23 @@ static int tear_down(void **state)
 static struct opf_request *start(uint8_t opcode, void *data, uint32_t length)
 {
 	pair_submit(pair, opcode, 0, data, length, OPF_PRIORITY_TC);
-	pair_settle(rig, pair);
-	assert_int_equal(rig->executing_count, 1);
-	return rig->executing[0];
+	pair_settle(fixture, pair);
+	assert_int_equal(fixture->executing_count, 1);
+	return fixture->executing[0];
 }
 
 static int outcome(void)
 {
 	struct opf_outcome found;
 
-	pair_settle(rig, pair);
+	pair_settle(fixture, pair);
 	assert_true(opf_queue_reap(&pair->host, &found));
 	return found.status;
 }
 
 static void finish(uint16_t status)
 {
-	rig_finish(rig, 0, status);
+	fixture_finish(fixture, 0, status);
 	assert_int_equal(outcome(), status);
 }
 
@@ -56,7 +57,7 @@ TEST(the_device_uses_the_applications_own_buffer)
 
 	for (uint8_t opcode = OPF_OP_WRITE; opcode <= OPF_OP_READ; opcode++) {
 		assert_ptr_equal(start(opcode, buffer, SPARE)->data, buffer);
-		assert_int_equal(rig->engine.pool.held, 0);
+		assert_int_equal(fixture->engine.pool.held, 0);
 		finish(0);
 	}
 	assert_int_equal(pair->host.copies, 0);
@@ -76,9 +77,9 @@ TEST(a_window_still_has_one_completion)
 
 	for (int i = 0; i < 8; i++)
 		pair_submit(pair, OPF_OP_READ, i, buffer + i * 4096, 4096, OPF_PRIORITY_TC);
-	pair_settle(rig, pair);
-	while (rig->executing_count)
-		rig_finish(rig, 0, 0);
+	pair_settle(fixture, pair);
+	while (fixture->executing_count)
+		fixture_finish(fixture, 0, 0);
 	for (int i = 0; i < 8; i++)
 		assert_int_equal(outcome(), 0);
 	assert_int_equal(pair->at_host.responses.at, 2 * sizeof(struct opf_pdu_response));
@@ -115,7 +116,7 @@ TEST(a_device_that_cannot_use_the_region_gets_buffers_of_the_pool)
 	uint8_t *buffer = pair_share(pair, SPARE, false);
 	struct opf_request *req = start(OPF_OP_READ, buffer, SPARE);
 
-	assert_int_equal(rig->engine.pool.held, SPARE);
+	assert_int_equal(fixture->engine.pool.held, SPARE);
 	memset(req->data, 'r', SPARE);
 	finish(0);
 	assert_true(buffer[0] == 'r' && buffer[SPARE - 1] == 'r');
@@ -146,21 +147,21 @@ TEST(data_outside_the_region_fails_the_command_before_the_device)
 		cmd->sgl_length = cases[i].length;
 		cmd->sgl_type = cases[i].type;
 		assert_int_equal(outcome(), cases[i].status);
-		assert_int_equal(rig->executing_count, 0);
+		assert_int_equal(fixture->executing_count, 0);
 	}
 }
 
 TEST(a_host_on_tcp_cannot_name_shared_memory)
 {
-	struct pair *bare = pair_new(rig, tenant, (struct pair_options){.depth = 2});
+	struct pair *bare = pair_new(fixture, tenant, (struct pair_options){.depth = 2});
 	struct opf_outcome found;
 
 	pair_submit(bare, OPF_OP_READ, 0, own, 4096, OPF_PRIORITY_LS)
 		->capsule_out.pdu.command.cmd.sgl_type = OPF_SGL_SHARED;
-	pair_settle(rig, bare);
+	pair_settle(fixture, bare);
 	assert_true(opf_queue_reap(&bare->host, &found));
 	assert_int_equal(found.status, OPF_SC_SGL_TYPE);
-	pair_free(rig, bare);
+	pair_free(fixture, bare);
 }
 
 TEST(a_connection_with_work_under_way_is_not_quiet)
@@ -205,13 +206,13 @@ TEST(no_count_leads_the_consumer_outside_its_ring)
 	}
 }
 
-TEST(a_sleeper_gets_one_bell)
+TEST(a_sleeper_gets_one_doorbell)
 {
 	pair_share(pair, 0, true);
-	assert_false(opf_ring_take_bell(&pair->at_host.commands));
-	opf_ring_want_bell(&pair->at_target.commands, true);
-	assert_true(opf_ring_take_bell(&pair->at_host.commands));
-	assert_false(opf_ring_take_bell(&pair->at_host.commands));
+	assert_false(opf_ring_take_doorbell(&pair->at_host.commands));
+	opf_ring_want_doorbell(&pair->at_target.commands, true);
+	assert_true(opf_ring_take_doorbell(&pair->at_host.commands));
+	assert_false(opf_ring_take_doorbell(&pair->at_host.commands));
 }
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -230,7 +231,7 @@ int main(void)
 		CASE(a_connection_with_work_under_way_is_not_quiet),
 		CASE(a_ring_works_on_as_its_count_wraps),
 		CASE(no_count_leads_the_consumer_outside_its_ring),
-		CASE(a_sleeper_gets_one_bell),
+		CASE(a_sleeper_gets_one_doorbell),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -32,30 +32,30 @@ TEST(a_transfer_has_the_fewest_chunks_and_no_sliver)
 TEST(ls_passes_between_the_chunks_of_a_large_read)
 {
 	static uint8_t large[64 * OPF_KIB], small[512];
-	struct rig *rig = rig_new();
-	struct opf_tenant *tenant = rig_tenant(rig, OPF_CLASS_LATENCY);
-	struct pair *pair = pair_new(rig, tenant, (struct pair_options){.depth = 2});
+	struct fixture *fixture = fixture_new();
+	struct opf_tenant *tenant = fixture_tenant(fixture, OPF_CLASS_LATENCY);
+	struct pair *pair = pair_new(fixture, tenant, (struct pair_options){.depth = 2});
 	struct opf_outcome outcome;
 	size_t sent;
 
 	pair->conn.writer.chunk = 16 * OPF_KIB;
 	pair_submit(pair, OPF_OP_READ, 1, large, sizeof(large), OPF_PRIORITY_TC);
-	pair_settle(rig, pair);
+	pair_settle(fixture, pair);
 	pair_submit(pair, OPF_OP_READ, 2, small, sizeof(small), OPF_PRIORITY_LS);
-	pair_settle(rig, pair);
-	rig_finish(rig, 0, 0);
+	pair_settle(fixture, pair);
+	fixture_finish(fixture, 0, 0);
 	sent = pair_to_host(pair, 1000);
-	rig_finish(rig, 0, 0);
+	fixture_finish(fixture, 0, 0);
 	while (!opf_queue_reap(&pair->host, &outcome))
 		sent += pair_to_host(pair, 100);
 	assert_int_equal((uintptr_t)outcome.argument, 2);
 	assert_in_range(sent, 16 * OPF_KIB, 17 * OPF_KIB);
-	pair_settle(rig, pair);
+	pair_settle(fixture, pair);
 	assert_true(opf_queue_reap(&pair->host, &outcome));
 	assert_int_equal(outcome.status, 0);
-	pair_free(rig, pair);
+	pair_free(fixture, pair);
 	free(tenant);
-	rig_free(rig);
+	fixture_free(fixture);
 }
 
 /* Returns the share of waits, in percent, that polled. Polling lengthens a wait by `harm`. */

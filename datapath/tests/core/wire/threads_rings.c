@@ -1,6 +1,6 @@
 /*
- * A host and a target on two threads, with nothing between them but a region and its bells.
- * ThreadSanitizer sees any byte that one touches while it is the other's, and a lost bell is a
+ * A host and a target on two threads, with nothing between them but a region and its doorbells.
+ * ThreadSanitizer sees any byte that one touches while it is the other's, and a lost doorbell is a
  * sleep that does not end.
  */
 #include <pthread.h>
@@ -12,35 +12,35 @@
 #define DEPTH 16
 #define SIZE 512
 #define REQUESTS 20000
-#define PATIENCE_S 60
+#define TIMEOUT_S 60
 
-static struct rig *rig;
+static struct fixture *fixture;
 static struct pair *pair;
-static sem_t host_bell, target_bell;
+static sem_t host_doorbell, target_doorbell;
 static bool sleeps;
 static atomic_bool done;
 static atomic_uint faults;
 
-static void await(struct opf_ring *ring, sem_t *bell)
+static void await(struct opf_ring *ring, sem_t *doorbell)
 {
-	struct timespec deadline = {.tv_sec = time(NULL) + PATIENCE_S};
+	struct timespec deadline = {.tv_sec = time(NULL) + TIMEOUT_S};
 
 	if (!sleeps) {
 		sched_yield();
 		return;
 	}
-	opf_ring_want_bell(ring, true);
-	if (!opf_ring_has_more(ring) && sem_timedwait(bell, &deadline))
+	opf_ring_want_doorbell(ring, true);
+	if (!opf_ring_has_more(ring) && sem_timedwait(doorbell, &deadline))
 		faults++;
-	opf_ring_want_bell(ring, false);
+	opf_ring_want_doorbell(ring, false);
 }
 
-static size_t produce(struct opf_ring *ring, const struct opf_writer *writer, sem_t *bell)
+static size_t produce(struct opf_ring *ring, const struct opf_writer *writer, sem_t *doorbell)
 {
 	size_t length = opf_ring_produce(ring, writer);
 
-	if (opf_ring_take_bell(ring))
-		sem_post(bell);
+	if (opf_ring_take_doorbell(ring))
+		sem_post(doorbell);
 	return length;
 }
 
@@ -60,20 +60,20 @@ static bool target_step(uint64_t *random)
 	bool busy;
 
 	opf_conn_received(conn, iov, length);
-	busy = opf_engine_dispatch(&rig->engine, 128 * OPF_KIB) || rig->executing_count;
-	if (rig->executing_count) {
-		size_t index = below(random, rig->executing_count);
-		struct opf_request *req = rig->executing[index];
+	busy = opf_engine_dispatch(&fixture->engine, 128 * OPF_KIB) || fixture->executing_count;
+	if (fixture->executing_count) {
+		size_t index = below(random, fixture->executing_count);
+		struct opf_request *req = fixture->executing[index];
 
 		if (opf_request_writes(req))
 			expect(req->data, req->cmd.cdw10);
 		else
 			memset(req->data, ~req->cmd.cdw10, SIZE);
-		rig_finish(rig, index, 0);
+		fixture_finish(fixture, index, 0);
 	}
 	if (!conn->writers)
 		return busy;
-	length = produce(&pair->at_target.responses, &conn->writer, &host_bell);
+	length = produce(&pair->at_target.responses, &conn->writer, &host_doorbell);
 	opf_conn_written(conn, length, false);
 	return true;
 }
@@ -84,7 +84,7 @@ static void *run_target(void *argument)
 
 	while (!done) {
 		if (!target_step(&random))
-			await(&pair->at_target.commands, &target_bell);
+			await(&pair->at_target.commands, &target_doorbell);
 	}
 	return argument;
 }
@@ -141,45 +141,45 @@ static void run_host(uint8_t *in_region)
 		}
 		opf_queue_flush(&pair->host, false);
 		while (!opf_writer_empty(writer))
-			opf_writer_written(writer,
-					   produce(&pair->at_host.commands, writer, &target_bell));
+			opf_writer_written(
+				writer, produce(&pair->at_host.commands, writer, &target_doorbell));
 		if (!reap() && pair->host.active)
-			await(&pair->at_host.responses, &host_bell);
+			await(&pair->at_host.responses, &host_doorbell);
 	}
 }
 
 static void run(bool sleeping, bool direct)
 {
-	struct opf_tenant *tenant = rig_tenant(rig = rig_new(), OPF_CLASS_LATENCY);
+	struct opf_tenant *tenant = fixture_tenant(fixture = fixture_new(), OPF_CLASS_LATENCY);
 	uint8_t *in_region;
 	pthread_t target;
 
-	pair = pair_new(rig, tenant, (struct pair_options){.depth = DEPTH, .window = 4});
+	pair = pair_new(fixture, tenant, (struct pair_options){.depth = DEPTH, .window = 4});
 	in_region = pair_share(pair, DEPTH * SIZE, direct);
 	sleeps = sleeping;
 	done = false;
-	sem_init(&host_bell, 0, 0);
-	sem_init(&target_bell, 0, 0);
+	sem_init(&host_doorbell, 0, 0);
+	sem_init(&target_doorbell, 0, 0);
 	assert_int_equal(pthread_create(&target, NULL, run_target, NULL), 0);
 	run_host(in_region);
 	done = true;
-	sem_post(&target_bell);
+	sem_post(&target_doorbell);
 	pthread_join(target, NULL);
 	assert_int_equal(faults, 0);
 	assert_int_equal(tenant->stats.bytes_read + tenant->stats.bytes_written, REQUESTS * SIZE);
-	pair_free(rig, pair);
+	pair_free(fixture, pair);
 	free(tenant);
-	rig_free(rig);
+	fixture_free(fixture);
 }
 
-/* Without bells, which would order the threads too, and so hide a fault of the rings. */
+/* Without doorbells, which would order the threads too, and so hide a fault of the rings. */
 TEST(the_rings_alone_hand_every_buffer_over)
 {
 	run(false, true);
 	run(false, false);
 }
 
-TEST(no_bell_is_lost)
+TEST(no_doorbell_is_lost)
 {
 	run(true, true);
 }
@@ -188,7 +188,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_rings_alone_hand_every_buffer_over),
-		cmocka_unit_test(no_bell_is_lost),
+		cmocka_unit_test(no_doorbell_is_lost),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
