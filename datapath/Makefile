@@ -36,7 +36,11 @@ FILES := $(call objects,obj,host/files/*.c core/format/filetable*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
 PRELOAD := $(call objects,obj,host/preload/*.c) $(FILES) $(LIBRARY)
 MPI_IO := $(call objects,obj,host/mpi/*.c)
-TARGET := $(filter-out %/keyring.o,$(call objects,obj,target/*.c target/*/*.c target/*/*/*.c))
+# What the target has only against the pinned SPDK, and only against an installed one.
+ONLY_PINNED := %/compat/pinned.o
+ONLY_INSTALLED := %/compat/installed.o %/rpc/keyring.o
+TARGET := $(filter-out $(if $(SPDK_PREFIX),$(ONLY_PINNED),$(ONLY_INSTALLED)), \
+	$(call objects,obj,target/*.c target/*/*.c target/*/*/*.c))
 DRIVER := $(call objects,obj,host/spdk/*.c)
 PERF := $(call objects,obj,host/spdk/perf/*.c)
 # The rest of perf is the same in both binaries.

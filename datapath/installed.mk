@@ -29,5 +29,4 @@ TARGET_LIBS := -Wl,--whole-archive,-Bstatic $(SPDK_LIBS) -Wl,-Bdynamic,--no-whol
 	$(SYSTEM_LIBS)
 endif
 
-TARGET += $(BUILD)/obj/target/rpc/keyring.o
 $(TARGET): OWN_CFLAGS += $(patsubst -I%,-isystem %,$(call pkg_config,--cflags-only-I spdk_nvmf))

@@ -33,7 +33,9 @@ uint32_t opf_crc32c_portable(const void *data, size_t length)
 /* The instruction takes three cycles, so three lanes run side by side. They just fit in 4 KiB. */
 #define LANE 1360
 
-/* What a lane of zeros makes of each byte of a CRC. A CRC is linear, so these add up. */
+/*
+ * The effect of a lane of zeros on each byte of a CRC. A CRC is linear, so the four effects add up.
+ */
 static uint32_t after_lane[4][256];
 
 __attribute__((constructor(102))) static void fill_after_lane(void)

@@ -7,7 +7,7 @@
 
 #include "core/histogram.h"
 
-/* NULL is null. */
+/* Writes null if `text` is NULL. */
 static inline void opf_json_string(FILE *out, const char *text)
 {
 	if (!text)

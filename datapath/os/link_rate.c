@@ -4,7 +4,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "core/wire/chunk.h"
+#include "core/wire/writer.h"
 
 #define PERIOD_NS (20 * OPF_NS_PER_MS)
 /* A faster link empties the socket's own queue soon enough. */
@@ -40,7 +40,10 @@ void opf_link_rate_update(struct opf_link_rate *rate, int fd, struct opf_writer 
 	if (!rate->bytes_per_s || (chunk = opf_chunk_limit(rate->bytes_per_s)) == writer->chunk)
 		return;
 	writer->chunk = chunk;
-	/* What waits in the socket can no more be overtaken. 0 is the system's default. */
+	/*
+	 * On a slow link, keep little unsent data in the socket, where LS PDUs cannot overtake it.
+	 * 0 is the system's default.
+	 */
 	unsent = chunk <= SLOW_CHUNK ? 4 * chunk : 0;
 	setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent, sizeof(unsent));
 }

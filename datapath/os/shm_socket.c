@@ -29,7 +29,9 @@ union control {
 	char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-/* By the folder's descriptor, since its path may be too long for a socket. 0 or a negative errno.
+/*
+ * Addresses the socket through the folder's descriptor, since the folder's path may be too long for
+ * a socket. Returns 0 or a negative errno.
  */
 static int address_open(struct address *address, const char *folder, uint64_t id)
 {
@@ -58,13 +60,19 @@ static int start_listening(int fd, const struct address *address)
 	char *path = draft.un.sun_path;
 	int off = 0;
 
-	/* To drop a descriptor that a host has sent can block. Linux has had this since 6.16. */
+	/*
+	 * Refuse descriptors from hosts, since closing one can block. Linux has had this option
+	 * since 6.16.
+	 */
 	setsockopt(fd, SOL_SOCKET, SO_PASSRIGHTS, &off, sizeof(off));
 	if (address->folder < 0)
 		return bind(fd, (struct sockaddr *)&draft.un, draft.size) || listen(fd, BACKLOG);
-	/* It gets its name once it listens, or another target's sweep could take it for dead. */
+	/*
+	 * The socket gets its name only once it listens, or another target could remove it as
+	 * stale.
+	 */
 	strcat(path, "~");
-	/* The folder's own mode decides who may knock, and the key who gets in. */
+	/* The folder's mode decides who may connect, and the key decides who gets a region. */
 	return bind(fd, (struct sockaddr *)&draft.un, draft.size + 1) || chmod(path, 0666) ||
 	       listen(fd, BACKLOG) || rename(path, address->un.sun_path);
 }

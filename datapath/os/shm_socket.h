@@ -1,6 +1,6 @@
 /*
- * The local socket on which a target hands a host its region. The connection then stays open: a
- * byte on it is a doorbell, and its end tells that the peer has gone.
+ * The Unix socket on which a target hands a host its shared-memory region. The connection then
+ * stays open: a byte on it is a doorbell, and its end shows that the peer has gone.
  */
 #ifndef OPF_SHM_SOCKET_H
 #define OPF_SHM_SOCKET_H

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/format/filetable_private.h"
+#include "core/format/filetable.h"
 
 static void entry_free(struct opf_entry *entry)
 {
@@ -138,7 +138,7 @@ uint64_t opf_filetable_free(const struct opf_filetable *table, uint32_t chunks)
 	return free_chunks;
 }
 
-/* What is free, in order, and some of it empty. NULL without memory. */
+/* Returns the free runs in the order of the volume, or NULL without memory. Some may be empty. */
 static struct opf_chunks *gaps_of(const struct opf_filetable *table, uint32_t chunks, size_t *count)
 {
 	struct opf_chunks *runs = opf_filetable_runs(table, count);

@@ -17,9 +17,9 @@
 
 struct opf_root {
 	uint64_t generation;
-	uint64_t lock;			 /* Its holder's random number, or 0. */
-	uint32_t area, length, checksum; /* Of the table. */
-	uint32_t lock_area;		 /* The one that the latest holder was given to write. */
+	uint64_t lock; /* The random number of the process that holds the lock, or 0. */
+	uint32_t area, length, checksum; /* Where the table is, and its checksum. */
+	uint32_t lock_area; /* The area that the lock's latest holder was given to write. */
 };
 
 void opf_root_encode(const struct opf_root *root, uint8_t block[OPF_FILES_BLOCK]);
@@ -38,15 +38,19 @@ struct opf_entry {
 	uint64_t id, size;
 	uint64_t modified; /* In seconds since 1970. */
 	uint16_t flags;
-	uint16_t writers; /* That may have written past `size`. While there are any, all chunks
-			     count. */
-	uint32_t opens;	  /* That have not been closed, also by processes that have died. */
+	/*
+	 * Processes that may have written past `size`. While there are any, the file extends to the
+	 * end of its chunks.
+	 */
+	uint16_t writers;
+	/* Opens that have not been closed, including those of processes that have died. */
+	uint32_t opens;
 	char *name;
 	struct opf_chunks *runs;
 	uint32_t run_count;
 };
 
-/* Zeroed, it is empty. Adding or dropping an entry moves the others. */
+/* A zeroed table is empty. Adding or dropping an entry moves the others in memory. */
 struct opf_filetable {
 	struct opf_entry *entries;
 	size_t count;
@@ -64,6 +68,8 @@ struct opf_entry *opf_filetable_find(const struct opf_filetable *table, uint64_t
 struct opf_entry *opf_filetable_add(struct opf_filetable *table, uint64_t id, const char *name);
 void opf_filetable_drop(struct opf_filetable *table, struct opf_entry *entry);
 
+/* Every entry's runs in the order of the volume, with room for one more. NULL without memory. */
+struct opf_chunks *opf_filetable_runs(const struct opf_filetable *table, size_t *count);
 /* The chunks that no entry has, on a volume of `chunks`. */
 uint64_t opf_filetable_free(const struct opf_filetable *table, uint32_t chunks);
 /* Gives `entry` `more` chunks. Returns 0, -ENOSPC with nothing changed, or -ENOMEM. */
@@ -76,11 +82,14 @@ static inline uint64_t opf_chunks_for(uint64_t bytes)
 }
 
 uint64_t opf_entry_chunks(const struct opf_entry *entry);
-/* As a reader must take it. */
+/* The size that a reader must assume, which is all of its chunks while it has writers. */
 uint64_t opf_entry_size(const struct opf_entry *entry);
 /* Frees all but its first `chunks`. */
 void opf_entry_trim(struct opf_entry *entry, uint64_t chunks);
-/* Where `offset` is on the volume, with `*length` cut to what follows it there. 0 past the end. */
+/*
+ * Returns where the file's `offset` is on the volume, or 0 past its chunks. Cuts `*length` to the
+ * bytes that are contiguous there.
+ */
 uint64_t opf_entry_locate(const struct opf_entry *entry, uint64_t offset, uint64_t *length);
 
 #endif

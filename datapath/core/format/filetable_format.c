@@ -1,10 +1,13 @@
-/* The root and the table as bytes. Whoever can write to a volume can put anything there. */
+/*
+ * Encodes and decodes the root and the table. Anyone who can write to the volume can put anything
+ * there, so decoding trusts nothing.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "core/crc32c.h"
-#include "core/format/filetable_private.h"
+#include "core/format/filetable.h"
 
 #define VERSION 1
 #define MAGIC "OPFFILES"
@@ -118,7 +121,7 @@ static long decode_entry(struct opf_filetable *table, const uint8_t *data, size_
 	return sizeof(stored) + stored.name_length + runs;
 }
 
-/* No chunk may be given twice, or be the table's own. */
+/* No chunk may belong to two entries, or to the table's own areas. */
 static int check_runs(const struct opf_filetable *table)
 {
 	uint64_t end = OPF_FILES_FIRST_CHUNK;

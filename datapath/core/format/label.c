@@ -11,7 +11,10 @@
 #define MAX_EXTENTS (1u << 18)
 #define PAGE (4 * OPF_KIB)
 
-/* Every version keeps the first four fields, so that an older reader can tell later from torn. */
+/*
+ * Every version keeps the first four fields, so that a reader can tell a label of a later version
+ * from a torn one.
+ */
 struct stored_header {
 	char magic[8];
 	uint32_t crc; /* Of the bytes from `length` on. */
@@ -355,7 +358,10 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 	return header.length + padding;
 }
 
-/* Opening a device is its power on, which ends a reservation that was not to persist. */
+/*
+ * To a volume, opening its device is a power cycle, which ends a reservation that was not to
+ * persist.
+ */
 static int decode_reservation(struct opf_label_volume *volume, const uint8_t *bytes, size_t length)
 {
 	struct opf_reservation reservation;
@@ -447,8 +453,8 @@ static bool starts_as_ours(const uint8_t *copy, const uint8_t *whole)
 }
 
 /*
- * Formatting zeroes both copies, and no label has a blank page. So whatever labels have left in a
- * copy is in one piece at its start, but for the pages that a torn write was adding.
+ * Formatting zeroes both copies, and no label contains a blank page. So what earlier labels have
+ * left in a copy is contiguous from its start, except for pages that a torn write was adding.
  */
 bool opf_label_is_foreign(const uint8_t *copy, const uint8_t *whole)
 {

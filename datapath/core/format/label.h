@@ -1,5 +1,7 @@
-/* The label by which a device describes its volumes (docs/reference/volumes.md), in memory and as
- * bytes. */
+/*
+ * The label by which a device describes its volumes (docs/reference/volumes.md), in memory and as
+ * bytes.
+ */
 #ifndef OPF_LABEL_H
 #define OPF_LABEL_H
 
@@ -7,7 +9,8 @@
 
 #define OPF_LABEL_MAGIC "NVMEOPF\n"
 #define OPF_LABEL_VERSION 2
-#define OPF_LABEL_SIZE (4 * OPF_MIB) /* Of each of the two copies that start a device. */
+/* The size of each of the two copies at the start of a device. */
+#define OPF_LABEL_SIZE (4 * OPF_MIB)
 #define OPF_LABEL_DATA_START (2 * OPF_LABEL_SIZE)
 /* Sizes are multiples of this, and it is a volume's block size unless the volume has another. */
 #define OPF_LABEL_BLOCK_SIZE (4 * OPF_KIB)
@@ -29,7 +32,7 @@ struct opf_label_volume {
 	uint64_t size;
 	uint32_t block_size;
 	bool wiping;	  /* Deleted, but its extents may not read as zero yet. */
-	bool lost_writes; /* To a sync that failed, and no host has been told yet. */
+	bool lost_writes; /* A failed sync has lost writes of it, and no host has been told yet. */
 	uint32_t run_count;
 	struct opf_run *runs;
 	char *note;			     /* Text that its owner keeps with it, or NULL. */

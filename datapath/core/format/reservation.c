@@ -171,7 +171,10 @@ static uint16_t run_register(const struct change *change, int who)
 	return 0;
 }
 
-/* Those with the key, or all if it is 0. Returns how many there were. */
+/*
+ * Unregisters the hosts that have the command's key, or all if it is 0. Returns how many there
+ * were.
+ */
 static unsigned preempt_registrants(const struct change *change, bool spares_sender)
 {
 	struct opf_reservation *state = change->state;
@@ -297,7 +300,7 @@ uint16_t opf_reservation_report(const struct opf_reservation *state, const struc
 			   .persists = !state->is_volatile},
 	};
 
-	/* The other structure has no room for the host identifiers of fabrics. */
+	/* Only the extended structure has room for the 128-bit host identifiers of fabrics. */
 	if (!(cmd->cdw11 & 1))
 		return OPF_SC_HOST_IDENTIFIER_FORMAT;
 	if (!length)

@@ -45,7 +45,7 @@ struct opf_reservation {
 	struct opf_registrant registrants[OPF_MAX_REGISTRANTS];
 };
 
-/* Who is to be told of a change. */
+/* The hosts that must be notified of a change. */
 struct opf_notifications {
 	unsigned count;
 	struct {

@@ -20,7 +20,10 @@ uint16_t opf_queue_window(const struct opf_queue *queue)
 	uint16_t window = queue->window ?: queue->advice & OPF_ADVICE_WINDOW;
 
 	window = opf_min(window ?: OPF_DEFAULT_WINDOW, queue->depth);
-	/* Two fit in the credit, so that the device has one while the other is answered. */
+	/*
+	 * Two windows must fit in the credit, so that the device works on one while the other is
+	 * answered.
+	 */
 	if (queue->credit && queue->credit < queue->depth)
 		window = opf_min(window, (queue->credit + 1) / 2);
 	return queue->opf ? window : 1;
@@ -64,8 +67,8 @@ static uint32_t batch_size(const struct opf_queue *queue, uint32_t length)
 }
 
 /*
- * A window is no larger than the credit, and all that is sent gets answered without more being
- * sent. So whatever waits here has its turn.
+ * A window is no larger than the credit, and what has been sent is answered without further
+ * commands. So a window that waits for credit always gets it in the end.
  */
 static bool has_credit(const struct opf_queue *queue, uint32_t count)
 {
@@ -117,7 +120,10 @@ static void place_data(struct opf_queue *queue, struct opf_command *command)
 	command->moved = command->solicited = command->length;
 	if (opf_region_holds(region, cmd->sgl_offset, command->length))
 		return;
-	/* Too long for its slot, and for the target, which fails it. */
+	/*
+	 * The data is too long for its slot. The offset is then out of range, so the target fails
+	 * the command.
+	 */
 	cmd->sgl_offset = region->data_size;
 	if (command->length > slot_size)
 		return;
@@ -164,7 +170,7 @@ static struct opf_command *prepare(struct opf_queue *queue, const struct opf_cmd
 	command->direction = opf_cmd_direction(cmd);
 	command->length = command->direction == OPF_DIR_NONE ? 0 : length;
 	command->priority = priority;
-	command->age = 0;
+	command->age_ms = 0;
 	command->lost_ns = 0;
 	command->result = 0;
 	command->active = true;
@@ -218,7 +224,7 @@ void opf_queue_take_over(struct opf_queue *queue, struct opf_queue *from)
 {
 	struct opf_command *old, *command;
 
-	/* So that no ID comes again soon. */
+	/* Carry on with the old queue's IDs, so that none is used again soon. */
 	for (uint16_t slot = 0; slot < from->depth; slot++)
 		queue->commands[slot].cid = from->commands[slot].cid;
 	STAILQ_FOREACH(old, &from->done, link) {
@@ -258,7 +264,10 @@ static bool is_settled(const struct opf_command *command)
 	return command->answered && !command->capsule_out.queued && !command->data_out.queued;
 }
 
-/* Hands on `command` if it is settled. TC commands go in the order of their submission. */
+/*
+ * Moves `command` to `done` if it is settled. TC commands get there in the order of their
+ * submission.
+ */
 static void deliver(struct opf_queue *queue, struct opf_command *command)
 {
 	if (!command->in_window) {
@@ -322,6 +331,28 @@ void opf_queue_give_up(struct opf_queue *queue, int error, const char *why)
 	}
 	queue->holds = false;
 	opf_queue_fail(queue, error, why);
+}
+
+void opf_queue_check_timeouts(struct opf_queue *queue, uint32_t elapsed_ms, uint32_t timeout_ms)
+{
+	for (uint16_t slot = 0; queue->active && slot < queue->depth; slot++) {
+		struct opf_command *command = &queue->commands[slot];
+
+		if (!command->active || command->untimed)
+			continue;
+		/*
+		 * The first check may come just after the submission, so its time does not count.
+		 */
+		command->age_ms += command->age_ms ? elapsed_ms : 1;
+		if (command->age_ms - 1 > timeout_ms)
+			opf_queue_fail(queue, -ETIMEDOUT, "the target did not answer in time");
+	}
+}
+
+void opf_queue_restart_timeouts(struct opf_queue *queue)
+{
+	for (uint16_t slot = 0; slot < queue->depth; slot++)
+		queue->commands[slot].age_ms = 0;
 }
 
 /* Receiving. Nothing that the target sends is trusted. */

@@ -17,14 +17,15 @@ enum opf_priority {
 };
 
 struct opf_command {
-	/* The owner's, from submission to reaping. */
+	/* These belong to the queue's owner, from submission to reaping. */
 	void (*callback)(void *argument, int status);
 	void *argument;
-	uint32_t age;
 	uint64_t mark, lost_ns;
+	bool untimed; /* It may stay unanswered for ever, as an Asynchronous Event Request does. */
 
 	int status;
 	uint64_t result;
+	uint64_t age_ms; /* 1 more than its age. 0 until opf_queue_check_timeouts() has seen it. */
 	STAILQ_ENTRY(opf_command) link;
 	uint8_t *data;
 	uint8_t *slot; /* Where `data` is copied to or from, if it is not in the region itself. */
@@ -33,7 +34,7 @@ struct opf_command {
 	uint32_t solicited; /* The end of the range that the target has asked for. */
 	uint16_t cid;
 	uint8_t direction, priority;
-	bool unsent; /* It was submitted after the failure. */
+	bool unsent; /* It was submitted after the queue had failed. */
 	bool active, tc, staged, answered, in_window, urgent, corrupt;
 	bool exact; /* Success with less than `length` moved is a failure. */
 	struct opf_out capsule_out, data_out;
@@ -49,14 +50,14 @@ struct opf_outcome {
 };
 
 struct opf_queue {
-	/* The owner's to set, at any time. */
+	/* The owner may set these at any time. */
 	uint32_t capsule_size;
 	uint16_t window; /* 0 follows the target's advice. */
 	/* May be NULL. It fires before any outcome tells of the failure. */
 	void (*failed)(struct opf_queue *queue);
 	/*
-	 * After a failure it still takes commands, and gives no outcome: all wait in `done`, for
-	 * opf_queue_take_over() or opf_queue_give_up().
+	 * If this is set, a queue that has failed still takes commands and gives no outcomes. They
+	 * all wait in `done`, for opf_queue_take_over() or opf_queue_give_up().
 	 */
 	bool holds;
 
@@ -116,6 +117,15 @@ void opf_queue_flush(struct opf_queue *queue, bool force);
 /* Takes the next finished command's outcome and frees its slot. False if there is none. */
 bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome);
 
+/*
+ * Adds `elapsed_ms` to the age of each outstanding command, and fails the queue if one is older
+ * than `timeout_ms`. The owner leaves out time in which it did not poll, which is not the target's
+ * fault.
+ */
+void opf_queue_check_timeouts(struct opf_queue *queue, uint32_t elapsed_ms, uint32_t timeout_ms);
+/* Sets the age of every command back to 0. */
+void opf_queue_restart_timeouts(struct opf_queue *queue);
+
 /* Ends the connection. Every unanswered command finishes with `error`. */
 void opf_queue_fail(struct opf_queue *queue, int error, const char *why);
 
@@ -130,12 +140,16 @@ static inline struct opf_command *opf_queue_next_done(const struct opf_queue *qu
 	return opf_queue_is_holding(queue) ? NULL : STAILQ_FIRST(&queue->done);
 }
 
-/* As opf_queue_fail(), but it holds no more, and what it holds has this error too. */
+/*
+ * As opf_queue_fail(), but also clears `holds`. The commands that were held finish with `error`
+ * too.
+ */
 void opf_queue_give_up(struct opf_queue *queue, int error, const char *why);
 
 /*
- * Submits the commands that `from` holds to `queue`, which is idle and no shallower, in their order
- * and with their IDs. Fused ones that may have executed keep their outcome instead.
+ * Submits the commands that `from` holds to `queue`, in their order and with their IDs. `queue`
+ * must be idle and at least as deep. Fused commands that may have executed are not sent again, and
+ * keep their outcome.
  */
 void opf_queue_take_over(struct opf_queue *queue, struct opf_queue *from);
 

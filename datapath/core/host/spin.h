@@ -4,7 +4,7 @@
 
 #include "core/util.h"
 
-/* Beside a longer wait, a wake-up costs little. */
+/* If waits are longer than this, a wake-up adds little to them, so polling is not worth it. */
 #define OPF_SPIN_WORTH_NS (400 * OPF_NS_PER_US)
 #define OPF_SPIN_LEAST_NS (50 * OPF_NS_PER_US)
 #define OPF_SPIN_MAX_MISSES 10
@@ -12,7 +12,7 @@
 struct opf_spin {
 	uint64_t usual_ns;
 	uint32_t misses;  /* Polls in a row that ended in a sleep after all. */
-	uint32_t backoff; /* Waits to go without polling. */
+	uint32_t backoff; /* How many more waits go without polling. */
 };
 
 static inline uint64_t opf_spin_budget(const struct opf_spin *spin)
@@ -23,8 +23,8 @@ static inline uint64_t opf_spin_budget(const struct opf_spin *spin)
 }
 
 /*
- * Notes a wait that had the budget above. Each miss doubles the rest: polling can itself be what
- * keeps the answer away, if the target needs this core.
+ * Records a wait that had the budget above. Each miss doubles the backoff, because polling can
+ * itself delay the answer if the target needs this core.
  */
 static inline void opf_spin_note(struct opf_spin *spin, uint64_t waited_ns)
 {

@@ -22,7 +22,7 @@ static uint16_t neighbour(const struct opf_tuner *tuner)
 	return tuner->upward ? opf_min(2 * tuner->best, tuner->depth) : opf_max(tuner->best / 2, 1);
 }
 
-/* In the order ABBA, so that a steady drift favours neither. */
+/* Slices alternate in the order ABBA, so that a steady drift in speed favours neither window. */
 static bool neighbours_turn(const struct opf_tuner *tuner)
 {
 	return (tuner->slices + 1) & 2;

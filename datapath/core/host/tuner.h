@@ -1,9 +1,9 @@
 /*
- * Finds a host's best window on line, by climbing.
+ * Finds a host's best window while it runs, by hill climbing.
  *
- * It sets the window in force against its double or its half in short alternating slices, so that
- * slow noise falls on both alike, and moves only for a clear gain. Where neither neighbour gains,
- * it rests, for longer each time.
+ * A trial compares the current window with its double or its half, in short alternating slices so
+ * that slow noise affects both alike. The window changes only for a clear gain. While neither
+ * neighbour gains, the pause between trials grows.
  */
 #ifndef OPF_TUNER_H
 #define OPF_TUNER_H
@@ -17,8 +17,8 @@ struct opf_tuner {
 	bool settled;	  /* No request of the slice before is still outstanding. */
 	uint8_t losses;	  /* Trials that `best` has won in a row. */
 	uint16_t backoff; /* Slices until the next trial. */
-	uint8_t slices;	  /* Of this trial so far. */
-	double rates[2];  /* Summed over those: of `best`, and of its neighbour. */
+	uint8_t slices;	  /* How many slices this trial has had. */
+	double rates[2];  /* The sum of those slices' rates, for `best` and for its neighbour. */
 	uint64_t requests, since_ns;
 };
 

@@ -25,7 +25,7 @@ void opf_ssd_init(struct opf_ssd *ssd, enum opf_ssd_profile profile, uint32_t sl
 	STAILQ_INIT(&ssd->finished);
 	for (unsigned i = 0; i < OPF_SSD_CHANNELS; i++) {
 		STAILQ_INIT(&ssd->units[i].reads);
-		/* Or all would erase at once. */
+		/* Stagger the channels, or all would erase at once. */
 		ssd->units[i].programmed = i * PAGES_PER_BLOCK / OPF_SSD_CHANNELS;
 	}
 }
@@ -108,8 +108,8 @@ static uint64_t intake_step(struct opf_ssd *ssd, struct opf_ssd_unit *intake)
 /* The intake goes first and last: it gives the channels pages, and they give it room. */
 static void start_idle_units(struct opf_ssd *ssd)
 {
-	for (unsigned turn = 0; turn < OPF_SSD_CHANNELS + 2; turn++) {
-		unsigned i = turn ? turn - 1 : INTAKE;
+	for (unsigned pass = 0; pass < OPF_SSD_CHANNELS + 2; pass++) {
+		unsigned i = pass ? pass - 1 : INTAKE;
 		struct opf_ssd_unit *unit = &ssd->units[i];
 		uint64_t ns;
 

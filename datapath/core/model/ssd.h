@@ -28,7 +28,7 @@ struct opf_ssd_io {
 	bool write;
 
 	STAILQ_ENTRY(opf_ssd_io) link;
-	uint64_t left; /* Parts of a read, or bytes of a write. */
+	uint64_t left; /* What is left: parts of a read, or bytes of a write. */
 	uint64_t due_ns;
 	struct opf_ssd_part parts[OPF_SSD_CHANNELS];
 };

@@ -1,4 +1,7 @@
-/* A ceiling on a rate. It keeps only the time by which all that was charged will be paid for. */
+/*
+ * A rate limit. Its only state is the time by which all that was charged will have been paid for at
+ * that rate.
+ */
 #ifndef OPF_CAP_H
 #define OPF_CAP_H
 

@@ -1,6 +1,6 @@
 #include "core/sched/congestion.h"
 
-/* The paper's thresholds, for a drive that reads 4 KiB in 80 microseconds. */
+/* The thresholds of the Gimbal paper, for a drive that reads 4 KiB in 80 microseconds. */
 #define DEFAULT_MIN_NS 250e3
 #define MIN_PER_UNLOADED 3
 #define MAX_PER_MIN 6
@@ -53,7 +53,10 @@ static void note_unloaded(struct opf_congestion *congestion, bool write, double 
 
 	if (congestion->calibrated)
 		return;
-	/* One stall must not loosen the thresholds for good: a busy device is never empty again. */
+	/*
+	 * One stall must not loosen the thresholds for good, since a busy device may never be empty
+	 * again to correct them.
+	 */
 	if (monitor->unloaded_ns)
 		latency_ns = opf_min(latency_ns, monitor->min_ns);
 	blend(&monitor->unloaded_ns, latency_ns, latency_ns < monitor->unloaded_ns ? 0.25 : 0.0625);
@@ -105,20 +108,24 @@ static double rate_for(const struct opf_congestion *congestion, const struct opf
 	double excess = -spare * monitor->min_ns / (monitor->max_ns - monitor->min_ns);
 	double cut = LEAST_CUT + EXCESS_CUT * opf_min(excess, 1), growth;
 
-	if (load == OPF_LOAD_IDLE)
+	if (load == OPF_LOAD_IDLE) {
 		growth = 1;
-	else if (load == OPF_LOAD_UNDERUSED)
+	} else if (load == OPF_LOAD_UNDERUSED) {
 		growth = PROBE + SPARE_PROBE * spare * spare;
-	else if (congestion
-			 ->shallow) /* Something else makes it slow. A cut would only starve TC. */
+	} else if (congestion->shallow) {
+		/* Something else makes the device slow, so a cut would only starve TC work. */
 		growth = SHALLOW_PROBE;
-	else if (load == OPF_LOAD_STEADY && congestion->limited)
+	} else if (load == OPF_LOAD_STEADY && congestion->limited) {
 		growth = PROBE;
-	else if (monitor->falling && congestion->limited)
+	} else if (monitor->falling && congestion->limited) {
 		growth = 0;
-	else /* Also if steady at a depth that hosts or slots set: then turns do not decide shares.
-	      */
+	} else {
+		/*
+		 * This includes a steady load at a depth that hosts or slots set. Round robin does
+		 * not decide the shares until the rate holds requests back.
+		 */
 		return opf_min(congestion->rate, congestion->delivered * (1 - cut));
+	}
 	return congestion->rate * (congestion->limited ? 1 + growth : 1);
 }
 

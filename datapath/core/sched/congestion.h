@@ -1,5 +1,7 @@
-/* The rate at which a device is given work, from the latency that it shows
- * (docs/guides/fairness.md). */
+/*
+ * Congestion control: sets the rate at which a device is given work, from the latency that it shows
+ * (docs/guides/fairness.md).
+ */
 #ifndef OPF_CONGESTION_H
 #define OPF_CONGESTION_H
 
@@ -11,28 +13,28 @@
 /* In the order of severity. */
 enum opf_load {
 	OPF_LOAD_IDLE,
-	OPF_LOAD_UNDERUSED,  /* Below the least threshold. */
-	OPF_LOAD_STEADY,     /* Above it, and not rising. */
-	OPF_LOAD_CONGESTED,  /* Above the moving threshold. */
-	OPF_LOAD_OVERLOADED, /* Above the greatest. */
+	OPF_LOAD_UNDERUSED,  /* Latency is below `min_ns`. */
+	OPF_LOAD_STEADY,     /* It is above that, and not rising. */
+	OPF_LOAD_CONGESTED,  /* It is above `threshold_ns`. */
+	OPF_LOAD_OVERLOADED, /* It is above `max_ns`. */
 };
 
 /* The latency of reads, or of writes. */
 struct opf_monitor {
 	double latency_ns; /* As measured, on average. */
-	/* These are of a small request: see opf_congestion_sample(). */
+	/* These are scaled to a small request: see opf_congestion_sample(). */
 	double min_ns, max_ns, threshold_ns, average_ns;
-	double unloaded_ns; /* Of requests that found the device empty. */
+	double unloaded_ns; /* The latency of requests that found the device empty. */
 	bool falling;
 
-	/* This round's. */
+	/* The totals of this round. */
 	double scaled_ns;
 	uint64_t sum_ns, count;
 };
 
 struct opf_congestion {
 	double rate;	  /* Cost per second. */
-	double delivered; /* Likewise: what TC requests have had of late. */
+	double delivered; /* The cost per second that TC requests have recently had. */
 	enum opf_load load;
 	bool calibrated;
 	bool shallow; /* So few TC requests are in the device that they cannot be queueing. */

@@ -27,9 +27,9 @@ static void learn_capacity(struct opf_costs *costs, double reads, bool saturated
 }
 
 /*
- * The paper lowers the cost whenever writes are fast. But a buffer keeps them fast while its
- * flushing takes the device from readers, so here that holds only while nobody waits. On a
- * saturated device of known capacity, writes cost what reads did not get.
+ * The Gimbal paper lowers the cost whenever writes are fast. But a write buffer keeps them fast
+ * while its flushing takes the device from readers, so we lower it only while no request waits. On
+ * a saturated device of known capacity, writes cost the capacity that reads did not get.
  */
 static double next_write_cost(const struct opf_costs *costs, double seconds, enum opf_demand demand,
 			      bool writes_fast)

@@ -15,11 +15,11 @@ struct opf_costs {
 	uint32_t command;	/* For each request, whatever its length. */
 	double write, worst;	/* For each byte written: now, and at most. */
 	double capacity;	/* Cost per second: calibrated, or the most that was seen. */
-	bool capacity_is_known; /* Not merely a least value. */
+	bool capacity_is_known; /* If it is false, `capacity` is only a lower bound. */
 	bool calibrated;
 	double used; /* Cost per second, by both classes. */
 
-	/* This period's. */
+	/* The start and the totals of this period. */
 	uint64_t period_ns, read_cost, written;
 };
 
@@ -45,8 +45,8 @@ static inline void opf_costs_count(struct opf_costs *costs, bool write, uint32_t
 /* Whether TC work had to wait in a period, and why. */
 enum opf_demand {
 	OPF_DEMAND_MET,
-	OPF_DEMAND_PACED,     /* For a rate at which the device still had room. */
-	OPF_DEMAND_SATURATED, /* For the device. */
+	OPF_DEMAND_PACED,     /* It waited for the rate, though the device still had room. */
+	OPF_DEMAND_SATURATED, /* It waited because the device was full. */
 };
 
 /*

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #define MIN_SLOTS 8
-/* What must have gone without a write for the device to count as unloaded. */
+/* A device counts as unloaded only after this long without a write. */
 #define QUIET_NS (100 * OPF_NS_PER_MS)
-/* A latency target holds TC work back only while its tenant is active, and never entirely. */
+/* A p99 target holds TC work back only while its tenant is active, and never entirely. */
 #define CEILING_LIFE_NS OPF_NS_PER_S
 #define LEAST_SHARE (1.0 / 64)
 
@@ -25,7 +25,9 @@ static void set_rate(struct opf_fair *fair)
 	double longest_s = opf_max(monitors[0].max_ns, monitors[1].max_ns) / 1e9;
 
 	fair->rate = opf_min(fair->congestion.rate, fair->ceiling ?: OPF_MAX_RATE);
-	/* Twice what an overloaded device holds: slots bound a burst, and the rate does the rest.
+	/*
+	 * Twice what an overloaded device holds. Slots only bound a burst, and the rate does the
+	 * rest.
 	 */
 	fair->slots =
 		opf_min(opf_max(2 * fair->rate * longest_s / OPF_SLOT_COST, MIN_SLOTS), 65536);
@@ -66,7 +68,7 @@ void opf_fair_configure(struct opf_fair *fair, const struct opf_fair_config *con
 	update_headroom(fair, false);
 }
 
-/* The buckets hold what came due since the last batch, but little credit from idle time. */
+/* Adds the tokens that came due since the last batch. Idle time earns only a few. */
 static void fill(struct opf_fair *fair, uint64_t now_ns)
 {
 	double least_ns = fair->congestion.monitors[0].min_ns, gap_ns = now_ns - fair->filled_ns;
@@ -92,7 +94,9 @@ static void end_period(struct opf_fair *fair, uint64_t now_ns)
 	double change = opf_costs_update(&fair->costs, now_ns, waiting,
 					 writes->average_ns < writes->min_ns);
 
-	/* The same work at a new price: only the device's latency may speed it up or slow it down.
+	/*
+	 * Rescale the rate to the new write cost, so that it stands for the same work. Only the
+	 * device's latency may change that.
 	 */
 	fair->congestion.rate = opf_min(fair->congestion.rate * change, OPF_MAX_RATE);
 	fair->congestion.delivered *= change;
@@ -133,14 +137,17 @@ bool opf_fair_admits(struct opf_fair *fair, const struct opf_request *req, uint6
 
 void opf_fair_charge(struct opf_fair *fair, const struct opf_request *req, uint32_t cost)
 {
-	/* At most a second's worth, or one request could outlast the others' timeouts. */
+	/*
+	 * Charge a second's worth at most, or one request could block the others until they time
+	 * out.
+	 */
 	fair->pacer.tokens[opf_request_writes(req)] -= opf_min(cost, fair->rate);
 }
 
 void opf_fair_started(struct opf_fair *fair, struct opf_request *req, uint64_t now_ns)
 {
 	req->started_ns = now_ns;
-	/* Writes leave work behind them. */
+	/* A recent write may have left background work in the device. */
 	req->unloaded =
 		fair->executing == 1 && (!fair->wrote_ns || now_ns - fair->wrote_ns > QUIET_NS);
 	if (opf_request_writes(req))
@@ -163,7 +170,10 @@ void opf_fair_completed(struct opf_fair *fair, const struct opf_request *req, ui
 	if (req->status)
 		return;
 	opf_costs_count(&fair->costs, sample.write, req->length, cost);
-	/* Such a write has waited for a flush, which no rate makes faster. */
+	/*
+	 * A write with FUA has waited for a flush, which no rate makes faster, so it is not
+	 * sampled.
+	 */
 	if (!sample.write || !(req->cmd.cdw12 & OPF_CDW12_FUA))
 		opf_congestion_sample(&fair->congestion, &sample);
 }

@@ -8,7 +8,10 @@
 #define MARGIN 0.85
 #define LATE_SHARE 0.004
 #define CUT 0.08
-/* Neighbours have come, or changed their ways: cut deeper before the second's one percent is up. */
+/*
+ * Many late requests mean that the neighbours' load has changed. Cut deeper then, before 1% of this
+ * second's requests are late.
+ */
 #define DEEP_CUT 0.2
 #define DEEP_CUT_SHARE (2 * LATE_SHARE)
 #define DEEP_CUT_AFTER 3
@@ -79,7 +82,9 @@ void opf_p99_target_adjust(struct opf_p99_target *p99_target, uint64_t latency_n
 		if (binding)
 			p99_target->ceiling *= 1 + CUT * LATE_SHARE;
 	} else if (delivered && now_ns - latency_ns >= p99_target->cut_ns) {
-		/* One that arrived before the last cut says nothing about it. */
+		/*
+		 * A request that arrived before the last cut says nothing about that cut's effect.
+		 */
 		cut(p99_target, now_ns, delivered);
 	}
 }

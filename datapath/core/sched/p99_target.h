@@ -1,4 +1,7 @@
-/* A tenant's target for its 99th percentile: the most TC work that it can bear, and its record. */
+/*
+ * A tenant's p99 target: a ceiling on the device's TC rate that keeps the tenant's LS requests
+ * within it, and a record of the seconds in which it was met.
+ */
 #ifndef OPF_P99_TARGET_H
 #define OPF_P99_TARGET_H
 
@@ -13,14 +16,16 @@ enum opf_verdict {
 };
 
 struct opf_p99_target_record {
-	uint64_t seconds, seconds_met; /* In which the tenant had LS requests. */
-	uint64_t judged_ns;	       /* When the last of those ended. */
-	enum opf_verdict verdict;      /* On that one, until a second passes without any. */
+	/* Seconds in which the tenant had LS requests, and those that met the target. */
+	uint64_t seconds, seconds_met;
+	uint64_t judged_ns; /* When the last of those ended. */
+	/* The result of that second, until a second passes without LS requests. */
+	enum opf_verdict verdict;
 };
 
 struct opf_p99_target {
 	uint64_t target_ns; /* 0 for none. */
-	double ceiling;	    /* On the device's rate. 0 until a request has been late. */
+	double ceiling;	    /* The most TC cost per second. 0 until a request has been late. */
 	uint64_t cut_ns;
 	uint32_t cuts; /* In this second. */
 

@@ -5,9 +5,9 @@
 
 #include "core/target/conn.h"
 
-/* One is filled while the other completes. */
+/* So that one slot can be filled while the other completes. */
 #define MIN_SLOTS 2
-/* A tenant's fast queue starts this many for each of its other queue's. */
+/* A tenant starts this many requests from `fast` for each one from `queue`. */
 #define FAST_WEIGHT 4
 #define ROUNDS_IN_FLIGHT 8
 #define SPILL_LIMIT (128 * OPF_MIB)
@@ -114,8 +114,9 @@ static double in_flight(const struct opf_fair *fair)
 }
 
 /*
- * Debt outlives an idle spell, and credit does not. But a host that waits for a window to complete
- * is not idle, and under the fair scheduler it makes up for the turns that it has missed.
+ * A negative deficit is kept while a tenant is idle, and a positive one is not. But a host that
+ * waits for a window to complete is not idle, so under the fair scheduler it makes up for the
+ * rounds that it has missed.
  */
 static int64_t deficit_on_return(const struct opf_tenant *tenant)
 {
@@ -162,7 +163,7 @@ static void end_turn(struct opf_scheduler *scheduler, struct opf_tenant *tenant)
 	TAILQ_INSERT_TAIL(&scheduler->tenants, tenant, link);
 }
 
-/* Of the tenants that could start something now. */
+/* The highest weight among the tenants that their caps allow to start something now. */
 static uint32_t top_weight(const struct opf_scheduler *scheduler, uint64_t now_ns)
 {
 	const struct opf_tenant *tenant;
@@ -186,8 +187,8 @@ static uint32_t slots_of(const struct opf_tenant *tenant)
 }
 
 /*
- * Beyond what its slots hold, a window's worth, since those complete only together. A power of two
- * seldom changes.
+ * The credit is what the tenant's slots hold plus one window, since a window completes only as a
+ * whole. It is rounded up to a power of two, so that it seldom changes.
  */
 uint32_t opf_sched_credit(const struct opf_tenant *tenant)
 {
@@ -213,7 +214,10 @@ static bool must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64
 	return true;
 }
 
-/* Under pacing, a round of turns adds little to the time that the device takes to answer. */
+/*
+ * Under pacing the quantum is small, so that a round adds little to the time that the device takes
+ * to answer.
+ */
 static uint32_t paced_quantum(const struct opf_scheduler *scheduler, uint32_t most)
 {
 	double round = in_flight(&scheduler->fair) / ROUNDS_IN_FLIGHT;
@@ -226,7 +230,10 @@ static int64_t share_of(const struct opf_tenant *tenant, uint32_t quantum, uint3
 	return opf_max((uint64_t)quantum * tenant->weight / top, 1u);
 }
 
-/* All are in debt, which for a dear write can last a million rounds. This passes them at once. */
+/*
+ * Every tenant has a negative deficit, which after an expensive write can last a million rounds.
+ * This skips those rounds at once.
+ */
 static void skip_rounds(struct opf_scheduler *scheduler, uint32_t quantum, uint32_t top,
 			uint64_t now_ns)
 {
@@ -260,7 +267,9 @@ static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t 
 		req->slot = opf_slots_take(&tenant->slots, cost);
 }
 
-/* A write whose data has come is paid for, so it passes a tenant that waits for tokens. */
+/*
+ * A write whose data has arrived was charged earlier, so it passes a tenant that waits for tokens.
+ */
 static struct opf_request *next_ready(struct opf_scheduler *scheduler, uint64_t now_ns)
 {
 	struct opf_tenant *tenant;
@@ -286,8 +295,9 @@ static void requeue(struct opf_tenant *tenant, struct opf_request *req)
 }
 
 /*
- * To ask for a write's data is to read all the capsules before it. If those might not fit, the
- * write goes behind the tenant's other requests, which make room. Returns whether it did.
+ * To receive a write's data, we must first read all the capsules ahead of it in the socket. If
+ * those might not fit in memory, the write goes behind the tenant's other requests, which make
+ * room. Returns whether it did.
  */
 static bool put_off_soliciting(struct opf_tenant *tenant, struct opf_request *req)
 {

@@ -1,4 +1,4 @@
-/* Tenants, their buffers, and whose TC request a device runs next. */
+/* Tenants, their buffers, and the deficit round robin that picks a device's next TC request. */
 #ifndef OPF_SCHED_H
 #define OPF_SCHED_H
 
@@ -10,10 +10,15 @@
 
 #define OPF_DEFAULT_TC_LIMIT 128
 #define OPF_MAX_WEIGHT 1000
-/* How many times its limit a tenant may spill for the sake of writes whose data is asked for. */
+/*
+ * A tenant may spill this many times its limit, so that the data of writes that we have asked for
+ * can still be read.
+ */
 #define OPF_SPILL_OVERRUN 4
 
-/* Separate, so that no kind of buffer can crowd out another that it waits for. */
+/*
+ * A tenant's buffers are counted by kind, so that no kind can crowd out another that it waits for.
+ */
 enum opf_account {
 	OPF_ACCOUNT_CAPSULE,
 	OPF_ACCOUNT_LS,
@@ -27,7 +32,10 @@ struct opf_tenant_stats {
 	uint64_t ls_ios;      /* Served as LS. */
 	uint64_t demoted;     /* Asked for LS past the budget, and served as TC. */
 	uint64_t throttled;   /* Waited for a cap. */
-	/* Of their latencies, the time in the device, and that in which data crossed a socket. */
+	/*
+	 * Parts of the requests' latencies: the time in the device, and the time in which their
+	 * data crossed a socket.
+	 */
 	uint64_t device_ns, transfer_ns;
 	struct opf_histogram ls_latency, tc_latency;
 };
@@ -42,24 +50,28 @@ struct opf_tenant {
 
 	TAILQ_ENTRY(opf_tenant) link;
 	struct opf_request_list queue;
-	struct opf_request_list ready; /* Their data has come. They hold buffers, so go first. */
-	struct opf_request_list fast;  /* Flagged LS, but past the budget. */
-	uint32_t fast_run;	       /* How many of those have started in a row. */
-	uint16_t listed_weight;	       /* What it adds to its device's `weights`. */
+	/* Writes whose data has arrived. They hold buffers, so they go first. */
+	struct opf_request_list ready;
+	struct opf_request_list fast; /* Flagged LS, but past the budget. */
+	uint32_t fast_run;	      /* How many of those have started in a row. */
+	uint16_t listed_weight;	      /* What it adds to its scheduler's `weights`. */
 	int64_t deficit;
-	double left_at; /* Its device's `served` when its queues last ran empty. */
+	double left_at; /* Its scheduler's `served` when its queues last ran empty. */
 	struct opf_slots slots;
 	uint32_t ls_active;
-	uint32_t clearing; /* Executing requests that clear. Another waits until there is none. */
+	/* Its executing Deallocates and Write Zeroes. Another waits until there is none. */
+	uint32_t clearing;
 	/*
-	 * Capsule data on the heap. At its limit the tenant's sockets are not read, but for those
-	 * that owe a write's data. `unstoppable` is all that they could send ahead of that data.
+	 * `spilled` is capsule data on the heap. At `spill_limit` the tenant's sockets are not
+	 * read, except those that owe a write's data. `unstoppable` is the most capsule data that
+	 * those could send ahead of that data.
 	 */
 	size_t spilled, spill_limit, unstoppable;
 	size_t held[OPF_ACCOUNTS];
 	struct opf_tenant_stats stats;
 };
 
+/* The scheduler of one device. */
 struct opf_scheduler {
 	/*
 	 * Completions leave the back end first in, first out, so an LS request waits for all TC
@@ -68,17 +80,18 @@ struct opf_scheduler {
 	uint32_t tc_limit;
 	uint32_t tc_executing;
 	uint32_t backlogged, weights; /* Of `tenants`. */
-	uint32_t ready;		      /* Requests in their lists of that name. */
+	uint32_t ready;		      /* How many requests are in the tenants' `ready` lists. */
 	double served;		      /* The cost so far, for each unit of weight that waited. */
 	struct opf_fair fair;
-	TAILQ_HEAD(, opf_tenant) tenants; /* Those with queued requests, in turn. */
+	/* The tenants with queued requests, in round-robin order. */
+	TAILQ_HEAD(, opf_tenant) tenants;
 	TAILQ_ENTRY(opf_scheduler) link;
 };
 
 void opf_scheduler_init(struct opf_scheduler *scheduler);
 void opf_tenant_init(struct opf_tenant *tenant, struct opf_scheduler *scheduler);
 uint32_t opf_default_latency_budget(enum opf_class class);
-/* Without `histograms`, those of neither are touched. */
+/* Adds `more` to `total`. Unless `histograms` is true, neither's histograms are touched. */
 void opf_tenant_stats_add(struct opf_tenant_stats *total, const struct opf_tenant_stats *more,
 			  bool histograms);
 
@@ -88,9 +101,9 @@ void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
 
 /*
- * Dequeues the next request, with a pool buffer if it needs one. NULL if none may start now.
- * Tenants take turns: the heaviest of up to `quantum` bytes, and the others of less by their
- * weight.
+ * Dequeues the next request, with a pool buffer if it needs one. Returns NULL if none may start
+ * now. In each round the tenant with the highest weight gets `quantum` bytes, and the others less
+ * in proportion to their weights.
  */
 struct opf_request *opf_sched_next(struct opf_scheduler *scheduler, struct opf_pool *pool,
 				   uint32_t quantum, uint64_t now_ns);

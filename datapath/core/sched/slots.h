@@ -12,7 +12,7 @@
 
 struct opf_slots {
 	uint64_t used;	    /* A bit for each that is full, and has requests outstanding. */
-	uint8_t full, open; /* How many those are, and which is being filled. */
+	uint8_t full, open; /* How many slots are full, and the index of the one being filled. */
 	uint16_t open_ios, last_ios;
 	uint32_t open_cost;
 	uint16_t outstanding[OPF_MAX_SLOTS];

@@ -27,10 +27,10 @@ struct opf_conn {
 	bool blocked;	   /* The socket is full. */
 	bool paused;	   /* Its owner leaves what the host sends in the socket. */
 	bool last_was_ls;
-	bool window_grew; /* Since its deadline was set. */
+	bool window_grew; /* A command has joined the window since its deadline was set. */
 	uint16_t qid, depth, sq_head;
-	uint32_t features; /* Of oPF, that both ends have. */
-	uint32_t advice;   /* As last sent. */
+	uint32_t features; /* The oPF features that both ends have. */
+	uint32_t advice;   /* The window, class and credit that were last sent to the host. */
 	uint64_t advised_ns;
 	const struct opf_region *region; /* NULL on TCP. */
 	bool direct;			 /* Its device can use the region's memory. */
@@ -95,8 +95,8 @@ static inline size_t opf_conn_capsule_room(const struct opf_conn *conn)
 }
 
 /*
- * Whether its socket should not be read until its tenant has less write data waiting. One with
- * nothing waiting gets more room than those that owe data, which could otherwise starve it.
+ * Whether its socket should not be read until its tenant has less write data waiting. A connection
+ * with no TC request waiting has a higher limit, or those that owe data could starve it.
  */
 static inline bool opf_conn_must_pause(const struct opf_conn *conn)
 {

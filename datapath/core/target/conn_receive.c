@@ -61,8 +61,8 @@ static bool capsule_agrees(const struct opf_cmd *cmd, uint32_t carried)
 }
 
 /*
- * The host can change the region at any time. So only blocks, which nothing looks into, stay there:
- * the data of any other command is copied before it is used.
+ * The host can change the region at any time. So only the blocks of a plain read or write, which
+ * nothing parses, stay there. The data of any other command is copied before it is used.
  */
 static uint16_t plan_shared(struct opf_request *req)
 {

@@ -1,9 +1,10 @@
-/* What the target sends, and the end of a request's life once that is written. */
+/* What the target sends, and how a request is freed once that has been written. */
 #include <string.h>
 
 #include "core/target/conn_private.h"
 
-/* How stale a host's credit and headroom may get before a read is given a response to carry them.
+/*
+ * How stale a host's credit and headroom may get before a read is given a response to carry them.
  */
 #define REFRESH_NS (100 * OPF_NS_PER_MS)
 #define CREDIT_MASK (~0u << OPF_ADVICE_CREDIT_SHIFT)
@@ -26,7 +27,10 @@ void opf_conn_schedule_write(struct opf_conn *conn)
 	conn->writers = list;
 }
 
-/* With flow control, that would make the submission queue's head run backwards on the wire. */
+/*
+ * Whether its PDUs may pass others. With flow control they may not, since the submission queue's
+ * head would then run backwards on the wire.
+ */
 static bool overtakes(const struct opf_request *req)
 {
 	return opf_request_is_urgent(req) && !req->conn->flow_control;
@@ -108,7 +112,10 @@ static void respond(struct opf_request *req, uint8_t flags, uint64_t result)
 {
 	struct opf_conn *conn = req->conn;
 
-	/* The host would take these bits for a credit. Only CAP has any, for optional features. */
+	/*
+	 * The host would take these bits for a credit. Only the CAP property has any, and they are
+	 * for optional features.
+	 */
 	if (conn->features & OPF_FEATURE_CREDITS)
 		result &= ~((uint64_t)CREDIT_MASK << 32);
 	conn->advice = advice(conn) | (result ? 0 : credit(conn) << OPF_ADVICE_CREDIT_SHIFT);
@@ -186,7 +193,10 @@ static struct opf_request *request_of(struct opf_member *member)
 	return opf_container_of(member, struct opf_request, member);
 }
 
-/* Members' data, failures and covers all go in the bulk lane, so a cover follows the others. */
+/*
+ * Queues the responses that complete whole windows. They go in the bulk lane with their members'
+ * data and failures, so they never arrive before those.
+ */
 void opf_conn_cover(struct opf_conn *conn)
 {
 	struct opf_member *member;
@@ -225,7 +235,10 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 		opf_conn_cover(conn);
 }
 
-/* A request that was served as TC counts against the target, but to slow TC would not help it. */
+/*
+ * A request that was served as TC counts against the p99 target, but does not adjust the ceiling:
+ * slowing TC work would not have helped it.
+ */
 static void count_for_p99_target(const struct opf_request *req, struct opf_tenant *tenant)
 {
 	uint64_t now_ns = req->conn->engine->now_ns, latency_ns = now_ns - req->arrived_ns;
@@ -260,7 +273,9 @@ static void count(const struct opf_request *req, struct opf_tenant *tenant)
 		count_for_p99_target(req, tenant);
 }
 
-/* The completion of `last` is written, and with it that of all that it covers. */
+/*
+ * The completion of `last` has been written. Counts and frees it, and every request that it covers.
+ */
 static void retire(struct opf_request *last)
 {
 	struct opf_conn *conn = last->conn;

@@ -1,4 +1,7 @@
-/* A request's way from its arrival to the back end: LS straight there, TC through the scheduler. */
+/*
+ * Takes a request from its arrival to the back end. LS requests go straight there, and TC requests
+ * go through the scheduler.
+ */
 #include <stdlib.h>
 #include <string.h>
 

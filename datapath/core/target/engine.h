@@ -1,5 +1,5 @@
 /*
- * The target without sockets or SPDK: all connections and devices of one core.
+ * The target without sockets or SPDK: all connections and schedulers of one core.
  *
  * Its owner moves bytes (conn.h), executes the requests that it is handed, and keeps `now_ns`
  * current. Nothing here is thread-safe.
@@ -25,7 +25,8 @@ struct opf_engine_ops {
 struct opf_engine_config {
 	uint32_t max_io_size; /* At most OPF_POOL_MAX_BUFFER. */
 	uint32_t capsule_size;
-	uint32_t chunk_size; /* Of new connections' data PDUs. 0 leaves it to their owner. */
+	/* The size of new connections' data PDUs. 0 leaves it to their owner. */
+	uint32_t chunk_size;
 	bool execute_on_drain;
 	uint64_t drain_timeout_ns;   /* Until the target closes a window that its host left open. */
 	uint64_t connect_timeout_ns; /* From accept to a successful Connect. */
@@ -41,7 +42,9 @@ struct opf_engine {
 	uint64_t now_ns;
 	uint32_t ls_executing, tc_executing;
 	TAILQ_HEAD(, opf_scheduler) schedulers;
-	/* Connections with something to write and room for it, in turn. */
+	/*
+	 * Connections that have something to write and room in their sockets, in round-robin order.
+	 */
 	struct opf_conn_list urgent_writers, bulk_writers;
 	struct opf_conn_list open_windows; /* By deadline. */
 	LIST_HEAD(, opf_request) zcopy_reads;
@@ -61,8 +64,9 @@ unsigned opf_engine_dispatch(struct opf_engine *engine, uint32_t batch);
 void opf_request_complete(struct opf_request *req, uint16_t status, uint64_t result);
 
 /*
- * Just before a read on TCP completes: its data is at `memory`, and not in its buffer. That memory
- * must stay as it is until the next recall, which copies whatever has not been sent by then.
+ * A zero-copy read on TCP. Just before it completes, this says that its data is at `memory` and not
+ * in its buffer. That memory must not change until the next opf_engine_end_zcopy(), which copies
+ * whatever has not been sent by then.
  */
 void opf_request_start_zcopy(struct opf_request *req, const uint8_t *memory);
 void opf_engine_end_zcopy(struct opf_engine *engine);

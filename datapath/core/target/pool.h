@@ -1,8 +1,9 @@
 /*
  * Data buffers for devices, shared by all tenants of one core.
  *
- * Each holder draws on an account. Besides its quota, an account may hold only a fraction of what
- * is still free, so that even many frozen hosts leave buffers for the others.
+ * Each buffer is charged to an account. An account may hold no more than its quota, and no more
+ * than a fraction of what is still free, so that even many stalled hosts leave buffers for the
+ * others.
  */
 #ifndef OPF_POOL_H
 #define OPF_POOL_H
@@ -19,7 +20,11 @@ struct opf_pool {
 	void (*free)(void *buffer);
 	size_t size, quota;
 	size_t held, cached;
-	void *cache[OPF_POOL_SIZES]; /* Stacks, so that the buffer handed out is the warmest. */
+	/*
+	 * A stack for each size, so that the buffer handed out is the likeliest to be in the CPU's
+	 * cache.
+	 */
+	void *cache[OPF_POOL_SIZES];
 };
 
 /* A buffer of at least `length` bytes with any contents, or NULL if `account` must wait. */

@@ -36,10 +36,11 @@ struct opf_request {
 	uint8_t *shared; /* Its place in the host's region, or NULL. `data` may be the same. */
 	const uint8_t *zcopy_data; /* The device's own memory, which is sent in place of `data`. */
 	LIST_ENTRY(opf_request) zcopy_link;
-	size_t *spilled; /* That counts `data`, if it is a tenant's and on the heap. */
-	size_t *account; /* That `data` is charged to, or NULL if it is on the heap. */
+	size_t *spilled; /* The tenant's counter of heap data, if `data` is counted there. */
+	/* The pool account that `data` is charged to, or NULL if it is on the heap. */
+	size_t *account;
 	uint32_t capacity;
-	uint32_t length;  /* To transfer. The back end may lower it. */
+	uint32_t length;  /* Bytes to transfer. The back end may lower it. */
 	uint32_t missing; /* Bytes that the host has yet to send. */
 
 	uint16_t status;
@@ -47,7 +48,7 @@ struct opf_request {
 	bool in_window, owns_cid, throttled;
 	bool data_completes; /* Its last data PDU stands for a response. */
 	bool wants_ls, in_fast_queue;
-	bool has_slot, unloaded; /* The second: it found the device empty. */
+	bool has_slot, unloaded; /* `unloaded`: it found the device empty. */
 	uint8_t slot;
 	uint64_t arrived_ns;
 	uint64_t since_ns;   /* When it went to the device, or its data began to move. */

@@ -126,7 +126,10 @@ struct opf_connect_data {
 	uint8_t hostid[16];
 	uint16_t cntlid;
 	uint8_t reserved0[222];
-	/* oPF's. Unless 0, this controller replaces any that its host made with the same. */
+	/*
+	 * An oPF field. Unless it is 0, this controller replaces any that the same host made with
+	 * the same session ID.
+	 */
 	uint8_t session[16];
 	char subnqn[256];
 	char hostnqn[256];
@@ -138,7 +141,10 @@ _Static_assert(sizeof(struct opf_connect_data) == 1024, "Connect data");
 #define OPF_IDENTIFY_SIZE 4096
 #define OPF_STAMP_OFFSET 3072
 
-/* What a host with a session finds at that offset of Identify Controller, if it is honoured. */
+/*
+ * Tells a host that reconnects whether its data is still there. A target that honours the host's
+ * session ID puts it at OPF_STAMP_OFFSET of Identify Controller.
+ */
 struct opf_stamp {
 	uint8_t device[16]; /* Changes when the data is gone. */
 	uint8_t boot[16];   /* Changes when writes that were not flushed may be gone. 0: unknown. */

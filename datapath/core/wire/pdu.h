@@ -1,5 +1,7 @@
-/* NVMe/TCP protocol data units, and what oPF puts in their reserved bits
- * (docs/reference/protocol.md). */
+/*
+ * NVMe/TCP protocol data units, and what oPF puts in their reserved bits
+ * (docs/reference/protocol.md).
+ */
 #ifndef OPF_PDU_H
 #define OPF_PDU_H
 
@@ -57,7 +59,10 @@ enum opf_class {
 /* Dword 1 of an I/O queue's completions tells an oPF host its tenant's window and class. */
 #define OPF_ADVICE_WINDOW 0xffffu
 #define OPF_ADVICE_LATENCY 0x10000u
-/* Above those is its credit, or 0. With one, dword 0 is the headroom for reads and for writes. */
+/*
+ * The bits above those are the credit, or 0. With a credit, dword 0 is the headroom for reads and
+ * for writes.
+ */
 #define OPF_ADVICE_CREDIT_SHIFT 17
 #define OPF_HEADROOM_BITS 16
 #define OPF_HEADROOM_UNIT OPF_MIB

@@ -33,7 +33,7 @@ struct opf_offer {
 	uint8_t refusal;
 	uint8_t required; /* The tenant may not use TCP. */
 	uint8_t reserved[18];
-	/* On that socket the host shows the key, and the target the proof. */
+	/* On that socket the host sends the key, and the target answers with the proof. */
 	uint8_t key[OPF_SECRET_SIZE], proof[OPF_SECRET_SIZE];
 };
 _Static_assert(sizeof(struct opf_offer) == 64, "an offer");

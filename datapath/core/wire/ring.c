@@ -7,7 +7,7 @@
 
 uint32_t opf_ring_size(uint32_t depth)
 {
-	/* And a termination request, which quotes a header. */
+	/* There is also room for a termination request, which quotes a header. */
 	size_t needed = depth * sizeof(struct opf_pdu_command) + sizeof(struct opf_pdu_term) +
 			sizeof(union opf_pdu_header);
 	uint32_t size = MIN_SIZE;

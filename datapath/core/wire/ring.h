@@ -33,7 +33,10 @@ uint32_t opf_ring_size(uint32_t depth);
 /* Puts in a batch of the headers that `writer` has. Call opf_writer_written() with the result. */
 size_t opf_ring_produce(struct opf_ring *ring, const struct opf_writer *writer);
 
-/* After producing: whether the consumer has to be woken. It asks once for each sleep. */
+/*
+ * Call it after producing. Returns whether the consumer wants the doorbell, which it does once for
+ * each sleep.
+ */
 bool opf_ring_take_doorbell(struct opf_ring *ring);
 
 /*

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "core/crc32c.h"
-#include "core/wire/chunk.h"
 
 #define VECTORS_PER_PDU 4
 

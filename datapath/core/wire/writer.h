@@ -6,6 +6,39 @@
 
 #include "core/wire/pdu.h"
 
+/*
+ * How a large transfer is cut into data PDUs. Each costs a system call, and nothing can overtake
+ * one that has begun. So a chunk is about as much as the link moves in a fixed time.
+ */
+#define OPF_CHUNK_MIN (32 * OPF_KIB)
+#define OPF_CHUNK_MAX OPF_MIB
+/* This gives the oAF paper's 512 KiB at its 25 Gbps. */
+#define OPF_CHUNKS_PER_S 5000
+
+static inline uint32_t opf_chunk_limit(uint64_t bytes_per_s)
+{
+	uint32_t limit = OPF_CHUNK_MAX;
+
+	while (limit > OPF_CHUNK_MIN && limit > bytes_per_s / OPF_CHUNKS_PER_S)
+		limit /= 2;
+	return limit;
+}
+
+/*
+ * Returns the size of the next chunk of `length` bytes. Chunks are equal, so that no system call
+ * carries only a few bytes.
+ */
+static inline uint32_t opf_chunk_next(uint32_t length, uint32_t limit)
+{
+	const uint32_t unit = 4 * OPF_KIB;
+	uint32_t parts;
+
+	if (!limit || length <= limit)
+		return length;
+	parts = (length + limit - 1) / limit;
+	return opf_min(((length + parts - 1) / parts + unit - 1) / unit * unit, limit);
+}
+
 /* A PDU on its way out. It and its data belong to the writer while `queued`. */
 struct opf_out {
 	STAILQ_ENTRY(opf_out) link;
@@ -30,11 +63,12 @@ struct opf_writer {
 	/* Fires once the last byte of `out` is written. It may queue more. */
 	void (*sent)(struct opf_writer *writer, struct opf_out *out);
 	struct opf_out_list urgent, bulk;
-	uint32_t written; /* Of the first urgent PDU: a part-written PDU always moves there. */
-	uint8_t digests;  /* As negotiated. */
+	/* Bytes written of the first urgent PDU. A part-written PDU always moves to that place. */
+	uint32_t written;
+	uint8_t digests; /* As negotiated. */
 	uint8_t pda;
 	uint32_t chunk; /* The most data that a PDU should carry. 0 for any. */
-	bool had_large; /* So `chunk` matters. */
+	bool had_large; /* A transfer was large enough for `chunk` to matter. */
 };
 
 void opf_writer_init(struct opf_writer *writer,
@@ -44,7 +78,10 @@ void opf_writer_init(struct opf_writer *writer,
 void opf_writer_push(struct opf_writer *writer, struct opf_out *out, const void *data,
 		     uint32_t length, bool urgent);
 
-/* As above, but ahead of its lane: nothing that waits for the whole transfer may pass a chunk. */
+/*
+ * As above, but at the head of its list: a PDU that must follow the whole transfer may not pass the
+ * next chunk.
+ */
 void opf_writer_push_next(struct opf_writer *writer, struct opf_out *out, const void *data,
 			  uint32_t length, bool urgent);
 

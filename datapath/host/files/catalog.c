@@ -1,16 +1,19 @@
 /*
  * The file table on the volume, shared by processes that know nothing of each other.
  *
- * A change swaps a lock into the root, writes the new table to an area that is not in use, and
- * swaps in a root that points there. So it is whole or has not happened, whoever dies when. A lock
- * that stays too long is taken over. Its holder's swap then fails, and since each holder is given
- * the next area, a write of its that is still on the way harms nothing.
+ * A change puts a lock in the root by compare-and-swap, writes the new table to an area that is not
+ * in use, and swaps in a root that points there. So a change is whole or has not happened, whenever
+ * a process dies. A lock that stays too long is taken over, and its holder's swap then fails. Each
+ * holder is given the next area, so a late write by an earlier holder harms nothing.
  */
 #include "core/crc32c.h"
 #include "host/files/private.h"
 
 #define LOCK_LIFE_NS (10 * OPF_NS_PER_S)
-/* A holder starts no write later than this, which leaves the rest for it to arrive. */
+/*
+ * A holder starts no write later than this, which leaves the rest of the lock's life for the write
+ * to arrive.
+ */
 #define LOCK_USE_NS (LOCK_LIFE_NS / 2)
 #define TIMEOUT_NS (120 * OPF_NS_PER_S)
 #define MAX_PAUSE_US 20000
@@ -71,7 +74,10 @@ int opf_catalog_probe(void)
 {
 	int rc = -EBADMSG;
 
-	/* What is being rewritten as we read it looks damaged. Then the root moves on. */
+	/*
+	 * A table that is rewritten while we read it looks damaged. The root then changes too,
+	 * which restarts the count of tries.
+	 */
 	for (int tries = 0; rc == -EBADMSG && tries < READ_TRIES; tries++) {
 		uint64_t before = known.since_ns;
 

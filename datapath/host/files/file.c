@@ -5,7 +5,7 @@ static LIST_HEAD(, opf_file) open_files;
 
 static int flush(struct opf_file *file)
 {
-	/* Also after a failure, so that no page outlives its file. */
+	/* Drain even after a failure, so that no page outlives its file. */
 	opf_writes_drain();
 	if (!file->epoch)
 		return file->error;
@@ -62,7 +62,7 @@ static void file_free(struct opf_file *file)
 	free(file);
 }
 
-/* `rc` is that of connecting. */
+/* `rc` is the result of connecting. */
 static int close_file(struct opf_file *file, int rc)
 {
 	opf_reads_forget();

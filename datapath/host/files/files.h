@@ -61,11 +61,11 @@ int opf_file_fence(struct opf_file *file);
 /* Closes every file, and writes the report. */
 void opf_files_finish(void);
 
-/* A folder exists if it was made, if a name has it in front, or if its name is empty. */
+/* A folder exists if it was made, if a file's name starts with it, or if its name is empty. */
 int opf_files_status(const char *name, struct opf_file_status *status);
 int opf_files_make_folder(const char *name);
 int opf_files_remove(const char *name, bool folder);
-/* Of a file. It replaces one that has the new name, if it `may_replace`. */
+/* Renames a file. If it `may_replace`, it replaces one that has the new name. */
 int opf_files_rename(const char *name, const char *new_name, bool may_replace);
 
 /* Tells of a failure on standard error and in the report. Returns `error`, a negative errno. */

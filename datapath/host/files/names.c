@@ -1,7 +1,7 @@
 /* Looking files up, renaming them and deleting them. */
 #include "host/files/private.h"
 
-/* So much is wiped under one lock. */
+/* The most chunks that are wiped under one lock of the table. */
 #define WIPE_CHUNKS (32 * OPF_MIB / OPF_FILES_CHUNK)
 
 struct naming {

@@ -3,7 +3,7 @@
 
 /* From this size on, a command of its own is worth more than being merged. */
 #define DIRECT_SIZE (64 * OPF_KIB)
-/* So that the file is checked often enough, on a slow link too. */
+/* Spans are bounded so that the file's entry is checked often enough, even on a slow link. */
 #define MAX_SPAN OPF_MIB
 
 static unsigned slot_of(const struct opf_pages *pages, uint64_t offset)

@@ -11,9 +11,9 @@
 #include "host/files/files.h"
 #include "host/opf.h"
 
-/* For so long after a look at the table, a file's chunks are taken to be its own. */
+/* For this long after the table was read, a file's chunks are assumed to be still its own. */
 #define OPF_FILE_TRUST_NS OPF_NS_PER_S
-/* And so long after it was deleted while open, they may be wiped. */
+/* This long after a file was deleted while open, its chunks may be wiped. */
 #define OPF_FILE_GRACE_MS 3000
 
 /* settings.c */
@@ -38,7 +38,7 @@ struct opf_files_class_counts {
 struct opf_files_counts {
 	struct opf_files_class_counts latency, throughput;
 	uint64_t calls, failed_writes;
-	uint64_t busy_ns; /* With a command outstanding. */
+	uint64_t busy_ns; /* The time in which a command was outstanding. */
 	struct opf_info info;
 };
 
@@ -49,14 +49,17 @@ void opf_files_forget_failures(void);
 /* session.c */
 /* Takes the lock, also if it fails, and connects unless there is a working connection. */
 int opf_files_enter(void);
-/* -EDEADLK for a signal handler whose thread has it. Leave in that case too. */
+/*
+ * Returns -EDEADLK in a signal handler whose thread has the lock. Call opf_files_leave() in that
+ * case too.
+ */
 int opf_files_lock(void);
 /* Returns `rc`. */
 int opf_files_leave(int rc);
 void opf_files_sleep(unsigned microseconds);
 uint64_t opf_files_random(void);
 
-/* disk.c. Commands are queued, and opf_disk_wait() has the first error of all since the last. */
+/* disk.c. Commands are queued, and opf_disk_wait() returns the first error since its last call. */
 enum opf_disk_op {
 	OPF_DISK_READ,
 	OPF_DISK_WRITE
@@ -85,7 +88,7 @@ int opf_disk_flush(void);
 struct opf_change {
 	/* Returns 0, OPF_UNCHANGED or a negative errno. It may be called several times. */
 	int (*edit)(struct opf_change *change, struct opf_filetable *table);
-	/* What it frees that may not be zero. */
+	/* Chunks that the change frees, and that must be zeroed first. */
 	struct opf_chunks wipe;
 };
 
@@ -108,13 +111,13 @@ int opf_names_reap(void);
 struct opf_file {
 	LIST_ENTRY(opf_file) link;
 	struct opf_entry entry; /* Our copy, by the name that it was opened with. */
-	uint64_t seen_ns;	/* When that was right. */
-	uint64_t written_end;	/* Of writes whose size is not recorded yet. */
-	uint64_t epoch;		/* Of the connection that took the writes not yet flushed, or 0. */
+	uint64_t seen_ns;	/* When that copy was known to be current. */
+	uint64_t written_end;	/* The end of the writes whose size is not recorded yet. */
+	uint64_t epoch; /* The epoch of the connection that took its unflushed writes, or 0. */
 	uint64_t read_end, read_ahead;
 	int flags, error;
 	bool is_buffered, is_joined, is_modified;
-	bool is_counted; /* Among its entry's writers. */
+	bool is_counted; /* It is counted in its entry's `writers`. */
 };
 
 static inline bool opf_file_is_writable(const struct opf_file *file)
@@ -125,11 +128,11 @@ static inline bool opf_file_is_writable(const struct opf_file *file)
 /* file.c */
 /* Forgets every open file, as a forked child must. */
 void opf_files_abandon(void);
-/* Exact also while this process writes it. */
+/* The entry's size, which is exact even while this process writes the file. */
 uint64_t opf_file_size_here(const struct opf_entry *entry);
 
 /* entry.c */
-/* From the table, as it was read no earlier than `began_ns`. */
+/* Copies the file's entry from the table, which was read no earlier than `began_ns`. */
 int opf_file_take_entry(struct opf_file *file, uint64_t began_ns);
 /* Puts the end of its writes in the table. */
 int opf_file_record(struct opf_file *file, bool is_closing);

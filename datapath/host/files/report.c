@@ -14,7 +14,7 @@
 
 struct opf_files_counts opf_files_counts;
 
-/* Its own, since a refused call has no other. */
+/* A lock of its own, since a call that is refused does not hold the session's. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char first_failure[512];
 static uint64_t failures;

@@ -43,7 +43,7 @@ static long first_set(const char *const names[])
 	return -1;
 }
 
-/* A rank that polled would then keep another from its work. */
+/* If they do, a rank that polled would keep another from its work. */
 static bool ranks_share_cores(void)
 {
 	static const char *const on_node[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",

@@ -88,7 +88,10 @@ static int read_around(const uint16_t *order, unsigned count)
 	return opf_disk_wait();
 }
 
-/* Leaves in `order` those that another process got to first. */
+/*
+ * Merges each page and writes it by compare-and-swap. Leaves in `order` those that another process
+ * changed first.
+ */
 static int swap_in(uint16_t *order, unsigned *count)
 {
 	bool swapped[OPF_PAGES];

@@ -110,7 +110,7 @@ static int copy_in(struct opf_file *file)
 	return rc ?: ferror(stdin) ? opf_files_fail(-EIO, "cannot read the file to copy") : 0;
 }
 
-/* Under another name until it is whole. */
+/* The file has a temporary name until it is whole. */
 static int put(const char *name, bool may_replace)
 {
 	struct opf_file_status status;

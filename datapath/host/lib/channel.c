@@ -99,7 +99,10 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 		return opf_ring_want_doorbell(&region->responses, wake);
 	receive_from_ring(channel);
 	lost(channel, ECONNRESET);
-	/* The application may never disconnect. Its own buffers have to stay. */
+	/*
+	 * Free the slots' memory now, since the application may never disconnect. Its own buffers
+	 * have to stay.
+	 */
 	madvise(region->data, channel->heap - region->data, MADV_REMOVE);
 }
 

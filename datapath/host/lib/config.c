@@ -77,11 +77,9 @@ int opf_config_init(struct opf_config *config, const struct opf_options *given, 
 {
 	struct opf_options *o = &config->options;
 
-	if (given->size != sizeof(*o) && given->size != offsetof(struct opf_options, key_file) &&
-	    given->size != offsetof(struct opf_options, shm_folder))
-		return opf_explain(why, -EINVAL, "options.size is wrong, or from a later libopf");
-	*config = (struct opf_config){0};
-	memcpy(o, given, given->size);
+	if (given->size != sizeof(*o))
+		return opf_explain(why, -EINVAL, "options.size is wrong, or from another libopf");
+	*config = (struct opf_config){.options = *given};
 	if (!o->address || !o->subnqn)
 		return opf_explain(why, -EINVAL, "address and subnqn are required");
 	if (o->port > UINT16_MAX)

@@ -1,4 +1,4 @@
-/* A host's beginning and end. */
+/* opf_connect() and opf_disconnect(). */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>

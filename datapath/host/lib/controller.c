@@ -10,7 +10,6 @@
 #define ADMIN_DEPTH 31
 #define MAX_IO_SHIFT 25 /* 65,536 blocks of 512 bytes. */
 
-#define OP_SET_FEATURES 0x09
 #define FEATURE_QUEUES 0x07
 #define IDENTIFY_NAMESPACE 0
 
@@ -169,7 +168,7 @@ static int property(struct setup *setup, uint8_t type, uint32_t offset, uint64_t
 
 static int enable(struct setup *setup)
 {
-	struct opf_cmd one_queue = {.opcode = OP_SET_FEATURES, .cdw10 = FEATURE_QUEUES};
+	struct opf_cmd one_queue = {.opcode = OPF_OP_SET_FEATURES, .cdw10 = FEATURE_QUEUES};
 	uint64_t value = CC_ENABLE;
 	int rc = property(setup, OPF_FABRICS_PROPERTY_GET, PROPERTY_CAP, &setup->capabilities);
 

@@ -98,7 +98,9 @@ int opf_dhchap_read_key(struct opf_dhchap_key *key, const char *path, const char
 				   hostnqn);
 	if (!opf_crypto_load())
 		return opf_explain(why, -ENOTSUP, "DH-HMAC-CHAP needs " OPF_CRYPTO_LIBRARY);
-	/* Not by name: a key may have been given in its file's place. */
+	/*
+	 * The message leaves the path out, since a key may have been given in its place by mistake.
+	 */
 	if (!(file = fopen(path, "re")))
 		return opf_explain(why, -errno, "cannot read the key file: %m");
 	setbuf(file, NULL);

@@ -19,7 +19,8 @@ struct opf_channel {
 
 	struct opf_region region; /* All 0 on TCP. */
 	int memory;		  /* The region's descriptor. */
-	uint8_t *heap;		  /* Its part for the application's buffers, to its end. */
+	/* The part of the region for the application's buffers, up to the region's end. */
+	uint8_t *heap;
 	struct opf_buffer *buffers;
 	const char *why_tcp;
 };
@@ -63,7 +64,7 @@ struct opf_host {
 
 	uint32_t poll_us;
 	struct opf_spin spins[2]; /* For reads, and for writes. */
-	bool writing;		  /* What it submitted last. */
+	bool writing;		  /* The request that was submitted last was not a read. */
 
 	uint32_t timeout_ms, keep_alive_ms;
 	uint64_t tick_ns, keep_alive_ns; /* When each is next due. */
@@ -85,10 +86,10 @@ struct opf_why {
 __attribute__((format(printf, 3, 4))) int opf_explain(struct opf_why why, int rc,
 						      const char *format, ...);
 
-/* route.c */
-/* Returns 0 or a negative errno. The route points to the caller's strings. */
+/* config.c */
+/* Returns 0 or a negative errno. The config points to the caller's strings. */
 int opf_config_init(struct opf_config *config, const struct opf_options *given, struct opf_why why);
-/* A copy has those that it needs in `strings`, which is of that size. */
+/* A copy keeps the strings that it needs in `strings`, which must have this size. */
 size_t opf_config_strings_size(const struct opf_config *config);
 void opf_config_copy(struct opf_config *copy, const struct opf_config *config, char *strings);
 
@@ -102,9 +103,9 @@ void opf_controller_close(struct opf_controller *controller);
 /* Returns 0 or -ENOMEM. */
 int opf_recovery_init(struct opf_host *host, const struct opf_config *config);
 void opf_recovery_fini(struct opf_host *host);
-/* Before its outcome is told. */
+/* Counts a finished write or flush. Call it before the command's callback. */
 void opf_recovery_note(struct opf_host *host, const struct opf_command *command);
-/* While the I/O queue is holding. Returns whether the host has a new controller. */
+/* Call it while the I/O queue is holding. Returns whether the host has a new controller. */
 bool opf_recovery_step(struct opf_host *host);
 
 /* channel.c */
@@ -118,8 +119,8 @@ bool opf_channel_send(struct opf_channel *channel);
 /* Sleeps until the channel can make progress, or until `deadline_ns`. */
 void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns);
 /*
- * A ring does not tell that the target has gone, and this does. With `wake`, whatever comes after
- * it makes `fd` readable. On TCP it does nothing.
+ * Finds out whether the target has gone, which a ring does not show. With `wake`, the next response
+ * makes `fd` readable. On TCP it does nothing.
  */
 void opf_channel_check(struct opf_channel *channel, bool wake);
 /* One step of a blocking exchange. Past `deadline_ns` it ends the queue. */
@@ -128,7 +129,7 @@ void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns);
 void opf_channel_hang_up(struct opf_channel *channel);
 void opf_channel_close(struct opf_channel *channel);
 
-/* share.c */
+/* shm.c */
 /* Returns 0, or -EINVAL if OPF_CHANNEL names none. */
 int opf_channel_from_environment(enum opf_channel_kind *kind);
 /*
@@ -141,7 +142,7 @@ int opf_channel_share(struct opf_channel *channel, const struct opf_shm_options 
 void *opf_buffers_alloc(struct opf_channel *channel, size_t size);
 void opf_buffers_free(struct opf_channel *channel, void *start);
 void opf_buffers_free_all(struct opf_channel *channel);
-/* When the queue fails: the target sees no later change to them. */
+/* Call it when the queue fails, so that the target sees no later change to the buffers. */
 void opf_buffers_withdraw(struct opf_channel *channel);
 /* Unmaps the region, if there is one. Buffers in it live on. */
 void opf_buffers_drop_region(struct opf_channel *channel);

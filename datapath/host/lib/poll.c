@@ -9,7 +9,10 @@
 /* How soon a host sees that it has been connected again. */
 #define RECOVERY_TICK_MS 2
 
-/* A callback that polls may leave the host with another queue, so none is kept across one. */
+/*
+ * A callback that polls may give the host a new queue, so no pointer to the queue is kept across a
+ * callback.
+ */
 int opf_host_reap(struct opf_host *host)
 {
 	const struct opf_command *command;
@@ -39,18 +42,6 @@ void opf_host_serve_admin(struct opf_host *host)
 		opf_queue_fail(&host->io->queue, admin->error, admin->why);
 }
 
-/* Age is counted in ticks, so that time in which the application did not poll is not held against
- * the target. */
-static void age_commands(struct opf_queue *queue, uint32_t timeout_ms)
-{
-	for (uint16_t slot = 0; queue->active && slot < queue->depth; slot++) {
-		struct opf_command *command = &queue->commands[slot];
-
-		if (command->active && command->age++ > timeout_ms / OPF_TICK_MS)
-			opf_queue_fail(queue, -ETIMEDOUT, "the target did not answer in time");
-	}
-}
-
 static void arm_timer(const struct opf_host *host)
 {
 	/* A time of zero would disarm it. */
@@ -67,8 +58,9 @@ static void tick(struct opf_host *host, uint64_t now)
 	if (now >= host->keep_alive_ns &&
 	    opf_queue_submit(&host->admin->queue, &keep_alive, NULL, 0, OPF_PRIORITY_LS))
 		host->keep_alive_ns = now + host->keep_alive_ms * OPF_NS_PER_MS / 4;
-	age_commands(&host->admin->queue, host->timeout_ms);
-	age_commands(&host->io->queue, host->timeout_ms);
+	/* One tick, however long it took: the application may not have polled meanwhile. */
+	opf_queue_check_timeouts(&host->admin->queue, OPF_TICK_MS, host->timeout_ms);
+	opf_queue_check_timeouts(&host->io->queue, OPF_TICK_MS, host->timeout_ms);
 	opf_host_serve_admin(host);
 	host->tick_ns = now + OPF_TICK_MS * OPF_NS_PER_MS;
 	if (host->timer_fd >= 0)
@@ -197,7 +189,9 @@ int opf_fd(struct opf_host *host)
 	}
 	host->epoll_fd = epoll_fd;
 	host->timer_fd = timer_fd;
-	/* What is in the ring already rings no doorbell. */
+	/*
+	 * Responses that are in the ring already will ring no doorbell, so the timer fires at once.
+	 */
 	if (host->io->queue.region)
 		host->tick_ns = 0;
 	arm_timer(host);

@@ -12,7 +12,7 @@ struct opf_reconnect {
 	struct opf_config config;
 	uint64_t from_ns, until_ns;
 	atomic_int users; /* The thread and the host. The last frees it. */
-	/* The thread's while it is a user. */
+	/* These belong to the thread until it has released the structure. */
 	struct opf_controller *controller;
 	int rc;
 	char why[512];

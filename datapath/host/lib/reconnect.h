@@ -14,7 +14,7 @@ struct opf_reconnect *opf_reconnect_start(const struct opf_config *config, uint6
 int opf_reconnect_result(struct opf_reconnect *reconnect, struct opf_controller **controller,
 			 struct opf_why why);
 
-/* At any time. It does not wait for a try that is under way. */
+/* May be called at any time. It does not wait for a try that is under way. */
 void opf_reconnect_release(struct opf_reconnect *reconnect);
 
 #endif

@@ -64,7 +64,10 @@ static uint64_t first_loss(struct opf_queue *queue, uint64_t now)
 	return first;
 }
 
-/* A target without sessions is sure to have dropped the old writes only when NVMe says so. */
+/*
+ * How long to wait before reconnecting. A target without sessions is sure to have dropped the old
+ * writes only after its keep-alive timeout.
+ */
 static uint64_t quarantine_ms(const struct opf_host *host)
 {
 	const struct opf_command *command;
@@ -88,7 +91,10 @@ static void give_up(struct opf_host *host, int error, const char *reason)
 	opf_queue_give_up(queue, error, recovery->why);
 }
 
-/* They are not sent again, so they are at risk like any write that has completed. */
+/*
+ * Fused writes are not sent again, so a power loss could lose them like any write that has
+ * completed.
+ */
 static void note_fused_writes(struct opf_host *host)
 {
 	const struct opf_command *command;

@@ -67,7 +67,10 @@ static bool is_loopback(const struct sockaddr_storage *address)
 	return address->ss_family == AF_INET && ntohl(v4->sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
-/* If not, the target cannot hold an abstract socket here, and anybody else could. */
+/*
+ * Whether the target is in our network namespace. If not, an abstract socket here cannot be the
+ * target's, and could be anybody's.
+ */
 static bool is_in_this_namespace(int fd)
 {
 	struct sockaddr_storage ends[2] = {0};
@@ -113,7 +116,9 @@ static int claim(int fd, const struct opf_offer *offer, uint64_t deadline_ns)
 	deadline_ns = opf_min(deadline_ns, opf_clock_ns() + HANDSHAKE_NS);
 	for (bool last = false; rc == -EAGAIN && !last;) {
 		opf_sleep_on(fd, POLLIN, deadline_ns);
-		/* Then the target's send fails, so both ends know whether it was in time. */
+		/*
+		 * After this the target's send fails, so both ends agree on whether it was in time.
+		 */
 		if ((last = opf_clock_ns() >= deadline_ns))
 			shutdown(fd, SHUT_RD);
 		rc = opf_shm_socket_receive(fd, proof, &memory);
@@ -145,7 +150,9 @@ static const char *take(struct opf_channel *channel, int fd, const struct opf_of
 			size_t data_size, uint64_t deadline_ns)
 {
 	size_t size = opf_region_size(offer->ring_size, data_size);
-	/* Before the target leaves TCP, after which there is no way back. */
+	/*
+	 * Reserve the address space before the target leaves TCP, after which there is no way back.
+	 */
 	void *base =
 		mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	int memory;
@@ -178,7 +185,7 @@ static const char *move(struct opf_channel *channel, const struct opf_shm_option
 	size_t data_size =
 		slots + opf_whole_pages(options->buffer_size ?: opf_min(slots, DEFAULT_BUFFERS));
 	bool unwanted = options->kind == OPF_CHANNEL_TCP;
-	/* Also if unwanted, to learn whether the tenant may use TCP. */
+	/* Ask even if shared memory is unwanted, to learn whether the tenant may use TCP. */
 	const char *why = ask(channel, unwanted ? 0 : data_size, options->deadline_ns, offer);
 	int fd;
 

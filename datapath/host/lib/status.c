@@ -17,19 +17,19 @@ static const struct {
 	{OPF_SC_QUEUE_DELETED, "aborted with its queue"},
 	{OPF_SC_FUSED_FAILED, "the other fused command failed"},
 	{OPF_SC_FUSED_MISSING, "the other fused command is missing"},
-	{0x00b, "there is no such namespace"},
+	{OPF_SC_INVALID_NAMESPACE, "there is no such namespace"},
 	{OPF_SC_SEQUENCE, "the command is out of sequence"},
 	{OPF_SC_SGL_LENGTH, "the data length is invalid"},
 	{OPF_SC_TRANSPORT, "the data was damaged or cut short on its way"},
 	{0x080, "the range is past the end of the namespace"},
-	{0x083, "another host holds a reservation"},
+	{OPF_SC_RESERVATION_CONFLICT, "another host holds a reservation"},
 	{OPF_SC_CONNECT_BUSY, "the subsystem is busy"},
 	{OPF_SC_CONNECT_INVALID, "there is no such subsystem, or a parameter is invalid"},
 	{OPF_SC_CONNECT_HOST, "the subsystem does not allow this host"},
 	{OPF_SC_AUTH_REQUIRED, "the host has not authenticated"},
-	{0x280, "the device failed to write"},
+	{OPF_SC_WRITE_FAULT, "the device failed to write"},
 	{0x281, "the device failed to read"},
-	{0x285, "the data is not as expected"},
+	{OPF_SC_COMPARE_FAILURE, "the data is not as expected"},
 };
 
 int opf_explain(struct opf_why why, int rc, const char *format, ...)

@@ -1,5 +1,7 @@
-/* opf-load: many tenants' workloads from one thread. docs/reference/load-generator.md has the
- * manual. */
+/*
+ * opf-load: many tenants' workloads from one thread. docs/reference/load-generator.md has the
+ * manual.
+ */
 #ifndef OPF_LOAD_H
 #define OPF_LOAD_H
 
@@ -90,10 +92,10 @@ struct verifier {
 struct tenant {
 	const struct workload *workload;
 	struct connection *connections;
-	struct opf_info info; /* Of the first, but with the completions of all. */
+	struct opf_info info; /* The first connection's, but with the completions of all. */
 	uint64_t units, cursor, random;
 	struct io *ios;
-	uint8_t *buffers; /* NULL if they are its hosts'. */
+	uint8_t *buffers; /* NULL if the buffers come from opf_alloc(). */
 	uint32_t outstanding;
 
 	enum phase phase;
@@ -153,7 +155,7 @@ void timeline_close(struct timeline *timeline);
 /* Into an empty histogram. */
 void interval_expand(const struct interval *interval, struct opf_histogram *histogram);
 
-/* ledger.c */
+/* verify.c */
 void verifier_init(struct verifier *verifier, uint64_t units, uint64_t key);
 void verifier_fini(struct verifier *verifier);
 /* Fills `buffer` with the next version of `unit`. */

@@ -164,7 +164,7 @@ static void open_all(struct run *run, const struct settings *settings)
 			else
 				run->others[run->other_count++] = &tenant->connections[c];
 		}
-		/* For the keep-alives of those connected so far. */
+		/* Poll, so that the hosts connected so far send their keep-alives. */
 		step_all(run);
 	}
 	scan_init(&run->scan, run->tenants, run->count, seed);

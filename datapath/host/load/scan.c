@@ -1,10 +1,13 @@
 /*
- * Measures every window in one run. They take short turns in a shuffled order, so that a machine
- * whose speed wanders treats all alike.
+ * Measures every window in one run. The windows take short turns in a shuffled order, so that
+ * changes in the machine's speed affect all alike.
  */
 #include "host/load/load.h"
 
-/* A turn first lets the window before it leave the pipeline. Each part needs both its limits. */
+/*
+ * A turn first settles, while the previous window's requests complete, and then measures. Each part
+ * lasts for both a time and a number of I/Os.
+ */
 #define SETTLE_NS (3 * OPF_NS_PER_MS)
 #define SETTLE_DEPTHS 2
 #define TURN_NS (12 * OPF_NS_PER_MS)

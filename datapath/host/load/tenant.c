@@ -10,7 +10,7 @@
 #define HUGE_PAGE (2 * OPF_MIB)
 #define LONGEST_WAIT_MS 20
 
-/* So that no device gains by compressing it. */
+/* The data is random, so that no device gains by compressing it. */
 static uint8_t *randomise(uint64_t *words, size_t size, uint64_t *random)
 {
 	if (!words)
@@ -27,7 +27,7 @@ static uint8_t *make_buffers(size_t size, uint64_t *random)
 
 	size = (size + alignment - 1) / alignment * alignment;
 	words = aligned_alloc(alignment, size);
-	/* As SPDK's tools have. */
+	/* Use huge pages, as SPDK's tools do. */
 	if (words)
 		madvise(words, size, MADV_HUGEPAGE);
 	return randomise(words, size, random);
@@ -290,7 +290,7 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 	}
 }
 
-/* By its start, its stop and its rate. */
+/* Whether the tenant's start, stop and rate let it submit now. */
 static bool is_due(struct tenant *tenant, uint64_t now)
 {
 	/* Make up for short delays, but never with a long burst. */
@@ -316,7 +316,10 @@ static void submit_due(struct connection *connection, uint64_t now)
 		submit(tenant, SLIST_FIRST(&connection->idle), now);
 }
 
-/* Until it may have more to submit, and not so long that a phase would end late. */
+/*
+ * How long to sleep: until there may be more to submit, and not so long that a phase would end
+ * late.
+ */
 static int longest_wait_ms(const struct connection *connection)
 {
 	const struct tenant *tenant = connection->tenant;

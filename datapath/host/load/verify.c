@@ -1,4 +1,4 @@
-/* Data that tells which tenant, place and write it belongs to. */
+/* Writes and checks data that identifies its tenant, its place and the write that it came from. */
 #include <stdlib.h>
 
 #include "host/load/load.h"

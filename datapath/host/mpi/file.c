@@ -11,7 +11,10 @@
 #define IS_OPEN_MPI false
 #endif
 
-/* Handles of the other family would be taken for nonsense. This call has none. */
+/*
+ * Exits if the program uses the other family of MPI, whose handles we would misread. The call that
+ * finds out takes no handle.
+ */
 static void check_family(void)
 {
 	static char version[1 << 16];

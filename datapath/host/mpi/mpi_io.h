@@ -41,7 +41,9 @@ void opf_mpi_unregister(struct opf_mpi_file *own);
 /* What a call on `own`, which may be NULL, returns for 0 or a negative errno. */
 int opf_mpi_result(const struct opf_mpi_file *own, int rc);
 int opf_mpi_refuse(const struct opf_mpi_file *own, const char *what);
-/* Collective: a failure of any rank, or 0. What each has written is then seen by all, with its end.
+/*
+ * Collective. Returns a failure of any rank, or 0. Afterwards every rank sees what the others have
+ * written, and where that ends.
  */
 int opf_mpi_agree(const struct opf_mpi_file *own, int rc);
 

@@ -1,6 +1,6 @@
 /*
- * Calls that we only look in on. Their arguments are all integers and pointers, 14 at most, so one
- * signature passes any of them on.
+ * MPI calls that we intercept only to fence or to refuse them. Their arguments are all integers and
+ * pointers, 14 at most, so one signature passes any of them on.
  */
 #include <stdlib.h>
 

@@ -81,8 +81,9 @@ static size_t next_pieces(struct cursor *file, struct cursor *memory, MPI_Count 
 }
 
 /*
- * How many of its bytes count as read. Past the recorded size may be what another rank has written
- * and not yet synced, which HDF5 expects to see. Anything there but zeros is that.
+ * How many of the piece's bytes count as read. Another rank may have written past the recorded size
+ * without a sync, and HDF5 expects to see that. So any byte there that is not zero counts as
+ * written.
  */
 static uint64_t in_file(const struct opf_piece *piece, uint64_t size, bool is_writable)
 {

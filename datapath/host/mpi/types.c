@@ -38,7 +38,7 @@ static int add(struct opf_layout *layout, MPI_Count offset, MPI_Count length)
 	return 0;
 }
 
-/* `count` of `part`, end to end from `offset`. */
+/* Adds `count` copies of `part`, end to end from `offset`. */
 static int add_block(struct opf_layout *layout, const struct opf_layout *part, MPI_Count offset,
 		     MPI_Count count)
 {
@@ -107,7 +107,7 @@ static int add_listed(struct opf_layout *layout, const struct opf_layout *part,
 	}
 }
 
-/* All that it has of its type number `which`. */
+/* Adds all the blocks of the type's part number `which`. */
 static int add_part(struct opf_layout *layout, const struct opf_layout *part,
 		    const struct contents *contents, int which)
 {
@@ -136,7 +136,7 @@ static bool is_predefined(int combiner)
 	       combiner == MPI_COMBINER_F90_COMPLEX || combiner == MPI_COMBINER_F90_INTEGER;
 }
 
-/* Frees the recipe's types, whatever happens. */
+/* Frees the types in `contents`, whatever happens. */
 static int add_parts(struct opf_layout *layout, const struct contents *contents)
 {
 	int rc = 0;

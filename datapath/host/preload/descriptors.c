@@ -27,7 +27,10 @@ struct descriptor {
 static struct descriptor *_Atomic descriptors[MAX_DESCRIPTORS];
 static _Atomic bool was_used;
 
-/* A child has the number, but not the connection. And it may have been closed behind our back. */
+/*
+ * Returns NULL in a forked child, which has the number but not the connection, and for a descriptor
+ * that was closed without our close().
+ */
 static struct descriptor *find(int fd)
 {
 	struct descriptor *found = fd >= 0 && fd < MAX_DESCRIPTORS ? descriptors[fd] : NULL;
@@ -159,7 +162,7 @@ static ssize_t write_at(struct descriptor *own, const void *data, size_t length,
 	return rc ?: (ssize_t)piece.length;
 }
 
-/* Ends what began with taking its lock. */
+/* Moves the position on, and releases the lock that the caller has taken. */
 static ssize_t advance(struct descriptor *own, ssize_t moved)
 {
 	own->position += opf_max(moved, 0);

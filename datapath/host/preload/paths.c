@@ -35,7 +35,10 @@ __attribute__((constructor)) static void find_mount(void)
 		strcpy(mount.name, last + 1);
 }
 
-/* Without empty parts, "." and "..". False if it leads out again. */
+/*
+ * Writes the name without empty parts, "." and "..". Returns false if the path leads out of the
+ * volume.
+ */
 static bool tidy(const char *rest, char *name)
 {
 	char *end = name;
@@ -64,7 +67,10 @@ bool opf_path_name(int folder, const char *path, char name[PATH_MAX])
 	for (const char *at = path; (at = strstr(at, mount.name)); at++) {
 		if ((at > path && at[-1] != '/') || (at[length] && at[length] != '/'))
 			continue;
-		/* By the folder and not its spelling, which may be relative or go through links. */
+		/*
+		 * Compare the parent folder itself and not its spelling, which may be relative or
+		 * go through links.
+		 */
 		if (strlen(path) < PATH_MAX && look_at(folder, path, at - path, &parent) &&
 		    parent.st_dev == mount.parent.st_dev && parent.st_ino == mount.parent.st_ino)
 			return tidy(at + length, name);

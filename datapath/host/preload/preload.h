@@ -19,7 +19,8 @@
 		(type) next; \
 	})
 
-/* Starts the definition of a function that is exported as `name`, whatever a header says of that.
+/*
+ * Starts the definition of a function that is exported as `name`, whatever a header says of that.
  */
 #define OPF_EXPORT(result, name, parameters) \
 	result opf_as_##name parameters __asm__(#name); \

@@ -1,4 +1,4 @@
-/* The transport "TCP" of SPDK's NVMe driver, over core/queue. */
+/* The transport "TCP" of SPDK's NVMe driver, built on core/host/queue.h. */
 #ifndef NVME_OPF_DRIVER_H
 #define NVME_OPF_DRIVER_H
 
@@ -25,9 +25,8 @@ struct nvme_opf_qpair {
 	/* Never sent. The next poll completes each with the status in its `cpl`. */
 	STAILQ_HEAD(, nvme_request) refused;
 
-	uint64_t watched_at;	      /* In SPDK's ticks. */
-	uint64_t watched_completions; /* The queue's count at that time. */
-	uint64_t silent_ms;
+	uint64_t checked_at;	      /* In SPDK's ticks. */
+	uint64_t checked_completions; /* The queue's count at that time. */
 };
 
 static inline struct nvme_opf_qpair *nvme_opf_qpair(struct spdk_nvme_qpair *qpair)

@@ -1,4 +1,7 @@
-/* core/queue takes one buffer a command. A payload in several pieces is copied through one. */
+/*
+ * Our queue takes one buffer for each command, so a payload in several pieces is copied through a
+ * bounce buffer.
+ */
 #include "host/spdk/driver.h"
 
 static bool nvme_opf_payload_is_read(const struct nvme_request *req)

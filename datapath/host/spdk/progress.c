@@ -1,31 +1,23 @@
 /* Polling a qpair: its socket, its completions and its timeouts. */
 #include "host/spdk/driver.h"
 
-/* Of a longer pause between polls, the rest is the application's time and not the target's. */
+/*
+ * At most this much of a pause between polls counts against the target. The rest is the
+ * application's time.
+ */
 #define LONGEST_PAUSE_MS 1000
 
-static int nvme_opf_request_expects_answer(struct nvme_request *req,
-					   void *arg __attribute__((unused)))
-{
-	return nvme_qpair_is_io_queue(req->qpair) ||
-	       req->cmd.opc != SPDK_NVME_OPC_ASYNC_EVENT_REQUEST;
-}
-
-static void nvme_opf_qpair_watch_silence(struct nvme_opf_qpair *oq, uint64_t elapsed_ms)
+/* Only a silent target times out here, so any completion restarts the timeouts of all commands. */
+static void nvme_opf_qpair_check_silence(struct nvme_opf_qpair *oq, uint64_t elapsed_ms)
 {
 	struct opf_queue *queue = &oq->channel.queue;
 	uint32_t timeout_ms = oq->base.ctrlr->opts.admin_timeout_ms;
 
-	if (queue->completions != oq->watched_completions ||
-	    !nvme_opf_requests_iterate(&oq->base, nvme_opf_request_expects_answer, NULL)) {
-		oq->watched_completions = queue->completions;
-		oq->silent_ms = 0;
-		return;
-	}
-	/* The first look may come just after the submission, so its time does not count. */
-	oq->silent_ms += oq->silent_ms ? spdk_min(elapsed_ms, LONGEST_PAUSE_MS) : 1;
-	if (timeout_ms && oq->silent_ms > timeout_ms)
-		opf_queue_fail(queue, -ETIMEDOUT, "the target did not answer in time");
+	if (queue->completions != oq->checked_completions)
+		opf_queue_restart_timeouts(queue);
+	else if (timeout_ms)
+		opf_queue_check_timeouts(queue, spdk_min(elapsed_ms, LONGEST_PAUSE_MS), timeout_ms);
+	oq->checked_completions = queue->completions;
 }
 
 static int nvme_opf_request_check_timeout(struct nvme_request *req, void *process)
@@ -67,7 +59,7 @@ int32_t nvme_opf_qpair_poll(struct spdk_nvme_qpair *qpair, uint32_t max_completi
 	struct nvme_opf_qpair *oq = nvme_opf_qpair(qpair);
 	struct opf_queue *queue = &oq->channel.queue;
 	uint64_t now = spdk_get_ticks(), ticks_per_ms = spdk_get_ticks_hz() / 1000;
-	uint64_t elapsed = now - oq->watched_at;
+	uint64_t elapsed = now - oq->checked_at;
 	bool due = elapsed >= OPF_TICK_MS * ticks_per_ms;
 	uint32_t count = 0;
 
@@ -77,8 +69,8 @@ int32_t nvme_opf_qpair_poll(struct spdk_nvme_qpair *qpair, uint32_t max_completi
 	if (queue->active || due)
 		opf_channel_receive(&oq->channel);
 	if (due) {
-		oq->watched_at = now;
-		nvme_opf_qpair_watch_silence(oq, elapsed / ticks_per_ms);
+		oq->checked_at = now;
+		nvme_opf_qpair_check_silence(oq, elapsed / ticks_per_ms);
 	}
 	if (!queue->error)
 		count = nvme_opf_requests_reap(oq, max_completions ?: INT32_MAX, false);

@@ -114,8 +114,7 @@ static int nvme_opf_qpair_renew(struct nvme_opf_qpair *oq)
 	opf_buffers_drop_region(&oq->channel);
 	oq->channel.rate = (struct opf_link_rate){0};
 	queue->window = window;
-	oq->watched_at = spdk_get_ticks();
-	oq->silent_ms = 0;
+	oq->checked_at = spdk_get_ticks();
 	return 0;
 }
 
@@ -174,15 +173,16 @@ int nvme_opf_qpair_connect(struct spdk_nvme_ctrlr *ctrlr, struct spdk_nvme_qpair
 	if (rc)
 		return rc;
 
-	oq->watched_completions = queue->completions = 0;
+	oq->checked_completions = queue->completions = 0;
 	if (nvme_qpair_is_admin_queue(qpair)) {
 		queue->capsule_size = OPF_ADMIN_CAPSULE_DATA;
 		return 0;
 	}
 	queue->capsule_size = ctrlr->icdoff ? 0 : ctrlr->ioccsz_bytes;
 	/*
-	 * The driver has cut this to the descriptors that the target takes in a command. Ours have
-	 * one however many pieces their payload has, so a piece need not be whole blocks.
+	 * The driver has lowered this to the SGL descriptors that the target takes in a command. We
+	 * send one descriptor however many pieces a payload has, so a piece need not be whole
+	 * blocks.
 	 */
 	ctrlr->max_sges = nvme_transport_ctrlr_get_max_sges(ctrlr);
 	return 0;

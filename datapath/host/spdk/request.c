@@ -26,6 +26,8 @@ static void nvme_opf_request_send(struct nvme_opf_qpair *oq, const struct nvme_o
 	command = opf_queue_submit(queue, &cmd, taken->data, req->payload_size,
 				   nvme_opf_request_priority(req));
 	command->argument = slot;
+	command->untimed =
+		cmd.opcode == OPF_OP_EVENT_REQUEST && nvme_qpair_is_admin_queue(req->qpair);
 	req->cmd.cid = command->cid;
 	*slot = *taken;
 }
@@ -56,7 +58,9 @@ int nvme_opf_request_submit(struct spdk_nvme_qpair *qpair, struct nvme_request *
 		oq->fused_first.req = NULL;
 		nvme_opf_request_send(oq, &first);
 	}
-	/* Not an error return: the driver would report a split request's other parts as the whole.
+	/*
+	 * Complete it with a status. After an error return, the driver would report a split
+	 * request's other parts as the whole.
 	 */
 	if (sc)
 		nvme_opf_request_refuse(oq, req, sc);

@@ -46,11 +46,6 @@ struct channel {
 
 static struct spdk_bdev_module module;
 
-static uint64_t length_of(const struct spdk_bdev_io *io)
-{
-	return io->u.bdev.num_blocks * io->bdev->blocklen;
-}
-
 static void task_complete(struct task *task)
 {
 	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(task);
@@ -87,8 +82,8 @@ static void delegate(struct spdk_bdev_io *io, enum opf_file_operation operation)
 	task->bounce.iov_base = NULL;
 	task->job = (struct opf_file_job){
 		.operation = operation,
-		.at = io->u.bdev.offset_blocks * io->bdev->blocklen,
-		.length = length_of(io),
+		.at = opf_bdev_io_offset(io),
+		.length = opf_bdev_io_length(io),
 		.done = job_done,
 	};
 	opf_file_worker_submit(opf_file_worker_of(io->bdev), &task->job);
@@ -116,7 +111,8 @@ void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uin
 	task->bounce.iov_base = NULL;
 	task->error = 0;
 	if (!is_aligned(io, channel->file->bdev.blocklen)) {
-		task->bounce = (struct iovec){aligned_alloc(PAGE, length_of(io)), length_of(io)};
+		task->bounce = (struct iovec){aligned_alloc(PAGE, opf_bdev_io_length(io)),
+					      opf_bdev_io_length(io)};
 		if (!task->bounce.iov_base)
 			return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 		if (!is_read)
@@ -132,7 +128,7 @@ void opf_file_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uin
 static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	if (has_buffer)
-		opf_file_transfer(channel, io, io->u.bdev.offset_blocks * io->bdev->blocklen);
+		opf_file_transfer(channel, io, opf_bdev_io_offset(io));
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
@@ -173,7 +169,7 @@ static int reap_batch(struct channel *channel)
 
 		if (result < 0)
 			task->error = -result;
-		else if ((uint64_t)result != length_of(spdk_bdev_io_from_ctx(task)))
+		else if ((uint64_t)result != opf_bdev_io_length(spdk_bdev_io_from_ctx(task)))
 			task->error = EIO;
 		channel->in_flight--;
 		task_complete(task);
@@ -214,19 +210,11 @@ static void channel_destroy(void *file, void *context)
 
 /* The bdev */
 
-static bool supports(void *file, enum spdk_bdev_io_type type)
-{
-	(void)file;
-	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
-	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_UNMAP ||
-	       type == SPDK_BDEV_IO_TYPE_WRITE_ZEROES;
-}
-
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	switch (io->type) {
 	case SPDK_BDEV_IO_TYPE_READ:
-		return spdk_bdev_io_get_buf(io, transfer, length_of(io));
+		return spdk_bdev_io_get_buf(io, transfer, opf_bdev_io_length(io));
 	case SPDK_BDEV_IO_TYPE_WRITE:
 		return transfer(channel, io, true);
 	case SPDK_BDEV_IO_TYPE_FLUSH:
@@ -256,7 +244,9 @@ static int destruct(void *argument)
 	struct file *file = argument;
 
 	opf_file_worker_stop(&file->worker);
-	/* Now, so that it can be opened again at once: other cores let go of their channels later.
+	/*
+	 * Close the file now, so that it can be opened again at once. Other cores release their
+	 * channels later.
 	 */
 	close(file->fd);
 	file->fd = -1;
@@ -273,7 +263,7 @@ static const struct spdk_bdev_fn_table functions = {
 	.dump_info_json = describe,
 	.destruct = destruct,
 	.submit_request = submit,
-	.io_type_supported = supports,
+	.io_type_supported = opf_bdev_supports,
 	.get_io_channel = spdk_get_io_channel,
 };
 
@@ -340,22 +330,13 @@ int opf_file_open(const char *name, const char *path)
 		file_free(file);
 		return rc;
 	}
-	spdk_io_device_register(file, channel_create, channel_destroy, sizeof(struct channel),
-				name);
-	rc = spdk_bdev_register(&file->bdev);
-	if (rc)
-		destruct(file);
-	return rc;
+	return opf_bdev_register(&file->bdev, channel_create, channel_destroy,
+				 sizeof(struct channel));
 }
 
 void opf_file_close(const char *name, void (*done)(void *argument, int rc), void *argument)
 {
-	struct spdk_bdev *bdev = spdk_bdev_get_by_name(name);
-
-	if (bdev && bdev->module == &module)
-		spdk_bdev_unregister(bdev, done, argument);
-	else
-		done(argument, -ENODEV);
+	opf_bdev_unregister(&module, name, done, argument);
 }
 
 struct opf_file_worker *opf_file_worker_of(const struct spdk_bdev *bdev)
@@ -363,7 +344,10 @@ struct opf_file_worker *opf_file_worker_of(const struct spdk_bdev *bdev)
 	return bdev->module == &module ? &((struct file *)bdev->ctxt)->worker : NULL;
 }
 
-/* Its group may be the target's way in, if the file is another user's. */
+/*
+ * The group keeps its permissions if the file is another user's, since the target may depend on
+ * them.
+ */
 int opf_file_make_private(const struct spdk_bdev *bdev)
 {
 	const struct file *file = bdev->ctxt;
@@ -378,11 +362,6 @@ int opf_file_make_private(const struct spdk_bdev *bdev)
 	return fchmod(file->fd, status.st_mode & ACCESSPERMS & ~others) ? -errno : 0;
 }
 
-static int module_init(void)
-{
-	return 0;
-}
-
 static int context_size(void)
 {
 	return sizeof(struct task);
@@ -390,7 +369,7 @@ static int context_size(void)
 
 static struct spdk_bdev_module module = {
 	.name = "opf_file",
-	.module_init = module_init,
+	.module_init = opf_bdev_module_init,
 	.get_ctx_size = context_size,
 };
 

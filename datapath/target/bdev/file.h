@@ -2,8 +2,7 @@
 #ifndef OPF_FILE_H
 #define OPF_FILE_H
 
-#include "spdk/bdev.h"
-
+#include "target/bdev/bdev.h"
 #include "target/bdev/file_worker.h"
 
 /*

@@ -4,7 +4,9 @@
 
 #include "target/thread/worker.h"
 
-/* Left to the filesystem's own metadata, and to a store and logs that share it. */
+/*
+ * Space that is left for the filesystem's own metadata, and for a database and logs that share it.
+ */
 #define SPARE_ROOM (16 * OPF_MIB)
 
 static int write_zeros(int fd, uint64_t at, uint64_t end)
@@ -56,7 +58,7 @@ static int measure(int fd, struct opf_file_job *job)
 
 	if (fstat(fd, &status) || fstatvfs(fd, &filesystem))
 		return errno;
-	/* One that states no size has no limit. */
+	/* A filesystem that states no size has no limit. */
 	available = filesystem.f_blocks ? filesystem.f_bavail * filesystem.f_frsize : INT64_MAX;
 	job->room = available - opf_min(available, SPARE_ROOM);
 	job->allocated = status.st_blocks * 512;
@@ -69,7 +71,10 @@ static int allocate(int fd, struct opf_file_job *job)
 
 	if (error || !job->length)
 		return error;
-	/* To try would fill the filesystem for a moment, and fail its other users. */
+	/*
+	 * Fail without trying, which would fill the filesystem for a moment and fail its other
+	 * users.
+	 */
 	if (job->needed > job->room && job->promised > job->allocated + job->room)
 		return ENOSPC;
 	if (fallocate(fd, FALLOC_FL_KEEP_SIZE, job->at, job->length) == 0)

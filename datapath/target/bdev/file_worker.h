@@ -24,8 +24,11 @@ struct opf_file_job {
 
 	/* Allocating fails at once if the file cannot grow to `promised`, nor by `needed`. */
 	uint64_t promised, needed;
-	bool is_unused; /* So zeros may be written, where the filesystem has no other way. */
-	/* What the file had before it, and how much more it could get. */
+	/*
+	 * No host has used the range, so zeros may be written if the filesystem has no fallocate().
+	 */
+	bool is_unused;
+	/* Results: the bytes that the file had before the job, and how many more it could get. */
 	uint64_t allocated, room;
 
 	struct spdk_thread *thread;

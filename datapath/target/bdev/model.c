@@ -39,15 +39,14 @@ static struct iovec range_of(const struct spdk_bdev_io *io)
 {
 	const struct model *model = io->bdev->ctxt;
 
-	return (struct iovec){model->data + io->u.bdev.offset_blocks * OPF_MODEL_BLOCK_SIZE,
-			      io->u.bdev.num_blocks * OPF_MODEL_BLOCK_SIZE};
+	return (struct iovec){model->data + opf_bdev_io_offset(io), opf_bdev_io_length(io)};
 }
 
 void opf_model_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
 	struct channel *channel = spdk_io_channel_get_ctx(own);
 	struct model *model = channel->model;
-	struct iovec range = {model->data + at, io->u.bdev.num_blocks * io->bdev->blocklen};
+	struct iovec range = {model->data + at, opf_bdev_io_length(io)};
 	struct task *task = malloc(sizeof(*task));
 
 	if (!task)
@@ -70,7 +69,7 @@ void opf_model_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, ui
 static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	if (has_buffer)
-		opf_model_transfer(channel, io, io->u.bdev.offset_blocks * OPF_MODEL_BLOCK_SIZE);
+		opf_model_transfer(channel, io, opf_bdev_io_offset(io));
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
@@ -113,21 +112,13 @@ static void clear(struct iovec range)
 	memset((void *)last, 0, end - last);
 }
 
-static bool supports(void *model, enum spdk_bdev_io_type type)
-{
-	(void)model;
-	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
-	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_UNMAP ||
-	       type == SPDK_BDEV_IO_TYPE_WRITE_ZEROES;
-}
-
 static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
 		return spdk_bdev_io_get_buf(io, transfer, range_of(io).iov_len);
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		return transfer(channel, io, true);
-	if (!supports(NULL, io->type))
+	if (!opf_bdev_supports(NULL, io->type))
 		return spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 	if (io->type != SPDK_BDEV_IO_TYPE_FLUSH)
 		clear(range_of(io));
@@ -155,7 +146,7 @@ static void model_free(void *argument)
 	struct model *model = argument;
 
 	if (model->data != MAP_FAILED)
-		munmap(model->data, model->bdev.blockcnt * OPF_MODEL_BLOCK_SIZE);
+		munmap(model->data, opf_bdev_size(&model->bdev));
 	free(model->bdev.name);
 	free(model);
 }
@@ -179,7 +170,7 @@ static const struct spdk_bdev_fn_table functions = {
 	.dump_info_json = describe,
 	.destruct = destruct,
 	.submit_request = submit,
-	.io_type_supported = supports,
+	.io_type_supported = opf_bdev_supports,
 	.get_io_channel = spdk_get_io_channel,
 };
 
@@ -187,7 +178,6 @@ int opf_model_create(const char *name, uint64_t size, enum opf_ssd_profile profi
 		     uint32_t slowdown)
 {
 	struct model *model = calloc(1, sizeof(*model));
-	int rc;
 
 	if (!model)
 		return -ENOMEM;
@@ -210,32 +200,18 @@ int opf_model_create(const char *name, uint64_t size, enum opf_ssd_profile profi
 	/* Faulting in a huge page stalls the core for longer than a modelled read takes. */
 	madvise(model->data, size, MADV_NOHUGEPAGE);
 	opf_ssd_init(&model->ssd, profile, slowdown);
-	spdk_io_device_register(model, channel_create, channel_destroy, sizeof(struct channel),
-				name);
-	rc = spdk_bdev_register(&model->bdev);
-	if (rc)
-		destruct(model);
-	return rc;
+	return opf_bdev_register(&model->bdev, channel_create, channel_destroy,
+				 sizeof(struct channel));
 }
 
 void opf_model_delete(const char *name, void (*done)(void *argument, int rc), void *argument)
 {
-	struct spdk_bdev *bdev = spdk_bdev_get_by_name(name);
-
-	if (bdev && bdev->module == &module)
-		spdk_bdev_unregister(bdev, done, argument);
-	else
-		done(argument, -ENODEV);
-}
-
-static int module_init(void)
-{
-	return 0;
+	opf_bdev_unregister(&module, name, done, argument);
 }
 
 static struct spdk_bdev_module module = {
 	.name = "opf_model",
-	.module_init = module_init,
+	.module_init = opf_bdev_module_init,
 };
 
 SPDK_BDEV_MODULE_REGISTER(opf_model, &module)

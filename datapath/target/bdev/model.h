@@ -2,9 +2,8 @@
 #ifndef OPF_MODEL_H
 #define OPF_MODEL_H
 
-#include "spdk/bdev.h"
-
 #include "core/model/ssd.h"
+#include "target/bdev/bdev.h"
 
 #define OPF_MODEL_BLOCK_SIZE 512
 

@@ -1,4 +1,7 @@
-/* All that differs between the releases of SPDK. No other file of the target asks which it has. */
+/*
+ * All that differs between the releases of SPDK. pinned.c implements it for 20.07, and installed.c
+ * for 26.01 and 26.05. No other file of the target depends on the release.
+ */
 #ifndef OPF_COMPAT_H
 #define OPF_COMPAT_H
 
@@ -10,35 +13,44 @@
 extern const char opf_spdk_version[];
 extern const bool opf_compat_has_dhchap;
 
-/* Before the command line is parsed, which it may change, and after. False refuses it. */
+/*
+ * Call the first before the command line is parsed, and the second after. The first may change
+ * `argv`, and the second returns false to refuse the options.
+ */
 void opf_compat_begin_options(struct spdk_app_opts *opts, char **argv);
 bool opf_compat_end_options(struct spdk_app_opts *opts);
 
-/* Adds the operations whose form differs, and their defaults. */
+/* These fill in the transport's operations and default options that differ by release. */
 void opf_compat_complete_ops(struct spdk_nvmf_transport_ops *ops);
 void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts);
 /* From the transport's creation to its end, opf_listeners_accept() is called regularly. */
 void opf_compat_start_accepting(const struct spdk_nvmf_transport_opts *opts);
 
-/* Whether it takes commands; and whether it takes all, having no authentication to finish. */
+/* An active queue pair takes commands. An enabled one has also finished any authentication. */
 bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair);
 bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair);
 int opf_compat_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group);
-/* For one without a controller, which lives on. */
+/* Takes a queue pair that has no controller out of its poll group, without ending it. */
 void opf_compat_qpair_leave(struct spdk_nvmf_qpair *qpair);
 void opf_compat_qpair_disconnect(struct spdk_nvmf_qpair *qpair);
 
-/* For a request that is used again, and has its one vector set. */
+/* Executes a request that may have been used before, and whose one vector is set. */
 void opf_compat_request_exec(struct spdk_nvmf_request *req);
 
-/* From a reactor's event: calls `fn` as one of its SPDK threads, the main one if it has that. */
+/*
+ * Call it from a reactor's event. It runs `fn` as an SPDK thread of that reactor: the application
+ * thread on the main core, and otherwise the poll group's.
+ */
 void opf_compat_run_event(void (*fn)(void *argument), void *argument);
 /* Where it can be done, has every message to the current SPDK thread call opf_wake(). */
 void opf_compat_wake_on_messages(void);
 
 int opf_compat_bdev_zcopy_start(struct spdk_bdev_desc *desc, struct spdk_io_channel *channel,
 				uint64_t blocks, spdk_bdev_io_completion_cb done, void *argument);
-/* From the init of the one module whose fini_start unregisters bdevs, which takes until then. */
+/*
+ * Call it from the init of the one module whose fini_start unregisters bdevs. SPDK's shutdown then
+ * waits until `has_none` returns true.
+ */
 void opf_compat_bdev_module_awaits(struct spdk_bdev_module *module, bool (*has_none)(void));
 void opf_compat_bdev_module_ended(void);
 void opf_compat_nvme_set_timeout(struct spdk_nvme_ctrlr *ctrlr, uint64_t microseconds,

@@ -54,7 +54,7 @@ static void amend_controller(const struct opf_link *link, uint8_t *data)
 	put16(data + ACWU, 0);
 }
 
-/* All these counts of blocks start at 0. */
+/* NVMe stores each of these numbers of blocks less one. */
 static void amend_namespace(const struct opf_namespace *ns, uint8_t *data)
 {
 	uint16_t page = OPF_LABEL_BLOCK_SIZE / ns->block_size - 1;

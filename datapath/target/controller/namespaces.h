@@ -1,9 +1,10 @@
 /*
- * A copy of what the I/O path must know of each namespace. SPDK's own may be freed by the main core
- * at any time that a request is not with SPDK.
+ * A copy of what the I/O path must know of each namespace. The main core may free SPDK's own at any
+ * time that a request is not with SPDK.
  *
- * A request that SPDK holds through a pause finds the namespace that it was prepared for, or none:
- * a pause adds or removes one, and SPDK lets the request go before the next.
+ * A request that SPDK holds while its subsystem is paused finds the namespace that it was prepared
+ * for, or none. Each pause adds or removes one namespace, and SPDK lets the request go before the
+ * next pause.
  */
 #ifndef OPF_NAMESPACES_H
 #define OPF_NAMESPACES_H
@@ -17,11 +18,13 @@
 struct opf_namespace {
 	uint32_t nsid; /* 0 if there is none. */
 	uint32_t block_size;
-	uint32_t core; /* Its volume's, if it is the subsystem's first; or else OPF_ANY_CORE. */
+	/* Its volume's core if it is the subsystem's first namespace, or else OPF_ANY_CORE. */
+	uint32_t core;
 	uint16_t acwu; /* The most blocks in a fused Compare and Write. */
 	bool is_volume;
 	bool fills_reads; /* As opf_volume_fills_reads(). */
-	uint8_t access;	  /* What a reservation leaves to the host that has looked it up. */
+	/* What the reservation allows the host that looked it up: enum opf_access. */
+	uint8_t access;
 };
 
 /* The last that a connection has looked up. */
@@ -32,7 +35,10 @@ struct opf_namespace_cache {
 
 extern _Atomic uint64_t opf_namespaces_generation;
 
-/* On the main core. Without memory the subsystem seems to have none until the next call. */
+/*
+ * Copies a subsystem's namespaces again, on the main core. Without memory, the subsystem seems to
+ * have none until the next call.
+ */
 void opf_namespaces_refresh(struct spdk_nvmf_subsystem *subsystem);
 
 /* From any core. */
@@ -40,7 +46,10 @@ void opf_namespace_look_up(struct opf_namespace_cache *cache,
 			   const struct spdk_nvmf_subsystem *subsystem, uint32_t nsid,
 			   const uint8_t hostid[16]);
 
-/* On the main core, and NULL if there is none. An `nsid` of 0 stands for the first. */
+/*
+ * These two run on the main core, and return NULL if there is none. An `nsid` of 0 stands for the
+ * first.
+ */
 struct spdk_nvmf_subsystem *opf_namespaces_subsystem(const char *subnqn);
 struct spdk_bdev *opf_namespaces_bdev(const char *subnqn, uint32_t nsid);
 

@@ -17,7 +17,7 @@ struct opf_reservation_call {
 	struct opf_notifications notifications;
 	struct opf_device *device;
 	struct opf_commit commit;
-	uint64_t enforced_ns; /* Its own core has kept to `state` since then. */
+	uint64_t enforced_ns; /* The command's own core has enforced `state` since then. */
 	SLIST_ENTRY(opf_reservation_call) link;
 };
 
@@ -29,7 +29,7 @@ static const struct opf_connect_data *sender(const struct opf_reservation_call *
 static bool is_to_same_subsystem(const struct opf_reservation_call *call,
 				 const struct opf_link *link)
 {
-	return link->identified && strcmp(link->identity.subnqn, sender(call)->subnqn) == 0;
+	return opf_link_is_to(link, sender(call)->subnqn);
 }
 
 /* On the command's own core */
@@ -124,7 +124,10 @@ static void go_back(struct opf_reservation_call *call, uint16_t status)
 	opf_cores_send(call->core, returned, call);
 }
 
-/* A change that the label did not take stays in force, and the store goes on trying to write it. */
+/*
+ * If the label could not be written, the change stays in force, and the device keeps trying to
+ * write it.
+ */
 static void recorded(struct opf_commit *commit, int rc)
 {
 	struct opf_reservation_call *call =

@@ -23,7 +23,6 @@ static const struct opf_device_kind kinds[] = {
 static atomic_bool is_enabled = true;
 static __thread struct spdk_thread *collector;
 static __thread STAILQ_HEAD(memory_io_list, opf_memory_io) finished;
-static __thread struct opf_request *offered;
 
 void opf_bypass_enable(bool enabled)
 {
@@ -61,18 +60,19 @@ void opf_bypass_end_zcopy(void)
 		opf_engine_end_zcopy(&opf_reactor.engine);
 }
 
-void opf_bypass_offer(struct opf_request *req)
-{
-	offered = req;
-}
-
-/* Not for a part of a request, nor for the read behind a Compare. */
-static bool allows_zcopy(const struct spdk_bdev_io *io)
+/*
+ * The request behind `io`, if it can be sent straight from the device's memory, or NULL. That takes
+ * a Read on TCP for which `io` is the whole transfer, and not the read that serves a Compare.
+ */
+static struct opf_request *zcopy_request(const struct spdk_bdev_io *io)
 {
 	const struct iovec *iov = io->u.bdev.iovs;
+	struct opf_request *req = opf_reactor.submitting;
 
-	return offered && offered->cmd.opcode == OPF_OP_READ && !offered->shared &&
-	       iov->iov_base == offered->data && iov->iov_len == offered->length;
+	if (req && req->cmd.opcode == OPF_OP_READ && !req->shared && iov->iov_base == req->data &&
+	    iov->iov_len == req->length)
+		return req;
+	return NULL;
 }
 
 /* The fetch overlaps the work on the rest of the batch. */
@@ -84,11 +84,11 @@ static void prefetch(const uint8_t *memory, size_t length)
 
 static void use_memory(struct spdk_bdev_io *io, uint8_t *memory)
 {
-	struct iovec range = {memory, io->u.bdev.num_blocks * io->bdev->blocklen};
+	struct iovec range = {memory, opf_bdev_io_length(io)};
 	bool collects = collector == spdk_get_thread();
 	struct opf_memory_io *done = (struct opf_memory_io *)io->driver_ctx;
 
-	done->req = collects && allows_zcopy(io) ? offered : NULL;
+	done->req = collects ? zcopy_request(io) : NULL;
 	done->memory = memory;
 	if (io->type == SPDK_BDEV_IO_TYPE_WRITE)
 		spdk_iovcpy(io->u.bdev.iovs, io->u.bdev.iovcnt, &range, 1);

@@ -1,6 +1,6 @@
 /*
- * A store's channel. Through it a volume's reads and writes go straight to the device, past the
- * block layer beneath the volume. All else goes through that layer.
+ * The bypass takes a volume's reads and writes straight to its device's bdev module, past the
+ * second pass through SPDK's block layer. All other commands go through that layer.
  */
 #ifndef OPF_BYPASS_H
 #define OPF_BYPASS_H
@@ -10,38 +10,42 @@
 
 struct opf_device_channel {
 	struct spdk_io_channel *block;
-	struct spdk_io_channel *own; /* The device's module's, if it has an opf_transfer_fn. */
+	/* The channel of the device's bdev module, if that has an opf_transfer_fn. */
+	struct spdk_io_channel *own;
 };
 
-/* From any thread, at any time. */
+/* May be called from any thread, at any time. */
 void opf_bypass_enable(bool enabled);
 
 /*
- * A memory device finishes at once, and SPDK then sends a message for each request and delivers
- * eight in a turn. On an SPDK thread that collects, they wait for opf_bypass_complete() instead.
+ * A memory device finishes an I/O at once. SPDK would then send a message for each, and deliver
+ * only eight between two polls. On an SPDK thread that collects, they wait for
+ * opf_bypass_complete() instead.
  */
 void opf_bypass_collect(bool collects);
-/* Returns whether there were any. Reads may then have loans, for opf_engine_end_zcopy(). */
+/*
+ * Completes the collected I/Os, and returns whether there were any. Reads among them may be
+ * zero-copy, so opf_engine_end_zcopy() must follow.
+ */
 bool opf_bypass_complete(void);
 
 /*
- * Before a memory device is changed. A completion can start a write, as a fused Compare's does,
- * while earlier reads of its batch have their loans and their digests.
+ * Call it before a memory device is changed. A completion can start a write, as a fused Compare's
+ * does, while earlier reads of its batch still point to that memory and already have their digests.
  */
 void opf_bypass_end_zcopy(void);
 
-/* The request that is on its way down, or NULL. A memory device lends to it instead of copying. */
-void opf_bypass_offer(struct opf_request *req);
-
-/* What the bypass keeps in a volume's request. */
+/* An I/O on a memory device that has finished. It lives in the bdev I/O's driver context. */
 struct opf_memory_io {
-	struct opf_request *req; /* NULL if the data was copied. */
+	/* The request of a zero-copy read, or NULL if the data was copied. */
+	struct opf_request *req;
 	const uint8_t *memory;
 	STAILQ_ENTRY(opf_memory_io) link;
 };
 
-/* Sets its kind, and makes the store an I/O device of SPDK's, whose channels each hold an
- * opf_device_channel.
+/*
+ * Sets the device's kind, and registers it as an I/O device of SPDK's, with an opf_device_channel
+ * in each channel.
  */
 void opf_bypass_register(struct opf_device *device);
 

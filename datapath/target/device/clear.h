@@ -13,7 +13,7 @@ struct opf_clear {
 	const struct opf_volume *volume;
 	uint64_t offset, length;
 	bool deallocate;
-	bool flushes;	       /* At its end. */
+	bool flushes;	       /* Flush the bdev at the end. */
 	const bool *cancelled; /* May be NULL. */
 	/* Always fires, with 0 or a negative errno. That is -ENOLINK for a path error. */
 	void (*done)(struct opf_clear *clear, int rc);

@@ -71,7 +71,7 @@ void opf_device_erase(struct opf_device *device, struct opf_clear *clear)
 {
 	clear->desc = device->desc;
 	clear->channel = device->channel;
-	/* What a drive leaves after Deallocate is its own affair. */
+	/* Only a file is sure to read as zero after Deallocate. */
 	clear->deallocate = device->file;
 	clear->flushes = true;
 	clear->cancelled = &device->closing;
@@ -108,8 +108,10 @@ static void commit_step(struct spdk_bdev_io *io, bool success, void *argument)
 	if (io)
 		spdk_bdev_free_io(io);
 	if (!success || device->failed_syncs != opf_device_failed_syncs(device)) {
-		/* The copy that failed may be torn, so the other must not be the next to be
-		 * written. */
+		/*
+		 * The copy that failed may be torn, so the other must not be the next to be
+		 * written.
+		 */
 		device->first_copy ^= step ? (step - 1) / 2 : 0;
 		return commit_end(device, -EIO);
 	}

@@ -1,4 +1,4 @@
-/* A device that holds volumes: a claimed bdev and its label. Used from the RPC thread only. */
+/* A device that holds volumes: a claimed bdev and its label. Only the main core changes it. */
 #ifndef OPF_DEVICE_H
 #define OPF_DEVICE_H
 
@@ -9,17 +9,11 @@
 #include "target/device/clear.h"
 #include "target/device/space.h"
 
-/* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
-typedef void (*opf_done_fn)(void *argument, int rc, const char *why);
-
-/* Starts another bdev's read or write, which has its buffers, at byte `at` of a device. */
-typedef void (*opf_transfer_fn)(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at);
-
 /* What is known of a bdev module. For one that is not known, all is 0. */
 struct opf_device_kind {
 	const char *module;
 	bool fills_reads;      /* It writes every byte of a successful read. */
-	bool takes_any_memory; /* And it needs none that is fit for DMA. */
+	bool takes_any_memory; /* It does that, and takes buffers that are not fit for DMA. */
 	bool is_memory;
 	opf_transfer_fn transfer;
 	opf_health_fn health;
@@ -39,20 +33,21 @@ struct opf_device {
 	struct spdk_io_channel *channel;
 	struct spdk_thread *thread;
 	struct opf_device_kind kind;
-	uint8_t *memory;	      /* All of a memory device. */
-	struct opf_file_worker *file; /* A file's. */
+	uint8_t *memory;	      /* All the data of a memory device, or NULL. */
+	struct opf_file_worker *file; /* NULL unless the bdev is a file.  */
 	uint32_t core;		      /* Where our transport serves its volumes. */
 	struct opf_label label;
 	bool has_label, ready, closing, committing;
-	uint32_t users; /* Volumes and operations. The last to go closes a closing store. */
+	/* Its volumes and operations. A closing device is freed when the last has gone. */
+	uint32_t users;
 
-	uint8_t *buffer; /* Both copies' worth. */
+	uint8_t *buffer; /* Room for both copies of the label. */
 	size_t label_length;
 	unsigned first_copy, step;
-	unsigned failed_syncs; /* When the commit began. */
+	unsigned failed_syncs; /* opf_device_failed_syncs() when the commit began. */
 	struct opf_commit_list writing, waiting;
 
-	/* What has failed, and is tried again by device_watch.c. */
+	/* What has failed, and is tried again by monitor.c. */
 	bool label_is_stale, wipe_has_failed;
 	bool has_losses_to_record;
 	int space_rc;
@@ -67,42 +62,47 @@ struct opf_device {
 struct opf_device_options {
 	uint32_t core;
 	bool format; /* Erases the device, or goes on with a format that was cut short. */
-	bool waits;  /* For all of that, which otherwise goes on once the store is open. */
-	/* Unless 0, it stops once so many bytes are free, until the device is opened again. */
+	/* Wait for the format to end. Otherwise it goes on after the device has opened. */
+	bool waits;
+	/*
+	 * Unless it is 0, the format stops once so many bytes are free, until the device is opened
+	 * again.
+	 */
 	uint64_t format_size;
-	bool pauses_format; /* Leaves one that was cut short as it is. */
+	bool pauses_format; /* Do not resume a format that was cut short. */
 	bool repair;	    /* Writes over a copy of the label, whatever is in its place. */
 };
 
 TAILQ_HEAD(opf_device_list, opf_device);
 extern struct opf_device_list opf_devices;
 
-/* device_open.c */
+/* open.c */
 /* Opens the bdev `name` by its label, and exposes its volumes. */
 void opf_device_open(const char *name, const struct opf_device_options *options, opf_done_fn done,
 		     void *argument);
 /* The entry of a label that stands for the space which a format has yet to wipe. */
 struct opf_label_volume *opf_device_unformatted(const struct opf_label *label);
 
-/* device_watch.c */
+/* monitor.c */
 void opf_device_monitor_start(struct opf_device *device);
-/* For a store that is closing, while it has its volumes. */
+/* Call it for a device that is closing, while it still has its volumes. */
 void opf_device_monitor_stop(struct opf_device *device);
-/* Marks the volumes that it concerns, if one has failed since the last call. */
+/* If a sync has failed since the last call, marks the volumes that may have lost writes. */
 void opf_device_note_failed_sync(struct opf_device *device);
 struct opf_health opf_device_health(const struct opf_device *device);
 
-/* store.c */
-/* The first of the cores with the fewest stores. */
+/* device.c */
+/* The first of the cores with the fewest devices. */
 uint32_t opf_devices_emptiest_core(void);
 
-/* The open store on the bdev `name`, or NULL. */
+/* The open device on the bdev `name`, or NULL. */
 struct opf_device *opf_device_find(const char *name);
 
 /* Makes the label as it is now durable in both copies. The caller must be one of `users`. */
 void opf_device_commit(struct opf_device *device, struct opf_commit *commit);
 
-/* If this has changed between a write and its flush, the write may be lost though both succeeded.
+/*
+ * If this has changed between a write and its flush, the write may be lost though both succeeded.
  */
 static inline unsigned opf_device_failed_syncs(const struct opf_device *device)
 {
@@ -115,7 +115,7 @@ void opf_device_erase(struct opf_device *device, struct opf_clear *clear);
 /* Drops one of `users`. */
 void opf_device_put(struct opf_device *device);
 
-/* Withdraws the store's volumes, and lets go of the bdev once they are gone. */
+/* Unregisters the device's volumes, and releases the bdev once they are gone. */
 void opf_device_close(struct opf_device *device);
 
 #endif

@@ -1,8 +1,8 @@
-/* What is wrong with a device, and trying again until it is not. */
+/* Checks a device's health regularly, and tries again whatever has failed on it. */
 #include "spdk/log.h"
 #include "spdk/string.h"
 
-#include "target/controller/events.h"
+#include "target/controller/controller.h"
 #include "target/volume/volume.h"
 
 #define CHECK_US 100000

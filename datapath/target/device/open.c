@@ -1,4 +1,4 @@
-/* From a bdev to a store: reading its label, or giving it a new one. */
+/* Opens a bdev as a device, by reading its label or by giving it a new one. */
 #include "spdk/env.h"
 #include "spdk/string.h"
 #include "spdk/thread.h"
@@ -31,11 +31,6 @@ struct opf_label_volume *opf_device_unformatted(const struct opf_label *label)
 	return first && first->wiping && strcmp(first->name, UNFORMATTED) == 0 ? first : NULL;
 }
 
-static uint64_t bdev_size(const struct spdk_bdev *bdev)
-{
-	return spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev);
-}
-
 static uint64_t data_size(const struct opf_label *label)
 {
 	return (uint64_t)label->extent_count * label->extent_size;
@@ -44,7 +39,7 @@ static uint64_t data_size(const struct opf_label *label)
 static bool fits(const struct opf_label *label, const struct spdk_bdev *bdev)
 {
 	return label->block_size % spdk_bdev_get_block_size(bdev) == 0 &&
-	       OPF_LABEL_DATA_START + data_size(label) <= bdev_size(bdev);
+	       OPF_LABEL_DATA_START + data_size(label) <= opf_bdev_size(bdev);
 }
 
 static void open_end(void *argument, int rc, const char *why)
@@ -116,7 +111,7 @@ static void allocate(struct opening *opening)
 	opf_space_restore(&opening->space, true);
 }
 
-/* False if it has ended the opening. */
+/* Returns false if it has failed, and so ended the opening. */
 static bool make_private(struct opening *opening)
 {
 	int rc = opening->device->file ? opf_file_make_private(opening->device->bdev) : 0;
@@ -127,7 +122,10 @@ static bool make_private(struct opening *opening)
 	return !rc;
 }
 
-/* Formatting: the label comes first, and calls all space one volume that is being wiped. */
+/*
+ * Formatting. The label is written first, and lists all the space as one volume that is being
+ * wiped.
+ */
 
 static void head_erased(struct opf_clear *clear, int rc)
 {
@@ -163,7 +161,7 @@ static int make_label(struct opf_device *device)
 	if (device->has_label)
 		opf_label_fini(label);
 	spdk_uuid_generate(&uuid);
-	rc = opf_label_init(label, bdev_size(device->bdev), OPF_LABEL_BLOCK_SIZE, uuid.u.raw);
+	rc = opf_label_init(label, opf_bdev_size(device->bdev), OPF_LABEL_BLOCK_SIZE, uuid.u.raw);
 	device->has_label = !rc;
 	rc = rc ?: opf_label_add(label, UNFORMATTED, no_uuid, data_size(label), &all);
 	if (rc)
@@ -190,7 +188,7 @@ static void format(struct opening *opening)
 	end = OPF_LABEL_DATA_START + data_size(&device->label);
 	opening->clear = (struct opf_clear){
 		.offset = end,
-		.length = bdev_size(device->bdev) - end,
+		.length = opf_bdev_size(device->bdev) - end,
 		.done = tail_erased,
 	};
 	opf_device_erase(device, &opening->clear);
@@ -215,7 +213,10 @@ static const char *label_error(int rc)
 	}
 }
 
-/* Takes the newer of the whole copies as the store's label, and has the other written first. */
+/*
+ * Takes the newer of the intact copies as the device's label. The other copy is written first from
+ * now on.
+ */
 static int choose_copy(struct opening *opening)
 {
 	struct opf_device *device = opening->device;
@@ -291,7 +292,10 @@ static void read_copy(struct opening *opening)
 		open_end(opening, rc, rc == -EINVAL ? label_error(-ENODATA) : NULL);
 }
 
-/* SPDK's memory device is one buffer that never moves, and what it lends need not be returned. */
+/*
+ * SPDK's memory device is one buffer that never moves, so the address from a zero-copy request
+ * stays valid, and the request need not be ended.
+ */
 static void memory_mapped(struct spdk_bdev_io *io, bool success, void *argument)
 {
 	struct opening *opening = argument;

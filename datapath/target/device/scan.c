@@ -5,6 +5,7 @@
 #include "spdk/thread.h"
 
 #include "core/format/label.h"
+#include "target/bdev/bdev.h"
 #include "target/thread/sleep.h"
 
 /* Enough to keep a drive busy, in pieces that hold the reactor for microseconds. */
@@ -89,7 +90,10 @@ static void read_next(struct reader *reader)
 	reader->at = at;
 	reader->length = opf_min(scan->size - at, READ_SIZE);
 	scan->next += reader->length;
-	/* A device that succeeds without filling the buffer proves nothing. */
+	/*
+	 * Mark the buffer, so that a device which succeeds without filling it is not taken for
+	 * blank.
+	 */
 	reader->buffer[0] = reader->buffer[reader->length - 1] = 1;
 	if (spdk_bdev_read(scan->desc, scan->channel, reader->buffer, at, reader->length, read_done,
 			   reader) == 0)
@@ -112,7 +116,7 @@ static int prepare(struct scan *scan, const char *name)
 
 	if (!bdev || spdk_bdev_open_ext(name, false, bdev_event, scan, &scan->desc))
 		return -ENODEV;
-	scan->size = spdk_bdev_get_num_blocks(bdev) * spdk_bdev_get_block_size(bdev);
+	scan->size = opf_bdev_size(bdev);
 	scan->channel = spdk_bdev_get_io_channel(scan->desc);
 	scan->buffers = spdk_dma_malloc(READERS * READ_SIZE, 4 * OPF_KIB, NULL);
 	return scan->channel && scan->buffers ? 0 : -ENOMEM;

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* Each outweighs those before it. */
+/* A later finding takes precedence over an earlier one. */
 enum opf_finding {
 	OPF_FOUND_BLANK,      /* Every byte was read, and was zero. */
 	OPF_FOUND_UNFINISHED, /* Time ran out. */

@@ -3,7 +3,7 @@
 #include "target/thread/sleep.h"
 #include "target/volume/volume.h"
 
-/* Flushes take their turns between two steps. */
+/* Space is allocated in steps, so that flushes can run in between. */
 #define STEP (256 * OPF_MIB)
 
 static struct opf_space *space_of(void *job)
@@ -66,7 +66,7 @@ static void begin_volume(struct opf_space *space, enum opf_file_operation operat
 	if (!space->device->file)
 		return space->done(space, 0);
 	space->offset = space->from;
-	/* What earlier volumes still lack is theirs first. */
+	/* Earlier volumes that still lack blocks get the free space first. */
 	space->job = (struct opf_file_job){
 		.operation = operation,
 		.done = next_of_volume,
@@ -96,7 +96,7 @@ void opf_space_release(struct opf_space *space)
 
 /* The whole device */
 
-/* By its place in the list, since any volume may go between two steps. */
+/* Volumes are found by their index, since any of them may be deleted between two steps. */
 static const struct opf_label_volume *nth_volume(const struct opf_device *device, uint32_t index)
 {
 	const struct opf_label_volume *entry = TAILQ_FIRST(&device->label.volumes);

@@ -1,4 +1,7 @@
-/* Gives the label and the volumes on a file their blocks, so that no write finds the disk full. */
+/*
+ * Allocates the filesystem blocks of a file device's label and volumes, so that no write finds the
+ * disk full.
+ */
 #ifndef OPF_SPACE_H
 #define OPF_SPACE_H
 
@@ -11,7 +14,8 @@ struct opf_device;
 struct opf_space {
 	struct opf_device *device;
 	void (*done)(struct opf_space *space, int rc);
-	/* The volume's bytes from `from` on, which no host has seen. Not for opf_space_restore().
+	/*
+	 * The volume's bytes from `from` on, which no host has seen. Not for opf_space_restore().
 	 */
 	const struct opf_label_volume *entry;
 	uint64_t from;
@@ -23,14 +27,14 @@ struct opf_space {
 };
 
 void opf_space_allocate(struct opf_space *space);
-/* After that has failed with -ENOSPC: how many bytes would have fitted. */
+/* After opf_space_allocate() has failed with -ENOSPC, returns how many bytes would have fitted. */
 uint64_t opf_space_left(const struct opf_space *space);
 /* Undoes opf_space_allocate(), however far it got. */
 void opf_space_release(struct opf_space *space);
 
 /*
- * Allocates whatever the label and the volumes lack, and passes over a volume that does not fit.
- * Unless `thorough`, it takes a file that has enough blocks for one that has the right ones.
+ * Allocates whatever blocks the label and the volumes lack, and skips a volume that does not fit.
+ * Unless `thorough`, it assumes that a file with enough blocks has the right ones.
  */
 void opf_space_restore(struct opf_space *space, bool thorough);
 

@@ -1,22 +1,75 @@
-/* RPCs for modelled SSDs. */
+/* RPCs that open and close our bdevs: files, modelled SSDs and NVMe drives. */
+#include "target/bdev/file.h"
 #include "target/bdev/model.h"
+#include "target/bdev/nvme/nvme.h"
 #include "target/rpc/rpc.h"
 
-struct params {
+static void reply_removed(void *request, int rc)
+{
+	opf_rpc_reply(request, rc, NULL);
+}
+
+/* Files */
+
+struct file_params {
+	char *name, *path;
+};
+
+static const char *file_error(int rc)
+{
+	if (rc == -EWOULDBLOCK)
+		return "the file is locked: this or another target has it open";
+	return rc == -EINVAL ? "not a regular file of 4 KiB or more, or an empty name" : NULL;
+}
+
+static void rpc_file_open(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct file_params, name, string),
+		OPF_RPC_REQUIRED(struct file_params, path, string),
+	};
+	struct file_params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		int rc = opf_file_open(p.name, p.path);
+
+		opf_rpc_reply(request, rc, file_error(rc));
+	}
+	free(p.name);
+	free(p.path);
+}
+SPDK_RPC_REGISTER("opf_file_open", rpc_file_open, SPDK_RPC_RUNTIME)
+
+static void rpc_file_close(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct file_params, name, string),
+	};
+	struct file_params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		opf_file_close(p.name, reply_removed, request);
+	free(p.name);
+}
+SPDK_RPC_REGISTER("opf_file_close", rpc_file_close, SPDK_RPC_RUNTIME)
+
+/* Modelled SSDs */
+
+struct model_params {
 	char *name, *profile;
 	uint64_t size;
 	uint32_t slowdown;
 };
 
-static const struct spdk_json_object_decoder decoders[] = {
-	OPF_RPC_REQUIRED(struct params, name, string),
-	OPF_RPC_REQUIRED(struct params, size, uint64),
-	OPF_RPC_REQUIRED(struct params, profile, string),
-	OPF_RPC_OPTIONAL(struct params, slowdown, uint32),
+static const struct spdk_json_object_decoder model_decoders[] = {
+	OPF_RPC_REQUIRED(struct model_params, name, string),
+	OPF_RPC_REQUIRED(struct model_params, size, uint64),
+	OPF_RPC_REQUIRED(struct model_params, profile, string),
+	OPF_RPC_OPTIONAL(struct model_params, slowdown, uint32),
 };
 #define NAME_DECODERS 1
 
-static void create(struct spdk_jsonrpc_request *request, const struct params *p)
+static void create_model(struct spdk_jsonrpc_request *request, const struct model_params *p)
 {
 	bool clean = strcmp(p->profile, "clean") == 0;
 	int rc;
@@ -36,28 +89,69 @@ static void create(struct spdk_jsonrpc_request *request, const struct params *p)
 static void rpc_model_create(struct spdk_jsonrpc_request *request,
 			     const struct spdk_json_val *params)
 {
-	struct params p = {.slowdown = OPF_SSD_DEFAULT_SLOWDOWN};
+	struct model_params p = {.slowdown = OPF_SSD_DEFAULT_SLOWDOWN};
 
-	if (opf_rpc_decode(request, params, decoders, &p) &&
+	if (opf_rpc_decode(request, params, model_decoders, &p) &&
 	    opf_rpc_in_range(request, "slowdown", p.slowdown, 1, OPF_SSD_MAX_SLOWDOWN))
-		create(request, &p);
+		create_model(request, &p);
 	free(p.name);
 	free(p.profile);
 }
 SPDK_RPC_REGISTER("opf_model_create", rpc_model_create, SPDK_RPC_RUNTIME)
 
-static void deleted(void *request, int rc)
-{
-	opf_rpc_reply(request, rc, NULL);
-}
-
 static void rpc_model_delete(struct spdk_jsonrpc_request *request,
 			     const struct spdk_json_val *params)
 {
-	struct params p = {0};
+	struct model_params p = {0};
 
-	if (opf_rpc_decode_n(request, params, decoders, NAME_DECODERS, &p))
-		opf_model_delete(p.name, deleted, request);
+	if (opf_rpc_decode_n(request, params, model_decoders, NAME_DECODERS, &p))
+		opf_model_delete(p.name, reply_removed, request);
 	free(p.name);
 }
 SPDK_RPC_REGISTER("opf_model_delete", rpc_model_delete, SPDK_RPC_RUNTIME)
+
+/* NVMe drives. docs/guides/drives.md lists these RPCs. */
+
+#define DEFAULT_TIMEOUT_SECONDS 30
+#define MAX_TIMEOUT_SECONDS 3600
+
+struct nvme_params {
+	char *name, *pci;
+	uint32_t timeout_seconds;
+	bool write_zeroes;
+};
+
+static void rpc_nvme_open(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct nvme_params, name, string),
+		OPF_RPC_REQUIRED(struct nvme_params, pci, string),
+		OPF_RPC_OPTIONAL(struct nvme_params, timeout_seconds, uint32),
+		OPF_RPC_OPTIONAL(struct nvme_params, write_zeroes, bool),
+	};
+	struct nvme_params p = {.timeout_seconds = DEFAULT_TIMEOUT_SECONDS, .write_zeroes = true};
+
+	if (opf_rpc_decode(request, params, decoders, &p) &&
+	    opf_rpc_in_range(request, "timeout_seconds", p.timeout_seconds, 1,
+			     MAX_TIMEOUT_SECONDS)) {
+		struct opf_nvme_options options = {p.timeout_seconds, p.write_zeroes};
+
+		opf_nvme_open(p.name, p.pci, &options, opf_rpc_reply, request);
+	}
+	free(p.name);
+	free(p.pci);
+}
+SPDK_RPC_REGISTER("opf_nvme_open", rpc_nvme_open, SPDK_RPC_RUNTIME)
+
+static void rpc_nvme_close(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct nvme_params, name, string),
+	};
+	struct nvme_params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p))
+		opf_nvme_close(p.name, opf_rpc_reply, request);
+	free(p.name);
+}
+SPDK_RPC_REGISTER("opf_nvme_close", rpc_nvme_close, SPDK_RPC_RUNTIME)

@@ -1,6 +1,5 @@
 /* The RPC that reports which hosts are connected, and from where: one entry for each controller. */
 #include "target/rpc/rpc.h"
-#include "target/thread/cores.h"
 #include "target/transport/transport.h"
 
 /* A copy, because only its own core may look at a link. */
@@ -12,11 +11,9 @@ struct controller {
 };
 
 struct listing {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	char *subnqn; /* NULL for all. */
 	STAILQ_HEAD(, controller) controllers;
-	bool out_of_memory;
 };
 
 /* A host that has yet to authenticate has only claimed its NQN, and is left out. */
@@ -26,9 +23,9 @@ static bool is_listed(const struct opf_link *link, const char *subnqn)
 	       !link->authenticating && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
 }
 
-static void gather(struct opf_core_iter *iter)
+static void gather(void *job)
 {
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
+	struct listing *listing = job;
 	struct controller *controller;
 	const struct opf_link *link;
 
@@ -36,7 +33,7 @@ static void gather(struct opf_core_iter *iter)
 		if (!is_listed(link, listing->subnqn))
 			continue;
 		if (!(controller = calloc(1, sizeof(*controller)))) {
-			listing->out_of_memory = true;
+			listing->job.rc = -ENOMEM;
 			return;
 		}
 		memcpy(controller->subnqn, link->identity.subnqn, OPF_NQN_MAX);
@@ -61,20 +58,18 @@ static void write_controller(struct spdk_json_write_ctx *w, const struct control
 	spdk_json_write_object_end(w);
 }
 
-static void write_listing(const struct listing *listing)
+static void write_listing(void *job, struct spdk_json_write_ctx *w)
 {
-	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(listing->request);
+	const struct listing *listing = job;
 	const struct controller *controller;
 
-	spdk_json_write_array_begin(w);
 	STAILQ_FOREACH(controller, &listing->controllers, link)
 		write_controller(w, controller);
-	spdk_json_write_array_end(w);
-	spdk_jsonrpc_end_result(listing->request, w);
 }
 
-static void listing_free(struct listing *listing)
+static void listing_free(void *job)
 {
+	struct listing *listing = job;
 	struct controller *controller;
 
 	while ((controller = STAILQ_FIRST(&listing->controllers))) {
@@ -85,16 +80,7 @@ static void listing_free(struct listing *listing)
 	free(listing);
 }
 
-static void gathered(struct opf_core_iter *iter)
-{
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
-
-	if (listing->out_of_memory)
-		opf_rpc_reply(listing->request, -ENOMEM, NULL);
-	else
-		write_listing(listing);
-	listing_free(listing);
-}
+static const struct opf_rpc_job_ops listing_ops = {gather, write_listing, listing_free};
 
 static void rpc_connection_list(struct spdk_jsonrpc_request *request,
 				const struct spdk_json_val *params)
@@ -106,11 +92,9 @@ static void rpc_connection_list(struct spdk_jsonrpc_request *request,
 
 	if (!listing)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
-	listing->request = request;
 	STAILQ_INIT(&listing->controllers);
 	if (opf_rpc_decode(request, params, decoders, listing))
-		opf_for_each_core(&listing->iter);
+		opf_rpc_for_each_core(request, &listing->job, &listing_ops);
 	else
 		listing_free(listing);
 }

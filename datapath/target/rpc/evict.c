@@ -1,9 +1,12 @@
-#include "target/tenant/access.h"
-
+/*
+ * The RPC that disconnects hosts which their subsystems no longer allow. SPDK checks a host NQN
+ * only at Connect.
+ */
 #include "spdk/thread.h"
 
 #include "target/rpc/rpc.h"
 #include "target/thread/cores.h"
+#include "target/transport/transport.h"
 
 #define RECHECK_US 200
 
@@ -22,45 +25,6 @@ struct eviction {
 	struct spdk_poller *poller;
 };
 
-static bool is_to(const struct opf_link *link, const char *subnqn)
-{
-	return link->identified && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
-}
-
-bool opf_access_allows_source(const struct opf_link *link)
-{
-	const struct opf_connect_data *identity = &link->identity;
-	const struct opf_tenant_entry *entry =
-		opf_tenants_find(identity->subnqn, identity->hostnqn) ?:
-			opf_tenants_find(identity->subnqn, "");
-
-	return !entry || opf_sources_admit(&entry->sources, &link->peer);
-}
-
-static const struct opf_tenant_entry *find_copy(const struct opf_tenant_copies *entries,
-						const char *hostnqn)
-{
-	for (size_t i = 0; i < entries->count; i++) {
-		if (strcmp(entries->items[i].hostnqn, hostnqn) == 0)
-			return &entries->items[i];
-	}
-	return NULL;
-}
-
-void opf_access_check_sources(const struct opf_tenant_copies *entries)
-{
-	const struct opf_tenant_entry *entry;
-	struct opf_link *link, *next;
-
-	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
-		if (!is_to(link, entries->items[0].subnqn))
-			continue;
-		entry = find_copy(entries, link->identity.hostnqn) ?: find_copy(entries, "");
-		if (entry && !opf_sources_admit(&entry->sources, &link->peer))
-			opf_link_end(link, "its address is no longer allowed");
-	}
-}
-
 static struct grant grant_of(const char *subnqn, const char *hostnqn)
 {
 	struct grant grant = {0};
@@ -75,7 +39,7 @@ static int compare_grants(const void *a, const void *b)
 	return memcmp(a, b, sizeof(struct grant));
 }
 
-/* Stores them if there is room. Returns `count` plus their number. */
+/* Stores a subsystem's grants unless `grants` is NULL. Returns `count` plus their number. */
 static size_t add_grants(struct spdk_nvmf_subsystem *subsystem, struct grant *grants, size_t count)
 {
 	const char *subnqn = spdk_nvmf_subsystem_get_nqn(subsystem);
@@ -134,7 +98,7 @@ static void find_lingering(struct opf_core_iter *iter)
 	const struct opf_link *link;
 
 	TAILQ_FOREACH(link, &opf_reactor.ending, link)
-		eviction->lingering |= link->evicted && is_to(link, eviction->subnqn);
+		eviction->lingering |= link->evicted && opf_link_is_to(link, eviction->subnqn);
 }
 
 static void evict(struct opf_core_iter *iter)
@@ -143,12 +107,16 @@ static void evict(struct opf_core_iter *iter)
 	struct opf_link *link, *next;
 
 	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
-		if (is_to(link, eviction->subnqn) && !allows_host(eviction, &link->identity))
+		if (opf_link_is_to(link, eviction->subnqn) &&
+		    !allows_host(eviction, &link->identity))
 			opf_link_end(link, "its host is no longer allowed");
 	}
-	/* Only these are waited for, or hosts that keep knocking could put the answer off. */
+	/*
+	 * Wait only for these links, or hosts that keep reconnecting could delay the answer for
+	 * ever.
+	 */
 	TAILQ_FOREACH(link, &opf_reactor.ending, link)
-		link->evicted |= is_to(link, eviction->subnqn);
+		link->evicted |= opf_link_is_to(link, eviction->subnqn);
 	find_lingering(iter);
 }
 

@@ -40,3 +40,34 @@ void opf_rpc_reply(void *request, int rc, const char *why)
 	spdk_json_write_bool(w, true);
 	spdk_jsonrpc_end_result(request, w);
 }
+
+static void job_visit(struct opf_core_iter *iter)
+{
+	struct opf_rpc_job *job = SPDK_CONTAINEROF(iter, struct opf_rpc_job, iter);
+
+	job->ops->visit(job);
+}
+
+static void job_done(struct opf_core_iter *iter)
+{
+	struct opf_rpc_job *job = SPDK_CONTAINEROF(iter, struct opf_rpc_job, iter);
+
+	if (job->rc || !job->ops->write_items) {
+		opf_rpc_reply(job->request, job->rc, NULL);
+	} else {
+		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(job->request);
+
+		spdk_json_write_array_begin(w);
+		job->ops->write_items(job, w);
+		spdk_json_write_array_end(w);
+		spdk_jsonrpc_end_result(job->request, w);
+	}
+	job->ops->free(job);
+}
+
+void opf_rpc_for_each_core(struct spdk_jsonrpc_request *request, struct opf_rpc_job *job,
+			   const struct opf_rpc_job_ops *ops)
+{
+	*job = (struct opf_rpc_job){{.visit = job_visit, .done = job_done}, ops, request, 0};
+	opf_for_each_core(&job->iter);
+}

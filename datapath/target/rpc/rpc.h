@@ -6,6 +6,8 @@
 #include "spdk/string.h"
 #include "spdk/util.h"
 
+#include "target/thread/cores.h"
+
 #define OPF_RPC_REQUIRED(type, member, kind) \
 	{#member, offsetof(type, member), spdk_json_decode_##kind, false}
 #define OPF_RPC_OPTIONAL(type, member, kind) \
@@ -27,5 +29,25 @@ bool opf_rpc_in_range(struct spdk_jsonrpc_request *request, const char *name, ui
 
 /* Answers `request` with true, or with the negative errno `rc` and `why`, which may be NULL. */
 void opf_rpc_reply(void *request, int rc, const char *why);
+
+/* An RPC that has work on every core. It is the first member of the RPC's own structure. */
+struct opf_rpc_job {
+	struct opf_core_iter iter;
+	const struct opf_rpc_job_ops *ops;
+	struct spdk_jsonrpc_request *request;
+	int rc; /* A visit that fails sets a negative errno, which is then the answer. */
+};
+
+/* Each gets the RPC's own structure. */
+struct opf_rpc_job_ops {
+	void (*visit)(void *job);
+	/* Writes the items of the array that is the answer. If it is NULL, the answer is true. */
+	void (*write_items)(void *job, struct spdk_json_write_ctx *w);
+	void (*free)(void *job);
+};
+
+/* Visits every core, answers `request` from the main core, and frees the job. */
+void opf_rpc_for_each_core(struct spdk_jsonrpc_request *request, struct opf_rpc_job *job,
+			   const struct opf_rpc_job_ops *ops);
 
 #endif

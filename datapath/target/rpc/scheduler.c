@@ -3,48 +3,41 @@
 
 #include "target/device/device.h"
 #include "target/rpc/rpc.h"
-#include "target/thread/cores.h"
 #include "target/transport/transport.h"
 
 #define MAX_LATENCY_US 10000000
 
 struct setting {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	char *bdev, *scheduler;
 	struct opf_fair_config config;
-	int rc;
 };
 
 #define CONFIG_DECODER(member, kind) \
 	{#member, offsetof(struct setting, config.member), spdk_json_decode_##kind, true}
 
-static void setting_free(struct setting *setting)
+static void setting_free(void *job)
 {
+	struct setting *setting = job;
+
 	free(setting->bdev);
 	free(setting->scheduler);
 	free(setting);
 }
 
 /* On every core, since the bdev may be opened on any of them later. */
-static void apply(struct opf_core_iter *iter)
+static void apply(void *job)
 {
-	struct setting *setting = opf_container_of(iter, struct setting, iter);
+	struct setting *setting = job;
 	struct opf_scheduler *scheduler = opf_schedulers_get(setting->bdev);
 
 	if (scheduler)
 		opf_fair_configure(&scheduler->fair, &setting->config, opf_reactor.engine.now_ns);
 	else
-		setting->rc = -ENOMEM;
+		setting->job.rc = -ENOMEM;
 }
 
-static void applied(struct opf_core_iter *iter)
-{
-	struct setting *setting = opf_container_of(iter, struct setting, iter);
-
-	opf_rpc_reply(setting->request, setting->rc, NULL);
-	setting_free(setting);
-}
+static const struct opf_rpc_job_ops setting_ops = {apply, NULL, setting_free};
 
 static bool thresholds_valid(struct spdk_jsonrpc_request *request, const struct opf_fair_config *c)
 {
@@ -96,13 +89,9 @@ static void rpc_scheduler_set(struct spdk_jsonrpc_request *request,
 
 	if (!setting)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	*setting = (struct setting){
-		.iter = {.visit = apply, .done = applied},
-		.request = request,
-		.config = OPF_FAIR_DEFAULTS,
-	};
+	*setting = (struct setting){.config = OPF_FAIR_DEFAULTS};
 	if (opf_rpc_decode(request, params, decoders, setting) && is_valid(request, setting))
-		opf_for_each_core(&setting->iter);
+		opf_rpc_for_each_core(request, &setting->job, &setting_ops);
 	else
 		setting_free(setting);
 }
@@ -117,9 +106,7 @@ struct view {
 };
 
 struct listing {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
-	bool out_of_memory;
+	struct opf_rpc_job job;
 	size_t count;
 	struct view views[];
 };
@@ -152,9 +139,9 @@ static void write_view(struct spdk_json_write_ctx *w, const struct view *view)
 	spdk_json_write_object_end(w);
 }
 
-static void gather(struct opf_core_iter *iter)
+static void gather(void *job)
 {
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
+	struct listing *listing = job;
 
 	for (struct view *view = listing->views; view < listing->views + listing->count; view++) {
 		const struct opf_scheduler *scheduler;
@@ -162,7 +149,7 @@ static void gather(struct opf_core_iter *iter)
 		if (view->core != spdk_env_get_current_core())
 			continue;
 		if (!view->bdev || !(scheduler = opf_schedulers_get(view->bdev))) {
-			listing->out_of_memory = true;
+			listing->job.rc = -ENOMEM;
 			continue;
 		}
 		view->fair = scheduler->fair;
@@ -170,25 +157,24 @@ static void gather(struct opf_core_iter *iter)
 	}
 }
 
-static void gathered(struct opf_core_iter *iter)
+static void write_listing(void *job, struct spdk_json_write_ctx *w)
 {
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
+	const struct listing *listing = job;
 
-	if (listing->out_of_memory) {
-		opf_rpc_reply(listing->request, -ENOMEM, NULL);
-	} else {
-		struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(listing->request);
+	for (size_t i = 0; i < listing->count; i++)
+		write_view(w, &listing->views[i]);
+}
 
-		spdk_json_write_array_begin(w);
-		for (size_t i = 0; i < listing->count; i++)
-			write_view(w, &listing->views[i]);
-		spdk_json_write_array_end(w);
-		spdk_jsonrpc_end_result(listing->request, w);
-	}
+static void listing_free(void *job)
+{
+	struct listing *listing = job;
+
 	for (size_t i = 0; i < listing->count; i++)
 		free(listing->views[i].bdev);
 	free(listing);
 }
+
+static const struct opf_rpc_job_ops listing_ops = {gather, write_listing, listing_free};
 
 static void list_devices(struct spdk_jsonrpc_request *request, const char *only)
 {
@@ -201,8 +187,6 @@ static void list_devices(struct spdk_jsonrpc_request *request, const char *only)
 	listing = calloc(1, sizeof(*listing) + most * sizeof(struct view));
 	if (!listing)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
-	listing->request = request;
 	TAILQ_FOREACH(device, &opf_devices, link) {
 		const char *name = device->ready ? spdk_bdev_get_name(device->bdev) : NULL;
 
@@ -210,7 +194,7 @@ static void list_devices(struct spdk_jsonrpc_request *request, const char *only)
 			listing->views[listing->count++] =
 				(struct view){.bdev = strdup(name), .core = device->core};
 	}
-	opf_for_each_core(&listing->iter);
+	opf_rpc_for_each_core(request, &listing->job, &listing_ops);
 }
 
 static void rpc_scheduler_list(struct spdk_jsonrpc_request *request,

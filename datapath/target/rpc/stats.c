@@ -1,9 +1,11 @@
-/* The RPC that reports tenants' policies and counts. I/O waits while it runs, so it has pages. */
+/*
+ * The RPC that reports tenants' policies and counts. I/O waits while it runs, so its answer is
+ * paged.
+ */
 #include "spdk/env.h"
 
 #include "target/rpc/rpc.h"
 #include "target/tenant/tenants.h"
-#include "target/thread/cores.h"
 #include "target/transport/transport.h"
 
 struct query {
@@ -23,11 +25,9 @@ struct core_stats {
 };
 
 struct listing {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	struct query query;
 	struct opf_tenant_copies *entries;
-	bool out_of_memory;
 	struct core_stats *per_core[]; /* A list for each entry. */
 };
 
@@ -75,34 +75,33 @@ static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	spdk_json_write_array_end(w);
 }
 
-static void write_cores(struct spdk_json_write_ctx *w, const struct core_stats *core_stats)
+static void write_cores(struct spdk_json_write_ctx *w, const struct core_stats *counts)
 {
 	spdk_json_write_named_array_begin(w, "cores");
-	for (; core_stats; core_stats = core_stats->next) {
+	for (; counts; counts = counts->next) {
 		spdk_json_write_object_begin(w);
-		spdk_json_write_named_uint32(w, "core", core_stats->core);
-		spdk_json_write_named_uint32(w, "connections", core_stats->connections);
-		spdk_json_write_named_uint64(w, "ios", core_stats->stats.ios);
+		spdk_json_write_named_uint32(w, "core", counts->core);
+		spdk_json_write_named_uint32(w, "connections", counts->connections);
+		spdk_json_write_named_uint64(w, "ios", counts->stats.ios);
 		spdk_json_write_object_end(w);
 	}
 	spdk_json_write_array_end(w);
 }
 
-/* Into the first. */
+/* Adds the counts of the other cores to those of the first, and returns that. */
 static const struct core_stats *add_up(struct core_stats *total, bool histograms)
 {
 	static const struct core_stats nothing;
 
 	if (!total)
 		return &nothing;
-	for (const struct core_stats *core_stats = total->next; core_stats;
-	     core_stats = core_stats->next) {
-		total->connections += core_stats->connections;
-		total->shm_connections += core_stats->shm_connections;
-		total->shared_bytes += core_stats->shared_bytes;
-		total->held += core_stats->held;
-		opf_p99_target_record_add(&total->p99_target, &core_stats->p99_target);
-		opf_tenant_stats_add(&total->stats, &core_stats->stats, histograms);
+	for (const struct core_stats *counts = total->next; counts; counts = counts->next) {
+		total->connections += counts->connections;
+		total->shm_connections += counts->shm_connections;
+		total->shared_bytes += counts->shared_bytes;
+		total->held += counts->held;
+		opf_p99_target_record_add(&total->p99_target, &counts->p99_target);
+		opf_tenant_stats_add(&total->stats, &counts->stats, histograms);
 	}
 	return total;
 }
@@ -156,21 +155,21 @@ static struct core_stats *copy_counts(struct opf_core_tenant *core_tenant, bool 
 {
 	size_t size = histograms ? sizeof(struct core_stats) :
 				   offsetof(struct core_stats, stats.ls_latency);
-	struct core_stats *core_stats = malloc(sizeof(*core_stats));
+	struct core_stats *counts = malloc(sizeof(*counts));
 
-	if (!core_stats)
+	if (!counts)
 		return NULL;
-	memset(core_stats, 0, size);
-	core_stats->core = spdk_env_get_current_core();
-	core_stats->connections = core_tenant->connections;
-	core_stats->shm_connections = core_tenant->shm_connections;
-	core_stats->shared_bytes = core_tenant->shared_bytes;
+	memset(counts, 0, size);
+	counts->core = spdk_env_get_current_core();
+	counts->connections = core_tenant->connections;
+	counts->shm_connections = core_tenant->shm_connections;
+	counts->shared_bytes = core_tenant->shared_bytes;
 	opf_p99_target_tick(&core_tenant->tenant.p99_target, opf_reactor.engine.now_ns);
-	core_stats->p99_target = core_tenant->tenant.p99_target.record;
+	counts->p99_target = core_tenant->tenant.p99_target.record;
 	for (int i = 0; i < OPF_ACCOUNTS; i++)
-		core_stats->held += core_tenant->tenant.held[i];
-	opf_tenant_stats_add(&core_stats->stats, &core_tenant->tenant.stats, histograms);
-	return core_stats;
+		counts->held += core_tenant->tenant.held[i];
+	opf_tenant_stats_add(&counts->stats, &core_tenant->tenant.stats, histograms);
+	return counts;
 }
 
 static int compare_ids(const void *core_tenant, const void *entry)
@@ -181,9 +180,9 @@ static int compare_ids(const void *core_tenant, const void *entry)
 	return (a > b) - (a < b);
 }
 
-static void gather(struct opf_core_iter *iter)
+static void gather(void *job)
 {
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
+	struct listing *listing = job;
 	const struct opf_tenant_copies *entries = listing->entries;
 	const struct opf_tenant_entry *entry;
 	struct opf_core_tenant *core_tenant;
@@ -197,39 +196,35 @@ static void gather(struct opf_core_iter *iter)
 		for (last = &listing->per_core[entry - entries->items]; *last;)
 			last = &(*last)->next;
 		*last = copy_counts(core_tenant, listing->query.histograms);
-		listing->out_of_memory |= !*last;
+		if (!*last)
+			listing->job.rc = -ENOMEM;
 	}
 }
 
-static void write_listing(struct listing *listing)
+static void write_listing(void *job, struct spdk_json_write_ctx *w)
 {
-	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(listing->request);
+	struct listing *listing = job;
 
-	spdk_json_write_array_begin(w);
 	for (size_t i = 0; i < listing->entries->count; i++)
 		write_tenant(w, &listing->entries->items[i], listing->per_core[i], &listing->query);
-	spdk_json_write_array_end(w);
-	spdk_jsonrpc_end_result(listing->request, w);
 }
 
-static void gathered(struct opf_core_iter *iter)
+static void listing_free(void *job)
 {
-	struct listing *listing = opf_container_of(iter, struct listing, iter);
+	struct listing *listing = job;
 
-	if (listing->out_of_memory)
-		opf_rpc_reply(listing->request, -ENOMEM, NULL);
-	else
-		write_listing(listing);
 	for (size_t i = 0; i < listing->entries->count; i++) {
-		for (struct core_stats *core_stats = listing->per_core[i], *next; core_stats;
-		     core_stats = next) {
-			next = core_stats->next;
-			free(core_stats);
+		for (struct core_stats *counts = listing->per_core[i], *next; counts;
+		     counts = next) {
+			next = counts->next;
+			free(counts);
 		}
 	}
 	free(listing->entries);
 	free(listing);
 }
+
+static const struct opf_rpc_job_ops listing_ops = {gather, write_listing, listing_free};
 
 static void list_tenants(struct spdk_jsonrpc_request *request, const struct query *query)
 {
@@ -244,12 +239,10 @@ static void list_tenants(struct spdk_jsonrpc_request *request, const struct quer
 		free(entries);
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	}
-	listing->iter = (struct opf_core_iter){.visit = gather, .done = gathered};
-	listing->request = request;
 	listing->query = *query;
 	listing->query.subnqn = NULL;
 	listing->entries = entries;
-	opf_for_each_core(&listing->iter);
+	opf_rpc_for_each_core(request, &listing->job, &listing_ops);
 }
 
 static void rpc_tenant_list(struct spdk_jsonrpc_request *request,

@@ -1,7 +1,6 @@
 /* RPCs that set a tenant's policy. */
+#include "target/tenant/tenants.h"
 #include "target/rpc/rpc.h"
-#include "target/tenant/access.h"
-#include "target/thread/cores.h"
 
 #define UNSET UINT64_MAX
 
@@ -12,13 +11,13 @@ struct policy {
 	struct opf_sources allow;
 };
 
-/* Takes a change to the cores, and answers once all have it. */
+/* A change to a tenant. The RPC is answered once every core has it. */
 struct change {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	uint64_t id;
 	struct opf_policy policy;
-	struct opf_tenant_copies *entries; /* Its subsystem's, if fewer addresses may be allowed. */
+	/* The tenants of its subsystem, if the change may allow fewer addresses. */
+	struct opf_tenant_copies *entries;
 };
 
 static int decode_source(const struct spdk_json_val *value, void *source)
@@ -106,34 +105,26 @@ static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 		entry->sources = policy->allow;
 }
 
-static struct change *change_of(struct opf_core_iter *iter)
+static void change_free(void *job)
 {
-	return opf_container_of(iter, struct change, iter);
-}
+	struct change *change = job;
 
-static void changed(struct opf_core_iter *iter)
-{
-	struct change *change = change_of(iter);
-
-	opf_rpc_reply(change->request, 0, NULL);
 	free(change->entries);
 	free(change);
 }
 
-static struct change *change_new(struct spdk_jsonrpc_request *request, uint64_t id,
-				 void (*visit)(struct opf_core_iter *iter))
+static struct change *change_new(uint64_t id)
 {
 	struct change *change = malloc(sizeof(*change));
 
 	if (change)
-		*change = (struct change){
-			.iter = {.visit = visit, .done = changed}, .request = request, .id = id};
+		*change = (struct change){.id = id};
 	return change;
 }
 
-static void update_on_core(struct opf_core_iter *iter)
+static void update_on_core(void *job)
 {
-	const struct change *change = change_of(iter);
+	const struct change *change = job;
 	struct opf_core_tenant *core_tenant = opf_core_tenants_find(change->id);
 
 	if (core_tenant)
@@ -142,11 +133,13 @@ static void update_on_core(struct opf_core_iter *iter)
 		opf_access_check_sources(change->entries);
 }
 
+static const struct opf_rpc_job_ops update_ops = {update_on_core, NULL, change_free};
+
 /* False if out of memory. */
 static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry *entry,
 		   const struct policy *policy)
 {
-	struct change *change = change_new(request, entry->id, update_on_core);
+	struct change *change = change_new(entry->id);
 	struct opf_tenant_entry before = *entry;
 
 	if (!change)
@@ -159,7 +152,7 @@ static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry
 		free(change);
 		return false;
 	}
-	opf_for_each_core(&change->iter);
+	opf_rpc_for_each_core(request, &change->job, &update_ops);
 	return true;
 }
 
@@ -213,13 +206,15 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 }
 SPDK_RPC_REGISTER("opf_tenant_set", rpc_tenant_set, SPDK_RPC_RUNTIME)
 
-static void delete_on_core(struct opf_core_iter *iter)
+static void delete_on_core(void *job)
 {
-	struct opf_core_tenant *core_tenant = opf_core_tenants_find(change_of(iter)->id);
+	struct opf_core_tenant *core_tenant = opf_core_tenants_find(((struct change *)job)->id);
 
 	if (core_tenant)
 		opf_core_tenant_delete(core_tenant);
 }
+
+static const struct opf_rpc_job_ops delete_ops = {delete_on_core, NULL, change_free};
 
 static void delete_tenant(struct spdk_jsonrpc_request *request, const struct policy *policy)
 {
@@ -228,10 +223,10 @@ static void delete_tenant(struct spdk_jsonrpc_request *request, const struct pol
 
 	if (!entry)
 		return opf_rpc_reply(request, -ENOENT, "there is no such tenant");
-	if (!(change = change_new(request, entry->id, delete_on_core)))
+	if (!(change = change_new(entry->id)))
 		return opf_rpc_reply(request, -ENOMEM, NULL);
 	opf_tenants_delete(entry);
-	opf_for_each_core(&change->iter);
+	opf_rpc_for_each_core(request, &change->job, &delete_ops);
 }
 
 static void rpc_tenant_delete(struct spdk_jsonrpc_request *request,

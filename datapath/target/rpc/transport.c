@@ -1,7 +1,6 @@
 /* RPCs for what the target is, and for the transport's options. */
 #include "target/transport/transport.h"
 #include "target/rpc/rpc.h"
-#include "target/thread/cores.h"
 
 struct options {
 	char *execute;
@@ -12,8 +11,7 @@ struct options {
 };
 
 struct setting {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	struct options options;
 };
 
@@ -64,9 +62,9 @@ static bool options_valid(struct spdk_jsonrpc_request *request, const struct opt
 	       opf_rpc_in_range(request, "stall_timeout_ms", o->stall_timeout_ms, 1, 3600000);
 }
 
-static void apply_options(struct opf_core_iter *iter)
+static void apply_options(void *job)
 {
-	const struct options *o = &opf_container_of(iter, struct setting, iter)->options;
+	const struct options *o = &((struct setting *)job)->options;
 	struct opf_engine *engine = &opf_reactor.engine;
 
 	if (o->execute)
@@ -81,19 +79,15 @@ static void apply_options(struct opf_core_iter *iter)
 	opf_reactor.shm_listener.limit = o->shm_limit;
 }
 
-static void setting_free(struct setting *setting)
+static void setting_free(void *job)
 {
+	struct setting *setting = job;
+
 	free(setting->options.execute);
 	free(setting);
 }
 
-static void options_applied(struct opf_core_iter *iter)
-{
-	struct setting *setting = opf_container_of(iter, struct setting, iter);
-
-	opf_rpc_reply(setting->request, 0, NULL);
-	setting_free(setting);
-}
+static const struct opf_rpc_job_ops setting_ops = {apply_options, NULL, setting_free};
 
 static void rpc_set_options(struct spdk_jsonrpc_request *request,
 			    const struct spdk_json_val *params)
@@ -113,14 +107,10 @@ static void rpc_set_options(struct spdk_jsonrpc_request *request,
 
 	if (!setting)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	*setting = (struct setting){
-		.iter = {.visit = apply_options, .done = options_applied},
-		.request = request,
-		.options = current_options(),
-	};
+	*setting = (struct setting){.options = current_options()};
 	if (opf_rpc_decode(request, params, decoders, &setting->options) &&
 	    options_valid(request, &setting->options))
-		opf_for_each_core(&setting->iter);
+		opf_rpc_for_each_core(request, &setting->job, &setting_ops);
 	else
 		setting_free(setting);
 }
@@ -150,33 +140,32 @@ static void rpc_get_options(struct spdk_jsonrpc_request *request,
 SPDK_RPC_REGISTER("opf_get_options", rpc_get_options, SPDK_RPC_STARTUP | SPDK_RPC_RUNTIME)
 
 struct limit {
-	struct opf_core_iter iter;
-	struct spdk_jsonrpc_request *request;
+	struct opf_rpc_job job;
 	char *bdev;
 	uint32_t tc_limit;
-	int rc;
 };
 
 /* On every core, since the bdev may be opened on any of them later. */
-static void apply_limit(struct opf_core_iter *iter)
+static void apply_limit(void *job)
 {
-	struct limit *limit = opf_container_of(iter, struct limit, iter);
+	struct limit *limit = job;
 	struct opf_scheduler *scheduler = opf_schedulers_get(limit->bdev);
 
 	if (scheduler)
 		scheduler->tc_limit = limit->tc_limit;
 	else
-		limit->rc = -ENOMEM;
+		limit->job.rc = -ENOMEM;
 }
 
-static void limit_applied(struct opf_core_iter *iter)
+static void limit_free(void *job)
 {
-	struct limit *limit = opf_container_of(iter, struct limit, iter);
+	struct limit *limit = job;
 
-	opf_rpc_reply(limit->request, limit->rc, NULL);
 	free(limit->bdev);
 	free(limit);
 }
+
+static const struct opf_rpc_job_ops limit_ops = {apply_limit, NULL, limit_free};
 
 static bool limit_valid(struct spdk_jsonrpc_request *request, const struct limit *limit)
 {
@@ -199,11 +188,9 @@ static void rpc_set_tc_limit(struct spdk_jsonrpc_request *request,
 
 	if (!limit)
 		return opf_rpc_reply(request, -ENOMEM, NULL);
-	limit->iter = (struct opf_core_iter){.visit = apply_limit, .done = limit_applied};
-	limit->request = request;
 	if (opf_rpc_decode(request, params, decoders, limit) && limit_valid(request, limit))
-		return opf_for_each_core(&limit->iter);
-	free(limit->bdev);
-	free(limit);
+		opf_rpc_for_each_core(request, &limit->job, &limit_ops);
+	else
+		limit_free(limit);
 }
 SPDK_RPC_REGISTER("opf_set_tc_limit", rpc_set_tc_limit, SPDK_RPC_RUNTIME)

@@ -1,67 +1,24 @@
-/* RPCs for files, devices and volumes. */
+/* RPCs for devices and their volumes. */
 #include "spdk/env.h"
 
-#include "target/bdev/file.h"
+#include "target/device/scan.h"
 #include "target/rpc/rpc.h"
 #include "target/volume/volume.h"
 
 struct params {
-	char *bdev, *path, *name, *uuid, *note;
+	char *bdev, *name, *uuid, *note;
 	uint64_t size, core;
-	uint32_t block_size;
+	uint32_t block_size, seconds;
 	bool background, repair, pause_format;
 };
 
 static void params_free(struct params *p)
 {
 	free(p->bdev);
-	free(p->path);
 	free(p->name);
 	free(p->uuid);
 	free(p->note);
 }
-
-static const char *file_error(int rc)
-{
-	if (rc == -EWOULDBLOCK)
-		return "the file is locked: this or another target has it open";
-	return rc == -EINVAL ? "not a regular file of 4 KiB or more, or an empty name" : NULL;
-}
-
-static void rpc_file_open(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
-{
-	static const struct spdk_json_object_decoder decoders[] = {
-		OPF_RPC_REQUIRED(struct params, name, string),
-		OPF_RPC_REQUIRED(struct params, path, string),
-	};
-	struct params p = {0};
-
-	if (opf_rpc_decode(request, params, decoders, &p)) {
-		int rc = opf_file_open(p.name, p.path);
-
-		opf_rpc_reply(request, rc, file_error(rc));
-	}
-	params_free(&p);
-}
-SPDK_RPC_REGISTER("opf_file_open", rpc_file_open, SPDK_RPC_RUNTIME)
-
-static void file_closed(void *request, int rc)
-{
-	opf_rpc_reply(request, rc, NULL);
-}
-
-static void rpc_file_close(struct spdk_jsonrpc_request *request, const struct spdk_json_val *params)
-{
-	static const struct spdk_json_object_decoder decoders[] = {
-		OPF_RPC_REQUIRED(struct params, name, string),
-	};
-	struct params p = {0};
-
-	if (opf_rpc_decode(request, params, decoders, &p))
-		opf_file_close(p.name, file_closed, request);
-	params_free(&p);
-}
-SPDK_RPC_REGISTER("opf_file_close", rpc_file_close, SPDK_RPC_RUNTIME)
 
 static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
 {
@@ -130,6 +87,38 @@ static void rpc_device_format(struct spdk_jsonrpc_request *request,
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_device_format", rpc_device_format, SPDK_RPC_RUNTIME)
+
+static void scanned(void *request, enum opf_finding finding)
+{
+	static const char *const names[] = {
+		[OPF_FOUND_BLANK] = "blank",	       [OPF_FOUND_UNFINISHED] = "unfinished",
+		[OPF_FOUND_UNREADABLE] = "unreadable", [OPF_FOUND_DATA] = "data",
+		[OPF_FOUND_LABEL] = "label",
+	};
+	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
+
+	spdk_json_write_string(w, names[finding]);
+	spdk_jsonrpc_end_result(request, w);
+}
+
+static void rpc_device_scan(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	static const struct spdk_json_object_decoder decoders[] = {
+		OPF_RPC_REQUIRED(struct params, bdev, string),
+		OPF_RPC_REQUIRED(struct params, seconds, uint32),
+	};
+	struct params p = {0};
+
+	if (opf_rpc_decode(request, params, decoders, &p)) {
+		int rc = opf_scan(p.bdev, p.seconds, scanned, request);
+
+		if (rc)
+			opf_rpc_reply(request, rc, rc == -ENODEV ? "there is no such bdev" : NULL);
+	}
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_device_scan", rpc_device_scan, SPDK_RPC_RUNTIME)
 
 static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
 {
@@ -206,7 +195,7 @@ static void rpc_device_list(struct spdk_jsonrpc_request *request,
 }
 SPDK_RPC_REGISTER("opf_device_list", rpc_device_list, SPDK_RPC_RUNTIME)
 
-/* Answers the request if there is none. */
+/* If there is no such device, it answers the request and returns NULL. */
 static struct opf_device *find_device(struct spdk_jsonrpc_request *request, const char *bdev)
 {
 	struct opf_device *device = opf_device_find(bdev);

@@ -1,4 +1,7 @@
-/* Offers shared memory over TCP, and waits on a local socket for the host to come for it. */
+/*
+ * The shared-memory listener. It offers a region over TCP, and waits on a Unix socket for the host
+ * to claim it.
+ */
 #include <sys/epoll.h>
 #include <sys/random.h>
 
@@ -130,7 +133,10 @@ static struct opf_link *find_by_key(const uint8_t key[OPF_SECRET_SIZE])
 	return link;
 }
 
-/* Returns false if it has yet to say anything. Otherwise `fd` is a link's, or closed. */
+/*
+ * Returns false if the host has not sent its key yet. Otherwise `fd` now belongs to a link, or is
+ * closed.
+ */
 static bool receive_key(int fd)
 {
 	uint8_t key[OPF_SECRET_SIZE];

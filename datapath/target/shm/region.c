@@ -10,7 +10,10 @@ static size_t size_of(const struct opf_shm *shm)
 	return opf_region_size(shm->offer.ring_size, shm->data_size);
 }
 
-/* It has no name, and its size is sealed: if it could shrink, touching it would kill the target. */
+/*
+ * The memory has no name, and its size is sealed. If a host could shrink it, touching it would kill
+ * the target.
+ */
 static int make_memory(size_t size)
 {
 	int fd = memfd_create("nvmeopf-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -87,7 +90,9 @@ static void *unmap(void *argument)
 	return NULL;
 }
 
-/* To free a large region's pages takes long enough to hold up other tenants. */
+/*
+ * A worker unmaps the region, since freeing a large one takes long enough to hold up other tenants.
+ */
 void opf_shm_end(struct opf_link *link)
 {
 	struct opf_shm *shm = &link->shm;

@@ -52,7 +52,7 @@ void opf_core_tenant_set_policy(struct opf_core_tenant *core_tenant,
 	opf_cap_set(&tenant->bytes_cap, policy->max_bytes_per_s);
 }
 
-/* A change to the policy that the ticket does not have is on its way behind it. */
+/* If the policy has changed since the hand-off was made, that change reaches this core after it. */
 static struct opf_core_tenant *add(const struct opf_handoff *handoff)
 {
 	struct opf_core_tenant *core_tenant = calloc(1, sizeof(*core_tenant));

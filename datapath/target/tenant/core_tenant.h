@@ -1,4 +1,6 @@
-/* What a core has of the tenants that it serves and of their devices. No other core touches it. */
+/*
+ * A core's own state for the tenants that it serves, and its schedulers. No other core touches it.
+ */
 #ifndef OPF_CORE_TENANT_H
 #define OPF_CORE_TENANT_H
 
@@ -13,10 +15,13 @@ struct opf_policy {
 	uint64_t max_iops, max_bytes_per_s;
 };
 
-/* A tenant's queues and counts on one core. It has a seat on each that its device has been on. */
+/*
+ * A per-core tenant: a tenant's queues and counts on one core. It has one on each core that its
+ * device has been on.
+ */
 struct opf_core_tenant {
 	struct opf_tenant tenant;
-	uint64_t id;	      /* Its entry's. */
+	uint64_t id;	      /* The ID of its opf_tenant_entry.  */
 	uint32_t connections; /* Open I/O queues. */
 	uint32_t links;	      /* Those, and any that are connecting or not gone yet. */
 	enum opf_channel_kind channel;
@@ -28,22 +33,22 @@ struct opf_core_tenant {
 
 TAILQ_HEAD(opf_core_tenant_list, opf_core_tenant);
 
-/* All that a core needs from the main one to seat a new I/O queue's tenant. */
+/* What the main core hands to a new I/O queue's core, so that it can set up the per-core tenant. */
 struct opf_handoff {
 	uint64_t id;
 	struct opf_policy policy;
-	char bdev[]; /* The bdev's name. */
+	char bdev[]; /* The name of the bdev whose scheduler the tenant uses. */
 };
 
 struct opf_core_tenant *opf_core_tenants_find(uint64_t id);
 
-/* NULL if out of memory. */
+/* Finds or adds the per-core tenant, and takes a reference. NULL if out of memory. */
 struct opf_core_tenant *opf_core_tenants_acquire(const struct opf_handoff *handoff);
 void opf_core_tenant_release(struct opf_core_tenant *core_tenant);
 void opf_core_tenant_set_policy(struct opf_core_tenant *core_tenant,
 				const struct opf_policy *policy);
 
-/* Connections that it still has keep it until they end. */
+/* It is freed once the connections that it still has have ended. */
 void opf_core_tenant_delete(struct opf_core_tenant *core_tenant);
 
 /* Finds or adds this core's scheduler for the bdev `name`. NULL if out of memory. */

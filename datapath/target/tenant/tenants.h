@@ -2,8 +2,8 @@
 #ifndef OPF_TENANTS_H
 #define OPF_TENANTS_H
 
+#include "target/tenant/access.h"
 #include "target/tenant/core_tenant.h"
-#include "target/tenant/sources.h"
 
 /*
  * A connection belongs to the entry for its subsystem and host NQN, or else to its subsystem's

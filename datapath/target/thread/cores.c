@@ -12,7 +12,10 @@ static void receive(void *fn, void *argument)
 	opf_compat_run_event(fn, argument);
 }
 
-/* To the reactor: its SPDK threads come after the first RPCs, and go before the last messages. */
+/*
+ * This sends an event to the reactor and not a message to an SPDK thread, since those threads start
+ * after the first RPCs and end before the last messages.
+ */
 void opf_cores_send(uint32_t core, void (*fn)(void *argument), void *argument)
 {
 	struct spdk_event *event;

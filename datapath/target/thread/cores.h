@@ -7,14 +7,20 @@
 /* Calls `fn` on `core`, and wakes it for that. Calls from one core to another keep their order. */
 void opf_cores_send(uint32_t core, void (*fn)(void *argument), void *argument);
 
-/* Visits each core in turn, so that only one has it at a time. Errands never pass each other. */
+/*
+ * Work for every core. The cores are visited one after another, so only one has it at a time, and
+ * one iteration never overtakes another.
+ */
 struct opf_core_iter {
 	void (*visit)(struct opf_core_iter *iter); /* May be NULL. */
 	void (*done)(struct opf_core_iter *iter);
 	uint32_t origin;
 };
 
-/* From the main core, which is visited at once and runs `done`, perhaps before this returns. */
+/*
+ * Call it on the main core. That core is visited at once, and runs `done`, perhaps before this
+ * returns.
+ */
 void opf_for_each_core(struct opf_core_iter *iter);
 
 bool opf_cores_include(uint64_t core);

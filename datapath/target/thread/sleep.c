@@ -24,7 +24,7 @@ enum {
 
 /*
  * A sender enqueues and then exchanges `state`, and the core exchanges it and then waits. So either
- * the core sees RUNG and does not wait, or the sender sees ASLEEP and writes to `fd`.
+ * the core sees WOKEN and does not wait, or the sender sees ASLEEP and writes to `fd`.
  */
 static struct wakeup {
 	_Alignas(64) atomic_int state;
@@ -66,7 +66,10 @@ int opf_sleep_begin(uint64_t now_ns)
 {
 	struct spdk_thread_stats stats;
 
-	/* A message that did not wake it shows in the busy time only once this turn is over. */
+	/*
+	 * Do not sleep twice in a row. A message that did not wake this core shows in SPDK's busy
+	 * time only after this poll.
+	 */
 	if (has_slept) {
 		has_slept = false;
 		return 0;

@@ -1,4 +1,4 @@
-/* When a reactor, which SPDK never lets sleep, may sleep after all. */
+/* Lets an idle reactor sleep, which SPDK itself never does. */
 #ifndef OPF_SLEEP_H
 #define OPF_SLEEP_H
 
@@ -10,10 +10,11 @@
 /* Keeps this core polling until `until_ns`. */
 void opf_stay_awake(uint64_t until_ns);
 
-/* From any thread, after sending `core` a message. */
+/* Call it from any thread, after sending `core` a message. */
 void opf_wake(uint32_t core);
 
-/* Has opf_wake() end a wait on `epoll_fd` with an event whose pointer is NULL. 0, or -1 and errno.
+/*
+ * Has opf_wake() end a wait on `epoll_fd` with an event whose pointer is NULL. 0, or -1 and errno.
  */
 int opf_sleep_init(int epoll_fd);
 

@@ -2,14 +2,16 @@
 #include "spdk/env.h"
 #include "spdk/nvmf_cmd.h"
 
-#include "target/device/bypass.h"
 #include "target/transport/transport.h"
 #include "target/volume/volume.h"
 
-/* No host uses it, so no Abort finds our own event request. */
+/* No host uses this command ID, so no Abort finds our own event request. */
 #define OWN_CID 0xffff
 
-/* A request while SPDK has it. SPDK's own is large, so the few in use are shared and stay warm. */
+/*
+ * A request while SPDK has it. SPDK's structure is large, so a core reuses a few of them, which
+ * stay in the CPU's cache.
+ */
 struct opf_call {
 	struct spdk_nvmf_request nvmf;
 	union nvmf_h2c_msg cmd;
@@ -57,7 +59,7 @@ static void call_exec(struct opf_call *call, void *data, uint32_t length)
 	opf_compat_request_exec(nvmf);
 }
 
-/* Returns its request, which has yet to be completed. */
+/* Frees the call for reuse. Returns its request, which has yet to be completed. */
 static struct opf_request *call_put(struct opf_call *call)
 {
 	if (call->stored) {
@@ -65,7 +67,10 @@ static struct opf_request *call_put(struct opf_call *call)
 		call->stored = NULL;
 	}
 	SLIST_INSERT_HEAD(&opf_reactor.spare_calls, call, link);
-	/* The first of a batch: the device may have taken long since the last look at the clock. */
+	/*
+	 * Read the clock for the first completion since the last poll, as the device may have taken
+	 * long.
+	 */
 	if (!opf_reactor.completed)
 		opf_reactor.engine.now_ns = opf_clock_ns();
 	opf_reactor.completed = true;
@@ -98,7 +103,7 @@ static bool moves_blocks(const struct opf_cmd *cmd)
 	       cmd->opcode == OPF_OP_COMPARE;
 }
 
-/* `ns` is NULL unless it is what a Read, Write or Compare goes to. */
+/* `ns` is the namespace of a Read, Write or Compare, and NULL for any other command. */
 static void prepare_buffer(struct opf_request *req, const struct opf_namespace *ns)
 {
 	uint64_t blocks = (req->cmd.cdw12 & 0xffff) + 1;
@@ -106,13 +111,16 @@ static void prepare_buffer(struct opf_request *req, const struct opf_namespace *
 	/* Devices move as many bytes as the buffer holds, whatever the number of blocks. */
 	if (ns)
 		req->length = opf_min(req->length, blocks * ns->block_size);
-	/* Some succeed without filling the buffer, which other tenants have used. */
+	/* Some devices succeed without filling the buffer, which may hold another tenant's data. */
 	if (req->length && opf_cmd_direction(&req->cmd) == OPF_DIR_TO_HOST &&
 	    !(ns && ns->fills_reads))
 		memset(req->data, 0, req->length);
 }
 
-/* NULL if there is none. SPDK then finds none either, even if one is being added. */
+/*
+ * Returns the command's namespace, or NULL. In that case it clears the NSID, so that SPDK finds
+ * none either, even if one is being added.
+ */
 static const struct opf_namespace *namespace_of(struct opf_link *link, struct opf_call *call)
 {
 	struct spdk_nvme_cmd *cmd = &call->cmd.nvme_cmd;
@@ -150,7 +158,7 @@ static uint16_t refusal(struct opf_request *req, const struct opf_namespace *ns)
 	return OPF_SC_ATOMIC_WRITE_UNIT;
 }
 
-/* As a read, since SPDK's own has buffers of 64 KiB at most. */
+/* Runs a Compare as a read, since SPDK's own Compare has buffers of 64 KiB at most. */
 static void compare(struct opf_call *call)
 {
 	call->stored = spdk_dma_zmalloc(call->req->length, 4 * OPF_KIB, NULL);
@@ -160,13 +168,58 @@ static void compare(struct opf_call *call)
 	call_exec(call, call->stored, call->req->length);
 }
 
+/*
+ * Dataset Management. SPDK answers an empty range, and one past the end, with Internal Error. NVMe
+ * wants the first ignored and the second to fail with LBA Out of Range.
+ */
+
+static unsigned range_count(const struct spdk_nvme_cmd *cmd, uint32_t length)
+{
+	unsigned count = (cmd->cdw10 & UINT8_MAX) + 1;
+
+	return length >= count * sizeof(struct spdk_nvme_dsm_range) ? count : 0;
+}
+
+static void drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32_t length)
+{
+	struct spdk_nvme_dsm_range *ranges = data;
+	unsigned count = range_count(cmd, length), kept = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (ranges[i].length)
+			ranges[kept++] = ranges[i];
+	}
+	if (kept)
+		cmd->cdw10 = kept - 1;
+	else if (count)
+		cmd->cdw11 = 0; /* All its ranges were empty, so it asks for nothing. */
+}
+
+/* `bdev` may be NULL. */
+static bool has_range_past_end(const struct spdk_nvmf_request *nvmf, const struct spdk_bdev *bdev)
+{
+	const struct spdk_nvme_dsm_range *ranges = nvmf->iov[0].iov_base;
+	const struct spdk_nvme_cmd *cmd = &nvmf->cmd->nvme_cmd;
+
+	for (unsigned i = 0; bdev && i < range_count(cmd, nvmf->length); i++) {
+		uint64_t blocks = spdk_bdev_get_num_blocks(bdev), first = ranges[i].starting_lba;
+
+		if (first >= blocks || ranges[i].length > blocks - first)
+			return true;
+	}
+	return false;
+}
+
 static void submit_io(struct opf_link *link, struct opf_call *call)
 {
 	const struct opf_namespace *ns = namespace_of(link, call);
 	struct opf_request *req = call->req;
 	uint16_t status;
 
-	/* A new controller would be placed there. */
+	/*
+	 * The volume has moved to another core. End the controller, so that the host reconnects
+	 * there.
+	 */
 	if (ns && ns->core != opf_reactor.id && ns->core != OPF_ANY_CORE) {
 		opf_link_end(link->admin, "its device is on another core now");
 		opf_link_end(link, NULL);
@@ -180,10 +233,10 @@ static void submit_io(struct opf_link *link, struct opf_call *call)
 	if (req->cmd.opcode == OPF_OP_COMPARE && ns && req->length && !req->partner)
 		return compare(call);
 	if (req->cmd.opcode == OPF_OP_DATASET)
-		opf_dataset_drop_empty_ranges(&call->cmd.nvme_cmd, req->data, req->length);
-	opf_bypass_offer(req);
+		drop_empty_ranges(&call->cmd.nvme_cmd, req->data, req->length);
+	opf_reactor.submitting = req;
 	call_exec(call, req->data, req->length);
-	opf_bypass_offer(NULL);
+	opf_reactor.submitting = NULL;
 }
 
 void opf_command_submit(struct opf_request *req)
@@ -237,7 +290,10 @@ void opf_command_hold(struct opf_request *req)
 	TAILQ_INSERT_TAIL(&opf_reactor.held, req, link);
 }
 
-/* A Connect may take its connection to another core, which cannot be done from here. */
+/*
+ * A Connect is held for the poller, since it may move its connection to another core. That cannot
+ * be done inside a call from the engine.
+ */
 void opf_command_execute(struct opf_request *req)
 {
 	if (opf_cmd_is_connect(&req->cmd))
@@ -291,7 +347,7 @@ static void release_first_fused(struct opf_call *second)
 	}
 }
 
-/* Only while SPDK completes the call. NULL if its namespace has gone. */
+/* Valid only while SPDK completes the call. Returns NULL if the namespace has gone. */
 static struct spdk_bdev *bdev_of(struct opf_call *call)
 {
 	struct spdk_io_channel *channel;
@@ -302,7 +358,7 @@ static struct spdk_bdev *bdev_of(struct opf_call *call)
 	return bdev;
 }
 
-/* No I/O command has a result, and SPDK leaves a stale one there. */
+/* The result is always 0: no I/O command has one, and SPDK leaves a stale value there. */
 static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t status)
 {
 	const struct opf_request *req = call->req;
@@ -315,9 +371,9 @@ static void complete_io(struct opf_link *link, struct opf_call *call, uint16_t s
 	if (!status && call->stored && memcmp(call->stored, req->data, req->length) != 0)
 		status = OPF_SC_COMPARE_FAILURE | OPF_DO_NOT_RETRY;
 	if (status == OPF_SC_INTERNAL && req->cmd.opcode == OPF_OP_DATASET &&
-	    opf_dataset_is_out_of_range(&call->nvmf, bdev_of(call)))
+	    has_range_past_end(&call->nvmf, bdev_of(call)))
 		status = SPDK_NVME_SC_LBA_OUT_OF_RANGE | OPF_DO_NOT_RETRY;
-	/* The writes that a flush has lost do not come back. */
+	/* A flush has found that writes were lost. A retry would not bring them back. */
 	if (status == OPF_SC_WRITE_FAULT) {
 		status |= OPF_DO_NOT_RETRY;
 		if (link->ending && (volume = opf_volume_of(bdev_of(call))))

@@ -1,16 +1,19 @@
 /*
- * A Connect's way to SPDK. Connections start on the main core, which alone may look at subsystems
- * and tenants. It reads the Connect, and sends the connection to the core of the subsystem's
- * device.
+ * Takes a Connect to SPDK. Connections start on the main core, which alone may read subsystems and
+ * tenants. It reads the Connect, and sends the connection to the core of the subsystem's device.
  */
 #include "spdk/log.h"
 
-#include "target/tenant/access.h"
+#include "target/tenant/tenants.h"
 #include "target/thread/cores.h"
 #include "target/transport/queue_limits.h"
+#include "target/transport/transport.h"
 #include "target/volume/volume.h"
 
-/* Never with Do Not Retry, at which Linux gives up a controller that it is reconnecting. */
+/*
+ * The status never has Do Not Retry, since Linux would then give up a controller that it is
+ * reconnecting.
+ */
 static void refuse(struct opf_link *link, uint16_t status)
 {
 	opf_connect_end(link, false, 0);
@@ -77,7 +80,10 @@ static uint32_t route(struct opf_link *link)
 	return bdev ? opf_volume_core(bdev, opf_reactor.id) : opf_reactor.id;
 }
 
-/* At once, so that the seat is there for the next errand from the main core. */
+/*
+ * This runs as soon as the link arrives, so that the per-core tenant exists before the next change
+ * from the main core does.
+ */
 static void acquire_tenant(struct opf_link *link)
 {
 	if (link->handoff && !(link->core_tenant = opf_core_tenants_acquire(link->handoff)))
@@ -183,7 +189,10 @@ void opf_connect_begin(struct opf_request *req)
 	if (link->routed)
 		return submit(link);
 	link->identified = false;
-	/* Its last Connect failed here, and this one may name any subsystem. */
+	/*
+	 * Its last Connect failed on this core. This one may name another subsystem, so the main
+	 * core must route it.
+	 */
 	if (opf_reactor.id != opf_main_core)
 		return move(link, opf_main_core);
 	if ((refusal = identify(link)))

@@ -1,4 +1,4 @@
-/* A connection's socket, and its life from accept to free. */
+/* A link's socket, from accept to free. */
 #include <sys/epoll.h>
 
 #include "spdk/log.h"
@@ -30,7 +30,10 @@ void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener)
 
 void opf_link_attach(struct opf_link *link)
 {
-	/* Edge-triggered, so that a poll costs nothing per link that already waits its turn. */
+	/*
+	 * Edge-triggered, so that a link which is already listed as readable adds nothing to the
+	 * cost of a poll.
+	 */
 	struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = link}};
 
 	opf_reactor.engine.now_ns = opf_clock_ns();
@@ -95,7 +98,7 @@ size_t opf_link_read(struct opf_link *link)
 {
 	struct iovec iov[2] = {0};
 	struct msghdr message = {.msg_iov = iov};
-	/* A batch is of data; leave room for its headers. */
+	/* The batch size counts data, so add room for the headers. */
 	size_t size = opf_min(opf_reactor.batch + opf_reactor.batch / 56, OPF_SCRATCH_SIZE);
 	ssize_t length;
 

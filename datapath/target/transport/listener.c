@@ -91,7 +91,10 @@ void opf_listeners_close(void)
 		listener_close(listener);
 }
 
-/* Moves a socket to the descriptor of one that never connected. Without one it is closed: -1. */
+/*
+ * Closes a link that never connected, and moves the socket to its descriptor. If there is no such
+ * link, it closes the socket and returns -1.
+ */
 static int leave_reserve(int fd)
 {
 	int lower = opf_links_make_room() ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;

@@ -1,9 +1,18 @@
 /*
- * The transport's turn on the reactor.
+ * The transport's poller, which SPDK calls over and over on each reactor.
  *
- * LS work is done whenever it is seen. TC work is done a batch at a time: one is read and started,
- * and on a later turn what has finished is written. The sockets are looked at before each batch, so
- * an LS request waits for one at most, and TC is put off for one turn at most.
+ * LS work is done as soon as it is seen. TC work is done a batch at a time: one poll reads commands
+ * and starts them, and a later one writes the responses that are ready. The sockets are polled
+ * before each batch, so an LS request waits for one batch at most.
+ *
+ *   state           when                                 next state
+ *   START_BATCH     an LS request has just been started  BATCH_DEFERRED
+ *   START_BATCH     otherwise, a batch is started        WRITE_BATCH
+ *   BATCH_DEFERRED  always, a batch is started           WRITE_BATCH
+ *   WRITE_BATCH     responses are written                START_BATCH, in the next poll
+ *   WRITE_BATCH     there are none to write              START_BATCH, in the same poll
+ *
+ * In any state, a poll may return early to let SPDK deliver more completions. The state then stays.
  */
 #include <sys/epoll.h>
 
@@ -15,13 +24,16 @@
 /* What a system call counts for in a batch, besides its bytes. */
 #define CALL_COST (8 * OPF_KIB)
 #define URGENT_CALLS 64
-/* SPDK delivers eight completions between two turns. This many turns empty a full device. */
+/* SPDK delivers eight completions between two polls. This many polls empty a full device. */
 #define MAX_YIELDS 16
-/* Between looks at the sockets while only rings are busy. It is less than a wake-up takes. */
-#define LOOK_NS (20 * OPF_NS_PER_US)
-/* Rings have no system calls to save, and their hosts can work on one batch during the next. */
+/* How often epoll is asked while only rings are busy. It is less than a wake-up takes. */
+#define EPOLL_INTERVAL_NS (20 * OPF_NS_PER_US)
+/*
+ * A smaller batch for rings. They have no system calls to save, and their hosts can work on one
+ * batch during the next.
+ */
 #define RING_BATCH (128 * OPF_KIB)
-#define SWEEP_NS (100 * OPF_NS_PER_MS)
+#define CHECK_NS (100 * OPF_NS_PER_MS)
 
 static void stay_awake(void)
 {
@@ -78,7 +90,7 @@ static bool is_idle(void)
 	       TAILQ_EMPTY(&opf_reactor.polled) && TAILQ_EMPTY(&opf_reactor.paused_readers);
 }
 
-static void note_events(struct opf_link *link, uint32_t events)
+static void handle_events(struct opf_link *link, uint32_t events)
 {
 	if (events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR))
 		link->hung_up = true;
@@ -96,7 +108,7 @@ static bool only_rings_are_busy(void)
 	       opf_reactor.engine.now_ns - opf_reactor.tcp_ns > opf_reactor.spin_ns;
 }
 
-static void look_at_sockets(void)
+static void poll_sockets(void)
 {
 	struct epoll_event events[MAX_EVENTS];
 	int timeout = is_idle() ? opf_sleep_begin(opf_reactor.engine.now_ns) : 0;
@@ -107,20 +119,23 @@ static void look_at_sockets(void)
 		opf_reactor.engine.now_ns = opf_clock_ns();
 		opf_sleep_end(opf_reactor.engine.now_ns);
 	}
-	opf_reactor.looked_ns = opf_reactor.engine.now_ns;
+	opf_reactor.epoll_ns = opf_reactor.engine.now_ns;
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr == &opf_reactor.shm_listener)
 			has_shm_event = true;
 		else if (events[i].data.ptr)
-			note_events(events[i].data.ptr, events[i].events);
+			handle_events(events[i].data.ptr, events[i].events);
 	}
-	/* Last, since it replaces sockets that the events are about. */
+	/* This comes last, since it replaces sockets that the events above refer to. */
 	if (has_shm_event)
 		opf_shm_listener_serve();
 }
 
-/* One in each turn: it is either read again, or goes to the end of the list. */
-static void look_at_paused(void)
+/*
+ * Checks one paused link in each poll. It either becomes readable again, or goes to the end of the
+ * list.
+ */
+static void retry_paused(void)
 {
 	struct opf_link *link = TAILQ_FIRST(&opf_reactor.paused_readers);
 
@@ -136,9 +151,8 @@ static bool start_batch(void)
 		opf_min(opf_reactor.batch, only_rings_are_busy() ? RING_BATCH : UINT32_MAX);
 	bool read;
 
-	look_at_paused();
+	retry_paused();
 	read = read_links(&opf_reactor.bulk_readers, batch);
-	opf_reactor.write_next = true;
 	if (!opf_engine_dispatch(&opf_reactor.engine, batch))
 		return read;
 	stay_awake();
@@ -147,7 +161,6 @@ static bool start_batch(void)
 
 static bool write_batch(void)
 {
-	opf_reactor.write_next = false;
 	return write_links(&opf_reactor.engine.bulk_writers, opf_reactor.batch);
 }
 
@@ -161,11 +174,11 @@ static const char *overdue(const struct opf_link *link)
 	return opf_conn_overdue(&link->conn);
 }
 
-static void sweep(void)
+static void check_deadlines(void)
 {
 	struct opf_link *link, *next;
 
-	opf_reactor.sweep_ns = opf_reactor.engine.now_ns + SWEEP_NS;
+	opf_reactor.next_check_ns = opf_reactor.engine.now_ns + CHECK_NS;
 	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
 		const char *why = overdue(link);
 
@@ -176,7 +189,10 @@ static void sweep(void)
 	}
 }
 
-/* While completions pour in, let them: an LS one may be among them, and the batch stays whole. */
+/*
+ * Whether to return to SPDK, because it is still delivering completions. An LS completion may be
+ * among them, and the batch's responses can then be written together.
+ */
 static bool yield_to_completions(void)
 {
 	const struct opf_engine *engine = &opf_reactor.engine;
@@ -187,35 +203,60 @@ static bool yield_to_completions(void)
 	return opf_reactor.yields;
 }
 
-int opf_reactor_poll(void)
+static bool read_urgent(void)
 {
-	struct opf_engine *engine = &opf_reactor.engine;
-	bool busy = opf_bypass_complete(), ends_turn;
-	uint32_t ls_before = engine->ls_executing;
-
-	engine->now_ns = opf_clock_ns();
-	busy |= write_urgent();
-	ends_turn = yield_to_completions() || (opf_reactor.write_next && write_batch());
-	/* Before any write can start, and before SPDK can hear that a volume's I/O has ended. */
-	opf_engine_end_zcopy(engine);
-	if (ends_turn)
-		return 1;
-	if (!only_rings_are_busy() || engine->now_ns - opf_reactor.looked_ns >= LOOK_NS)
-		look_at_sockets();
+	if (!only_rings_are_busy() ||
+	    opf_reactor.engine.now_ns - opf_reactor.epoll_ns >= EPOLL_INTERVAL_NS)
+		poll_sockets();
 	opf_shm_poll();
-	busy |= read_links(&opf_reactor.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
-	busy |= write_urgent();
+	return read_links(&opf_reactor.urgent_readers, URGENT_CALLS * CALL_COST) > 0;
+}
 
-	/* A fast device has the answer to a new LS request ready by the next turn. */
-	opf_reactor.tc_deferred = !opf_reactor.tc_deferred && engine->ls_executing > ls_before;
-	if (!opf_reactor.tc_deferred)
-		busy |= start_batch();
-	if (engine->now_ns >= opf_reactor.sweep_ns)
-		sweep();
+/*
+ * What is not I/O: deadlines, Connects, reservation commands that wait, and links that have ended.
+ */
+static void do_housekeeping(void)
+{
+	if (opf_reactor.engine.now_ns >= opf_reactor.next_check_ns)
+		check_deadlines();
 	if (!TAILQ_EMPTY(&opf_reactor.held))
 		opf_commands_resume();
 	if (!SLIST_EMPTY(&opf_reactor.fencing))
 		opf_reservations_resume();
 	opf_links_reap();
+}
+
+int opf_reactor_poll(void)
+{
+	struct opf_engine *engine = &opf_reactor.engine;
+	bool busy = opf_bypass_complete(), returns_early;
+	uint32_t ls_before = engine->ls_executing;
+
+	engine->now_ns = opf_clock_ns();
+	busy |= write_urgent();
+	returns_early = yield_to_completions();
+	if (!returns_early && opf_reactor.state == OPF_POLL_WRITE_BATCH) {
+		opf_reactor.state = OPF_POLL_START_BATCH;
+		returns_early = write_batch();
+	}
+	/*
+	 * Zero-copy reads that are still unsent get their copies now: before any write can change
+	 * the device's memory, and before SPDK can learn that a volume has no I/O left, and remove
+	 * it.
+	 */
+	opf_engine_end_zcopy(engine);
+	if (returns_early)
+		return 1;
+
+	busy |= read_urgent();
+	busy |= write_urgent();
+	if (opf_reactor.state == OPF_POLL_START_BATCH && engine->ls_executing > ls_before) {
+		/* A fast device has the answer by the next poll, and a batch would delay it. */
+		opf_reactor.state = OPF_POLL_BATCH_DEFERRED;
+	} else {
+		opf_reactor.state = OPF_POLL_WRITE_BATCH;
+		busy |= start_batch();
+	}
+	do_housekeeping();
 	return busy;
 }

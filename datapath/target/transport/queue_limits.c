@@ -2,7 +2,7 @@
 
 #include "target/rpc/rpc.h"
 
-/* SPDK serves 64 RPC connections at once. */
+/* Descriptors kept for RPCs and devices. SPDK serves 64 RPC connections at once. */
 #define RESERVED 80
 /* Those, and what the process has open for itself. */
 #define NOT_FOR_QUEUES 192
@@ -17,7 +17,7 @@ static LIST_HEAD(, opf_queue_limit) limits;
 static uint32_t all_queues;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* Asked each time, so that prlimit(1) helps a running target. */
+/* The limit is read each time, so that prlimit(1) takes effect on a running target. */
 static uint32_t descriptors(void)
 {
 	struct rlimit limit;
@@ -25,7 +25,7 @@ static uint32_t descriptors(void)
 	return getrlimit(RLIMIT_NOFILE, &limit) ? 0 : opf_min(limit.rlim_cur, INT_MAX);
 }
 
-/* Linux hands out the lowest that is free. */
+/* Linux hands out the lowest free descriptor, so a high number means that few are left. */
 bool opf_descriptor_is_reserved(int fd)
 {
 	return (uint32_t)fd + RESERVED >= descriptors();

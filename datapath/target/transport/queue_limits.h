@@ -8,15 +8,17 @@
 
 #include "core/util.h"
 
-/* As many as 32 hosts are offered. */
+/* Enough for 32 hosts that each open all the queues that they are offered. */
 #define OPF_MAX_SUBSYSTEM_QUEUES 4096
 
 struct opf_queue_limit;
 
-/* Counts a queue in for a subsystem's NQN, or for a host's address in discovery. NULL refuses it.
+/*
+ * Counts one more queue for a subsystem's NQN, or for a host's address in discovery. Returns NULL
+ * if that is past the limit.
  */
 struct opf_queue_limit *opf_queue_limits_acquire(const char *name);
-/* Returns whether that was its last. */
+/* Returns whether that was the last queue under its name. */
 bool opf_queue_limits_release(struct opf_queue_limit *limit);
 /* How many more it may open now. */
 uint32_t opf_queue_limits_room(const struct opf_queue_limit *limit);

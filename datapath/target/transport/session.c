@@ -1,4 +1,4 @@
-/* What lets a host connect again and send its commands again, without harm to its data. */
+/* Sessions, which let a host reconnect and send its commands again without harm to its data. */
 #include "spdk/uuid.h"
 
 #include "target/transport/transport.h"
@@ -6,7 +6,10 @@
 
 static struct spdk_uuid boot;
 
-/* A device keeps its write cache while its machine has power. */
+/*
+ * A device keeps its write cache while its machine has power, so the kernel's boot ID tells a host
+ * whether unflushed writes can have been lost.
+ */
 __attribute__((constructor)) static void read_boot_id(void)
 {
 	FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");

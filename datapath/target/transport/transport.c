@@ -1,4 +1,4 @@
-/* The table of operations by which SPDK knows the transport. */
+/* The table of operations by which SPDK calls the transport. */
 #include "target/transport/transport.h"
 
 #include <sys/epoll.h>
@@ -23,7 +23,9 @@ static void conn_failed(struct opf_conn *conn, const char *why)
 	opf_link_end(opf_link_of_conn(conn), why);
 }
 
-/* Before main() on the main core, since options can be set before the transport exists. */
+/*
+ * For the main core this runs before main(), since options can be set before the transport exists.
+ */
 __attribute__((constructor)) void opf_reactor_init(void)
 {
 	static const struct opf_engine_ops ops = {opf_command_execute, conn_failed};

@@ -12,7 +12,7 @@
 #include "core/target/conn.h"
 #include "os/link_rate.h"
 #include "target/compat/compat.h"
-#include "target/controller/events.h"
+#include "target/controller/controller.h"
 #include "target/controller/namespaces.h"
 #include "target/shm/shm.h"
 #include "target/tenant/core_tenant.h"
@@ -20,14 +20,9 @@
 #define OPF_DEFAULT_BATCH (512 * OPF_KIB)
 #define OPF_SCRATCH_SIZE (OPF_MIB + 64 * OPF_KIB)
 
-/* What we keep of a controller, beside SPDK's own. */
-struct opf_controller {
-	struct opf_events events;
-	bool writes_through; /* Its host has turned the volatile write cache off. */
-	uint16_t over_kelvin, under_kelvin;
-};
-
-/* A connection: to SPDK a queue pair, to the engine a conn. */
+/*
+ * A link is one connection from a host. It joins a socket, SPDK's queue pair and the engine's conn.
+ */
 struct opf_link {
 	struct spdk_nvmf_qpair qpair;
 	struct opf_conn conn;
@@ -41,10 +36,10 @@ struct opf_link {
 	struct opf_connect_data identity;
 	bool identified;
 	struct opf_stamp stamp;
-	struct opf_link *admin; /* Of an I/O queue's controller. */
+	struct opf_link *admin; /* For an I/O queue, its controller's admin queue. */
 	uint32_t io_queues;	/* The links whose `admin` this is. */
 	struct opf_core_tenant *core_tenant;
-	struct opf_queue_limit *limit; /* That counts it. */
+	struct opf_queue_limit *limit; /* The queue limit that counts it, or NULL. */
 	struct opf_namespace_cache namespace;
 
 	/* The Connect in progress, and what the main core has made of it. */
@@ -59,46 +54,64 @@ struct opf_link {
 
 	bool connecting;     /* Its Connect is with SPDK. */
 	bool authenticating; /* It has connected, and has yet to authenticate. */
-	bool moving;	     /* It leaves its poll group, but lives on. */
+	bool moving;	     /* It is leaving its poll group, but is not ending. */
 	bool ending;	     /* In the list of links to tear down. */
 	bool evicted;	     /* An RPC waits until it is gone. */
 	bool disconnecting;  /* SPDK has begun to drop the queue pair. */
 	bool released;	     /* SPDK has finished with it. */
 
-	struct opf_controller controller; /* An admin queue's. */
+	struct opf_controller controller; /* Only an admin queue uses it. */
 };
 
 TAILQ_HEAD(opf_link_list, opf_link);
 
+/* What the next poll does about TC work. LS work is done in every state. */
+enum opf_poll_state {
+	/* It starts a batch, unless a new LS request has just gone to a device. */
+	OPF_POLL_START_BATCH,
+	/* The batch was put off once for an LS request, so it starts now whatever else arrives. */
+	OPF_POLL_BATCH_DEFERRED,
+	/* A batch was started, so it first writes the TC responses that are ready. */
+	OPF_POLL_WRITE_BATCH,
+};
+
+/* The transport's state on one core. */
 struct opf_reactor {
 	struct opf_engine engine;
 	uint32_t id;
-	uint32_t batch;	  /* Bytes of TC work between two looks at the LS sockets. */
+	uint32_t batch;	  /* The most bytes of TC work between two polls of the sockets. */
 	uint64_t spin_ns; /* How long to go on polling after the last I/O. */
 	struct spdk_nvmf_transport_poll_group *group; /* NULL while there is no transport. */
 	int epoll_fd;
-	uint8_t *scratch; /* One for all links, so that it stays in the cache. */
+	/* The receive buffer. All links share it, so that it stays in the cache. */
+	uint8_t *scratch;
 	struct opf_link_list links, ending;
 	struct opf_link_list urgent_readers, bulk_readers;
 	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
-	struct opf_link_list polled;	     /* Those whose rings it looks at in each turn. */
+	struct opf_link_list polled;	     /* The links whose rings are checked in each poll. */
 	struct opf_shm_listener shm_listener;
 	struct opf_core_tenant_list tenants;
-	/* Connects: executing to the engine, but not with SPDK yet. */
+	/* Connects that the engine counts as executing, and that SPDK does not have yet. */
 	struct opf_request_list held;
 	SLIST_HEAD(, opf_call) spare_calls;
 	/* Reservation commands that wait for the writes of the hosts that they have fenced. */
 	SLIST_HEAD(, opf_reservation_call) fencing;
+	/*
+	 * The I/O request that is being passed to SPDK, or NULL. SPDK gives a bdev no safe way to
+	 * find the request behind an I/O, and the bypass needs it for a zero-copy read.
+	 */
+	struct opf_request *submitting;
 	bool completed; /* SPDK has completed a request since the last poll. */
 
-	/* poll.c's, from one turn to the next. */
-	uint64_t sweep_ns;
-	uint64_t tcp_ns, looked_ns; /* The last I/O over TCP, and the last look at the sockets. */
-	unsigned yields;
-	bool tc_deferred, write_next;
+	/* What poll.c keeps from one poll to the next. */
+	enum opf_poll_state state;
+	unsigned yields; /* Polls in a row that returned early, to let SPDK deliver completions. */
+	uint64_t tcp_ns; /* When there was last I/O over TCP. */
+	uint64_t epoll_ns;	/* When epoll was last asked. */
+	uint64_t next_check_ns; /* When the links' deadlines are checked next. */
 };
 
-/* The current core's. With this model it costs no more to reach than a global. */
+/* The current core's reactor. With this TLS model it costs no more to reach than a global. */
 extern __thread struct opf_reactor opf_reactor __attribute__((tls_model("local-exec")));
 /* Known once there is a transport. */
 extern uint32_t opf_main_core;
@@ -106,7 +119,7 @@ extern uint32_t opf_main_core;
 /* transport.c */
 /* Does nothing the second time. */
 void opf_reactor_init(void);
-/* These are SPDK's operations, in the form that release.c calls. */
+/* SPDK's transport operations, in the form that target/compat/ calls. */
 void opf_transport_destroy(struct spdk_nvmf_transport *transport);
 struct spdk_nvmf_transport_poll_group *
 opf_transport_create_group(struct spdk_nvmf_transport *transport);
@@ -136,7 +149,13 @@ static inline bool opf_link_is_discovery(const struct opf_link *link)
 	return strcmp(link->identity.subnqn, SPDK_NVMF_DISCOVERY_NQN) == 0;
 }
 
-/* For a link that has a controller. NULL if there is none. */
+/* Whether its Connect has named the subsystem `subnqn`, or any subsystem if that is NULL. */
+static inline bool opf_link_is_to(const struct opf_link *link, const char *subnqn)
+{
+	return link->identified && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
+}
+
+/* Looks up a namespace of a link that has a controller. Returns NULL if there is none. */
 static inline const struct opf_namespace *opf_link_namespace(struct opf_link *link, uint32_t nsid)
 {
 	struct opf_namespace_cache *cache = &link->namespace;
@@ -151,27 +170,36 @@ static inline const struct opf_namespace *opf_link_namespace(struct opf_link *li
 bool opf_links_make_room(void);
 /* Serves `fd` on this core, or closes it. */
 void opf_link_accept(int fd, const struct spdk_nvme_transport_id *listener);
-/* A link that is not connected can leave its core for another, but not from the engine's calls. */
+/*
+ * These move a link that is not connected from one core to another. They must not be called from
+ * the engine's callbacks.
+ */
 void opf_link_detach(struct opf_link *link);
 void opf_link_attach(struct opf_link *link);
 /* Takes it out of its poll group, if a Connect that failed has left it in one. */
 void opf_link_leave_group(struct opf_link *link);
-/* Lets go of its admin queue, its seat and its place in the limits. */
+/* Releases its admin queue, its per-core tenant and its place in the queue limits. */
 void opf_link_drop_references(struct opf_link *link);
 /* Each makes one system call at most, and returns the bytes moved. */
 size_t opf_link_read(struct opf_link *link);
 size_t opf_link_write(struct opf_link *link);
 void opf_link_set_readable(struct opf_link *link, bool readable);
-/* Safe anywhere: the work is left to opf_links_reap(). A `why` other than NULL is logged. */
+/*
+ * Marks the link as ending. It is safe anywhere, since opf_links_reap() does the work later. Unless
+ * `why` is NULL, it is logged.
+ */
 void opf_link_end(struct opf_link *link, const char *why);
 void opf_links_reap(void);
-/* Ends and reaps all of a core that polls no more. */
+/* Ends and reaps all links of a core that has stopped polling. */
 void opf_links_close(void);
 int opf_address_to_trid(const struct sockaddr_storage *address,
 			struct spdk_nvme_transport_id *trid);
 
 /* connect.c */
-/* Completes `req`, submits it, or takes it to another core. Not from the engine's calls. */
+/*
+ * Completes `req`, submits it, or takes it to another core. It must not be called from the engine's
+ * callbacks.
+ */
 void opf_connect_begin(struct opf_request *req);
 void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
 /* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
@@ -180,33 +208,12 @@ void opf_connect_admit(struct opf_link *link);
 void opf_connect_release_limit(struct opf_link *link);
 
 /* session.c */
-/* On the main core, for a link whose Connect leads to `bdev`, which may be NULL. */
+/* Sets the link's stamp, on the main core. `bdev` is what its Connect leads to, and may be NULL. */
 void opf_session_stamp(struct opf_link *link, struct spdk_bdev *bdev);
 /* Ends the links that an admin queue replaces. Returns whether their I/O queues are gone. */
 bool opf_session_fence(const struct opf_link *link);
 /* Adds the stamp to the data of Identify Controller. */
 void opf_session_amend_identify(const struct opf_link *link, uint8_t *identify);
-
-/* admin.c */
-void opf_admin_init(struct opf_link *link);
-/* Returns whether it is a command that SPDK does not get to see, and is now under way. */
-bool opf_admin_take(struct opf_link *link, struct opf_request *req);
-/* For one that has succeeded in SPDK. */
-void opf_admin_complete(struct opf_link *link, struct opf_request *req, uint64_t result);
-/* Copies the part of a log page that `req` asks for. */
-void opf_admin_copy_log(struct opf_request *req, const void *page, size_t size);
-
-/* smart.c and reservations.c, which complete `req` once the main core has answered. */
-void opf_smart_log(struct opf_request *req);
-/* For a volume: an I/O command, or the Reservation Persistence feature. */
-void opf_reservations_execute(struct opf_request *req);
-void opf_reservations_resume(void);
-
-/* dataset.c */
-void opf_dataset_drop_empty_ranges(struct spdk_nvme_cmd *cmd, void *data, uint32_t length);
-/* `bdev` may be NULL. */
-bool opf_dataset_is_out_of_range(const struct spdk_nvmf_request *nvmf,
-				 const struct spdk_bdev *bdev);
 
 /* command.c */
 void opf_command_execute(struct opf_request *req);

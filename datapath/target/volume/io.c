@@ -1,4 +1,4 @@
-/* A volume's I/O path. It touches no metadata, and its channel is the store's. */
+/* A volume's I/O path. It touches no metadata, and uses its device's channel. */
 #include "spdk/env.h"
 #include "spdk/thread.h"
 
@@ -51,9 +51,8 @@ static void child_done(struct spdk_bdev_io *child, bool success, void *argument)
 static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	const struct opf_volume *volume = volume_of(io);
-	uint64_t length = io->u.bdev.num_blocks * io->bdev->blocklen, buffer = 0, adjacent;
-	uint64_t at =
-		opf_volume_locate(volume, io->u.bdev.offset_blocks * io->bdev->blocklen, &adjacent);
+	uint64_t length = opf_bdev_io_length(io), buffer = 0, adjacent;
+	uint64_t at = opf_volume_locate(volume, opf_bdev_io_offset(io), &adjacent);
 	int rc;
 
 	for (int i = 0; i < io->u.bdev.iovcnt; i++)
@@ -96,9 +95,9 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		.desc = volume->device->desc,
 		.channel = block_channel(channel),
 		.volume = volume,
-		.offset = io->u.bdev.offset_blocks * io->bdev->blocklen,
-		.length = io->u.bdev.num_blocks * io->bdev->blocklen,
-		/* On a file that would give up blocks which the volume was promised. */
+		.offset = opf_bdev_io_offset(io),
+		.length = opf_bdev_io_length(io),
+		/* Not on a file, where that would give up blocks that the volume was promised. */
 		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP && !volume->device->file,
 		.done = cleared,
 	};
@@ -113,8 +112,7 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 	int rc;
 
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
-		return spdk_bdev_io_get_buf(io, transfer,
-					    io->u.bdev.num_blocks * io->bdev->blocklen);
+		return spdk_bdev_io_get_buf(io, transfer, opf_bdev_io_length(io));
 	if (device->memory)
 		opf_bypass_end_zcopy();
 	else
@@ -142,16 +140,8 @@ static bool supports(void *context, enum spdk_bdev_io_type type)
 {
 	const struct opf_volume *volume = context;
 
-	switch (type) {
-	case SPDK_BDEV_IO_TYPE_READ:
-	case SPDK_BDEV_IO_TYPE_WRITE:
-	case SPDK_BDEV_IO_TYPE_FLUSH:
-	case SPDK_BDEV_IO_TYPE_UNMAP:
-	case SPDK_BDEV_IO_TYPE_WRITE_ZEROES:
-		return spdk_bdev_io_type_supported(volume->device->bdev, type);
-	default:
-		return false;
-	}
+	return opf_bdev_supports(NULL, type) &&
+	       spdk_bdev_io_type_supported(volume->device->bdev, type);
 }
 
 static struct spdk_io_channel *get_channel(void *context)
@@ -249,7 +239,10 @@ static int context_size(void)
 	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_memory_io));
 }
 
-/* It examines nothing: a store opens only when asked to, whatever a tenant's data looks like. */
+/*
+ * The module has no examine callback. A device opens only when asked to, whatever a tenant's data
+ * looks like.
+ */
 struct spdk_bdev_module opf_volume_module = {
 	.name = "opf_volume",
 	.module_init = module_init,

@@ -1,4 +1,7 @@
-/* Which volumes a failed sync of their file has cost writes, so that no later flush hides it. */
+/*
+ * Tracks which volumes have lost writes to a failed sync of their file, so that no later flush
+ * hides the loss.
+ */
 #include "spdk/log.h"
 
 #include "target/volume/volume.h"
@@ -21,7 +24,7 @@ uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status)
 {
 	if (!volume->device->file)
 		return status;
-	/* In this order, since the main core sets `loss` and then clears the error. */
+	/* Read them in this order, since the main core sets `loss` and then clears the error. */
 	if ((volume->device->file->sync_error && has_unsynced_writes(volume)) || volume->loss) {
 		volume->loss = OPF_LOSS_REPORTED;
 		return OPF_SC_WRITE_FAULT;

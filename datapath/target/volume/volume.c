@@ -1,6 +1,6 @@
 /*
- * A volume's life. A crash at any step leaves a label that tells the truth: extents are exposed
- * only once they are allocated and recorded, and free only once they are zero.
+ * Creating, updating and deleting volumes. A crash at any step leaves a correct label: extents are
+ * exposed only once they are allocated and recorded, and are free only once they are zero.
  */
 #include "target/volume/volume.h"
 
@@ -109,7 +109,10 @@ static void undone(struct opf_commit *commit, int rc)
 	end(volume, volume->rc, volume->why);
 }
 
-/* A write of the label for another's sake may have recorded the change, so it is written again. */
+/*
+ * Another operation's write of the label may have recorded the change, so the label is written
+ * again.
+ */
 static void released(struct opf_space *space, int rc)
 {
 	struct opf_volume *volume = opf_container_of(space, struct opf_volume, space);
@@ -245,7 +248,7 @@ static void runs_replaced(struct opf_core_iter *iter)
 	end(volume, 0, NULL);
 }
 
-/* Once an errand has been to every core, none is reading the old runs. */
+/* Once every core has been visited, none is still reading the old runs. */
 static void updated(struct opf_commit *commit, int rc)
 {
 	struct opf_volume *volume = volume_of(commit);
@@ -361,13 +364,13 @@ void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn 
 
 	if (entry)
 		opf_volume_wipe(device, entry, 0, done, argument);
-	else if (device->label_is_stale) /* So the medium may still have it. */
+	else if (device->label_is_stale) /* The label on the medium may still list it. */
 		done(argument, -EIO, "cannot write the label");
 	else
 		done(argument, -ENOENT, "there is no such volume");
 }
 
-/* With the store */
+/* Opening and closing a device's volumes */
 
 static void resumed_wipe_done(void *unused, int rc, const char *why)
 {

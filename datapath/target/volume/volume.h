@@ -1,4 +1,4 @@
-/* A volume: a bdev that maps a list of extents onto a store's device. */
+/* A volume: a bdev that maps a list of extents onto a device. */
 #ifndef OPF_VOLUME_H
 #define OPF_VOLUME_H
 
@@ -12,7 +12,8 @@
 enum opf_loss {
 	OPF_LOSS_NONE,
 	OPF_LOSS_UNREPORTED,
-	OPF_LOSS_REPORTED, /* A flush has failed. It ends when the last host has gone. */
+	/* A flush has reported the loss. This state ends when the last host has gone. */
+	OPF_LOSS_REPORTED,
 };
 
 struct opf_volume {
@@ -21,18 +22,22 @@ struct opf_volume {
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
-	uint32_t core; /* The store's. */
-	/* A copy of the entry's, for all cores to read. Growth replaces it, and never changes it.
+	uint32_t core; /* Its device's core. */
+	/*
+	 * A copy of the entry's runs, for all cores to read. Growth replaces the array, and never
+	 * changes it in place.
 	 */
 	struct opf_run *_Atomic runs;
-	_Atomic uint64_t needed_sync; /* On a file: the first that covers all of its writes. */
+	/* On a file: the number of the first sync that covers all of its writes. */
+	_Atomic uint64_t needed_sync;
 	_Atomic enum opf_loss loss;
 
 	/* The one operation in progress: creation, an update, or deletion and its wipe. */
 	bool busy, deleting;
 	uint64_t old_size; /* What an update that fails goes back to. */
 	char *old_note;
-	struct opf_run *other_runs; /* The next `runs` until it is recorded, and then the last. */
+	/* During an update: the new `runs` until the label is written, and then the old ones. */
+	struct opf_run *other_runs;
 	struct opf_core_iter iter;
 	struct opf_commit commit;
 	struct opf_space space;
@@ -42,7 +47,10 @@ struct opf_volume {
 	opf_done_fn done;
 	void *argument;
 
-	/* By core, since stock's transport uses them all. The first of each is under way. */
+	/*
+	 * A list for each core, since SPDK's own transport uses a volume from all of them. The
+	 * first of each list is under way.
+	 */
 	struct opf_clear_list clears[];
 };
 
@@ -56,18 +64,20 @@ void opf_volume_update(struct opf_device *device, const char *name, uint64_t siz
 /* `done` fires once the extents are wiped and free. If that fails, it is tried again. */
 void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn done,
 		       void *argument);
-/* The same for an entry, down to the size `until`. */
+/* As opf_volume_delete(), but for an entry, and only down to the size `until`. */
 void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, uint64_t until,
 		     opf_done_fn done, void *argument);
-/* Registers the volumes of a store just opened. A failure may set `why`. */
+/* Registers the volumes of a device that was just opened. A failure may set `why`. */
 int opf_volumes_expose(struct opf_device *device, const char **why);
 void opf_volumes_resume_wipes(struct opf_device *device);
 void opf_volumes_withdraw(struct opf_device *device);
 /* SPDK has finished with the volume's bdev. */
 void opf_volume_withdrawn(struct opf_volume *volume);
 
-/* volume_sync.c */
-/* From any core, when a request starts and when it ends. Those of other bdevs are passed over. */
+/* sync.c */
+/*
+ * Call it from any core, when a request starts and when it ends. It ignores those of other bdevs.
+ */
 void opf_volume_note_io(const struct spdk_bdev_io *io);
 /* From any core, when a flush of its device has ended. Returns the status for its host. */
 uint16_t opf_volume_flushed(struct opf_volume *volume, uint16_t status);
@@ -78,12 +88,12 @@ void opf_volume_hosts_gone(struct opf_volume *volume);
 /* Returns whether the label has changed. */
 bool opf_volumes_record_losses(struct opf_device *device);
 
-/* volume_bdev.c */
+/* io.c */
 extern struct spdk_bdev_module opf_volume_module;
 int opf_volume_register(struct opf_volume *volume);
 /* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
-/* That of its device's label if `bdev` is a volume, or else its own. */
+/* The UUID of its device's label if `bdev` is a volume, or else its own UUID. */
 const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev);
 /* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev);

@@ -1,6 +1,6 @@
 /*
- * Zeroes a deleted volume from its end. Every few seconds the label is told how much is left, so
- * the rest is free from then on, and an interrupted wipe does not start again.
+ * Zeroes a deleted volume from its end. Every few seconds the label records how much is left, so
+ * the wiped part is free from then on, and an interrupted wipe resumes where it was.
  */
 #ifndef OPF_WIPE_H
 #define OPF_WIPE_H
@@ -15,7 +15,7 @@ struct opf_wipe {
 	void (*done)(struct opf_wipe *wipe, int rc, const char *why);
 
 	uint64_t step, began_ns;
-	unsigned failed_syncs; /* When the step began. */
+	unsigned failed_syncs; /* opf_device_failed_syncs() when the step began. */
 	struct opf_clear clear;
 	struct opf_commit commit;
 };

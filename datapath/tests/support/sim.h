@@ -1,4 +1,7 @@
-/* Hosts that keep a number of requests outstanding, the rig, and the modelled SSD, on one clock. */
+/*
+ * Hosts that keep a number of requests outstanding, the fixture, and the modelled SSD, on one
+ * clock.
+ */
 #ifndef OPF_SIM_H
 #define OPF_SIM_H
 

@@ -1,8 +1,9 @@
 /*
- * A host for the fault test, which checks every byte that it reads. What it knows is in a mapped
- * file, so it outlives a kill, and the test can watch it.
+ * A host for the fault test, which checks every byte that it reads. Its record is in a mapped file,
+ * so it outlives a kill, and the test can watch it.
  *
- * Usage: witness LEDGER KEY FLAGS ADDRESS PORT SUBNQN HOSTNQN HOSTID
+ * Usage: witness RECORD KEY FLAGS ADDRESS PORT SUBNQN HOSTNQN HOSTID
+ *
  * SIGTERM makes it read all once more, and exit with 0.
  */
 #include <err.h>
@@ -22,7 +23,10 @@
 #define DEPTH 12
 #define EXIT_STALE 3
 
-/* tests/support/witness.py has the same. A block may hold any version from `least` to `issued`. */
+/*
+ * The Python that runs this program maps the same layout. A block may hold any version from `least`
+ * to `issued`.
+ */
 static struct record {
 	uint64_t completed, failed, checked, sweeps, reconnects, has_shm;
 	uint32_t issued[BLOCKS], least[BLOCKS], flushed[BLOCKS];

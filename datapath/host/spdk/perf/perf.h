@@ -66,7 +66,7 @@ __attribute__((format(printf, 3, 4))) void perf_tally_fail(struct perf_tally *ta
 /* Counts as failed the I/Os that an aborted run leaves `outstanding`. */
 void perf_tally_abandon(struct perf_tally *tally, uint64_t outstanding);
 
-/* report.c. nvmeopf/experiment/perf_output.py reads these lines. */
+/* report.c. nvmeopf's parse_perf() reads these lines. */
 void perf_report_begin(void);
 /* Returns the exit status that the tally calls for. */
 int perf_report(const struct perf_tally *tally, const char *name, unsigned core, uint64_t ios,

@@ -103,11 +103,17 @@ void opf_drive_command_overdue(void *argument, struct spdk_nvme_ctrlr *ctrlr,
 	struct opf_drive *drive = argument;
 
 	(void)ctrlr;
-	/* At once, since SPDK may be waiting for this command, and would do so for ever. */
+	/*
+	 * Reset at once, since SPDK may be waiting for this admin command, and would do so for
+	 * ever.
+	 */
 	if (!queue)
 		return begin_reset(drive, "an admin command timed out");
 	pthread_mutex_lock(&drive->lock);
-	/* SPDK's clock also runs while the target is paused, and the channels' does not. */
+	/*
+	 * Abort only if a channel sees a stall too. SPDK's clock also runs while the target is
+	 * paused, and the channels' ticks do not.
+	 */
 	if (drive->stalled_channels && drive->abort_count < OPF_MAX_ABORTS)
 		drive->aborts[drive->abort_count++] = (struct opf_abort){queue, cid};
 	pthread_mutex_unlock(&drive->lock);
@@ -120,8 +126,9 @@ static void abort_done(void *drive, const struct spdk_nvme_cpl *cpl)
 }
 
 /*
- * One at a time, which every drive takes. If the command has just ended and another has its
- * identifier, that one is aborted and sent again. Queues are freed only after a cut-off.
+ * Sends one Abort at a time, which every drive accepts. If the command has just ended and another
+ * has its identifier, that one is aborted and sent again. The queue is still valid, since queues
+ * are freed only after a cut-off.
  */
 static void send_abort(struct opf_drive *drive)
 {
@@ -175,7 +182,7 @@ static void check(struct opf_drive *drive)
 	spdk_nvme_ctrlr_process_admin_completions(drive->ctrlr);
 }
 
-/* Waits until it is time for the next look. False if the thread is to stop instead. */
+/* Waits until it is time for the next check. Returns false if the thread is to stop instead. */
 static bool wait_for_next_check(struct opf_drive *drive)
 {
 	uint64_t until_ns = opf_clock_ns() + CHECK_NS;
@@ -201,7 +208,7 @@ static void serve(struct opf_drive *drive)
 		if (drive->state != OPF_DRIVE_GONE)
 			check(drive);
 	}
-	/* What a reset has left there is not why the drive is closed. */
+	/* A reason that a reset has left here is not why the drive is being closed. */
 	drive->why[0] = '\0';
 }
 

@@ -2,7 +2,10 @@
 #include "target/bdev/nvme/io.h"
 #include "target/thread/sleep.h"
 
-/* A write is slow well before a host could have connected again to repeat it. */
+/*
+ * After this many ticks a write counts as slow (order.h). That is well before a host could have
+ * reconnected to repeat it.
+ */
 #define SLOW_TICKS 2
 /* The most time without progress until a stall is reported, and from an Abort to the reset. */
 #define STALL_TICKS (5 * OPF_TICKS_PER_S)

@@ -31,7 +31,10 @@ static int send_transfer(struct opf_drive_task *task, uint64_t sector, uint64_t 
 
 	*length = opf_min(*length, drive->max_transfer);
 	buffer = next_buffer(task, io, length);
-	/* The driver would both complete and refuse a command with such a buffer. */
+	/*
+	 * Check the buffer here, since the driver would both complete and refuse a command with a
+	 * bad one.
+	 */
 	if (!buffer || (uintptr_t)buffer % 4 || *length % drive->bdev.blocklen ||
 	    spdk_vtophys(buffer, NULL) == SPDK_VTOPHYS_ERROR)
 		return -EINVAL;
@@ -41,7 +44,7 @@ static int send_transfer(struct opf_drive_task *task, uint64_t sector, uint64_t 
 		opf_task_command_done, task, 0);
 }
 
-/* Never by Deallocate, which a drive is free to ignore. */
+/* Zeroing never uses Deallocate, which a drive is free to ignore. */
 static int send_zeroing(struct opf_drive_task *task, uint64_t sector, uint64_t *length)
 {
 	const struct opf_drive *drive = task->channel->drive;

@@ -64,7 +64,7 @@ static void allow_dma(struct opf_drive *drive, bool allowed)
 	command |= PCI_MEMORY_SPACE;
 	command = allowed ? command | PCI_BUS_MASTER : command & ~PCI_BUS_MASTER;
 	spdk_pci_device_cfg_write16(device, command, PCI_COMMAND);
-	/* The answer to a read arrives after all that the drive has written. */
+	/* Read it back: the answer to a PCI read arrives after all that the drive has written. */
 	spdk_pci_device_cfg_read16(device, &command, PCI_COMMAND);
 }
 
@@ -133,7 +133,10 @@ static int check_format(struct opf_drive *drive)
 {
 	uint32_t size = spdk_nvme_ns_get_sector_size(drive->ns);
 
-	/* SPDK 20.07 knows only four bits of a format's number, and has read another's sizes. */
+	/*
+	 * SPDK 20.07 reads only four bits of a format's number, so it has the sizes of another
+	 * format.
+	 */
 	if (spdk_nvme_ns_get_data(drive->ns)->flbas.reserved2)
 		return opf_pci_refuse(drive->why, -ENOTSUP,
 				      "the drive must be in one of its first 16 formats");
@@ -175,14 +178,17 @@ static unsigned queues_wanted(void)
 	return spdk_env_get_core_count() + 1;
 }
 
-/* As many as are wanted, or as the drive has. No channel looks at them until it is ready. */
+/*
+ * Makes as many queues as are wanted, or as the drive has. No channel uses them until the drive is
+ * ready.
+ */
 static int make_queues(struct opf_drive *drive)
 {
 	struct spdk_nvme_io_qpair_opts opts;
 	struct spdk_nvme_qpair *queue;
 
 	spdk_nvme_ctrlr_get_default_io_qpair_opts(drive->ctrlr, &opts, sizeof(opts));
-	/* One doorbell for all that a turn of the reactor submits. */
+	/* Ring the drive's doorbell once for all that one poll submits. */
 	opts.delay_cmd_submit = true;
 	while (drive->spare_count < queues_wanted() &&
 	       (queue = spdk_nvme_ctrlr_alloc_io_qpair(drive->ctrlr, &opts, sizeof(opts))))

@@ -29,7 +29,7 @@ enum opf_drive_state {
 	OPF_DRIVE_GONE,	     /* Its contents cannot be vouched for, so it is being closed. */
 };
 
-/* How a drive is zeroed. One that refuses a way is tried with the next. */
+/* How a drive is zeroed. If it refuses one method, the next is tried. */
 enum opf_zeroing {
 	OPF_ZEROING_LARGE, /* Write Zeroes. */
 	OPF_ZEROING_SMALL, /* Write Zeroes, no longer than a write may be. */
@@ -59,7 +59,7 @@ struct opf_drive {
 	struct spdk_thread *thread;
 	pthread_t admin_thread;
 	bool registered;
-	opf_nvme_done_fn done; /* Of the opening or closing under way. */
+	opf_done_fn done; /* Of the opening or closing under way. */
 	void *argument;
 
 	/* Written by the admin thread before its first message. */
@@ -80,7 +80,7 @@ struct opf_drive {
 	bool aborting;
 
 	_Atomic enum opf_drive_state state;
-	/* It can no longer reach our memory, so channels take their commands back. */
+	/* The drive can no longer reach our memory, so channels take their commands back. */
 	atomic_bool cut_off;
 	atomic_bool timed_out;
 	atomic_uint stalled_channels, resets;
@@ -102,37 +102,43 @@ void opf_drive_attached(void *drive);
 void opf_drive_gone(void *drive);
 void opf_drive_detached(void *drive);
 
-/* nvme_admin.c */
+/* admin.c */
 int opf_drive_start_admin_thread(struct opf_drive *drive);
 /* Has the thread shut the drive down. No channel may be left. */
 void opf_drive_stop_admin_thread(struct opf_drive *drive);
 /* SPDK's callback for a command that has timed out. It runs on the thread that polls `queue`. */
 void opf_drive_command_overdue(void *drive, struct spdk_nvme_ctrlr *ctrlr,
 			       struct spdk_nvme_qpair *queue, uint16_t cid);
-/* -ENXIO unless the drive is ready, and -EBUSY if all its queues are lent. */
+/*
+ * Takes a spare queue. Returns -ENXIO unless the drive is ready, and -EBUSY if all its queues are
+ * in use.
+ */
 int opf_drive_get_queue(struct opf_drive *drive, struct spdk_nvme_qpair **queue);
-/* With NULL for a queue that the channel has freed. */
+/* Gives a queue back. `queue` is NULL if the channel has freed it. */
 void opf_drive_put_queue(struct opf_drive *drive, struct spdk_nvme_qpair *queue);
 
-/* nvme_controller.c, for the admin thread. A failure leaves its reason in `why`. */
+/* controller.c, for the admin thread. A failure leaves its reason in `why`. */
 int opf_controller_attach(struct opf_drive *drive);
 void opf_controller_detach(struct opf_drive *drive);
 /* Ends the commands that the controller has, and its access to our memory. */
 void opf_controller_cut_off(struct opf_drive *drive);
 /*
- * For a controller that is cut off and has no queue lent, and is cut off again if this fails.
- * -ESTALE if it came back as another drive, or without writes that it had acknowledged.
+ * Resets a controller that is cut off and has no queue in use. If that fails it is cut off again.
+ * Returns -ESTALE if it came back as another drive, or without writes that it had acknowledged.
  */
 int opf_controller_reset(struct opf_drive *drive);
 
-/* nvme_health.c, for the admin thread. The first only asks, if it is time; the second waits. */
+/*
+ * health.c, for the admin thread. The first asks for the log page if that is due, and the second
+ * waits for it.
+ */
 void opf_drive_refresh_smart(struct opf_drive *drive);
 void opf_drive_read_smart(struct opf_drive *drive);
 
-/* nvme_channel.c */
+/* channel.c */
 void opf_drive_register_channels(struct opf_drive *drive);
 
-/* nvme_io.c */
+/* io.c */
 int opf_drive_task_size(void);
 bool opf_drive_supports(void *drive, enum spdk_bdev_io_type type);
 void opf_drive_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io);

@@ -1,4 +1,4 @@
-/* How a drive is: its state, and the SMART log page that its admin thread reads now and then. */
+/* A drive's health: its state, and the SMART log page that its admin thread reads regularly. */
 #include "target/bdev/nvme/drive.h"
 
 #define INTERVAL_NS (10 * OPF_NS_PER_S)

@@ -184,12 +184,6 @@ void opf_tasks_resume_held(struct opf_drive_channel *channel)
 
 /* Requests */
 
-/* A volume's request counts in the volume's blocks. */
-static uint64_t bytes_of(const struct spdk_bdev_io *io)
-{
-	return io->u.bdev.num_blocks * io->bdev->blocklen;
-}
-
 void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, uint64_t at)
 {
 	struct opf_drive_channel *channel = spdk_io_channel_get_ctx(own);
@@ -205,7 +199,7 @@ void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, ui
 			io->type != SPDK_BDEV_IO_TYPE_READ && io->type != SPDK_BDEV_IO_TYPE_FLUSH,
 		.range.at = at,
 		/* A Flush is one command, whatever its range. */
-		.range.length = io->type == SPDK_BDEV_IO_TYPE_FLUSH ? 1 : bytes_of(io),
+		.range.length = io->type == SPDK_BDEV_IO_TYPE_FLUSH ? 1 : opf_bdev_io_length(io),
 		.began = channel->ticks,
 		.zeroing = channel->drive->zeroing,
 	};
@@ -216,7 +210,7 @@ void opf_drive_transfer(struct spdk_io_channel *own, struct spdk_bdev_io *io, ui
 static void begin(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool has_buffer)
 {
 	if (has_buffer)
-		opf_drive_transfer(channel, io, io->u.bdev.offset_blocks * io->bdev->blocklen);
+		opf_drive_transfer(channel, io, opf_bdev_io_offset(io));
 	else
 		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_FAILED);
 }
@@ -224,7 +218,7 @@ static void begin(struct spdk_io_channel *channel, struct spdk_bdev_io *io, bool
 void opf_drive_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	if (io->type == SPDK_BDEV_IO_TYPE_READ)
-		spdk_bdev_io_get_buf(io, begin, bytes_of(io));
+		spdk_bdev_io_get_buf(io, begin, opf_bdev_io_length(io));
 	else if (opf_drive_supports(io->bdev->ctxt, io->type))
 		begin(channel, io, true);
 	else
@@ -234,9 +228,9 @@ void opf_drive_submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 
 bool opf_drive_supports(void *drive, enum spdk_bdev_io_type type)
 {
-	return type == SPDK_BDEV_IO_TYPE_READ || type == SPDK_BDEV_IO_TYPE_WRITE ||
-	       type == SPDK_BDEV_IO_TYPE_FLUSH || type == SPDK_BDEV_IO_TYPE_WRITE_ZEROES ||
-	       (type == SPDK_BDEV_IO_TYPE_UNMAP && ((struct opf_drive *)drive)->deallocates);
+	if (type == SPDK_BDEV_IO_TYPE_UNMAP)
+		return ((struct opf_drive *)drive)->deallocates;
+	return opf_bdev_supports(drive, type);
 }
 
 int opf_drive_task_size(void)

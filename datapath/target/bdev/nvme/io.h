@@ -5,8 +5,8 @@
 #include "target/bdev/nvme/drive.h"
 
 /*
- * Time is counted in a channel's ticks and not read from a clock, so that a target that was paused
- * blames no drive.
+ * Time is counted in a channel's ticks and not read from a clock, so that no command times out only
+ * because the target was paused.
  */
 #define OPF_TICKS_PER_S 10
 
@@ -16,8 +16,8 @@ struct opf_drive_task {
 	bool waiting, is_write;
 	struct opf_write range;
 	uint64_t sent;		    /* In bytes. */
-	unsigned commands;	    /* In the drive. */
-	unsigned tries;		    /* That an Abort or a reset has ended. */
+	unsigned commands;	    /* How many of its commands are in the drive. */
+	unsigned tries;		    /* Tries that an Abort or a reset has ended. */
 	uint32_t began, progressed; /* In ticks. It progresses when a command begins or ends. */
 	enum opf_zeroing zeroing;
 	struct spdk_nvme_status status; /* The first failure. */
@@ -27,16 +27,19 @@ TAILQ_HEAD(opf_drive_tasks, opf_drive_task);
 
 struct opf_drive_channel {
 	struct opf_drive *drive;
-	/* Taken at a request, since SPDK makes channels on threads that never have one. */
+	/*
+	 * It is taken at the first request, since SPDK also makes channels on threads that never
+	 * submit one.
+	 */
 	struct spdk_nvme_qpair *queue;
 	struct spdk_poller *poller, *clock;
 	uint32_t ticks;
-	unsigned slow_writes_ended; /* When `held` was last tried. */
+	unsigned slow_writes_ended; /* The order's `ended` when `held` was last tried. */
 	bool stalled;
 	struct opf_drive_tasks tasks;	/* All, the oldest first. */
-	struct opf_drive_tasks waiting; /* For room in the queue. */
-	struct opf_drive_tasks
-		held; /* For the drive, or for an older write. They have no commands. */
+	struct opf_drive_tasks waiting; /* Those that wait for room in the queue. */
+	/* Those that wait for the drive or for an older write. They have no commands. */
+	struct opf_drive_tasks held;
 };
 
 static inline uint32_t opf_task_age(const struct opf_drive_task *task)
@@ -45,17 +48,17 @@ static inline uint32_t opf_task_age(const struct opf_drive_task *task)
 }
 
 /*
- * nvme_command.c: sends a command for up to `*length` bytes, and leaves there how many it covers.
- * -ENOMEM if the queue is full, and -ENXIO if the task must be held.
+ * command.c: sends a command for up to `*length` bytes, and sets that to how many it covers.
+ * Returns -ENOMEM if the queue is full, and -ENXIO if the task must be held.
  */
 int opf_task_send_command(struct opf_drive_task *task, uint64_t *length);
 
-/* nvme_io.c */
+/* io.c */
 void opf_task_command_done(void *task, const struct spdk_nvme_cpl *cpl);
 void opf_tasks_resume_waiting(struct opf_drive_channel *channel);
 void opf_tasks_resume_held(struct opf_drive_channel *channel);
 
-/* nvme_channel.c: before a channel's first task. */
+/* channel.c: call it before a channel's first task. */
 void opf_drive_channel_start(struct opf_drive_channel *channel);
 
 #endif

@@ -44,7 +44,10 @@ static bool leads_to(const char *link, const char *uio)
 	       strcmp(target + 5, uio) == 0;
 }
 
-/* Another process that has the drive's UIO device open, or 0. Its lock file may be out of sight. */
+/*
+ * Returns another process that has the drive's UIO device open, or 0. Its lock file may be in a
+ * folder that we cannot see.
+ */
 static int uio_user(const char *address)
 {
 	char pattern[PATH_MAX];
@@ -70,7 +73,10 @@ static int take(struct opf_pci_lock *lock, const char *address, char why[OPF_PCI
 	char path[PATH_MAX];
 	int user;
 
-	/* First, since the other locks belong to the process and would not keep this target out. */
+	/*
+	 * This lock comes first. The others belong to the process, so they would not stop this
+	 * target from opening the drive twice.
+	 */
 	if (flock(lock->resource, LOCK_EX | LOCK_NB))
 		return opf_pci_refuse(why, -EWOULDBLOCK, IN_USE);
 	for (size_t i = 0; i < opf_count_of(claim_folders); i++) {
@@ -110,7 +116,10 @@ void opf_pci_unlock(struct opf_pci_lock *lock, const char *address)
 		if (lock->claims[i] < 0)
 			continue;
 		claim_path(path, i, address);
-		/* SPDK has removed one of them, whose name may be another's lock by now. */
+		/*
+		 * SPDK may have removed the file already, and its name may be another process's
+		 * lock by now.
+		 */
 		if (fstat(lock->claims[i], &file) == 0 && file.st_nlink)
 			unlink(path);
 		close(lock->claims[i]);

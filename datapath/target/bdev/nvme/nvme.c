@@ -5,7 +5,8 @@
 
 static TAILQ_HEAD(, opf_drive) drives = TAILQ_HEAD_INITIALIZER(drives);
 static struct spdk_bdev_module module;
-static bool ending, awaited; /* SPDK is shutting down; and now waits for the last drive. */
+/* `ending`: SPDK is shutting down. `awaited`: it now waits for the last drive. */
+static bool ending, awaited;
 
 static struct opf_drive *find(const char *name)
 {
@@ -20,7 +21,7 @@ static struct opf_drive *find(const char *name)
 
 static void answer(struct opf_drive *drive)
 {
-	opf_nvme_done_fn done = drive->done;
+	opf_done_fn done = drive->done;
 
 	drive->done = NULL;
 	if (done)
@@ -107,7 +108,7 @@ void opf_drive_attached(void *argument)
 	}
 }
 
-/* Letting go leaves the way open to try again: opening a drive resets it. */
+/* Close the drive, so that it can be opened again. Opening resets it. */
 void opf_drive_gone(void *drive)
 {
 	withdraw(drive);
@@ -152,7 +153,7 @@ static struct opf_drive *drive_new(const char *name, const struct opf_nvme_optio
 }
 
 void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_options *options,
-		   opf_nvme_done_fn done, void *argument)
+		   opf_done_fn done, void *argument)
 {
 	char address[OPF_PCI_ADDRESS_SIZE];
 	struct opf_drive *drive;
@@ -176,7 +177,7 @@ void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_opti
 	TAILQ_INSERT_TAIL(&drives, drive, link);
 }
 
-void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument)
+void opf_nvme_close(const char *name, opf_done_fn done, void *argument)
 {
 	struct opf_drive *drive = find(name);
 
@@ -190,11 +191,6 @@ void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument)
 }
 
 /* The module */
-
-static int module_init(void)
-{
-	return 0;
-}
 
 static void module_fini_start(void)
 {
@@ -211,7 +207,7 @@ static void module_fini(void)
 
 static struct spdk_bdev_module module = {
 	.name = "opf_nvme",
-	.module_init = module_init,
+	.module_init = opf_bdev_module_init,
 	.fini_start = module_fini_start,
 	.module_fini = module_fini,
 	.async_fini = true,

@@ -2,8 +2,6 @@
 #ifndef OPF_TARGET_NVME_H
 #define OPF_TARGET_NVME_H
 
-#include "spdk/bdev.h"
-
 #include "target/bdev/bdev.h"
 
 struct opf_nvme_options {
@@ -11,15 +9,12 @@ struct opf_nvme_options {
 	bool write_zeroes;	  /* Whether to use that command, if the drive has it. */
 };
 
-/* Fires exactly once, with 0 or a negative errno and perhaps a sentence about it. */
-typedef void (*opf_nvme_done_fn)(void *argument, int rc, const char *why);
-
 /* Locks the drive at `pci` and registers its one namespace as the bdev `name`. Writes nothing. */
 void opf_nvme_open(const char *name, const char *pci, const struct opf_nvme_options *options,
-		   opf_nvme_done_fn done, void *argument);
+		   opf_done_fn done, void *argument);
 
 /* Removes the bdev and all that is on it. `done` fires once the drive is shut down and unlocked. */
-void opf_nvme_close(const char *name, opf_nvme_done_fn done, void *argument);
+void opf_nvme_close(const char *name, opf_done_fn done, void *argument);
 
 /* An opf_health_fn. */
 void opf_drive_health(const struct spdk_bdev *bdev, struct opf_health *health);

@@ -1,10 +1,10 @@
 /*
  * Keeps an old write from landing after a newer one.
  *
- * A host that loses patience connects again, repeats its write, and goes on to write other data to
- * the same blocks. The first write may still be in the drive, or about to be sent to it again. So
- * a write that is taking long is listed, and later writes to its blocks wait until it has ended.
- * A Write Zeroes or a Deallocate counts as a write. Any thread may make these calls.
+ * A host that times out connects again, repeats its write, and goes on to write other data to the
+ * same blocks. The first write may still be in the drive, or about to be sent to it again. So a
+ * write that is taking long is listed, and later writes to its blocks wait until it has ended. A
+ * Write Zeroes or a Deallocate counts as a write. Any thread may make these calls.
  */
 #ifndef OPF_NVME_ORDER_H
 #define OPF_NVME_ORDER_H

@@ -243,7 +243,7 @@ TEST(a_target_out_of_reach_is_reported_and_starves_nobody)
 	assert_near(rate(bulk), SMALL_READS / 64.0, 15);
 }
 
-TEST(the_dearest_write_beside_the_heaviest_tenant_still_gets_its_turn)
+TEST(the_costliest_write_beside_the_heaviest_tenant_still_gets_its_turn)
 {
 	struct opf_fair_config config = uncalibrated();
 	struct load *writer, *heavy;
@@ -299,7 +299,7 @@ int main(void)
 		CASE(hosts_are_told_the_headroom),
 		CASE(a_latency_target_is_met_as_neighbours_come_and_the_rest_is_given_back),
 		CASE(a_target_out_of_reach_is_reported_and_starves_nobody),
-		CASE(the_dearest_write_beside_the_heaviest_tenant_still_gets_its_turn),
+		CASE(the_costliest_write_beside_the_heaviest_tenant_still_gets_its_turn),
 		CASE(requests_flagged_ls_past_the_budget_pass_their_tenants_tc_work),
 		cmocka_unit_test(what_one_bucket_cannot_hold_goes_to_the_other),
 	};

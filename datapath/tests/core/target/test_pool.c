@@ -46,7 +46,7 @@ static void give_back(struct opf_pool *pool, struct holder *holder, uint32_t len
 		opf_pool_put(pool, &holder->account, holder->buffers[--holder->count], length);
 }
 
-TEST(a_hundred_hoarders_leave_room_for_a_newcomer)
+TEST(a_hundred_accounts_that_hold_all_they_can_leave_room_for_another)
 {
 	static struct holder hoarders[100], newcomer;
 	struct opf_pool pool = make_pool();
@@ -83,7 +83,7 @@ TEST(cached_buffers_of_one_size_make_way_for_another)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_hundred_hoarders_leave_room_for_a_newcomer),
+		cmocka_unit_test(a_hundred_accounts_that_hold_all_they_can_leave_room_for_another),
 		cmocka_unit_test(cached_buffers_of_one_size_make_way_for_another),
 	};
 

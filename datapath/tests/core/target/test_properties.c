@@ -72,7 +72,8 @@ static bool holds(const uint8_t *data, uint32_t length, uint32_t tag)
 	return true;
 }
 
-/* Without digests nothing can be promised about a garbled connection, but that it harms no other.
+/*
+ * Without digests nothing can be promised about a garbled connection, but that it harms no other.
  */
 static bool is_trusted(const struct pair *pair)
 {
@@ -216,7 +217,7 @@ static size_t piece(void)
 	return 1 + pick(limits[pick(opf_count_of(limits))]);
 }
 
-/* So small a device has few slots and small credits, and a write can be very dear. */
+/* So small a device has few slots and small credits, and a write can be very expensive. */
 static void pick_scheduler(void)
 {
 	struct opf_fair_config config = {
@@ -229,7 +230,7 @@ static void pick_scheduler(void)
 	opf_fair_configure(&run.fixture->scheduler.fair, &config, run.fixture->engine.now_ns);
 }
 
-/* The rate is the one thing that time must bring, so each batch starts out of debt. */
+/* The clock stands still here, so the token buckets are refilled before each batch. */
 static unsigned dispatch(uint32_t batch)
 {
 	run.fixture->scheduler.fair.pacer = (struct opf_pacer){0};
@@ -357,7 +358,8 @@ static void one_run(uint64_t seed, enum ending ending)
 	while (drain_step())
 		continue;
 	if (ending == GARBLED) {
-		/* A changed length can leave an end waiting for bytes. Its deadline would do this.
+		/*
+		 * A changed length can leave an end waiting for bytes. Its deadline would do this.
 		 */
 		cut(run.pairs[0]);
 		while (drain_step())

@@ -206,7 +206,7 @@ TEST(no_count_leads_the_consumer_outside_its_ring)
 	}
 }
 
-TEST(a_sleeper_gets_one_doorbell)
+TEST(a_sleeping_consumer_gets_one_doorbell)
 {
 	pair_share(pair, 0, true);
 	assert_false(opf_ring_take_doorbell(&pair->at_host.commands));
@@ -231,7 +231,7 @@ int main(void)
 		CASE(a_connection_with_work_under_way_is_not_quiet),
 		CASE(a_ring_works_on_as_its_count_wraps),
 		CASE(no_count_leads_the_consumer_outside_its_ring),
-		CASE(a_sleeper_gets_one_doorbell),
+		CASE(a_sleeping_consumer_gets_one_doorbell),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

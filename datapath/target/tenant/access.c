@@ -1,9 +1,12 @@
-#include "target/tenant/sources.h"
+#include "target/tenant/access.h"
 
 #include <arpa/inet.h>
 #include <string.h>
 
 #include "spdk/string.h"
+
+#include "target/tenant/tenants.h"
+#include "target/transport/transport.h"
 
 bool opf_source_parse(struct opf_source *source, const char *text)
 {
@@ -37,11 +40,45 @@ static bool contains(const struct opf_source *source, const struct sockaddr_stor
 	       (!rest || (address[whole] ^ source->address[whole]) >> (8 - rest) == 0);
 }
 
-bool opf_sources_admit(const struct opf_sources *sources, const struct sockaddr_storage *peer)
+static bool admits(const struct opf_sources *sources, const struct sockaddr_storage *peer)
 {
 	for (size_t i = 0; i < sources->count; i++) {
 		if (contains(&sources->items[i], peer))
 			return true;
 	}
 	return !sources->count;
+}
+
+bool opf_access_allows_source(const struct opf_link *link)
+{
+	const struct opf_connect_data *identity = &link->identity;
+	const struct opf_tenant_entry *entry =
+		opf_tenants_find(identity->subnqn, identity->hostnqn) ?:
+			opf_tenants_find(identity->subnqn, "");
+
+	return !entry || admits(&entry->sources, &link->peer);
+}
+
+static const struct opf_tenant_entry *find_copy(const struct opf_tenant_copies *entries,
+						const char *hostnqn)
+{
+	for (size_t i = 0; i < entries->count; i++) {
+		if (strcmp(entries->items[i].hostnqn, hostnqn) == 0)
+			return &entries->items[i];
+	}
+	return NULL;
+}
+
+void opf_access_check_sources(const struct opf_tenant_copies *entries)
+{
+	const struct opf_tenant_entry *entry;
+	struct opf_link *link, *next;
+
+	TAILQ_FOREACH_SAFE(link, &opf_reactor.links, link, next) {
+		if (!opf_link_is_to(link, entries->items[0].subnqn))
+			continue;
+		entry = find_copy(entries, link->identity.hostnqn) ?: find_copy(entries, "");
+		if (entry && !admits(&entry->sources, &link->peer))
+			opf_link_end(link, "its address is no longer allowed");
+	}
 }
