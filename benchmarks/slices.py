@@ -52,7 +52,7 @@ def _serving(setup: Setup, folder: Path) -> Iterator[_Contender]:
             # Or its reads would find holes.
             generate_load(build(), setup.model_copy(update={"warmup": 0}), target, tenants)
         groups = [group for group in setup.tenants.values() for _ in range(group.count)]
-        where = target.spec.address, target.port
+        where = target.config.address, target.port
         command = command_line(build(), setup, where, list(zip(tenants, groups, strict=True)))
         os.kill(target.process.pid, signal.SIGSTOP)
         try:

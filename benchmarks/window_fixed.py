@@ -14,8 +14,8 @@ from nvmeopf import Build, RunError, build
 from nvmeopf.experiment.measure import generate_load, provisioned
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.sweep import make_plan
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import Policy
+from nvmeopf.spdk.apply import apply
+from nvmeopf.spdk.desired import Desired, Policy
 
 BRIEF = {"seconds": 0.04, "warmup": 0.02, "prepare": "none"}
 
@@ -31,7 +31,7 @@ def measure(built: Build, scanning: Setup, rounds: int) -> dict[int, list[float]
             for window in random.sample(list(speeds), len(speeds)):
                 for tenant in tenants[-group.count :]:
                     policy = Policy(tenant_class="throughput", window=window)
-                    provision.set_policy(target, tenant, policy)
+                    apply(target, Desired(tenants=[tenant.model_copy(update={"policy": policy})]))
                 results = generate_load(built, setup, target, tenants)
                 if any(result.errors for result in results):
                     raise RunError("an I/O failed")

@@ -5,12 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from nvmeopf import build
 from nvmeopf.spdk.config import TargetConfig
-from nvmeopf.spdk.target import running_target
 from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
-from tests.support.bench import Bench
+from tests.support.bench import Bench, running_target
 from tests.support.home import Home
 from tests.support.network import Network
 
@@ -28,7 +26,7 @@ def start_target():
 
         def start(**settings):
             spec = TargetConfig(core=two_cores()[0], device_memory=256 * MIB, **settings)
-            target = cleanup.enter_context(running_target(build(), spec))
+            target = cleanup.enter_context(running_target(spec))
             cleanup.callback(_expect_clean_exit, target)
             return Bench(target, cleanup)
 

@@ -68,7 +68,7 @@ def lost_store(context: Context) -> StoreFaultError | None:
 def _default_port(context: Context) -> int:
     """Each home starts from its own, so that it stays free while that home is down."""
     if (daemon := Daemon(context.home / "targets" / "local")).pid:
-        return daemon.spec.port or _NVME_PORT
+        return daemon.config.port or _NVME_PORT
     offset = int.from_bytes(hashlib.sha256(os.fsencode(context.home)).digest()[:4], "little")
     first = _NVME_PORT if context.home == default_home() else _OTHER_PORTS[offset % 10000]
     for port in range(first, first + 100):

@@ -4,7 +4,6 @@ from datetime import datetime, timezone
 
 from nvmeopf.cluster import backup
 from nvmeopf.errors import ConflictError
-from nvmeopf.reconciler.devices import require_scheduler
 from nvmeopf.reconciler.reconcile import reconcile, restore_sharing
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.calibration import Calibrated, Calibration
@@ -36,10 +35,10 @@ def calibrate(site: StoredTarget, device: DeviceRow, seconds: float) -> Calibrat
     with context.lock_calibration(name):
         # Whoever did not see the lock has finished once this is had.
         with context.lock_target(site.target.name):
-            require_scheduler(site)
+            site.require_served()
             restore_sharing(site, device, observe(site.daemon.endpoint))
         context.notify(f"Measuring {name} for about {seconds:g} s")
-        points = measure(site.rig(), device.name, seconds)
+        points = measure(site.prober(), device.name, seconds)
     calibration = calibration_from(points)
     _store(context, device, calibration)
     reconcile(context, site.target.name)

@@ -7,7 +7,7 @@ from ipaddress import ip_address, ip_network
 from nvmeopf.errors import TargetError
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget
-from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.spdk.live import controllers
 
@@ -21,7 +21,7 @@ def connected(site: StoredTarget, subnqn: str | None = None) -> list[Connection]
     queues: Counter[tuple[str, str, str]] = Counter()
     for each in controllers(site.daemon.endpoint, subnqn):
         if each["subnqn"].startswith(SUBNQN_PREFIX):
-            tenant = each["subnqn"].removeprefix(SUBNQN_PREFIX).partition(":")[0]
+            tenant = tenant_name(each["subnqn"])
             queues[tenant, each["hostnqn"], each["address"]] += each["io_queues"]
     return [
         Connection(tenant=tenant, hostnqn=hostnqn, address=address, io_queues=count)

@@ -11,7 +11,7 @@ from nvmeopf.cluster import layout
 from nvmeopf.errors import BuildError, ConflictError, ForbiddenError, InputError, NodeError
 from nvmeopf.reconciler import checks
 from nvmeopf.reconciler.checks import device_field
-from nvmeopf.reconciler.target import StoredTarget, launch_spec
+from nvmeopf.reconciler.target import StoredTarget, launch_config
 from nvmeopf.schema.cluster import LINK_LOCAL
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import Inventory, Usage
@@ -274,7 +274,7 @@ def check_target(proposal: Proposal, site: StoredTarget) -> None:
         return
     if drive := proposal.retuned_drive(target):
         raise ConflictError(DOWN_FIRST, device_field(drive))
-    running, wanted = daemon.spec, launch_spec(site)
+    running, wanted = daemon.config, launch_config(site)
     differences = {
         f"nodes.{target.node_name}.address": wanted.address != running.address,
         f"targets.{target.name}.port": wanted.port != running.port,

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from nvmeopf.cluster.proposal import Proposal
 from nvmeopf.errors import NodeError, TargetError
-from nvmeopf.reconciler.devices import LiveDevice
+from nvmeopf.reconciler.devices import StoredDevice
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.store.tables import DeviceRow, TenantRow
 from nvmeopf.system import commands, drives
@@ -23,7 +23,7 @@ Moves = dict[tuple[str, str], DeviceRow]
 
 def _is_open(site: StoredTarget, device: DeviceRow) -> bool:
     try:
-        return bool(site.daemon.pid and LiveDevice(site, device).label())
+        return bool(site.daemon.pid and StoredDevice(site, device).label())
     except NodeError:
         return False
     except TargetError:

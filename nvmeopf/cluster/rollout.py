@@ -24,7 +24,7 @@ from nvmeopf.cluster.relocation import Moves, find_moves, store_moves
 from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.checks import device_field
-from nvmeopf.reconciler.devices import NO_LABEL, LiveDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.devices import NO_LABEL, StoredDevice, strangers, take_label, volume_count
 from nvmeopf.reconciler.target import NOT_STOPPED, StoredTarget, ensure_running
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.status import Change
@@ -36,7 +36,7 @@ from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 
 
 @contextmanager
-def _as_refusal(proposal: Proposal, device: LiveDevice) -> Iterator[None]:
+def _as_refusal(proposal: Proposal, device: StoredDevice) -> Iterator[None]:
     row = device.row
     field = device_field(row, "path" if row.path else "pci" if row.pci else "")
     try:
@@ -51,7 +51,7 @@ def _as_refusal(proposal: Proposal, device: LiveDevice) -> Iterator[None]:
         raise ConflictError(f"{error}{advice}", field) from error
 
 
-def _label_if_open(proposal: Proposal, device: LiveDevice) -> Record | None:
+def _label_if_open(proposal: Proposal, device: StoredDevice) -> Record | None:
     row, label = device.row, device.label()
     is_remodelled = row.is_volatile and proposal.stored(row) and not proposal.keeps_medium(row)
     if label and (is_remodelled or not device.is_as_stored(label)):
@@ -59,7 +59,7 @@ def _label_if_open(proposal: Proposal, device: LiveDevice) -> Record | None:
     return label
 
 
-def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | None:
+def _open(proposal: Proposal, device: StoredDevice, undo: ExitStack) -> Record | None:
     """Its label. One that is to be erased is only made sure of."""
     row, may_be_made = device.row, proposal.may_be_made(device.row)
     if label := _label_if_open(proposal, device):
@@ -74,7 +74,7 @@ def _open(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> Record | N
         return device.open(format_blank=may_be_made)
 
 
-def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> None:
+def _prepare(proposal: Proposal, device: StoredDevice, undo: ExitStack) -> None:
     row, stored = device.row, proposal.stored(device.row)
     label = _open(proposal, device, undo)
     if not label or row.full_name in proposal.erase:
@@ -89,9 +89,9 @@ def _prepare(proposal: Proposal, device: LiveDevice, undo: ExitStack) -> None:
         raise ConflictError(strangers(row, count), device_field(row))
 
 
-def _to_open(proposal: Proposal, site: StoredTarget) -> list[LiveDevice]:
+def _to_open(proposal: Proposal, site: StoredTarget) -> list[StoredDevice]:
     rows = (row for row in site.target.devices if proposal.needs_opening(site.target, row))
-    return [LiveDevice(site, row) for row in rows]
+    return [StoredDevice(site, row) for row in rows]
 
 
 def _stop(site: StoredTarget) -> None:
@@ -249,7 +249,7 @@ def _retire(proposal: Proposal) -> None:
     in_parallel(_stop, map(proposal.old_site, proposal.removed_targets))
     for key in proposal.retired_devices:
         if key[0] not in proposal.removed_targets:
-            LiveDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
+            StoredDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
 
 
 def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:

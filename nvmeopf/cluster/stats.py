@@ -24,7 +24,7 @@ _PRECISION = 3
 
 
 def _verdict(entry: Record) -> dict[str, Any]:
-    if not entry.get("p99_target_us"):
+    if not entry["p99_target_us"]:
         return {}
     return {f"p99_{key}": entry[f"target_{key}"] for key in ("met", "seconds", "seconds_met")}
 
@@ -49,7 +49,7 @@ def channels(site: StoredTarget) -> dict[str, Channels]:
     with suppress(TargetError):
         for entry in counts(site.daemon.endpoint, None, None) if names else ():
             if entry["connections"] and entry["subnqn"] in names:
-                shm = entry.get("shm_connections", 0)
+                shm = entry["shm_connections"]
                 found[names[entry["subnqn"]]] = Channels(shm=shm, tcp=entry["connections"] - shm)
     return dict(sorted(found.items()))
 
@@ -69,10 +69,9 @@ def _sharing(seen: Record) -> Sharing:
     )
 
 
-def sharing(site: StoredTarget) -> dict[str, Sharing] | None:
-    """Of each device that has the fair scheduler. None if the target is too old for that."""
-    if (found := schedulers(site.daemon.endpoint)) is None:
-        return None
+def sharing(site: StoredTarget) -> dict[str, Sharing]:
+    """Of each device that has the fair scheduler."""
+    found = schedulers(site.daemon.endpoint)
     return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
 
 
@@ -80,7 +79,7 @@ def _device_stats(site: StoredTarget, rows: list[TenantRow]) -> list[DeviceStats
     own = {row.device_name for row in rows}
     return [
         DeviceStats(name=name, target=site.target.name, **dict(each))
-        for name, each in sorted((sharing(site) or {}).items())
+        for name, each in sorted(sharing(site).items())
         if name in own or not site.context.only_tenant
     ]
 
@@ -90,7 +89,7 @@ def _ask(site: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
     only = rows[0].subnqn if len(rows) == 1 else None
     return [
         TenantStats(
-            **entry | _verdict(entry) | {"p99_target_us": entry.get("p99_target_us") or None},
+            **entry | _verdict(entry) | {"p99_target_us": entry["p99_target_us"] or None},
             name=names[entry["subnqn"]],
             target=target,
             time=time.time(),

@@ -12,9 +12,8 @@ from nvmeopf.cluster.backup import lost_store
 from nvmeopf.cluster.stats import channels, sharing
 from nvmeopf.errors import NodeError, RpcError, StoreError, TargetError
 from nvmeopf.nodes.fleet import in_parallel
-from nvmeopf.reconciler.devices import OUTDATED
 from nvmeopf.reconciler.target import StoredTarget
-from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.schema.status import Device, Status, Target, TargetState
 from nvmeopf.spdk import rpc
@@ -33,17 +32,12 @@ from nvmeopf.window.stored import read_calibration
 class LiveProblems:
     target: str | None = None
     devices: dict[str, str] = field(default_factory=dict)
-    is_outdated: bool = False
-
-
-def _tenant_name(volume: str) -> str:
-    return volume.rpartition(":")[0] or volume
 
 
 def _device_problems(device: Record) -> Iterator[str]:
     if "problem" in device:
         yield device["problem"]
-    if lost := [_tenant_name(it["name"]) for it in device["volumes"] if it.get("lost_writes")]:
+    if lost := [tenant_name(it["name"]) for it in device["volumes"] if it.get("lost_writes")]:
         yield (
             f"a sync has failed, so writes of {', '.join(sorted(lost))} may be lost, and their "
             "flushes fail. Once a host has seen that, disconnect all of the tenant's hosts, "
@@ -62,8 +56,7 @@ def _lost_drives(site: StoredTarget, devices: list[Record]) -> dict[str, str]:
 
 def _queue_problem(limits: Record) -> str | None:
     def holder(name: str) -> str:
-        is_tenant = name.startswith(SUBNQN_PREFIX)
-        return _tenant_name(name.removeprefix(SUBNQN_PREFIX)) if is_tenant else name
+        return tenant_name(name) if name.startswith(SUBNQN_PREFIX) else name
 
     if not limits["at_limit"]:
         return None
@@ -88,7 +81,6 @@ def live_problems(site: StoredTarget) -> LiveProblems:
     return LiveProblems(
         None if isinstance(limits, RpcError) else _queue_problem(limits),
         {name: text for name, text in found.items() if text} | _lost_drives(site, devices),
-        rpc.is_unknown_method(limits),
     )
 
 
@@ -128,7 +120,7 @@ def _warning(site: StoredTarget, usage: Usage, found: Inventory) -> str | None:
     return None
 
 
-def _sharing(site: StoredTarget) -> dict[str, Sharing] | None:
+def _sharing(site: StoredTarget) -> dict[str, Sharing]:
     with suppress(TargetError):
         return sharing(site)
     return {}
@@ -141,7 +133,7 @@ def _spdk(site: StoredTarget) -> str | None:
 
 
 def _device_views(
-    site: StoredTarget, found: Inventory, seen: dict[str, Sharing] | None, live: LiveProblems
+    site: StoredTarget, found: Inventory, seen: dict[str, Sharing], live: LiveProblems
 ) -> list[Device]:
     target = site.target.name
     return [
@@ -165,7 +157,7 @@ def _device_views(
             scheduler=usage.device.chosen_scheduler,
             calibration=usage.device.calibration,
             calibrated=usage.device.calibrated,
-            sharing=(seen or {}).get(usage.device.name),
+            sharing=seen.get(usage.device.name),
         )
         for usage in found.devices(target)
     ]
@@ -200,17 +192,19 @@ def target_view(context: Context, found: Inventory, name: str) -> Target:
     target, classes = found.targets[name], found.classes(name)
     site = StoredTarget(context, target)
     daemon = site.daemon
+    warning = None
     try:
         process = daemon.process
+        if process and site.is_outdated(process.pid):
+            warning = f"it still runs an older data path: run nvmeopf target restart {name}"
         state, problem = _state(site, process)
-        cores = daemon.spec.cores if process else target.cores
+        cores = daemon.config.cores if process else target.cores
     except NodeError as error:
         process, state, problem, cores = None, "unreachable", str(error), target.cores
         if site.is_known_stopped:
             state, problem = "stopped", None
     live = live_problems(site) if state == "running" else LiveProblems()
     seen = _sharing(site) if state == "running" else {}
-    warning = OUTDATED if live.is_outdated else None
     if target.stopped_by_name:
         warning = f"it was stopped by name, and stays so until: nvmeopf target start {name}"
     return Target(

@@ -8,7 +8,7 @@ from nvmeopf.experiment.devices import device_size, volume_size
 from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.results.records import Measurement
-from nvmeopf.spdk.provision import LABEL_SIZE
+from nvmeopf.spdk.devices import LABEL_SIZE
 from nvmeopf.window.rule import WindowCalibration
 
 

@@ -16,7 +16,7 @@ from nvmeopf.results.records import Measurement
 from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibration
 from nvmeopf.spdk import calibration
 from nvmeopf.spdk.calibration import calibration_from
-from nvmeopf.spdk.probe import Rig
+from nvmeopf.spdk.probe import Prober
 
 _Device = tuple[str, str, str]
 
@@ -32,8 +32,8 @@ def _calibrate(bed: Testbed, setup: Setup, pair: Pair, core: int, folder: Path) 
     order = Order(setup, empty, station, core, station.address, port, [], folder)
     with spdk_target(order) as server:
         server.provision()
-        rig = Rig.of(server.target, station.build)
-        return calibration_from(calibration.measure(rig, NAME, DEFAULT_SECONDS))
+        prober = Prober(server.target, station.build.load)
+        return calibration_from(calibration.measure(prober, NAME, DEFAULT_SECONDS))
 
 
 class Calibrations:

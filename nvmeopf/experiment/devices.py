@@ -9,8 +9,8 @@ from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.schema.fields import VOLATILE_KINDS
-from nvmeopf.spdk.desired import FileDevice, MemoryDevice, ModelDevice
-from nvmeopf.spdk.provision import LABEL_SIZE, MIN_EXTENT
+from nvmeopf.spdk.desired import DesiredDevice
+from nvmeopf.spdk.devices import LABEL_SIZE, MIN_EXTENT
 from nvmeopf.system import device_files
 from nvmeopf.system.machine import available_memory
 from nvmeopf.system.workspace import workspace
@@ -72,18 +72,13 @@ def file_folder(setup: Setup, default: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def volatile_device(setup: Setup) -> MemoryDevice | ModelDevice:
-    device, size = setup.device, device_size(setup)
-    if device.kind == "memory":
-        return MemoryDevice(name=NAME, size=size)
-    profile = device.profile or "clean"
-    return ModelDevice(name=NAME, size=size, profile=profile, slowdown=device.slowdown)
+def volatile_device(setup: Setup) -> DesiredDevice:
+    shape = setup.device.model_dump(include={"kind", "profile", "slowdown"})
+    return DesiredDevice(name=NAME, size=device_size(setup), **shape)
 
 
 @contextmanager
-def scratch_device(
-    setup: Setup, default_folder: Path
-) -> Iterator[MemoryDevice | ModelDevice | FileDevice]:
+def scratch_device(setup: Setup, default_folder: Path) -> Iterator[DesiredDevice]:
     if setup.device.kind in VOLATILE_KINDS:
         yield volatile_device(setup)
         return
@@ -94,4 +89,4 @@ def scratch_device(
             os.truncate(path, device_size(setup))
         except OSError as error:
             raise RunError(f"cannot create the file device {path}: {error.strerror}") from error
-        yield FileDevice(name=NAME, path=path)
+        yield DesiredDevice(name=NAME, kind="file", path=path)

@@ -39,7 +39,6 @@ from nvmeopf.results.records import (
 from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.schema.workload import read_percent_of
 from nvmeopf.spdk.build import Build, compiler, source_digest
-from nvmeopf.spdk.config import LATER_TRANSPORT_KEYS
 from nvmeopf.system.installed import PINNED
 from nvmeopf.units import format_size
 
@@ -47,7 +46,7 @@ from nvmeopf.units import format_size
 _LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
 _LATER |= {"scheduler": "none", "calibrate": False, "limits": "none", "channel": "tcp"}
 _LATER_OF_OPTIONS: dict[str, object] = {"zero_copy": True, "busy_poll": "always"}
-_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(LATER_TRANSPORT_KEYS)
+_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(("chunk_size", "bypass"))
 _LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
 _LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target", "channel"))
 _LATER_OF_GROUP |= {"weight": 1, "connections": 1}

@@ -2,17 +2,16 @@
 
 import errno
 from pathlib import Path
-from typing import Any
 
 from nvmeopf.errors import RpcError, RunError
 from nvmeopf.experiment.devices import NAME, volatile_device
 from nvmeopf.experiment.pairs import Scratch, UnfitError, check_scratch_size
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Station
-from nvmeopf.schema.fields import VOLATILE_KINDS
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import DriveDevice, FileDevice
-from nvmeopf.spdk.target import TemporaryTarget
+from nvmeopf.schema.fields import VOLATILE_KINDS, tenant_name
+from nvmeopf.spdk.desired import DesiredDevice
+from nvmeopf.spdk.devices import TargetDevice
+from nvmeopf.spdk.live import Record
 from nvmeopf.system import device_files, drives
 from nvmeopf.system.linux.slices import NOTE as NOTE
 
@@ -59,18 +58,16 @@ def made_file(station: Station, scratch: Scratch) -> Path:
     return path
 
 
-def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> provision.AnyDevice:
-    if scratch.spec.pci:
-        settings = scratch.spec.model_dump(include={"pci", "write_zeroes", "timeout_seconds"})
-        return DriveDevice(name=NAME, **settings)
+def cluster_device(station: Station, setup: Setup, scratch: Scratch) -> DesiredDevice:
     if scratch.spec.kind in VOLATILE_KINDS:
         return volatile_device(setup)
-    return FileDevice(name=NAME, path=made_file(station, scratch))
+    path = None if scratch.spec.pci else made_file(station, scratch)
+    return DesiredDevice.of(scratch.spec, name=NAME, path=path, core=None)
 
 
-def _volumes(target: TemporaryTarget, device: str, title: str) -> list[dict[str, Any]]:
+def _volumes(device: TargetDevice, title: str) -> list[Record]:
     try:
-        target.call("opf_device_open", bdev=device, pause_format=True)
+        device.target.call("opf_device_open", bdev=device.name, pause_format=True)
     except RpcError as error:
         if error.code == -errno.ENODATA:
             return []
@@ -78,24 +75,21 @@ def _volumes(target: TemporaryTarget, device: str, title: str) -> list[dict[str,
             f"{title} may hold tenants, and was left alone: {str(error).partition(': ')[2]}. If it "
             "does not, write zeros over its first 8 MiB"
         ) from error
-    return list(provision.describe_device(target, device)["volumes"])
+    return list(device.open_label()["volumes"])
 
 
-def check_no_tenants(
-    target: TemporaryTarget, device: provision.AnyDevice, scratch: Scratch
-) -> None:
+def check_no_tenants(device: TargetDevice, scratch: Scratch) -> None:
     """One cluster file can call scratch what another has put tenants on. The label knows."""
-    if device.kind in VOLATILE_KINDS:
+    if not device.medium:
         return
-    name = f"the scratch device {scratch} on {target.node.name}"
+    name = f"the scratch device {scratch} on {device.target.node.name}"
     try:
-        provision.attach_device(target, device)
+        device.attach()
     except RpcError as error:
         raise RunError(f"cannot open {name}: {str(error).partition(': ')[2]}") from error
-    volumes = _volumes(target, device.name, name)
+    volumes = _volumes(device, name)
     if found := [each["name"] for each in volumes if each["note"] != NOTE and not each["wiping"]]:
         raise RunError(
-            f"{name} has the volume of the tenant {found[0].rpartition(':')[0] or found[0]}, "
-            "and was left alone. Remove its tenants before it is marked scratch"
+            f"{name} has the volume of the tenant {tenant_name(found[0])}, and was left alone. "
+            "Remove its tenants before it is marked scratch"
         )
-    target.call("opf_nvme_close" if scratch.spec.pci else "opf_file_close", name=device.name)

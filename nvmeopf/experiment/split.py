@@ -20,10 +20,10 @@ def totals(servers: Iterable[Server]) -> dict[str, Totals]:
     """By tenant. Other stacks keep none."""
     found = {}
     for server in {id(each): each for each in servers}.values():
-        if not isinstance(server, SpdkServer) or server.target.spec.stack != "opf":
+        if not isinstance(server, SpdkServer) or server.target.config.stack != "opf":
             continue
         names = {tenant.subnqn: tenant.name for tenant in server.tenants}
-        for each in counts(server.target.rpc_socket, None, 0):
+        for each in counts(server.target.endpoint, None, 0):
             whole = each["ls_latency"]["sum_ns"] + each["tc_latency"]["sum_ns"]
             if each["subnqn"] in names and "device_ns" in each:
                 other = whole - each["device_ns"] - each["transfer_ns"]

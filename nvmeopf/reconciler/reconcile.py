@@ -7,12 +7,13 @@ from sqlalchemy import select
 
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
 from nvmeopf.reconciler import checks, records
-from nvmeopf.reconciler.devices import LiveDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.devices import StoredDevice, strangers, take_label, volume_count
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget, ensure_running
-from nvmeopf.reconciler.tenants import converge, scheduler_steps
+from nvmeopf.reconciler.tenants import converge
 from nvmeopf.reconciler.windows import WindowPicker, repick
 from nvmeopf.schema.fields import SUBNQN_PREFIX
-from nvmeopf.spdk import rpc, steps
+from nvmeopf.spdk.apply import apply, try_apply
+from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import Live, Record, observe
 from nvmeopf.spdk.probe import is_temporary, remove_temporary
 from nvmeopf.store.context import Context
@@ -22,7 +23,7 @@ from nvmeopf.system import commands, drives
 from nvmeopf.system.supervisor import TargetInstance
 
 
-def device_problem(device: LiveDevice, label: Record) -> str | None:
+def device_problem(device: StoredDevice, label: Record) -> str | None:
     """What is wrong with one that is open."""
     medium, file = device.medium, device.file
     if medium and not device.row.uuid.int:
@@ -36,7 +37,7 @@ def device_problem(device: LiveDevice, label: Record) -> str | None:
     return None
 
 
-def _open_pending(device: LiveDevice) -> str | None:
+def _open_pending(device: StoredDevice) -> str | None:
     """What `up` would have done with it, had its node been in reach."""
     try:
         # Only the home's owner can have stored it so, whoever starts its target now.
@@ -55,7 +56,7 @@ def _open_pending(device: LiveDevice) -> str | None:
     return None
 
 
-def _open_device(device: LiveDevice, live: Live) -> str | None:
+def _open_device(device: StoredDevice, live: Live) -> str | None:
     """Returns what is wrong with it. One that is already serving is never closed."""
     row = device.row
     if row.pending:
@@ -107,8 +108,8 @@ def restore_sharing(site: StoredTarget, device: DeviceRow, live: Live) -> None:
     for name in temporary_volumes(device, live):
         with suppress(RpcError):
             remove_temporary(site.daemon.endpoint, device.name, name, live)
-    for call in scheduler_steps(device, live):
-        rpc.call(site.daemon.endpoint, *call)
+    if device.name in live.devices:
+        apply(site.daemon, Desired(devices=[StoredDevice(site, device).desired]), live)
 
 
 def strays(rows: list[TenantRow], live: Live) -> set[str]:
@@ -118,20 +119,26 @@ def strays(rows: list[TenantRow], live: Live) -> set[str]:
     return found - kept
 
 
-def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
-    context, target, daemon = site.context, site.target, site.daemon
-    if adopt:
-        daemon.take_over()
-    ensure_running(site)
-    process, endpoint = daemon.process, daemon.endpoint
+def _restore_devices(site: StoredTarget) -> Live:
+    """Returns what the target then has."""
+    context, target, endpoint = site.context, site.target, site.daemon.endpoint
     live = observe(endpoint)
     for device in target.served_devices:
-        device.problem = _open_device(LiveDevice(site, device), live)
+        device.problem = _open_device(StoredDevice(site, device), live)
     if any(device.name not in live.devices for device in target.served_devices):
         live = observe(endpoint)
     for device in target.served_devices:
         if not context.is_calibrating(device.full_name):
             restore_sharing(site, device, live)
+    return live
+
+
+def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
+    context, target, daemon = site.context, site.target, site.daemon
+    if adopt:
+        daemon.take_over()
+    ensure_running(site)
+    process, live = daemon.process, _restore_devices(site)
     if adopt:
         _adopt(context, target, live)
     rows = tenants_of(context, target.name)
@@ -144,7 +151,8 @@ def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
                 save(session, row, newer)
     repick(context, target, rows)
     converge(context, target, rows, live)
-    rpc.call_in_step(endpoint, {nqn: steps.withdraw(nqn, live) for nqn in strays(rows, live)})
+    if nqns := strays(rows, live):
+        try_apply(daemon, Desired(withdrawn=sorted(nqns)), live)
     return process
 
 

@@ -62,16 +62,9 @@ def next_revision(last: int = 0) -> int:
     return max(last + 1, time.time_ns() // 1000)
 
 
-def desired(row: TenantRow) -> DesiredTenant:
+def desired(row: TenantRow, *, has_data: bool = True) -> DesiredTenant:
     settings = TenantSettings.of(row)
-    unused = {"channel"} if settings.channel == "auto" else set()
-    version = 2 if settings.p99_target or not unused else 1
-    # A reader that knows no `auth` must not take the tenant for one without it.
-    if settings.auth == "none":
-        unused |= {"auth", "key_ids"}
-    else:
-        version = 3
-    note = _Note(version=version, name=row.name, revision=row.revision, **dict(settings))
+    note = _Note(version=3, name=row.name, revision=row.revision, **dict(settings))
     return DesiredTenant(
         name=row.name,
         uuid=row.uuid,
@@ -80,7 +73,8 @@ def desired(row: TenantRow) -> DesiredTenant:
         block_size=row.block_size,
         policy=settings.policy(row.auto_window),
         hosts=tuple(settings.hosts),
-        note=note.model_dump_json(exclude=unused, exclude_none=True),
+        note=note.model_dump_json(exclude_none=True),
+        has_data=has_data,
         auth=settings.auth,
         key_ids=settings.key_ids,
         keys=row.keys,

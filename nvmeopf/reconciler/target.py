@@ -5,14 +5,15 @@ from pathlib import Path
 
 from nvmeopf.errors import NodeError, TargetError
 from nvmeopf.nodes.base import BaseNode
-from nvmeopf.spdk.build import Build, build
+from nvmeopf.spdk.build import Build, build, source_digest
 from nvmeopf.spdk.config import TargetConfig
 from nvmeopf.spdk.daemon import Daemon
-from nvmeopf.spdk.probe import Rig
+from nvmeopf.spdk.probe import Prober
 from nvmeopf.store.context import Context
 from nvmeopf.store.faults import make_room
 from nvmeopf.store.inventory import MAX_TENANTS
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
+from nvmeopf.system.health import runs_program
 from nvmeopf.system.installed import CURRENT_BUILD, STATE, Installed, installed_build
 from nvmeopf.system.machine import target_cores
 from nvmeopf.system.supervisor import TargetInstance, busy_cores
@@ -76,11 +77,15 @@ class StoredTarget:
             return build(self.context.notify, prefix)
         raise NodeError(f"the node {self.node.name} has no data path yet: run nvmeopf deploy")
 
-    def rig(self) -> Rig:
+    def prober(self) -> Prober:
         """For a target that is running."""
-        daemon = self.daemon
-        address, cores = daemon.listen_address, daemon.spec.cores
-        return Rig(daemon.endpoint, self.node, self.build().load, address, cores)
+        return Prober(self.daemon, self.build().load)
+
+    def is_outdated(self, pid: int) -> bool:
+        """Whether that process runs another data path than a restart would give it."""
+        if self.deployed:
+            return not self.node.call(runs_program, pid, Build(CURRENT_BUILD).target)
+        return self.daemon.sources != source_digest()
 
     def is_restored(self, process: TargetInstance | None) -> bool:
         """Whether that process has been given its devices and tenants."""
@@ -110,6 +115,10 @@ class StoredTarget:
             return f"the target {name} is not running, as it was stopped by name: run {command}"
         return f"the target {name} is not running: run nvmeopf up"
 
+    def require_served(self) -> None:
+        if not self.is_served():
+            raise TargetError(self.why_not_served)
+
     def is_served(self) -> bool:
         try:
             return not self.is_away and self.is_restored(self.daemon.process)
@@ -117,7 +126,7 @@ class StoredTarget:
             return False
 
 
-def launch_spec(site: StoredTarget) -> TargetConfig:
+def launch_config(site: StoredTarget) -> TargetConfig:
     """Unless its cores are named, it gets the one with the fewest running targets."""
     target, cores = site.target, site.target.cores
     if not cores:
@@ -138,7 +147,7 @@ def launch_spec(site: StoredTarget) -> TargetConfig:
 def ensure_running(site: StoredTarget) -> None:
     daemon = site.daemon
     try:
-        daemon.await_start()
+        daemon.await_answer()
     except NodeError:
         raise
     except TargetError:
@@ -147,5 +156,5 @@ def ensure_running(site: StoredTarget) -> None:
         build = site.build()
         make_room(site.context.home)
         with site.context.lock_cores(site.target.node.ssh):
-            daemon.launch(build, launch_spec(site))
+            daemon.launch(build, launch_config(site))
         daemon.await_launch()

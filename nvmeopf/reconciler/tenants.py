@@ -9,29 +9,32 @@ from sqlalchemy import delete, select
 from nvmeopf.errors import NodeError, RpcError, TargetError
 from nvmeopf.reconciler.records import desired
 from nvmeopf.reconciler.target import StoredTarget
-from nvmeopf.spdk import rpc, steps
+from nvmeopf.spdk import calls, rpc
+from nvmeopf.spdk.apply import Failures, try_apply
+from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import Live, observe
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import LEAVING, save
-from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.store.tables import TargetRow, TenantRow
 
 
-def steps_for(
-    row: TenantRow, device: DeviceRow, address: dict[str, str], live: Live
-) -> list[rpc.Call]:
-    tenant = desired(row)
-    if row.state in LEAVING:
-        return steps.withdraw(tenant.subnqn, live)
-    volume = live.volumes.get((device.name, tenant.volume))
-    if device.name not in live.devices or (device.problem and not volume):
-        raise TargetError(f"its device {device.name}: {device.problem or 'it is not open'}")
-    if volume and not volume["wiping"]:
-        # Growth is last, because it alone cannot be undone.
-        return steps.export(tenant, address, live) + steps.update_volume(tenant, volume)
-    # An empty volume must never stand in for one that held data.
-    if volume or (row.state != "creating" and not device.is_volatile):
-        raise TargetError(f"its volume is gone from the device {device.name}")
-    return [steps.create_volume(tenant), *steps.export(tenant, address, live)]
+def desired_state(
+    target: TargetRow, rows: Sequence[TenantRow], live: Live
+) -> tuple[Desired, Failures]:
+    """What the target should have of these tenants, and why it can have nothing of some."""
+    problems = {device.name: device.problem for device in target.devices}
+    volatile = {device.name for device in target.devices if device.is_volatile}
+    tenants, withdrawn = [], []
+    failures: Failures = {}
+    for row in rows:
+        name, problem = row.device_name, problems.get(row.device_name)
+        if row.state in LEAVING:
+            withdrawn.append(row.subnqn)
+        elif name not in live.devices or (problem and (name, row.volume) not in live.volumes):
+            failures[row.subnqn] = TargetError(f"its device {name}: {problem or 'it is not open'}")
+        else:
+            tenants.append(desired(row, has_data=row.state != "creating" and name not in volatile))
+    return Desired(tenants=tenants, withdrawn=withdrawn), failures
 
 
 def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
@@ -42,7 +45,7 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
         return reason
     if reason := live.release.why_no_dhchap:
         return f"no host is let in, because its target cannot authenticate them: {reason}"
-    admitted = steps.admitted_hosts(tenant := desired(row), live)
+    admitted = calls.admitted_hosts(tenant := desired(row), live)
     return next(
         (
             f"the store lacks the key of {host.hostnqn}, which is not let in: run nvmeopf tenant "
@@ -52,12 +55,6 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
         ),
         None,
     )
-
-
-def scheduler_steps(device: DeviceRow, live: Live) -> list[rpc.Call]:
-    if device.name not in live.devices:
-        return []
-    return steps.set_scheduler(device.name, device.chosen_scheduler, device.calibration, live)
 
 
 def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
@@ -73,32 +70,18 @@ def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], l
 
 def converge(
     context: Context, target: TargetRow, rows: Sequence[TenantRow], live: Live
-) -> dict[TenantRow, TargetError]:
+) -> Failures:
     """Returns why it failed for some. The others are not held up. Hold the target's lock."""
-    daemon, devices = (
-        StoredTarget(context, target).daemon,
-        {row.name: row for row in target.devices},
-    )
-    address, endpoint = daemon.listen_address, daemon.endpoint
-    errors: dict[TenantRow, TargetError] = {}
-    sequences = {}
-    for row in rows:
-        try:
-            sequences[row] = steps_for(row, devices[row.device_name], address, live)
-        except TargetError as error:
-            errors[row] = error
-    errors.update(rpc.call_in_step(endpoint, sequences))
-    # Even if no host was removed now: whoever removed one may have died before this.
-    if live.subsystems:
-        rpc.call(endpoint, *steps.evict(rows[0].subnqn if len(rows) == 1 else None))
-    _record(context, {row: errors.get(row) for row in rows}, live)
-    return errors
+    wanted, failures = desired_state(target, rows, live)
+    failures |= try_apply(StoredTarget(context, target).daemon, wanted, live)
+    _record(context, {row: failures.get(row.subnqn) for row in rows}, live)
+    return failures
 
 
 def converge_one(context: Context, target: TargetRow, row: TenantRow) -> None:
     live = observe(StoredTarget(context, target).daemon.endpoint, desired(row))
     if errors := converge(context, target, [row], live):
-        raise errors[row]
+        raise errors[row.subnqn]
 
 
 def wipe(context: Context, row: TenantRow) -> None:
@@ -106,7 +89,7 @@ def wipe(context: Context, row: TenantRow) -> None:
     with suppress(TargetError):
         try:
             endpoint = StoredTarget.named(context, row.target_name).daemon.endpoint
-            rpc.call(endpoint, *steps.delete_volume(desired(row)))
+            rpc.call(endpoint, *calls.delete_volume(desired(row)))
         except RpcError as error:
             if error.code != -errno.ENOENT:
                 raise

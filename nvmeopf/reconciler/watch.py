@@ -8,8 +8,8 @@ from uuid import UUID
 
 from sqlalchemy import select
 
-from nvmeopf.errors import NvmeopfError, StoreError, TargetError, UnreachableError
-from nvmeopf.reconciler.devices import LiveDevice
+from nvmeopf.errors import NvmeopfError, StoreError, UnreachableError
+from nvmeopf.reconciler.devices import StoredDevice
 from nvmeopf.reconciler.reconcile import (
     device_problem,
     reconcile,
@@ -18,9 +18,11 @@ from nvmeopf.reconciler.reconcile import (
     unknown_volumes,
 )
 from nvmeopf.reconciler.target import NOT_STOPPED, OUT_OF_REACH, StoredTarget
-from nvmeopf.reconciler.tenants import scheduler_steps, steps_for, wipe_all
+from nvmeopf.reconciler.tenants import desired_state, wipe_all
 from nvmeopf.reconciler.windows import WindowPicker
-from nvmeopf.spdk import rpc, steps
+from nvmeopf.spdk import calls, rpc
+from nvmeopf.spdk.apply import plan
+from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
@@ -154,26 +156,25 @@ def watch(context: Context, stop: threading.Event) -> None:
 
 def drift(context: Context, target: TargetRow) -> set[str]:
     """Names of what differs. With no lock held, that includes any change that is under way."""
-    site, devices = StoredTarget(context, target), {row.name: row for row in target.devices}
+    site = StoredTarget(context, target)
     daemon = site.daemon
     rows, live = tenants_of(context, target.name), observe(daemon.endpoint)
     found, address = strays(rows, live), daemon.listen_address
     found |= {"the automatic windows"} if WindowPicker(context, target).is_outdated else set()
     for device in target.served_devices:
         found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
-        label = live.devices.get(device.name)
-        if not label or device_problem(LiveDevice(site, device), label):
+        stored, label = StoredDevice(site, device), live.devices.get(device.name)
+        if not label or device_problem(stored, label):
             found.add(device.name)
-        is_off = scheduler_steps(device, live) or temporary_volumes(device, live)
-        if is_off and not context.is_calibrating(device.full_name):
+        is_off = label and any(plan(Desired(devices=[stored.desired]), address, live))
+        is_left_over = is_off or temporary_volumes(device, live)
+        if is_left_over and not context.is_calibrating(device.full_name):
             found.add(f"the scheduler of {device.name}")
     for row in rows:
         # Lets requests have the interpreter.
         time.sleep(0.001)
-        try:
-            if row.problem or steps_for(row, devices[row.device_name], address, live):
-                found.add(row.volume)
-        except (TargetError, KeyError):
+        wanted, failures = desired_state(target, [row], live)
+        if row.problem or failures or any(plan(wanted, address, live)):
             found.add(row.volume)
-    rpc.call(daemon.endpoint, *steps.evict(None))
+    rpc.call(daemon.endpoint, *calls.evict(None))
     return found

@@ -99,6 +99,12 @@ class Model(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
+def tenant_name(volume: str) -> str:
+    """From the name of its volume, or from its subsystem's NQN."""
+    volume = volume.removeprefix(SUBNQN_PREFIX)
+    return volume.rpartition(":")[0] or volume
+
+
 def volume_name(name: str, uuid: UUID) -> str:
     """Differs for a later tenant of the same name, which a deleted one's hosts must not reach."""
     return f"{name}:{uuid.hex[:12]}"

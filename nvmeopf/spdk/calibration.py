@@ -14,11 +14,17 @@ from typing import Any
 from nvmeopf.errors import ConflictError, NoSpaceError, RpcError, TargetError
 from nvmeopf.histogram import Histogram
 from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibration, CalibrationPoint
-from nvmeopf.schema.fields import MAX_COMMAND_COST, MAX_LATENCY_US, MAX_WRITE_COST, SUBNQN_PREFIX
-from nvmeopf.spdk import steps
+from nvmeopf.schema.fields import (
+    MAX_COMMAND_COST,
+    MAX_LATENCY_US,
+    MAX_WRITE_COST,
+    SUBNQN_PREFIX,
+    tenant_name,
+)
+from nvmeopf.spdk import calls
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.spdk.live import Live, counts, observe
-from nvmeopf.spdk.probe import Guest, Rig
+from nvmeopf.spdk.probe import ProbeHost, Prober
 from nvmeopf.units import KIB, MIB
 
 SMALL, LARGE = 4 * KIB, 128 * KIB
@@ -84,14 +90,12 @@ _WRITES = [
 ]
 
 
-def _disturbance_check(rig: Rig, device: str, live: Live) -> Callable[[], None]:
+def _disturbance_check(prober: Prober, device: str, live: Live) -> Callable[[], None]:
     """Returns what raises ConflictError if the device's tenants have done I/O since now."""
-    names = {
-        SUBNQN_PREFIX + name: name.partition(":")[0] for on, name in live.volumes if on == device
-    }
+    names = {SUBNQN_PREFIX + name: tenant_name(name) for on, name in live.volumes if on == device}
 
     def done() -> dict[str, int]:
-        entries = counts(rig.endpoint, None, 0) if names else ()
+        entries = counts(prober.target.endpoint, None, 0) if names else ()
         return {each["subnqn"]: each["ios"] for each in entries if each["subnqn"] in names}
 
     before = done()
@@ -111,35 +115,35 @@ def _disturbance_check(rig: Rig, device: str, live: Live) -> Callable[[], None]:
 
 
 @contextmanager
-def _unscheduled(rig: Rig, device: str, live: Live) -> Iterator[None]:
+def _unscheduled(prober: Prober, device: str, live: Live) -> Iterator[None]:
     try:
-        rig.call(*steps.set_scheduler(device, "none", None, live))
+        prober.call(*calls.set_scheduler(device, "none", None, live))
         yield
     finally:
         with suppress(TargetError):
-            rig.call(*steps.restore_scheduler(device, live))
+            prober.call(*calls.restore_scheduler(device, live))
 
 
-def _fill(guest: Guest, volume: DesiredTenant, most: int, seconds: float) -> None:
+def _fill(host: ProbeHost, volume: DesiredTenant, most: int, seconds: float) -> None:
     """Doubles the volume while there is time to write all of it again: holes read instantly."""
     deadline, size = time.monotonic() + seconds, volume.size
     while True:
         began = time.monotonic()
-        guest.run(_FILLING)
+        host.run(_FILLING)
         now, size = time.monotonic(), 2 * size
         if size > most or now + 2 * (now - began) > deadline:
             return
         grown = {"bdev": volume.device, "name": volume.volume, "size": size}
         try:
-            guest.rig.call(("opf_volume_update", grown))
+            host.prober.call(("opf_volume_update", grown))
         except RpcError as error:
             if error.code == -errno.ENOSPC:
                 return
             raise
 
 
-def _point(guest: Guest, workload: dict[str, Any]) -> CalibrationPoint:
-    iops, latency = guest.run(workload)
+def _point(host: ProbeHost, workload: dict[str, Any]) -> CalibrationPoint:
+    iops, latency = host.run(workload)
     if not iops:
         raise TargetError(f"no I/O ended in {workload['seconds']:.2g} s: measure for longer")
     return CalibrationPoint(
@@ -164,38 +168,40 @@ def _workloads(seconds: float) -> Iterator[dict[str, Any]]:
         yield {**workload, "warmup": half, "seconds": half}
 
 
-def measure(rig: Rig, device: str, seconds: float = DEFAULT_SECONDS) -> list[CalibrationPoint]:
+def measure(
+    prober: Prober, device: str, seconds: float = DEFAULT_SECONDS
+) -> list[CalibrationPoint]:
     """For calibration_from(). It uses a temporary volume, and leaves the device as it found it.
 
     Raises ConflictError if the device serves other I/O, before or meanwhile.
     """
-    live = observe(rig.endpoint)
+    live = observe(prober.target.endpoint)
     if not (label := live.devices.get(device)):
         raise TargetError(f"the target has no device {device!r}")
     if not label["free"]:
         raise NoSpaceError(f"the device {device} has no free space to be measured in")
-    check_quiet, points = _disturbance_check(rig, device, live), []
+    check_quiet, points = _disturbance_check(prober, device, live), []
     with (
-        _unscheduled(rig, device, live),
-        rig.temporary_volume(device, min(_FIRST_SIZE, label["free"])) as volume,
-        rig.guest(volume.subnqn) as guest,
+        _unscheduled(prober, device, live),
+        prober.temporary_volume(device, min(_FIRST_SIZE, label["free"])) as volume,
+        prober.host(volume.subnqn) as host,
     ):
-        _fill(guest, volume, label["free"], _FILL * seconds)
+        _fill(host, volume, label["free"], _FILL * seconds)
         time.sleep(_REST * seconds)
         for workload in _workloads(seconds):
-            points.append(_point(guest, workload))
+            points.append(_point(host, workload))
             check_quiet()
     return sorted(points, key=lambda each: ("write" in each.pattern, each.io_size, each.depth))
 
 
-def probe(rig: Rig, device: str) -> Histogram:
+def probe(prober: Prober, device: str) -> Histogram:
     """Lone 4 KiB reads of a temporary volume, beside whatever else the device is doing."""
-    with rig.temporary_volume(device, MIB) as volume, rig.guest(volume.subnqn) as guest:
-        guest.run(_FILLING)
-        return guest.run(_PROBING)[1]
+    with prober.temporary_volume(device, MIB) as volume, prober.host(volume.subnqn) as host:
+        host.run(_FILLING)
+        return host.run(_PROBING)[1]
 
 
-def probe_in_place(rig: Rig, subnqn: str) -> Histogram:
+def probe_in_place(prober: Prober, subnqn: str) -> Histogram:
     """The same for a device that is full. It only reads that subsystem's volume."""
-    with rig.guest(subnqn) as guest:
-        return guest.run(_PROBING)[1]
+    with prober.host(subnqn) as host:
+        return host.run(_PROBING)[1]

@@ -3,6 +3,7 @@
 docs/measurements/benchmarks.md says how stock SPDK's settings were chosen.
 """
 
+import json
 import math
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,9 +12,9 @@ from pydantic import (
     Field,
 )
 
-from nvmeopf.schema.fields import MAX_IO_SIZE, Execute, Model, Number, Size, Stack
-from nvmeopf.spdk.build import Build
-from nvmeopf.spdk.rpc import Call
+from nvmeopf.schema.fields import DISCOVERY_NQN, MAX_IO_SIZE, Execute, Model, Number, Size, Stack
+from nvmeopf.spdk.calls import listen
+from nvmeopf.spdk.rpc import Call, given
 from nvmeopf.system.installed import PINNED
 from nvmeopf.units import KIB, MIB
 
@@ -31,10 +32,6 @@ class TransportOptions(Model):
     shared_buffers: Annotated[int, Number, Field(ge=16, le=65536)] | None = None
     recv_pipe: bool | None = None
     c2h_success: bool | None = None
-
-
-# Older readers refuse these keys, so a stored format has them only when they are set.
-LATER_TRANSPORT_KEYS = ("chunk_size", "bypass")
 
 
 class TargetConfig(Model):
@@ -74,59 +71,59 @@ _LARGE, _LARGE_KEPT = 132 * KIB, 32
 _DH_GROUPS = ["ffdhe2048"]
 
 
-def transport_name(spec: TargetConfig) -> str:
-    return "OPF" if spec.stack == "opf" else "TCP"
+def _transport_name(target: TargetConfig) -> str:
+    return "OPF" if target.stack == "opf" else "TCP"
 
 
-def listen_address(spec: TargetConfig, port: int) -> dict[str, str]:
+def listen_address(target: TargetConfig) -> dict[str, str]:
     return {
-        "trtype": transport_name(spec),
-        "adrfam": "IPv6" if ":" in spec.address else "IPv4",
-        "traddr": spec.address,
-        "trsvcid": str(port),
+        "trtype": _transport_name(target),
+        "adrfam": "IPv6" if ":" in target.address else "IPv4",
+        "traddr": target.address,
+        "trsvcid": str(target.port),
     }
 
 
-def _stock_options(spec: TargetConfig) -> dict[str, Any]:
-    io_size = 1 << (max(spec.max_io_size, 8 * KIB) - 1).bit_length()
+def _stock_options(target: TargetConfig) -> dict[str, Any]:
+    io_size = 1 << (max(target.max_io_size, 8 * KIB) - 1).bit_length()
     unit = min(io_size, 128 * KIB)
     # A real device wants enough that no request waits for one, within a gibibyte. A memory
     # device gets so few that they stay in the CPU's cache.
-    enough = min(spec.max_hosts * spec.max_depth * io_size, 1024 * MIB) // unit + 64
-    buffers = _STOCK_FEW_BUFFERS * len(spec.cores) if spec.device_memory else max(enough, 512)
-    in_capsule = spec.transport.in_capsule_size or min(spec.max_io_size, 16 * KIB)
+    enough = min(target.max_hosts * target.max_depth * io_size, 1024 * MIB) // unit + 64
+    buffers = _STOCK_FEW_BUFFERS * len(target.cores) if target.device_memory else max(enough, 512)
+    in_capsule = target.transport.in_capsule_size or min(target.max_io_size, 16 * KIB)
     return {
-        "max_queue_depth": max(spec.max_depth + 1, 128),
+        "max_queue_depth": max(target.max_depth + 1, 128),
         "max_io_size": max(io_size, 128 * KIB),
         "io_unit_size": unit,
         "in_capsule_data_size": in_capsule,
-        "num_shared_buffers": spec.transport.shared_buffers or buffers,
+        "num_shared_buffers": target.transport.shared_buffers or buffers,
         "buf_cache_size": 0,
-        "c2h_success": spec.transport.c2h_success is not False,
+        "c2h_success": target.transport.c2h_success is not False,
     }
 
 
-def _buffer_counts(spec: TargetConfig) -> tuple[int, int]:
+def _buffer_counts(target: TargetConfig) -> tuple[int, int]:
     """Small and large, for an installed SPDK's stock transport, within `memory_needed()`."""
-    options = _stock_options(spec)
+    options = _stock_options(target)
     count, unit = options["num_shared_buffers"], options["io_unit_size"]
     return count, 0 if unit <= _SMALL else max(min(count, 512), count * unit // _LARGE)
 
 
-def _set_pools(spec: TargetConfig) -> Call:
-    (small, large), threads = _buffer_counts(spec), len(spec.cores) + 1
+def _set_pools(target: TargetConfig) -> Call:
+    (small, large), threads = _buffer_counts(target), len(target.cores) + 1
     return "iobuf_set_options", {
         "small_pool_count": small + threads * _SMALL_KEPT,
         "large_pool_count": large + threads * _LARGE_KEPT,
     }
 
 
-def _stock_options_of(spec: TargetConfig, spdk: str) -> dict[str, Any]:
+def _stock_options_of(target: TargetConfig, spdk: str) -> dict[str, Any]:
     """Since 20.07 each core takes its share of the pools, and uses the last one freed first."""
-    options = _stock_options(spec)
+    options = _stock_options(target)
     if spdk == PINNED:
         return options
-    small, large = (count // len(spec.cores) for count in _buffer_counts(spec))
+    small, large = (count // len(target.cores) for count in _buffer_counts(target))
     if spdk == "26.01":
         unit = 128 * KIB if large else _SMALL
         return options | {"io_unit_size": unit, "buf_cache_size": large or small}
@@ -135,64 +132,75 @@ def _stock_options_of(spec: TargetConfig, spdk: str) -> dict[str, Any]:
     return options | {"iobuf_small_cache_size": small, "iobuf_large_cache_size": large}
 
 
-def startup_calls(spec: TargetConfig, spdk: str = PINNED) -> list[Call]:
+def _startup_calls(target: TargetConfig, spdk: str) -> list[Call]:
     """What to call before the subsystems of that release of SPDK start."""
     # The discovery subsystem takes one place.
     calls: list[Call] = [
-        ("nvmf_set_max_subsystems", {"max_subsystems": max(spec.max_hosts + 1, 1024)})
+        ("nvmf_set_max_subsystems", {"max_subsystems": max(target.max_hosts + 1, 1024)})
     ]
-    if spec.transport.bypass is not None:
-        calls.append(("opf_set_bypass", {"enabled": spec.transport.bypass}))
+    if target.transport.bypass is not None:
+        calls.append(("opf_set_bypass", {"enabled": target.transport.bypass}))
     if spdk != PINNED:
         calls.append(("nvmf_set_config", {"dhchap_dhgroups": _DH_GROUPS}))
-    if spec.stack == "stock":
-        calls += [] if spdk == PINNED else [_set_pools(spec)]
-        pipe = {"impl_name": "posix", "enable_recv_pipe": spec.transport.recv_pipe is not False}
+    if target.stack == "stock":
+        calls += [] if spdk == PINNED else [_set_pools(target)]
+        pipe = {"impl_name": "posix", "enable_recv_pipe": target.transport.recv_pipe is not False}
         return [*calls, ("sock_impl_set_options", pipe)]
     if spdk == PINNED:
         # At its 10 ms, hundreds of hosts that connect one after another would take many seconds.
         calls.append(("nvmf_set_config", {"acceptor_poll_rate": 1000}))
-    options = {"execute": spec.execute, "batch_size": spec.transport.batch_size}
-    options["chunk_size"] = spec.transport.chunk_size
+    options = {"execute": target.execute, "batch_size": target.transport.batch_size}
+    options["chunk_size"] = target.transport.chunk_size
     return [*calls, ("opf_set_options", options)]
 
 
-def creation_call(spec: TargetConfig, spdk: str = PINNED) -> Call:
-    own = {"in_capsule_data_size": spec.transport.in_capsule_size}
-    options = _stock_options_of(spec, spdk) if spec.stack == "stock" else own
-    return "nvmf_create_transport", {"trtype": transport_name(spec), **options}
+def _creation_call(target: TargetConfig, spdk: str) -> Call:
+    own = {"in_capsule_data_size": target.transport.in_capsule_size}
+    options = _stock_options_of(target, spdk) if target.stack == "stock" else own
+    return "nvmf_create_transport", {"trtype": _transport_name(target), **options}
 
 
-def memory_needed(spec: TargetConfig) -> int:
+def memory_needed(target: TargetConfig) -> int:
     """Address space for SPDK. Only what it touches takes memory."""
-    per_core = _CORE_MEMORY + (_OPF_CORE_BUFFERS if spec.stack == "opf" else 0)
-    needed = _BASE_MEMORY + len(spec.more_cores) * per_core + spec.device_memory
-    if spec.stack == "stock":
-        options = _stock_options(spec)
+    per_core = _CORE_MEMORY + (_OPF_CORE_BUFFERS if target.stack == "opf" else 0)
+    needed = _BASE_MEMORY + len(target.more_cores) * per_core + target.device_memory
+    if target.stack == "stock":
+        options = _stock_options(target)
         needed += options["num_shared_buffers"] * (options["io_unit_size"] + 8 * KIB)
         per_queue = options["max_queue_depth"] * (options["in_capsule_data_size"] + 4 * KIB)
-        needed += spec.queues_per_host * spec.max_hosts * per_queue
+        needed += target.queues_per_host * target.max_hosts * per_queue
     return needed
 
 
-def _drive_options(spec: TargetConfig) -> list[str]:
+def _drive_options(target: TargetConfig) -> list[str]:
     """Physical addresses suit both vfio-pci and UIO, and DPDK looks at no other PCI device."""
-    if not spec.drives:
+    if not target.drives:
         return []
-    allowed = [word for pci in spec.drives for word in ("--pci-whitelist", pci)]
+    allowed = [word for pci in target.drives for word in ("--pci-whitelist", pci)]
     return ["--iova-mode", "pa", "--single-file-segments", *allowed]
 
 
-def target_command(build: Build, spec: TargetConfig, rpc_socket: Path) -> list[str]:
-    memory = math.ceil(memory_needed(spec) / (2 * MIB)) * 2
+def json_config(target: TargetConfig, spdk: str) -> str:
+    """The target applies this before it opens its RPC socket, so it is never seen half set up."""
+    calls = [
+        *_startup_calls(target, spdk),
+        _creation_call(target, spdk),
+        listen(DISCOVERY_NQN, listen_address(target)),
+    ]
+    config = [{"method": method, "params": given(params)} for method, params in calls]
+    return json.dumps({"subsystems": [{"subsystem": "nvmf", "config": config}]}, indent=2)
+
+
+def target_command(program: Path, target: TargetConfig) -> list[str]:
+    """It runs in the target's folder, whose own path may be too long for a socket."""
+    memory = math.ceil(memory_needed(target) / (2 * MIB)) * 2
     return [
-        *(str(build.target), "--rpc-socket", str(rpc_socket)),
-        *("--cpumask", hex(sum(1 << core for core in spec.cores)), "--mem-size", str(memory)),
-        *_drive_options(spec),
+        *(str(program), "--rpc-socket", "/proc/self/cwd/rpc.sock", "--json", "config.json"),
+        *("--cpumask", hex(sum(1 << core for core in target.cores)), "--mem-size", str(memory)),
+        *_drive_options(target),
     ]
 
 
-def target_env(spec: TargetConfig, shm_folder: Path | None = None) -> dict[str, str]:
+def target_env(target: TargetConfig, shm_folder: Path) -> dict[str, str]:
     """Only a drive needs hugepages."""
-    env = {} if spec.drives else {"SPDK_NO_HUGE": "1"}
-    return env | ({"OPF_SHM_FOLDER": str(shm_folder)} if shm_folder else {})
+    return {"OPF_SHM_FOLDER": str(shm_folder)} | ({} if target.drives else {"SPDK_NO_HUGE": "1"})

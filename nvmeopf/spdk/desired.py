@@ -1,7 +1,9 @@
 """What a target should have: its devices, and its tenants with their policies."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 from pydantic import (
@@ -11,7 +13,6 @@ from pydantic import (
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.schema.fields import (
     BLOCK_SIZE,
-    DEFAULT_MODEL_SIZE,
     MAX_LATENCY_US,
     SUBNQN_PREFIX,
     Auth,
@@ -31,44 +32,32 @@ from nvmeopf.schema.fields import (
 from nvmeopf.schema.hosts import Host
 
 
-class _Device(Model):
-    kind: ClassVar[str]
+class DesiredDevice(Model):
+    """A device with the keys of a cluster file. None leaves a setting to its default."""
 
     name: Name
-    # Only for the opf stack. None is the default of its kind.
+    kind: Literal["file", "memory", "model", "nvme"]
+    # Of a file, on the target's node.
+    path: Path | None = None
+    # Of memory or a model.
+    size: int | None = None
+    core: int | None = None
+    # Of a drive.
+    pci: str | None = None
+    write_zeroes: bool | None = None
+    timeout_seconds: int | None = None
+    # Of a model.
+    profile: Profile | None = None
+    slowdown: Slowdown | None = None
+    # Only for the opf stack.
     scheduler: Scheduler | None = None
     calibration: Calibration | None = None
 
-
-class MemoryDevice(_Device):
-    kind = "memory"
-
-    size: Size
-
-
-class ModelDevice(_Device):
-    """The modelled SSD. Its data is in the target's own memory, outside `device_memory`."""
-
-    kind = "model"
-
-    size: Size = DEFAULT_MODEL_SIZE
-    profile: Profile = "clean"
-    slowdown: Slowdown | None = None
-
-
-class FileDevice(_Device):
-    kind = "file"
-
-    path: Path
-
-
-class DriveDevice(_Device):
-    kind = "nvme"
-
-    pci: str
-    # None leaves each to the target.
-    write_zeroes: bool | None = None
-    timeout_seconds: int | None = None
+    @classmethod
+    def of(cls, source: object, **chosen: Any) -> "DesiredDevice":
+        """With the settings of a device's row or of its entry in a cluster file."""
+        rest = cls.model_fields.keys() - chosen.keys()
+        return cls(**{key: getattr(source, key) for key in rest}, **chosen)
 
 
 class Policy(Model):
@@ -100,6 +89,8 @@ class DesiredTenant(Model):
     hosts: tuple[Host, ...] = Field(default_factory=lambda: (Host.generate(),))
     # Kept with the volume, in its device's label.
     note: str = ""
+    # If so, and its volume is gone, an empty one must never stand in for it.
+    has_data: bool = False
     # With `dhchap`, a host is let in only if it has an ID in `key_ids`, and proves that key.
     auth: Auth = "none"
     key_ids: dict[str, str] = Field(default={})
@@ -120,3 +111,14 @@ class DesiredTenant(Model):
     @property
     def serial(self) -> str:
         return self.uuid.hex[:20].upper()
+
+
+@dataclass(frozen=True)
+class Desired:
+    """A part of what a target should have. Whatever it does not name is left as it is."""
+
+    # Open devices, whose schedulers are to be set.
+    devices: Sequence[DesiredDevice] = ()
+    tenants: Sequence[DesiredTenant] = ()
+    # The NQNs of subsystems that it should no longer have. Their volumes stay.
+    withdrawn: Sequence[str] = ()

@@ -12,8 +12,6 @@ from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.system.installed import PINNED, SUPPORTED
 
-INFO: rpc.Call = ("opf_get_info", {})
-
 _LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _DOMAIN_NQN = rf"nqn\.[0-9]{{4}}-[0-9]{{2}}\.{_LABEL}(?:\.{_LABEL})*:.+"
@@ -21,17 +19,10 @@ _DOMAIN_NQN = rf"nqn\.[0-9]{{4}}-[0-9]{{2}}\.{_LABEL}(?:\.{_LABEL})*:.+"
 
 @dataclass(frozen=True)
 class Release:
+    """The SPDK that a target is built on."""
+
     spdk: str = PINNED
     has_dhchap: bool = False
-
-    @classmethod
-    def from_answer(cls, outcome: Any) -> "Release":
-        """To INFO. A data path that is too old for it has only one SPDK."""
-        if rpc.is_unknown_method(outcome):
-            return cls()
-        if isinstance(outcome, RpcError):
-            raise outcome
-        return cls(outcome["spdk"], outcome["dhchap"])
 
     @property
     def why_no_dhchap(self) -> str | None:
@@ -53,7 +44,8 @@ class Release:
 
 
 def release_of(endpoint: rpc.Endpoint) -> Release:
-    return Release.from_answer(*rpc.call_all(endpoint, [INFO], timeout=5))
+    info = rpc.call(endpoint, "opf_get_info", {}, timeout=5)
+    return Release(info["spdk"], info["dhchap"])
 
 
 Record = dict[str, Any]
@@ -70,25 +62,17 @@ class Live:
     volumes: dict[tuple[str, str], Record] = field(default_factory=dict)
     subsystems: dict[str, Record] = field(default_factory=dict)
     policies: dict[str, Record] = field(default_factory=dict)
-    # None if the target is older than the fair scheduler.
-    schedulers: dict[str, Record] | None = field(default_factory=dict)
+    schedulers: dict[str, Record] = field(default_factory=dict)
     release: Release = field(default_factory=Release)
 
 
-def _schedulers(outcome: Any) -> dict[str, Record] | None:
-    if rpc.is_unknown_method(outcome):
-        return None
-    if isinstance(outcome, RpcError):
-        raise outcome
-    return {each["bdev"]: each for each in outcome}
+def schedulers(endpoint: rpc.Endpoint) -> dict[str, Record]:
+    """By the name of each device."""
+    found = rpc.call(endpoint, "opf_scheduler_list", {}, timeout=3)
+    return {each["bdev"]: each for each in found}
 
 
-def schedulers(rpc_socket: rpc.Endpoint) -> dict[str, Record] | None:
-    """As Live has them."""
-    return _schedulers(*rpc.call_all(rpc_socket, [("opf_scheduler_list", {})], timeout=3))
-
-
-def observe(rpc_socket: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
+def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
     """Every device, and all else that the target has or that belongs to `only`."""
     subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
     calls: list[rpc.Call] = [
@@ -96,13 +80,13 @@ def observe(rpc_socket: rpc.Endpoint, only: DesiredTenant | None = None) -> Live
         ("nvmf_get_subsystems", {"nqn": subnqn}),
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
         ("opf_scheduler_list", {}),
-        INFO,
+        ("opf_get_info", {}),
     ]
-    devices, subsystems, policies, scheduling, info = rpc.call_all(rpc_socket, calls, timeout=10)
+    devices, subsystems, policies, scheduling, info = rpc.call_all(endpoint, calls, timeout=10)
     # An installed SPDK takes it for an error if the one that was asked for is not there.
     if isinstance(subsystems, RpcError) and subsystems.code == -errno.ENODEV:
         subsystems = []
-    for outcome in (devices, subsystems, policies):
+    for outcome in (devices, subsystems, policies, scheduling, info):
         if isinstance(outcome, RpcError):
             raise outcome
     return Live(
@@ -110,25 +94,25 @@ def observe(rpc_socket: rpc.Endpoint, only: DesiredTenant | None = None) -> Live
         {(each["bdev"], volume["name"]): volume for each in devices for volume in each["volumes"]},
         {subsystem["nqn"]: subsystem for subsystem in subsystems},
         {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
-        _schedulers(scheduling),
-        Release.from_answer(info),
+        {each["bdev"]: each for each in scheduling},
+        Release(info["spdk"], info["dhchap"]),
     )
 
 
-def controllers(rpc_socket: rpc.Endpoint, subnqn: str | None) -> list[Record]:
+def controllers(endpoint: rpc.Endpoint, subnqn: str | None) -> list[Record]:
     """Those that hosts have connected to one subsystem, or to any."""
-    found: list[Record] = rpc.call(rpc_socket, "opf_connection_list", {"subnqn": subnqn}, timeout=3)
+    found: list[Record] = rpc.call(endpoint, "opf_connection_list", {"subnqn": subnqn}, timeout=3)
     return found
 
 
-def counts(rpc_socket: rpc.Endpoint, subnqn: str | None, precision: int | None) -> Iterator[Record]:
+def counts(endpoint: rpc.Endpoint, subnqn: str | None, precision: int | None) -> Iterator[Record]:
     """The counts of one subsystem or of all. Histograms have 2^`precision` buckets to a power of
     two, and with None there are none.
     """
     query = {"subnqn": subnqn, "precision": precision, "limit": _PAGE, "after": 0}
     query["histograms"] = precision is not None
     while True:
-        page = rpc.call(rpc_socket, "opf_tenant_list", query, timeout=3)
+        page = rpc.call(endpoint, "opf_tenant_list", query, timeout=3)
         yield from (entry for entry in page if not entry["hostnqn"])
         if len(page) < _PAGE:
             return

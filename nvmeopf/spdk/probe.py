@@ -1,4 +1,4 @@
-"""Load of our own on a running oPF target, from its node, and volumes to put it on."""
+"""Runs the load generator against a target from its own node, to measure one of its devices."""
 
 import errno
 import json
@@ -10,15 +10,14 @@ from typing import Any
 
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.histogram import Histogram
-from nvmeopf.nodes.base import BaseNode
 from nvmeopf.schema.fields import SUBNQN_PREFIX
 from nvmeopf.schema.hosts import Host
-from nvmeopf.spdk import rpc, steps
-from nvmeopf.spdk.build import Build
-from nvmeopf.spdk.config import listen_address
-from nvmeopf.spdk.desired import DesiredTenant, Policy
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.apply import apply
+from nvmeopf.spdk.calls import withdraw
+from nvmeopf.spdk.desired import Desired, DesiredTenant, Policy
 from nvmeopf.spdk.live import Live, Record, observe
-from nvmeopf.spdk.target import TemporaryTarget
+from nvmeopf.spdk.target import BaseTarget
 from nvmeopf.system.machine import target_cores
 from nvmeopf.system.process_group import ProcessGroup, process_group
 from nvmeopf.system.workspace import describe_exit
@@ -38,11 +37,11 @@ def is_temporary(volume: Record) -> bool:
 def remove_temporary(endpoint: rpc.Endpoint, device: str, volume: str, live: Live) -> None:
     """However much of it there is."""
     subnqn = SUBNQN_PREFIX + volume
-    for call in steps.withdraw(subnqn, live):
+    for call in withdraw(subnqn, live):
         rpc.call(endpoint, *call)
     for left in rpc.call(endpoint, "opf_tenant_list", {"subnqn": subnqn, "histograms": False}):
-        guest = {"subnqn": subnqn, "hostnqn": left["hostnqn"] or None}
-        rpc.call(endpoint, "opf_tenant_delete", guest)
+        entry = {"subnqn": subnqn, "hostnqn": left["hostnqn"] or None}
+        rpc.call(endpoint, "opf_tenant_delete", entry)
     try:
         rpc.call(endpoint, "opf_volume_delete", {"bdev": device, "name": volume}, _WIPE_SECONDS)
     except RpcError as error:
@@ -51,27 +50,15 @@ def remove_temporary(endpoint: rpc.Endpoint, device: str, volume: str, live: Liv
 
 
 @dataclass(frozen=True)
-class Rig:
-    endpoint: rpc.Endpoint
-    node: BaseNode
-    # The load generator, on that node.
-    program: Path
-    address: dict[str, str]
-    # The target's, which the generator keeps off.
-    cores: Sequence[int]
-    # A command that runs the generator in a namespace from which it can reach the target.
-    enter: Sequence[str] = ()
+class Prober:
+    """Puts load on an oPF target."""
 
-    @classmethod
-    def of(cls, target: TemporaryTarget, build: Build, enter: Sequence[str] = ()) -> "Rig":
-        """`build` is that of the target's node."""
-        if target.spec.stack != "opf":
-            raise TargetError(f"{target.title} keeps no latencies, and cannot measure a device")
-        address = listen_address(target.spec, target.port)
-        return cls(target.rpc_socket, target.node, build.load, address, target.spec.cores, enter)
+    target: BaseTarget
+    # The load generator, on the target's node.
+    program: Path
 
     def call(self, *calls: rpc.Call) -> None:
-        for error in rpc.call_in_step(self.endpoint, {None: calls}).values():
+        for error in rpc.call_in_step(self.target.endpoint, {None: calls}).values():
             raise error
 
     @contextmanager
@@ -81,14 +68,15 @@ class Rig:
             name="temporary", device=device, size=size, policy=_POLICY, hosts=(), note=_TEMPORARY
         )
         try:
-            self.call(steps.create_volume(own), *steps.export(own, self.address, Live()))
+            apply(self.target, Desired(tenants=[own]), Live())
             yield own
         finally:
             with suppress(TargetError):
-                remove_temporary(self.endpoint, device, own.volume, observe(self.endpoint, own))
+                endpoint = self.target.endpoint
+                remove_temporary(endpoint, device, own.volume, observe(endpoint, own))
 
     @contextmanager
-    def guest(self, subnqn: str) -> Iterator["Guest"]:
+    def host(self, subnqn: str) -> Iterator["ProbeHost"]:
         """A host with a policy and counts of its own, apart from those of the subsystem."""
         host = Host.generate()
         entry = {"subnqn": subnqn, "hostnqn": host.hostnqn}
@@ -98,7 +86,7 @@ class Rig:
                 ("opf_tenant_set", {**entry, "class": "throughput", "window": 1}),
                 ("nvmf_subsystem_add_host", admission),
             )
-            yield Guest(self, subnqn, host)
+            yield ProbeHost(self, subnqn, host)
         finally:
             for call in (("nvmf_subsystem_remove_host", admission), ("opf_tenant_delete", entry)):
                 with suppress(TargetError):
@@ -106,11 +94,12 @@ class Rig:
 
     def generate(self, options: Sequence[str]) -> Record:
         """Run the load generator with one tenant, and return that one's results."""
-        where = [f"--address={self.address['traddr']}", f"--port={self.address['trsvcid']}"]
+        node, config = self.target.node, self.target.config
+        where = [f"--address={config.address}", f"--port={config.port}"]
         words = [str(self.program), *where, "--tenant=own", *options]
-        core = next((each for each in self.node.call(target_cores) if each not in self.cores), None)
-        with self.node.hold(process_group) as held:
-            held.call(ProcessGroup.add, words, core, {}, list(self.enter))
+        core = next((each for each in node.call(target_cores) if each not in config.cores), None)
+        with node.hold(process_group) as held:
+            held.call(ProcessGroup.add, words, core, {}, [])
             # Each of its I/Os has a deadline, so it ends.
             while held.call(ProcessGroup.await_end, timeout=_WAIT_SECONDS) == [None]:
                 pass
@@ -124,15 +113,15 @@ class Rig:
 
 
 @dataclass(frozen=True)
-class Guest:
-    """Get one from `Rig.guest()`."""
+class ProbeHost:
+    """Get one from `Prober.host()`."""
 
-    rig: Rig
+    prober: Prober
     subnqn: str
     host: Host
 
     def _latency(self) -> Histogram:
-        entries = rpc.call(self.rig.endpoint, "opf_tenant_list", {"subnqn": self.subnqn})
+        entries = self.prober.target.call("opf_tenant_list", subnqn=self.subnqn)
         own = [each for each in entries if each["hostnqn"] == self.host.hostnqn]
         kinds = ("ls_latency", "tc_latency")
         return Histogram.merge(Histogram(**each[kind]) for each in own for kind in kinds)
@@ -145,5 +134,5 @@ class Guest:
         given = {"subnqn": self.subnqn, **self.host.model_dump(), "warmup": 0, **workload}
         options = [f"--{key}" + f"={value}" * (value is not True) for key, value in given.items()]
         before = self._latency()
-        iops = self.rig.generate(options)["iops"]
+        iops = self.prober.generate(options)["iops"]
         return iops, self._latency().since(before)

@@ -1,32 +1,177 @@
-"""A target process that ends with whoever started it, on any node."""
+"""A target's process, on any node.
+
+Every target is configured, started and called in one way. The two kinds differ in how long they
+last: a cluster's `Daemon` outlives whoever started it, and an experiment's `TemporaryTarget` never
+does.
+"""
 
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.errors import NodeError, RpcError, TargetError
 from nvmeopf.nodes.base import LOCAL, BaseNode, Held
-from nvmeopf.spdk import config, rpc
+from nvmeopf.spdk import rpc
 from nvmeopf.spdk.build import Build
-from nvmeopf.spdk.config import TargetConfig, target_command, target_env
-from nvmeopf.spdk.live import release_of
-from nvmeopf.system.commands import read_text
+from nvmeopf.spdk.config import (
+    TargetConfig,
+    json_config,
+    listen_address,
+    memory_needed,
+    target_command,
+    target_env,
+)
+from nvmeopf.system import commands, drives, health, supervisor
 from nvmeopf.system.machine import free_port
 from nvmeopf.system.workspace import Workspace, describe_exit, socket_workspace
+from nvmeopf.units import MIB
 
 _START_SECONDS = 60
 _CALL_SECONDS = 60
-_SHM = "shm"
-# A medium may have to be given every zero, and a drive may ask for minutes to stop and to start.
-_SLOW_CALLS = {"opf_device_format": 3600, "opf_nvme_open": 300, "opf_nvme_close": 300}
+_PING_SECONDS = 5
+# A medium may have to be given every zero, opening allocates whatever a file's volumes lack, and a
+# drive may ask for two minutes to stop and as long to start.
+_SLOW_CALLS = {
+    "opf_device_format": 3600,
+    "opf_device_open": 3600,
+    "opf_device_scan": 300,
+    "opf_nvme_open": 300,
+    "opf_nvme_close": 300,
+}
+
+
+class BaseTarget(ABC):
+    """All its files are in one folder on its node. Whatever asks that node may raise NodeError."""
+
+    def __init__(self, folder: Path, node: BaseNode = LOCAL) -> None:
+        self.folder, self.node = folder, node
+
+    @property
+    @abstractmethod
+    def pid(self) -> int | None:
+        """None unless it is running."""
+
+    @property
+    @abstractmethod
+    def config(self) -> TargetConfig:
+        """What it was last started with."""
+
+    @abstractmethod
+    def _spawn(self, config: TargetConfig, command: list[str], env: dict[str, str]) -> None:
+        """Start the process in the folder, with its output in the log."""
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "target.log"
+
+    @property
+    def shm_folder(self) -> Path:
+        return self.folder / "shm"
+
+    @property
+    def rpc_socket(self) -> Path:
+        return self.folder / "rpc.sock"
+
+    @property
+    def endpoint(self) -> rpc.Socket:
+        return rpc.Socket(self.node, self.rpc_socket)
+
+    @property
+    def listen_address(self) -> dict[str, str]:
+        return listen_address(self.config)
+
+    @property
+    def _on_node(self) -> str:
+        return "" if self.node.is_local else f" on {self.node.name}"
+
+    def call(self, method: str, /, **params: Any) -> Any:
+        return rpc.call(self.endpoint, method, params, _SLOW_CALLS.get(method, _CALL_SECONDS))
+
+    def answers(self) -> bool:
+        try:
+            rpc.call(self.endpoint, "spdk_get_version", {}, timeout=_PING_SECONDS)
+        except NodeError:
+            raise
+        except TargetError:
+            return False
+        return True
+
+    def read_log(self) -> str:
+        with suppress(OSError):
+            return self.node.call(commands.read_text, self.log)
+        return ""
+
+    def log_tail(self, lines: int) -> str:
+        return "\n".join(self.read_log().strip().splitlines()[-lines:])
+
+    def logged_errors(self) -> list[str]:
+        lines = self.read_log().splitlines()
+        return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
+
+    def launch(self, build: Build, config: TargetConfig) -> None:
+        """Returns at once, so that several can start side by side. Then call `await_launch()`."""
+        files = {"config.json": json_config(config, build.spdk)}
+        self.node.call(supervisor.write_files, self.folder, files)
+        command = target_command(build.target, config)
+        self._spawn(config, command, target_env(config, self.shm_folder))
+
+    def await_answer(self) -> None:
+        """Wait for a target that may still be starting."""
+        began, refusals = time.monotonic(), 0
+        while pid := self.pid:
+            waited = time.monotonic() - began
+            # SPDK makes the socket a moment before it listens, so one refusal means nothing.
+            if refusals == 2 or waited > _START_SECONDS:
+                raise TargetError(f"the target (pid {pid}) does not answer")
+            if self.node.call(commands.exists, self.rpc_socket):
+                if self.answers():
+                    return
+                refusals += 1
+            # A start that is slow is short of CPU, which looking must not take from it.
+            time.sleep(0.05 if refusals else min(0.01 + waited / 20, 0.2))
+        raise TargetError("it has ended")
+
+    def _hugepage_shortage(self) -> str | None:
+        """DPDK's own words for it name neither the size nor the cure."""
+        config = self.config
+        needed = memory_needed(config)
+        if not config.drives or (free := self.node.call(drives.free_hugepages)) >= needed:
+            return None
+        return (
+            f"its drives need {needed // MIB} MiB of hugepages, and {free // MIB} MiB are free: "
+            "run nvmeopf deploy, or raise its variable nvmeopf_hugepages"
+        )
+
+    def _why_not_started(self) -> str | None:
+        # Any later errors are those of giving up.
+        logged = "; ".join(self.logged_errors()[:2]) or self.log_tail(3)
+        if self.pid:
+            return logged
+        # It may have ended before it could write its log.
+        if not logged and not self.node.call(health.has_room, self.folder):
+            return f"the filesystem that holds {self.folder} is full"
+        return self._hugepage_shortage() or logged
+
+    def await_launch(self) -> None:
+        """Returns once it listens, with no devices. If it cannot, the error has its own reason."""
+        try:
+            self.await_answer()
+        except NodeError:
+            raise
+        except TargetError as error:
+            raise self._failed_start(self._why_not_started() or str(error)) from error
+
+    def _failed_start(self, reason: str) -> TargetError:
+        return TargetError(f"the target did not start{self._on_node}: {reason}")
 
 
 @dataclass(frozen=True)
-class _ProcessThere:
+class _RemoteProcess:
     """As much of a Popen as is needed of a process on another machine."""
 
     space: Held[Workspace]
@@ -38,110 +183,67 @@ class _ProcessThere:
         return status
 
 
-@dataclass(frozen=True)
-class TemporaryTarget:
-    spec: TargetConfig
-    port: int
-    process: subprocess.Popen[bytes] | _ProcessThere
-    rpc_socket: rpc.Endpoint
-    log: Path
-    node: BaseNode = LOCAL
+class TemporaryTarget(BaseTarget):
+    """Get one from `temporary_target()`."""
+
+    process: subprocess.Popen[bytes] | _RemoteProcess
+
+    def __init__(self, space: Held[Workspace], node: BaseNode, enter: Sequence[str]) -> None:
+        super().__init__(space.call(Workspace.folder), node)
+        self._space, self._enter = space, list(enter)
+
+    @property
+    def pid(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(0)
+            return None
+        return self.process.pid
+
+    @property
+    def config(self) -> TargetConfig:
+        return self._config
+
+    @property
+    def port(self) -> int:
+        return int(self.listen_address["trsvcid"])
 
     @property
     def title(self) -> str:
-        where = "" if self.node.is_local else f" on {self.node.name}"
-        return f"the {self.spec.stack} target{where}"
+        return f"the {self.config.stack} target{self._on_node}"
 
-    @property
-    def shm_folder(self) -> Path:
-        return self.log.with_name(_SHM)
+    def _spawn(self, config: TargetConfig, command: list[str], env: dict[str, str]) -> None:
+        self._config, space = config, self._space
+        pid = space.call(Workspace.start, command, self.log, env, self._enter)
+        is_local = self.node.is_local
+        self.process = (
+            space.call(Workspace.process, pid) if is_local else _RemoteProcess(space, pid)
+        )
 
     def call(self, method: str, /, **params: Any) -> Any:
-        timeout = _SLOW_CALLS.get(method, _CALL_SECONDS)
         try:
-            return rpc.call(self.rpc_socket, method, params, timeout)
+            return super().call(method, **params)
         except RpcError:
             raise
         except TargetError:
-            self.check_alive(patience=1)
+            self.check_alive(1)
             raise
 
-    def read_log(self) -> str:
-        return self.node.call(read_text, self.log)
-
-    def last_words(self) -> str:
-        return "\n".join(self.read_log().strip().splitlines()[-6:])
-
-    def check_alive(self, patience: float = 0) -> None:
-        """Raise an error that says how the target died, if it has or does within `patience` s."""
+    def check_alive(self, seconds: float = 0) -> None:
+        """Raise an error that says how the target died, if it has or does within `seconds`."""
         with suppress(subprocess.TimeoutExpired):
-            how = describe_exit(self.process.wait(patience))
-            raise TargetError(f"{self.title} {how}. Its log ends:\n{self.last_words()}")
-
-    def logged_errors(self) -> list[str]:
-        return logged_errors(self.log, self.node)
-
-
-def logged_errors(log: Path, node: BaseNode = LOCAL) -> list[str]:
-    """SPDK answers many calls with "Invalid parameters" and gives the reason only here."""
-    lines = node.call(read_text, log).splitlines()
-    return [line.partition("*ERROR*: ")[2] for line in lines if "*ERROR*: " in line]
-
-
-def _await_rpc(target: TemporaryTarget) -> None:
-    deadline = time.monotonic() + _START_SECONDS
-    while time.monotonic() < deadline:
-        target.check_alive(patience=0.01)
-        with suppress(TargetError):
-            rpc.call(target.rpc_socket, "spdk_get_version", {}, timeout=5)
-            return
-    raise TargetError(f"{target.title} did not start in {_START_SECONDS} s:\n{target.last_words()}")
-
-
-def configure(target: TemporaryTarget) -> None:
-    """Give a target that has just been started its transport."""
-    _await_rpc(target)
-    spec = target.spec
-    try:
-        spdk = release_of(target.rpc_socket).spdk
-        for method, params in config.startup_calls(spec, spdk):
-            target.call(method, **params)
-        target.call("framework_start_init")
-        method, params = config.creation_call(spec, spdk)
-        target.call(method, **params)
-    except RpcError as error:
-        reasons = "; ".join([str(error), *target.logged_errors()])
-        where = "" if target.node.is_local else f" on {target.node.name}"
-        raise TargetError(f"the target did not start{where}: {reasons}") from error
+            how = describe_exit(self.process.wait(seconds))
+            raise TargetError(f"{self.title} {how}. Its log ends:\n{self.log_tail(6)}")
 
 
 @contextmanager
-def started_target(
-    build: Build, spec: TargetConfig, enter: Sequence[str] = (), node: BaseNode = LOCAL
+def temporary_target(
+    build: Build, config: TargetConfig, enter: Sequence[str] = (), node: BaseNode = LOCAL
 ) -> Iterator[TemporaryTarget]:
-    """Returns at once: any thread can then `configure()` it. It ends with the block, or with this
-    thread.
+    """It is launched, and any thread can `await_launch()`. It ends with the block, or with this
+    thread. `enter` is a command that runs the rest in a namespace.
     """
+    port = config.port or node.call(free_port, config.address)
     with node.hold(socket_workspace) as space:
-        folder = space.call(Workspace.folder)
-        socket, log = folder / "rpc.sock", folder / "target.log"
-        command = [*target_command(build, spec, socket), "--wait-for-rpc"]
-        env = target_env(spec, folder / _SHM)
-        pid = space.call(Workspace.start, command, log, env, list(enter))
-        port = spec.port or node.call(free_port, spec.address)
-        if node.is_local:
-            yield TemporaryTarget(spec, port, space.call(Workspace.process, pid), socket, log, node)
-        else:
-            yield TemporaryTarget(
-                spec, port, _ProcessThere(space, pid), rpc.Socket(node, socket), log, node
-            )
-
-
-@contextmanager
-def running_target(
-    build: Build, spec: TargetConfig, enter: Sequence[str] = ()
-) -> Iterator[TemporaryTarget]:
-    """A target with its transport and no devices. It ends with the block, or with this thread."""
-    with started_target(build, spec, enter) as target:
-        configure(target)
+        target = TemporaryTarget(space, node, enter)
+        target.launch(build, config.model_copy(update={"port": port}))
         yield target

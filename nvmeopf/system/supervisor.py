@@ -1,4 +1,4 @@
-"""A target that stands until it is stopped, as its node sees it. All about one is in one folder.
+"""Starts and stops a cluster's target on its node. All its files are in one folder.
 
 systemd supervises it where the playbooks have installed its unit. Elsewhere it is only detached.
 """
@@ -108,7 +108,7 @@ def _remove_socket(folder: Path) -> None:
 
 
 def _start_unit(folder: Path, unit: str, command: list[str], env: dict[str, str]) -> None:
-    _write_files(folder, {"start": _START.format(command=command, env=env)})
+    write_files(folder, {"start": _START.format(command=command, env=env)})
     (folder / "start").chmod(0o700)
     run(["systemctl", "reset-failed", unit])
     _systemctl("enable", "--no-reload", unit)
@@ -118,7 +118,7 @@ def _start_unit(folder: Path, unit: str, command: list[str], env: dict[str, str]
         time.sleep(0.01)
 
 
-def _write_files(folder: Path, files: dict[str, str]) -> None:
+def write_files(folder: Path, files: dict[str, str]) -> None:
     """One that is already right is left alone, so that a restart needs next to no space."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ def _write_files(folder: Path, files: dict[str, str]) -> None:
 
 def start(folder: Path, files: dict[str, str], command: list[str], env: dict[str, str]) -> None:
     """Returns once it has a process, or has had one. `files` are written in the folder first."""
-    _write_files(folder, files)
+    write_files(folder, files)
     _remove_socket(folder)
     if unit := _unit(folder):
         _start_unit(folder, unit, command, env)
@@ -145,17 +145,6 @@ def start(folder: Path, files: dict[str, str], command: list[str], env: dict[str
     own = ("NVMEOPF_", "SPDK_NO_HUGE")
     inherited = {key: value for key, value in os.environ.items() if not key.startswith(own)}
     Detached(folder).launch(command, inherited | env, log)
-
-
-def await_socket(folder: Path, *, timeout: float) -> TargetInstance | None:
-    """Wait until it has made its RPC socket, or has ended."""
-    began = time.monotonic()
-    while (found := process(folder)) and not found.rpc_socket.exists():
-        if (waited := time.monotonic() - began) > timeout:
-            break
-        # A start that is slow is short of CPU, which looking must not take from it.
-        time.sleep(min(0.01 + waited / 20, 0.2))
-    return found
 
 
 def stop(folder: Path) -> None:

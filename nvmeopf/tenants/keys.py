@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nvmeopf.errors import ConflictError, InputError, TargetError
+from nvmeopf.errors import ConflictError, InputError
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.tenants import HostKey
@@ -86,7 +86,6 @@ def why_not_hosts(site: StoredTarget, hostnqns: Collection[str]) -> str | None:
 
 
 def require_auth(site: StoredTarget) -> None:
-    if not site.is_served():
-        raise TargetError(site.why_not_served)
+    site.require_served()
     if problem := why_no_auth(site):
         raise ConflictError(problem, "auth")

@@ -8,7 +8,6 @@ from functools import cache
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, RpcError, TargetError
 from nvmeopf.histogram import Histogram
 from nvmeopf.nodes.fleet import in_parallel
-from nvmeopf.reconciler.devices import require_scheduler
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.tenants import NewTenant
 from nvmeopf.spdk.calibration import probe, probe_in_place
@@ -160,7 +159,7 @@ _FASTEST_PERCENT = 5
 def _probe(site: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogram:
     site.context.refuse_if_calibrating(device.full_name)
     try:
-        return probe(site.rig(), device.name)
+        return probe(site.prober(), device.name)
     except RpcError as error:
         if error.code != -errno.ENOSPC:
             raise
@@ -168,7 +167,7 @@ def _probe(site: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogr
             raise NoSpaceError(
                 f"{device.full_name}: {str(error).partition(': ')[2]}", "size"
             ) from error
-    return probe_in_place(site.rig(), subnqn)
+    return probe_in_place(site.prober(), subnqn)
 
 
 def check_p99_target(
@@ -177,11 +176,9 @@ def check_p99_target(
     """`subnqn` is that of a tenant that exists. Hold the cluster's lock and the target's."""
     if problem := why_not_kept(device, wanted):
         raise ConflictError(problem, "p99_target")
-    if device.idle_p99_us and not site.is_served():
-        return
-    require_scheduler(site, "p99_target")
     if device.idle_p99_us:
         return
+    site.require_served()
     found = _probe(site, device, subnqn)
     fastest, p99 = (
         math.ceil(found.percentile_us(percent, beyond=0) or 0) for percent in (_FASTEST_PERCENT, 99)

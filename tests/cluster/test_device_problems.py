@@ -10,7 +10,6 @@ from contextlib import closing
 import pytest
 
 from nvmeopf import ConflictError, InputError, NoSpaceError, Service, TargetError, Up
-from nvmeopf.reconciler import devices
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.disks import fill, room, small_filesystem
@@ -139,7 +138,7 @@ def test_a_tenant_at_its_limit_of_queues_is_named(home):
 
 def test_a_slow_format_shows_its_progress(tmp_path, new_home, monkeypatch):
     """Ramfs can neither punch holes nor allocate, so it gets every zero written."""
-    monkeypatch.setattr(devices, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("nvmeopf.spdk.devices._PROGRESS_SECONDS", 0)
     with small_filesystem(tmp_path / "ram", "ramfs") as folder:
         (path := folder / "d.img").write_bytes(b"x" * 520 * MIB)
         home, said = new_home(), []

@@ -8,9 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from nvmeopf import ConflictError
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.watch import drift
-from nvmeopf.spdk import provision, steps
-from nvmeopf.spdk.desired import ModelDevice, Policy
-from nvmeopf.spdk.live import Live, observe
+from nvmeopf.spdk.live import observe
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.home import file_device, model_device, target_spec
@@ -93,18 +91,10 @@ def test_what_a_scheduler_sees_is_in_status_top_rest_and_metrics(new_home):
 
 def test_a_stock_target_takes_a_model_and_no_scheduler(start_target):
     bench = start_target(stack="stock")
-    provision.add_device(bench.target, ModelDevice(name="m", size=16 * MIB, scheduler="fair"))
+    bench.add_device(kind="model", name="m", size=16 * MIB, scheduler="fair")
     host = bench.host(bench.tenant(device="m", size=MIB))
     host.write(0, b"x" * BLOCK)
     assert host.read(0, BLOCK) == b"x" * BLOCK
     assert "fair" not in {
-        each["scheduler"] for each in observe(bench.target.rpc_socket).schedulers.values()
+        each["scheduler"] for each in observe(bench.target.endpoint).schedulers.values()
     }
-
-
-def test_a_target_from_before_the_scheduler_is_sent_nothing_new():
-    old, policy = Live(schedulers=None), Policy(tenant_class="latency", p99_target_us=0)
-    assert steps.set_scheduler("d", "fair", None, old) == steps.restore_scheduler("d", old) == []
-    ((_, params),) = steps.set_policy("nqn", policy, old)
-    assert "p99_target_us" not in params
-    assert steps.set_policy("nqn", policy, Live(policies={"nqn": params}, schedulers=None)) == []

@@ -13,7 +13,7 @@ from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.spdk.provision import LABEL_SIZE
+from nvmeopf.spdk.devices import LABEL_SIZE
 from nvmeopf.system.machine import usable_cores
 from tests.support import network as networks
 from tests.support.bench import eventually

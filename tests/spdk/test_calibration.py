@@ -16,11 +16,9 @@ from nvmeopf import (
 )
 from nvmeopf.schema.calibration import Calibration, CalibrationPoint
 from nvmeopf.schema.fields import MAX_COMMAND_COST
-from nvmeopf.spdk import provision
 from nvmeopf.spdk.calibration import LARGE, SMALL, calibration_from, measure
-from nvmeopf.spdk.desired import ModelDevice
 from nvmeopf.spdk.live import observe
-from nvmeopf.spdk.probe import Rig
+from nvmeopf.spdk.probe import Prober
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, start
@@ -72,10 +70,10 @@ def test_odd_devices_get_settings_that_a_target_accepts(large_iops, cost):
 
 def test_a_target_of_ones_own_is_measured_and_left_as_it_was(start_target):
     bench, stated = start_target(), Calibration(min_latency_us=7, max_latency_us=9)
-    provision.add_device(bench.target, ModelDevice(name="m", size=16 * MIB, calibration=stated))
-    before = observe(bench.target.rpc_socket)
-    found = measure(Rig.of(bench.target, build()), "m", seconds=1)
-    after = observe(bench.target.rpc_socket)
+    bench.add_device(kind="model", name="m", size=16 * MIB, calibration=stated)
+    before = observe(bench.target.endpoint)
+    found = measure(Prober(bench.target, build().load), "m", seconds=1)
+    after = observe(bench.target.endpoint)
     assert calibration_from(found).capacity_bytes_per_s > 0
     assert (after.devices, after.subsystems) == (before.devices, before.subsystems)
     assert bench.call("opf_tenant_list") == []

@@ -15,7 +15,7 @@ import pytest
 
 from nvmeopf import ConflictError, InputError, Up, build
 from nvmeopf.schema.hosts import Host as Identity
-from nvmeopf.spdk import provision, rpc
+from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.system.machine import free_port, two_cores
 from nvmeopf.tenants.keys import key_id, new_key
@@ -266,7 +266,7 @@ def test_its_perf_proves_a_key(bench, tmp_path):
     keys = {"auth": "dhchap", "key_ids": {host.hostnqn: key_id(key)}, "keys": {key_id(key): key}}
     policy = Policy(tenant_class="throughput")
     tenant = DesiredTenant(name="t", device="ram", size=MIB, policy=policy, hosts=(host,), **keys)
-    provision.add_tenant(bench.target, tenant)
+    bench.serve(tenant)
     load = ["-q8", "-o4096", "-wread"]
     perf(bench, tenant, *load, succeeds=False)
     perf(bench, tenant, *load, f"--dhchap-key={key_file(tmp_path, new_key())}", succeeds=False)

@@ -3,14 +3,28 @@
 import json
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from nvmeopf import build
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import DesiredTenant, FileDevice, MemoryDevice, Policy
+from nvmeopf.spdk.apply import apply
+from nvmeopf.spdk.desired import (
+    Desired,
+    DesiredDevice,
+    DesiredTenant,
+    Policy,
+)
+from nvmeopf.spdk.devices import TargetDevice, find_label
+from nvmeopf.spdk.target import temporary_target
 from nvmeopf.units import MIB
 from tests.support.hosts.libopf import Host
 from tests.support.hosts.rawhost import Controller
+
+
+@contextmanager
+def running_target(config, enter=()):
+    with temporary_target(build(), config, enter) as target:
+        target.await_launch()
+        yield target
 
 
 def eventually(condition, seconds=30, pause=0.02):
@@ -26,17 +40,24 @@ class Bench:
     def __init__(self, target, cleanup):
         self.target, self.call, self._cleanup = target, target.call, cleanup
 
-    def memory(self, name="ram", size=128 * MIB):
-        provision.add_device(self.target, MemoryDevice(name=name, size=size))
+    def add_device(self, erase=False, room=None, **settings):
+        device = TargetDevice(self.target, DesiredDevice(**settings))
+        if room:
+            device.erase_part(room)
+        else:
+            device.open(erase=erase)
+        apply(self.target, Desired(devices=[device.desired]))
         return self
+
+    def memory(self, name="ram", size=128 * MIB):
+        return self.add_device(kind="memory", name=name, size=size)
 
     def file(self, path, size=None):
         """Open `path` as the device "disk"; with a size, create and format it."""
         if size:
             with path.open("xb") as file:
                 file.truncate(size)
-        provision.add_device(self.target, FileDevice(name="disk", path=path), erase=bool(size))
-        return self
+        return self.add_device(kind="file", name="disk", path=path, erase=bool(size))
 
     def slow_device(self):
         """The device "slow", which is fast until `delay()` says otherwise."""
@@ -65,32 +86,47 @@ class Bench:
         volume = {"size": size, "block_size": policy.pop("block_size", 4096)}
         policy = Policy(tenant_class=tenant_class, **policy)
         tenant = DesiredTenant(name=name, device=device, policy=policy, **volume)
-        provision.add_tenant(self.target, tenant)
+        return self.serve(tenant)
+
+    def serve(self, tenant):
+        """Its volume is made, unless its device has it."""
+        apply(self.target, Desired(tenants=[tenant]))
         return tenant
 
+    def export(self, tenant):
+        """Its device must have its volume."""
+        self.serve(tenant.model_copy(update={"has_data": True}))
+
+    def set_policy(self, tenant, policy):
+        self.export(tenant.model_copy(update={"policy": policy}))
+
+    def remove(self, tenant):
+        apply(self.target, Desired(withdrawn=[tenant.subnqn]))
+        self.call("opf_volume_delete", bdev=tenant.device, name=tenant.volume)
+
     def device(self, name="disk"):
-        return provision.describe_device(self.target, name)
+        return find_label(self.target, name)
 
     def kill(self):
         self.target.process.kill()
         self.target.process.wait()
 
     def counts(self, tenant):
-        return provision.tenant_counts(self.target, tenant)
+        return self.call("opf_tenant_list", subnqn=tenant.subnqn)[0]
 
     def device_counts(self, bdev):
         """SPDK's own. Its releases differ in how one bdev is asked for."""
         return next(it for it in self.call("bdev_get_iostat")["bdevs"] if it["name"] == bdev)
 
     def _address(self, tenant):
-        where = {"address": self.target.spec.address, "port": self.target.port}
+        where = {"address": self.target.config.address, "port": self.target.port}
         return {**where, "subnqn": tenant.subnqn, **tenant.hosts[0].model_dump()}
 
     def host(self, tenant, **options):
         return self._cleanup.enter_context(closing(Host(**{**self._address(tenant), **options})))
 
     def controller(self, tenant, subnqn=None, hostid=None, **options):
-        where, host = (self.target.spec.address, self.target.port), tenant.hosts[0]
+        where, host = (self.target.config.address, self.target.port), tenant.hosts[0]
         host = host.model_copy(update={"hostid": hostid or host.hostid})
         controller = Controller(where, subnqn or tenant.subnqn, host, **options)
         return self._cleanup.enter_context(closing(controller))

@@ -3,13 +3,10 @@
 from contextlib import ExitStack
 from uuid import uuid4
 
-from nvmeopf import build
-from nvmeopf.spdk import provision
 from nvmeopf.spdk.config import TargetConfig
-from nvmeopf.spdk.target import running_target
 from nvmeopf.system.machine import free_port, two_cores
 from nvmeopf.units import MIB
-from tests.support.bench import Bench
+from tests.support.bench import Bench, running_target
 
 _WITH_BOOT_ID = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
 
@@ -30,11 +27,7 @@ class Restartable(Bench):
         return self.tenants[name]
 
     def remove(self, tenant):
-        provision.remove_tenant(self.target, self.tenants.pop(tenant.name))
-
-    def kill(self):
-        self.target.process.kill()
-        self.target.process.wait()
+        super().remove(self.tenants.pop(tenant.name))
 
     def stop(self):
         self.target.process.terminate()
@@ -48,10 +41,8 @@ class Restartable(Bench):
         self._running.close()
         enter = ["unshare", "--mount", "sh", "-c", _WITH_BOOT_ID, str(self._boot_id)]
         enter = [*(enter if self._boot_id.exists() else []), *self._enter]
-        self.target = self._running.enter_context(running_target(build(), self._spec, enter))
+        self.target = self._running.enter_context(running_target(self._spec, enter))
         self.call = self.target.call
         self._devices(self, is_first)
-        volumes = {bdev["name"] for bdev in self.call("bdev_get_bdevs")}
         for tenant in self.tenants.values():
-            restore = provision.export_tenant if tenant.volume in volumes else provision.add_tenant
-            restore(self.target, tenant)
+            self.serve(tenant)

@@ -7,15 +7,17 @@ import shlex
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
-from nvmeopf import Build, TargetError, build
+from nvmeopf import Build, build
 from nvmeopf.schema.fields import SUBNQN_PREFIX
-from nvmeopf.spdk import config, provision, rpc
-from nvmeopf.spdk.config import TargetConfig, target_command, target_env
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.config import TargetConfig
+from nvmeopf.spdk.devices import LABEL_SIZE
+from nvmeopf.spdk.target import BaseTarget
 from nvmeopf.system.commands import read_text
 from nvmeopf.system.drives import free_hugepages
 from nvmeopf.units import GIB, MIB
@@ -32,7 +34,7 @@ FLUSH, SHUTDOWN = "pci_nvme_flush_ns", "pci_nvme_mmio_shutdown_set"
 ADMIN_COMMAND, ABORT = "pci_nvme_admin_cmd", "NVME_ADM_CMD_ABORT"
 # For hosts, which must outlast whatever else a test asks of an emulated processor.
 PATIENT = {"timeout_ms": 200_000, "keep_alive_ms": 900_000}
-LABEL = provision.LABEL_SIZE
+LABEL = LABEL_SIZE
 VERIFY = "--verify --pattern=randrw --depth=32"
 UIO, VFIO = "uio_pci_generic", "vfio-pci"
 # For what the driver has no part in.
@@ -197,7 +199,7 @@ class Machine:
         spec = TargetConfig(**where | settings, drives=[drive.pci for drive in drives])
         target = GuestTarget(self, spec)
         cleanup.callback(target.end)
-        target.configure()
+        target.await_start()
         return DriveBench(target, cleanup)
 
     def share(self, cleanup):
@@ -213,54 +215,39 @@ class Machine:
         self._shared_cleanup.close()
 
 
-class GuestTarget:
-    """As much of a `Target` as provisioning needs."""
+class GuestTarget(BaseTarget):
+    """It outlasts the SSH connection, which a machine with a stalled drive may lose."""
 
-    def __init__(self, machine, spec):
-        self.spec, self.port, self._sh = spec, spec.port, machine.sh
-        self._folder = Path(f"/tmp/target{spec.port}")
-        self.rpc_socket = rpc.Socket(machine.node, self._folder / "rpc.sock")
-        settings = [f"{name}={value}" for name, value in target_env(spec).items()]
-        command = shlex.join(
-            ["env", *settings, *target_command(INSTALLED, spec, self.rpc_socket.path)]
-        )
+    config = None
+
+    def __init__(self, machine, config):
+        super().__init__(Path(f"/tmp/target{config.port}"), machine.node)
+        self.config, self.port, self._sh = config, config.port, machine.sh
+        self.launch(replace(INSTALLED, spdk=build().spdk), config)
+
+    def _spawn(self, config, command, env):
+        command = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *command])
         self._sh(
-            f"mkdir {self._folder}; cd {self._folder}; set +e\n"
-            f"({command} --wait-for-rpc & echo $! >pid; wait $!; echo $? >status) >log 2>&1 &"
+            f"cd {self.folder}; set +e\n"
+            f"({command} & echo $! >pid; wait $!; echo $? >status) >{self.log} 2>&1 &"
         )
 
     def _read(self, name):
         with suppress(FileNotFoundError):
-            return self.rpc_socket.node.call(read_text, self._folder / name).strip()
+            return self.node.call(read_text, self.folder / name).strip()
         return ""
 
     @property
-    def log(self):
-        return self._read("log")
-
-    def logged_errors(self):
-        return [line for line in self.log.splitlines() if "*ERROR*" in line]
+    def pid(self):
+        return None if self._read("status") else self._read("pid")
 
     def call(self, method, /, **params):
-        return rpc.call(self.rpc_socket, method, params, timeout=200)
+        return rpc.call(self.endpoint, method, params, timeout=200)
 
-    def _answers(self):
-        assert not self._read("status"), self.log
-        try:
-            return self.call("spdk_get_version")
-        except TargetError:
-            return False
-
-    def configure(self):
-        in_time(self._answers)
-        spec, spdk = self.spec, build().spdk
-        start = ("framework_start_init", {})
-        for method, params in (
-            *config.startup_calls(spec, spdk),
-            start,
-            config.creation_call(spec, spdk),
-        ):
-            self.call(method, **params)
+    def await_start(self):
+        """An emulated processor takes longer than a target is given."""
+        in_time(lambda: self._read("status") or self.answers())
+        assert self.pid, self.read_log()
 
     def signal(self, name):
         self._sh(f"kill -{name} {self._read('pid')}")
@@ -273,7 +260,7 @@ class GuestTarget:
     def end(self):
         if not self._read("status"):
             self.stop()
-        assert self._read("status") in ("0", "137"), self.log[-3000:]
+        assert self._read("status") in ("0", "137"), self.read_log()[-3000:]
 
 
 class DriveBench(Bench):

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nvmeopf import RpcError, TargetError
-from nvmeopf.spdk import provision
 from nvmeopf.units import KIB, MIB
 from tests.support.bench import finish_load
 from tests.support.hosts.libopf import FUA
@@ -186,7 +185,7 @@ def test_formatting_and_deleting_leave_zeros_where_deallocate_does_not(
         host.write(at, secret)
     assert host.wait(host.submit("deallocate", numbers=(0, old.size))) == [0]
     assert host.read(0, len(secret)) == secret
-    provision.remove_tenant(bench.target, old)
+    bench.remove(old)
     assert machine.image(OLD).read_bytes()[LABEL:][: old.size] == bytes(old.size)
     assert bench.host(bench.tenant(device=OLD.name, size=old.size)).read(0, BLOCK) == bytes(BLOCK)
     assert neighbour.read(0, len(secret)) == secret
@@ -198,7 +197,7 @@ def test_terabytes_are_formatted_without_being_written_and_used_to_their_end(mac
     overwrite(image, HUGE.size - BLOCK, b"\x07" * BLOCK)
     bench.open(HUGE)
     assert image.stat().st_blocks * 512 < MIB
-    size = provision.describe_device(bench.target, HUGE.name)["free"]
+    size = bench.device(HUGE.name)["free"]
     host = bench.host(bench.tenant(device=HUGE.name, size=size))
     assert (LABEL + size, host.read(size - BLOCK, BLOCK)) == (HUGE.size, bytes(BLOCK))
     host.write(size - BLOCK, data)
@@ -433,7 +432,7 @@ def test_a_drive_that_is_removed_under_io_is_let_go_and_can_return(machine, benc
     in_time(lambda: bench.counts(busy)["ios"])
     machine.sh(f"echo 1 >/sys/bus/pci/devices/{NEW.pci}/remove")
     in_time(lambda: is_let_go(bench, NEW))
-    assert "has failed: it was removed or unbound" in bench.target.log
+    assert "has failed: it was removed or unbound" in bench.target.read_log()
     in_time(lambda: bench.counts(busy)["errors"])
     load.kill()
     assert_serves(bench, other)
@@ -511,7 +510,7 @@ def test_data_lands_in_its_place_and_survives_a_target_that_is_killed_under_io(m
 
     bench = start(OLD, NEW, stack="stock")
     for drive, tenant in tenants.items():
-        provision.export_tenant(bench.open(drive, then="opf_device_open").target, tenant)
+        bench.open(drive, then="opf_device_open").export(tenant)
         assert bench.host(tenant).read(at, len(data)) == data
     assert_verified(bench.load("--seconds=1", dict.fromkeys(tenants.values(), VERIFY)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from nvmeopf.cluster.doctor.findings import About
 from nvmeopf.errors import BuildError
 from nvmeopf.nodes.base import BaseNode
-from nvmeopf.reconciler.target import StoredTarget, launch_spec
+from nvmeopf.reconciler.target import StoredTarget, launch_config
 from nvmeopf.schema.status import Finding
 from nvmeopf.spdk.build import source_digest
 from nvmeopf.spdk.config import memory_needed
@@ -66,7 +66,7 @@ def _spdk(patient: ExaminedNode) -> Iterator[Finding]:
 
 
 def _hugepages(patient: ExaminedNode) -> Iterator[Finding]:
-    specs = (launch_spec(site) for site in patient.sites if not site.daemon.pid)
+    specs = (launch_config(site) for site in patient.sites if not site.daemon.pid)
     needed = sum(memory_needed(spec) for spec in specs if spec.drives)
     if needed > (free := patient.health.free_hugepages):
         problem = (

@@ -7,13 +7,12 @@ from nvmeopf.cluster.doctor.findings import About
 from nvmeopf.cluster.doctor.nodes import ExaminedNode
 from nvmeopf.cluster.proposal import check_port
 from nvmeopf.cluster.status import live_problems
-from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.errors import InputError
 from nvmeopf.reconciler import checks
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.schema.status import Finding, Target
 from nvmeopf.store.tables import DeviceRow
-from nvmeopf.system.health import runs_program
 
 _FREE_SPACE = "free space on that filesystem"
 
@@ -51,14 +50,6 @@ def readiness(patient: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
         yield from _distance(patient, site, device)
 
 
-def _is_outdated(site: StoredTarget, pid: int) -> bool:
-    try:
-        return not site.node.call(runs_program, pid, site.build().target)
-    except NvmeopfError:
-        # Another finding says why there is no build.
-        return False
-
-
 def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
     about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
     if target.problem and target.state == "running" and ". " in target.problem:
@@ -70,8 +61,8 @@ def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
         yield about.note("it was stopped by name", f"nvmeopf target start {target.name}")
     elif target.state == "stopped":
         yield about.note("it is stopped", "nvmeopf up")
-    if target.pid and _is_outdated(site, target.pid):
-        yield about.warning("it still runs an older data path", restart)
+    if target.warning and not target.stopped_by_name:
+        yield about.warning(target.warning, restart)
     yield from _devices(site, target)
 
 

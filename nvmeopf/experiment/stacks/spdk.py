@@ -10,16 +10,17 @@ from nvmeopf.experiment.devices import device_size, least_size, scratch_device
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.stacks.base import Order
 from nvmeopf.results.records import KeptTarget
-from nvmeopf.spdk import config, provision
+from nvmeopf.spdk.apply import apply
 from nvmeopf.spdk.config import TargetConfig
-from nvmeopf.spdk.desired import DesiredTenant, Policy
-from nvmeopf.spdk.target import TemporaryTarget, configure, started_target
-from nvmeopf.system.drives import free_hugepages
+from nvmeopf.spdk.desired import Desired, DesiredDevice, DesiredTenant, Policy
+from nvmeopf.spdk.devices import LABEL_SIZE, TargetDevice
+from nvmeopf.spdk.live import Record
+from nvmeopf.spdk.target import TemporaryTarget, temporary_target
 from nvmeopf.system.workspace import cpu_time
-from nvmeopf.units import MIB, format_size
+from nvmeopf.units import format_size
 
 
-def _target_spec(order: Order) -> TargetConfig:
+def _target_config(order: Order) -> TargetConfig:
     setup, device = order.setup, order.pair.scratch
     groups = setup.tenants.values()
     queues = sum(setup.knobs.queues(order.host_cores)) if setup.has_kernel_host else 1
@@ -39,23 +40,12 @@ def _target_spec(order: Order) -> TargetConfig:
     )
 
 
-def _check_hugepages(order: Order, spec: TargetConfig) -> None:
-    """DPDK's own words for too few name neither the size nor the cure."""
-    node, needed = order.station.node, config.memory_needed(spec)
-    if spec.drives and (free := node.call(free_hugepages)) < needed:
-        raise RunError(
-            f"the {spec.stack} target on {node.name} needs {needed // MIB} MiB of hugepages, and "
-            f"{free // MIB} MiB are free: run nvmeopf deploy, or raise its setting `hugepages`"
-        )
-
-
-def _volume_size(target: TemporaryTarget, device: str, setup: Setup, count: int) -> int:
+def _volume_size(target: TemporaryTarget, space: Record, setup: Setup, count: int) -> int:
     """An equal share, in whole extents. Those of a large drive may be more than was asked for."""
-    space = provision.describe_device(target, device)
     extent = space["extent_size"]
-    wanted = max(device_size(setup) - provision.LABEL_SIZE, count * extent)
+    wanted = max(device_size(setup) - LABEL_SIZE, count * extent)
     size: int = min(space["free"], wanted) // extent // count * extent
-    if size * count < least_size(setup) - provision.LABEL_SIZE:
+    if size * count < least_size(setup) - LABEL_SIZE:
         has = f"{format_size(space['free'])} in extents of {format_size(extent)}"
         raise RunError(f"the device of {target.title} has {has}: too little for these tenants")
     return size
@@ -68,7 +58,7 @@ class SpdkServer:
 
     @property
     def address(self) -> str:
-        return self.target.spec.address
+        return self.target.config.address
 
     @property
     def port(self) -> int:
@@ -101,39 +91,36 @@ class SpdkServer:
 @dataclass(frozen=True, kw_only=True)
 class _NewServer(SpdkServer):
     order: Order
-    device: provision.AnyDevice
+    device: DesiredDevice
 
     def provision(self) -> None:
-        target, device, pair = self.target, self.device, self.order.pair
-        configure(target)
+        target, setup, pair = self.target, self.order.setup, self.order.pair
+        device, count = TargetDevice(target, self.device), len(pair.members)
+        target.await_launch()
         if pair.scratch:
-            scratch.check_no_tenants(target, device, pair.scratch)
+            scratch.check_no_tenants(device, pair.scratch)
         # To erase all of a drive for each measurement could take hours.
-        room = device_size(self.order.setup)
-        provision.add_device(target, device, erase=True, room=room, volumes=len(pair.members))
-        if not pair.members:
-            return
-        size = _volume_size(target, device.name, self.order.setup, len(pair.members))
-        is_fair = self.order.setup.scheduler == "fair"
+        label = device.erase_part(device_size(setup), count)
+        if setup.transport.tc_limit:
+            target.call("opf_set_tc_limit", bdev=device.name, tc_limit=setup.transport.tc_limit)
         for member in pair.members:
             policy = Policy(
                 tenant_class=member.group.tenant_class,
                 window=member.group.window and member.group.chosen_window,
                 latency_budget=member.group.latency_budget,
                 weight=member.group.weight,
-                p99_target_us=member.group.p99_target_us if is_fair else None,
+                p99_target_us=member.group.p99_target_us if setup.scheduler == "fair" else None,
             )
-            tenant = DesiredTenant(
-                name=member.name, device=device.name, size=size, policy=policy, note=scratch.NOTE
+            volume = {"device": device.name, "size": _volume_size(target, label, setup, count)}
+            self.tenants.append(
+                DesiredTenant(name=member.name, policy=policy, note=scratch.NOTE, **volume)
             )
-            provision.add_tenant(target, tenant)
-            self.tenants.append(tenant)
+        apply(target, Desired(devices=[self.device], tenants=self.tenants))
 
 
 @contextmanager
 def spdk_target(order: Order) -> Iterator[SpdkServer]:
-    setup, station, spec = order.setup, order.station, _target_spec(order)
-    _check_hugepages(order, spec)
+    setup, station, config = order.setup, order.station, _target_config(order)
     with ExitStack() as held:
         if order.pair.scratch:
             device = scratch.cluster_device(station, setup, order.pair.scratch)
@@ -141,5 +128,5 @@ def spdk_target(order: Order) -> Iterator[SpdkServer]:
             device = held.enter_context(scratch_device(setup, order.folder))
         known = order.calibration or (order.pair.scratch and order.pair.scratch.spec.calibration)
         device = device.model_copy(update={"scheduler": setup.scheduler, "calibration": known})
-        with started_target(station.build, spec, order.enter, station.node) as target:
+        with temporary_target(station.build, config, order.enter, station.node) as target:
             yield _NewServer(target, order=order, device=device)

@@ -63,8 +63,8 @@ def app(tmp_path_factory):
 
 
 def listener(bench):
-    family = "IPv6" if ":" in bench.target.spec.address else "IPv4"
-    where = f"traddr:{bench.target.spec.address} trsvcid:{bench.target.port}"
+    family = "IPv6" if ":" in bench.target.config.address else "IPv4"
+    where = f"traddr:{bench.target.config.address} trsvcid:{bench.target.port}"
     return f"trtype:TCP adrfam:{family} {where}"
 
 

@@ -17,8 +17,8 @@ import yaml
 
 from nvmeopf import ConflictError, RpcError, TargetError
 from nvmeopf.histogram import Histogram
-from nvmeopf.spdk import provision, rpc, steps
-from nvmeopf.spdk.config import listen_address
+from nvmeopf.spdk import rpc
+from nvmeopf.spdk.calls import evict, export, withdraw
 from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.spdk.live import Live, observe
 from nvmeopf.system.machine import two_cores
@@ -66,7 +66,7 @@ def open_file(bench, path, core):
 
 def run(bench, calls):
     """As the control plane does, which waits for a subsystem that is in another change."""
-    assert not rpc.call_in_step(bench.target.rpc_socket, {"calls": calls})
+    assert not rpc.call_in_step(bench.target.endpoint, {"calls": calls})
 
 
 def ios_by_core(bench, tenant):
@@ -85,7 +85,7 @@ def queues_by_core(bench):
 
 @contextmanager
 def raw_queue(bench, **options):
-    queue = raw.Queue(bench.target.spec.address, bench.target.port, **options)
+    queue = raw.Queue(bench.target.config.address, bench.target.port, **options)
     with queue.sock:
         yield queue
 
@@ -113,7 +113,7 @@ def test_a_core_that_the_target_lacks_is_named_and_nothing_is_erased(pair, tmp_p
         with pytest.raises(RpcError, match=r"expected: bdev \[core\]"):
             pair.call(method, bdev="disk", core=-1)
     pair.call("opf_device_open", bdev="disk")
-    (volume,) = provision.describe_device(pair.target, "disk")["volumes"]
+    (volume,) = pair.device("disk")["volumes"]
     assert volume["name"] == tenant.volume
 
 
@@ -138,7 +138,7 @@ def test_discovery_and_plain_bdevs_are_on_the_main_core(pair):
         name="plain", device="none", size=MIB, policy=Policy(tenant_class="latency")
     )
     pair.call("bdev_malloc_create", name=plain.volume, num_blocks=256, block_size=BLOCK)
-    provision.export_tenant(pair.target, plain)
+    run(pair, export(plain, pair.target.listen_address, Live()))
     assert pair.queue(plain).read(0) == bytes(BLOCK)
     assert queues_by_core(pair) == {MAIN: (2, 1), OTHER: (0, 0)}
 
@@ -165,7 +165,7 @@ def connect_parts(tenant, **fields):
 
 def greeting_and_connect(bench, tenant):
     """A wire that has sent both at once, so that the ICResp is still unwritten at the Connect."""
-    wire = raw.Wire(socket.create_connection((bench.target.spec.address, bench.target.port)))
+    wire = raw.Wire(socket.create_connection((bench.target.config.address, bench.target.port)))
     connect = wire.encode(raw.COMMAND, *connect_parts(tenant, in_capsule=True))
     wire.sock.sendall(wire.encode(raw.IC_REQ, bytes(120)) + connect)
     return wire
@@ -202,7 +202,7 @@ def test_policies_and_evictions_reach_the_other_core(pair):
     tenant = pair.tenant(device="far", window=8)
     host = pair.host(tenant)
     assert (host.read(0, BLOCK), host.info.window) == (bytes(BLOCK), 8)
-    provision.set_policy(pair.target, tenant, Policy(tenant_class="throughput", window=5))
+    pair.set_policy(tenant, Policy(tenant_class="throughput", window=5))
     assert (host.read(0, BLOCK), host.info.window) == (bytes(BLOCK), 5)
     pair.call("opf_evict")
     assert pair.counts(tenant)["connections"] == 1
@@ -221,8 +221,8 @@ def test_policies_and_evictions_reach_the_other_core(pair):
 def reopen(bench, path, tenant, core):
     bench.call("opf_file_close", name="disk")
     open_file(bench, path, core)
-    address = listen_address(bench.target.spec, bench.target.port)
-    run(bench, steps.export(tenant, address, observe(bench.target.rpc_socket, tenant)))
+    address = bench.target.listen_address
+    run(bench, export(tenant, address, observe(bench.target.endpoint, tenant)))
 
 
 def test_hosts_follow_a_device_that_is_reopened_on_another_core(pair, tmp_path):
@@ -248,7 +248,7 @@ def live_a_life(bench, name, device):
     """A tenant is added, used, changed, grown, evicted and deleted."""
     tenant = bench.tenant(name, device=device, size=MIB)
     with closing(bench.host(tenant)) as host, undisturbed(host):
-        provision.set_policy(bench.target, tenant, Policy(tenant_class="latency", weight=3))
+        bench.set_policy(tenant, Policy(tenant_class="latency", weight=3))
         bench.call("opf_volume_update", bdev=device, name=tenant.volume, size=3 * MIB)
     run(bench, [("nvmf_subsystem_allow_any_host", {"nqn": tenant.subnqn, "allow_any_host": False})])
     host = bench.host(tenant)
@@ -256,8 +256,8 @@ def live_a_life(bench, name, device):
     data = store(host, 2 * MIB)
     assert host.read(2 * MIB, len(data)) == data
     remove = {"nqn": tenant.subnqn, "host": tenant.hosts[0].hostnqn}
-    run(bench, [("nvmf_subsystem_remove_host", remove), steps.evict(tenant.subnqn)])
-    provision.remove_tenant(bench.target, tenant)
+    run(bench, [("nvmf_subsystem_remove_host", remove), evict(tenant.subnqn)])
+    bench.remove(tenant)
 
 
 @pytest.mark.parametrize("stack", ["opf", "stock"])
@@ -278,7 +278,7 @@ def test_data_stays_whole_while_tenants_come_change_and_go(start_target, tmp_pat
             size = tenant.size + min(rounds, 30) * MIB
             bench.call("opf_volume_update", bdev=device, name=tenant.volume, size=size)
             policy = Policy(tenant_class="throughput", window=rounds % 32 + 1)
-            provision.set_policy(bench.target, tenant, policy)
+            bench.set_policy(tenant, policy)
     for device, result in finish_load(load).items():
         assert result["errors"] == 0
         assert result["reads"] > 0 < result["writes"]
@@ -306,7 +306,7 @@ def test_stocks_queues_on_two_cores_can_clear_one_volume_at_once(start_target, t
 @contextmanager
 def knocking(bench, tenant):
     """Hosts that connect, reset and leave, again and again, whatever they are told."""
-    stop, where = Event(), (bench.target.spec.address, bench.target.port)
+    stop, where = Event(), (bench.target.config.address, bench.target.port)
     disable = raw.command(raw.FABRICS, 1, nsid=0, dwords=(0, 0x14, 0))
 
     def knock():
@@ -333,18 +333,18 @@ def knocking(bench, tenant):
 def test_a_subsystem_comes_and_goes_under_hosts_that_keep_connecting(pair):
     pair.tenant("keeps-the-port", device="near")
     tenant = pair.tenant(device="far")
-    address = listen_address(pair.target.spec, pair.target.port)
+    address = pair.target.listen_address
     with knocking(pair, tenant):
         for _ in range(15):
-            run(pair, steps.withdraw(tenant.subnqn, observe(pair.target.rpc_socket, tenant)))
-            run(pair, steps.export(tenant, address, Live()))
+            run(pair, withdraw(tenant.subnqn, observe(pair.target.endpoint, tenant)))
+            run(pair, export(tenant, address, Live()))
             eventually(lambda: pair.counts(tenant)["ios"])
     assert pair.queue(tenant).read(0) == bytes(BLOCK)
 
 
 def slow_tenant(bench):
     bench.slow_device()
-    assert provision.describe_device(bench.target, "slow")["core"] == OTHER
+    assert bench.device("slow")["core"] == OTHER
     tenant = bench.tenant(device="slow", size=MIB)
     return tenant, bench.queue(tenant)
 
@@ -372,7 +372,7 @@ def test_a_volume_can_be_deleted_while_its_growth_waits_for_io(start_target):
     answers = [queue.finish()[0] for _ in range(2)]
     assert [answer.cid for answer in answers] == [1, 2]
     assert answers[0].status == 0
-    assert provision.describe_device(bench.target, "slow")["volumes"] == []
+    assert bench.device("slow")["volumes"] == []
 
 
 @pytest.mark.parametrize("stack", ["opf", "stock"])
@@ -426,11 +426,11 @@ def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
 def come_and_go(bench, tenant, laps):
     """Until the target ends."""
     target = bench.target
-    address = listen_address(target.spec, target.port)
+    address = target.listen_address
     with suppress(TargetError):
         while True:
             calls = [("nvmf_delete_subsystem", {"nqn": tenant.subnqn})]
-            calls += steps.export(tenant, address, Live())
+            calls += export(tenant, address, Live())
             laps.append(rpc.call_in_step(target.rpc_socket, {"calls": calls}))
 
 

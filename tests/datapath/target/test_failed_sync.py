@@ -3,8 +3,6 @@
 import pytest
 
 from nvmeopf import RpcError
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import FileDevice
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.hosts.rawhost import BLOCK, FLUSH, SET_FEATURES, command
@@ -24,7 +22,7 @@ def drive(tmp_path):
 @pytest.fixture
 def bench(drive, start_target):
     bench = start_target()
-    provision.add_device(bench.target, FileDevice(name="disk", path=drive.path), erase=True)
+    bench.add_device(kind="file", name="disk", path=drive.path, erase=True)
     return bench
 
 
@@ -61,7 +59,7 @@ def test_a_write_from_before_a_restart_counts_too(bench, drive, start_target):
     assert bench.queue(tenant).write(0, b"a" * BLOCK) == 0
     bench.kill()
     bench = start_target().file(drive.path)
-    provision.export_tenant(bench.target, tenant)
+    bench.export(tenant)
     drive.fail_next_sync()
     assert bench.queue(tenant).flush() == WRITE_FAULT
 
@@ -82,7 +80,7 @@ def test_a_loss_that_no_host_has_heard_of_outlives_the_target(
         bench.target.process.terminate()
         assert bench.target.process.wait(30) == 0
     bench = start_target().file(drive.path)
-    provision.export_tenant(bench.target, tenant)
+    bench.export(tenant)
     assert bench.queue(tenant).flush() == WRITE_FAULT
 
 
@@ -95,5 +93,5 @@ def test_a_host_that_turns_the_write_cache_off_needs_no_flush(bench, drive, star
     bench.kill()
     drive.restore_power()
     bench = start_target().file(drive.path)
-    provision.export_tenant(bench.target, tenant)
+    bench.export(tenant)
     assert bench.queue(tenant).read(0) == b"x" * BLOCK

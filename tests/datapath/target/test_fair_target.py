@@ -3,7 +3,6 @@
 import pytest
 
 from nvmeopf.errors import RpcError
-from nvmeopf.spdk import provision
 from nvmeopf.units import MIB
 from tests.support.hosts.libopf import PLAIN, TC
 from tests.support.hosts.rawhost import BLOCK, CREDITS, READ, io
@@ -92,6 +91,6 @@ def test_a_model_keeps_data_under_mixed_load_and_forgets_a_deleted_volume(ssd):
         result["reads"] and result["writes"] and not result["errors"] for result in results.values()
     )
     for tenant in tenants:
-        provision.remove_tenant(ssd.target, tenant)
+        ssd.remove(tenant)
     heir = ssd.host(ssd.tenant("heir", device="ssd", size=16 * MIB))
     assert all(heir.read(at * MIB, MIB) == bytes(MIB) for at in range(16))

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import FileDevice, Policy
+from nvmeopf.spdk.desired import Policy
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.hosts import libopf, relay, witness
@@ -67,8 +66,7 @@ class Trial:
 
     def _open_devices(self, bench, is_first):
         bench.file(self.folder / "disk", 64 * MIB if is_first else None)
-        cached = FileDevice(name="cached", path=self.drive.path)
-        provision.add_device(bench.target, cached, erase=is_first)
+        bench.add_device(kind="file", name="cached", path=self.drive.path, erase=is_first)
         with (self.folder / "weak").open("ab") as file:
             file.truncate(16 * MIB)
         bench.call("opf_file_open", name="weak", path=str(self.folder / "weak"))
@@ -154,7 +152,7 @@ class Trial:
             weight=self.dice.randint(1, 8),
         )
         tenant = self.dice.choice(list(self.bench.tenants.values()))
-        provision.set_policy(self.bench.target, tenant, policy)
+        self.bench.set_policy(tenant, policy)
         # This pauses its subsystem twice.
         guest = {"nqn": tenant.subnqn, "host": "nqn.2026-12.org.nvmeopf:guest"}
         self.bench.call("nvmf_subsystem_add_host", **guest)

@@ -77,7 +77,7 @@ def test_a_tenant_cannot_take_the_descriptors_that_others_need(short):
 
 
 def test_sockets_that_never_connect_give_way_to_hosts_and_rpcs(short):
-    tenant, where = short.tenant(), (short.target.spec.address, short.target.port)
+    tenant, where = short.tenant(), (short.target.config.address, short.target.port)
     short.call("opf_set_options", connect_timeout_ms=600_000)
     connected = short.queue(tenant)
     with ExitStack() as sockets:

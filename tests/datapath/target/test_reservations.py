@@ -5,7 +5,6 @@ from uuid import UUID, uuid4
 
 import pytest
 
-from nvmeopf.spdk import provision
 from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
@@ -106,7 +105,7 @@ def test_a_reservation_outlives_its_target_unless_the_host_says_not_to(
     assert Member(bench, tenant, 1).register(flags).acquire(WRITE_EXCLUSIVE) == 0
     bench.kill()
     bench = start_target().file(tmp_path / "disk")
-    provision.export_tenant(bench.target, tenant)
+    bench.export(tenant)
     first, second = (Member(bench, tenant, key) for key in (1, 2))
     assert (first.access(), second.access()) == ("rw", "r" if lasts else "rw")
     assert second.report() == ((WRITE_EXCLUSIVE, {1: True}) if lasts else (0, {}))

@@ -7,7 +7,7 @@ import pytest
 
 from nvmeopf import RpcError, TargetError
 from nvmeopf.histogram import Histogram
-from nvmeopf.spdk import provision, rpc
+from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import Policy
 from tests.support.bench import eventually, finish_load
 from tests.support.hosts.libopf import LS
@@ -51,10 +51,10 @@ def test_class_and_window_change_under_io(bench):
     tenant = bench.tenant(window=32)
     process = bench.start_load("--seconds=4 --verify", {tenant: "--pattern=randrw --depth=64"})
     eventually(lambda: bench.counts(tenant)["bytes_read"])
-    provision.set_policy(bench.target, tenant, Policy(tenant_class="latency"))
+    bench.set_policy(tenant, Policy(tenant_class="latency"))
     eventually(lambda: bench.counts(tenant)["ls_ios"])
     assert bench.counts(tenant)["latency_budget"] == 8
-    provision.set_policy(bench.target, tenant, Policy(tenant_class="throughput", window=5))
+    bench.set_policy(tenant, Policy(tenant_class="throughput", window=5))
     result = finish_load(process)["t"]
     assert (result["window"], result["errors"]) == (5, 0)
 
@@ -89,20 +89,19 @@ def test_bad_options_say_why_and_change_nothing(bench):
 
 
 @pytest.mark.parametrize("stack", ["opf", "stock"])
-def test_a_busy_port_is_named_and_the_tenant_is_undone(start_target, stack):
+def test_a_busy_port_is_named(start_target, stack):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        bench = start_target(stack=stack, port=taken.getsockname()[1]).memory()
-        with pytest.raises(RpcError, match=f"{bench.target.port}.*Address already in use"):
-            bench.tenant()
-    assert provision.describe_device(bench.target, "ram")["volumes"] == []
-    assert bench.call("opf_tenant_list") == []
+        port = taken.getsockname()[1]
+        with pytest.raises(TargetError, match=f"did not start.*{port}.*Address already in use"):
+            start_target(stack=stack, port=port)
+    bench = start_target(stack=stack, port=port).memory()
     assert bench.host(bench.tenant()).read(0, BLOCK) == bytes(BLOCK)
 
 
 def test_a_frozen_target_times_out_and_its_late_reply_is_not_mistaken(bench):
     bench.target.process.send_signal(signal.SIGSTOP)
     with pytest.raises(TargetError, match="did not answer opf_get_options"):
-        rpc.call(bench.target.rpc_socket, "opf_get_options", {}, timeout=0.3)
+        rpc.call(bench.target.endpoint, "opf_get_options", {}, timeout=0.3)
     bench.target.process.send_signal(signal.SIGCONT)
     assert bench.call("opf_tenant_list") == []
 

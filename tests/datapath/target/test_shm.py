@@ -12,8 +12,6 @@ import subprocess
 import pytest
 
 from nvmeopf import InputError, Tuning, Up, build, execute, run
-from nvmeopf.spdk import provision
-from nvmeopf.spdk.desired import ModelDevice
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.command import rows
@@ -160,7 +158,7 @@ def test_a_write_that_timed_out_does_not_carry_its_buffers_next_contents(bench):
 @pytest.mark.parametrize("device", ["ram", "disk", "model", "slow"])
 def test_the_generator_verifies_data_on_every_kind_of_device(bench, device, tmp_path):
     bench.file(tmp_path / "disk.img", 64 * MIB).slow_device()
-    provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB, slowdown=1))
+    bench.add_device(kind="model", name="model", size=32 * MIB, slowdown=1)
     kinds = {"small": "--depth=64", "large": "--depth=8 --io-size=524288", "copy": "--copy"}
     workloads = {bench.tenant(name, device=device): each for name, each in kinds.items()}
     found = bench.load("--seconds=0.2 --verify --pattern=randrw", workloads).values()

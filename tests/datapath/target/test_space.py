@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from nvmeopf import RpcError
-from nvmeopf.spdk import provision
 from nvmeopf.units import GIB, MIB
 from tests.support.bench import eventually
 from tests.support.disks import fill, room, small_filesystem
@@ -60,7 +59,7 @@ def test_accepted_volumes_work_on_a_full_filesystem_also_after_a_trim(bench, fol
     bench.kill()
 
     bench = start_target().file(folder / "disk.img")
-    provision.export_tenant(bench.target, other)
+    bench.export(other)
     write_all(bench.host(other), 8 * MIB)
     assert "problem" not in bench.device()
     bench.call("opf_volume_delete", bdev="disk", name=tenant.volume)
@@ -85,7 +84,7 @@ def test_sparse_volumes_get_their_blocks_when_opened_or_as_soon_as_there_is_room
     with pytest.raises(RpcError, match="lacks room even for"):
         bench.tenant("new", device="disk", size=MIB)
     for tenant in (large, small):
-        provision.export_tenant(bench.target, tenant)
+        bench.export(tenant)
     filler = fill(folder)
     write_all(bench.host(small), 8 * MIB)
     host = bench.host(large)

@@ -328,7 +328,7 @@ def test_an_idle_target_sleeps(bench):
 
 def test_a_reservation_report_stays_in_its_buffer_whoever_has_left(bench):
     tenant, register, report = bench.tenant(), 0x0D, 0x0E
-    where, keys = (bench.target.spec.address, bench.target.port), range(1, 81)
+    where, keys = (bench.target.config.address, bench.target.port), range(1, 81)
     for key in keys:
         host = tenant.hosts[0].model_copy(update={"hostid": uuid4()})
         with closing(Controller(where, tenant.subnqn, host)) as controller:

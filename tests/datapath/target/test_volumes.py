@@ -8,8 +8,8 @@ import pytest
 from crc32c import crc32c
 
 from nvmeopf import RpcError
-from nvmeopf.spdk import provision, steps
-from nvmeopf.spdk.desired import FileDevice, ModelDevice
+from nvmeopf.spdk import calls, rpc
+from nvmeopf.spdk.calls import create_volume
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.hosts.libopf import FUA
@@ -57,7 +57,7 @@ def filled(start_target, path):
 
 def reopened(start_target, path, tenant, **settings):
     bench = start_target(**settings).file(path)
-    provision.export_tenant(bench.target, tenant)
+    bench.export(tenant)
     return bench
 
 
@@ -121,6 +121,7 @@ def test_a_device_in_another_use_is_not_mended_from_the_copy_that_is_left(
     with pytest.raises(RpcError, match="another use"):
         bench.file(path)
     assert path.read_bytes() == original
+    bench.call("opf_file_open", name="disk", path=str(path))
     bench.call("opf_device_open", bdev="disk", repair=True)
     assert len(bench.device()["volumes"]) == 1
 
@@ -129,7 +130,7 @@ def test_a_device_in_another_use_is_not_mended_from_the_copy_that_is_left(
 def test_a_file_is_private_before_it_holds_a_volume(start_target, path, formats):
     path.write_bytes((version_1_label([]).ljust(COPY, b"\0") * 2).ljust(24 * MIB, b"\0"))
     path.chmod(0o666)
-    provision.add_device(start_target().target, FileDevice(name="disk", path=path), erase=formats)
+    start_target().add_device(kind="file", name="disk", path=path, erase=formats)
     assert path.stat().st_mode & 0o777 == 0o600
 
 
@@ -185,7 +186,7 @@ def test_a_new_tenant_reads_zeros_where_a_deleted_one_wrote(start_target, path, 
     host = bench.host(old)
     host.write(0, b"o" * MIB)
     host.write(MIB, b"o" * MIB)
-    provision.remove_tenant(bench.target, old)
+    bench.remove(old)
     assert host.wait(host.start_read(0, BLOCK))[0] < 0
 
     new = bench.host(bench.tenant("new", device="disk", size=5 * MIB))
@@ -204,7 +205,7 @@ def test_a_volume_reserves_its_size(bench):
     with pytest.raises(RpcError, match="too little free space"):
         bench.tenant("small", size=BLOCK)
     with pytest.raises(RpcError, match="has that name"):
-        provision.add_tenant(bench.target, large)
+        rpc.call(bench.target.endpoint, *create_volume(large))
 
 
 def test_space_is_freed_only_by_a_wipe_which_is_tried_until_it_succeeds(bench):
@@ -213,7 +214,7 @@ def test_space_is_freed_only_by_a_wipe_which_is_tried_until_it_succeeds(bench):
     free = bench.device(device)["free"]
     bench.inject("flush", 1000)
     with pytest.raises(RpcError, match="cannot write the label"):
-        provision.remove_tenant(bench.target, tenant)
+        bench.remove(tenant)
     assert bench.device(device)["free"] == free
     assert "label cannot be written" in bench.device(device)["problem"]
     bench.call("bdev_error_inject_error", name=device, io_type="clear", error_type="failure")
@@ -223,15 +224,15 @@ def test_space_is_freed_only_by_a_wipe_which_is_tried_until_it_succeeds(bench):
 
 def test_a_format_that_is_cut_short_goes_on_where_it_was(start_target, path):
     path.write_bytes(b"\x07" * 24 * MIB)
-    bench, disk = start_target(), FileDevice(name="disk", path=path)
-    provision.add_device(bench.target, disk, erase=True, room=4 * MIB)
+    bench, disk = start_target(), {"kind": "file", "name": "disk", "path": path}
+    bench.add_device(**disk, room=4 * MIB)
     assert (bench.device()["free"], bench.device()["unformatted"]) == (4 * MIB, 12 * MIB)
     assert path.read_bytes()[2 * COPY :] == b"\x07" * 12 * MIB + bytes(4 * MIB)
     bench.kill()
     overwrite(path, 24 * MIB - 4, b"mark")
 
     bench = start_target()
-    provision.add_device(bench.target, disk, erase=True, room=8 * MIB)
+    bench.add_device(**disk, room=8 * MIB)
     assert bench.host(bench.tenant(device="disk")).read(0, MIB) == bytes(MIB)
     bench.kill()
     bench = start_target().file(path)
@@ -242,7 +243,7 @@ def test_a_format_that_is_cut_short_goes_on_where_it_was(start_target, path):
 @pytest.mark.parametrize("bypass", [True, False])
 def test_a_volume_has_blocks_of_512_bytes_on_every_kind_of_device(start_target, path, bypass):
     bench = start_target().memory().file(path, 32 * MIB)
-    provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB))
+    bench.add_device(kind="model", name="model", size=32 * MIB)
     bench.call("opf_set_bypass", enabled=bypass)
     for device in ("ram", "model", "disk"):
         tenant = bench.tenant(device, device=device, size=2 * MIB, block_size=512)
@@ -328,7 +329,7 @@ def test_tenants_removed_with_io_in_the_device_leave_the_target_whole(start_targ
         request = host.start_read(0, BLOCK)
         host.call("push")
         eventually(lambda tenant=tenant: bench.counts(tenant)["buffer_bytes"])
-        provision.remove_tenant(bench.target, tenant)
+        bench.remove(tenant)
         assert host.wait(request)[0] < 0
     assert bench.call("opf_tenant_list") == []
 
@@ -349,7 +350,7 @@ def test_reads_and_writes_skip_the_devices_block_layer_unless_told_not_to(
     start_target, stack, tmp_path
 ):
     bench = start_target(stack=stack).memory().file(tmp_path / "disk.img", 32 * MIB)
-    provision.add_device(bench.target, ModelDevice(name="model", size=32 * MIB))
+    bench.add_device(kind="model", name="model", size=32 * MIB)
 
     def seen_by(device):
         counts = bench.device_counts(device)
@@ -376,7 +377,7 @@ def test_a_read_that_waits_for_its_socket_does_not_see_the_memorys_next_tenant(b
         queue.send(io(READ, cid, blocks=32))
     eventually(lambda: bench.counts(first)["ios"] > 1)
     bench.call("nvmf_subsystem_remove_ns", nqn=first.subnqn, nsid=1)
-    method, params = steps.delete_volume(first)
+    method, params = calls.delete_volume(first)
     bench.call(method, **params)
     bench.host(bench.tenant("second", size=MIB)).write(0, b"2" * MIB)
     sent_before = bench.counts(first)["ios"] - 1

@@ -24,19 +24,18 @@ _UNCALIBRATED = {
 def set_scheduler(
     device: str, scheduler: Scheduler, calibration: Calibration | None, live: Live
 ) -> list[Call]:
-    """Nothing for a target that is too old to have one."""
     known = calibration or Calibration()
     settings = {"scheduler": scheduler, **given(known.model_dump(include=set(_UNCALIBRATED)))}
     if known.worst_write_cost:
         settings["worst_write_cost_percent"] = round(known.worst_write_cost * 100)
     wanted = _UNCALIBRATED | settings
-    if live.schedulers is None or wanted.items() <= live.schedulers.get(device, {}).items():
+    if wanted.items() <= live.schedulers.get(device, {}).items():
         return []
     return [("opf_scheduler_set", {"bdev": device, **settings})]
 
 
 def restore_scheduler(device: str, earlier: Live) -> list[Call]:
-    if not (found := (earlier.schedulers or {}).get(device)):
+    if not (found := earlier.schedulers.get(device)):
         return []
     changed = {key: found[key] for key, default in _UNCALIBRATED.items() if found[key] != default}
     return [("opf_scheduler_set", {"bdev": device, "scheduler": found["scheduler"], **changed})]
@@ -66,9 +65,6 @@ def delete_volume(tenant: DesiredTenant) -> Call:
 def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
     settings = given(policy.model_dump(mode="json"))
     settings["class"] = settings.pop("tenant_class")
-    if live.schedulers is None:
-        settings.pop("p99_target_us", None)
-        settings.pop("channel", None)
     if settings.items() <= live.policies.get(subnqn, {}).items():
         return []
     return [("opf_tenant_set", {"subnqn": subnqn, **settings})]

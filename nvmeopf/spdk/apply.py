@@ -1,0 +1,64 @@
+"""Makes a running target match a desired state. The reconciler and experiments both call this."""
+
+from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.schema.fields import DEFAULT_SCHEDULERS
+from nvmeopf.spdk import calls, rpc
+from nvmeopf.spdk.desired import Desired, DesiredTenant
+from nvmeopf.spdk.live import Live, observe
+from nvmeopf.spdk.target import BaseTarget
+
+# For each device by its name, and for each subsystem by its NQN.
+Plan = dict[str, list[rpc.Call]]
+Failures = dict[str, TargetError]
+
+
+def _tenant_calls(tenant: DesiredTenant, address: dict[str, str], live: Live) -> list[rpc.Call]:
+    volume = live.volumes.get((tenant.device, tenant.volume))
+    if volume and not volume["wiping"]:
+        # Growth is last, because it alone cannot be undone.
+        return calls.export(tenant, address, live) + calls.update_volume(tenant, volume)
+    if volume or tenant.has_data:
+        raise TargetError(f"its volume is gone from the device {tenant.device}")
+    return [calls.create_volume(tenant), *calls.export(tenant, address, live)]
+
+
+def plan(desired: Desired, address: dict[str, str], live: Live) -> tuple[Plan, Failures]:
+    """The calls that take a target from `live` to `desired`, and what no call could mend."""
+    found = {nqn: calls.withdraw(nqn, live) for nqn in desired.withdrawn}
+    failures: Failures = {}
+    # The stock stack has no scheduler.
+    for device in desired.devices if address["trtype"] == "OPF" else ():
+        scheduler = device.scheduler or DEFAULT_SCHEDULERS[device.kind]
+        found[device.name] = calls.set_scheduler(device.name, scheduler, device.calibration, live)
+    for tenant in desired.tenants:
+        try:
+            found[tenant.subnqn] = _tenant_calls(tenant, address, live)
+        except TargetError as error:
+            failures[tenant.subnqn] = error
+    return {key: each for key, each in found.items() if each}, failures
+
+
+def _with_reason(target: BaseTarget, error: RpcError) -> RpcError:
+    """SPDK answers many calls with "Invalid parameters", and gives the reason only in its log."""
+    if not str(error).endswith("Invalid parameters"):
+        return error
+    return RpcError("; ".join([str(error), *target.logged_errors()[-1:]]), error.code)
+
+
+def try_apply(target: BaseTarget, desired: Desired, live: Live) -> Failures:
+    """Returns why it failed for some devices and subsystems. The others are not held up."""
+    endpoint = target.endpoint
+    sequences, failures = plan(desired, target.listen_address, live)
+    for key, error in rpc.call_in_step(endpoint, sequences).items():
+        failures[key] = _with_reason(target, error)
+    # Even if no host was removed now: whoever removed one may have died before this.
+    if live.subsystems:
+        named = [*desired.withdrawn, *(tenant.subnqn for tenant in desired.tenants)]
+        rpc.call(endpoint, *calls.evict(named[0] if len(named) == 1 else None))
+    return failures
+
+
+def apply(target: BaseTarget, desired: Desired, live: Live | None = None) -> None:
+    """Raises the first failure. Without `live`, the target is asked what it has."""
+    for error in try_apply(target, desired, live or observe(target.endpoint)).values():
+        raise error
