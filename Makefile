@@ -65,6 +65,7 @@ lint: $(VENV)/.ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --style=file:datapath/.clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/*/*.sh \
 		ansible/roles/api/files/nvmeopf

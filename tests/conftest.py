@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from nvmeopf.spdk.config import TargetConfig
-from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import Bench, running_target
 from tests.support.home import Home
 from tests.support.network import Network
+from tests.support.spdk import two_cores
 
 
 def _expect_clean_exit(target):

@@ -17,7 +17,7 @@ from nvmeopf import ConflictError, InputError, Up, build
 from nvmeopf.schema.hosts import Host as Identity
 from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import DesiredTenant, Policy
-from nvmeopf.system.machine import free_port, two_cores
+from nvmeopf.system.machine import free_port
 from nvmeopf.tenants.keys import key_id, new_key
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load, start_load
@@ -28,7 +28,7 @@ from tests.support.hosts.libopf import Host
 from tests.support.hosts.rawhost import io
 from tests.support.hosts.verifier import store
 from tests.support.network import Network, needs_root
-from tests.support.spdk import PREFIX, needs_installed, program
+from tests.support.spdk import PREFIX, needs_installed, program, two_cores
 
 COPY, INVALID_OPCODE = 0x19, 0x01
 HOST_OPTIONS = ["--no-huge", "-s256", "-c", hex(1 << two_cores()[1])]

@@ -4,9 +4,10 @@ from contextlib import ExitStack
 from uuid import uuid4
 
 from nvmeopf.spdk.config import TargetConfig
-from nvmeopf.system.machine import free_port, two_cores
+from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
 from tests.support.bench import Bench, running_target
+from tests.support.spdk import two_cores
 
 _WITH_BOOT_ID = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
 

@@ -9,12 +9,19 @@ import pytest
 
 from nvmeopf import build
 from nvmeopf.spdk.build import pinned_build, source_digest
+from nvmeopf.system.machine import split_cores
 
 PREFIX = os.environ.get("NVMEOPF_SPDK_PREFIX") or None
 
 needs_installed = pytest.mark.skipif(
     not PREFIX, reason="needs an installed SPDK 26.01 or 26.05: name it in NVMEOPF_SPDK_PREFIX"
 )
+
+
+def two_cores():
+    """One for a target, and one for its hosts."""
+    target, others = split_cores()
+    return target, others[0]
 
 
 def program(name):

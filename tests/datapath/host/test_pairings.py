@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from nvmeopf.spdk.build import pinned_build
-from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.hosts.rawhost import WRITE, io
+from tests.support.spdk import two_cores
 
 stacks = pytest.mark.parametrize("stack", ["opf", "stock"])
 

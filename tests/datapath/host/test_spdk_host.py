@@ -14,9 +14,9 @@ from nvmeopf import RunError
 from nvmeopf.experiment.perf_output import parse_perf
 from nvmeopf.paths import shipped
 from nvmeopf.spdk.build import compiler, pinned_build
-from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
+from tests.support.spdk import two_cores
 
 stacks = pytest.mark.parametrize("stack", ["opf", "stock"])
 binaries = pytest.mark.parametrize("binary", ["opf_perf", "perf"])

@@ -21,12 +21,12 @@ from nvmeopf.spdk import rpc
 from nvmeopf.spdk.calls import evict, export, withdraw
 from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.spdk.live import Live, observe
-from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.home import file_device, target_spec
 from tests.support.hosts import rawhost as raw
 from tests.support.hosts.verifier import store, undisturbed
+from tests.support.spdk import two_cores
 
 BLOCK = 4096
 # SPDK's main core, which serves RPCs and accepts connections, is the lowest.

@@ -5,7 +5,6 @@ from uuid import UUID, uuid4
 
 import pytest
 
-from nvmeopf.system.machine import two_cores
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.hosts.rawhost import (
@@ -19,6 +18,7 @@ from tests.support.hosts.rawhost import (
     command,
     io,
 )
+from tests.support.spdk import two_cores
 
 REGISTER, REPORT, ACQUIRE, RELEASE = 0x0D, 0x0E, 0x11, 0x15
 CONFLICT, INVALID_FIELD = 0x83, 0x02

@@ -41,9 +41,9 @@ def test_counts_match_what_the_host_did(bench):
 
 def test_at_window_32_sixteen_writes_or_more_share_a_completion(bench):
     tenant = bench.tenant(window=32)
-    result = bench.load("--seconds=0.5", {tenant: "--pattern=write --depth=128"})["t"]
+    bench.load("--seconds=0.001", {tenant: "--fill --io-size=4096 --pattern=write --depth=128"})
     counts = bench.counts(tenant)
-    assert counts["ios"] >= result["writes"] > 0
+    assert counts["ios"] >= tenant.size // BLOCK
     assert counts["completions"] * 16 <= counts["ios"]
 
 

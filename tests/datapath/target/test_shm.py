@@ -70,11 +70,9 @@ def test_buffers_work_past_the_regions_end_on_tcp_and_with_another_host(bench):
     assert host.info.copies == 2
 
 
-def test_a_program_built_before_shared_memory_gets_it(bench):
-    older = {"size": Options.shm_folder.offset, "buffer_size": 2**63}
-    host = bench.host(bench.tenant(), **older)
-    assert host.info.has_shm
-    assert host.read(0, BLOCK) == bytes(BLOCK)
+def test_options_of_another_size_than_the_released_one_are_refused(bench):
+    with pytest.raises(OSError, match=r"options\.size is wrong"):
+        bench.host(bench.tenant(), size=Options.shm_folder.offset)
 
 
 def test_classes_windows_and_the_other_commands_are_as_on_tcp(bench):
@@ -258,12 +256,13 @@ def test_an_hdf5_program_uses_it(home, monkeypatch):
 @pytest.mark.parametrize("tool", ["load", "perf"])
 def test_an_experiment_records_the_channel_and_splits_the_latency(tool, tmp_path):
     experiment = {"tenants": {"tc": {"class": "throughput", "depth": 4}}, "tool": tool}
+    experiment |= {"device": {"kind": "model", "slowdown": 8}}
     experiment |= {"sweep": {"stack": ["stock", "opf"], "channel": ["tcp", "auto"]}}
     assert run(experiment | {"seconds": 0.2, "warmup": 0, "repeats": 1}, tmp_path).invalid == []
     stock, *ours = rows(tmp_path)
     assert (stock["channel_used"], stock["device_us"]) == ("tcp", "")
     assert [row["channel_used"] for row in ours] == ["tcp", "shm"]
     for row in ours:
-        parts = [float(row[f"{part}_us"]) for part in ("device", "transit", "other")]
-        assert parts[0] > 0
-        assert sum(parts) == pytest.approx(float(row["mean_us"]), rel=0.2)
+        device, other, mean = (float(row[f"{part}_us"]) for part in ("device", "other", "mean"))
+        # The model takes at least this long for a read, and the host waits for all of it.
+        assert 8 * 80 <= device <= device + other < 1.2 * mean
