@@ -1,6 +1,7 @@
 """Starts a home's submitted runs, first in, first out.
 
-No process owns the queue. Whoever changes it moves it on, and so does each worker as it ends.
+The queue is the rows of the store's runs table that have not ended. No process owns it: whoever
+changes it starts the next worker, and so does each worker as it ends.
 """
 
 import fcntl
@@ -10,43 +11,67 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from sqlalchemy import func, select
+
 from nvmeopf.errors import NotFoundError, NvmeopfError, StoreError
-from nvmeopf.runs.folder import RunEntry, RunFolder, Stored, now, read_stored
+from nvmeopf.results.folder import ResultFolder
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.system.files import write_whole
-from nvmeopf.system.locks import is_locked, named_lock, set_lock
+from nvmeopf.store.tables import ENDED, RunRow
+from nvmeopf.system.detached import Detached
+from nvmeopf.system.locks import is_locked, set_lock
 from nvmeopf.validation import quote
 
 MAX_RESTARTS = 3
-_TICK_SECONDS, _LONG_SECONDS = 1, 30
+_POLL_SECONDS, _RETRY_SECONDS = 1, 30
+_WORKER = [sys.executable, "-m", "nvmeopf.runs.worker"]
 _log = logging.getLogger("nvmeopf")
 
-_WORKER = [sys.executable, "-m", "nvmeopf.runs.worker"]
 
+@dataclass(frozen=True)
+class RunFolder:
+    """The files of one run: its experiment, its worker's pid and log, and its results."""
 
-class _Order(Stored):
-    # Every run that has not ended, and perhaps some that have.
-    ids: list[str]
+    path: Path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def log(self) -> Path:
+        return self.path / "worker.log"
+
+    @property
+    def worker(self) -> Detached:
+        return Detached(self.path)
+
+    @property
+    def results(self) -> ResultFolder:
+        return ResultFolder(self.path / "results")
+
+    def experiment(self, run: RunRow) -> Path:
+        return self.path / f"{run.name}.yaml"
 
 
 class RunQueue:
-    """What reads or writes records is for use within `locked`, except `stalled_at`."""
+    """Read and change runs only within `locked`."""
 
-    def __init__(self, home: Path) -> None:
-        self.home, self.path = home, home / "runs"
-        self._order, self._watchers = self.path / "queue.json", home / "watchers"
+    def __init__(self, context: Context) -> None:
+        self._context, self._database = context, context.database
+        self._path, self._watchers = context.home / "runs", context.home / "watchers"
 
     @contextmanager
     def locked(self, *, shared: bool = False) -> Iterator[None]:
         try:
-            with named_lock(self.home / "locks", "runs", shared=shared):
+            with self._context.lock_queue(shared=shared):
                 yield
         except OSError as error:
-            where = error.filename or self.path
+            where = error.filename or self._path
             raise StoreError(f"cannot keep runs in {where}: {error.strerror}") from error
 
     @contextmanager
@@ -61,91 +86,88 @@ class RunQueue:
             return is_locked(file.fileno())
         return False
 
-    def all(self) -> list[RunFolder]:
-        return [RunFolder(record.parent) for record in self.path.glob("*/job.json")]
+    def folder(self, run_id: str) -> RunFolder:
+        return RunFolder(self._path / run_id)
 
-    def find(self, run_id: str) -> RunFolder:
-        folder = RunFolder(self.path / run_id)
-        if not is_name(run_id) or not folder.record.is_file():
-            raise NotFoundError(f"there is no run {quote(run_id)}")
-        return folder
+    def find(self, run_id: str) -> RunRow:
+        with self._database.transaction() as session:
+            if is_name(run_id) and (run := session.get(RunRow, run_id)):
+                return run
+        raise NotFoundError(f"there is no run {quote(run_id)}")
 
-    def _ids(self) -> list[str]:
-        return read_stored(_Order, self._order).ids if self._order.exists() else []
+    def save(self, run: RunRow) -> None:
+        with self._database.transaction() as session:
+            session.merge(run)
 
-    def _unended(self) -> Iterator[RunFolder]:
-        for folder in (RunFolder(self.path / run_id) for run_id in self._ids()):
-            if folder.record.is_file() and not folder.read_or_failure().has_ended:
-                yield folder
+    def append(self, run: RunRow) -> None:
+        """Put a new run, or one that has ended, at the end of the queue."""
+        with self._database.transaction() as session:
+            run.position = (session.scalar(select(func.max(RunRow.position))) or 0) + 1
+            run.state, run.deaths, run.error, run.ended = "queued", 0, None, None
+            session.merge(run)
 
-    def unused(self) -> RunFolder:
-        """IDs sort by time, and one that was deleted does not come back."""
-        return RunFolder(self.path / f"{now():%Y%m%d-%H%M%S-%f}")
-
-    def append(self, folder: RunFolder, job: RunEntry) -> None:
-        ids = [each.id for each in self._unended() if each != folder]
-        write_whole(self._order, _Order(ids=[*ids, folder.id]).model_dump_json())
-        folder.write(job)
-
-    def current(self, folder: RunFolder) -> RunEntry:
-        """The stored record, or what it is about to become if its worker has died."""
-        job = folder.read_or_failure()
-        if not job.needs_worker or folder.worker.pid:
-            return job
-        if job.cancelling:
-            return job.ending("cancelled")
-        job = job.changed(deaths=job.deaths + 1)
-        if job.deaths > MAX_RESTARTS:
-            error = f"interrupted {job.deaths} times: its worker keeps dying. See {folder.log}"
+    def current(self, run: RunRow) -> RunRow:
+        """If its worker has died, give `run` the state that follows. The store is not changed."""
+        folder = self.folder(run.id)
+        if not run.needs_worker or folder.worker.pid:
+            return run
+        if run.cancelling:
+            run.end("cancelled")
+            return run
+        run.deaths += 1
+        if run.deaths > MAX_RESTARTS:
+            error = f"interrupted {run.deaths} times: its worker keeps dying. See {folder.log}"
         elif self.is_watched():
-            return job.changed(state="queued", note="Its worker died, and it will resume")
+            run.state, run.note = "queued", "Its worker died, and it will resume"
+            return run
         else:
             error = "interrupted: its worker died while no server was running. Resume it"
-        return job.ending("failed", error).changed(ended=None)
+        run.end("failed", error)
+        # Nobody saw when it died.
+        run.ended = None
+        return run
 
-    def _without_worker(self) -> RunFolder | None:
-        first = next(self._unended(), None)
-        return first if first and not (first.read().needs_worker and first.worker.pid) else None
+    def stalled(self) -> RunRow | None:
+        """The first run of the queue, if it has no worker."""
+        query = select(RunRow).where(RunRow.state.not_in(ENDED)).order_by(RunRow.position).limit(1)
+        with self._database.transaction() as session:
+            first = session.scalar(query)
+        return None if first and first.needs_worker and self.folder(first.id).worker.pid else first
 
-    def is_stalled(self) -> bool:
-        return self._without_worker() is not None
-
-    def stalled_at(self) -> str | None:
-        """The first run, if it has no worker."""
-        with self.locked(shared=True):
-            first = self._without_worker()
-        return first.id if first else None
-
-    def _launch(self, folder: RunFolder, job: RunEntry) -> None:
-        # Outputs of an earlier attempt would not show what this one measures.
+    def _launch(self, run: RunRow) -> None:
+        folder = self.folder(run.id)
+        # If someone removed it, the worker fails the run and the queue goes on.
+        folder.path.mkdir(parents=True, exist_ok=True)
+        # The report of an earlier attempt would not show what this one measures.
         folder.results.report.unlink(missing_ok=True)
-        folder.write(job.changed(state="launched", note=None))
+        run.state, run.note = "launched", None
+        self.save(run)
         env = {key: value for key, value in os.environ.items() if key != "NVMEOPF_TOKEN"}
-        folder.worker.launch([*_WORKER, str(self.home), folder.id], env, folder.log)
+        command = [*_WORKER, str(self._context.home), run.id]
+        folder.worker.launch(command, env | self._database.environment, folder.log)
 
     def advance(self) -> None:
         """Give the first run a worker, unless it has one."""
-        while folder := self._without_worker():
-            job = self.current(folder)
-            if not job.has_ended:
-                self._launch(folder, job)
+        while run := self.stalled():
+            if not self.current(run).has_ended:
+                self._launch(run)
                 return
-            folder.write(job)
-        if self._ids() and not any(self._unended()):
-            write_whole(self._order, _Order(ids=[]).model_dump_json())
+            self.save(run)
 
 
 def watch_runs(context: Context, stop: threading.Event) -> None:
     """Restart the runs whose workers die, until `stop` is set."""
-    queue, pause = RunQueue(context.home), _TICK_SECONDS
+    queue, pause = RunQueue(context), _POLL_SECONDS
     with queue.watched():
         while not stop.wait(pause):
             try:
-                if run_id := queue.stalled_at():
-                    _log.warning("The run %s has no worker", run_id)
-                    with audited(context, "run.restart", run_id), queue.locked():
+                with queue.locked(shared=True):
+                    run = queue.stalled()
+                if run:
+                    _log.warning("The run %s has no worker", run.id)
+                    with audited(context, "run.restart", run.id), queue.locked():
                         queue.advance()
-                pause = _TICK_SECONDS
+                pause = _POLL_SECONDS
             except NvmeopfError as error:
-                _log.error("Cannot move the queue of runs on: %s", error)
-                pause = _LONG_SECONDS
+                _log.error("Cannot start the next run: %s", error)
+                pause = _RETRY_SECONDS

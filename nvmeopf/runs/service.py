@@ -2,20 +2,21 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+
+from sqlalchemy import delete, select
 
 from nvmeopf.errors import ConflictError, InputError, NotFoundError, RunError
 from nvmeopf.results.records import Run
 from nvmeopf.runs.checks import check
-from nvmeopf.runs.folder import RunEntry, RunFolder, now
-from nvmeopf.runs.queue import RunQueue
+from nvmeopf.runs.queue import RunFolder, RunQueue
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun, is_figure_file
-from nvmeopf.store.audit import audited
+from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
-from nvmeopf.store.paging import page_from_all
-from nvmeopf.store.tables import text_digest
+from nvmeopf.store.paging import check_page, page_of
+from nvmeopf.store.tables import RunRow, now, text_digest
 from nvmeopf.system.files import write_whole
 from nvmeopf.validation import quote
 
@@ -35,28 +36,23 @@ def _figures(folder: RunFolder) -> list[RunFigure]:
     return [RunFigure(name=name, files=formats) for name, formats in files.items()]
 
 
-def _note(queue: RunQueue, job: RunEntry) -> str | None:
-    if job.state != "queued":
-        return job.note if job.state == "launched" else None
-    return _STALLED if not queue.is_watched() and queue.is_stalled() else job.note or _BEHIND
+def _note(queue: RunQueue, run: RunRow) -> str | None:
+    if run.state != "queued":
+        return run.note if run.state == "launched" else None
+    return _STALLED if not queue.is_watched() and queue.stalled() else run.note or _BEHIND
 
 
-def _view(queue: RunQueue, folder: RunFolder) -> SubmittedRun:
-    job = queue.current(folder)
-    has_report = job.has_ended and folder.results.report.exists()
+def _view(queue: RunQueue, stored: RunRow) -> SubmittedRun:
+    run, folder = queue.current(stored), queue.folder(stored.id)
+    has_report = run.has_ended and folder.results.report.exists()
     derived = {
-        "id": folder.id,
-        "state": "queued" if job.state == "launched" else job.state,
-        "progress": RunProgress(done=job.done, total=job.total),
-        "note": _note(queue, job),
+        "state": "queued" if run.state == "launched" else run.state,
+        "progress": RunProgress(done=run.done, total=run.total),
+        "note": _note(queue, run),
         "figures": [figure.name for figure in _figures(folder)] if has_report else [],
     }
-    return SubmittedRun.model_validate(dict(job) | derived)
-
-
-def _digest(new: NewRun) -> str:
-    """The same as before there were clusters, for a request that is retried after an upgrade."""
-    return text_digest(new.model_dump_json(exclude=None if new.cluster else {"cluster"}))
+    columns = {key: getattr(run, key) for key in SubmittedRun.model_fields.keys() - derived}
+    return SubmittedRun.model_validate(columns | derived)
 
 
 def _measured(folder: RunFolder) -> Run:
@@ -72,13 +68,12 @@ class RunsService:
     """Only for admins."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._queue = context, RunQueue(context.home)
+        self._context, self._queue = context, RunQueue(context)
 
-    def _find(self, run_id: str) -> tuple[RunFolder, RunEntry]:
+    def _find(self, run_id: str) -> tuple[RunFolder, RunRow]:
         self._context.require_admin()
         with self._queue.locked(shared=True):
-            folder = self._queue.find(run_id)
-            return folder, self._queue.current(folder)
+            return self._queue.folder(run_id), self._queue.current(self._queue.find(run_id))
 
     @contextmanager
     def _changing(self, action: str, run_id: str) -> Iterator[None]:
@@ -87,46 +82,50 @@ class RunsService:
             with self._context.lock_run(run_id):
                 yield
 
-    def _made_with(self, key: str | None) -> RunFolder | None:
-        if not key:
-            return None
-        with self._queue.locked(shared=True):
-            keys = {each.read_or_failure().request_key: each for each in self._queue.all()}
-        return keys.get(text_digest(key))
+    def _advanced(self, run_id: str) -> SubmittedRun:
+        """Move the queue on after a change to this run, and return the run."""
+        with self._queue.locked():
+            self._queue.advance()
+            return _view(self._queue, self._queue.find(run_id))
 
-    def _store(self, folder: RunFolder, new: NewRun, key: str | None) -> None:
-        checked = check(self._context, new)
-        job = RunEntry(
+    def _submitted_with(self, key: str) -> RunRow | None:
+        with self._context.database.transaction() as session:
+            return session.scalar(select(RunRow).where(RunRow.request_key == text_digest(key)))
+
+    def _store(self, run_id: str, new: NewRun, key: str | None) -> None:
+        checked, folder = check(self._context, new), self._queue.folder(run_id)
+        run = RunRow(
+            id=run_id,
             name=checked.name,
             scale=new.scale,
             cluster=new.cluster,
             total=checked.measurements,
             estimated_seconds=checked.seconds,
             submitted_by=self._context.actor,
-            submitted=now(),
-            request_digest=_digest(new),
+            request=stored_request(new),
             request_key=text_digest(key) if key else None,
         )
         with self._queue.locked():
+            self._context.database.bind_home()
             folder.path.mkdir(parents=True)
-            write_whole(folder.experiment(job), checked.text)
-            self._queue.append(folder, job)
+            write_whole(folder.experiment(run), checked.text)
+            self._queue.append(run)
 
     def submit(self, new: NewRun, idempotency_key: str | None = None) -> SubmittedRun:
-        """Check the experiment whole, and queue it. It goes on when this process ends."""
-        context, queue = self._context, self._queue
-        with context.lock_run(f"key {idempotency_key}") if idempotency_key else nullcontext():
-            earlier = self._made_with(idempotency_key)
-            folder = earlier or queue.unused()
-            with audited(context, "run.submit", folder.id, new):
+        """Check the whole experiment, and queue it. It goes on when this process ends."""
+        context, key = self._context, idempotency_key
+        with context.lock_run(f"key {key}") if key else nullcontext():
+            earlier = self._submitted_with(key) if key else None
+            # IDs sort by time, and one that was deleted does not come back.
+            run_id = earlier.id if earlier else f"{now():%Y%m%d-%H%M%S-%f}"
+            with audited(context, "run.submit", run_id, new):
                 context.require_admin()
                 if not earlier:
-                    self._store(folder, new, idempotency_key)
-                elif self._find(folder.id)[1].request_digest != _digest(new):
-                    raise ConflictError(f"the run {folder.id} has this Idempotency-Key already")
-                with queue.locked():
-                    queue.advance()
-                    return _view(queue, queue.find(folder.id))
+                    self._store(run_id, new, key)
+                # An imported run lacks its request if the audit log did. Then the key decides.
+                elif earlier.request and not is_same_request(earlier.request, new):
+                    raise ConflictError(f"the run {run_id} has this Idempotency-Key already")
+                return self._advanced(run_id)
 
     def get(self, run_id: str) -> SubmittedRun:
         self._context.require_admin()
@@ -136,72 +135,76 @@ class RunsService:
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[SubmittedRun]:
         """Oldest first."""
         self._context.require_admin()
+        check_page(after, limit)
+        query = select(RunRow).where(RunRow.id > (after or "")).order_by(RunRow.id).limit(limit + 1)
         with self._queue.locked(shared=True):
-            ids = page_from_all([folder.id for folder in self._queue.all()], after, limit, str)
-            runs = [_view(self._queue, self._queue.find(run_id)) for run_id in ids.items]
-        return Page(items=runs, next=ids.next)
+            with self._context.database.transaction() as session:
+                rows = session.scalars(query).all()
+            return page_of([_view(self._queue, row) for row in rows], limit, lambda run: run.id)
 
     def cancel(self, run_id: str) -> SubmittedRun:
         """Returns once its processes have ended. Finished measurements are kept."""
         queue = self._queue
         with self._changing("cancel", run_id):
             with queue.locked():
-                job = (folder := queue.find(run_id)).read_or_failure()
-                if job.state in ("done", "failed"):
-                    raise ConflictError(f"the run {run_id} has ended already: it is {job.state}")
-                if job.needs_worker:
-                    folder.write(job.changed(cancelling=True))
-                elif job.state == "queued":
-                    folder.write(job.ending("cancelled"))
-            if not folder.worker.end():
-                raise RunError(f"the worker of {run_id} (pid {folder.worker.pid}) does not stop")
-            with queue.locked():
-                queue.advance()
-                return _view(queue, folder)
+                run = queue.find(run_id)
+                if run.state in ("done", "failed"):
+                    raise ConflictError(f"the run {run_id} has ended already: it is {run.state}")
+                if run.needs_worker:
+                    run.cancelling = True
+                elif run.state == "queued":
+                    run.end("cancelled")
+                queue.save(run)
+            if not (worker := queue.folder(run_id).worker).end():
+                raise RunError(f"the worker of {run_id} (pid {worker.pid}) does not stop")
+            return self._advanced(run_id)
 
     def resume(self, run_id: str) -> SubmittedRun:
         """Put a cancelled or failed run at the end of the queue, to measure what it lacks."""
         queue = self._queue
         with self._changing("resume", run_id):
-            folder, job = self._find(run_id)
-            if job.state in ("done", "running"):
-                raise ConflictError(f"the run {run_id} is {job.state}")
-            if job.has_ended:
-                text = folder.experiment(folder.read()).read_text(encoding="utf-8")
-                check(self._context, NewRun(experiment=text, scale=job.scale, cluster=job.cluster))
-            with queue.locked():
-                if job.has_ended and queue.current(folder).has_ended:
-                    again = job.changed(state="queued", deaths=0, error=None, ended=None)
-                    queue.append(folder, again)
-                queue.advance()
-                return _view(queue, folder)
+            folder, run = self._find(run_id)
+            if run.state in ("done", "running"):
+                raise ConflictError(f"the run {run_id} is {run.state}")
+            if run.has_ended:
+                if not (file := folder.experiment(run)).is_file():
+                    raise ConflictError(f"the run {run_id} cannot resume: it has no {file.name}")
+                text = file.read_text(encoding="utf-8")
+                check(self._context, NewRun(experiment=text, scale=run.scale, cluster=run.cluster))
+                with queue.locked():
+                    # A server may have restarted it during the check.
+                    if (run := queue.current(queue.find(run_id))).has_ended:
+                        queue.append(run)
+            return self._advanced(run_id)
 
     def delete(self, run_id: str) -> None:
         """Destroy the results of a run that has ended."""
         queue = self._queue
         with self._changing("delete", run_id):
             with queue.locked():
-                if not queue.current(folder := queue.find(run_id)).has_ended:
+                if not queue.current(queue.find(run_id)).has_ended:
                     raise ConflictError(f"the run {run_id} has not ended; cancel it first")
-                folder.record.unlink()
+                with self._context.database.transaction() as session:
+                    session.execute(delete(RunRow).where(RunRow.id == run_id))
                 queue.advance()
-            shutil.rmtree(folder.path)
+            with suppress(FileNotFoundError):
+                shutil.rmtree(queue.folder(run_id).path)
 
     def results(self, run_id: str) -> str:
         """results.csv, with what is finished so far."""
         folder, _ = self._find(run_id)
         run = _measured(folder)
-        from nvmeopf.results.table import to_csv
+        from nvmeopf.results.table import to_csv  # It needs pandas, which is slow to import.
 
         return to_csv(run)
 
     @contextmanager
     def _reported(self, run_id: str) -> Iterator[RunFolder]:
-        """A worker that was killed has left its report and figures to be written here."""
+        """The folder of a run that has ended. If its worker wrote no report, this writes it."""
         self._context.require_admin()
         with self._context.lock_run(run_id):
-            folder, job = self._find(run_id)
-            if not job.has_ended:
+            folder, run = self._find(run_id)
+            if not run.has_ended:
                 raise ConflictError(f"the run {run_id} has no report or figures until it ends")
             if not folder.results.report.exists():
                 if not _measured(folder).measurements:

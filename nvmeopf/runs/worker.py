@@ -1,29 +1,54 @@
-"""The process of one submitted run: `python -m nvmeopf.service.run_worker HOME ID`."""
+"""The process of one submitted run: `python -m nvmeopf.runs.worker HOME ID`.
 
+It opens the store only between measurements, since a sync would disturb one. If the store fails
+or is lost meanwhile, it goes on measuring: the results are files, and need no store.
+"""
+
+import os
 import signal
 import sys
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from nvmeopf.errors import InputError, NvmeopfError
 from nvmeopf.experiment import sweep
 from nvmeopf.experiment.runner import Progress
-from nvmeopf.runs.folder import RunEntry, now
 from nvmeopf.runs.queue import RunQueue
+from nvmeopf.store.context import Context
+from nvmeopf.store.database import Database
+from nvmeopf.store.tables import RunRow, now
 
 
 class _Stopped(BaseException):
-    """By a signal, or because the record says that the run is cancelled."""
+    """By a signal, or because the store says that the run is cancelled."""
+
+
+def _log(message: str) -> None:
+    print(f"{now():%Y-%m-%d %H:%M:%S} {message}", flush=True)
+
+
+def _storable(text: str) -> str:
+    """A tool's output may have NULs or broken Unicode, which a database refuses."""
+    return text.replace("\0", "?").encode(errors="replace").decode()
 
 
 class _Worker:
     def __init__(self, home: Path, run_id: str) -> None:
-        self._queue = RunQueue(home)
-        self._folder = self._queue.find(run_id)
+        self._home, self._id = home, run_id
+        with self._stored() as (queue, self._run):
+            self._folder = queue.folder(run_id)
         self._measuring: tuple[int, int] | None = None
         self._is_ending = False
+
+    @contextmanager
+    def _stored(self) -> Iterator[tuple[RunQueue, RunRow]]:
+        """The locked queue, and this run as the store has it now."""
+        with closing(Database(self._home, os.environ.get("NVMEOPF_DATABASE_URL"))) as database:
+            queue = RunQueue(Context(self._home, database, _log, "worker"))
+            with queue.locked():
+                yield queue, queue.find(self._id)
 
     def _stop(self, *_: object) -> None:
         """Only once, so that a second signal cannot cut the cleaning up short."""
@@ -31,38 +56,40 @@ class _Worker:
             self._is_ending = True
             raise _Stopped
 
-    def _update(self, **changes: Any) -> RunEntry:
-        with self._queue.locked():
-            job = self._folder.read().changed(**changes)
-            self._folder.write(job)
-        return job
+    def _update(self, **changes: object) -> None:
+        try:
+            with self._stored() as (queue, self._run):
+                for key, value in changes.items():
+                    setattr(self._run, key, value)
+                queue.save(self._run)
+        except NvmeopfError as error:
+            _log(f"Cannot store the run's progress: {error}")
 
     def _notify(self, message: str) -> None:
-        print(f"{now():%Y-%m-%d %H:%M:%S} {message}", flush=True)
-        self._update(note=message)
+        _log(message)
+        self._update(note=_storable(message))
 
     def _progress(self, progress: Progress) -> None:
-        """Writes only between measurements, which a sync would disturb."""
+        """Only the first call for a measurement, which comes before it starts, does anything."""
         if self._measuring != (progress.point, progress.repeat):
             self._measuring = progress.point, progress.repeat
-            started = self._folder.read().started or now()
-            job = self._update(state="running", started=started, done=int(progress.done))
+            started = self._run.started or now()
+            self._update(state="running", started=started, done=int(progress.done))
             # Whoever cancelled it may have died before sending the signal.
-            if job.cancelling:
+            if self._run.cancelling:
                 self._stop()
 
     def _measure(self) -> str | None:
-        """Why the run failed, if it did."""
-        job = self._folder.read()
+        """Returns why the run failed, if it did."""
         try:
             result = sweep.run(
-                self._folder.experiment(job),
+                self._folder.experiment(self._run),
                 self._folder.results.path,
-                scale=job.scale,
-                home=self._queue.home,
+                scale=self._run.scale,
+                home=self._home,
                 progress=self._progress,
                 notify=self._notify,
-                cluster=job.cluster,
+                cluster=self._run.cluster,
             )
         except (NvmeopfError, OSError) as error:
             return str(error).replace(f"{self._folder.path}/", "")
@@ -72,18 +99,17 @@ class _Worker:
         return "\n".join(result.invalid) or None
 
     def _finish(self, state: str | None, error: str | None) -> None:
-        """With no `state` it was stopped. Unless cancelled, as at a shutdown, that is a death."""
-        counted = {}
+        """With no `state`, a signal stopped it. That counts as a death unless it was cancelled."""
+        done = None
         with suppress(InputError):
-            measurements = self._folder.results.read().measurements
-            counted["done"] = sum(not each.failure for each in measurements)
-        with self._queue.locked():
-            job = self._folder.read().changed(**counted)
-            if state or job.cancelling:
-                self._folder.write(job.ending(state or "cancelled", error))
-                self._queue.advance()
-            else:
-                self._folder.write(job)
+            done = sum(not each.failure for each in self._folder.results.read().measurements)
+        with self._stored() as (queue, run):
+            run.done = run.done if done is None else done
+            if state or run.cancelling:
+                run.end(state or "cancelled", error and _storable(error))
+            queue.save(run)
+            if run.has_ended:
+                queue.advance()
 
     def work(self) -> None:
         state = error = None
@@ -97,4 +123,7 @@ class _Worker:
 
 
 if __name__ == "__main__":
-    _Worker(Path(sys.argv[1]), sys.argv[2]).work()
+    try:
+        _Worker(Path(sys.argv[1]), sys.argv[2]).work()
+    except NvmeopfError as failure:
+        sys.exit(f"Cannot store the run's state: {failure}")

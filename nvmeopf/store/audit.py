@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from sqlalchemy import select, update
 
 from nvmeopf.errors import InputError, StoreError
@@ -15,6 +16,18 @@ from nvmeopf.store.context import Context
 from nvmeopf.store.paging import check_page, page_of
 from nvmeopf.store.tables import AuditRow
 from nvmeopf.validation import quote
+
+
+def stored_request(request: BaseModel) -> dict[str, Any]:
+    """A request as the store keeps it: JSON with only the keys that the caller gave."""
+    return request.model_dump(mode="json", exclude_unset=True)
+
+
+def is_same_request(stored: dict[str, Any] | None, request: BaseModel) -> bool:
+    """The stored one is parsed again, so a key that was added since has its default in both."""
+    with suppress(ValidationError):
+        return type(request).model_validate(stored) == request
+    return False
 
 
 def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
@@ -34,7 +47,7 @@ def audited(
         actor=context.actor,
         action=action,
         subject=subject if is_plain else quote(subject),
-        request=request.model_dump(mode="json", exclude_unset=True) if request else {},
+        request=stored_request(request) if request else {},
         outcome="unfinished",
     )
     # The change's own commit syncs it. On a busy disk each sync takes tens of milliseconds.

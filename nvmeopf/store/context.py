@@ -52,8 +52,12 @@ class Context:
         return named_lock(self.home / "locks", f"tenant {name}")
 
     def lock_run(self, run_id: str) -> AbstractContextManager[None]:
-        """Taken before the queue's own lock, and with none of the others."""
+        """Taken before the queue's lock, and with none of the others."""
         return named_lock(self.home / "locks", f"run {run_id}")
+
+    def lock_queue(self, *, shared: bool = False) -> AbstractContextManager[None]:
+        """Keeps the runs' rows in step with their workers. Shared for reading."""
+        return named_lock(self.home / "locks", "queue", shared=shared)
 
     def lock_tokens(self) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", "tokens")

@@ -29,7 +29,7 @@ from nvmeopf.store.tables import AuditRow, Row
 from nvmeopf.system.locks import named_lock
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0008"
+REVISION = "0009"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
@@ -77,7 +77,7 @@ def _revision(connection: Connection) -> str | None:
     return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
 
 
-def _migrate(connection: Connection) -> None:
+def _migrate(connection: Connection, home: Path) -> None:
     from alembic import command
     from alembic.config import Config
 
@@ -85,9 +85,14 @@ def _migrate(connection: Connection) -> None:
         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         # Python's driver would run each CREATE TABLE outside any transaction.
         connection.exec_driver_sql("BEGIN IMMEDIATE")
-    config = Config(attributes={"connection": connection})
+    # A migration that imports files may remove them only once their contents are committed.
+    imported: list[Path] = []
+    config = Config(attributes={"connection": connection, "home": home, "imported": imported})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")
+    connection.commit()
+    for file in imported:
+        file.unlink(missing_ok=True)
 
 
 class Database:
@@ -95,6 +100,8 @@ class Database:
 
     def __init__(self, home: Path, url: str | None = None, *, lazy: bool = False) -> None:
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
+        # For another process of this home. It may hold a password, so it is for no command line.
+        self.environment = {"NVMEOPF_DATABASE_URL": self.url.render_as_string(False) if url else ""}
         is_file = self.url.get_backend_name() == "sqlite"
         self._home, self._file = home, Path(str(self.url.database)) if is_file else None
         public = self.url.set(drivername="postgresql", query={})._replace(password=None)
@@ -123,7 +130,7 @@ class Database:
                 # It has the tenants' NQNs and keys, which are enough to reach their data.
                 if self._file and not self._file.exists():
                     self._file.touch(0o600)
-                with named_lock(self._home / "locks", "store"), self.engine.begin() as link:
+                with named_lock(self._home / "locks", "store"), self.engine.connect() as link:
                     self._bring_up_to_date(link)
             except OSError as error:
                 raise faults.home_error(self._home, error) from error
@@ -136,7 +143,7 @@ class Database:
         if found and found > REVISION:
             raise faults.too_new(self._place, self._file, found)
         if found != REVISION:
-            _migrate(link)
+            _migrate(link, self._home)
 
     def _check_binding(self) -> None:
         """With a forgotten or mistyped URL, a second store would take the tenants for strangers."""

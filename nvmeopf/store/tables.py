@@ -10,6 +10,7 @@ from sqlalchemy import (
     BigInteger,
     DateTime,
     Dialect,
+    Double,
     ForeignKey,
     ForeignKeyConstraint,
     Index,
@@ -53,7 +54,7 @@ class _Calibration(TypeDecorator[Calibration]):
         return None if value is None else Calibration.model_validate(value)
 
 
-def _now() -> datetime:
+def now() -> datetime:
     return datetime.now(timezone.utc)
 
 
@@ -224,10 +225,10 @@ class TenantRow(Row):
     keys: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     # What it has while `window` is null. It follows from the target's other tenants.
     auto_window: Mapped[int | None]
-    # What tells a retry of its creation from another request for the name.
-    request_digest: Mapped[str | None]
+    # The request that created it, and the hash of its Idempotency-Key, to recognise a retry.
+    request: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     request_key: Mapped[str | None]
-    created: Mapped[datetime] = mapped_column(default=_now)
+    created: Mapped[datetime] = mapped_column(default=now)
 
     @property
     def volume(self) -> str:
@@ -246,16 +247,68 @@ class TokenRow(Row):
     role: Mapped[str]
     # Not its name, which a later tenant may have.
     tenant_uuid: Mapped[UUID | None] = mapped_column(ForeignKey("tenants.uuid", ondelete="CASCADE"))
-    created: Mapped[datetime] = mapped_column(default=_now)
+    created: Mapped[datetime] = mapped_column(default=now)
 
     tenant: Mapped[TenantRow | None] = relationship(lazy="joined")
+
+
+ENDED = ("done", "failed", "cancelled")
+
+
+class RunRow(Row):
+    """A submitted run. Its experiment file, log and results are in the home's runs/ID/.
+
+    queued    It waits for the runs before it.
+    launched  Its worker has started, and is building or waiting for the nodes.
+    running   Its worker has begun to measure.
+    done, failed, cancelled
+    """
+
+    __tablename__ = "runs"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    scale: Mapped[str | None]
+    cluster: Mapped[bool]
+    state: Mapped[str]
+    # Of the runs that have not ended, the one with the lowest position goes first.
+    position: Mapped[int]
+    # It was cancelled, and its worker may not have stopped yet.
+    cancelling: Mapped[bool] = mapped_column(default=False)
+    # How many of its workers have died since it was submitted or resumed.
+    deaths: Mapped[int] = mapped_column(default=0)
+    # Both count measurements.
+    done: Mapped[int] = mapped_column(default=0)
+    total: Mapped[int]
+    estimated_seconds: Mapped[float] = mapped_column(Double)
+    note: Mapped[str | None]
+    error: Mapped[str | None]
+    submitted_by: Mapped[str]
+    submitted: Mapped[datetime] = mapped_column(default=now)
+    started: Mapped[datetime | None]
+    ended: Mapped[datetime | None]
+    # The request that submitted it, and the hash of its Idempotency-Key, to recognise a retry.
+    request: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    request_key: Mapped[str | None]
+
+    @property
+    def needs_worker(self) -> bool:
+        return self.state in ("launched", "running")
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED
+
+    def end(self, state: str, error: str | None = None) -> None:
+        self.state, self.error, self.ended = state, error, now()
+        self.cancelling, self.note = False, None
 
 
 class AuditRow(Row):
     __tablename__ = "audit"
 
     id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
-    time: Mapped[datetime] = mapped_column(default=_now)
+    time: Mapped[datetime] = mapped_column(default=now)
     actor: Mapped[str]
     action: Mapped[str]
     subject: Mapped[str]

@@ -14,13 +14,12 @@ from nvmeopf.reconciler import records
 from nvmeopf.reconciler.reconcile import refresh_windows
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
-from nvmeopf.reconciler.windows import HINTS, WindowPicker
+from nvmeopf.reconciler.windows import WindowPicker
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
-from nvmeopf.schema.fields import BLOCK_SIZE
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, TenantChange
 from nvmeopf.store import queries
-from nvmeopf.store.audit import audited
+from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
 from nvmeopf.store.paging import check_page, page_of
 from nvmeopf.store.queries import save
@@ -34,15 +33,6 @@ _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
 
 # Why each device that seemed to suit a new tenant has not taken it, by TARGET/DEVICE.
 _Refusals = dict[str, InputError]
-
-
-def _request_digest(new: NewTenant) -> str:
-    """Later keys count only if they are set: older stores have digests without them."""
-    unset = {name for name in (*HINTS, "p99_target") if getattr(new, name) is None}
-    unset |= {"channel"} if new.channel == "auto" else set()
-    unset |= {"auth"} if new.auth == "none" else set()
-    unset |= {"block_size"} if new.block_size == BLOCK_SIZE else set()
-    return text_digest(new.model_dump_json(exclude=unset))
 
 
 def _is_full(error: TargetError) -> bool:
@@ -80,11 +70,11 @@ def _withdraw(context: Context, row: TenantRow) -> None:
         raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
 
 
-def _check_retry(row: TenantRow, digest: str, key: str | None) -> None:
+def _check_retry(row: TenantRow, new: NewTenant, key: str | None) -> None:
     if row.state == "deleting":
         raise ConflictError(f"the tenant {row.name} is still being deleted", "name")
     is_retry = row.state == "creating" or (key and row.request_key == text_digest(key))
-    if not is_retry or row.request_digest != digest:
+    if not is_retry or not is_same_request(row.request, new):
         raise ConflictError(f"a tenant named {row.name} already exists", "name")
 
 
@@ -132,7 +122,7 @@ def _claim(
         size=new.size,
         block_size=new.block_size,
         revision=records.next_revision(),
-        request_digest=_request_digest(new),
+        request=stored_request(new),
         request_key=key and text_digest(key),
         auto_window=WindowPicker(context, target).window(settings, joining=True),
         keys=keyed.keys,
@@ -158,7 +148,7 @@ def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusa
             if not (earlier := queries.find(context, new.name)):
                 target, row = _claim(context, new, key, held, refusals)
         if earlier:
-            _check_retry(earlier, _request_digest(new), key)
+            _check_retry(earlier, new, key)
             return _finish_creating(context, earlier)
         try:
             converge_one(context, target, row)

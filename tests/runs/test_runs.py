@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nvmeopf import ConflictError, NewRun, NotFoundError, StoreError, every
-from nvmeopf.runs.queue import MAX_RESTARTS, RunQueue
+from nvmeopf import ConflictError, NewRun, NotFoundError, every
+from nvmeopf.runs.queue import MAX_RESTARTS
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, rows
 
@@ -49,17 +49,13 @@ def reaches(runs, run_id, state, done=None):
     return eventually(look, 60)
 
 
-def worker(home, run_id):
-    return RunQueue(home.path).find(run_id).worker
-
-
 def reaches_the_endless_point(home, run_id):
     reaches(home.service.runs, run_id, "running", done=1)
     eventually(lambda: "opf-load" in marked_processes(home.env["TMPDIR"]).values())
 
 
 def kill_worker(home, run_id):
-    process = worker(home, run_id)
+    process = home.worker(run_id)
     pid = eventually(lambda: process.pid)
     os.kill(pid, signal.SIGKILL)
     eventually(lambda: process.pid != pid)
@@ -77,23 +73,23 @@ def test_runs_outlive_the_server_and_go_in_order_without_one(home, own_tmp):
     first = answer.json()["id"]
     assert (answer.status_code, answer.headers["Location"]) == (202, f"/v1/runs/{first}")
     reaches(runs, first, "running")
-    pid = worker(home, first).pid
+    pid = home.worker(first).pid
     # Held still, so that it is in mid-run however slow the test is.
-    with RunQueue(home.path).locked():
+    with home.lock_queue():
         os.kill(pid, signal.SIGSTOP)
     second = runs.submit(NewRun(experiment=ONE_GROUP, scale="smoke")).id
     third = runs.submit(NewRun(experiment={**ONE_GROUP, "seconds": 3600})).id
     assert [run.state for run in every(runs.page)] == ["running", "queued", "queued"]
     os.killpg(server.process.pid, signal.SIGKILL)
     server.process.wait()
-    assert worker(home, first).pid == pid
+    assert home.worker(first).pid == pid
     os.kill(pid, signal.SIGCONT)
     reaches(local, third, "running")
-    pid = worker(home, third).pid
+    pid = home.worker(third).pid
 
     server = home.serve()
     runs = server.client().runs
-    assert (runs.get(third).state, worker(home, third).pid) == ("running", pid)
+    assert (runs.get(third).state, home.worker(third).pid) == ("running", pid)
     runs.cancel(third)
     ended = list(every(runs.page))
     states = [(run.id, run.state) for run in ended]
@@ -117,7 +113,7 @@ def test_runs_outlive_the_server_and_go_in_order_without_one(home, own_tmp):
         figure = server.http.get(f"/v1/runs/{first}/figures/{figures[0].name}.{suffix}")
         assert figure.content.startswith(start)
         assert suffix in figure.headers["Content-Type"]
-    for file in ("none.png", "..%2Freport.html", "%2E%2E", "..%2F..%2Fjob.json", "*.png"):
+    for file in ("none.png", "..%2Freport.html", "%2E%2E", "..%2F..%2Ffirst.yaml", "*.png"):
         assert server.http.get(f"/v1/runs/{first}/figures/{file}").status_code == 404
     for change in (runs.cancel, runs.resume):
         with pytest.raises(ConflictError, match="done"):
@@ -207,7 +203,7 @@ def test_a_dead_worker_shows_and_a_server_restarts_it_a_few_times(home, own_tmp,
     runs.resume(behind)
     kill_worker(home, run_id)
     server = home.serve()
-    eventually(lambda: worker(home, run_id).pid)
+    eventually(lambda: home.worker(run_id).pid)
     reaches_the_endless_point(home, run_id)
     for _ in range(MAX_RESTARTS):
         assert not runs.get(run_id).has_ended
@@ -281,18 +277,17 @@ def test_bad_experiments_are_refused_whole_with_key_and_line(home, own_tmp, tmp_
     assert not inside.has_ended
 
 
-def test_an_unreadable_record_is_left_alone_and_hides_no_other(home):
-    runs = home.service.runs
-    ids = [runs.cancel(runs.submit(NewRun(experiment=ENDLESS)).id).id for _ in range(3)]
-    for run_id, text in zip(ids, ("{", '{"version": 2}'), strict=False):
-        (home.path / "runs" / run_id / "job.json").write_text(text)
-    damaged, later, whole = every(runs.page)
-    assert ("damaged" in damaged.error, "later version" in later.error) == (True, True)
-    assert whole.state == "cancelled"
-    with pytest.raises(StoreError, match="later version"):
-        runs.resume(later.id)
-    runs.delete(damaged.id)
-    assert [run.id for run in every(runs.page)] == ids[1:]
+def test_a_run_goes_on_measuring_when_the_store_is_lost(home):
+    run_id = home.service.runs.submit(NewRun(experiment=SHORT + "sweep: {seconds: [1, 2]}\n")).id
+    reaches(home.service.runs, run_id, "running")
+    with home.lock_queue():
+        home.lose_store()
+    eventually(lambda: not home.worker(run_id).pid, 60)
+    assert home.service.runs.page().items == []
+    assert "Traceback" not in (home.path / "runs" / run_id / "worker.log").read_text()
+    results = home.path / "runs" / run_id / "results"
+    assert home.invoke("report", results).exit_code == 0
+    assert [row["point"] for row in rows(results)] == ["0", "0", "1", "1"]
 
 
 def test_the_api_and_the_command_start_without_pandas_or_matplotlib():

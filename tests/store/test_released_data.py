@@ -2,14 +2,31 @@
 
 import csv
 import io
+import itertools
 import json
+import multiprocessing
+import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
 import nvmeopf
-from nvmeopf import AuthenticationError, ForbiddenError, Up, VolumeFiles, every
+from nvmeopf import (
+    AuthenticationError,
+    ConflictError,
+    ForbiddenError,
+    NewRun,
+    Service,
+    Up,
+    VolumeFiles,
+    every,
+)
+from nvmeopf.runs.queue import RunQueue
+from nvmeopf.store.tables import text_digest
 from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
 
@@ -155,3 +172,90 @@ def test_a_submitted_run_has_its_record_and_results_and_gets_a_new_report(old_ho
     assert only(MEASURED, rows) == only(MEASURED, said["rows"])
     assert set(figures) <= set(runs.get(run["id"]).figures)
     assert "two-stacks" in runs.report(run["id"])
+
+
+def add_runs(home, said):
+    """Copies of the release's run. Returns the state that each should have, by ID."""
+    runs, finished = home / "runs", said["runs"][0]["id"]
+    job = json.loads((runs / finished / "job.json").read_text())
+    copies = {
+        "a-second": (job | {"state": "queued", "ended": None}, "queued"),
+        "b-first": (job | {"state": "queued", "request_key": text_digest("key")}, "queued"),
+        "cancelled": (job | {"state": "cancelled", "error": "\0"}, "cancelled"),
+        "damaged": ("{", "failed"),
+        "huge": (job | {"done": 2**64}, "failed"),
+        "later": (job | {"version": 2}, "failed"),
+    }
+    for run_id, (record, _) in copies.items():
+        (runs / run_id).mkdir()
+        shutil.copy(runs / finished / "two-stacks.yaml", runs / run_id)
+        text = record if isinstance(record, str) else json.dumps(record)
+        (runs / run_id / "job.json").write_text(text)
+    ids = [finished, "b-first", "deleted", "a-second"]
+    (runs / "queue.json").write_text(json.dumps({"version": 1, "ids": ids}))
+    return {finished: "done"} | {run_id: state for run_id, (_, state) in copies.items()}
+
+
+def states_of(service):
+    return {run.id: run.state for run in every(service.runs.page)}
+
+
+def test_runs_keep_their_states_order_and_keys_and_a_damaged_one_fails(said, new_home, tmp_path):
+    states = add_runs(tmp_path / "home", said)
+    home = new_home()
+    runs = home.service.runs
+    assert states_of(home.service) == states
+    assert all("damaged" in runs.get(each).error for each in ("damaged", "huge", "later"))
+    with pytest.raises(ConflictError, match="cannot resume"):
+        runs.resume("later")
+    runs.delete("damaged")
+    del states["damaged"]
+    assert runs.submit(NewRun(experiment="quickstart"), "key").id == "b-first"
+    assert home.worker("b-first").pid
+    assert not home.worker("a-second").pid
+    for run_id in ("a-second", "b-first"):
+        assert runs.cancel(run_id).state == "cancelled"
+
+    # A new store imports the files again, and must not start what was cancelled since.
+    home.lose_store()
+    assert states_of(home.service) == states | {"a-second": "failed", "b-first": "failed"}
+
+
+def test_a_damaged_queue_leaves_its_runs_in_the_order_of_their_ids(said, new_home, tmp_path):
+    states = add_runs(tmp_path / "home", said)
+    (tmp_path / "home/runs/queue.json").write_text('{"ids": 7')
+    service = new_home().service
+    assert states_of(service) == states
+    assert RunQueue(service._context).stalled().id == "a-second"
+
+
+def migrate_and_crash(home, at):
+    """Before a statement, a commit, or the renaming or removal of a file."""
+    steps = itertools.count()
+
+    def step(*_):
+        if next(steps) == at:
+            os._exit(9)
+
+    event.listen(Engine, "before_cursor_execute", step)
+    event.listen(Engine, "commit", step)
+    sys.addaudithook(lambda name, _: name in ("os.rename", "os.remove") and step())
+    Service(home)
+
+
+def test_a_crash_at_any_step_of_the_migration_loses_no_run(said, tmp_path):
+    states = add_runs(tmp_path / "home", said)
+    for at in itertools.count():
+        home = tmp_path / str(at)
+        shutil.copytree(tmp_path / "home", home, ignore=shutil.ignore_patterns("devices"))
+        child = multiprocessing.get_context("fork").Process(
+            target=migrate_and_crash, args=[home, at]
+        )
+        child.start()
+        child.join()
+        with Service(home) as service:
+            assert states_of(service) == states
+            assert RunQueue(service._context).stalled().id == "b-first"
+        if child.exitcode != 9:
+            break
+    assert (child.exitcode, at > 10) == (0, True)

@@ -1,8 +1,11 @@
 """The store's format, on SQLite and on a real PostgreSQL."""
 
+import json
+import os
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from uuid import uuid4
 
 import psycopg
@@ -11,9 +14,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from nvmeopf import NewTenant, Service, StoreError
+from nvmeopf import ConflictError, NewRun, NewTenant, Service, StoreError
 from nvmeopf.store.database import MIGRATIONS, REVISION, Database
-from nvmeopf.store.tables import Row
+from nvmeopf.store.tables import Row, text_digest
 from tests.support.bench import eventually
 from tests.support.home import target_spec
 from tests.support.hosts.churn import churn
@@ -35,9 +38,12 @@ def postgres_url(server_url):
     return f"{server_url}/{name}"
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
-def test_the_migrations_make_the_tables_even_when_many_start_at_once(tmp_path, request, kind):
-    url = request.getfixturevalue("postgres_url") if kind == "postgres" else None
+@pytest.fixture(params=["sqlite", "postgres"])
+def url(request):
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else None
+
+
+def test_the_migrations_make_the_tables_even_when_many_start_at_once(tmp_path, url):
     with ThreadPoolExecutor(4) as pool:
         databases = list(pool.map(Database, [tmp_path] * 4, [url] * 4))
     with databases[0].engine.connect() as connection:
@@ -116,15 +122,23 @@ ADDED_COLUMNS = {
     "0006": {"nodes": ["spdk_prefix"], "tenants": ["auth", "key_ids", "keys"]},
     "0007": {"targets": ["stopped_by_name"]},
     "0008": {"tenants": ["block_size"], "devices": ["write_zeroes", "timeout_seconds"]},
+    "0009": {"tenants": ["request"]},
 }
 
 
-def go_back(connection, revision):
-    for later in (each for each in ADDED_COLUMNS if each > revision):
-        for table, columns in ADDED_COLUMNS[later].items():
-            for column in columns:
-                connection.execute(f"ALTER TABLE {table} DROP COLUMN {column}")
-    connection.execute("UPDATE alembic_version SET version_num = ?", [revision])
+def go_back(home, revision):
+    """Give the store an earlier format. `home.reopen()` then migrates it."""
+    with home.service._context.database.engine.begin() as connection:
+        execute = connection.exec_driver_sql
+        execute("DROP TABLE runs")
+        execute("ALTER TABLE tenants ADD COLUMN request_digest TEXT")
+        execute("UPDATE tenants SET request_digest = 'a hash'")
+        for later in (each for each in ADDED_COLUMNS if each > revision):
+            for table, columns in ADDED_COLUMNS[later].items():
+                for column in columns:
+                    execute(f"ALTER TABLE {table} DROP COLUMN {column}")
+        execute(f"UPDATE alembic_version SET version_num = '{revision}'")
+    home.service.close()
 
 
 @pytest.mark.parametrize("revision", ["0002", "0003", "0006"])
@@ -132,9 +146,7 @@ def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     tenant = home.add("a", window=8)
     data, spec = store(home.host(tenant)), home.cluster.spec()
     pid = home.cluster.status().targets[0].pid
-    home.service.close()
-    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
-        go_back(connection, revision)
+    go_back(home, revision)
     home.reopen()
     assert home.up().all() == [tenant]
     assert (home.cluster.spec(), home.cluster.status().targets[0].pid) == (spec, pid)
@@ -147,9 +159,7 @@ def test_a_stop_by_name_in_a_store_of_format_0006_still_lasts(new_home):
     home.cluster.stop_target("u")
     home.cluster.start_target("u")
     home.cluster.down()
-    home.service.close()
-    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
-        go_back(connection, "0006")
+    go_back(home, "0006")
     home.reopen()
     assert [each.state for each in home.cluster.up().targets] == ["stopped", "running", "running"]
 
@@ -159,13 +169,58 @@ def test_a_store_of_format_0001_opens_whole(home):
     tenants = [home.tenants.create(new, "key"), home.add("b", "latency", window=8)]
     data = store(home.host(tenants[0]))
     home.cluster.down()
-    home.service.close()
-    with closing(sqlite3.connect(home.path / "state.db")) as connection, connection:
-        go_back(connection, "0001")
-        # As that format's release made it.
-        digest = "045038fe31afe16610eef033a94db5908f61cc19ba23e61e570ea3c51517e0c9"
-        connection.execute("UPDATE tenants SET request_digest = ? WHERE name = 'a'", [digest])
+    go_back(home, "0001")
     home.reopen()
     assert home.up().all() == tenants
     assert home.tenants.create(new, "key") == tenants[0]
     assert home.host(tenants[0]).read(0, len(data)) == data
+
+
+def test_a_retried_creation_gives_the_same_tenant_after_an_upgrade(new_home, url):
+    home = new_home(database_url=url).up()
+    terms = {"p99_target": "50ms", "allow": ["::1"], "hosts": ["new"], "io_size": "8KiB"}
+    new = NewTenant(name="a", tenant_class="latency", size="4MiB", device="t/d", **terms)
+    other = NewTenant(name="a", tenant_class="latency", size="8MiB")
+    home.tenants.create(other, "key")
+    home.tenants.delete("a")
+    uuid = home.tenants.create(new, "key").uuid
+    home.set("a", weight=5)
+    for _ in ("before", "after"):
+        for request, key in ((other, "key"), (new, "another key")):
+            with pytest.raises(ConflictError, match="already exists"):
+                home.tenants.create(request, key)
+        assert home.tenants.create(new, "key").uuid == uuid
+        go_back(home, "0008")
+        home.reopen()
+
+
+def test_a_worker_goes_on_through_an_upgrade_and_the_queue_waits_for_it(new_home, url):
+    """Only the Service is told the store's URL, and no variable."""
+    home = new_home(database_url=url)
+    setup = {"tenants": {"a": {"class": "latency"}}, "prepare": "none", "warmup": 0, "repeats": 1}
+    requests = [NewRun(experiment={**setup, "seconds": each}) for each in (3600, 0.05)]
+    first, second = (home.service.runs.submit(new, f"key {new}").id for new in requests)
+    eventually(lambda: home.service.runs.get(first).state == "running", 60)
+    before, pid = home.service.runs.page().items, home.worker(first).pid
+    assert not url or url.partition("@")[2] not in Path(f"/proc/{pid}/cmdline").read_text()
+    # While it measures, it does not even have the store open.
+    files = Path(f"/proc/{pid}/fd")
+    eventually(lambda: not any("state.db" in os.path.realpath(each) for each in files.iterdir()))
+
+    # The files that release 0.1.0 would have written.
+    for run, new in zip(before, requests, strict=True):
+        job = run.model_dump(mode="json") | run.progress.model_dump()
+        job |= {"version": 1, "request_key": text_digest(f"key {new}")}
+        (home.path / "runs" / run.id / "job.json").write_text(json.dumps(job))
+    (home.path / "runs/queue.json").write_text(json.dumps({"version": 1, "ids": [first, second]}))
+    go_back(home, "0008")
+    home.reopen()
+    runs = home.service.runs
+    assert [runs.submit(new, f"key {new}") for new in requests] == before
+    with pytest.raises(ConflictError, match="Idempotency-Key"):
+        runs.submit(requests[0], f"key {requests[1]}")
+    assert (home.worker(first).pid, home.worker(second).pid) == (pid, None)
+    assert runs.cancel(first).state == "cancelled"
+    eventually(lambda: runs.get(second).has_ended, 60)
+    assert runs.get(second).state == "done"
+    assert (home.path / "state.db").exists() == (not url)

@@ -14,11 +14,11 @@ from click.testing import CliRunner
 
 from nvmeopf import Client, NewTenant, NewToken, Service, TenantChange, Up, every
 from nvmeopf.cli.main import cli
-from nvmeopf.runs.queue import RunQueue
 from nvmeopf.schema.fields import DISCOVERY_NQN
 from nvmeopf.spdk import rpc
 from nvmeopf.spdk.daemon import Daemon
 from nvmeopf.spdk.live import observe
+from nvmeopf.system.detached import Detached
 from nvmeopf.system.machine import free_port
 from tests.support.bench import eventually, start_load
 from tests.support.command import NVMEOPF, nvmeopf
@@ -57,12 +57,21 @@ class Home:
         self.tenants, self.cluster = self.service.tenants, self.service.cluster
 
     def _end_runs(self):
-        """Without a queue, no worker starts another."""
-        queue = RunQueue(self.path)
-        if queue.path.exists():
-            with queue.locked():
-                (queue.path / "queue.json").unlink(missing_ok=True)
-            assert all(folder.worker.end() for folder in queue.all())
+        """A worker may start the next one as it ends."""
+        while workers := self._workers():
+            assert all(worker.end() for worker in workers)
+
+    def _workers(self):
+        if not (self.path / "runs").exists():
+            return []
+        with self.lock_queue():
+            return [each for each in map(Detached, self.path.glob("runs/*-*")) if each.pid]
+
+    def lock_queue(self):
+        return self.service._context.lock_queue()
+
+    def worker(self, run_id):
+        return Detached(self.path / "runs" / run_id)
 
     def _end_targets(self):
         """Whatever a test did to them, they stop when asked."""
