@@ -25,7 +25,7 @@ _OTHER_PORTS = range(20000, 30000)
 
 @contextmanager
 def saving_copy(context: Context, spec: ClusterSpec) -> Iterator[None]:
-    """What can fail is done before the block, and the copy replaces the last one after it."""
+    """Write a new copy before the block, and let it replace the last one after the block."""
     draft = context.home / "cluster.json.new"
     make_room(context.home)
     try:
@@ -40,7 +40,7 @@ def saving_copy(context: Context, spec: ClusterSpec) -> Iterator[None]:
 
 
 def saved_copy(context: Context) -> ClusterSpec:
-    """One that is damaged must not stop a home whose store is whole."""
+    """The copy, or an empty cluster if it is damaged: that must not stop a whole store."""
     with suppress(InputError):
         copy = read_document(context.home / "cluster.json", "a cluster", "targets")
         return parse(ClusterSpec, copy.data)
@@ -66,7 +66,7 @@ def lost_store(context: Context) -> StoreFaultError | None:
 
 
 def _default_port(context: Context) -> int:
-    """Each home starts from its own, so that it stays free while that home is down."""
+    """Each home starts looking at a port of its own, which stays free while it is down."""
     if (daemon := Daemon(context.home / "targets" / "local")).pid:
         return daemon.config.port or _NVME_PORT
     offset = int.from_bytes(hashlib.sha256(os.fsencode(context.home)).digest()[:4], "little")
@@ -78,6 +78,7 @@ def _default_port(context: Context) -> int:
 
 
 def fallback_spec(context: Context, *, has_store: bool = True) -> ClusterSpec:
+    """What `up` starts when it is given no file: the known cluster, or else a local target."""
     if (known := known_spec(context) if has_store else saved_copy(context)).nodes:
         return known
     devices = {"disk": DeviceSpec(kind="file", size=_DEFAULT_SIZE)}

@@ -25,7 +25,7 @@ def _store(context: Context, measured: DeviceRow, calibration: Calibration) -> N
 
 
 def calibrate(site: StoredTarget, device: DeviceRow, seconds: float) -> Calibrated:
-    """Only the device is locked meanwhile, so that the rest of its target can change."""
+    """Measure a device and store the result. The rest of its target may change meanwhile."""
     context, name = site.context, device.full_name
     if device.scratch:
         raise ConflictError(f"{name} is scratch: its target does not open it")

@@ -39,7 +39,7 @@ def if_known(site: StoredTarget, subnqn: str | None = None) -> list[Connection] 
 def cut_off_by(
     site: StoredTarget, subnqn: str, old: TenantSettings, new: TenantSettings
 ) -> list[Connection] | None:
-    """Those that the tenant's `new` settings shut out, or that must prove another key."""
+    """The connections that the tenant's `new` settings shut out, or ask for another key."""
     if (old.hosts, old.allow, old.key_ids) == (new.hosts, new.allow, new.key_ids):
         return []
     hosts, networks = {host.hostnqn for host in new.hosts}, list(map(ip_network, new.allow))

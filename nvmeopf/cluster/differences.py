@@ -41,7 +41,7 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Differen
 
 
 def changes(proposal: Proposal) -> Iterator[Change]:
-    """Before it is stored."""
+    """How the proposal differs from the stored cluster. Call this before it is stored."""
     stored_nodes = layout.stored_nodes(proposal.context)
     old = _parts(proposal.context, stored_nodes, proposal.old.targets.values())
     new = _parts(proposal.context, proposal.nodes, proposal.targets)
@@ -66,7 +66,7 @@ def places(context: Context) -> dict[str, str]:
 
 
 def adoptions(before: dict[str, str], after: dict[str, str]) -> list[Change]:
-    """From the tenants' places."""
+    """The tenants that were adopted or moved, from their `places()` before and after."""
     return [
         Change(
             action="move" if name in before else "adopt",

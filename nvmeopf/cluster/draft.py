@@ -26,7 +26,7 @@ class Draft:
 
 
 def _comment(*facts: object) -> str:
-    """A node's own words must not break out of it."""
+    """A YAML comment. Text from a node must not be able to break out of it."""
     text = ", ".join(str(fact) for fact in facts if fact)
     return "# " + "".join(each if each.isprintable() else " " for each in text)
 
@@ -36,7 +36,7 @@ def _numa(number: int | None) -> str | None:
 
 
 def _key(name: str) -> str:
-    """YAML may take `no` for false, and `1` for a number."""
+    """A name as a YAML key, quoted where YAML would take it for a flag or a number."""
     is_plain = not re.fullmatch(r"\d.*|y|n|yes|no|on|off|true|false|null", name, re.IGNORECASE)
     return name if is_plain else json.dumps(name)
 

@@ -33,7 +33,7 @@ def _check_device(target: TargetSpec, device: DeviceSpec, field: str) -> None:
 
 
 def check_cluster(spec: ClusterSpec) -> None:
-    """Raises InputError with the field."""
+    """Refuse settings that contradict each other, with an InputError that names the field."""
     ports: dict[tuple[str | None, str, int], str] = {}
     drives: dict[tuple[str | None, str], str] = {}
     for name, target in spec.targets.items():
@@ -79,7 +79,7 @@ class ClusterFile:
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
-        """An InputError with a field gets that field's line."""
+        """Within the block, an InputError that names a field is given that field's line."""
         with _at_lines(self.document):
             yield
 

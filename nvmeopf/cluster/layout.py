@@ -27,7 +27,7 @@ def device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
 def spec_of(
     nodes: Iterable[NodeRow], targets: Iterable[TargetRow], folder: Path = Path()
 ) -> ClusterSpec:
-    """Relative paths on this machine are put under `folder`."""
+    """The cluster file of these rows. Relative paths on this machine are put under `folder`."""
     return ClusterSpec(
         nodes={
             node.name: NodeSpec(**{key: getattr(node, key) for key in NodeSpec.model_fields})
@@ -72,7 +72,7 @@ def _device_row(site: StoredTarget, name: str, spec: DeviceSpec) -> DeviceRow:
 
 
 def _check_files_differ(sites: list[StoredTarget]) -> None:
-    """A link on another node is found out when the file is opened."""
+    """Refuse two devices on one file. A link on another node shows only at opening."""
     files: dict[tuple[str | None, str], DeviceRow] = {}
     for site in sites:
         ssh = site.target.node.ssh
@@ -85,7 +85,7 @@ def _check_files_differ(sites: list[StoredTarget]) -> None:
 
 
 def rows_for(context: Context, spec: ClusterSpec) -> tuple[list[NodeRow], list[TargetRow]]:
-    """Not yet stored, and without what the devices' labels say. No node is asked."""
+    """The rows of a cluster file, not yet stored and without their labels. No node is asked."""
     check_cluster(spec)
     nodes = {name: NodeRow(name=name, **dict(node)) for name, node in spec.nodes.items()}
     sites = []

@@ -22,7 +22,7 @@ CutOff = list[Connection] | None
 
 
 def store_pending_down(context: Context) -> None:
-    """A `down` that could not be stored at the time. Do this before any other change."""
+    """Store a `down` that could not be stored at the time. Do this before any change."""
     if context.down_marker.exists():
         with context.database.transaction() as session:
             session.execute(update(TargetRow).values(should_run=False))
@@ -30,7 +30,7 @@ def store_pending_down(context: Context) -> None:
 
 
 def start(context: Context, names: Collection[str], *, adopt: bool = False) -> None:
-    """But for those that were stopped by name."""
+    """Start these targets, except those that were stopped by name."""
     wanted = update(TargetRow).where(TargetRow.name.in_(names), ~TargetRow.stopped_by_name)
     with context.database.transaction() as session:
         session.execute(wanted.values(should_run=True))
@@ -43,7 +43,7 @@ def start_by_name(site: StoredTarget) -> None:
 
 
 def end(site: StoredTarget) -> CutOff:
-    """End its process. If its node is out of reach, that is left to the reconciler."""
+    """End a target's process. If its node is out of reach, the reconciler does that later."""
     context, name = site.context, site.target.name
     try:
         daemon, cut_off = site.daemon, connections.if_known(site)
@@ -88,7 +88,7 @@ def _stored_targets(context: Context) -> list[TargetRow]:
 
 
 def _end_unstored(site: StoredTarget) -> Target:
-    """With no help from the store, and without the target's lock if that cannot be had."""
+    """End a target without the store, and without its lock if that cannot be had."""
     target = site.target
     state: TargetState = "stopped"
     problem, cut_off = None, None
@@ -129,7 +129,7 @@ def _with_problems(targets: list[Target], *more: str) -> list[str]:
 
 
 def stop_all(context: Context) -> Status:
-    """Every target of this home, known to the store or not."""
+    """Stop every target of this home, whether the store knows it or not."""
     with context.database.transaction() as session:
         session.execute(update(TargetRow).values(should_run=False))
     stored = _stored_targets(context)
@@ -142,7 +142,7 @@ def stop_all(context: Context) -> Status:
 
 
 def stop_all_without_store(context: Context, why: str) -> Status:
-    """The cluster's lock may be as unusable as the store, so this does without it."""
+    """Stop every target, without the cluster's lock, which may be unusable too."""
     stored: list[TargetRow] = []
     with suppress(StoreError, ValueError):
         stored = _stored_targets(context)

@@ -27,6 +27,8 @@ DOWN_FIRST = "cannot change while the target runs: stop it by name, or run nvmeo
 
 @dataclass
 class Proposal:
+    """The rows of a new cluster, beside the stored ones that they would replace."""
+
     context: Context
     old: Inventory
     nodes: list[NodeRow]
@@ -42,7 +44,7 @@ class Proposal:
 
     @property
     def retired_devices(self) -> set[tuple[str, str]]:
-        """Those that are removed, or become scratch."""
+        """The devices that are removed, or become scratch."""
         served = {key for key, device in self.devices.items() if not device.scratch}
         return {key for key, usage in self.old.usage.items() if not usage.device.scratch} - served
 
@@ -62,7 +64,7 @@ class Proposal:
         return usage.classes.total() if usage else 0
 
     def has_moved(self, target: TargetRow) -> bool:
-        """Maybe only to another name for the same machine."""
+        """Whether its node has another `ssh`, which may be another name for the same machine."""
         stored = self.old.targets.get(target.name)
         return stored is not None and stored.node.ssh != target.node.ssh
 
@@ -86,7 +88,7 @@ class Proposal:
         return before != after or device.size not in (0, stored.size)
 
     def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
-        """To adopt, one without tenants is taken with whatever label it has now."""
+        """Whether it is changed. When adopting, so is any device without tenants."""
         is_doubtful = not device.is_volatile and not self.tenant_count(device)
         is_adopting = self.adopt and not self.is_stopped_by_name(target)
         is_due = self.is_changed(target, device) or (is_adopting and is_doubtful)
@@ -115,7 +117,7 @@ class Proposal:
         return self.changes_spdk(target) or any(changed) or bool(self.retuned_drive(target))
 
     def retuned_drive(self, target: TargetRow) -> DeviceRow | None:
-        """One with other settings, which it takes only when it is opened."""
+        """A drive whose settings change. A drive takes those only when it is opened."""
         pairs = ((self.stored(row), row) for row in target.served_devices)
         return next(
             (new for old, new in pairs if old and old.drive_settings != new.drive_settings), None
@@ -249,7 +251,7 @@ def _check_spdk(proposal: Proposal, site: StoredTarget) -> None:
 
 
 def check_prefixes(proposal: Proposal) -> None:
-    """Code from there would run as the server, so a token can name only what was deployed."""
+    """Let a token name only an SPDK that was deployed, since its code runs as the server."""
     context = proposal.context
     if context.device_folders is None:
         return

@@ -48,7 +48,7 @@ def _may_follow(proposal: Proposal, old: DeviceRow, new: DeviceRow, *, is_new: b
 
 
 def find_moves(proposal: Proposal) -> Moves:
-    """Once the proposal's devices have been opened. Hold the lock of every stored target."""
+    """Call this once the proposal's devices are open, with the lock of every stored target."""
     holders: dict[UUID, DeviceRow] = {
         usage.device.uuid: usage.device
         for usage in proposal.old.usage.values()

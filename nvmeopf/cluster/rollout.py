@@ -24,7 +24,13 @@ from nvmeopf.cluster.relocation import Moves, find_moves, store_moves
 from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.checks import device_field
-from nvmeopf.reconciler.devices import NO_LABEL, StoredDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.devices import (
+    NO_LABEL,
+    StoredDevice,
+    take_label,
+    unknown_volumes_problem,
+    volume_count,
+)
 from nvmeopf.reconciler.target import NOT_STOPPED, StoredTarget, ensure_running
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.status import Change
@@ -60,7 +66,7 @@ def _label_if_open(proposal: Proposal, device: StoredDevice) -> Record | None:
 
 
 def _open(proposal: Proposal, device: StoredDevice, undo: ExitStack) -> Record | None:
-    """Its label. One that is to be erased is only made sure of."""
+    """Open a device, and return its label. A device that is to be erased is only attached."""
     row, may_be_made = device.row, proposal.may_be_made(device.row)
     if label := _label_if_open(proposal, device):
         return label
@@ -86,7 +92,7 @@ def _prepare(proposal: Proposal, device: StoredDevice, undo: ExitStack) -> None:
         problem = f"{device.medium} is not the device that {row.full_name}'s tenants are on"
         raise ConflictError(problem, device_field(row, "pci" if row.pci else "path"))
     if (count := volume_count(label)) and not proposal.adopt:
-        raise ConflictError(strangers(row, count), device_field(row))
+        raise ConflictError(unknown_volumes_problem(row, count), device_field(row))
 
 
 def _to_open(proposal: Proposal, site: StoredTarget) -> list[StoredDevice]:
@@ -162,7 +168,7 @@ def _start_all(proposal: Proposal, sites: list[StoredTarget], undo: ExitStack) -
 def _check(
     proposal: Proposal, undo: ExitStack | None, site: StoredTarget
 ) -> UnreachableError | None:
-    """Without `undo` it only looks."""
+    """Refuse a target that its node cannot have. Without `undo`, nothing is changed."""
     try:
         check_devices(proposal, site)
         if proposal.adopt and not undo:
@@ -179,7 +185,7 @@ def _check(
 
 
 def _defer(proposal: Proposal, target: TargetRow) -> bool:
-    """Leave it to the reconciler, if that puts nothing at stake."""
+    """Leave a target on an unreachable node to the reconciler, if that puts no data at stake."""
     if not proposal.differs(target):
         return True
     stored = proposal.old.targets.get(target.name)
@@ -196,18 +202,18 @@ def _defer(proposal: Proposal, target: TargetRow) -> bool:
 
 
 def _reachable(
-    proposal: Proposal, sites: list[StoredTarget], undo: ExitStack | None, patient: bool
+    proposal: Proposal, sites: list[StoredTarget], undo: ExitStack | None, may_defer: bool
 ) -> list[StoredTarget]:
     errors = in_parallel(partial(_check, proposal, undo), sites)
     is_hopeless = len(sites) == len(proposal.targets) and all(errors)
     for site, error in zip(sites, errors, strict=True):
-        if error and (is_hopeless or not patient or not _defer(proposal, site.target)):
+        if error and (is_hopeless or not may_defer or not _defer(proposal, site.target)):
             raise error
     return [site for site, error in zip(sites, errors, strict=True) if not error]
 
 
 def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
-    """A measured one lasts until the cluster file states another, or the medium changes."""
+    """Keep a measured calibration, unless the file states another or the medium changes."""
     stored, device.calibrated = proposal.stored(device), None
     if not stored or not stored.calibrated or not proposal.keeps_medium(device):
         return
@@ -216,7 +222,7 @@ def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
 
 
 def _fill_in(proposal: Proposal) -> None:
-    """What the cluster file leaves to the store, and what no label will say."""
+    """Complete the devices' rows with what the cluster file leaves to the store."""
     for target in proposal.targets:
         for device in target.devices:
             _keep_calibration(proposal, device)
@@ -245,7 +251,7 @@ def _save(proposal: Proposal, moves: Moves) -> None:
 
 
 def _retire(proposal: Proposal) -> None:
-    """Files and drives stay, with whatever they hold."""
+    """Stop removed targets and close retired devices. Files and drives keep what they hold."""
     in_parallel(_stop, map(proposal.old_site, proposal.removed_targets))
     for key in proposal.retired_devices:
         if key[0] not in proposal.removed_targets:
@@ -267,7 +273,7 @@ def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
 def propose(
     context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
 ) -> Proposal:
-    """Hold the cluster's lock from here until it is rolled out."""
+    """Check a new cluster against the store. Hold the cluster's lock until it is rolled out."""
     known = backup.known_spec(context).targets.items()
     remembered = {(name, device) for name, target in known for device in target.devices}
     nodes, targets = layout.rows_for(context, spec)
@@ -289,14 +295,14 @@ def touched_sites(proposal: Proposal) -> list[StoredTarget]:
 
 def preview(proposal: Proposal) -> list[Change]:
     """What rolling it out would change. It refuses all that shows without opening a device."""
-    _reachable(proposal, touched_sites(proposal), None, patient=True)
+    _reachable(proposal, touched_sites(proposal), None, may_defer=True)
     return list(differences.changes(proposal))
 
 
-def roll_out(proposal: Proposal, *, patient: bool = False) -> list[Change]:
+def roll_out(proposal: Proposal, *, may_defer: bool = False) -> list[Change]:
     """Reconcile its touched targets afterwards.
 
-    If `patient`, a node that is out of reach need not stop the others.
+    If `may_defer`, a node that is out of reach need not stop the others.
     """
     context, touched = proposal.context, touched_sites(proposal)
     names = {site.target.name for site in touched} | proposal.removed_targets
@@ -306,7 +312,7 @@ def roll_out(proposal: Proposal, *, patient: bool = False) -> list[Change]:
     with ExitStack() as locks, ExitStack() as undo:
         for name in sorted(names):
             locks.enter_context(context.lock_target(name))
-        touched = _reachable(proposal, touched, undo, patient)
+        touched = _reachable(proposal, touched, undo, may_defer)
         changes = list(differences.changes(proposal))
         with backup.saving_copy(context, layout.spec_of(proposal.nodes, proposal.targets)):
             moves = _start_all(proposal, touched, undo)

@@ -51,7 +51,7 @@ def preview_up(context: Context, request: Up) -> list[Change]:
 def bring_up(context: Context, request: Up) -> list[Change]:
     proposal = _propose(context, request)
     places = differences.places(context) if request.adopt else {}
-    changes = roll_out(proposal, patient=True)
+    changes = roll_out(proposal, may_defer=True)
     lifecycle.start(context, [each.name for each in proposal.targets], adopt=request.adopt)
     before = {name: row.restored_instance for name, row in proposal.old.targets.items()}
     after = inventory(context).targets.values()
@@ -77,7 +77,7 @@ def _add(collection: dict[str, Any], kind: str, name: str, new: BaseModel) -> No
 
 @dataclass(frozen=True)
 class ClusterService:
-    """Only for admins."""
+    """Nodes, targets and devices. Only an admin may use it."""
 
     _context: Context
 
@@ -183,7 +183,7 @@ class ClusterService:
         return status.target_view(self._context, found, name)
 
     def add_target(self, new: schema.NewTarget) -> Target:
-        """It is started too."""
+        """Add a target and start it."""
         with self._editing("target.add", new.name, new, f"targets.{new.name}") as spec:
             _add(spec["targets"], "target", new.name, new)
         return self.target(new.name)
@@ -205,7 +205,7 @@ class ClusterService:
         return self.target(name)
 
     def stop_target(self, name: str) -> Target:
-        """It stays stopped until it is started by name."""
+        """Stop a target. It stays stopped until it is started by name."""
         with self._changing("target.stop", name, None):
             cut_off = lifecycle.stop_by_name(self._site(name))
         return self.target(name).model_copy(update={"disconnected": cut_off})
@@ -241,7 +241,7 @@ class ClusterService:
         return found
 
     def add_device(self, target: str, new: schema.NewDevice) -> Device:
-        """Its target is started if it is not running, unless it was stopped by name."""
+        """Add a device, and start its target unless that was stopped by name."""
         within = f"targets.{target}.devices.{new.name}"
         with self._editing("device.add", f"{target}/{new.name}", new, within) as spec:
             _add(_member(spec["targets"], "target", target)["devices"], "device", new.name, new)

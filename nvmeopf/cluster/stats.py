@@ -41,7 +41,7 @@ def p99_verdicts(site: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dic
 
 
 def channels(site: StoredTarget) -> dict[str, Channels]:
-    """Of the tenants that are connected. Nothing if the target does not answer."""
+    """The open queues of each tenant that is connected. Nothing if the target does not answer."""
     with site.context.database.transaction() as session:
         own = queries.visible(site.context).where(TenantRow.target_name == site.target.name)
         names = {row.subnqn: row.name for row in session.scalars(own)}
@@ -70,7 +70,7 @@ def _sharing(seen: Record) -> Sharing:
 
 
 def sharing(site: StoredTarget) -> dict[str, Sharing]:
-    """Of each device that has the fair scheduler."""
+    """What the fair scheduler sees of each device that has it."""
     found = schedulers(site.daemon.endpoint)
     return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
 
@@ -107,7 +107,7 @@ def tenant_stats(context: Context, name: str) -> TenantStats:
 
 
 def _answers_within(site: StoredTarget, timeout: float) -> bool:
-    """A login that takes longer goes on, and serves the next caller."""
+    """Whether the target answers in time. A slower login goes on, for the next caller."""
     answer: SimpleQueue[bool] = SimpleQueue()
 
     def ask() -> None:

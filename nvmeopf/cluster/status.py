@@ -30,6 +30,8 @@ from nvmeopf.window.stored import read_calibration
 
 @dataclass(frozen=True)
 class LiveProblems:
+    """What a running target says is wrong now. It is not stored, as it can end by itself."""
+
     target: str | None = None
     devices: dict[str, str] = field(default_factory=dict)
 
@@ -46,7 +48,7 @@ def _device_problems(device: Record) -> Iterator[str]:
 
 
 def _lost_drives(site: StoredTarget, devices: list[Record]) -> dict[str, str]:
-    """Those that the target has let go of."""
+    """The drives that the target has let go of, each with its problem."""
     if site.context.is_changing(site.target.name):
         return {}
     names = {row.name for row in site.target.served_devices if row.pci and not row.problem}

@@ -35,7 +35,7 @@ def check_folder(at: Path) -> Path:
 def preloading(
     library: Path, volume: Volume, tuning: Tuning, at: Path, reports: Path
 ) -> dict[str, str]:
-    """The variables that every rank needs."""
+    """The environment variables that every rank needs to use the library."""
     if set(str(library)) & set(" :"):
         raise InputError(f"LD_PRELOAD cannot name {library}; set XDG_CACHE_HOME to a plain path")
     return environment(volume, tuning) | {
@@ -47,7 +47,7 @@ def preloading(
 
 @contextmanager
 def _passing_signals(process: "subprocess.Popen[bytes]") -> Iterator[None]:
-    """A terminal sends its SIGINT to the command too, and mpirun takes a second one badly."""
+    """Pass signals on, except a terminal's SIGINT: mpirun takes a second one badly."""
 
     def pass_on(number: int, _frame: object) -> None:
         if number != signal.SIGINT or not any(map(os.isatty, (0, 1, 2))):

@@ -55,6 +55,6 @@ def is_open_mpi(launcher: str) -> bool:
 
 
 def exporting(command: Sequence[str], names: Iterable[str]) -> list[str]:
-    """Only Open MPI keeps the environment from ranks on other nodes."""
+    """The command with `-x` for each variable, which Open MPI needs to pass it to other nodes."""
     options = [word for name in names for word in ("-x", name)] if is_open_mpi(command[0]) else []
     return [command[0], *options, *command[1:]]

@@ -10,7 +10,7 @@ from nvmeopf.schema.base import Output
 
 
 class Tally(Output):
-    """Of the NVMe commands of one class, the file table's own too."""
+    """The counts of one class's NVMe commands, those for the file table included."""
 
     reads: int
     writes: int

@@ -17,6 +17,8 @@ _Depth = Annotated[int, Number, Field(ge=1, le=1024)]
 
 
 class Volume(Protocol):
+    """Where a volume is, and as which host to connect to it."""
+
     @property
     def address(self) -> str: ...
     @property
@@ -68,7 +70,7 @@ def volume_of(tenant: Tenant) -> Volume:
 
 
 def environment(volume: Volume, tuning: Tuning) -> dict[str, str]:
-    """Every variable is named, so that none is inherited. An empty one has its default."""
+    """The library's variables. All are set, so that none is inherited; empty is the default."""
     names = ("address", "port", "subnqn", "hostnqn", "hostid")
     values = {name: getattr(volume, name) for name in names} | tuning.model_dump(
         exclude={"channel"}

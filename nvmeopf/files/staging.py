@@ -17,11 +17,13 @@ from nvmeopf.system.workspace import workspace
 
 @dataclass(frozen=True)
 class Stage:
+    """A temporary folder that has the same path on every node of a job."""
+
     path: Path
     _folders: list[tuple[BaseNode, Held[CommonFolder]]]
 
     def share(self, file: Path) -> Path:
-        """Where every node now has a copy."""
+        """Copy a file to every node, and return its path there."""
         for node, folder in self._folders:
             if folder.call(CommonFolder.is_ours):
                 node.put(file, self.path / file.name)
@@ -39,7 +41,7 @@ class Stage:
         return self.path / "reports"
 
     def take_reports(self) -> list[tuple[BaseNode, ProcessReport]]:
-        """By rank, since the last call."""
+        """The reports that were written since the last call, in the order of their ranks."""
         found = []
         for node, folder in self._folders:
             for text in folder.call(CommonFolder.take_reports):
@@ -50,7 +52,7 @@ class Stage:
 
 @contextmanager
 def stage(nodes: Sequence[BaseNode]) -> Iterator[Stage]:
-    """On this machine and those nodes."""
+    """Make a stage on this machine and on `nodes`."""
     with workspace(Path("/tmp")) as space, ExitStack() as held:
         # We want only its name, and that it is removed even if we are killed.
         space.path.rmdir()

@@ -58,7 +58,7 @@ def check_name(name: str) -> str:
 
 @dataclass(frozen=True)
 class VolumeFiles:
-    """Each method connects anew, and is safe while programs use the volume."""
+    """The files on a volume. Each method connects anew, and is safe while programs use it."""
 
     volume: Volume
     # The tenant's, for messages.
@@ -99,7 +99,7 @@ class VolumeFiles:
         self._run("format")
 
     def list(self) -> FileListing:
-        """By name. Raises NoTableError, a ConflictError, for a volume that never held files."""
+        """The files, by name. Raises NoTableError, a ConflictError, if it never held files."""
         found = json.loads(self._run("list").decode(errors="replace"))
         files = [VolumeFile(size_bytes=each["size"], **each) for each in found["files"]]
         return FileListing(
@@ -109,7 +109,7 @@ class VolumeFiles:
         )
 
     def put(self, source: Path, name: str, *, replace: bool = False) -> None:
-        """It gets its name only once it is whole."""
+        """Copy a file to the volume. It gets its name only once it is whole."""
         try:
             with source.open("rb") as file:
                 check_name(name)
@@ -119,7 +119,7 @@ class VolumeFiles:
             raise InputError(f"cannot read {source}: {error.strerror}") from error
 
     def get(self, name: str, destination: Path, *, replace: bool = False) -> None:
-        """It gets its name only once it is whole."""
+        """Copy a file from the volume. It gets its name only once it is whole."""
         if os.path.lexists(destination) and not (replace and destination.is_file()):
             raise ConflictError(f"{destination} exists")
         try:

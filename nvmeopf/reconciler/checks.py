@@ -17,6 +17,7 @@ _MIN_DEVICE = 9 * MIB
 
 
 def device_field(device: DeviceRow, key: str = "") -> str:
+    """The dotted path of a device's key in the cluster file."""
     return f"targets.{device.target_name}.devices.{device.name}.{key}".rstrip(".")
 
 
@@ -46,7 +47,7 @@ def _check_file(site: StoredTarget, device: DeviceRow, path: Path, may_be_away: 
 
 
 def check_device(site: StoredTarget, device: DeviceRow, *, may_be_away: bool) -> None:
-    """For one that is new or is to be erased. Fills in the size of a file that exists."""
+    """Check a device that is new or is to be erased, and fill in an existing file's size."""
     size_field = device_field(device, "size")
     if device.pci:
         if not may_be_away and (problem := site.node.call(drives.why_not_usable, device.pci)):

@@ -18,15 +18,18 @@ NO_LABEL: Record = {"uuid": str(UUID(int=0)), "size": 0, "extent_size": MIB}
 
 
 def take_label(row: DeviceRow, label: Record) -> None:
+    """Copy into a device's row what its label says."""
     row.uuid, row.problem, row.pending = UUID(label["uuid"]), None, False
     row.capacity, row.extent_size = label["size"], label["extent_size"]
 
 
 def volume_count(label: Record) -> int:
+    """How many tenants' volumes the label lists."""
     return sum(not volume["wiping"] and not is_temporary(volume) for volume in label["volumes"])
 
 
-def strangers(row: DeviceRow, count: int) -> str:
+def unknown_volumes_problem(row: DeviceRow, count: int) -> str:
+    """The problem of a device that holds `count` volumes which the store does not know."""
     return (
         f"it has {count} volume{'s' * (count > 1)} that the store does not know. To take them "
         f"back: nvmeopf up --adopt. To destroy them: nvmeopf up --erase {row.full_name}"

@@ -7,7 +7,12 @@ from sqlalchemy import select
 
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
 from nvmeopf.reconciler import checks, records
-from nvmeopf.reconciler.devices import StoredDevice, strangers, take_label, volume_count
+from nvmeopf.reconciler.devices import (
+    StoredDevice,
+    take_label,
+    unknown_volumes_problem,
+    volume_count,
+)
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget, ensure_running
 from nvmeopf.reconciler.tenants import converge
 from nvmeopf.reconciler.windows import WindowPicker, repick
@@ -24,7 +29,7 @@ from nvmeopf.system.supervisor import TargetInstance
 
 
 def device_problem(device: StoredDevice, label: Record) -> str | None:
-    """What is wrong with one that is open."""
+    """What is wrong with a device that is open, if anything."""
     medium, file = device.medium, device.file
     if medium and not device.row.uuid.int:
         return f"{medium} is back; to take its tenants: nvmeopf up --adopt"
@@ -38,7 +43,7 @@ def device_problem(device: StoredDevice, label: Record) -> str | None:
 
 
 def _open_pending(device: StoredDevice) -> str | None:
-    """What `up` would have done with it, had its node been in reach."""
+    """Make or open a device as `up` would have, had its node been in reach."""
     try:
         # Only the home's owner can have stored it so, whoever starts its target now.
         site = replace(device.site, context=replace(device.site.context, device_folders=None))
@@ -51,13 +56,13 @@ def _open_pending(device: StoredDevice) -> str | None:
         return error.problem if isinstance(error, InputError) else str(error)
     if count := volume_count(label):
         device.close()
-        return strangers(device.row, count)
+        return unknown_volumes_problem(device.row, count)
     take_label(device.row, label)
     return None
 
 
 def _open_device(device: StoredDevice, live: Live) -> str | None:
-    """Returns what is wrong with it. One that is already serving is never closed."""
+    """Open a device, and return what is wrong with it. One that is serving is never closed."""
     row = device.row
     if row.pending:
         return _open_pending(device)
@@ -75,6 +80,7 @@ def _open_device(device: StoredDevice, live: Live) -> str | None:
 
 
 def _adopt(context: Context, target: TargetRow, live: Live) -> None:
+    """Store the tenants that the devices' labels describe and the store lacks."""
     stored = {device.name for device in target.served_devices}
     with context.database.transaction() as session:
         uuids = set(session.scalars(select(TenantRow.uuid)))
@@ -104,7 +110,7 @@ def temporary_volumes(device: DeviceRow, live: Live) -> list[str]:
 
 
 def restore_sharing(site: StoredTarget, device: DeviceRow, live: Live) -> None:
-    """Set its scheduler, and remove the volume of a measurement that was killed."""
+    """Set a device's scheduler, and remove the volume of a calibration that was killed."""
     for name in temporary_volumes(device, live):
         with suppress(RpcError):
             remove_temporary(site.daemon.endpoint, device.name, name, live)
@@ -120,7 +126,7 @@ def strays(rows: list[TenantRow], live: Live) -> set[str]:
 
 
 def _restore_devices(site: StoredTarget) -> Live:
-    """Returns what the target then has."""
+    """Open the target's devices and set their schedulers. Returns what it then has."""
     context, target, endpoint = site.context, site.target, site.daemon.endpoint
     live = observe(endpoint)
     for device in target.served_devices:
@@ -134,6 +140,7 @@ def _restore_devices(site: StoredTarget) -> Live:
 
 
 def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
+    """Start the target, give it its devices and tenants, and return its process."""
     context, target, daemon = site.context, site.target, site.daemon
     if adopt:
         daemon.take_over()

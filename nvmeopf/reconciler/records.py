@@ -50,7 +50,7 @@ class TenantSettings(Terms):
 
 
 class _Note(TenantSettings):
-    """See docs/reference/volumes.md."""
+    """The note that a volume keeps in its device's label. See docs/reference/volumes.md."""
 
     version: Literal[1, 2, 3]
     name: Name
@@ -58,11 +58,12 @@ class _Note(TenantSettings):
 
 
 def next_revision(last: int = 0) -> int:
-    """From the clock, so that it also passes what an old copy of the store has not seen."""
+    """A higher revision. It follows the clock, so it also passes those that a backup lacks."""
     return max(last + 1, time.time_ns() // 1000)
 
 
 def desired(row: TenantRow, *, has_data: bool = True) -> DesiredTenant:
+    """What a stored tenant's target should have for it."""
     settings = TenantSettings.of(row)
     note = _Note(version=3, name=row.name, revision=row.revision, **dict(settings))
     return DesiredTenant(

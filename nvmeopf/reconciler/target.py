@@ -26,6 +26,8 @@ NOT_STOPPED = "it was stopped by name, but may still be running: run nvmeopf up"
 
 @dataclass(frozen=True)
 class StoredTarget:
+    """A target's row in the store, and through it the target's node and process."""
+
     context: Context
     target: TargetRow
     # False to look at a target that another home runs, as before adopting it.
@@ -33,7 +35,7 @@ class StoredTarget:
 
     @classmethod
     def named(cls, context: Context, name: str) -> "StoredTarget":
-        """A target that the store lacks may still run on this machine."""
+        """The target of that name. One that the store lacks may still run on this machine."""
         with context.database.transaction() as session:
             found = session.get(TargetRow, name)
         return cls(context, found or TargetRow(name=name, node=NodeRow(name="local")))
@@ -64,7 +66,7 @@ class StoredTarget:
 
     @property
     def deployed(self) -> Installed | None:
-        """The build that it uses in place of the cache's."""
+        """The build that the playbooks installed, which its node uses in place of the cache's."""
         return self.node.call(installed_build) if self._state == STATE else None
 
     def build(self) -> Build:
@@ -78,7 +80,7 @@ class StoredTarget:
         raise NodeError(f"the node {self.node.name} has no data path yet: run nvmeopf deploy")
 
     def prober(self) -> Prober:
-        """For a target that is running."""
+        """What measures the devices of a target that is running."""
         return Prober(self.daemon, self.build().load)
 
     def is_outdated(self, pid: int) -> bool:
@@ -95,12 +97,12 @@ class StoredTarget:
 
     @property
     def is_away(self) -> bool:
-        """By the store."""
+        """Whether the store says that its node was out of reach."""
         return self.target.problem == OUT_OF_REACH
 
     @property
     def is_known_stopped(self) -> bool:
-        """By name, and its node has confirmed that. It is then no fault if the node is off."""
+        """Whether it was stopped by name and its node confirmed that. The node may be off."""
         return bool(self.target.stopped_by_name) and not self.target.problem
 
     @property
@@ -120,6 +122,7 @@ class StoredTarget:
             raise TargetError(self.why_not_served)
 
     def is_served(self) -> bool:
+        """Whether it is running, and has been given its devices and tenants."""
         try:
             return not self.is_away and self.is_restored(self.daemon.process)
         except NodeError:
@@ -127,7 +130,7 @@ class StoredTarget:
 
 
 def launch_config(site: StoredTarget) -> TargetConfig:
-    """Unless its cores are named, it gets the one with the fewest running targets."""
+    """What to start a target with. If it names no cores, it gets the least busy one."""
     target, cores = site.target, site.target.cores
     if not cores:
         taken = site.node.call(busy_cores, site.daemon.folder.parent)
@@ -145,6 +148,7 @@ def launch_config(site: StoredTarget) -> TargetConfig:
 
 
 def ensure_running(site: StoredTarget) -> None:
+    """Start a target unless it has a process, and wait until it answers."""
     daemon = site.daemon
     try:
         daemon.await_answer()

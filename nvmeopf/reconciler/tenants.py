@@ -58,6 +58,7 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
 
 
 def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
+    """Store that each tenant is now in force, or else its problem."""
     # If a power cut loses this, the next pass finds the same.
     with context.database.transaction(sync=False) as session:
         for row, error in row_errors.items():
@@ -71,7 +72,7 @@ def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], l
 def converge(
     context: Context, target: TargetRow, rows: Sequence[TenantRow], live: Live
 ) -> Failures:
-    """Returns why it failed for some. The others are not held up. Hold the target's lock."""
+    """Apply these tenants to the target, and store each one's outcome. Hold the target's lock."""
     wanted, failures = desired_state(target, rows, live)
     failures |= try_apply(StoredTarget(context, target).daemon, wanted, live)
     _record(context, {row: failures.get(row.subnqn) for row in rows}, live)
@@ -79,6 +80,7 @@ def converge(
 
 
 def converge_one(context: Context, target: TargetRow, row: TenantRow) -> None:
+    """Apply one tenant to its target, and raise if that fails."""
     live = observe(StoredTarget(context, target).daemon.endpoint, desired(row))
     if errors := converge(context, target, [row], live):
         raise errors[row.subnqn]
@@ -98,6 +100,7 @@ def wipe(context: Context, row: TenantRow) -> None:
 
 
 def wipe_all(context: Context, target: str) -> None:
+    """Free the space of all the target's deleted tenants."""
     query = select(TenantRow).where(TenantRow.target_name == target, TenantRow.state == "wiping")
     with context.database.transaction() as session:
         rows = session.scalars(query).all()
@@ -108,7 +111,7 @@ def wipe_all(context: Context, target: str) -> None:
 
 
 def forget_wiped(context: Context) -> None:
-    """The deleted tenants whose wipe had failed, and whose target has since finished it."""
+    """Remove the rows of deleted tenants whose target has since finished a failed wipe."""
     with context.database.transaction() as session:
         rows = session.scalars(select(TenantRow).where(TenantRow.state == "wiping")).all()
     for target in {row.target_name for row in rows}:

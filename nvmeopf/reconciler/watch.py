@@ -42,7 +42,7 @@ _log = logging.getLogger("nvmeopf")
 
 
 class _TargetWatch:
-    """Reconciling holds up changes to the target's tenants, so it waits for a reason."""
+    """Watches one target. Reconciling holds up tenants' changes, so it waits for a reason."""
 
     def __init__(self, context: Context, name: str) -> None:
         self._context, self._name = context, name
@@ -55,7 +55,7 @@ class _TargetWatch:
         self.thread: threading.Thread | None = None
 
     def _is_stuck(self) -> bool:
-        """A change that is seen only once is simply under way."""
+        """Whether a tenant's change is unfinished on two ticks in a row."""
         query = select(TenantRow.uuid, TenantRow.state).where(
             TenantRow.target_name == self._name, TenantRow.state != "active"
         )
@@ -65,7 +65,7 @@ class _TargetWatch:
         return bool(stuck)
 
     def _has_drifted(self, target: TargetRow) -> bool:
-        """A difference counts if the next tick finds it too."""
+        """Whether the target differs from the store on two ticks in a row."""
         if earlier := self._drifted:
             self._drifted = set()
             return bool(earlier & drift(self._context, target))
@@ -83,7 +83,7 @@ class _TargetWatch:
             self._pause = min(2 * self._pause, _LONG_SECONDS)
 
     def _restart(self) -> None:
-        """Hosts are waiting, so it goes ahead even if the audit log takes no entry."""
+        """Start the target again. Hosts are waiting, so a failing audit log does not stop this."""
         _log.warning("The target %s is not running. Starting it", self._name)
         with ExitStack() as entry:
             with suppress(StoreError):
@@ -136,7 +136,7 @@ class _TargetWatch:
 
 
 def watch(context: Context, stop: threading.Event) -> None:
-    """Each target has a thread, so that one that hangs does not hold up the others."""
+    """Watch every target until `stop` is set, each in a thread, so that none holds up another."""
     watches: dict[str, _TargetWatch] = {}
     while True:
         try:

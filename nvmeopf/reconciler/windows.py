@@ -31,7 +31,7 @@ class _Kind(Protocol):
 
 
 class WindowPicker:
-    """For one target as the store has it now, but for the tenant `without`."""
+    """Picks windows for one target's stored tenants, leaving out the tenant `without`."""
 
     def __init__(self, context: Context, target: TargetRow, without: str | None = None) -> None:
         kind = (*_KIND, TenantRow.window, TenantRow.auto_window)

@@ -46,7 +46,7 @@ def _with_reason(target: BaseTarget, error: RpcError) -> RpcError:
 
 
 def try_apply(target: BaseTarget, desired: Desired, live: Live) -> Failures:
-    """Returns why it failed for some devices and subsystems. The others are not held up."""
+    """Make the calls. Returns why some devices or subsystems failed, which holds up no other."""
     endpoint = target.endpoint
     sequences, failures = plan(desired, target.listen_address, live)
     for key, error in rpc.call_in_step(endpoint, sequences).items():
@@ -59,6 +59,6 @@ def try_apply(target: BaseTarget, desired: Desired, live: Live) -> Failures:
 
 
 def apply(target: BaseTarget, desired: Desired, live: Live | None = None) -> None:
-    """Raises the first failure. Without `live`, the target is asked what it has."""
+    """Make the calls, and raise the first failure. Without `live`, it asks what the target has."""
     for error in try_apply(target, desired, live or observe(target.endpoint)).values():
         raise error

@@ -114,7 +114,7 @@ def _digest(root: Path, patterns: Iterable[str], context: str = "") -> str:
 
 
 def source_digest() -> str:
-    """Of all that a build is made from but the compiler, so it is the same on every node."""
+    """A digest of a build's sources. It leaves out the compiler, so all nodes agree on it."""
     return _digest(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
 
 
@@ -141,7 +141,7 @@ def _locked(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
 
 @dataclass
 class _Job:
-    """One locked visit to the cache."""
+    """Work on the cache, for as long as its lock is held."""
 
     cache: Path
     space: Workspace
@@ -201,7 +201,7 @@ def _build_datapath(job: _Job, destination: Path, spdk_setting: str) -> None:
 
 
 def _work_parent(cache: Path) -> Path | None:
-    """Makefiles cannot work under a path with spaces and the like."""
+    """Where to build, unless the path has spaces or the like, which makefiles cannot take."""
     parent = cache / "work"
     if not is_plain_path(parent.resolve()):
         return None
@@ -247,7 +247,7 @@ def spdk_archive(notify: Callable[[str], None] = lambda _: None) -> Path:
 
 
 def source_files() -> list[Path]:
-    """All of ours that a build is made from."""
+    """Our own files that a build is made from."""
     return _files(shipped("datapath"), [*_SOURCES, "spdk/**/*"])
 
 

@@ -42,7 +42,7 @@ def _reads(points: Sequence[CalibrationPoint], io_size: int) -> list[Calibration
 
 
 def _latency_at(curve: Sequence[CalibrationPoint], iops: float) -> float:
-    """Where the curve first gets there."""
+    """The mean latency at which the curve first reaches `iops`."""
     if curve[0].iops >= iops:
         return curve[0].mean_us
     low, high = next(pair for pair in pairwise(curve) if pair[1].iops >= iops)

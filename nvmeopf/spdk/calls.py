@@ -96,7 +96,7 @@ def _set_namespace(tenant: DesiredTenant, subsystem: Record) -> list[Call]:
 
 
 def _present_hosts(subsystem: Record) -> dict[str, str | None]:
-    """With the ID of each one's key."""
+    """The hosts that the subsystem lets in now, with the ID of each one's key."""
     return {host["nqn"]: host.get("dhchap_key") for host in subsystem.get("hosts", ())}
 
 

@@ -35,6 +35,8 @@ class TransportOptions(Model):
 
 
 class TargetConfig(Model):
+    """What a target's process is started with. Only a restart changes it."""
+
     stack: Stack = "opf"
     address: str = "127.0.0.1"
     port: int | None = None
@@ -104,7 +106,7 @@ def _stock_options(target: TargetConfig) -> dict[str, Any]:
 
 
 def _buffer_counts(target: TargetConfig) -> tuple[int, int]:
-    """Small and large, for an installed SPDK's stock transport, within `memory_needed()`."""
+    """How many small and large buffers an installed SPDK's stock transport gets."""
     options = _stock_options(target)
     count, unit = options["num_shared_buffers"], options["io_unit_size"]
     return count, 0 if unit <= _SMALL else max(min(count, 512), count * unit // _LARGE)
@@ -161,7 +163,7 @@ def _creation_call(target: TargetConfig, spdk: str) -> Call:
 
 
 def memory_needed(target: TargetConfig) -> int:
-    """Address space for SPDK. Only what it touches takes memory."""
+    """The address space that SPDK is given. Only what it touches takes memory."""
     per_core = _CORE_MEMORY + (_OPF_CORE_BUFFERS if target.stack == "opf" else 0)
     needed = _BASE_MEMORY + len(target.more_cores) * per_core + target.device_memory
     if target.stack == "stock":

@@ -16,7 +16,7 @@ from nvmeopf.system.detached import Detached as Detached
 
 
 class Daemon(BaseTarget):
-    """Callers make sure that only one of them starts or stops it at a time."""
+    """A detached target. Callers make sure that only one of them starts or stops it at a time."""
 
     def __init__(self, folder: Path, node: BaseNode = LOCAL, owner: str | None = None) -> None:
         """`owner` is the identity of the home that asks, if the folder is not that home's alone."""
@@ -41,7 +41,7 @@ class Daemon(BaseTarget):
 
     @property
     def shm_folder(self) -> Path:
-        """One for all of a node's targets, so that a container needs only one mount."""
+        """It is shared by all of a node's targets, so that a container needs only one mount."""
         return self.folder.parent.with_name("shm")
 
     @property
@@ -59,7 +59,7 @@ class Daemon(BaseTarget):
         return self.node.call(supervisor.saved, self.folder).get("sources")
 
     def take_over(self) -> str | None:
-        """From now on it refuses any other home. Returns the one that had it."""
+        """Make the target this home's, and return the home that had it."""
         return self._owner and self.node.call(supervisor.set_owner, self.folder, self._owner)
 
     def hand_back(self, owner: str) -> None:

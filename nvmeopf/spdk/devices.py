@@ -38,7 +38,7 @@ _BDEVS = {
 
 
 def find_label(target: BaseTarget, name: str) -> Record | None:
-    """That of an open device, with its volumes."""
+    """The label of an open device, with its volumes."""
     devices: list[Record] = target.call("opf_device_list")
     return next((found for found in devices if found["bdev"] == name), None)
 
@@ -73,7 +73,7 @@ class TargetDevice:
             raise RpcError(f"cannot open {self.medium or 'it'}: {reason}", error.code) from error
 
     def close(self) -> None:
-        """However far its opening got."""
+        """Close the device, however far its opening got."""
         with suppress(TargetError):
             self.target.call(_BDEVS[self.desired.kind][2], name=self.name)
 
@@ -91,7 +91,7 @@ class TargetDevice:
             self.target.call(method, **params)
 
     def _is_blank(self) -> bool:
-        """A drive that is not must start with our label."""
+        """Whether it holds only zeros. Raises for a drive that is neither blank nor labelled."""
         if self.desired.path:
             return self.target.node.call(device_files.is_all_holes, self.desired.path)
         found = self.target.call("opf_device_scan", bdev=self.name, seconds=_SCAN_SECONDS)
@@ -121,7 +121,7 @@ class TargetDevice:
         return self.open_label()
 
     def report_format(self, progress: str) -> None:
-        """Is told now and then how far a long format is."""
+        """Called now and then during a long format, with how far that is."""
 
     def open_label(self) -> Record:
         if label := self.label():

@@ -33,7 +33,7 @@ class Release:
         return f"its SPDK {self.spdk} was built without OpenSSL 3, which DH-HMAC-CHAP needs"
 
     def why_not_host(self, hostnqn: str) -> str | None:
-        """An installed SPDK takes only the specification's two forms."""
+        """Why it refuses that NQN: an installed SPDK takes only the specification's two forms."""
         rest = hostnqn.removeprefix(UUID_NQN_PREFIX)
         if self.spdk == PINNED or re.fullmatch(_DOMAIN_NQN if rest == hostnqn else _UUID, rest):
             return None
@@ -67,13 +67,13 @@ class Live:
 
 
 def schedulers(endpoint: rpc.Endpoint) -> dict[str, Record]:
-    """By the name of each device."""
+    """Each device's scheduler and what it sees, by the device's name."""
     found = rpc.call(endpoint, "opf_scheduler_list", {}, timeout=3)
     return {each["bdev"]: each for each in found}
 
 
 def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
-    """Every device, and all else that the target has or that belongs to `only`."""
+    """Ask a target what it has. With `only`, it is asked about no other tenant."""
     subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
     calls: list[rpc.Call] = [
         ("opf_device_list", {"name": volume}),
@@ -100,7 +100,7 @@ def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
 
 
 def controllers(endpoint: rpc.Endpoint, subnqn: str | None) -> list[Record]:
-    """Those that hosts have connected to one subsystem, or to any."""
+    """The controllers that hosts have connected to one subsystem, or to any."""
     found: list[Record] = rpc.call(endpoint, "opf_connection_list", {"subnqn": subnqn}, timeout=3)
     return found
 

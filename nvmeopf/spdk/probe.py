@@ -35,7 +35,7 @@ def is_temporary(volume: Record) -> bool:
 
 
 def remove_temporary(endpoint: rpc.Endpoint, device: str, volume: str, live: Live) -> None:
-    """However much of it there is."""
+    """Remove a temporary volume and its subsystem, however much of them there is."""
     subnqn = SUBNQN_PREFIX + volume
     for call in withdraw(subnqn, live):
         rpc.call(endpoint, *call)
@@ -63,7 +63,7 @@ class Prober:
 
     @contextmanager
     def temporary_volume(self, device: str, size: int) -> Iterator[DesiredTenant]:
-        """In a subsystem with no hosts. If this process is killed, its note tells what it was."""
+        """A volume with no hosts. If this process is killed, its note tells what it was."""
         own = DesiredTenant(
             name="temporary", device=device, size=size, policy=_POLICY, hosts=(), note=_TEMPORARY
         )

@@ -38,6 +38,7 @@ Endpoint = Socket | Path
 
 
 def given(params: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that are not None."""
     return {key: value for key, value in params.items() if value is not None}
 
 

@@ -137,7 +137,7 @@ class BaseTarget(ABC):
         raise TargetError("it has ended")
 
     def _hugepage_shortage(self) -> str | None:
-        """DPDK's own words for it name neither the size nor the cure."""
+        """Whether it lacked hugepages. DPDK's own words name neither the size nor the cure."""
         config = self.config
         needed = memory_needed(config)
         if not config.drives or (free := self.node.call(drives.free_hugepages)) >= needed:
@@ -184,7 +184,7 @@ class _RemoteProcess:
 
 
 class TemporaryTarget(BaseTarget):
-    """Get one from `temporary_target()`."""
+    """A target that ends with whoever started it. Get one from `temporary_target()`."""
 
     process: subprocess.Popen[bytes] | _RemoteProcess
 

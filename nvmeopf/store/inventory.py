@@ -13,7 +13,7 @@ MAX_TENANTS = 4096
 
 @dataclass
 class Usage:
-    """Of one device."""
+    """How much of one device its tenants have taken."""
 
     device: DeviceRow
     reserved: int = 0

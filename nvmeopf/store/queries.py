@@ -19,7 +19,7 @@ from nvmeopf.validation import quote
 
 
 def check_target_filter(context: Context, target: str) -> None:
-    """A mistyped name must not look like a target with nothing on it."""
+    """Refuse an unknown target, which must not look like one with nothing on it."""
     query = select(TargetRow.name).order_by(TargetRow.name)
     if context.only_tenant:
         own = select(TenantRow.target_name).where(TenantRow.uuid == context.only_tenant)

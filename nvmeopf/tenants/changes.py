@@ -34,7 +34,7 @@ def _with_hosts(
 
 
 def _checked(settings: TenantSettings) -> TenantSettings:
-    """A p99 target is for requests that are served as latency-sensitive."""
+    """Refuse a p99 target for a tenant whose requests are not served as latency-sensitive."""
     if settings.p99_target and settings.tenant_class != "latency":
         problem = "only a latency tenant can have one; set it to none, or the class to latency"
         raise InputError(problem, "p99_target")
@@ -44,11 +44,13 @@ def _checked(settings: TenantSettings) -> TenantSettings:
 
 
 def initial(context: Context, new: NewTenant) -> TenantSettings:
+    """The settings of a new tenant."""
     terms = {name: getattr(new, name) for name in Terms.model_fields}
     return _checked(TenantSettings(**terms, hosts=_with_hosts(context, [], new.hosts, "hosts")))
 
 
 def changed(context: Context, old: TenantSettings, change: TenantChange) -> TenantSettings:
+    """A tenant's settings after `change`."""
     hosts = old.hosts
     if "hosts" in change.model_fields_set:
         hosts = _with_hosts(context, [], change.hosts, "hosts", known=hosts)

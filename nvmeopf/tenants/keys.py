@@ -28,7 +28,7 @@ def new_key() -> str:
 
 
 def is_key(text: str) -> bool:
-    """Whole, by its checksum."""
+    """Whether the text is a whole key, by its checksum."""
     with suppress(ValueError):
         if found := re.fullmatch(r"DHHC-1:(0[0-3]):([^:]+):", text):
             secret = base64.b64decode(found[2], validate=True)[:-4]
@@ -43,7 +43,7 @@ def key_id(key: str) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Keyed:
-    """Settings in which each host that needs a key has one."""
+    """A tenant's settings in which each host that needs a key has one, and those keys."""
 
     settings: TenantSettings
     # By ID.
@@ -54,7 +54,7 @@ class Keyed:
 def with_keys(
     settings: TenantSettings, known: Mapping[str, str], renew: Collection[str] = ()
 ) -> Keyed:
-    """`known` has the keys so far, by ID. The hosts in `renew` get another."""
+    """Give each host a key. `known` has the keys so far by ID, and hosts in `renew` get another."""
     hosts = [host.hostnqn for host in settings.hosts]
     for index, hostnqn in enumerate(renew):
         if settings.auth == "none":
@@ -73,13 +73,13 @@ def with_keys(
 
 
 def why_no_auth(site: StoredTarget) -> str | None:
-    """For a target that is running."""
+    """Why a running target cannot authenticate hosts, if it cannot."""
     reason = release_of(site.daemon.endpoint).why_no_dhchap
     return reason and f"the target {site.target.name} cannot authenticate hosts: {reason}"
 
 
 def why_not_hosts(site: StoredTarget, hostnqns: Collection[str]) -> str | None:
-    """For a target that is running."""
+    """Why a running target's SPDK refuses one of these host NQNs, if it does."""
     release = release_of(site.daemon.endpoint) if hostnqns else Release()
     reason = next(filter(None, map(release.why_not_host, hostnqns)), None)
     return reason and f"the target {site.target.name}: {reason}"

@@ -35,7 +35,7 @@ def _named(found: Inventory, new: NewTenant) -> list[Usage]:
 
 
 def why_not_kept(device: DeviceRow, p99_target: str) -> str | None:
-    """As far as the store can tell."""
+    """Why the device cannot keep that p99 target, as far as the store can tell."""
     if device.chosen_scheduler == "none":
         return f"{device.full_name} has scheduler: none, and only the fair one keeps a p99 target"
     if device.idle_p99_us and parse_duration(p99_target) < device.idle_p99_us:
@@ -45,7 +45,7 @@ def why_not_kept(device: DeviceRow, p99_target: str) -> str | None:
 
 
 def _keeping(devices: list[Usage], p99_target: str | None) -> list[Usage]:
-    """Those that may keep it. If none can, the one that comes closest says why."""
+    """The devices that may keep the p99 target. If none can, the closest one says why."""
     if not p99_target or not devices:
         return devices
     if able := [usage for usage in devices if not why_not_kept(usage.device, p99_target)]:
@@ -140,6 +140,7 @@ def _actual_size(site: StoredTarget, row: TenantRow) -> int:
 
 
 def check_growth(context: Context, row: TenantRow, size: int) -> None:
+    """Refuse a new size that is smaller, or for which the device has no room."""
     site = StoredTarget.named(context, row.target_name)
     if size < row.size and size < _actual_size(site, row):
         raise InputError(
@@ -173,7 +174,10 @@ def _probe(site: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogr
 def check_p99_target(
     site: StoredTarget, device: DeviceRow, wanted: str, subnqn: str | None = None
 ) -> None:
-    """`subnqn` is that of a tenant that exists. Hold the cluster's lock and the target's."""
+    """Refuse a p99 target that the device cannot keep, measuring it if need be.
+
+    `subnqn` is that of a tenant that exists. Hold the cluster's lock and the target's.
+    """
     if problem := why_not_kept(device, wanted):
         raise ConflictError(problem, "p99_target")
     if device.idle_p99_us:

@@ -18,6 +18,7 @@ from nvmeopf.validation import quote
 
 
 def authenticate(context: Context, secret: str) -> Context:
+    """The context with a token's rights."""
     with context.database.transaction() as session:
         row = session.scalar(select(TokenRow).where(TokenRow.digest == text_digest(secret)))
     if not row or (row.role != "admin" and not row.tenant_uuid):
@@ -44,7 +45,7 @@ def _tenant_for(context: Context, new: NewToken) -> TenantRow | None:
 
 @dataclass(frozen=True)
 class TokensService:
-    """Only for admins."""
+    """Issues and revokes tokens. Only an admin may use it."""
 
     _context: Context
 
@@ -69,7 +70,7 @@ class TokensService:
         return page_from_all(tokens, after, limit, lambda token: token.name)
 
     def revoke(self, name: str) -> None:
-        """From the next request on, in every worker."""
+        """Refuse the token from the next request on, in every worker."""
         context = self._context
         with audited(context, "token.revoke", name):
             context.require_admin()

@@ -31,6 +31,7 @@ def _connect(tenant: DesiredTenant, target: TargetRow) -> Connect:
 
 
 def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
+    """A tenant's row as the API shows it."""
     tenant = desired(row)
     state = "offline" if not is_served else "failed" if row.problem else row.state
     return Tenant(

@@ -27,7 +27,7 @@ def _lost(name: str, error: NodeError) -> Finding:
     return About(f"node {name}").error(problem, advice or "mend that on the node")
 
 
-def _admit(
+def _examine(
     context: Context, spec: ClusterSpec, sites: list[StoredTarget], name: str
 ) -> ExaminedNode | Finding:
     node = context.fleet.node(name, spec.nodes[name].ssh)
@@ -41,7 +41,7 @@ def _admit(
 
 
 def _gather(job: tuple[ExaminedNode, Iterator[Finding]]) -> list[Finding]:
-    """What was found before a node failed stands."""
+    """Run one examination. If its node fails, the findings so far are kept."""
     found: list[Finding] = []
     try:
         found.extend(job[1])
@@ -51,10 +51,10 @@ def _gather(job: tuple[ExaminedNode, Iterator[Finding]]) -> list[Finding]:
 
 
 def _target_findings(
-    patient: ExaminedNode, site: StoredTarget, found: Inventory, *, is_alone: bool
+    examined: ExaminedNode, site: StoredTarget, found: Inventory, *, is_alone: bool
 ) -> Iterator[Finding]:
-    yield from targets.readiness(patient, site)
-    if not (is_alone and patient.node.is_local):
+    yield from targets.readiness(examined, site)
+    if not (is_alone and examined.node.is_local):
         yield from nodes.loopback_findings(site)
     name = site.target.name
     if name in found.targets and found.targets[name].node.ssh == site.target.node.ssh:
@@ -62,14 +62,14 @@ def _target_findings(
 
 
 def _jobs(
-    patients: list[ExaminedNode], found: Inventory, *, is_alone: bool
+    answering: list[ExaminedNode], found: Inventory, *, is_alone: bool
 ) -> Iterator[tuple[ExaminedNode, Iterator[Finding]]]:
-    for patient in patients:
-        yield patient, node_findings(patient)
-        for site in patient.sites:
-            yield patient, _target_findings(patient, site, found, is_alone=is_alone)
-            for other in (each for each in patients if each.is_initiator):
-                yield other, nodes.path_findings(other, patient, site)
+    for examined in answering:
+        yield examined, node_findings(examined)
+        for site in examined.sites:
+            yield examined, _target_findings(examined, site, found, is_alone=is_alone)
+            for other in (each for each in answering if each.is_initiator):
+                yield other, nodes.path_findings(other, examined, site)
 
 
 def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
@@ -82,15 +82,15 @@ def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
     stored = Inventory({}, {}) if fault else inventory(context)
     failed_tenants = {} if fault else status.tenant_problems(context)
     sites = [StoredTarget(context, target) for target in layout.rows_for(context, spec)[1]]
-    answers = in_parallel(lambda name: _admit(context, spec, sites, name), spec.nodes)
-    patients = [each for each in answers if isinstance(each, ExaminedNode)]
+    answers = in_parallel(lambda name: _examine(context, spec, sites, name), spec.nodes)
+    answering = [each for each in answers if isinstance(each, ExaminedNode)]
     has_ssh_nodes = any(node.ssh for node in spec.nodes.values())
-    examined = in_parallel(_gather, _jobs(patients, stored, is_alone=not has_ssh_nodes))
+    results = in_parallel(_gather, _jobs(answering, stored, is_alone=not has_ssh_nodes))
     findings = [
         *store_findings(context, fault),
         *home_findings(context, has_ssh_nodes=has_ssh_nodes),
         *(each for each in answers if isinstance(each, Finding)),
-        *(finding for each in examined for finding in each),
+        *(finding for each in results for finding in each),
         *(
             About(f"tenant {name}").error(problem, "mend its target or device, then nvmeopf up")
             for name, problem in failed_tenants.items()
@@ -99,5 +99,5 @@ def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
     order = get_args(Severity)
     return Diagnosis(
         findings=sorted(dict.fromkeys(findings), key=lambda each: order.index(each.severity)),
-        nodes=[patient.node.name for patient in patients],
+        nodes=[examined.node.name for examined in answering],
     )

@@ -7,6 +7,8 @@ from nvmeopf.schema.status import Finding, Severity
 
 @dataclass(frozen=True)
 class About:
+    """Makes the findings about one subject, such as `node store1`."""
+
     subject: str
 
     def _finding(self, severity: Severity, problem: str, fix: str) -> Finding:

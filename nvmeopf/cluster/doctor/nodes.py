@@ -23,7 +23,7 @@ DEPLOY = "nvmeopf deploy CLUSTER.yaml"
 
 @dataclass(frozen=True)
 class ExaminedNode:
-    """A node that answers."""
+    """A node that answers, with its facts and the targets that the cluster puts on it."""
 
     node: BaseNode
     hardware: Hardware
@@ -40,48 +40,48 @@ class ExaminedNode:
         return self.sites[0].target.node.spdk_prefix if self.sites else None
 
 
-def _deployment(patient: ExaminedNode) -> Iterator[Finding]:
-    about, health = patient.about, patient.health
+def _deployment(examined: ExaminedNode) -> Iterator[Finding]:
+    about, health = examined.about, examined.health
     if not health.is_root:
-        grade = about.error if patient.sites and not health.may_keep_state else about.warning
+        grade = about.error if examined.sites and not health.may_keep_state else about.warning
         problem = f"the login is not root and has no sudo, which deploying and {STATE} need"
         yield grade(problem, "log in as root, or give the user sudo without a password")
     if not health.build:
         yield about.error("it has no data path", DEPLOY)
     elif health.build.sources != source_digest():
         yield about.warning("its data path is of another version of nvmeopf", DEPLOY)
-    elif patient.sites and (other := health.build.why_not_for(patient.spdk_prefix)):
+    elif examined.sites and (other := health.build.why_not_for(examined.spdk_prefix)):
         yield about.error(f"it has {other}", DEPLOY)
-    if patient.sites and not (health.has_systemd and health.has_unit):
+    if examined.sites and not (health.has_systemd and health.has_unit):
         fix = DEPLOY if health.has_systemd else "keep nvmeopf serve running, as it has no systemd"
         yield about.warning("nothing on it starts its targets at boot or after a crash", fix)
 
 
-def _spdk(patient: ExaminedNode) -> Iterator[Finding]:
+def _spdk(examined: ExaminedNode) -> Iterator[Finding]:
     try:
-        if patient.spdk_prefix:
-            patient.node.call(installed_spdk, Path(patient.spdk_prefix))
+        if examined.spdk_prefix:
+            examined.node.call(installed_spdk, Path(examined.spdk_prefix))
     except BuildError as error:
-        yield patient.about.error(str(error), "install SPDK there, or change its spdk_prefix")
+        yield examined.about.error(str(error), "install SPDK there, or change its spdk_prefix")
 
 
-def _hugepages(patient: ExaminedNode) -> Iterator[Finding]:
-    specs = (launch_config(site) for site in patient.sites if not site.daemon.pid)
+def _hugepages(examined: ExaminedNode) -> Iterator[Finding]:
+    specs = (launch_config(site) for site in examined.sites if not site.daemon.pid)
     needed = sum(memory_needed(spec) for spec in specs if spec.drives)
-    if needed > (free := patient.health.free_hugepages):
+    if needed > (free := examined.health.free_hugepages):
         problem = (
             f"its drives need {round_size(needed)} of hugepages, and {round_size(free)} is free"
         )
-        yield patient.about.error(problem, DEPLOY)
+        yield examined.about.error(problem, DEPLOY)
 
 
-def _cores(patient: ExaminedNode) -> Iterator[Finding]:
-    about, cores = patient.about, patient.hardware.cores
-    named = Counter(core for site in patient.sites for core in site.target.cores)
+def _cores(examined: ExaminedNode) -> Iterator[Finding]:
+    about, cores = examined.about, examined.hardware.cores
+    named = Counter(core for site in examined.sites for core in site.target.cores)
     if shared := sorted(core for core, count in named.items() if count > 1):
         problem = f"several targets poll on core {shared[0]}, and wait for each other's time slices"
         yield about.warning(problem, "give each target its own `cores`")
-    wanted = sum(len(site.target.cores) or 1 for site in patient.sites) + patient.is_initiator
+    wanted = sum(len(site.target.cores) or 1 for site in examined.sites) + examined.is_initiator
     if wanted > len(cores):
         problem = f"its targets and tenants want {wanted} cores, and it has {len(cores)}"
         yield about.warning(problem, "use fewer targets or cores on it, or set `initiator: false`")
@@ -90,23 +90,23 @@ def _cores(patient: ExaminedNode) -> Iterator[Finding]:
         yield about.warning(problem, "sudo cpupower frequency-set --governor performance")
 
 
-def _kernel_host(patient: ExaminedNode) -> Iterator[Finding]:
+def _kernel_host(examined: ExaminedNode) -> Iterator[Finding]:
     purpose = "which tenant connect and fio need"
-    if not patient.health.has_nvme_tcp:
+    if not examined.health.has_nvme_tcp:
         fix = "boot a standard kernel, and on Ubuntu install its linux-modules-extra"
-        yield patient.about.note(f"its kernel has no nvme-tcp, {purpose}", fix)
-    if not patient.health.has_nvme_cli:
-        yield patient.about.note(f"it has no nvme-cli, {purpose}", "sudo apt-get install nvme-cli")
+        yield examined.about.note(f"its kernel has no nvme-tcp, {purpose}", fix)
+    if not examined.health.has_nvme_cli:
+        yield examined.about.note(f"it has no nvme-cli, {purpose}", "sudo apt-get install nvme-cli")
 
 
-def node_findings(patient: ExaminedNode) -> Iterator[Finding]:
-    if not patient.node.is_local:
-        yield from _deployment(patient)
-    yield from _spdk(patient)
-    yield from _cores(patient)
-    if patient.is_initiator:
-        yield from _kernel_host(patient)
-    yield from _hugepages(patient)
+def node_findings(examined: ExaminedNode) -> Iterator[Finding]:
+    if not examined.node.is_local:
+        yield from _deployment(examined)
+    yield from _spdk(examined)
+    yield from _cores(examined)
+    if examined.is_initiator:
+        yield from _kernel_host(examined)
+    yield from _hugepages(examined)
 
 
 _KNOCK_SECONDS = 3
@@ -134,7 +134,7 @@ def loopback_findings(site: StoredTarget) -> Iterator[Finding]:
 def path_findings(
     initiator: ExaminedNode, server: ExaminedNode, site: StoredTarget
 ) -> Iterator[Finding]:
-    """A refusal by a target that is not running shows that packets get there and back."""
+    """Whether the initiator reaches the target. A stopped target's refusal counts as reached."""
     address, port = site.target.node.address, site.target.port
     if initiator is server or ipaddress.ip_address(address).is_loopback:
         return

@@ -24,8 +24,8 @@ def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
         yield about.error(error.problem, f"mend that, or change {error.field} in the cluster file")
 
 
-def _distance(patient: ExaminedNode, site: StoredTarget, device: DeviceRow) -> Iterator[Finding]:
-    found = patient.hardware
+def _distance(examined: ExaminedNode, site: StoredTarget, device: DeviceRow) -> Iterator[Finding]:
+    found = examined.hardware
     near = next((drive.numa_node for drive in found.drives if drive.pci == device.pci), None)
     own = site.target.cores if device.core is None else [device.core]
     cores = [core.number for core in found.cores if core.numa_node == near]
@@ -37,7 +37,7 @@ def _distance(patient: ExaminedNode, site: StoredTarget, device: DeviceRow) -> I
         )
 
 
-def readiness(patient: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
+def readiness(examined: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
     """What `up` would refuse, and what it would allow at a cost."""
     about = About(f"target {site.target.name}")
     yield from _refusal(about, partial(checks.check_cores, site))
@@ -47,10 +47,11 @@ def readiness(patient: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
         if not device.is_volatile or not site.daemon.pid:
             check = partial(checks.check_device, site, device, may_be_away=False)
             yield from _refusal(About(f"device {device.full_name}"), check)
-        yield from _distance(patient, site, device)
+        yield from _distance(examined, site, device)
 
 
 def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
+    """What is wrong with a stored target and its devices now."""
     about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
     if target.problem and target.state == "running" and ". " in target.problem:
         yield about.error(*target.problem.rsplit(". ", 1))
