@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "core/pdu.h"
+#include "core/wire/pdu.h"
 #include "os/receive_buffer.h"
 
 /* One end of a connection. Each whole batch that comes in is answered with one. */

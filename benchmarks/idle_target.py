@@ -1,20 +1,15 @@
 """How much of a core a target and its host take with next to nothing to do. Usage: python THIS"""
 
-import os
 import resource
 import time
 from pathlib import Path
 
-from nvmeopf import build
-from nvmeopf.experiment.measure import generate_load, provisioned
+from nvmeopf import RunError, build
+from nvmeopf.experiment.measure import running_point
 from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.testbed import Testbed
 
 SECONDS = 20
-
-
-def cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def hosts_cpu_seconds() -> float:
@@ -23,22 +18,24 @@ def hosts_cpu_seconds() -> float:
 
 
 def main() -> None:
-    built, group = build(print), {"class": "latency", "rate": 1}
+    bed, group = Testbed.of(build(print)), {"class": "latency", "rate": 1}
     settings = {"tenants": {"ls": group}, "seconds": SECONDS, "prepare": "none"}
     settings["options"] = {"busy_poll": "auto"}
     for stack, channel in (("stock", "tcp"), ("opf", "tcp"), ("opf", "shm")):
         setup = Setup.model_validate({**settings, "stack": stack, "channel": channel}).effective()
-        with provisioned(built, setup, Path.cwd()) as (target, tenants):
+        setup = setup.with_defaults()
+        with running_point(bed, setup, Path.cwd()) as point:
+            (server,) = point.spdk_servers
             for state in ("no host", "one host, one I/O a second"):
-                began, used = time.monotonic(), cpu_seconds(target.process.pid)
+                began, before = server.cpu_time()
                 by_hosts = hosts_cpu_seconds()
                 if state == "no host":
                     time.sleep(SECONDS)
-                else:
-                    generate_load(built, setup, target, tenants)
-                took = time.monotonic() - began
-                share = (cpu_seconds(target.process.pid) - used) / took
-                host = (hosts_cpu_seconds() - by_hosts) / took
+                elif reason := point.measure()[0].invalid_reason:
+                    raise RunError(reason)
+                ended, after = server.cpu_time()
+                share = (after - before) / (ended - began)
+                host = (hosts_cpu_seconds() - by_hosts) / (ended - began)
                 print(f"{stack}, {channel}, {state}: target {share:.1%}, host {host:.1%} of a core")
 
 

@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import nvmeopf
 from nvmeopf.experiment.runner import Progress
-from nvmeopf.system.machine import two_cores
+from nvmeopf.system.machine import split_cores
 from nvmeopf.units import KIB, MIB
 
 VOLUME = 64 * MIB
@@ -50,7 +50,7 @@ def main() -> None:
             return
         seen.add(progress.done)
         cores = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, {two_cores()[0]})
+        os.sched_setaffinity(0, {split_cores()[0]})
         for size in SHAPES:
             for pattern in ("read", "write"):
                 rates[size, pattern].append(copy_rate(volume, buffers, size, pattern))

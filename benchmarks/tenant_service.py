@@ -20,7 +20,7 @@ from pathlib import Path
 
 from nvmeopf import Client, NewTenant, NewToken, ServerError, Service, Tenant, Up, build, every
 from nvmeopf.errors import RunError
-from nvmeopf.system.machine import free_port, two_cores
+from nvmeopf.system.machine import free_port, split_cores
 
 TENANTS = 500
 REGISTRATIONS = 1000
@@ -75,7 +75,7 @@ def home_with(count: int) -> Iterator[tuple[Service, dict[str, str]]]:
         "disk": {"kind": "file", "size": "64GiB"},
         "ram": {"kind": "memory", "size": "72MiB"},
     }
-    target = {"port": free_port("127.0.0.1"), "cores": [two_cores()[0]], "devices": devices}
+    target = {"port": free_port("127.0.0.1"), "cores": [split_cores()[0]], "devices": devices}
     os.environ.pop("NVMEOPF_DATABASE_URL", None)
     os.environ.pop("NVMEOPF_SERVER", None)
     os.environ["OPF_CHANNEL"] = "tcp"
@@ -117,7 +117,7 @@ def served(service: Service, env: dict[str, str]) -> Iterator[Client]:
 
 def load_command(tenant: Tenant, *options: str) -> list[str]:
     where = tenant.connect.model_dump(exclude={"command"})
-    pinned = ["taskset", "--cpu-list", str(two_cores()[1]), str(build().load)]
+    pinned = ["taskset", "--cpu-list", str(split_cores()[1][0]), str(build().load)]
     return [*pinned, *options, f"--tenant={tenant.name}", *(f"--{k}={v}" for k, v in where.items())]
 
 

@@ -1,18 +1,18 @@
-# A volume's I/O with and without the block layer beneath it.
+# A volume's reads with the bypass, against reads through the block layer beneath it.
+scheduler: none
 tenants:
-  tc: {class: throughput, depth: 128}
-  ls: {class: latency, count: 0}
-cases:
-  - {case: depth 128}
-  - {case: depth 1, tenants.tc.count: 0, tenants.ls.count: 1}
+  tc: {class: throughput, pattern: read, io_size: 4KiB}
 sweep:
+  device.kind: [memory, file]
   channel: [tcp, shm]
+  tenants.tc.depth: [128, 1]
   transport.bypass: [false, true]
-seconds: 0.5
-warmup: 0.1
-repeats: 15
+turns: transport.bypass
+seconds: 0.15
+warmup: 0.05
+repeats: 24
 figures:
-  cpu: {x: channel, y: target_cpu, only: {case: depth 128}}
-  latency: {x: channel, y: ls_mean, only: {case: depth 1}}
+  cpu: {x: channel, y: target_cpu, columns: device.kind, only: {tenants.tc.depth: 128}}
+  latency: {x: channel, y: tc_mean, columns: device.kind, only: {tenants.tc.depth: 1}}
 scales:
-  file: {device: {kind: file}, scheduler: none, repeats: 7}
+  file: {sweep: {device.kind: [file]}}

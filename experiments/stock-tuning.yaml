@@ -1,6 +1,6 @@
-# Stock SPDK alone, one setting changed at a time.
+# Stock SPDK with one setting changed at a time, against the settings that it is given.
 tenants:
-  ls: {class: latency, count: 1, pattern: randread, io_size: 4KiB, depth: 1}
+  ls: {class: latency, pattern: randread, io_size: 4KiB, depth: 1}
   tc: {class: throughput, count: 4, pattern: read, io_size: 4KiB, depth: 128}
 stack: stock
 sweep:
@@ -10,9 +10,11 @@ cases:
   - transport.in_capsule_size: 16KiB
   - transport.in_capsule_size: 128KiB
   - transport.shared_buffers: 32
+  - transport.shared_buffers: 128
   - transport.shared_buffers: 511
   - transport.recv_pipe: false
   - transport.c2h_success: false
-seconds: 1
-warmup: 0.2
-repeats: 13
+turns: cases
+seconds: 0.15
+warmup: 0.05
+repeats: 24

@@ -24,3 +24,10 @@ warmup: 0.1
 repeats: 5
 scales:
   quick: {seconds: 2, repeats: 2}
+  # For `nvmeopf run`: each window has connections of its own, in place of a scan, against auto.
+  fixed:
+    sweep: {tenants.tc.window: [auto, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512]}
+    turns: tenants.tc.window
+    seconds: 0.04
+    warmup: 0.02
+    repeats: 30

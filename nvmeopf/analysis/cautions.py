@@ -122,8 +122,6 @@ def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
         found.append(
             f"Figures from the modelled SSD ({_listed(models)}) are not those of a real drive."
         )
-    if any(each.build not in (None, run.record.build) for each in run.measurements):
-        found.append("An earlier version began this run: its measurements are from two builds.")
     found += _about_nodes(run)
     found += [
         f"The shaped link of {format_speed(link)} was not reached: no measurement moved more than "

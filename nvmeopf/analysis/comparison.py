@@ -13,7 +13,15 @@ from nvmeopf.analysis.interference import (
     ls_interference,
     tc_sustained,
 )
-from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread, without_baselines
+from nvmeopf.analysis.intervals import Interval
+from nvmeopf.analysis.summary import (
+    ClassSummary,
+    PointSummary,
+    Spread,
+    merged_percentile,
+    without_baselines,
+)
+from nvmeopf.units import MIB
 
 UNKNOWN = "-"
 TEXT_COLUMNS = 2
@@ -71,9 +79,35 @@ def _cells(summary: PointSummary) -> dict[str, str]:
     }
 
 
+def _with_bounds(interval: Interval | None) -> str:
+    return interval.text() if interval else UNKNOWN
+
+
+def _turn_cells(summary: PointSummary) -> dict[str, str]:
+    """The figures that the ratios are of: means, and percentiles of merged histograms."""
+    ls, tc, cells = summary.ls, summary.tc, _cells(summary)
+    memory = max((each.target_memory or 0 for each in summary.measurements), default=0)
+    return {
+        **{heading: cells[heading] for heading in ("Workload", "Stack", "Modelled SSD")},
+        "TC KIOPS": number(statistics.fmean(tc.iops_by_repeat.values()) / 1000 if tc else None),
+        "TC ratio (95%)": _with_bounds(summary.throughput_over_reference),
+        "LS p99 µs": number(merged_percentile(99, ls.latency_by_repeat) if ls else None),
+        "p99 ratio (95%)": _with_bounds(summary.p99_over_reference),
+        "Target MiB": number(memory / MIB or None),
+    }
+
+
+def _took_turns(summaries: list[PointSummary]) -> bool:
+    return summaries[0].point.reference is not None
+
+
 def table(summaries: list[PointSummary]) -> tuple[list[str], list[list[str]]]:
     """Headings and rows. Columns with nothing to show are left out."""
-    rows = [_cells(summary) for summary in summaries]
+    if _took_turns(summaries):
+        ordered = sorted(summaries, key=lambda one: (one.point.reference, bool(one.reference)))
+        rows = [_turn_cells(summary) for summary in ordered]
+    else:
+        rows = [_cells(summary) for summary in summaries]
     headings = [
         heading
         for index, heading in enumerate(rows[0])
@@ -82,8 +116,25 @@ def table(summaries: list[PointSummary]) -> tuple[list[str], list[list[str]]]:
     return headings, [[row[heading] for heading in headings] for row in rows]
 
 
+def _name(summary: PointSummary) -> str:
+    return summary.series if summary.workload == "all" else f"{summary.workload}; {summary.series}"
+
+
+def _turn_findings(summaries: list[PointSummary]) -> list[str]:
+    sentences = []
+    for one in summaries:
+        ratios = {"TC throughput": one.throughput_over_reference, "LS p99": one.p99_over_reference}
+        parts = [f"{at.text(' times')} the {what}" for what, at in ratios.items() if at]
+        if parts and (other := one.reference):
+            name = other.series if other.workload == one.workload else _name(other)
+            sentences.append(f"{_name(one)}: {' and '.join(parts)} of {name}.")
+    return sentences
+
+
 def findings(summaries: list[PointSummary]) -> list[str]:
-    """One sentence for each point that has a baseline, whether it won or lost."""
+    """One sentence for each point that is compared with another, whether it won or lost."""
+    if _took_turns(summaries):
+        return _turn_findings(summaries)
     sentences = []
     for summary in without_baselines(summaries):
         parts = []
@@ -92,9 +143,8 @@ def findings(summaries: list[PointSummary]) -> list[str]:
         if summary.p99_ratio:
             parts.append(f"{summary.p99_ratio:.2f} times stock's LS p99")
         if parts:
-            workload = "" if summary.workload == "all" else f"{summary.workload}; "
             doubt = " The difference in throughput is within the noise." * _is_noise(summary)
-            sentences.append(f"{workload}{summary.series}: {' and '.join(parts)}.{doubt}")
+            sentences.append(f"{_name(summary)}: {' and '.join(parts)}.{doubt}")
     return sentences
 
 
@@ -136,10 +186,9 @@ def _extremes(summaries: list[PointSummary]) -> list[str]:
     sentences = []
     for word, pick in (("fastest", max), ("slowest", min))[: len(speeds)]:
         iops, one = pick(speeds, key=lambda pair: pair[0])
-        name = one.series if one.workload == "all" else f"{one.workload}; {one.series}"
         p99 = one.ls.percentile(99) if one.ls else None
         sentences.append(
-            f"{f'The {word} point is ' if len(speeds) > 1 else ''}{name}: "
+            f"{f'The {word} point is ' if len(speeds) > 1 else ''}{_name(one)}: "
             f"{number(iops / 1000)} KIOPS{' of TC I/O' if one.tc else ''}"
             f"{f', with an LS p99 of {number(p99)} µs' if p99 else ''}."
         )
@@ -179,6 +228,10 @@ def _rank(members: list[PointSummary]) -> tuple[bool, float]:
 
 def lead(summaries: list[PointSummary]) -> list[str]:
     """What the run found, by series: oPF as it comes by default, and then the fastest first."""
+    if _took_turns(summaries):
+        found = _turn_findings(summaries) or _extremes(summaries)
+        more = len(found) - MAX_FINDINGS
+        return found[:MAX_FINDINGS] + [f"The table has {more} more."] * (more > 0)
     summaries = without_baselines(summaries)
     families: dict[str, list[PointSummary]] = {}
     for one in summaries:
@@ -213,6 +266,13 @@ def _class_json(side: ClassSummary | None) -> dict[str, Any] | None:
     }
 
 
+def _turns_json(summary: PointSummary) -> dict[str, Any] | None:
+    if not summary.reference:
+        return None
+    ratios = {"throughput": summary.throughput_over_reference, "p99": summary.p99_over_reference}
+    return {"point": summary.reference.index} | {k: at and asdict(at) for k, at in ratios.items()}
+
+
 def as_json(summary: PointSummary) -> dict[str, Any]:
     ratio, interval = summary.throughput_ratio, summary.throughput_interval
     target, hosts = summary.cpu_us_per_io("target"), summary.cpu_us_per_io("hosts")
@@ -234,4 +294,5 @@ def as_json(summary: PointSummary) -> dict[str, Any]:
         "modelled_ssd": summary.point.modelled_ssd,
         "f_util": {summary.point.tenants[at].name: each for at, each in summary.f_utils.items()},
         "p99_targets": [asdict(one) for one in sharing.target_outcomes(summary)],
+        "reference": _turns_json(summary),
     }

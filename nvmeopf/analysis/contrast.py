@@ -11,14 +11,24 @@ from typing import Any
 from nvmeopf.analysis import cautions
 from nvmeopf.analysis.intervals import Interval, ratio_interval
 from nvmeopf.analysis.naming import belongs_to_stack, canonical, short_key
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise, without_baselines
+from nvmeopf.analysis.summary import PointSummary, merged_percentile, summarise, without_baselines
 from nvmeopf.errors import InputError
-from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.validation import quote
 
 # How long a point ran is no part of what it is.
 _DURATIONS = ("seconds", "warmup", "samples", "deadline", "max_skew")
+# Results before version 5 leave these keys out when they have these values.
+_IMPLIED: dict[str, object] = {
+    "scheduler": "none",
+    "calibrate": False,
+    "limits": "none",
+    "channel": "tcp",
+    "options.zero_copy": True,
+    "options.busy_poll": "always",
+    "tenants.*.weight": 1,
+    "tenants.*.connections": 1,
+}
 _WHERE = ("machine", "nodes")
 
 
@@ -78,10 +88,12 @@ class Side:
 
 def _flat(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in data.items():
+        path = f"{prefix}{key}"
+        implied = _IMPLIED.get(f"tenants.*.{key}" if path.startswith("tenants.") else path)
         if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        elif value is not None and f"{prefix}{key}" not in _DURATIONS:
-            yield f"{prefix}{key}", tuple(value) if isinstance(value, list) else value
+            yield from _flat(value, f"{path}.")
+        elif value not in (None, implied) and path not in _DURATIONS:
+            yield path, tuple(value) if isinstance(value, list) else value
 
 
 def _differing(a: PointSummary, b: PointSummary) -> set[str]:
@@ -121,18 +133,15 @@ def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, Po
     ]
 
 
-def _percentile(percent: float, latencies: list[Histogram]) -> float | None:
-    """Smooth, or leaving out one repeat would often change nothing, and hide the noise."""
-    return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND, smooth=True)
-
-
 def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[PointDifference]:
     series: list[tuple[str, Any, Any, Any]] = []
     if a.tc and b.tc:
         series.append(("tc_iops", a.tc.iops_by_repeat, b.tc.iops_by_repeat, statistics.fmean))
     if a.ls and b.ls:
         for name, percent in (("ls_p50_us", 50), ("ls_p99_us", 99)):
-            series.append((name, a.ls.latencies, b.ls.latencies, partial(_percentile, percent)))
+            series.append(
+                (name, a.ls.latencies, b.ls.latencies, partial(merged_percentile, percent))
+            )
     for name, first, second, statistic in series:
         if interval := ratio_interval(first, second, statistic, paired=paired):
             values = (statistic(list(side.values())) for side in (first, second))

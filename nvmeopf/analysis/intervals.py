@@ -25,6 +25,10 @@ class Interval:
     low: float | None = None
     high: float | None = None
 
+    def text(self, unit: str = "x") -> str:
+        bounds = f" ({self.low:.2f} to {self.high:.2f})" if self.low else ""
+        return f"{self.ratio:.2f}{unit}{bounds}"
+
     @property
     def verdict(self) -> str:
         if self.low is None or self.high is None:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Literal
 
 from nvmeopf.analysis.intervals import Interval, ratio_interval
@@ -14,6 +15,13 @@ from nvmeopf.results.sharing import FairShares
 
 # A percentile is shown only with this many samples beyond it.
 SAMPLES_BEYOND = 10
+
+
+def merged_percentile(percent: float, latencies: list[Histogram]) -> float | None:
+    """It is interpolated within its bucket. Otherwise leaving out one repeat would often change
+    nothing, and an interval would hide the noise.
+    """
+    return Histogram.merge(latencies).percentile_us(percent, beyond=SAMPLES_BEYOND, smooth=True)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,8 @@ class PointSummary:
     f_utils: dict[int, float] = field(default_factory=dict, repr=False)
     # If it is the part that by_group() makes.
     group: str | None = None
+    # With `turns`, the point that it is compared with, unless it is that point itself.
+    reference: "PointSummary | None" = field(default=None, repr=False)
 
     @property
     def members(self) -> list[int]:
@@ -90,13 +100,27 @@ class PointSummary:
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> Spread | None:
         return Spread.of(filter(None, (one.cpu_us_per_io(side) for one in self.measurements)))
 
+    def _throughput_over(self, other: "PointSummary | None") -> Interval | None:
+        if not (self.tc and other and other.tc):
+            return None
+        ours, theirs = self.tc.iops_by_repeat, other.tc.iops_by_repeat
+        return ratio_interval(theirs, ours, statistics.fmean, paired=True)
+
     @property
     def throughput_interval(self) -> Interval | None:
         """Of mean TC throughput over stock's."""
-        if not (self.tc and self.baseline and self.baseline.tc):
+        return self._throughput_over(self.baseline)
+
+    @cached_property
+    def throughput_over_reference(self) -> Interval | None:
+        return self._throughput_over(self.reference)
+
+    @cached_property
+    def p99_over_reference(self) -> Interval | None:
+        if not (self.ls and self.reference and self.reference.ls):
             return None
-        ours, theirs = self.tc.iops_by_repeat, self.baseline.tc.iops_by_repeat
-        return ratio_interval(theirs, ours, statistics.fmean, paired=True)
+        ours, theirs = self.ls.latencies, self.reference.ls.latencies
+        return ratio_interval(theirs, ours, partial(merged_percentile, 99), paired=True)
 
     @property
     def throughput_ratio(self) -> Spread | None:
@@ -165,16 +189,21 @@ def _f_utils(summary: PointSummary, shares: FairShares) -> dict[int, float]:
 
 
 def summarise(run: Run) -> list[PointSummary]:
-    """Each other point's baseline is the fastest stock point with its workload and no limits."""
+    """Each other point's baseline is the fastest stock point with its workload and no limits.
+
+    With `turns`, only the points that took turns together are compared.
+    """
     summaries = [_summarise_point(run, *each) for each in enumerate(run.by_point())]
     stock = sorted((one for one in summaries if one.point.is_plain_stock), key=_speed)
     shares = FairShares(run)
-    fastest = {one.point.workload: one for one in stock}
+    fastest = {(one.point.workload, one.point.reference): one for one in stock}
     for summary in summaries:
         summary.alone = {name: summaries[at] for name, at in summary.point.baselines.items()}
-        summary.f_utils = _f_utils(summary, shares)
+        summary.f_utils, reference = _f_utils(summary, shares), summary.point.reference
         if not summary.point.is_plain_stock:
-            summary.baseline = fastest.get(summary.point.workload)
+            summary.baseline = fastest.get((summary.point.workload, reference))
+        if reference is not None and reference != summary.index:
+            summary.reference = summaries[reference]
     return summaries
 
 

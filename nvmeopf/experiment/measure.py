@@ -1,8 +1,8 @@
-"""One measurement: fresh links, targets and devices, the tenants, and the tool."""
+"""Starts a point's links, targets and devices, and measures it with its tool."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -23,9 +23,7 @@ from nvmeopf.experiment.tools.base import Job, Results, Tool
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse, KeptTarget, Measurement, TenantResult
 from nvmeopf.schema.calibration import Calibration
-from nvmeopf.spdk.build import Build
 from nvmeopf.spdk.desired import DesiredTenant
-from nvmeopf.spdk.target import TemporaryTarget
 from nvmeopf.system.link import Link, shaped_link
 from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.units import GIB, MIB
@@ -35,7 +33,7 @@ _SLACK_SECONDS = 120
 _SLOWEST_FILL = 10 * MIB
 _SLOWEST_SAMPLES = 20
 # What a measurement usually takes around its I/O.
-_START_SECONDS, _MPI_START_SECONDS = 0.4, 1
+_START_SECONDS, _MPI_START_SECONDS, _CONNECT_SECONDS = 0.4, 1, 0.1
 _USUAL_FILL = 0.6 * GIB
 _PASSES = {"none": 0, "fill": 1, "fragment": 3}
 
@@ -59,6 +57,11 @@ def usual_seconds(setup: Setup) -> float:
     """Unless `samples` makes it longer."""
     timed = _MPI_START_SECONDS if setup.tool in MPI_TOOLS else setup.warmup + setup.seconds
     return _START_SECONDS + _preparing_seconds(setup, _USUAL_FILL) + timed
+
+
+def usual_turn_seconds(setup: Setup) -> float:
+    """A turn finds its target running and its volumes prepared."""
+    return _CONNECT_SECONDS + setup.warmup + setup.seconds
 
 
 def _allowed_seconds(setup: Setup) -> float:
@@ -148,12 +151,13 @@ def _prepare(jobs: list[Job], watch: Watch) -> None:
 
 
 def _run_tool(
-    jobs: list[Job], watch: Watch, limits: Mapping[str, int] | None = None
+    jobs: list[Job], watch: Watch, limits: Mapping[str, int], *, prepare: bool
 ) -> tuple[Results, CpuUse | None]:
     if program := MPI_TOOLS.get(jobs[0].setup.tool):
         return mpi_job.run_job(program, jobs, watch), None
-    _prepare(jobs, watch)
-    set_limits(jobs, limits or {})
+    if prepare:
+        _prepare(jobs, watch)
+    set_limits(jobs, limits)
     tool = TOOLS[jobs[0].setup.tool]
     # The I/O that verifies would be counted too.
     servers = [] if jobs[0].setup.options.verify else [job.server for job in jobs]
@@ -167,102 +171,82 @@ def _run_tool(
     return replace(results, tenants=tenants), cpu
 
 
-def _kept_targets(setup: Setup, servers: list[Server]) -> dict[str, KeptTarget]:
-    if setup.scheduler != "fair" or not any(each.p99_target for each in setup.tenants.values()):
-        return {}
-    spdk = (server for server in servers if isinstance(server, SpdkServer))
-    return {name: kept for server in spdk for name, kept in server.kept_targets().items()}
-
-
 def _shared_with_standing(bed: Testbed, placed: Placement) -> dict[str, list[int]]:
     standing = bed.standing_cores()
     shared = {node: own & standing[bed.machine_of(node)] for node, own in placed.cores().items()}
     return {node: sorted(cores) for node, cores in shared.items() if cores}
 
 
-def measure(
-    build: Testbed | Build,
-    setup: Setup,
-    folder: Path,
-    place: tuple[int, int],
-    tick: Callable[[float], None],
-    *,
-    limits: Mapping[str, int] | None = None,
-    calibrations: Sequence[Calibration] = (),
-) -> tuple[Measurement, str]:
-    """The measurement of a point and repeat, and its transcript. A file device without a path goes
-    under `folder`. `tick` is told now and then how far the I/O is, from 0 to 1. `limits` are by
-    group, and `calibrations` by pair.
-    """
-    bed = Testbed.of(build)
-    bed.check_turn()
-    placed = placement_of(bed, setup)
-    results, cpu, failure = Results([]), None, None
-    with _serving(bed, setup, placed, folder, calibrations) as served:
-        # Formatting a drive can take longer than all the rest.
+@dataclass(frozen=True)
+class RunningPoint:
+    """A point whose targets are up. It can be measured any number of times."""
+
+    bed: Testbed
+    setup: Setup
+    placed: Placement
+    served: list[tuple[Server, Link]]
+    calibrations: list[Calibration]
+
+    @property
+    def spdk_servers(self) -> list[SpdkServer]:
+        return [server for server, _ in self.served if isinstance(server, SpdkServer)]
+
+    def _kept_targets(self) -> dict[str, KeptTarget]:
+        groups = self.setup.tenants.values()
+        if self.setup.scheduler != "fair" or not any(each.p99_target for each in groups):
+            return {}
+        return {name: n for each in self.spdk_servers for name, n in each.kept_targets().items()}
+
+    def measure(
+        self,
+        place: tuple[int, int] = (0, 0),
+        tick: Callable[[float], None] = lambda _: None,
+        *,
+        limits: Mapping[str, int] | None = None,
+        prepare: bool = True,
+    ) -> tuple[Measurement, str]:
+        """Run the tool once, with new connections. Returns the measurement and its transcript.
+
+        `place` is the point and the repeat to store it under. `tick` is told now and then how far
+        the I/O is, from 0 to 1. `limits` are by group.
+        """
+        bed, setup, placed = self.bed, self.setup, self.placed
+        bed.check_turn()
+        results, cpu, failure = Results([]), None, None
+        # The deadline starts only here, because formatting a drive can take longer than the rest.
         watch = Watch(_allowed_seconds(setup), tick)
         standing = _shared_with_standing(bed, placed)
+        jobs = _jobs(bed, setup, placed, self.served)
         try:
-            results, cpu = _run_tool(_jobs(bed, setup, placed, served), watch, limits)
+            results, cpu = _run_tool(jobs, watch, limits or {}, prepare=prepare)
         except _INVALIDATING as error:
             failure = str(error)
-        kept = {} if failure else _kept_targets(setup, [server for server, _ in served])
-        for pair, (server, _) in zip(placed.pairs, served, strict=True):
+        for pair, (server, _) in zip(placed.pairs, self.served, strict=True):
             where = f" on {pair.node}" if bed.cluster else ""
             watch.transcript += [f"The target's log{where}:\n", server.log()]
-    measurement = Measurement(
-        point=place[0],
-        repeat=place[1],
-        tenants=results.tenants,
-        failure=failure,
-        finished=datetime.now(timezone.utc),
-        cpu=cpu,
-        scan=results.scan,
-        start_skew=watch.start_skew,
-        standing_cores=standing,
-        calibrations=list(calibrations),
-        kept_targets=kept,
-    )
-    return measurement, "".join(watch.transcript)
+        measurement = Measurement(
+            point=place[0],
+            repeat=place[1],
+            tenants=results.tenants,
+            failure=failure,
+            finished=datetime.now(timezone.utc),
+            cpu=cpu,
+            scan=results.scan,
+            start_skew=watch.start_skew,
+            standing_cores=standing,
+            calibrations=self.calibrations,
+            kept_targets={} if failure else self._kept_targets(),
+            target_memory=max((each.own_memory() for each in self.spdk_servers), default=None),
+        )
+        return measurement, "".join(watch.transcript)
 
 
 @contextmanager
-def provisioned(
-    build: Build, setup: Setup, folder: Path
-) -> Iterator[tuple[TemporaryTarget, list[DesiredTenant]]]:
-    """A target on loopback with the setup's tenants, for any number of `generate_load()`."""
-    bed, setup = Testbed.of(build), setup.model_copy(update={"link": None, "pairs": None})
-    with _serving(bed, setup, placement_of(bed, setup), folder) as ((server, _),):
-        assert isinstance(server, SpdkServer)
-        yield server.target, server.tenants
-
-
-@contextmanager
-def repeatable(
-    build: Build, setup: Setup, folder: Path
-) -> Iterator[tuple[TemporaryTarget, Callable[[Setup], list[TenantResult]]]]:
-    """One target behind the setup's link, and what runs any setup with the same tenants on it."""
-    bed = Testbed.of(build)
+def running_point(
+    bed: Testbed, setup: Setup, folder: Path, calibrations: Sequence[Calibration] = ()
+) -> Iterator[RunningPoint]:
+    """A file device without a path goes under `folder`. `calibrations` are by pair."""
+    bed.check_turn()
     placed = placement_of(bed, setup)
-    with _serving(bed, setup, placed, folder) as served:
-
-        def load(of: Setup) -> list[TenantResult]:
-            watch = Watch(_allowed_seconds(of), lambda _: None)
-            return _run_tool(_jobs(bed, of, placed, served), watch)[0].tenants
-
-        server = served[0][0]
-        assert isinstance(server, SpdkServer)
-        yield server.target, load
-
-
-def generate_load(
-    build: Build,
-    setup: Setup,
-    target: TemporaryTarget,
-    tenants: list[DesiredTenant],
-    tick: Callable[[], None] = lambda: None,
-) -> list[TenantResult]:
-    """Run the setup's workloads, calling `tick` now and then. Failed I/Os are in the results."""
-    bed, setup = Testbed.of(build), setup.model_copy(update={"pairs": None})
-    jobs = _jobs(bed, setup, placement_of(bed, setup), [(SpdkServer(target, tenants), Link())])
-    return _run_tool(jobs, Watch(_allowed_seconds(setup), lambda _: tick()))[0].tenants
+    with _serving(bed, setup, placed, folder, calibrations) as served:
+        yield RunningPoint(bed, setup, placed, served, list(calibrations))

@@ -7,12 +7,11 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError
 
-from nvmeopf.document import Document, KeyPath, read_document
+from nvmeopf.document import Document, KeyPath
 from nvmeopf.experiment.baselines import alone, baseline_problem, flat_out
 from nvmeopf.experiment.devices import device_problem
 from nvmeopf.experiment.group import TIMES
@@ -43,6 +42,7 @@ class _Outline(Model):
     cases: list[dict[str, Any]] = Field(default=[{}], min_length=1)
     repeats: Annotated[int, Number, Field(ge=1, le=1000)] = 3
     figures: dict[Name, Chart] = Field(default={}, max_length=50)
+    turns: str | None = None
 
     @property
     def keys(self) -> list[str]:
@@ -77,6 +77,8 @@ class Point:
     peaks: dict[str, int] = field(default_factory=dict)
     # By group, the p99 targets in µs of all that led to it. Only `scheduler: fair` keeps one.
     p99_targets: dict[str, set[int]] = field(default_factory=dict)
+    # With `turns`, the index of the point that it takes turns with and is compared with.
+    reference: int | None = None
 
     @property
     def workload(self) -> tuple[str | None, str]:
@@ -99,13 +101,14 @@ class Plan:
     def name(self) -> str:
         return self.document.path.stem
 
-    def before_schedulers(self) -> "Plan":
-        """As a version without schedulers read it, unless it names one."""
-        if "scheduler" in self.document.data or "scheduler" in self.points[0].labels:
-            return self
-        setups = (point.setup.model_copy(update={"scheduler": "none"}) for point in self.points)
-        points = [replace(at, setup=new) for at, new in zip(self.points, setups, strict=True)]
-        return replace(self, points=points)
+    @property
+    def turn_sets(self) -> list[list[int]]:
+        """With `turns`, the indexes of each set of points that take turns with each other."""
+        found: dict[int, list[int]] = {}
+        for index, point in enumerate(self.points):
+            if point.reference is not None:
+                found.setdefault(point.reference, []).append(index)
+        return list(found.values())
 
 
 def _case_name_problem(name: Any) -> str | None:
@@ -145,6 +148,10 @@ def _outline(document: Document) -> _Outline:
     if size > MAX_POINTS:
         problem = f"has {size:,} points, and the limit is {MAX_POINTS:,}"
         raise document.error(("sweep" if outline.sweep else "cases",), problem)
+    if outline.turns not in (None, "cases", *outline.sweep):
+        keys = ", ".join(outline.sweep) or "there is none"
+        problem = f"must be cases or a key of sweep ({keys}), not {quote(outline.turns)}"
+        raise document.error(("turns",), problem)
     for name, chart in outline.figures.items():
         if problem_at := chart.problem(outline.keys):
             raise document.error(("figures", name, problem_at[0]), problem_at[1])
@@ -338,6 +345,41 @@ def _with_baselines(points: list[Point], calibration: WindowCalibration | None) 
     return points
 
 
+def _with_references(
+    key: str, points: list[Point], made: list[tuple[list[_Override], Point]]
+) -> list[Point]:
+    """Of the points that differ only in `key`, the first is the reference of them all.
+
+    `made` has each combination with the point that it led to. A point that several lead to stays
+    with its first reference.
+    """
+    varied = ("cases",) if key == "cases" else ("sweep", key)
+    indexes = {id(point): index for index, point in enumerate(points)}
+    firsts: dict[tuple[KeyPath, ...], int] = {}
+    references: dict[int, int] = {}
+    for overrides, point in made:
+        rest = tuple(each.origin for each in overrides if each.origin[: len(varied)] != varied)
+        first = firsts.setdefault(rest, indexes[id(point)])
+        references.setdefault(indexes[id(point)], references.setdefault(first, first))
+    return [replace(point, reference=references[index]) for index, point in enumerate(points)]
+
+
+def _turns_problem(plan: Plan) -> str | None:
+    for setup in (point.setup for point in plan.points):
+        conflicts = {
+            f"stack: {setup.stack}, which has no target to pause": not setup.has_spdk_target,
+            f"tool: {setup.tool}, which does not run for a set time": setup.tool in MPI_TOOLS,
+            "a scratch device, which only one target can have at a time": setup.device.scratch,
+            "baseline: alone": setup.baseline,
+            "limits: fair": setup.limits == "fair",
+        }
+        if conflict := next((what for what, is_used in conflicts.items() if is_used), None):
+            return f"cannot be used with {conflict}"
+    if all(len(indexes) == 1 for indexes in plan.turn_sets):
+        return "has nothing to compare: no two points differ in this alone"
+    return None
+
+
 def plan_of(
     document: Document,
     scale: str | None = None,
@@ -350,15 +392,16 @@ def plan_of(
     combinations = list(_combinations(outline, ends_only=scale == SMOKE))
     given = [_setup(document, overrides, calibration, cluster) for overrides in combinations]
     setups, found = with_timelines([setup for setup, _ in given]), _Points()
+    made = []
     for overrides, (_, data), whole in zip(combinations, given, setups, strict=True):
         setup = briefly(whole, on_cluster=cluster is not None) if scale == SMOKE else whole
-        found.add(setup, _labels(setup, data, overrides, outline.keys))
-    points = _with_baselines(found.in_order(), calibration)
+        made.append((overrides, found.add(setup, _labels(setup, data, overrides, outline.keys))))
+    points = found.in_order()
+    if outline.turns:
+        points = _with_references(outline.turns, points, made)
+    points = _with_baselines(points, calibration)
     repeats = 1 if scale == SMOKE else outline.repeats
-    return Plan(document, points, repeats, outline.figures, scale, cluster)
-
-
-def read_plan(
-    path: Path, scale: str | None = None, calibration: WindowCalibration | None = None
-) -> Plan:
-    return plan_of(read_document(path, "an experiment", "tenants"), scale, calibration)
+    plan = Plan(document, points, repeats, outline.figures, scale, cluster)
+    if outline.turns and (problem := _turns_problem(plan)):
+        raise document.error(("turns",), problem)
+    return plan

@@ -1,5 +1,6 @@
 """Runs a plan's measurements in order, storing each as it finishes."""
 
+import itertools
 import os
 import platform
 import shutil
@@ -15,9 +16,8 @@ from pathlib import Path
 from nvmeopf.experiment import baselines
 from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.devices import device_size, file_folder
-from nvmeopf.experiment.group import TIMES
 from nvmeopf.experiment.limits import fair_limits
-from nvmeopf.experiment.measure import measure
+from nvmeopf.experiment.measure import running_point
 from nvmeopf.experiment.needs import check_needs
 from nvmeopf.experiment.pairs import UnfitError, pairs_of
 from nvmeopf.experiment.placement import Placement, placement_of
@@ -25,6 +25,7 @@ from nvmeopf.experiment.plan import Plan, Point
 from nvmeopf.experiment.scratch import check_scratch
 from nvmeopf.experiment.setup import Setup
 from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.turns import take_turns, turns_left
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import (
     HERE,
@@ -42,15 +43,6 @@ from nvmeopf.spdk.build import Build, compiler, source_digest
 from nvmeopf.system.installed import PINNED
 from nvmeopf.units import format_size
 
-# The keys that version 2 of the format lacks, each with its value when it is not used.
-_LATER: dict[str, object] = dict.fromkeys(("pairs", "max_skew", "knobs", "baseline", "interval"))
-_LATER |= {"scheduler": "none", "calibrate": False, "limits": "none", "channel": "tcp"}
-_LATER_OF_OPTIONS: dict[str, object] = {"zero_copy": True, "busy_poll": "always"}
-_LATER_OF_TRANSPORT: dict[str, object] = dict.fromkeys(("chunk_size", "bypass"))
-_LATER_OF_DEVICE: dict[str, object] = dict.fromkeys(("scratch", "profile", "slowdown"))
-_LATER_OF_GROUP: dict[str, object] = dict.fromkeys(("cores", *TIMES, "p99_target", "channel"))
-_LATER_OF_GROUP |= {"weight": 1, "connections": 1}
-
 
 @dataclass(frozen=True)
 class Progress:
@@ -61,17 +53,26 @@ class Progress:
     repeat: int
 
 
+def _simultaneous(plan: Plan) -> list[list[Setup]]:
+    """Each set of points whose devices exist at the same time."""
+    sets = plan.turn_sets or [[index] for index in range(len(plan.points))]
+    return [[plan.points[index].setup for index in indexes] for indexes in sets]
+
+
 def check_room(plan: Plan, out: Path) -> None:
-    """Raise InputError if a file device would not fit where it is to go."""
+    """Raise InputError if the file devices would not fit where they are to go."""
     existing = next(path for path in (out.absolute(), *out.absolute().parents) if path.is_dir())
-    setups = (point.setup for point in plan.points if not point.setup.device.scratch)
-    for setup in (setup for setup in setups if setup.device.kind == "file"):
-        folder, size = file_folder(setup, existing), device_size(setup) * (setup.pairs or 1)
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise plan.document.error(("device", "path"), f"cannot write in {folder}")
-        if size > shutil.disk_usage(folder).free:
-            problem = f"{format_size(size)} is more than is free in {folder}"
-            raise plan.document.error(("device", "size"), problem)
+    for setups in _simultaneous(plan):
+        sizes: Counter[Path] = Counter()
+        for setup in setups:
+            if setup.device.kind == "file" and not setup.device.scratch:
+                sizes[file_folder(setup, existing)] += device_size(setup) * (setup.pairs or 1)
+        for folder, size in sizes.items():
+            if not os.access(folder, os.W_OK | os.X_OK):
+                raise plan.document.error(("device", "path"), f"cannot write in {folder}")
+            if size > shutil.disk_usage(folder).free:
+                problem = f"{format_size(size)} is more than is free in {folder}"
+                raise plan.document.error(("device", "size"), problem)
 
 
 def used_nodes(plan: Plan) -> set[str]:
@@ -79,10 +80,15 @@ def used_nodes(plan: Plan) -> set[str]:
     return {node for pair in pairs for node in (pair.node, *pair.initiators)}
 
 
-def _check_memory(bed: Testbed, setup: Setup, placed: Placement) -> None:
-    for machine, count in Counter(bed.machine_of(pair.node) for pair in placed.pairs).items():
-        if (size := count * device_size(setup)) > bed.stations[machine].survey.free_memory:
-            problem = f"{format_size(size)} is more than the free memory of {machine}"
+def _check_memory(bed: Testbed, setups: list[Setup]) -> None:
+    sizes: Counter[str] = Counter()
+    for setup in (setup for setup in setups if setup.device.kind in VOLATILE_KINDS):
+        for pair in pairs_of(bed.cluster, setup):
+            sizes[bed.machine_of(pair.node)] += device_size(setup)
+    for machine, size in sizes.items():
+        if size > bed.stations[machine].survey.free_memory:
+            where = machine if bed.cluster else "this machine"
+            problem = f"{format_size(size)} is more than the free memory of {where}"
             raise UnfitError(("device", "size"), problem)
 
 
@@ -93,11 +99,10 @@ def check_nodes(plan: Plan, bed: Testbed, *, software: bool = True) -> None:
     checked = set()
     try:
         check_needs(bed, (point.setup for point in plan.points if software))
+        for setups in _simultaneous(plan):
+            _check_memory(bed, setups)
         for setup in (point.setup for point in plan.points):
-            placed = placement_of(bed, setup)
-            if bed.cluster and setup.device.kind in VOLATILE_KINDS:
-                _check_memory(bed, setup, placed)
-            for pair in placed.pairs:
+            for pair in placement_of(bed, setup).pairs:
                 if (
                     pair.scratch
                     and (need := (str(pair.scratch), device_size(setup))) not in checked
@@ -106,21 +111,6 @@ def check_nodes(plan: Plan, bed: Testbed, *, software: bool = True) -> None:
                     checked.add(need)
     except UnfitError as error:
         raise plan.document.error(error.key, error.problem) from error
-
-
-def _setup_record(setup: Setup) -> dict[str, object]:
-    """Without the unused keys that earlier formats lack, so that their runs can resume."""
-    record = setup.model_dump(mode="json", by_alias=True)
-    record["knobs"] = setup.knobs.model_dump(exclude_none=True) or None
-    parts = [(record, _LATER), (record["device"], _LATER_OF_DEVICE)]
-    parts += [(record["options"], _LATER_OF_OPTIONS), (record["transport"], _LATER_OF_TRANSPORT)]
-    for mapping, later in (
-        *parts,
-        *((each, _LATER_OF_GROUP) for each in record["tenants"].values()),
-    ):
-        for key in (key for key, unused in later.items() if mapping.get(key) == unused):
-            mapping.pop(key, None)
-    return record
 
 
 def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord:
@@ -160,7 +150,7 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
         workload=workload,
         labels=point.labels,
         tenants=tenants,
-        setup=_setup_record(point.setup),
+        setup=point.setup.model_dump(mode="json", by_alias=True),
         combinations=point.combinations,
         tool_cores=[process.cores for process in placed.processes],
         targets=targets,
@@ -169,6 +159,7 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
         baselines=point.baselines,
         peaks=point.peaks,
         p99_targets={name: sorted(each) for name, each in point.p99_targets.items()},
+        reference=point.reference,
     )
 
 
@@ -236,6 +227,8 @@ def remaining(plan: Plan, kept: list[Measurement]) -> list[tuple[int, int]]:
     Each repeat has every point, and every other one runs backwards, so that drift favours none.
     """
     finished = {(found.point, found.repeat) for found in kept if not found.failure}
+    if plan.turn_sets:
+        return [place for each in plan.turn_sets for place in turns_left(plan, each, finished)]
     return [
         (point, repeat)
         for repeat in range(plan.repeats)
@@ -262,11 +255,9 @@ def _measure_point(
         return Measurement(point=place[0], repeat=place[1], tenants=[], failure=str(error)), ""
     setup = baselines.with_rates(point.setup, rates)
     known = calibrations.of(bed, setup, folder.path)
-    found, transcript = measure(
-        bed, setup, folder.path, place, tick, limits=limits, calibrations=known
-    )
-    facts = {"rates": rates, "limits": limits, "build": _build_of(bed)}
-    return found.model_copy(update=facts), transcript
+    with running_point(bed, setup, folder.path, known) as running:
+        found, transcript = running.measure(place, tick, limits=limits)
+    return found.model_copy(update={"rates": rates, "limits": limits}), transcript
 
 
 def run_plan(
@@ -277,10 +268,16 @@ def run_plan(
     calibrations = Calibrations(plan, kept)
     left, total = remaining(plan, kept), len(plan.points) * plan.repeats
 
-    def tick(done: int, place: tuple[int, int], fraction: float) -> None:
-        progress(Progress(done + min(fraction, 0.99), total, *place))
+    done = {place: count for count, place in enumerate(left, start=total - len(left))}
 
-    for done, place in enumerate(left, start=total - len(left)):
-        tick(done, place, 0)
-        point, ticking = plan.points[place[0]], partial(tick, done, place)
+    def tick(place: tuple[int, int], fraction: float) -> None:
+        progress(Progress(done[place] + min(fraction, 0.99), total, *place))
+
+    if plan.turn_sets:
+        for _, places in itertools.groupby(left, key=lambda at: plan.points[at[0]].reference):
+            take_turns(plan, bed, calibrations, folder, list(places), tick)
+        return
+    for place in left:
+        tick(place, 0)
+        point, ticking = plan.points[place[0]], partial(tick, place)
         folder.add(*_measure_point(point, bed, calibrations, folder, place, ticking))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.catalog import Experiment, Where, cluster_of, document_of
-from nvmeopf.experiment.measure import usual_seconds
+from nvmeopf.experiment.measure import usual_seconds, usual_turn_seconds
 from nvmeopf.experiment.plan import Plan, plan_of
 from nvmeopf.experiment.runner import (
     Progress,
@@ -86,13 +86,7 @@ def _names_cores(plan: Plan) -> bool:
     return any(group.cores for point in plan.points for group in point.setup.tenants.values())
 
 
-def _as_begun(plan: Plan, folder: ResultFolder) -> Plan:
-    """A run keeps the scheduler that it began with."""
-    return plan.before_schedulers() if folder.predates_schedulers() else plan
-
-
 def estimate(plan: Plan, out: Path | None, home: Path | None = None) -> Estimate:
-    plan = _as_begun(plan, ResultFolder(out)) if out else plan
     check_room(plan, out or default_folder(plan))
     is_used = out and out.is_dir() and any(out.iterdir())
     kept = []
@@ -102,13 +96,17 @@ def estimate(plan: Plan, out: Path | None, home: Path | None = None) -> Estimate
         software = plan.cluster is not None
         with _testbed(plan, home or home_dir(), lambda _: None, software=software) as bed:
             kept = ResultFolder(out).kept(describe_run(plan, bed)) if out and is_used else []
-    setups = [plan.points[point].setup for point, _ in remaining(plan, kept)]
-    calibrating = Calibrations(plan, kept).seconds_for(setups)
+    points = [point for point, _ in remaining(plan, kept)]
+    setups = [plan.points[point].setup for point in points]
+    seconds = Calibrations(plan, kept).seconds_for(setups)
+    if plan.turn_sets:
+        seconds += sum(usual_seconds(plan.points[point].setup) for point in set(points))
+    seconds += sum(map(usual_turn_seconds if plan.turn_sets else usual_seconds, setups))
     return Estimate(
         points=len(plan.points),
         repeats=plan.repeats,
         measurements=len(setups),
-        seconds=round(calibrating + sum(map(usual_seconds, setups)), 1),
+        seconds=round(seconds, 1),
         may_take_longer=any(map(_is_open_ended, setups)),
     )
 
@@ -149,7 +147,6 @@ def carry_out(
     """However it ends, the results, figures and report show what has been measured."""
     from nvmeopf.analysis import cautions, report
 
-    plan = _as_begun(plan, folder)
     check_room(plan, folder.path)
     # If no link can be made, say so now and not hours into the sweep.
     with shaped_link(max(point.setup.link or 0 for point in plan.points) or None):

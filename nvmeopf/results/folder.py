@@ -8,17 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nvmeopf.errors import InputError
-from nvmeopf.results.records import VERSION, WITH_SCHEDULERS, Measurement, Run, RunRecord
+from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
 from nvmeopf.system.files import write_whole
 
 _OUTPUTS = ("results.csv", "timeline.csv", "report.html", "figures", "raw")
 
 
-def _planned(record: RunRecord, version: int) -> object:
-    """As far as that version of the format has it."""
-    later = {"targets", "tools"} if version < 3 else set()
-    points = [point.model_dump(exclude=later) for point in record.points]
-    return points, record.repeats, record.figures
+def _planned(record: RunRecord) -> object:
+    return record.model_dump(include={"points", "repeats", "figures"})
 
 
 class ResultFolder:
@@ -55,11 +52,6 @@ class ResultFolder:
         except (ValueError, LookupError, TypeError) as error:
             raise InputError(f"{self._record} is damaged, or is not nvmeopf's") from error
 
-    def predates_schedulers(self) -> bool:
-        """Whether it holds measurements of a run that such a version began."""
-        is_begun = self._record.is_file() and any(self.path.glob("raw/*.json"))
-        return is_begun and self._read_record().version < WITH_SCHEDULERS
-
     def measurement(self, point: int, repeat: int) -> Measurement:
         path = self._raw(point, repeat)
         try:
@@ -89,16 +81,14 @@ class ResultFolder:
         return stored.measurements
 
     def _check_same(self, stored: RunRecord, record: RunRecord) -> None:
-        # An upgrade must not strand a run. The report then says that it has two builds.
-        is_ours = stored.version >= WITH_SCHEDULERS
         differences = {
             "a run on other nodes": stored.nodes.keys() != record.nodes.keys(),
-            "a run with another build of the data path": is_ours and stored.build != record.build,
-            "a run by another version of nvmeopf": is_ours and stored.nvmeopf != record.nvmeopf,
+            "a run with another build of the data path": stored.build != record.build,
+            "a run by another version of nvmeopf": (stored.nvmeopf, stored.version)
+            != (record.nvmeopf, record.version),
             "a run on another machine, or on other cores": (stored.machine, stored.nodes)
             != (record.machine, record.nodes),
-            "a different experiment": _planned(stored, stored.version)
-            != _planned(record, stored.version),
+            "a different experiment": _planned(stored) != _planned(record),
         }
         for what, differs in differences.items():
             if differs:

@@ -12,9 +12,7 @@ from nvmeopf.histogram import Histogram
 from nvmeopf.results.charts import Chart
 from nvmeopf.schema.calibration import Calibration
 
-VERSION = 4
-# The first to have schedulers, and to note each measurement's build.
-WITH_SCHEDULERS = 4
+VERSION = 5
 # The node of a run without a cluster.
 HERE = "local"
 
@@ -79,6 +77,9 @@ class PointRecord(BaseModel):
     peaks: dict[str, int] = {}
     # By group, in µs. A point that keeps none runs once for all the targets that are swept.
     p99_targets: dict[str, list[int]] = {}
+    # With `turns`, the index of the point that it is compared with, which may be its own. The
+    # points that have the same reference took turns with each other.
+    reference: int | None = None
 
     def is_background(self, group: str) -> bool:
         """Whether its rate is a share of its baseline."""
@@ -146,6 +147,10 @@ class RunRecord(BaseModel):
     @property
     def swept_keys(self) -> list[str]:
         return list(self.points[0].labels)
+
+    @property
+    def has_turns(self) -> bool:
+        return self.points[0].reference is not None
 
     def machine_of(self, node: str) -> str:
         return self.nodes[node].machine if self.nodes else node
@@ -244,8 +249,8 @@ class Measurement(BaseModel):
     calibrations: list[Calibration] = []
     # By tenant.
     kept_targets: dict[str, KeptTarget] = {}
-    # As the run's, from which it differs only if an earlier version began that.
-    build: str | None = None
+    # The most bytes that an SPDK target had held by the end, less its memory device.
+    target_memory: int | None = None
 
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> float | None:
         iops = sum(tenant.overall_iops for tenant in self.tenants)
@@ -260,9 +265,6 @@ class Measurement(BaseModel):
 class Run(BaseModel):
     record: RunRecord
     measurements: list[Measurement]
-
-    def of_point(self, point: int) -> list[Measurement]:
-        return [found for found in self.measurements if found.point == point]
 
     def by_point(self) -> list[list[Measurement]]:
         found: list[list[Measurement]] = [[] for _ in self.record.points]

@@ -7,8 +7,8 @@ import pytest
 from nvmeopf import Build, InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
-from nvmeopf.experiment.plan import read_plan
 from nvmeopf.experiment.runner import describe_run
+from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import VERSION, Measurement
@@ -28,7 +28,7 @@ def store(tmp_path):
 
     def write(measured, text=EXPERIMENT, name="e", **changes):
         (tmp_path / f"{name}.yaml").write_text(text)
-        record = describe_run(read_plan(tmp_path / f"{name}.yaml"), Build(tmp_path / "build"))
+        record = describe_run(make_plan(tmp_path / f"{name}.yaml"), Build(tmp_path / "build"))
         folder = ResultFolder(tmp_path / "out")
         with folder.recording(record.model_copy(update={"load_core": 99, **changes})):
             for (point, repeat), (iops, counts, *error) in measured.items():

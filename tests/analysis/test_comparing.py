@@ -13,9 +13,9 @@ from scipy import stats
 
 import nvmeopf
 from nvmeopf import Build, InputError
-from nvmeopf.analysis.contrast import _percentile
 from nvmeopf.analysis.intervals import ratio_interval
 from nvmeopf.analysis.report import write_report
+from nvmeopf.analysis.summary import merged_percentile
 from nvmeopf.experiment.runner import describe_run
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
@@ -176,7 +176,8 @@ def test_percentiles_a_bucket_apart_are_not_called_different():
 
     a, b = latencies([2000, 7000] * 6), latencies([3000, 8000] * 6)
     assert (
-        ratio_interval(a, b, partial(_percentile, 50), paired=False).verdict == "within the noise"
+        ratio_interval(a, b, partial(merged_percentile, 50), paired=False).verdict
+        == "within the noise"
     )
 
 

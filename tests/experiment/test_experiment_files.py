@@ -6,7 +6,7 @@ import pytest
 
 from nvmeopf import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
-from nvmeopf.experiment.plan import read_plan
+from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.window import pick_window
 
 GROUPS = """\
@@ -21,7 +21,7 @@ def plan(tmp_path):
     def read(text, scale=None):
         path = tmp_path / "e.yaml"
         path.write_bytes(text.encode() if isinstance(text, str) else text)
-        return read_plan(path, scale)
+        return make_plan(path, scale, tmp_path)
 
     return read
 
@@ -35,7 +35,7 @@ def test_only_tenants_are_required(plan):
 
 @pytest.mark.parametrize("name", shipped_experiments())
 def test_shipped_experiments_are_valid(name):
-    assert len(read_plan(shipped_experiments()[name]).points) > 1
+    assert len(make_plan(name).points) > 1
 
 
 def test_points_that_differ_to_no_effect_run_once_and_comparable_ones_are_adjacent(plan):

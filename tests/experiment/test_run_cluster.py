@@ -8,6 +8,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import ClusterSpec, InputError, NewRun, NewTenant, NodeError, RunError, Up
+from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
@@ -328,7 +329,7 @@ def test_pairs_without_a_cluster_share_this_machine_and_each_has_a_link(tmp_path
     assert "All pairs ran on this one machine" in (tmp_path / "report.html").read_text()
 
 
-def test_a_run_of_format_2_opens_whole_and_resumes(tmp_path):
+def test_a_run_of_format_2_opens_whole_and_is_not_continued(tmp_path):
     mine = experiment(repeats=2, tenants={"tc": GROUPS["tc"]})
     del mine["max_skew"]
     nvmeopf.run(mine, tmp_path)
@@ -336,11 +337,12 @@ def test_a_run_of_format_2_opens_whole_and_resumes(tmp_path):
     del record["nodes"]
     for point in record["points"]:
         del point["targets"], point["tools"]
-        assert not {"pairs", "max_skew"} & point["setup"].keys()
+        del point["setup"]["pairs"], point["setup"]["max_skew"], point["reference"]
         for tenant in point["tenants"]:
             del tenant["node"], tenant["pair"]
     (tmp_path / "run.json").write_text(json.dumps(record | {"version": 2}))
-    (tmp_path / "raw" / "point0-repeat1.json").unlink()
-    nvmeopf.run(mine, tmp_path)
+    with pytest.raises(InputError, match="another version of nvmeopf; use another folder"):
+        nvmeopf.run(mine, tmp_path)
+    write_report(ResultFolder(tmp_path))
     assert [(row["node"], row["valid"]) for row in rows(tmp_path)] == [("local", "true")] * 6
     assert "drove all tenants" in (tmp_path / "report.html").read_text()

@@ -1,13 +1,12 @@
 """Experiments on sharing a device: their keys, f-Util, timelines and stock's rate limits."""
 
 import csv
-import json
 
 import pytest
 
 import nvmeopf
 from nvmeopf import Build, InputError
-from nvmeopf.analysis import cautions, comparison
+from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.experiment.runner import describe_run
@@ -182,19 +181,3 @@ def test_a_device_is_calibrated_once_even_if_the_run_resumes(tmp_path, monkeypat
     assert first.calibrations == second.calibrations
     assert str(first.calibrations[0].capacity_bytes_per_s) in folder.report.read_text()
     assert list(first.kept_targets) == ["ls-0"]
-
-
-def test_a_run_that_format_3_began_goes_on_without_a_scheduler_and_says_so(tmp_path):
-    experiment = {"tenants": {"tc": TC}, "device": {"kind": "file", "size": "16MiB"}}
-    experiment |= {**BRIEF, "seconds": 0.05, "repeats": 2}
-    record = describe_run(make_plan(experiment | {"scheduler": "none"}), nvmeopf.build())
-    old = json.loads(record.model_dump_json()) | {"version": 3, "build": "earlier"}
-    for point in old["points"]:
-        del point["peaks"], point["p99_targets"]
-    (tmp_path / "run.json").write_text(json.dumps(old))
-    folder = ResultFolder(tmp_path)
-    folder.add(Measurement(point=0, repeat=0, tenants=[result("tc-0", 7, {9: 5})]))
-    assert nvmeopf.run(experiment, tmp_path).invalid == []
-    run = folder.read()
-    assert (run.missing, run.measurements[0].tenants[0].iops) == (0, 7)
-    assert any("two builds" in warning for warning in cautions.warnings(run, summarise(run)))

@@ -9,7 +9,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf.experiment.catalog import shipped_experiments
-from nvmeopf.experiment.plan import read_plan
+from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.paths import shipped
 
 SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
@@ -17,9 +17,11 @@ SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
 THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
 # And h5bench is in no registry, so tests/files/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
+FAIR = [name for name in shipped_experiments() if name.startswith("fair-")]
 LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
 LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
-LONG += ["headline", "tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
+LONG += ["tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
+LONG += ["variants", "elsewhere", "perf", "generator", "grid", "tenants", *FAIR]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
 
 
@@ -50,7 +52,7 @@ def test_an_experiment_runs_and_draws_its_figures(name, work):
     assert (frame.groupby("point")["iops"].sum() > 0).all()
     drawn = {file.stem for file in (result.path / "figures").iterdir()}
     assert drawn
-    assert drawn >= set(read_plan(shipped_experiments()[name]).figures)
+    assert drawn >= set(make_plan(name).figures)
     for figure in drawn:
         for suffix, signature in SIGNATURES.items():
             assert (
@@ -60,7 +62,7 @@ def test_an_experiment_runs_and_draws_its_figures(name, work):
 
 @pytest.mark.parametrize("name", [name for name in shipped_experiments() if "figure" in name])
 def test_the_papers_figures_have_both_scales_and_its_own_algorithm(name):
-    paper, quick = (read_plan(shipped_experiments()[name], scale) for scale in (None, "quick"))
+    paper, quick = (make_plan(name, scale) for scale in (None, "quick"))
     assert (paper.repeats, paper.points[0].setup.seconds) == (5, 10)
     assert nvmeopf.dry_run(name, scale="quick").seconds < 600
     for plan in (paper, quick):
@@ -70,7 +72,7 @@ def test_the_papers_figures_have_both_scales_and_its_own_algorithm(name):
 @pytest.mark.parametrize("name", [name for name in shipped_experiments() if "gimbal" in name])
 def test_gimbals_figures_set_the_fair_scheduler_against_stock_with_and_without_limits(name):
     for scale in (None, "quick"):
-        setups = [point.setup for point in read_plan(shipped_experiments()[name], scale).points]
+        setups = [point.setup for point in make_plan(name, scale).points]
         series = {(setup.stack, setup.scheduler, setup.limits) for setup in setups}
         assert series >= {
             ("opf", "fair", "none"),
@@ -87,8 +89,8 @@ def test_the_adaptive_fabrics_figures_have_a_plan_at_both_scales(name):
     assert quick.seconds < 600
 
 
-def test_the_benchmarks_are_valid_experiments():
-    plans = [read_plan(path) for path in shipped("benchmarks").glob("*.yaml")]
+def test_the_fairness_benchmarks_use_the_fair_scheduler():
+    plans = [make_plan(name) for name in FAIR]
     assert plans
     assert all(any(point.setup.scheduler == "fair" for point in plan.points) for plan in plans)
 

@@ -1,8 +1,10 @@
 """`stack: opf` and `stack: stock`: our SPDK target, with one transport or the other."""
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nvmeopf.errors import RunError
 from nvmeopf.experiment import scratch
@@ -16,8 +18,9 @@ from nvmeopf.spdk.desired import Desired, DesiredDevice, DesiredTenant, Policy
 from nvmeopf.spdk.devices import LABEL_SIZE, TargetDevice
 from nvmeopf.spdk.live import Record
 from nvmeopf.spdk.target import TemporaryTarget, temporary_target
+from nvmeopf.system import commands
 from nvmeopf.system.workspace import cpu_time
-from nvmeopf.units import format_size
+from nvmeopf.units import KIB, format_size
 
 
 def _target_config(order: Order) -> TargetConfig:
@@ -54,6 +57,8 @@ def _volume_size(target: TemporaryTarget, space: Record, setup: Setup, count: in
 @dataclass(frozen=True)
 class SpdkServer:
     target: TemporaryTarget
+    order: Order
+    device: DesiredDevice
     tenants: list[DesiredTenant] = field(default_factory=list)
 
     @property
@@ -63,9 +68,6 @@ class SpdkServer:
     @property
     def port(self) -> int:
         return self.target.port
-
-    def provision(self) -> None:
-        """It has its tenants already."""
 
     def check_alive(self, patience: float = 0) -> None:
         self.target.check_alive(patience)
@@ -87,11 +89,15 @@ class SpdkServer:
             if each["subnqn"] in names and each["p99_target_us"]
         }
 
+    def send_signal(self, name: str) -> None:
+        pid = str(self.target.process.pid)
+        self.target.node.run(["sh", "-c", 'kill -s "$0" "$1"', name, pid])
 
-@dataclass(frozen=True, kw_only=True)
-class _NewServer(SpdkServer):
-    order: Order
-    device: DesiredDevice
+    def own_memory(self) -> int:
+        """The most bytes that the target has held so far, less its memory device."""
+        file = Path(f"/proc/{self.target.process.pid}/status")
+        peak = re.search(r"VmHWM:\s*(\d+)", self.target.node.call(commands.text_if_any, file) or "")
+        return max(int(peak[1]) * KIB - self.target.config.device_memory, 0) if peak else 0
 
     def provision(self) -> None:
         target, setup, pair = self.target, self.order.setup, self.order.pair
@@ -129,4 +135,4 @@ def spdk_target(order: Order) -> Iterator[SpdkServer]:
         known = order.calibration or (order.pair.scratch and order.pair.scratch.spec.calibration)
         device = device.model_copy(update={"scheduler": setup.scheduler, "calibration": known})
         with temporary_target(station.build, config, order.enter, station.node) as target:
-            yield _NewServer(target, order=order, device=device)
+            yield SpdkServer(target, order, device)
