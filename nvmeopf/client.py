@@ -44,8 +44,10 @@ def _on(target: str | None) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class _Wire:
-    http: httpx.Client
+class _Http:
+    """Sends models, and turns answers into models or errors."""
+
+    client: httpx.Client
 
     def _parse(self, model: type[_Model], response: httpx.Response) -> _Model:
         try:
@@ -59,9 +61,9 @@ class _Wire:
     ) -> httpx.Response:
         content = body.model_dump(mode="json", exclude_unset=True) if body else None
         try:
-            response = self.http.request(method, path, json=content, **options)
+            response = self.client.request(method, path, json=content, **options)
         except httpx.HTTPError as error:
-            raise ServerError(f"no answer from {self.http.base_url}: {error}") from error
+            raise ServerError(f"no answer from {self.client.base_url}: {error}") from error
         if not response.is_success:
             raise from_wire(self._parse(Failure, response).error)
         return response
@@ -93,173 +95,173 @@ class _Wire:
 
 @dataclass(frozen=True)
 class TenantsClient:
-    _wire: _Wire
+    _http: _Http
 
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
         """Tries again if the answer is lost, which never makes a second volume."""
-        return self._wire.create(Tenant, "/tenants", new, idempotency_key)
+        return self._http.create(Tenant, "/tenants", new, idempotency_key)
 
     def get(self, name: str) -> Tenant:
-        return self._wire.ask(Tenant, "GET", _path("tenant", name))
+        return self._http.ask(Tenant, "GET", _path("tenant", name))
 
     def connections(self, name: str) -> Page[Connection]:
-        return self._wire.ask(Page[Connection], "GET", f"{_path('tenant', name)}/connections")
+        return self._http.ask(Page[Connection], "GET", f"{_path('tenant', name)}/connections")
 
     def page(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
     ) -> Page[Tenant]:
-        return self._wire.page(Page[Tenant], "/tenants", after, limit, **_on(target))
+        return self._http.page(Page[Tenant], "/tenants", after, limit, **_on(target))
 
     def update(self, name: str, change: TenantChange) -> Tenant:
-        return self._wire.ask(Tenant, "PATCH", _path("tenant", name), change)
+        return self._http.ask(Tenant, "PATCH", _path("tenant", name), change)
 
     def would_disconnect(self, name: str, change: TenantChange) -> Disconnection:
         path = f"{_path('tenant', name)}/would-disconnect"
-        return self._wire.ask(Disconnection, "POST", path, change)
+        return self._http.ask(Disconnection, "POST", path, change)
 
     def delete(self, name: str) -> Disconnection:
         headers = {"Prefer": "return=representation"}
-        return self._wire.ask(Disconnection, "DELETE", _path("tenant", name), headers=headers)
+        return self._http.ask(Disconnection, "DELETE", _path("tenant", name), headers=headers)
 
 
 @dataclass(frozen=True)
 class ClusterClient:
-    _wire: _Wire
+    _http: _Http
 
     def up(self, request: cluster.Up | None = None) -> UpResult:
-        return self._wire.ask(UpResult, "POST", "/cluster/up", request or cluster.Up())
+        return self._http.ask(UpResult, "POST", "/cluster/up", request or cluster.Up())
 
     def down(self) -> Status:
-        return self._wire.ask(Status, "POST", "/cluster/down")
+        return self._http.ask(Status, "POST", "/cluster/down")
 
     def status(self) -> Status:
-        return self._wire.ask(Status, "GET", "/status")
+        return self._http.ask(Status, "GET", "/status")
 
     def doctor(self, spec: cluster.ClusterSpec | None = None) -> Diagnosis:
         if spec:
             raise InputError("a server examines only its stored cluster; leave the file out")
-        return self._wire.ask(Diagnosis, "GET", "/doctor")
+        return self._http.ask(Diagnosis, "GET", "/doctor")
 
     def spec(self) -> cluster.ClusterSpec:
-        return self._wire.ask(cluster.ClusterSpec, "GET", "/cluster")
+        return self._http.ask(cluster.ClusterSpec, "GET", "/cluster")
 
     def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Node]:
-        return self._wire.page(Page[Node], "/nodes", after, limit)
+        return self._http.page(Page[Node], "/nodes", after, limit)
 
     def node(self, name: str) -> Node:
-        return self._wire.ask(Node, "GET", _path("node", name))
+        return self._http.ask(Node, "GET", _path("node", name))
 
     def add_node(self, new: cluster.NewNode) -> Node:
-        return self._wire.ask(Node, "POST", "/nodes", new)
+        return self._http.ask(Node, "POST", "/nodes", new)
 
     def remove_node(self, name: str) -> None:
-        self._wire.send("DELETE", _path("node", name))
+        self._http.send("DELETE", _path("node", name))
 
     def targets(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Target]:
-        return self._wire.page(Page[Target], "/targets", after, limit)
+        return self._http.page(Page[Target], "/targets", after, limit)
 
     def target(self, name: str) -> Target:
-        return self._wire.ask(Target, "GET", _path("target", name))
+        return self._http.ask(Target, "GET", _path("target", name))
 
     def add_target(self, new: cluster.NewTarget) -> Target:
-        return self._wire.ask(Target, "POST", "/targets", new)
+        return self._http.ask(Target, "POST", "/targets", new)
 
     def remove_target(self, name: str) -> None:
-        self._wire.send("DELETE", _path("target", name))
+        self._http.send("DELETE", _path("target", name))
 
     def start_target(self, name: str) -> Target:
-        return self._wire.ask(Target, "POST", f"{_path('target', name)}/start")
+        return self._http.ask(Target, "POST", f"{_path('target', name)}/start")
 
     def stop_target(self, name: str) -> Target:
-        return self._wire.ask(Target, "POST", f"{_path('target', name)}/stop")
+        return self._http.ask(Target, "POST", f"{_path('target', name)}/stop")
 
     def restart_target(self, name: str) -> Target:
-        return self._wire.ask(Target, "POST", f"{_path('target', name)}/restart")
+        return self._http.ask(Target, "POST", f"{_path('target', name)}/restart")
 
     def target_connections(self, name: str) -> Page[Connection]:
-        return self._wire.ask(Page[Connection], "GET", f"{_path('target', name)}/connections")
+        return self._http.ask(Page[Connection], "GET", f"{_path('target', name)}/connections")
 
     def devices(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
     ) -> Page[Device]:
-        return self._wire.page(Page[Device], "/devices", after, limit, **_on(target))
+        return self._http.page(Page[Device], "/devices", after, limit, **_on(target))
 
     def device(self, target: str, name: str) -> Device:
         path = _path("target", target) + _path("device", name)
-        return self._wire.ask(Device, "GET", path)
+        return self._http.ask(Device, "GET", path)
 
     def add_device(self, target: str, new: cluster.NewDevice) -> Device:
-        return self._wire.ask(Device, "POST", f"{_path('target', target)}/devices", new)
+        return self._http.ask(Device, "POST", f"{_path('target', target)}/devices", new)
 
     def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
         """The client's timeout starts when the measuring should have ended."""
         path, request = _path("target", target) + _path("device", name), request or Calibrate()
-        usual = self._wire.http.timeout
+        usual = self._http.client.timeout
         timeout = httpx.Timeout(usual.read and usual.read + request.seconds, connect=usual.connect)
-        return self._wire.ask(Calibrated, "POST", f"{path}/calibrate", request, timeout=timeout)
+        return self._http.ask(Calibrated, "POST", f"{path}/calibrate", request, timeout=timeout)
 
     def remove_device(self, target: str, name: str) -> None:
-        self._wire.send("DELETE", _path("target", target) + _path("device", name))
+        self._http.send("DELETE", _path("target", target) + _path("device", name))
 
 
 @dataclass(frozen=True)
 class RunsClient:
-    _wire: _Wire
+    _http: _Http
 
     def submit(self, new: NewRun, idempotency_key: str | None = None) -> SubmittedRun:
         """Tries again if the answer is lost, which never makes a second run."""
-        return self._wire.create(SubmittedRun, "/runs", new, idempotency_key)
+        return self._http.create(SubmittedRun, "/runs", new, idempotency_key)
 
     def get(self, run_id: str) -> SubmittedRun:
-        return self._wire.ask(SubmittedRun, "GET", _path("run", run_id))
+        return self._http.ask(SubmittedRun, "GET", _path("run", run_id))
 
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[SubmittedRun]:
-        return self._wire.page(Page[SubmittedRun], "/runs", after, limit)
+        return self._http.page(Page[SubmittedRun], "/runs", after, limit)
 
     def cancel(self, run_id: str) -> SubmittedRun:
-        return self._wire.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/cancel")
+        return self._http.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/cancel")
 
     def resume(self, run_id: str) -> SubmittedRun:
-        return self._wire.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/resume")
+        return self._http.ask(SubmittedRun, "POST", f"{_path('run', run_id)}/resume")
 
     def delete(self, run_id: str) -> None:
-        self._wire.send("DELETE", _path("run", run_id))
+        self._http.send("DELETE", _path("run", run_id))
 
     def results(self, run_id: str) -> str:
-        return self._wire.send("GET", f"{_path('run', run_id)}/results").text
+        return self._http.send("GET", f"{_path('run', run_id)}/results").text
 
     def report(self, run_id: str) -> str:
-        return self._wire.send("GET", f"{_path('run', run_id)}/report").text
+        return self._http.send("GET", f"{_path('run', run_id)}/report").text
 
     def figures(self, run_id: str) -> Page[RunFigure]:
-        return self._wire.ask(Page[RunFigure], "GET", f"{_path('run', run_id)}/figures")
+        return self._http.ask(Page[RunFigure], "GET", f"{_path('run', run_id)}/figures")
 
     def figure(self, run_id: str, file: str) -> bytes:
         if not is_figure_file(file):
             raise NotFoundError(f"there is no figure {quote(file)}")
-        return self._wire.send("GET", f"{_path('run', run_id)}/figures/{file}").content
+        return self._http.send("GET", f"{_path('run', run_id)}/figures/{file}").content
 
 
 @dataclass(frozen=True)
 class TokensClient:
-    _wire: _Wire
+    _http: _Http
 
     def create(self, new: NewToken) -> IssuedToken:
-        return self._wire.ask(IssuedToken, "POST", "/tokens", new)
+        return self._http.ask(IssuedToken, "POST", "/tokens", new)
 
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Token]:
-        return self._wire.page(Page[Token], "/tokens", after, limit)
+        return self._http.page(Page[Token], "/tokens", after, limit)
 
     def revoke(self, name: str) -> None:
-        self._wire.send("DELETE", _path("token", name))
+        self._http.send("DELETE", _path("token", name))
 
 
 @dataclass(frozen=True)
 class AuditClient:
-    _wire: _Wire
+    _http: _Http
 
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
-        return self._wire.page(Page[AuditEntry], "/audit", after, limit)
+        return self._http.page(Page[AuditEntry], "/audit", after, limit)
 
 
 def _tls(ca_file: Path | None, certificate: Path | None) -> ssl.SSLContext:
@@ -308,27 +310,27 @@ class Client:
             headers={"Authorization": f"Bearer {token}"},
             verify=_tls(ca_file, certificate),
             timeout=httpx.Timeout(timeout, connect=10),
-            # A proxy's loopback is not ours.
+            # Through a proxy, a loopback address would name the proxy's own machine.
             trust_env=base.host not in _LOOPBACK,
         )
-        self._wire = _Wire(http)
-        self.tenants = TenantsClient(self._wire)
-        self.cluster = ClusterClient(self._wire)
-        self.runs = RunsClient(self._wire)
-        self.tokens = TokensClient(self._wire)
-        self.audit = AuditClient(self._wire)
+        self._http = _Http(http)
+        self.tenants = TenantsClient(self._http)
+        self.cluster = ClusterClient(self._http)
+        self.runs = RunsClient(self._http)
+        self.tokens = TokensClient(self._http)
+        self.audit = AuditClient(self._http)
 
     def stats(self, *, target: str | None = None) -> Stats:
-        return self._wire.ask(Stats, "GET", "/stats", params=_on(target))
+        return self._http.ask(Stats, "GET", "/stats", params=_on(target))
 
     def tenant_stats(self, name: str) -> TenantStats:
-        return self._wire.ask(TenantStats, "GET", f"{_path('tenant', name)}/stats")
+        return self._http.ask(TenantStats, "GET", f"{_path('tenant', name)}/stats")
 
     def window(self, workload: Workload) -> WindowChoice:
-        return self._wire.ask(WindowChoice, "POST", "/window", workload)
+        return self._http.ask(WindowChoice, "POST", "/window", workload)
 
     def close(self) -> None:
-        self._wire.http.close()
+        self._http.client.close()
 
     def __enter__(self) -> "Client":
         return self

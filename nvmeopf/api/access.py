@@ -17,13 +17,13 @@ def create_token(service: Caller, new: NewToken) -> IssuedToken:
 
 @router.get("/tokens")
 def list_tokens(service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE) -> Page[Token]:
-    """By name."""
+    """The tokens, sorted by name, without their secrets."""
     return service.tokens.page(after, limit)
 
 
 @router.delete("/tokens/{name}", status_code=204, responses=failures(404))
 def revoke_token(service: Caller, name: str) -> None:
-    """It is refused from the next request on."""
+    """The token is refused from the next request on."""
     service.tokens.revoke(name)
 
 

@@ -1,15 +1,13 @@
-"""The application."""
+"""The REST API as an ASGI application: its routes and what checks each request."""
 
 from importlib.metadata import version
 
 from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from nvmeopf.api import access, cluster, monitoring, runs, tenants, window
-from nvmeopf.api.dependencies import ANY_ROUTE, failures
-from nvmeopf.api.errors import handle_errors
-from nvmeopf.api.limits import BodyLimit
-from nvmeopf.api.queries import check_query
+from nvmeopf.api import access, cluster, monitoring, runs, tenants
+from nvmeopf.api.dependencies import ANY_ROUTE, check_query, failures
+from nvmeopf.api.errors import BodyLimit, handle_errors
 from nvmeopf.api.settings import ServerSettings
 from nvmeopf.service import Service
 
@@ -35,8 +33,14 @@ def create_app(service: Service, settings: ServerSettings | None = None) -> Fast
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.settings = service, settings or ServerSettings()
-    for module in (tenants, cluster, window, runs, access):
-        app.include_router(module.router, prefix="/v1", responses=ANY_ROUTE)
+    for router in (
+        tenants.router,
+        cluster.router,
+        tenants.window_router,
+        runs.router,
+        access.router,
+    ):
+        app.include_router(router, prefix="/v1", responses=ANY_ROUTE)
     app.include_router(monitoring.router, responses=failures(422))
     app.add_middleware(BodyLimit, max_bytes=app.state.settings.max_request_bytes)
     handle_errors(app)

@@ -1,14 +1,16 @@
-"""What the routes ask for."""
+"""What the routes have in common: the caller, parameters, and the errors that they document."""
 
+from functools import cache
 from typing import Annotated, Any
 
-from fastapi import Depends, Header, Query, Request
+from fastapi import Depends, FastAPI, Header, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from nvmeopf.errors import AuthenticationError
+from nvmeopf.errors import AuthenticationError, InputError
 from nvmeopf.schema.base import MAX_PAGE
 from nvmeopf.schema.errors import Failure
 from nvmeopf.service import Service
+from nvmeopf.validation import unknown_key
 
 _MEANINGS = {
     400: "The body is not JSON.",
@@ -47,3 +49,34 @@ Key = Annotated[
     Header(max_length=255, description="Any text that is unique to this request, such as a UUID."),
 ]
 Limit = Annotated[int, Query(ge=1, le=MAX_PAGE, description="The most items in the page.")]
+
+
+@cache
+def _query_schemas(app: FastAPI) -> dict[str, dict[str, dict[str, Any]]]:
+    """The schema of each query key, by route and key, from the OpenAPI document."""
+    return {
+        operation["operationId"]: {
+            each["name"]: each["schema"]
+            for each in operation.get("parameters", ())
+            if each["in"] == "query"
+        }
+        for path in app.openapi()["paths"].values()
+        for operation in path.values()
+    }
+
+
+def _is_list(schema: dict[str, Any]) -> bool:
+    return any(each.get("type") == "array" for each in schema.get("anyOf", [schema]))
+
+
+async def check_query(request: Request) -> None:
+    """Refuse a query key that the route would ignore, such as a mistyped filter."""
+    query = request.query_params
+    known = _query_schemas(request.app)[request.scope["route"].name] if query else {}
+    for key in query:
+        if not known:
+            raise InputError("unknown key; this route takes no query", key)
+        if key not in known:
+            raise InputError(unknown_key(key, list(known)), key)
+        if len(query.getlist(key)) > 1 and not _is_list(known[key]):
+            raise InputError("may be given only once", key)

@@ -1,15 +1,17 @@
-"""Gives every error the one shape."""
+"""How the API refuses a request. Every error is answered as a Failure."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from http import HTTPStatus
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nvmeopf.errors import InputError, NvmeopfError
+from nvmeopf.errors import InputError, NvmeopfError, TooLargeError
 from nvmeopf.schema.errors import Failure, Problem, to_wire
 from nvmeopf.validation import first_problem
 
@@ -24,7 +26,7 @@ def _http_failure(status: int, message: str, headers: Mapping[str, str] | None =
     return _respond(status, Failure(error=Problem(code=code, message=message)), headers)
 
 
-def error_response(error: NvmeopfError) -> Response:
+def _error_response(error: NvmeopfError) -> Response:
     status, failure = to_wire(error)
     return _respond(status, failure, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
@@ -36,7 +38,7 @@ def _invalid(error: RequestValidationError) -> Response:
     where, problem = first_problem(None, error.errors())
     if where == ("body",) and first["type"] != "value_error":
         problem = "the body must be a JSON object, with 'Content-Type: application/json'"
-    return error_response(InputError(problem, ".".join(where[1:]) or None))
+    return _error_response(InputError(problem, ".".join(where[1:]) or None))
 
 
 def _allowed(request: Request) -> dict[str, str]:
@@ -48,7 +50,7 @@ def _allowed(request: Request) -> dict[str, str]:
 
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, NvmeopfError):
-        return error_response(error)
+        return _error_response(error)
     if isinstance(error, RequestValidationError):
         return _invalid(error)
     if isinstance(error, HTTPException):
@@ -60,3 +62,35 @@ async def _handle(request: Request, error: Exception) -> Response:
 def handle_errors(app: FastAPI) -> None:
     for kind in (NvmeopfError, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _handle)
+
+
+@dataclass
+class BodyLimit:
+    """Refuses a large request before anything parses it.
+
+    It counts the bytes that arrive, since a chunked request declares no length.
+    """
+
+    app: ASGIApp
+    max_bytes: int
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        declared = int(dict(scope["headers"]).get(b"content-length", 0))
+        body, more = bytearray(), True
+        while more and max(declared, len(body)) <= self.max_bytes:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            body += message["body"]
+            more = message.get("more_body", False)
+        if max(declared, len(body)) > self.max_bytes:
+            error = TooLargeError(f"a request's body may have at most {self.max_bytes} bytes")
+            return await _error_response(error)(scope, receive, send)
+        unread = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self.app(scope, replay, send)

@@ -1,7 +1,9 @@
 """/healthz and /metrics. Metrics are rebuilt at each scrape, so a deleted tenant disappears."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
@@ -26,33 +28,63 @@ router = APIRouter(tags=["monitoring"])
 _TEXT = {200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}
 # Prometheus drops a whole scrape that is late, so one dead node must not hold up the others.
 _TARGET_SECONDS = 2
-_LABELS = ["tenant", "class", "target"]
+_TENANT_LABELS, _DEVICE_LABELS = ["tenant", "class", "target"], ["target", "device"]
 # The target's own buckets end at these too, so no count is estimated: 8 µs to 8.6 s.
 _BOUNDS_NS = [2**power for power in range(13, 34)]
-_COUNTERS = {
-    "ios": ("ios", "I/O commands that succeeded. Its rate is IOPS."),
-    "errors": ("errors", "I/O commands that failed."),
-    "read_bytes": ("bytes_read", "Bytes read."),
-    "written_bytes": ("bytes_written", "Bytes written."),
-    "completions": ("completions", "PDUs that completed one command or more."),
-    "demoted": ("demoted", "Commands that asked to be latency-sensitive past the budget."),
-    "throttled": ("throttled", "Commands that had to wait for a cap."),
-}
 _STATES = ("idle", "underused", "steady", "congested", "overloaded")
-# Each metric's key, how many of that make its unit, and its meaning.
+
+# By the end of a metric's name: the attribute that has its value, and its help text.
+# As is usual in Prometheus, a name that ends in _total is a counter's.
+_TENANT = {
+    "ios_total": ("ios", "I/O commands that succeeded. Its rate is IOPS."),
+    "errors_total": ("errors", "I/O commands that failed."),
+    "read_bytes_total": ("bytes_read", "Bytes read."),
+    "written_bytes_total": ("bytes_written", "Bytes written."),
+    "completions_total": ("completions", "PDUs that completed one command or more."),
+    "demoted_total": ("demoted", "Commands that asked to be latency-sensitive past the budget."),
+    "throttled_total": ("throttled", "Commands that had to wait for a cap."),
+    "connections": ("connections", "Open I/O queues."),
+    "shm_connections": ("shm_connections", "Open I/O queues that use shared memory."),
+}
+_P99 = {
+    "target_seconds": ("p99_target_us", "The tenant's p99 target."),
+    "met": ("p99_met", "1 if the last second met the p99 target."),
+    "judged_seconds_total": ("p99_seconds", "Seconds with latency-sensitive I/O."),
+    "met_seconds_total": ("p99_seconds_met", "Seconds that met the p99 target."),
+}
+_SPACE = {
+    "capacity_bytes": ("device.capacity", "The space that volumes can have."),
+    "free_bytes": ("free", "The space that is not yet reserved."),
+}
 _SHARING = {
-    "rate_bytes_per_second": ("rate_bytes_per_s", 1, "The cost that is let through."),
-    "write_cost": ("write_cost", 1, "What a written byte costs, in bytes read."),
-    "read_latency_seconds": ("read_latency_us", 1e6, "The device's own, of late."),
-    "write_latency_seconds": ("write_latency_us", 1e6, "The device's own, of late."),
-    "read_headroom_bytes_per_second": ("read_headroom_bytes_per_s", 1, "Room for reads."),
-    "write_headroom_bytes_per_second": ("write_headroom_bytes_per_s", 1, "Room for writes."),
-    "held_for_target": ("held_for_target", 1, "1 if throttled for a p99 target."),
+    "rate_bytes_per_second": ("rate_bytes_per_s", "The cost that the scheduler lets through."),
+    "write_cost": ("write_cost", "What a written byte costs, in bytes read."),
+    "read_latency_seconds": ("read_latency_us", "The device's own recent read latency."),
+    "write_latency_seconds": ("write_latency_us", "The device's own recent write latency."),
+    "read_headroom_bytes_per_second": ("read_headroom_bytes_per_s", "Room for reads."),
+    "write_headroom_bytes_per_second": ("write_headroom_bytes_per_s", "Room for writes."),
+    "held_for_target": ("held_for_target", "1 if throttled for a p99 target."),
 }
 
 
 class Liveness(Output):
     status: Literal["ok"]
+
+
+def _families(
+    prefix: str,
+    metrics: dict[str, tuple[str, str]],
+    label_names: list[str],
+    labelled: Sequence[tuple[list[str], object]],
+) -> Iterator[Metric]:
+    """Each of `metrics`, with a sample for each object that has a value for it."""
+    for name, (attribute, meaning) in metrics.items():
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"nvmeopf_{prefix}_{name}", meaning, labels=label_names)
+        for labels, each in labelled:
+            if (value := attrgetter(attribute)(each)) is not None:
+                family.add_metric(labels, value / 1e6 if attribute.endswith("_us") else value)
+        yield family
 
 
 def _cumulative(histogram: Histogram) -> list[tuple[str, float]]:
@@ -67,74 +99,34 @@ def _cumulative(histogram: Histogram) -> list[tuple[str, float]]:
 
 def _tenant_metrics(stats: Stats) -> Iterator[Metric]:
     tenants = [([each.name, each.tenant_class, each.target], each) for each in stats.tenants]
-    for name, (key, meaning) in _COUNTERS.items():
-        counter = CounterMetricFamily(f"nvmeopf_tenant_{name}", meaning, labels=_LABELS)
-        for labels, tenant in tenants:
-            counter.add_metric(labels, getattr(tenant, key))
-        yield counter
-    links = GaugeMetricFamily("nvmeopf_tenant_connections", "Open I/O queues.", labels=_LABELS)
-    shared = GaugeMetricFamily(
-        "nvmeopf_tenant_shm_connections", "Those that use shared memory.", labels=_LABELS
-    )
+    yield from _families("tenant", _TENANT, _TENANT_LABELS, tenants)
     latency = HistogramMetricFamily(
         "nvmeopf_tenant_latency_seconds",
         "From a command's arrival at the target to the write of its completion.",
-        labels=[*_LABELS, "served_as"],
+        labels=[*_TENANT_LABELS, "served_as"],
     )
     for labels, tenant in tenants:
-        links.add_metric(labels, tenant.connections)
-        shared.add_metric(labels, tenant.shm_connections)
         for served_as, found in (("latency", tenant.ls_latency), ("throughput", tenant.tc_latency)):
             if found.buckets or served_as == tenant.tenant_class:
                 latency.add_metric([*labels, served_as], _cumulative(found), found.sum_ns / 1e9)
-    yield from (links, shared, latency)
+    yield latency
+    with_target = [(labels, tenant) for labels, tenant in tenants if tenant.p99_target_us]
+    yield from _families("tenant_p99", _P99, _TENANT_LABELS, with_target)
 
 
-def _p99_metrics(stats: Stats) -> Iterator[Metric]:
-    name = "nvmeopf_tenant_p99"
-    wanted = GaugeMetricFamily(f"{name}_target_seconds", "Its p99 target.", labels=_LABELS)
-    met = GaugeMetricFamily(f"{name}_met", "1 if the last second met it.", labels=_LABELS)
-    judged = CounterMetricFamily(f"{name}_judged_seconds", "Seconds with I/O.", labels=_LABELS)
-    kept = CounterMetricFamily(f"{name}_met_seconds", "Those that met it.", labels=_LABELS)
-    for each in stats.tenants:
-        if each.p99_target_us:
-            labels = [each.name, each.tenant_class, each.target]
-            wanted.add_metric(labels, each.p99_target_us / 1e6)
-            judged.add_metric(labels, each.p99_seconds)
-            kept.add_metric(labels, each.p99_seconds_met)
-            if each.p99_met is not None:
-                met.add_metric(labels, each.p99_met)
-    yield from (wanted, met, judged, kept)
-
-
-def _sharing_metrics(stats: Stats) -> Iterator[Metric]:
-    labels = ["target", "device"]
-    for name, (key, scale, meaning) in _SHARING.items():
-        gauge = GaugeMetricFamily(f"nvmeopf_device_{name}", meaning, labels=labels)
-        for each in stats.devices:
-            if (value := getattr(each, key)) is not None:
-                gauge.add_metric([each.target, each.name], value / scale)
-        yield gauge
-    states = GaugeMetricFamily("nvmeopf_device_state", "1 if it is so.", labels=[*labels, "state"])
-    for each in stats.devices:
-        for state in _STATES:
-            states.add_metric([each.target, each.name, state], each.state == state)
-    yield states
-
-
-def _device_metrics(service: Service) -> Iterator[Metric]:
-    try:
+def _device_metrics(service: Service, stats: Stats) -> Iterator[Metric]:
+    with suppress(ForbiddenError):
         usages = service.cluster.space()
-    except ForbiddenError:
-        return
-    name, labels = "nvmeopf_device", ["target", "device"]
-    capacity = GaugeMetricFamily(f"{name}_capacity_bytes", "What volumes can have.", labels=labels)
-    free = GaugeMetricFamily(f"{name}_free_bytes", "Not yet reserved.", labels=labels)
-    for usage in usages:
-        device = usage.device
-        capacity.add_metric([device.target_name, device.name], device.capacity)
-        free.add_metric([device.target_name, device.name], usage.free)
-    yield from (capacity, free)
+        space = [([each.device.target_name, each.device.name], each) for each in usages]
+        yield from _families("device", _SPACE, _DEVICE_LABELS, space)
+    devices = [([each.target, each.name], each) for each in stats.devices]
+    yield from _families("device", _SHARING, _DEVICE_LABELS, devices)
+    names = [*_DEVICE_LABELS, "state"]
+    states = GaugeMetricFamily("nvmeopf_device_state", "1 for the state it is in.", labels=names)
+    for labels, device in devices:
+        for state in _STATES:
+            states.add_metric([*labels, state], device.state == state)
+    yield states
 
 
 @dataclass
@@ -146,8 +138,7 @@ class _Scrape(Collector):
         up = GaugeMetricFamily("nvmeopf_target_up", "1 if it answers.", labels=["target"])
         for name, answered in stats.targets.items():
             up.add_metric([name], answered)
-        yield from (up, *_device_metrics(self.service), *_sharing_metrics(stats))
-        yield from (*_tenant_metrics(stats), *_p99_metrics(stats))
+        yield from (up, *_device_metrics(self.service, stats), *_tenant_metrics(stats))
 
 
 @router.get("/healthz", responses=failures(503))

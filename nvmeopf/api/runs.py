@@ -12,7 +12,7 @@ from nvmeopf.schema.runs import FIGURE_TYPES, NewRun, RunFigure, SubmittedRun
 router = APIRouter(tags=["runs"])
 
 # Reports and SVG figures have users' text in them, and a browser shows them as the API's own.
-_INERT = {
+_NO_SCRIPTS = {
     "Content-Security-Policy": "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     "base-uri 'none'; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -53,13 +53,13 @@ def submit_run(
 def list_runs(
     service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE
 ) -> Page[SubmittedRun]:
-    """Oldest first."""
+    """The submitted runs, oldest first."""
     return service.runs.page(after, limit)
 
 
 @router.get("/runs/{run_id}", responses=failures(404))
 def get_run(service: Caller, run_id: str) -> SubmittedRun:
-    """With its state and progress."""
+    """One run, with its state and progress."""
     return service.runs.get(run_id)
 
 
@@ -84,18 +84,18 @@ def delete_run(service: Caller, run_id: str) -> None:
 @router.get("/runs/{run_id}/results", response_class=Response, responses=_file("text/csv"))
 def get_run_results(service: Caller, run_id: str) -> Response:
     """results.csv, with what is finished so far."""
-    return Response(service.runs.results(run_id), headers=_INERT, media_type="text/csv")
+    return Response(service.runs.results(run_id), headers=_NO_SCRIPTS, media_type="text/csv")
 
 
 @router.get("/runs/{run_id}/report", response_class=Response, responses=_file("text/html"))
 def get_run_report(service: Caller, run_id: str) -> Response:
-    """In one file, once the run has ended."""
-    return Response(service.runs.report(run_id), headers=_INERT, media_type="text/html")
+    """The report as one HTML file, once the run has ended."""
+    return Response(service.runs.report(run_id), headers=_NO_SCRIPTS, media_type="text/html")
 
 
 @router.get("/runs/{run_id}/figures", responses=failures(404, 409))
 def list_run_figures(service: Caller, run_id: str) -> Page[RunFigure]:
-    """All in one page, once the run has ended."""
+    """All its figures in one page, once the run has ended."""
     return service.runs.figures(run_id)
 
 
@@ -107,4 +107,4 @@ def list_run_figures(service: Caller, run_id: str) -> Page[RunFigure]:
 def get_run_figure(service: Caller, run_id: str, file: str) -> Response:
     """`file` is a figure's name with `.png`, `.pdf` or `.svg`."""
     content = service.runs.figure(run_id, file)
-    return Response(content, headers=_INERT, media_type=FIGURE_TYPES[file.rpartition(".")[2]])
+    return Response(content, headers=_NO_SCRIPTS, media_type=FIGURE_TYPES[file.rpartition(".")[2]])

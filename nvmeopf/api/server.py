@@ -58,15 +58,15 @@ class Tls:
             raise InputError(f"not usable as PEM without a password: {error}", field) from error
 
 
-def _leave_with_parent(parent: multiprocessing.process.BaseProcess) -> None:
-    """An orphan would keep the port from the next server."""
+def _end_with_parent(parent: multiprocessing.process.BaseProcess) -> None:
+    """End this worker when its parent ends, or the next server would find the port in use."""
     parent.join()
     os.kill(os.getpid(), signal.SIGKILL)
 
 
 def worker_app() -> FastAPI:
     if parent := multiprocessing.parent_process():
-        threading.Thread(target=_leave_with_parent, args=[parent], daemon=True).start()
+        threading.Thread(target=_end_with_parent, args=[parent], daemon=True).start()
     settings = ServerSettings.model_validate_json(os.environ[ENVIRONMENT_KEY])
     service = Service(notify=_log.info)
     # Logs in to the nodes now, which can take longer than the first scrape may wait.

@@ -1,17 +1,19 @@
-"""/v1/tenants and /v1/stats"""
+"""/v1/tenants, /v1/stats and /v1/window"""
 
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Query, Response
 
 from nvmeopf.api.dependencies import After, Caller, Key, Limit, OnTarget, failures
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
+from nvmeopf.schema.workload import WindowChoice, Workload
 
 router = APIRouter(tags=["tenants"])
+window_router = APIRouter(tags=["window"])
 
 _REPRESENTATION = "return=representation"
 _Prefer = Annotated[str, Header(description=f"`{_REPRESENTATION}` asks for an answer with a body.")]
@@ -45,19 +47,19 @@ def create_tenant(
 def list_tenants(
     service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE, target: OnTarget = None
 ) -> Page[Tenant]:
-    """By name. A tenant token sees only its own."""
+    """The tenants, sorted by name. A tenant token sees only its own."""
     return service.tenants.page(after, limit, target=target)
 
 
 @router.get("/tenants/{name}", responses=failures(404))
 def get_tenant(service: Caller, name: str) -> Tenant:
-    """With all that a host needs to connect."""
+    """One tenant, with all that a host needs to connect."""
     return service.tenants.get(name)
 
 
 @router.patch("/tenants/{name}", responses=failures(400, 404, 409))
 def update_tenant(service: Caller, name: str, change: TenantChange) -> Tenant:
-    """In force when this answers, and `disconnected` names the hosts that it cut off.
+    """The change is in force when this answers. `disconnected` names the hosts that it cut off.
 
     A tenant token can only set its window and give things up.
     """
@@ -88,7 +90,7 @@ def list_tenant_connections(service: Caller, name: str) -> Page[Connection]:
 
 @router.get("/tenants/{name}/stats", responses=failures(404))
 def get_tenant_stats(service: Caller, name: str) -> TenantStats:
-    """Counts since its target started."""
+    """The tenant's counts since its target started."""
     return service.tenant_stats(name)
 
 
@@ -96,3 +98,15 @@ def get_tenant_stats(service: Caller, name: str) -> TenantStats:
 def get_stats(service: Caller, target: OnTarget = None) -> Stats:
     """The counts of every tenant that the token may see, and their devices' headroom."""
     return service.stats(target=target)
+
+
+@window_router.get("/window")
+def get_window(service: Caller, workload: Annotated[Workload, Query()]) -> WindowChoice:
+    """The window that `auto` gives a throughput tenant with this workload, and why."""
+    return service.window(workload)
+
+
+@window_router.post("/window", responses=failures(400))
+def ask_window(service: Caller, workload: Workload) -> WindowChoice:
+    """The same, with the workload as the body. It changes nothing."""
+    return service.window(workload)

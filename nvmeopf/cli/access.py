@@ -1,77 +1,141 @@
-"""nvmeopf token and nvmeopf audit"""
+"""nvmeopf serve, token and audit: the REST API, who may use it, and what they did."""
 
-import json
+import signal
+import sys
+from pathlib import Path
 
 import click
 
-from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
+from nvmeopf.cli.options import backend, common_options, given, server_options
+from nvmeopf.cli.output import TIME, TextTable, notify, show, wants_json
+from nvmeopf.errors import InputError
 from nvmeopf.schema.access import NewToken
 from nvmeopf.schema.base import MAX_PAGE, every
+from nvmeopf.units import parse_size
 from nvmeopf.validation import parse
 
-_TIME = "%Y-%m-%d %H:%M:%S"
-
-
-@click.group("token")
-@server_options
-def token_group() -> None:
-    """Issue and revoke the REST API's tokens."""
-
-
-@token_group.command()
-@click.argument("name")
-@click.option("--role", metavar="admin|tenant", required=True)
-@click.option("--tenant", help="Whom a tenant token speaks for. Default: NAME.")
-@json_option
-@server_options
-def create(as_json: bool, **options: str | None) -> None:
-    """Print a new token. It cannot be shown again."""
-    new = parse(NewToken, options)
-    issued = backend().tokens.create(new)
-    if as_json:
-        print_json(issued)
-    else:
-        click.echo(issued.token)
-        notify("Keep it now: only its hash is stored.")
-
-
-@token_group.command("list")
-@json_option
-@server_options
-def list_command(as_json: bool) -> None:
-    """List the tokens, without their secrets."""
-    tokens = list(every(backend().tokens.page))
-    if as_json:
-        print_json(tokens)
-    else:
-        rows = [[each.name, each.role, each.tenant, f"{each.created:{_TIME}}"] for each in tokens]
-        print_table(table(["Token", "Role", "Tenant", "Created (UTC)"], rows))
-
-
-@token_group.command()
-@click.argument("name")
-@json_option
-@server_options
-def revoke(name: str, as_json: bool) -> None:
-    """Refuse the token NAME from now on."""
-    backend().tokens.revoke(name)
-    click.echo(json.dumps({"revoked": name}) if as_json else f"Revoked {name}.")
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=50, show_default=True)
-@click.option("--before", metavar="ID", type=click.IntRange(1), help="Start below this entry.")
-@json_option
+@click.option("--host", metavar="ADDRESS", default="127.0.0.1", help="The address to listen on.")
+@click.option(
+    "--port", metavar="N", type=click.IntRange(0, 65535), default=8420, help="Its TCP port."
+)
+@click.option(
+    "--workers",
+    metavar="N",
+    type=click.IntRange(1, 64),
+    default=1,
+    help="How many processes answer requests.",
+)
+@click.option("--tls-cert", type=_FILE, help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", type=_FILE, help="The certificate's key, if it is in another file.")
+@click.option("--tls-client-ca", type=_FILE, help="Require client certificates from this CA.")
+@click.option(
+    "--max-request-size",
+    type=parse_size,
+    metavar="SIZE",
+    default="256KiB",
+    help="Refuse a request with a larger body.",
+)
+@click.option("--public-metrics", is_flag=True, help="Serve /metrics without a token.")
+@click.option(
+    "--device-folder",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    multiple=True,
+    help="Let admin tokens add file devices here, as well as under the home's devices/.",
+)
+def serve_command(
+    host: str,
+    port: int,
+    workers: int,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    max_request_size: int,
+    public_metrics: bool,
+    device_folder: tuple[Path, ...],
+) -> None:
+    """Serve the REST API.
+
+    While it runs, it also restarts targets and submitted runs that die. They keep running when the
+    server stops.
+    """
+    from nvmeopf.api.server import Tls, serve
+    from nvmeopf.api.settings import ServerSettings
+
+    if not tls_cert and (tls_key or tls_client_ca):
+        raise InputError("is needed with --tls-key and --tls-client-ca", "--tls-cert")
+    if not host:
+        raise InputError("must not be empty; for every address, write 0.0.0.0", "--host")
+    settings = ServerSettings(
+        max_request_bytes=max_request_size,
+        public_metrics=public_metrics,
+        device_folders=list(device_folder),
+    )
+    tls = Tls(tls_cert, tls_key, tls_client_ca) if tls_cert else None
+    # This is how a server ordinarily ends, and a supervisor reads any other status as failure.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    serve(host, port, workers=workers, tls=tls, settings=settings)
+
+
+@click.group()
 @server_options
-def audit(limit: int, before: int | None, as_json: bool) -> None:
-    """Show who asked for which change, newest first."""
+def token_command() -> None:
+    """Issue and revoke tokens for the REST API."""
+
+
+@token_command.command()
+@click.argument("name")
+@click.option(
+    "--role",
+    metavar="admin|tenant",
+    required=True,
+    help="An admin may do all. A tenant token sees only its own tenant.",
+)
+@click.option(
+    "--tenant", metavar="NAME", help="A tenant token's tenant. Default: the token's NAME."
+)
+@common_options
+def create(**options: str | None) -> None:
+    """Create the token NAME, and print its secret. The secret cannot be shown again."""
+    new = parse(NewToken, given(options))
+    issued = backend().tokens.create(new)
+    show(issued, issued.token)
+    if not wants_json():
+        notify("Keep it now: only its hash is stored.")
+
+
+@token_command.command()
+@common_options
+def list_command() -> None:
+    """List the tokens, without their secrets."""
+    tokens = list(every(backend().tokens.page))
+    rows = [[each.name, each.role, each.tenant, f"{each.created:{TIME}}"] for each in tokens]
+    show(tokens, TextTable(["Token", "Role", "Tenant", "Created (UTC)"], rows))
+
+
+@token_command.command()
+@click.argument("name")
+@common_options
+def revoke(name: str) -> None:
+    """Refuse the token NAME from now on."""
+    backend().tokens.revoke(name)
+    show({"revoked": name}, f"Revoked {name}.", indent=None)
+
+
+@click.command()
+@click.option(
+    "--limit", metavar="N", type=click.IntRange(1, MAX_PAGE), default=50, help="How many to show."
+)
+@click.option("--before", metavar="ID", type=click.IntRange(1), help="Show only older entries.")
+@common_options
+def audit_command(limit: int, before: int | None) -> None:
+    """Show the audit log: who asked for which change, newest first."""
     entries = backend().audit.page(str(before) if before else None, limit).items
-    if as_json:
-        print_json(entries)
-    else:
-        rows = [
-            [each.id, f"{each.time:{_TIME}}", each.actor, each.action, each.subject, each.outcome]
-            for each in entries
-        ]
-        print_table(table(["ID", "Time (UTC)", "Who", "Action", "On", "Outcome"], rows, (0,)))
+    rows = [
+        [each.id, f"{each.time:{TIME}}", each.actor, each.action, each.subject, each.outcome]
+        for each in entries
+    ]
+    show(entries, TextTable(["ID", "Time (UTC)", "Who", "Action", "On", "Outcome"], rows, [0]))

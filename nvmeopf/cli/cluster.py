@@ -1,23 +1,38 @@
-"""nvmeopf up, down and status"""
+"""nvmeopf up, down, status, doctor, target and device"""
 
 import json
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
-from nvmeopf.cli.backend import backend, server_options, setting
-from nvmeopf.cli.connections import print_cut_off
-from nvmeopf.cli.devices import sharing_table
-from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
-from nvmeopf.cluster.file import read_cluster
-from nvmeopf.errors import TargetError
-from nvmeopf.schema.cluster import Up
+from nvmeopf.cli import output
+from nvmeopf.cli.options import PATH, backend, common_options, server_options, setting, yes_option
+from nvmeopf.cli.output import Line, TextTable, at_most, cut_off, notify, show, wants_json, whole
+from nvmeopf.errors import InputError, NvmeopfError, TargetError
+from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibrate
+from nvmeopf.schema.cluster import ClusterSpec, Up
 from nvmeopf.schema.status import Change, Device, Status, Target, UpResult
-from nvmeopf.units import format_size, round_size
+from nvmeopf.units import MIB, format_size, round_size
+from nvmeopf.validation import parse, quote
 
 _MAX_PROBLEMS = _MAX_CONNECTED = 20
-_NO_CHANGE = "Nothing would be added, changed, removed or started."
+
+_cluster_file = click.argument("file", metavar="[CLUSTER.yaml]", required=False, type=PATH)
+
+
+@contextmanager
+def _reading(file: Path | None, *, for_server: bool = False) -> Iterator[ClusterSpec | None]:
+    """The cluster in `file`, if one is given. An error in the block then names its line."""
+    if not file:
+        yield None
+        return
+    from nvmeopf.cluster.file import read_cluster
+
+    found = read_cluster(file, for_server=for_server)
+    with found.naming_lines():
+        yield found.spec
 
 
 def _target_row(target: Target) -> list[object]:
@@ -49,44 +64,36 @@ def _device_row(device: Device) -> list[object]:
     ]
 
 
-def _print_channels(status: Status) -> None:
+def _tables(targets: list[Target]) -> Iterator[Line]:
+    headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
+    yield TextTable([*headings, "SPDK"], list(map(_target_row, targets)), numbers=range(3, 7))
+    if devices := [device for target in targets for device in target.devices]:
+        headings = ["Device", "Capacity", "Free", "On", "Scheduler"]
+        yield from ("", TextTable(headings, list(map(_device_row, devices)), numbers=(1, 2)))
+    shared = [(f"{each.target}/{each.name}", each.sharing) for each in devices if each.sharing]
+    yield from output.sharing_table(shared)
     rows = [
         [name, target.name, each.shm, each.tcp]
-        for target in status.targets
+        for target in targets
         for name, each in target.channels.items()
     ]
     if rows:
-        click.echo()
         headings = ["Connected", "Target", "Queues on shared memory", "On TCP"]
-        print_table(table(headings, rows[:_MAX_CONNECTED], numbers=(2, 3)))
+        yield from ("", TextTable(headings, rows[:_MAX_CONNECTED], numbers=(2, 3)))
     if (more := len(rows) - _MAX_CONNECTED) > 0:
-        click.echo(f"and {more} more: see --json")
+        yield f"and {more} more: see --json"
 
 
-def _print(status: Status, *, as_json: bool) -> None:
-    if as_json:
-        return print_json(status)
+def _show_status(status: Status, before: list[str]) -> None:
+    """With a blank line after the lines `before`, if there are any."""
+    lines: list[Line] = [*before, ""] if before else []
     if status.targets:
-        _print_tables(status)
+        lines += _tables(status.targets)
     elif not status.warnings and not status.problems:
-        click.echo("There are no targets. Run nvmeopf up.")
-    for warning in status.warnings:
+        lines.append("There are no targets. Run nvmeopf up.")
+    show(status, *lines)
+    for warning in [] if wants_json() else status.warnings:
         notify(f"Warning: {warning}")
-    return None
-
-
-def _print_tables(status: Status) -> None:
-    headings = ["Target", "State", "Listens on", "PID", "Core", "Latency", "Throughput", "Node"]
-    headings.append("SPDK")
-    print_table(table(headings, map(_target_row, status.targets), numbers=range(3, 7)))
-    if devices := [device for target in status.targets for device in target.devices]:
-        click.echo()
-        headings = ["Device", "Capacity", "Free", "On", "Scheduler"]
-        print_table(table(headings, map(_device_row, devices), numbers=(1, 2)))
-    if seen := {f"{each.target}/{each.name}": each.sharing for each in devices if each.sharing}:
-        click.echo()
-        print_table(sharing_table(seen))
-    _print_channels(status)
 
 
 def _setting(key: str, value: object) -> str:
@@ -106,24 +113,26 @@ def _change_line(change: Change, *, is_done: bool) -> str:
     return f"{verb} {change.kind} {change.name}" + f": {details}" * bool(details)
 
 
-def _print_changes(result: UpResult, *, is_done: bool) -> None:
-    for change in result.changes:
-        click.echo(_change_line(change, is_done=is_done))
+def _changes(result: UpResult, *, is_done: bool) -> Iterator[str]:
+    yield from (_change_line(change, is_done=is_done) for change in result.changes)
     if not result.changes:
-        click.echo("Nothing was added, changed, removed or started." if is_done else _NO_CHANGE)
+        yield f"Nothing {'was' if is_done else 'would be'} added, changed, removed or started."
     removed = {c.name for c in result.changes if (c.action, c.kind) == ("remove", "target")}
     for name in sorted({each.name for each in result.targets if each.stopped_by_name} - removed):
-        click.echo(f"The target {name} stays stopped until: nvmeopf target start {name}")
+        yield f"The target {name} stays stopped until: nvmeopf target start {name}"
 
 
 def _problems(status: Status) -> str:
-    more = len(status.problems) - _MAX_PROBLEMS
-    return "\n".join(status.problems[:_MAX_PROBLEMS] + [f"and {more} more"] * (more > 0))
+    return "\n".join(at_most(_MAX_PROBLEMS, status.problems))
 
 
 @click.command()
-@click.argument("file", metavar="[CLUSTER.yaml]", required=False, type=click.Path(path_type=Path))
-@click.option("--adopt", is_flag=True, help="Rebuild tenants from the devices' labels.")
+@_cluster_file
+@click.option(
+    "--adopt",
+    is_flag=True,
+    help="Register the tenants that the devices' labels describe, as after a lost store.",
+)
 @click.option(
     "--erase",
     metavar="TARGET/DEVICE",
@@ -131,51 +140,157 @@ def _problems(status: Status) -> str:
     help="Format this device, and DESTROY what it holds.",
 )
 @click.option("--check", is_flag=True, help="Say what would change, and change nothing.")
-@json_option
-@server_options
-def up(file: Path | None, adopt: bool, erase: tuple[str, ...], check: bool, as_json: bool) -> None:
-    """Start the targets and restore their tenants. It is safe to run at any time.
+@common_options
+def up_command(file: Path | None, adopt: bool, erase: tuple[str, ...], check: bool) -> None:
+    """Start the targets and restore their tenants.
 
-    With no file: the stored cluster, or else one local target on a sparse file.
+    CLUSTER.yaml describes the nodes, targets and devices, and replaces the stored cluster. Without
+    it, the stored cluster comes up, or the first time one local target on a sparse file. It is safe
+    to run at any time.
     """
-    given = read_cluster(file, for_server=bool(setting("server"))) if file else None
-    with given.naming_lines() if given else nullcontext():
-        spec = given.spec if given else None
+    with _reading(file, for_server=bool(setting("server"))) as spec:
         result = backend().cluster.up(Up(cluster=spec, adopt=adopt, erase=list(erase), check=check))
-    if as_json:
-        print_json(result)
-    else:
-        _print_changes(result, is_done=not check)
-        if not check:
-            click.echo()
-            _print(result, as_json=False)
-    if result.problems and not check:
+    if check:
+        show(result, *_changes(result, is_done=False))
+        return
+    _show_status(result, list(_changes(result, is_done=True)))
+    if result.problems:
         raise TargetError(f"not everything came up:\n{_problems(result)}")
 
 
 @click.command()
-@json_option
-@server_options
-def down(as_json: bool) -> None:
+@common_options
+def down_command() -> None:
     """Stop the targets, even if the store is broken. Tenants and their data stay."""
     status = backend(require_store=False).cluster.down()
-    left = [each for each in status.targets if each.state != "stopped"]
-    if not as_json:
-        stopped = (each for each in status.targets if each not in left)
-        print_cut_off([host for each in stopped for host in each.disconnected or ()], "\n")
-    _print(status, as_json=as_json)
-    if status.problems and not as_json and not left:
-        notify(f"Warning: {_problems(status)}")
-    if left:
+    stopped = [each for each in status.targets if each.state == "stopped"]
+    _show_status(status, cut_off([host for each in stopped for host in each.disconnected or ()]))
+    if stopped != status.targets:
         raise TargetError(f"not everything was stopped:\n{_problems(status)}")
+    if status.problems and not wants_json():
+        notify(f"Warning: {_problems(status)}")
 
 
-@click.command("status")
-@json_option
-@server_options
-def status_command(as_json: bool) -> None:
+@click.command()
+@common_options
+def status_command() -> None:
     """Show the targets and devices, and what is wrong with any."""
     status = backend().cluster.status()
-    _print(status, as_json=as_json)
-    if status.problems and not as_json:
+    _show_status(status, [])
+    if status.problems and not wants_json():
         click.echo(f"\nProblems:\n{_problems(status)}")
+
+
+@click.command()
+@_cluster_file
+@common_options
+def doctor_command(file: Path | None) -> None:
+    """Say what is wrong, and how to fix it.
+
+    It examines the cluster in CLUSTER.yaml, or else the stored cluster, or else this machine. It
+    changes nothing, and fails if it finds an error.
+    """
+    with _reading(file) as spec:
+        found = backend(require_store=False).cluster.doctor(spec)
+    lines = [f"{f.severity}: {f.subject}: {f.problem}\n  fix: {f.fix}" for f in found.findings]
+    if all(each.severity == "note" for each in found.findings):
+        count = len(found.nodes)
+        lines.append(f"Nothing is wrong with the {count} node{'s' * (count != 1)}.")
+    show(found, *lines)
+    if count := sum(each.severity == "error" for each in found.findings):
+        raise NvmeopfError(f"found {count} error{'s' * (count > 1)}")
+
+
+@click.group()
+@server_options
+def target_command() -> None:
+    """Stop, start and restart one target."""
+
+
+def _show_target(target: Target) -> None:
+    """Fails if the target is not as it was asked to be."""
+    name, is_held = target.name, target.stopped_by_name and target.state == "stopped"
+    until = f", and stays so until: nvmeopf target start {name}" if is_held else "."
+    show(target, *cut_off(target.disconnected), f"The target {name} is {target.state}{until}")
+    problems = [f"target {name}: {target.problem}"] if target.problem else []
+    if not target.stopped_by_name:
+        problems += [f"device {name}/{d.name}: {d.problem}" for d in target.devices if d.problem]
+    if problems:
+        raise TargetError("\n".join(problems))
+
+
+def _interrupt(name: str, *, restart: bool, yes: bool) -> None:
+    cluster, effect = backend().cluster, f"{'restarts' if restart else 'stops'} the target {name}"
+    if not yes:
+        output.confirm_cut_off(effect, lambda: output.if_known(cluster.target_connections, name))
+    _show_target(cluster.restart_target(name) if restart else cluster.stop_target(name))
+
+
+@target_command.command()
+@click.argument("name")
+@yes_option
+@common_options
+def stop(name: str, yes: bool) -> None:
+    """Stop the target NAME. Only `target start` or `target restart` starts it again."""
+    _interrupt(name, restart=False, yes=yes)
+
+
+@target_command.command()
+@click.argument("name")
+@common_options
+def start(name: str) -> None:
+    """Start the target NAME and restore its tenants."""
+    _show_target(backend().cluster.start_target(name))
+
+
+@target_command.command()
+@click.argument("name")
+@yes_option
+@common_options
+def restart(name: str, yes: bool) -> None:
+    """Stop and start the target NAME. Its memory and model devices come back empty."""
+    _interrupt(name, restart=True, yes=yes)
+
+
+@click.group()
+@server_options
+def device_command() -> None:
+    """Calibrate devices."""
+
+
+@device_command.command()
+@click.argument("device", metavar="TARGET/DEVICE")
+@click.option(
+    "--seconds",
+    type=float,
+    default=DEFAULT_SECONDS,
+    metavar="SECONDS",
+    help="About how long to measure. A real drive needs minutes of writes to reach its worst.",
+)
+@common_options
+def calibrate(device: str, seconds: float) -> None:
+    """Measure an idle device for its scheduler, and store and apply the result.
+
+    It writes only to a temporary volume.
+    """
+    target, slash, name = device.partition("/")
+    if not slash:
+        raise InputError(f"write the device as TARGET/DEVICE, not {quote(device)}")
+    done = backend().cluster.calibrate(target, name, parse(Calibrate, {"seconds": seconds}))
+    rows = [
+        [
+            *(each.pattern, format_size(each.io_size), each.depth, whole(each.iops)),
+            *(f"{each.bytes_per_s / MIB:,.1f}", whole(each.mean_us), whole(each.p99_us)),
+        ]
+        for each in done.points
+    ]
+    headings = ["Pattern", "Size", "Depth", "IOPS", "MiB/s", "Mean µs", "p99 µs"]
+    found = done.calibration
+    facts = [
+        ("Latency range", f"{found.min_latency_us:,} to {found.max_latency_us:,} µs"),
+        ("Command cost", f"{found.command_cost:,} bytes"),
+        ("Worst write cost", found.worst_write_cost),
+        ("Capacity", f"{round_size(found.capacity_bytes_per_s or 0)}/s"),
+        ("Idle p99", f"{found.idle_p99_us:,} µs"),
+    ]
+    show(done, TextTable(headings, rows, numbers=range(1, 7)), "", *output.labelled(facts, 18))

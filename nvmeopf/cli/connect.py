@@ -1,16 +1,14 @@
 """nvmeopf tenant connect, and disconnect"""
 
-import json
 import os
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from nvmeopf.cli.backend import backend, server_options, setting
-from nvmeopf.cli.output import json_option, notify
+from nvmeopf.cli.options import Command, backend, common_options, setting
+from nvmeopf.cli.output import notify, show
 from nvmeopf.errors import (
     AuthenticationError,
     ForbiddenError,
@@ -31,12 +29,12 @@ from nvmeopf.system.linux.fabrics import FOR_EVER, Login
 from nvmeopf.tenants.keys import is_key
 from nvmeopf.validation import quote
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 
-
-def _where(command: _Command) -> _Command:
-    node = click.option("--node", metavar="NODE", help="On this node of the cluster.")
-    ssh = click.option("--ssh", metavar="[USER@]HOST[:PORT]", help="On this machine, by SSH.")
+def _where(command: Command) -> Command:
+    node = click.option("--node", metavar="NODE", help="Do it on this node of the cluster.")
+    ssh = click.option(
+        "--ssh", metavar="[USER@]HOST[:PORT]", help="Do it on that machine, over SSH."
+    )
     return node(ssh(command))
 
 
@@ -67,7 +65,7 @@ def _machine(node: str | None, ssh: str | None) -> BaseNode:
 
 
 def _require_root(machine: BaseNode, way: str) -> None:
-    """Plain sudo would look for the tenant in root's home."""
+    """`way` says how to get it, since plain sudo would look for the tenant in root's home."""
     if machine.is_local and os.geteuid() != 0:
         raise NodeError(f"this needs root; {way}")
 
@@ -108,21 +106,17 @@ def _key(tenant: Tenant, file: Path | None) -> str | None:
 
 
 def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
-    at, patience = tenant.connect, settings.pop("give_up_after") or FOR_EVER
+    at, timeout = tenant.connect, settings.pop("give_up_after") or FOR_EVER
     return Login(
         at.address,
         at.port,
         at.subnqn,
         host.hostnqn,
         str(host.hostid),
-        patience=patience,
+        patience=timeout,
         key=_key(tenant, settings.pop("key_file")),
         **settings,
     )
-
-
-def _report(facts: dict[str, Any], plain: str, *, as_json: bool) -> None:
-    click.echo(json.dumps(facts, indent=2, default=str) if as_json else plain)
 
 
 def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
@@ -140,31 +134,27 @@ def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
     "--key-file",
     envvar="OPF_DHCHAP_KEY_FILE",
     type=click.Path(path_type=Path, readable=False),
-    help="With that host's DH-HMAC-CHAP key, on this machine. Default: $OPF_DHCHAP_KEY_FILE.",
+    help="A local file with the host's DH-HMAC-CHAP key. Default: $OPF_DHCHAP_KEY_FILE.",
 )
 @click.option("--header-digest", is_flag=True, help="Check each PDU's header by CRC-32C.")
-@click.option("--data-digest", is_flag=True, help="Likewise its data.")
+@click.option("--data-digest", is_flag=True, help="Check each PDU's data by CRC-32C.")
 @click.option(
     "--give-up-after",
     metavar="SECONDS",
     type=click.IntRange(1, 10**6),
-    help="Without the target, fail I/O and remove the device. Default: wait for ever.",
+    help="After so long without the target, fail I/O and remove the device. Default: never.",
 )
 @click.option("--persist", is_flag=True, help="Connect at each boot too.")
 @click.option("--script", "as_script", is_flag=True, help="Only print a shell script that does it.")
-@json_option
-@server_options
-def connect(
-    name: str,
-    node: str | None,
-    ssh: str | None,
-    host: str | None,
-    persist: bool,
-    as_script: bool,
-    as_json: bool,
-    **settings: Any,
+@common_options
+def connect_command(
+    name: str, node: str | None, ssh: str | None, as_script: bool, **settings: Any
 ) -> None:
-    """Make NAME's volume a block device of a Linux host, by default this one. Print its path."""
+    """Attach the volume of the tenant NAME to a Linux host, and print its block device.
+
+    The host is this machine, unless --node or --ssh names another. It needs root there.
+    """
+    host, persist = settings.pop("host"), settings.pop("persist")
     if as_script and (node, ssh) != (None, None):
         raise InputError("runs nothing, so it takes no --node or --ssh", "--script")
     machine = None if as_script else _machine(node, ssh)
@@ -173,16 +163,16 @@ def connect(
     facts = {"tenant": tenant.name, "subnqn": login.subnqn, "hostnqn": login.hostnqn}
     if not machine:
         made = _script(tenant, login, persist=persist)
-        return _report(facts | made, made["script"].rstrip("\n"), as_json=as_json)
+        return show(facts | made, made["script"].rstrip("\n"))
     _require_root(machine, f"run nvmeopf tenant connect {tenant.name} --script | sudo sh")
     done = machine.call(kernel_host.connect, asdict(login), persist=persist)
     if done.was_connected:
         notify(f"{tenant.name} was connected already, and that connection keeps its settings.")
-    return _report(facts | asdict(done), str(done.path), as_json=as_json)
+    return show(facts | asdict(done), str(done.path))
 
 
-def _namesakes(machine: BaseNode, name: str) -> list[str]:
-    """Of a removed tenant, or of another cluster's. Only the user can tell which."""
+def _with_same_name(machine: BaseNode, name: str) -> list[str]:
+    """The host's subsystems of that name: a removed tenant's, or one of another cluster."""
     found = machine.call(kernel_host.subsystems)
     return [subnqn for subnqn in found if subnqn.startswith(f"{SUBNQN_PREFIX}{name}:")]
 
@@ -197,7 +187,7 @@ def _subnqn(machine: BaseNode, name: str) -> str:
     try:
         return backend().tenants.get(name).connect.subnqn
     except (NotFoundError, AuthenticationError, ServerError) as error:
-        if others := _namesakes(machine, name):
+        if others := _with_same_name(machine, name):
             raise type(error)(f"{error}; {_hint(others)}") from None
         raise
 
@@ -205,20 +195,19 @@ def _subnqn(machine: BaseNode, name: str) -> str:
 @click.command()
 @click.argument("name")
 @_where
-@click.option("--force", is_flag=True, help="Even if it is in use. Unwritten data is LOST.")
-@json_option
-@server_options
-def disconnect(name: str, node: str | None, ssh: str | None, force: bool, as_json: bool) -> None:
-    """Take NAME's volume from a Linux host, now and at boot. Its data stays.
+@click.option("--force", is_flag=True, help="Even if it is in use, which LOSES unwritten data.")
+@common_options
+def disconnect_command(name: str, node: str | None, ssh: str | None, force: bool) -> None:
+    """Detach the volume of the tenant NAME from a Linux host, now and at boot. Its data stays.
 
-    NAME may be its subsystem's NQN, which also works once the tenant is gone.
+    NAME may also be its subsystem's NQN, which works even when the tenant is gone.
     """
     machine = _machine(node, ssh)
     subnqn = _subnqn(machine, name)
     _require_root(machine, f"run sudo nvmeopf tenant disconnect {subnqn}")
     done = machine.call(kernel_host.disconnect, subnqn, force=force)
-    if others := _namesakes(machine, name):
+    if others := _with_same_name(machine, name):
         notify(f"Of another tenant named {name}, {_hint(others)}.")
     changed = done.was_connected or done.was_persistent
     plain = f"Disconnected {name}." if changed else f"{name} was not connected."
-    _report({"subnqn": subnqn, **asdict(done)}, plain, as_json=as_json)
+    show({"subnqn": subnqn, **asdict(done)}, plain)

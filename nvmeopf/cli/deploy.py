@@ -1,15 +1,55 @@
-"""nvmeopf deploy"""
+"""nvmeopf build, inventory and deploy: making machines ready."""
 
+import os
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import click
 
-from nvmeopf.cli.backend import is_given
-from nvmeopf.cli.output import json_option, notify, print_json, print_table, table
-from nvmeopf.deploy.playbook import Outcome, run_playbook
+import nvmeopf
+from nvmeopf.cli.options import PATH, json_option
+from nvmeopf.cli.output import TextTable, notify, show, wants_json
 from nvmeopf.errors import InputError, NodeError
 from nvmeopf.validation import quote
+
+
+@click.command()
+@click.option(
+    "--spdk-prefix",
+    metavar="DIR",
+    help="Build against the SPDK 26.01 or 26.05 installed there. Default: $NVMEOPF_SPDK_PREFIX.",
+)
+@json_option
+def build_command(spdk_prefix: str | None) -> None:
+    """Build the target and the host tools into the cache, and print their folder.
+
+    Other commands do this when they need to.
+    """
+    if spdk_prefix == "":
+        raise InputError("is empty", "--spdk-prefix")
+    built = nvmeopf.build(notify, spdk_prefix)
+    parts = {
+        name: getattr(built, name) if built.has_perf or "perf" not in name else None
+        for name in ("path", "target", "load", "perf", "opf_perf", "libopf", "spdk")
+    }
+    if spdk_prefix and spdk_prefix != os.environ.get("NVMEOPF_SPDK_PREFIX"):
+        notify("Other commands use it if NVMEOPF_SPDK_PREFIX or a node's spdk_prefix says so.")
+    show(parts, str(built.path))
+
+
+@click.command()
+@click.argument("hosts", metavar="HOST...", nargs=-1, required=True)
+@json_option
+def inventory_command(hosts: tuple[str, ...]) -> None:
+    """Print a draft of a cluster file, from the hosts' drives, NUMA nodes and addresses.
+
+    A HOST is [USER@]HOST[:PORT], or a name from ~/.ssh/config. Nothing on it is changed.
+    """
+    draft = nvmeopf.draft_cluster(hosts)
+    show(asdict(draft), draft.text.rstrip())
+    if draft.problems:
+        raise NodeError("\n".join(["the draft lacks some hosts:", *draft.problems]))
 
 
 def _variables(pairs: tuple[str, ...], take: tuple[str, ...], stop: bool) -> dict[str, str]:
@@ -22,63 +62,60 @@ def _variables(pairs: tuple[str, ...], take: tuple[str, ...], stop: bool) -> dic
     }
 
 
-def _print(outcome: Outcome, *, check: bool) -> None:
-    rows = [[node.name, node.state, len(node.changes)] for node in outcome.nodes]
-    print_table(table(["Node", "State", "To change" if check else "Changed"], rows, numbers=[2]))
-    for node in outcome.nodes:
-        for note in node.notes:
-            notify(f"Note: {node.name}: {note}")
-
-
-@click.command("deploy")
-@click.argument("file", metavar="CLUSTER.yaml", type=click.Path(path_type=Path))
+@click.command()
+@click.argument("file", metavar="CLUSTER.yaml", type=PATH)
 @click.option("--check", is_flag=True, help="Change nothing, and report what would change.")
 @click.option("--diff", is_flag=True, help="Show each change.")
-@click.option("--limit", metavar="NODE,...", multiple=True, help="Only these nodes.")
+@click.option("--limit", metavar="NODE,...", multiple=True, help="Work only on these nodes.")
 @click.option(
     "--take",
     metavar="TARGET/DEVICE",
     multiple=True,
     help="Bind this drive although it has other data, which an experiment may then DESTROY.",
 )
-@click.option("--undo", is_flag=True, help="Remove it all. Tenants' data and the store stay.")
-@click.option("--stop-targets", is_flag=True, help="With --undo: stop running targets first.")
+@click.option("--undo", is_flag=True, help="Uninstall. Tenants' data and the store stay.")
+@click.option("--stop-targets", is_flag=True, help="With --undo, stop running targets first.")
 @click.option(
-    "-e", "--extra-vars", "pairs", metavar="NAME=VALUE", multiple=True, help="Set a variable."
+    "-e",
+    "--extra-vars",
+    "pairs",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Set an Ansible variable.",
 )
 @click.option("-K", "--ask-become-pass", is_flag=True, help="Ask for sudo's password.")
 @json_option
 def deploy_command(
     file: Path,
-    check: bool,
-    diff: bool,
     limit: tuple[str, ...],
     take: tuple[str, ...],
     undo: bool,
     stop_targets: bool,
     pairs: tuple[str, ...],
-    ask_become_pass: bool,
-    as_json: bool,
+    **ansible_flags: bool,
 ) -> None:
-    """Make the nodes ready for nvmeopf up, or upgrade them. It is safe to run at any time."""
-    if is_given("server"):
-        raise InputError("deploy works only from this machine", "--server")
+    """Install or upgrade nvmeopf on the nodes of CLUSTER.yaml, with Ansible.
+
+    They are then ready for `nvmeopf up`. It is safe to run at any time.
+    """
+    from nvmeopf.deploy.playbook import run_playbook
+
     if stop_targets and not undo:
         raise InputError("needs --undo", "--stop-targets")
-    flags = {"--check": check, "--diff": diff, "--ask-become-pass": ask_become_pass}
     outcome = run_playbook(
         "undo" if undo else "deploy",
         file,
         limit=[name for names in limit for name in names.split(",")],
         variables=_variables(pairs, take, stop_targets),
-        options=[flag for flag, is_set in flags.items() if is_set],
-        progress=sys.stderr if as_json else sys.stdout,
+        options=[f"--{key.replace('_', '-')}" for key, is_set in ansible_flags.items() if is_set],
+        progress=sys.stderr if wants_json() else sys.stdout,
     )
-    if as_json:
-        print_json(outcome)
-    else:
-        _print(outcome, check=check)
+    headings = ["Node", "State", "To change" if ansible_flags["check"] else "Changed"]
+    rows = [[node.name, node.state, len(node.changes)] for node in outcome.nodes]
+    show(outcome, TextTable(headings, rows, numbers=[2]))
+    for node in [] if wants_json() else outcome.nodes:
+        for note in node.notes:
+            notify(f"Note: {node.name}: {note}")
     if failed := [f"{node.name}: {node.problem}" for node in outcome.nodes if node.problem]:
-        raise NodeError(
-            "\n".join([f"{len(failed)} of {len(outcome.nodes)} nodes failed:", *failed])
-        )
+        count = f"{len(failed)} of {len(outcome.nodes)} nodes failed:"
+        raise NodeError("\n".join([count, *failed]))

@@ -1,79 +1,45 @@
-"""The commands. Heavy modules are imported by the command that needs them."""
+"""The nvmeopf command: which module has each subcommand, and how the process ends."""
 
 import io
-import json
-import os
 import signal
 import sys
 from types import FrameType
 
 import click
 
-from nvmeopf.cli import (
-    access,
-    cluster,
-    deploy,
-    devices,
-    files,
-    nodes,
-    research,
-    runs,
-    serve,
-    targets,
-    tenants,
-    top,
-    window,
-)
-from nvmeopf.cli.backend import is_given, server_options
-from nvmeopf.cli.output import json_option, notify
+from nvmeopf.cli.options import LazyGroup, is_given, server_options
+from nvmeopf.cli.output import notify
 from nvmeopf.errors import InputError, NvmeopfError
-from nvmeopf.spdk.build import build
+
+_COMMANDS = {
+    "cluster": ["up", "down", "status", "doctor", "target", "device"],
+    "tenants": ["tenant", "window"],
+    "top": ["top"],
+    "access": ["token", "audit", "serve"],
+    "experiments": ["run", "report", "compare", "tune"],
+    "runs": ["runs"],
+    "files": ["exec", "files"],
+    "deploy": ["build", "inventory", "deploy"],
+}
+_LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "serve")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    modules=_COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(package_name="nvmeopf")
 @server_options
 @click.pass_context
 def cli(context: click.Context) -> None:
-    """Multi-tenant NVMe over TCP with priorities."""
-    command = context.invoked_subcommand
-    if command in ("build", "run", "report", "compare", "tune", "serve", "inventory") and is_given(
-        "server"
-    ):
-        raise InputError(f"{command} works only on this machine", "--server")
+    """Multi-tenant NVMe over TCP with priorities.
 
-
-for _command in (
-    *(cluster.up, cluster.down, cluster.status_command, tenants.tenant_group),
-    *(access.token_group, access.audit, serve.serve_command, top.top),
-    *(research.run_command, research.report_command, research.compare_command),
-    *(window.window_command, window.tune_command),
-    *(runs.runs_group, files.exec_command, files.files_group),
-    *(nodes.inventory, deploy.deploy_command, nodes.doctor, devices.device_group),
-    targets.target_group,
-):
-    cli.add_command(_command)
-
-
-@cli.command("build")
-@click.option(
-    "--spdk-prefix",
-    metavar="DIR",
-    help="Against the SPDK 26.01 or 26.05 that is installed there. Default: $NVMEOPF_SPDK_PREFIX.",
-)
-@json_option
-def build_command(spdk_prefix: str | None, as_json: bool) -> None:
-    """Build the data path into the cache. Other commands do this when they need to."""
-    if spdk_prefix == "":
-        raise InputError("is empty", "--spdk-prefix")
-    built = build(notify, spdk_prefix)
-    parts = {
-        name: str(getattr(built, name)) if built.has_perf or "perf" not in name else None
-        for name in ("path", "target", "load", "perf", "opf_perf", "libopf", "spdk")
-    }
-    if spdk_prefix and spdk_prefix != os.environ.get("NVMEOPF_SPDK_PREFIX"):
-        notify("Other commands use it if NVMEOPF_SPDK_PREFIX or a node's spdk_prefix says so.")
-    click.echo(json.dumps(parts, indent=2) if as_json else built.path)
+    Commands work on this machine's home, the folder that holds nvmeopf's state ($NVMEOPF_HOME, or
+    else ~/.local/state/nvmeopf). With --server, most can work through a REST API instead.
+    """
+    if context.invoked_subcommand in _LOCAL and is_given("server"):
+        raise InputError(f"{context.invoked_subcommand} works only on this machine", "--server")
 
 
 class _Interrupted(BaseException):

@@ -1,30 +1,28 @@
 """nvmeopf runs"""
 
-import json
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.output import confirm, json_option, notify, print_json, print_table, table
+import nvmeopf
+from nvmeopf.cli.options import backend, common_options, given, server_options, yes_option
+from nvmeopf.cli.output import TIME, TextTable, confirm, labelled, notify, show
 from nvmeopf.errors import InputError, RunError
 from nvmeopf.schema.base import every
 from nvmeopf.schema.fields import is_name
 from nvmeopf.schema.runs import NewRun, SubmittedRun
 from nvmeopf.validation import parse
 
-if TYPE_CHECKING:
-    from nvmeopf import Client, Service
-
-_TIME = "%Y-%m-%d %H:%M:%S"
 _POLL_SECONDS = 1
+_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 _id_argument = click.argument("run_id", metavar="ID")
 _wait_option = click.option(
-    "--wait", is_flag=True, help="Wait for its end, and fail unless it is done. Ctrl-C leaves it."
+    "--wait",
+    is_flag=True,
+    help="Wait for its end, and fail unless it is done. Ctrl-C only ends the wait.",
 )
 
 
@@ -32,9 +30,7 @@ def _progress(run: SubmittedRun) -> str:
     return f"{run.progress.done}/{run.progress.total}"
 
 
-def _print(run: SubmittedRun, *, as_json: bool) -> None:
-    if as_json:
-        return print_json(run)
+def _show_run(run: SubmittedRun) -> None:
     facts = [
         ("Run", run.id),
         ("Name", run.name),
@@ -45,25 +41,22 @@ def _print(run: SubmittedRun, *, as_json: bool) -> None:
         ("Error", run.error),
         ("Measured", _progress(run)),
         ("Estimate", f"{run.estimated_seconds:,.0f} s in all"),
-        ("Submitted", f"{run.submitted:{_TIME}} UTC by {run.submitted_by}"),
-        ("Started", run.started and f"{run.started:{_TIME}} UTC"),
-        ("Ended", run.ended and f"{run.ended:{_TIME}} UTC"),
+        ("Submitted", f"{run.submitted:{TIME}} UTC by {run.submitted_by}"),
+        ("Started", run.started and f"{run.started:{TIME}} UTC"),
+        ("Ended", run.ended and f"{run.ended:{TIME}} UTC"),
         ("Figures", ", ".join(run.figures)),
     ]
-    for label, value in facts:
-        if value:
-            click.echo(f"{label:<11}{value}")
-    return None
+    show(run, *labelled((fact for fact in facts if fact[1]), 11))
 
 
-def _follow(opf: "Client | Service", run: SubmittedRun, *, wait: bool, as_json: bool) -> None:
+def _follow(opf: "nvmeopf.Client | nvmeopf.Service", run: SubmittedRun, *, wait: bool) -> None:
     told = None
     while wait and not run.has_ended:
         if (line := f"{run.id}: {run.state}, {run.note or _progress(run)}") != told:
             notify(told := line)
         time.sleep(_POLL_SECONDS)
         run = opf.runs.get(run.id)
-    _print(run, as_json=as_json)
+    _show_run(run)
     if wait and run.state != "done":
         raise RunError(run.error or f"the run {run.id} was cancelled")
 
@@ -81,93 +74,79 @@ def _from_file(file: Path) -> dict[str, str]:
 
 @click.group("runs")
 @server_options
-def runs_group() -> None:
+def runs_command() -> None:
     """Run experiments in the background, one at a time."""
 
 
-@runs_group.command()
+@runs_command.command()
 @click.argument("experiment")
 @click.option("--name", help="The report's title. Default: the file's name.")
-@click.option("--scale", help="An entry of the file's scales, such as quick; or smoke.")
+@click.option("--scale", metavar="NAME", help="Use this entry of the file's `scales`, or `smoke`.")
 @click.option("--cluster", is_flag=True, help="Run it on the nodes of the stored cluster.")
 @_wait_option
-@json_option
-@server_options
-def submit(
-    experiment: str, cluster: bool, wait: bool, as_json: bool, **options: str | None
-) -> None:
-    """Queue EXPERIMENT: a YAML file on this machine, or a shipped name such as quickstart."""
+@common_options
+def submit(experiment: str, cluster: bool, wait: bool, **options: str | None) -> None:
+    """Add an experiment to the queue, and print the ID of its run.
+
+    EXPERIMENT is a YAML file on this machine, or the name of a shipped experiment.
+    """
     file = Path(experiment)
     # A server may ship other names than this machine does.
     is_file = file.is_file() or not is_name(experiment)
     request = _from_file(file) if is_file else {"experiment": experiment}
-    request |= {key: value for key, value in options.items() if value is not None}
-    new, opf = parse(NewRun, request | ({"cluster": True} if cluster else {})), backend()
+    new, opf = parse(NewRun, request | given({**options, "cluster": cluster or None})), backend()
     try:
         run = opf.runs.submit(new)
     except InputError as error:
         if is_file and error.field == "experiment":
             raise type(error)(error.problem, experiment) from error
         raise
-    _follow(opf, run, wait=wait, as_json=as_json)
+    _follow(opf, run, wait=wait)
 
 
-@runs_group.command("list")
-@json_option
-@server_options
-def list_command(as_json: bool) -> None:
+@runs_command.command("list")
+@common_options
+def list_command() -> None:
     """List the submitted runs, oldest first."""
     runs = list(every(backend().runs.page))
-    if as_json:
-        print_json(runs)
-    else:
-        rows = [[run.id, run.name, run.state, _progress(run), run.submitted_by] for run in runs]
-        print_table(table(["Run", "Name", "State", "Measured", "By"], rows, (3,)))
+    rows = [[run.id, run.name, run.state, _progress(run), run.submitted_by] for run in runs]
+    show(runs, TextTable(["Run", "Name", "State", "Measured", "By"], rows, numbers=[3]))
 
 
-@runs_group.command()
+@runs_command.command()
 @_id_argument
 @_wait_option
-@json_option
-@server_options
-def show(run_id: str, wait: bool, as_json: bool) -> None:
+@common_options
+def show_command(run_id: str, wait: bool) -> None:
     """Show a run's state and progress."""
     opf = backend()
-    _follow(opf, opf.runs.get(run_id), wait=wait, as_json=as_json)
+    _follow(opf, opf.runs.get(run_id), wait=wait)
 
 
-@runs_group.command()
+@runs_command.command()
 @_id_argument
-@json_option
-@server_options
-def cancel(run_id: str, as_json: bool) -> None:
+@common_options
+def cancel(run_id: str) -> None:
     """Stop a run. Its finished measurements are kept."""
-    _print(backend().runs.cancel(run_id), as_json=as_json)
+    _show_run(backend().runs.cancel(run_id))
 
 
-@runs_group.command()
+@runs_command.command()
 @_id_argument
 @_wait_option
-@json_option
-@server_options
-def resume(run_id: str, wait: bool, as_json: bool) -> None:
+@common_options
+def resume(run_id: str, wait: bool) -> None:
     """Queue a cancelled or failed run again, to measure what it lacks."""
     opf = backend()
-    _follow(opf, opf.runs.resume(run_id), wait=wait, as_json=as_json)
+    _follow(opf, opf.runs.resume(run_id), wait=wait)
 
 
-@runs_group.command()
+@runs_command.command()
 @_id_argument
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Default: results/ID.",
-)
+@click.option("--out", type=_FOLDER, metavar="DIR", help="Where to put them. Default: results/ID.")
 @click.option("--force", is_flag=True, help="Replace files that differ.")
-@json_option
-@server_options
-def fetch(run_id: str, out: Path | None, force: bool, as_json: bool) -> None:
+@common_options
+def fetch(run_id: str, out: Path | None, force: bool) -> None:
     """Copy a run's results.csv, and its report and figures if it has ended."""
     runs = backend().runs
     run, folder = runs.get(run_id), out or Path("results", run_id)
@@ -184,19 +163,17 @@ def fetch(run_id: str, out: Path | None, force: bool, as_json: bool) -> None:
     for path, content in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
-    names = [str(path) for path in files]
-    click.echo(json.dumps({"files": names}, indent=2) if as_json else "\n".join(names))
+    show({"files": list(files)}, *map(str, files))
 
 
-@runs_group.command()
+@runs_command.command()
 @_id_argument
-@click.option("--yes", is_flag=True, help="Do not ask.")
-@json_option
-@server_options
-def rm(run_id: str, yes: bool, as_json: bool) -> None:
+@yes_option
+@common_options
+def rm(run_id: str, yes: bool) -> None:
     """DESTROY the results of a run that has ended."""
     runs = backend().runs
     if not yes:
         confirm(f"destroys the results of {runs.get(run_id).name} ({run_id})")
     runs.delete(run_id)
-    click.echo(json.dumps({"removed": run_id}) if as_json else f"Removed {run_id}.")
+    show({"removed": run_id}, f"Removed {run_id}.", indent=None)

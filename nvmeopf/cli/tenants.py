@@ -1,107 +1,79 @@
-"""nvmeopf tenant"""
+"""nvmeopf tenant and window"""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.connect import connect, disconnect
-from nvmeopf.cli.connections import (
-    confirm_cut_off,
-    describe,
-    if_known,
-    print_cut_off,
-    would_cut_off,
-)
-from nvmeopf.cli.output import (
-    confirm,
-    json_option,
-    p99_target,
-    print_json,
-    print_table,
-    table,
+import nvmeopf
+from nvmeopf.cli import output
+from nvmeopf.cli.options import (
+    Command,
+    LazyGroup,
+    backend,
+    common_options,
+    given,
+    server_options,
+    setting,
     yes_option,
 )
+from nvmeopf.cli.output import TextTable, cut_off, if_known, notify, p99_target, show
 from nvmeopf.errors import InputError
 from nvmeopf.schema.base import every
 from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.workload import Workload
 from nvmeopf.units import format_size
 from nvmeopf.validation import parse
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_HOST = "NQN[,HOSTID]|new"
+_CLASS: dict[str, Any] = {
+    "metavar": "latency|throughput",
+    "help": "Whether the target serves its I/O for low latency or for high throughput.",
+}
+# The options that `tenant add` and `tenant set` share. These take a number, or text.
+_TERMS = {
+    "weight": ("N", "Its share of a busy device, from 1 to 1000."),
+    "window": ("N|auto", "How many of its throughput requests share one completion."),
+    "latency_budget": ("N|auto", "How many latency-sensitive requests it may have in flight."),
+    "p99_target": ("TIME|none", "The p99 latency to keep for a latency tenant, such as 2ms."),
+    "max_iops": ("N|none", "A cap on its I/Os per second."),
+    "max_bytes_per_s": ("SIZE|none", "A cap on its bandwidth, such as 100MiB."),
+    "pattern": ("PATTERN|auto", "Its usual I/O, for --window auto: read (the default), write, rw."),
+    "io_size": ("SIZE|auto", "Its usual I/O size, for --window auto. Default: 4KiB."),
+    "depth": ("N|auto", "Its usual queue depth, for --window auto. Default: 128."),
+    "auth": ("none|dhchap", "With dhchap, each host must prove a key, which is shown only once."),
+    "channel": ("auto|tcp|shm", "With auto, hosts on the target's node may use shared memory."),
+}
 
-_HOST = "NQN[,HOSTID]"
-_CLASS = "latency|throughput"
-_TERMS = [
-    ("--weight", "N", "Its share of a busy device, 1 to 1000."),
-    ("--window", "N|auto", "Throughput requests to one completion."),
-    ("--latency-budget", "N|auto", "Latency-sensitive requests in flight."),
-    ("--p99-target", "TIME|none", "For a latency tenant: the p99 to keep, such as 2ms or 500us."),
-    ("--max-iops", "N|none", "A cap on I/Os a second."),
-    ("--max-bytes-per-s", "SIZE|none", "A cap on bandwidth, such as 100MiB."),
-    ("--pattern", "PATTERN|auto", "Of its usual I/O, for --window auto: read, write or rw."),
-    ("--io-size", "SIZE|auto", "Likewise. Default: 4KiB."),
-    ("--depth", "N|auto", "Likewise. Default: 128."),
-]
 
-
-def _terms(command: _Command) -> _Command:
-    command = click.option(
-        "--allow",
-        metavar="NETWORK|any",
-        multiple=True,
-        help="Where its hosts may connect from, such as 192.0.2.0/24. Repeat it for more.",
-    )(command)
-    command = click.option(
-        "--channel",
-        metavar="auto|tcp|shm",
-        help="auto lets hosts on the target's node use shared memory.",
-    )(command)
-    command = click.option(
-        "--auth",
-        metavar="none|dhchap",
-        help="With dhchap each host gets a key, which is shown once, and must prove it.",
-    )(command)
-    for name, metavar, meaning in reversed(_TERMS):
-        command = click.option(name, metavar=metavar, help=meaning)(command)
+def _terms(command: Command) -> Command:
+    text = "The addresses that its hosts may connect from, such as 192.0.2.0/24."
+    command = click.option("--allow", metavar="NETWORK|any", multiple=True, help=text)(command)
+    for key, (metavar, text) in reversed(_TERMS.items()):
+        command = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
     return command
 
 
-def _number(text: str) -> int | str:
-    """What is no number stays text, for the model to read or refuse."""
-    try:
-        return int(text)
-    except ValueError:
-        return text
-
-
-def _value(key: str, given: Any) -> Any:
-    if isinstance(given, tuple):
-        return list(given)
-    is_term = any(f"--{key.replace('_', '-')}" == name for name, _, _ in _TERMS)
-    return _number(given) if is_term else given
+def _value(key: str, value: Any) -> Any:
+    """As a request has it. What is no number stays text, for the model to read or refuse."""
+    if key in _TERMS:
+        with suppress(ValueError):
+            return int(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def _request(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: _value(key, given) for key, given in options.items() if given not in (None, ())}
+    return {key: _value(key, value) for key, value in given(options).items()}
 
 
 def _bandwidth(tenant: Tenant) -> str | None:
     return f"{format_size(tenant.max_bytes_per_s)}/s" if tenant.max_bytes_per_s else None
 
 
-def _p99(tenant: Tenant) -> str:
+def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
     record = f" (met in {tenant.p99_seconds_met} of {tenant.p99_seconds} s)"
-    return (p99_target(tenant) or "none") + record * bool(tenant.p99_seconds)
-
-
-def _print(tenant: Tenant, *, as_json: bool, connected: Sequence[str] = ()) -> None:
-    if as_json:
-        return print_json(tenant)
-    print_cut_off(tenant.disconnected, "\n")
     hosts = [f"{host.hostnqn},{host.hostid}" for host in tenant.hosts]
     facts = [
         ("Tenant", tenant.name),
@@ -112,7 +84,7 @@ def _print(tenant: Tenant, *, as_json: bool, connected: Sequence[str] = ()) -> N
         ("Weight", tenant.weight),
         ("Window", f"{tenant.window}{' (auto)' * tenant.window_is_auto}"),
         ("Latency budget", tenant.latency_budget),
-        ("p99 target", _p99(tenant)),
+        ("p99 target", (p99_target(tenant) or "none") + record * bool(tenant.p99_seconds)),
         ("IOPS cap", tenant.max_iops or "none"),
         ("Bandwidth cap", _bandwidth(tenant) or "none"),
         ("Channel", tenant.channel),
@@ -122,59 +94,58 @@ def _print(tenant: Tenant, *, as_json: bool, connected: Sequence[str] = ()) -> N
         *(("Host", host) for host in hosts or ["none"]),
         *(("Connected", each) for each in connected),
     ]
-    for label, value in facts:
-        click.echo(f"{label:<16}{value}")
+    lines = output.labelled(facts, 16)
+    if before := cut_off(tenant.disconnected):
+        lines = [*before, "", *lines]
     if tenant.new_keys:
-        click.echo("\nThese keys are not shown again. Keep each in a file on its host:")
-    for each in tenant.new_keys:
-        click.echo(f"{each.hostnqn}\n    {each.key}")
-    if tenant.connect.command:
-        click.echo(f"\n{tenant.connect.command}")
-    return None
+        lines.append("\nThese keys are not shown again. Keep each in a file on its host:")
+        lines += [f"{each.hostnqn}\n    {each.key}" for each in tenant.new_keys]
+    return [*lines, "", tenant.connect.command] if tenant.connect.command else lines
 
 
-@click.group("tenant")
+@click.group(cls=LazyGroup, modules={"connect": ["connect", "disconnect"]})
 @server_options
-def tenant_group() -> None:
-    """Register, change, connect and remove tenants."""
+def tenant_command() -> None:
+    """Register, change, connect and remove tenants.
+
+    A tenant is one volume, with the hosts that may connect to it and the terms of its service.
+    """
 
 
-tenant_group.add_command(connect)
-tenant_group.add_command(disconnect)
-
-
-@tenant_group.command()
+@tenant_command.command()
 @click.argument("name")
-@click.option("--class", "class", metavar=_CLASS, required=True)
-@click.option("--size", metavar="SIZE", required=True, help="Of its volume, such as 10GiB.")
-@click.option("--block-size", metavar="512|4096", help="Of its volume, for good. Default: 4096.")
+@click.option("--class", "class", required=True, **_CLASS)
+@click.option("--size", metavar="SIZE", required=True, help="Its volume's size, such as 10GiB.")
+@click.option("--block-size", metavar="512|4096", help="It cannot change later. Default: 4096.")
 @_terms
 @click.option(
     "--host",
     "hosts",
     metavar=_HOST,
     multiple=True,
-    help="A host's existing identity, or `new`. Repeat it for more. Default: one new host.",
+    help="A host that may connect. `new` makes an identity for it. Default: one new host.",
 )
-@click.option("--target", help="Default: by class balance and free space.")
-@click.option("--device", metavar="[TARGET/]DEVICE")
-@json_option
-@server_options
-def add(as_json: bool, **options: Any) -> None:
-    """Give NAME a volume, and print how to connect to it."""
+@click.option(
+    "--target",
+    metavar="NAME",
+    help="Put it on this target. Default: chosen by free space and the mix of classes.",
+)
+@click.option("--device", metavar="[TARGET/]DEVICE", help="Put it on this device.")
+@common_options
+def add(**options: Any) -> None:
+    """Register the tenant NAME with a new volume, and print how to connect to it."""
     new = parse(NewTenant, _request(options))
-    _print(backend().tenants.create(new), as_json=as_json)
+    tenant = backend().tenants.create(new)
+    show(tenant, *_lines(tenant))
 
 
-@tenant_group.command("list")
-@click.option("--target", help="Only those on this target.")
-@json_option
-@server_options
-def list_command(target: str | None, as_json: bool) -> None:
+@tenant_command.command()
+@click.option("--target", metavar="NAME", help="List only the tenants on this target.")
+@common_options
+def list_command(target: str | None) -> None:
     """List the tenants."""
-    tenants = list(every(partial(backend().tenants.page, target=target)))
-    if as_json:
-        return print_json(tenants)
+    opf = backend()
+    tenants = list(every(partial(opf.tenants.page, target=target)))
     rows = [
         [
             *(each.name, each.tenant_class, each.state, f"{each.target}/{each.device}"),
@@ -185,64 +156,96 @@ def list_command(target: str | None, as_json: bool) -> None:
     ]
     headings = ["Tenant", "Class", "State", "Device", "Size", "Weight", "Window"]
     headings += ["IOPS cap", "Bandwidth cap", "p99 target"]
-    return print_table(table(headings, rows, numbers=range(4, 9)))
+    show(tenants, TextTable(headings, rows, numbers=range(4, 9)))
+    # With no cluster either, the store may have been lost.
+    if not tenants and not opf.cluster.spec().targets:
+        for warning in opf.cluster.status().warnings:
+            notify(f"Warning: {warning}")
 
 
-@tenant_group.command()
+@tenant_command.command()
 @click.argument("name")
-@json_option
-@server_options
-def show(name: str, as_json: bool) -> None:
-    """Show NAME, who is connected to it, and how to connect."""
+@common_options
+def show_command(name: str) -> None:
+    """Show the tenant NAME, who is connected to it, and how to connect."""
     tenants = backend().tenants
     tenant, found = tenants.get(name), if_known(tenants.connections, name)
-    if as_json:
-        hosts = None if found is None else [each.model_dump() for each in found]
-        return click.echo(
-            json.dumps(tenant.model_dump(mode="json") | {"connections": hosts}, indent=2)
-        )
     nobody = "unknown: its target could not say" if found is None else "nobody"
-    return _print(tenant, as_json=False, connected=list(map(describe, found or ())) or [nobody])
+    connected = list(map(output.describe, found or ())) or [nobody]
+    show(tenant.model_dump(mode="json") | {"connections": found}, *_lines(tenant, connected))
 
 
-@tenant_group.command("set")
+@tenant_command.command()
 @click.argument("name")
-@click.option("--class", "class", metavar=_CLASS)
-@click.option("--size", metavar="SIZE", help="Grow its volume to this.")
+@click.option("--class", "class", **_CLASS)
+@click.option("--size", metavar="SIZE", help="Grow its volume to this size.")
 @_terms
-@click.option("--add-host", "add_hosts", metavar=f"{_HOST}|new", multiple=True)
-@click.option("--remove-host", "remove_hosts", metavar="NQN", multiple=True)
+@click.option("--add-host", "add_hosts", metavar=_HOST, multiple=True, help="Let this host in.")
 @click.option(
-    "--renew-key", "renew_keys", metavar="NQN", multiple=True, help="Cut it off, with a new key."
+    "--remove-host",
+    "remove_hosts",
+    metavar="NQN",
+    multiple=True,
+    help="Cut this host off for good.",
+)
+@click.option(
+    "--renew-key",
+    "renew_keys",
+    metavar="NQN",
+    multiple=True,
+    help="Give this host a new key, and cut its connections.",
 )
 @yes_option
-@json_option
-@server_options
-def set_command(name: str, yes: bool, as_json: bool, **options: Any) -> None:
-    """Change NAME, at once and under I/O. --allow replaces the list."""
+@common_options
+def set_command(name: str, yes: bool, **options: Any) -> None:
+    """Change the tenant NAME at once, even while it does I/O.
+
+    What is left out stays as it is. --allow replaces the whole list of addresses.
+    """
     if not (request := _request(options)):
         raise InputError("nothing to change; see nvmeopf tenant set --help")
     change, tenants = parse(TenantChange, request), backend().tenants
     if not yes:
         ask = partial(tenants.would_disconnect, name, change)
-        confirm_cut_off(f"changes who may connect to {name}", lambda: ask().disconnected)
-    _print(tenants.update(name, change), as_json=as_json)
+        output.confirm_cut_off(f"changes who may connect to {name}", lambda: ask().disconnected)
+    tenant = tenants.update(name, change)
+    show(tenant, *_lines(tenant))
 
 
-@tenant_group.command()
+@tenant_command.command()
 @click.argument("name")
 @yes_option
-@json_option
-@server_options
-def rm(name: str, yes: bool, as_json: bool) -> None:
-    """Disconnect NAME and DESTROY its data."""
+@common_options
+def rm(name: str, yes: bool) -> None:
+    """Remove the tenant NAME: cut its hosts off and DESTROY its data."""
     tenants = backend().tenants
     if not yes:
         effect = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
-        confirm(effect, would_cut_off(if_known(tenants.connections, name)))
+        output.confirm(effect, cut_off(if_known(tenants.connections, name), is_done=False))
     done = tenants.delete(name)
-    if as_json:
-        click.echo(json.dumps({"removed": name, **done.model_dump()}))
-    else:
-        print_cut_off(done.disconnected)
-        click.echo(f"Removed {name}.")
+    lines = *cut_off(done.disconnected), f"Removed {name}."
+    show({"removed": name, **done.model_dump()}, *lines, indent=None)
+
+
+@click.command()
+@click.option("--pattern", help="read (the default), write, rw, randread, randwrite or randrw.")
+@click.option("--read-percent", metavar="N", help="The reads in rw and randrw. Default: 50.")
+@click.option("--io-size", metavar="SIZE", help="The size of each I/O. Default: 4KiB.")
+@click.option("--depth", metavar="N", help="The queue depth. Default: 128.")
+@click.option(
+    "--ratio", metavar="LS:TC", help="Its target's latency and throughput tenants. Default: 0:1."
+)
+@click.option("--initiators", metavar="N", help="All its tenants, if --ratio is only a proportion.")
+@click.option(
+    "--link", metavar="SPEED", help="The link's speed, such as 25Gbps. Default: no limit."
+)
+@common_options
+def window_command(**options: str | None) -> None:
+    """Print the window that `auto` gives a throughput tenant, and why.
+
+    The window is how many requests share one completion. The options describe the tenant's I/O.
+    """
+    workload = parse(Workload, given(options))
+    choice = backend().window(workload) if setting("server") else nvmeopf.choose_window(workload)
+    source = "calibrated" if choice.calibrated else "not calibrated: see nvmeopf tune"
+    show(choice, f"Window {choice.window} ({source})", choice.reason)

@@ -15,17 +15,17 @@ import click
 from pydantic import Field
 from rich.console import Group
 from rich.live import Live
-from rich.table import Table
 
-from nvmeopf.cli.backend import backend, server_options
-from nvmeopf.cli.devices import sharing_table
+from nvmeopf.cli.options import backend, common_options
 from nvmeopf.cli.output import (
-    json_option,
+    Line,
+    TextTable,
     p99_target,
     plain_console,
-    print_json,
-    print_table,
-    table,
+    sharing_table,
+    show,
+    wants_json,
+    whole,
 )
 from nvmeopf.errors import InputError
 from nvmeopf.histogram import Histogram
@@ -93,7 +93,7 @@ def _watch_keys(seconds: float) -> bool:
 
 
 def _has_keyboard() -> bool:
-    """A job in the background would be stopped for using it."""
+    """False for a background job, which would be stopped if it read the terminal."""
     with suppress(OSError):
         return os.tcgetpgrp(0) == os.getpgrp()
     return False
@@ -101,7 +101,7 @@ def _has_keyboard() -> bool:
 
 @contextmanager
 def _keyboard() -> Iterator[Callable[[float], bool]]:
-    """Gives the way to wait. Meanwhile keys arrive at once, and are not shown."""
+    """Yields a function that waits between samples. Keys arrive at once, and are not echoed."""
     if not _has_keyboard():
         yield _sleep
         return
@@ -131,52 +131,51 @@ def _samples(
         yield Sample(tenants=rates, targets=stats.targets, devices=stats.devices)
 
 
-def _table(sample: Sample) -> Table:
+def _screen(sample: Sample) -> list[Line]:
     has_p99 = any(each.p99_target_us for each in sample.tenants)
     rows = [
         [
-            *(each.name, each.tenant_class, each.target, each.connections, f"{each.iops:,.0f}"),
+            *(each.name, each.tenant_class, each.target, each.connections, whole(each.iops)),
             *(f"{rate / MIB:,.1f}" for rate in (each.read_bytes_per_s, each.write_bytes_per_s)),
-            *(None if us is None else f"{us:,.0f}" for us in (each.mean_us, each.p99_us)),
-            each.errors,
+            *(whole(each.mean_us), whole(each.p99_us), each.errors),
             *[p99_target(each)] * has_p99,
         ]
         for each in sample.tenants
     ]
     headings = ["Tenant", "Class", "Target", "Conns", "IOPS", "Read\nMiB/s", "Write\nMiB/s"]
     headings += ["Mean\nµs", "p99\nµs", "Errors", *["p99\ntarget"] * has_p99]
-    made = table(headings, rows, numbers=range(3, 10))
-    if silent := [name for name, answered in sample.targets.items() if not answered]:
-        made.title = f"Not answering: {', '.join(silent)}"
-    return made
-
-
-def _screen(sample: Sample) -> Group:
-    devices = {f"{each.target}/{each.name}": each for each in sample.devices}
-    return Group(_table(sample), "", sharing_table(devices)) if devices else Group(_table(sample))
+    silent = ", ".join(name for name, answered in sample.targets.items() if not answered)
+    table = TextTable(headings, rows, range(3, 10), f"Not answering: {silent}" if silent else None)
+    return [table, *sharing_table([(f"{d.target}/{d.name}", d) for d in sample.devices])]
 
 
 @click.command()
-@click.option("--interval", type=click.FloatRange(0.1, 3600), default=1, metavar="SECONDS")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.1, 3600),
+    default=1,
+    metavar="SECONDS",
+    help="The time between samples.",
+)
 @click.option(
     "--count",
+    metavar="N",
     type=click.IntRange(1),
     help="Stop after this many samples. Default: never on a terminal, and 1 elsewhere.",
 )
-@json_option
-@server_options
-def top(interval: float, count: int | None, as_json: bool) -> None:
-    """Show each tenant's I/O as its target sees it, the busiest first, and each device's room.
+@common_options
+def top_command(interval: float, count: int | None) -> None:
+    """Show each tenant's I/O as its target sees it, the busiest first.
 
-    On a terminal, q quits.
+    It also shows how much more each device could serve. On a terminal, q quits.
     """
     if math.isnan(interval):
         raise InputError("must be a number", "--interval")
     console, ask = plain_console(), backend().stats
-    if console.is_terminal and not as_json:
+    if console.is_terminal and not wants_json():
         with _keyboard() as wait, Live(console=console, auto_refresh=False) as live:
             for sample in islice(_samples(ask, interval, wait), count):
-                live.update(_screen(sample), refresh=True)
+                live.update(Group(*_screen(sample)), refresh=True)
         return
     for sample in islice(_samples(ask, interval, _sleep), count or 1):
-        print_json(sample) if as_json else print_table(_screen(sample))
+        show(sample, *_screen(sample))

@@ -1,8 +1,7 @@
 """The service's commands, with and without a server, and the plugin for spdk-rpc."""
 
 import json
-import os
-import pty
+import re
 import socket
 import subprocess
 import sys
@@ -15,7 +14,6 @@ from nvmeopf.rpc_plugin import _METHODS
 from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.command import NVMEOPF
 from tests.support.spdk import PREFIX
 
 FIXED_KEYS = {"name", "class", "state", "size_bytes", "block_size", "weight", "max_iops", "window"}
@@ -149,20 +147,33 @@ def test_failures_exit_non_zero_with_one_clear_message(home):
 def test_top_shows_the_busiest_first_as_json_and_on_a_terminal(home):
     home.add("asleep")
     home.start_load("--seconds=600", home.add("busy", "latency"), "--pattern=read --rate=4000")
-    eventually(lambda: home.service.tenant_stats("busy").ios)
-    busy, asleep = home.json("top")["tenants"]
+
+    # On a loaded machine, the load generator may get no turn between two samples.
+    def with_io():
+        tenants = home.json("top")["tenants"]
+        return any(each["iops"] for each in tenants) and tenants
+
+    def screen_with_io():
+        arguments, env = ("top", "--count=2", "--interval=0.1"), {"TERM": "xterm", "COLUMNS": "100"}
+        status, screen = home.at_terminal(*arguments, answer="", env=env)
+        assert status == 0
+        return re.search(r"busy +latency +t +\d+ +([\d,]+)", screen)[1] != "0" and screen
+
+    busy, asleep = eventually(with_io, 120)
     assert (busy["name"], busy["connections"], busy["write_bytes_per_s"]) == ("busy", 1, 0)
-    assert busy["read_bytes_per_s"] == pytest.approx(busy["iops"] * 4096, rel=0.1)
+    assert busy["read_bytes_per_s"] == pytest.approx(busy["iops"] * 4096)
     assert busy["mean_us"] > 0
     assert (asleep["iops"], asleep["p99_us"]) == (0, None)
-    ours, theirs = pty.openpty()
-    env = {**os.environ, **home.env, "TERM": "xterm", "COLUMNS": "100"}
-    command = [*NVMEOPF, "top", "--count=2", "--interval=0.1"]
-    subprocess.run(command, env=env, stdout=theirs, check=True)
-    screen = os.read(ours, 65536).decode()
-    os.close(ours)
-    os.close(theirs)
+    screen = eventually(screen_with_io, 120)
     assert screen.index("busy") < screen.index("asleep")
+
+
+def test_tenant_list_says_so_if_the_store_was_lost(home):
+    assert home.invoke("tenant", "list").stderr == ""
+    home.add()
+    home.lose_store()
+    result = home.invoke("tenant", "list", "--json")
+    assert (result.stdout, "store is new or was lost" in result.stderr) == ("[]\n", True)
 
 
 def test_the_plugin_has_every_rpc_of_ours(home):

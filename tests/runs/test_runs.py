@@ -291,7 +291,9 @@ def test_a_run_goes_on_measuring_when_the_store_is_lost(home):
 
 
 def test_the_api_and_the_command_start_without_pandas_or_matplotlib():
-    code = "import sys, nvmeopf.api.server, nvmeopf.cli.main; print(*sys.modules)"
+    modules = "nvmeopf.api.server, nvmeopf.runs.service, nvmeopf.cli.main"
+    every_command = "nvmeopf.cli.main.cli(['--help'], standalone_mode=False)"
+    code = f"import sys, {modules}; {every_command}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "nvmeopf.runs.service" in loaded
+    assert "nvmeopf.cli.runs" in loaded
     assert not {"pandas", "matplotlib"} & set(loaded)

@@ -3,21 +3,19 @@
 import json
 import os
 import re
-import shutil
 import sqlite3
 import subprocess
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 
 import pytest
 
 from nvmeopf import StoreError, Up
 from nvmeopf.reconciler.reconcile import reconcile
+from nvmeopf.units import MIB
 from tests.support.bench import eventually
+from tests.support.disks import fill, small_filesystem
 from tests.support.home import file_device, target_spec
 from tests.support.hosts.verifier import store
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 
 
 def errors_found(home, **options):
@@ -99,7 +97,7 @@ def mount(home, *arguments):
     home.cleanup.callback(subprocess.run, ["umount", "--lazy", arguments[-1]], check=True)
 
 
-@needs_root
+@pytest.mark.skipif(os.geteuid() != 0, reason="mounting needs root")
 @pytest.mark.parametrize("part", ["filesystem", "file"])
 def test_a_read_only_store(home, tmp_path, part):
     home.service.close()
@@ -118,14 +116,8 @@ def test_a_read_only_store(home, tmp_path, part):
 @pytest.fixture(params=["tmpfs", "ext4"])
 def small_home(new_home, tmp_path, request):
     """On a filesystem of its own, with the tenants "a" and "b" on a device elsewhere."""
-    (disk := tmp_path / "disk").mkdir()
-    source = ["-t", "tmpfs", "-o", "size=32m", "small"]
-    if request.param == "ext4":
-        if not shutil.which("mkfs.ext4") or not Path("/dev/loop-control").exists():
-            pytest.skip("needs mkfs.ext4 and loop devices")
-        subprocess.run(["mkfs.ext4", "-q", "-b", "4096", tmp_path / "ext4.img", "40M"], check=True)
-        source = ["-o", "loop", tmp_path / "ext4.img"]
-    mount(new_home("unused"), *source, disk)
+    disk = small_filesystem(tmp_path / "disk", request.param, 40 * MIB, reserved_percent=5)
+    new_home("unused").cleanup.enter_context(disk)
     home = new_home("disk/home").up(t=target_spec(d=file_device(path=tmp_path / "d.img")))
     home.add("a")
     home.add("b")
@@ -133,33 +125,21 @@ def small_home(new_home, tmp_path, request):
     return home
 
 
-def fill(home):
-    """Twice, since a sync can give back what the filesystem had set aside."""
-    with (home.path.parent / "filler").open("ab", 0) as filler:
-        for _ in range(2):
-            with suppress(OSError):
-                while filler.write(bytes(4096)):
-                    pass
-            os.fsync(filler.fileno())
-
-
-@needs_root
 @pytest.mark.parametrize("small_home", ["tmpfs"], indirect=True)
 def test_a_server_restarts_a_target_on_a_full_disk(small_home):
     home, tenant = small_home, small_home.tenants.get("a")
     data, client = store(home.host(tenant)), home.serve().client()
-    fill(home)
+    fill(home.path.parent)
     home.kill_target()
     eventually(lambda: client.cluster.target("t").state == "running")
     assert home.host(tenant).read(0, len(data)) == data
 
 
-@needs_root
 def test_a_home_works_on_a_disk_that_something_keeps_full(small_home):
     home, full = small_home, f"the filesystem {small_home.path.parent}, which holds"
 
     def run(line):
-        fill(home)
+        fill(home.path.parent)
         result = home.invoke(*line.split())
         assert result.exit_code == 0
         return result.output
@@ -169,7 +149,7 @@ def test_a_home_works_on_a_disk_that_something_keeps_full(small_home):
     home.kill_target()
     assert "Started target t" in run("up")
     assert "active" in run("tenant show b")
-    fill(home)
+    fill(home.path.parent)
     (finding,) = errors_found(home)
     assert (finding["problem"].startswith(full), finding["fix"]) == (True, "free some space on it")
     run("down")
@@ -178,12 +158,11 @@ def test_a_home_works_on_a_disk_that_something_keeps_full(small_home):
     assert (home.path / "reserve").stat().st_size == 8 * 2**20
 
 
-@needs_root
 @pytest.mark.parametrize("small_home", ["tmpfs"], indirect=True)
 def test_without_its_reserve_every_command_names_the_full_disk(small_home):
     home, full = small_home, f"the filesystem {small_home.path.parent}, which holds"
     (home.path / "reserve").unlink(missing_ok=True)
-    fill(home)
+    fill(home.path.parent)
     for line in ("status", "tenant rm a --yes", "up"):
         with pytest.raises(StoreError, match=f"^{full} .* is full"):
             home.invoke(*line.split())

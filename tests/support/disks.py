@@ -10,7 +10,7 @@ from nvmeopf.units import MIB
 
 
 @contextmanager
-def small_filesystem(folder, kind="tmpfs", size=200 * MIB, sector=512):
+def small_filesystem(folder, kind="tmpfs", size=200 * MIB, sector=512, reserved_percent=0):
     if os.geteuid():
         pytest.skip("mounting a filesystem needs root")
     folder.mkdir()
@@ -19,7 +19,7 @@ def small_filesystem(folder, kind="tmpfs", size=200 * MIB, sector=512):
         image = folder.with_suffix(".fs")
         with image.open("xb") as file:
             file.truncate(size)
-        subprocess.run(["mkfs.ext4", "-q", "-b4096", "-m0", image], check=True)
+        subprocess.run(["mkfs.ext4", "-q", "-b4096", f"-m{reserved_percent}", image], check=True)
         loop = ["losetup", "--find", "--show", f"--sector-size={sector}", image]
         source = [subprocess.check_output(loop, text=True).strip()]
     subprocess.run(["mount", *source, folder], check=True)
@@ -41,8 +41,10 @@ def fill(folder):
     """To its last block. Returns the file that did it."""
     path = folder / "filler"
     with path.open("ab", buffering=0) as file:
-        for size in (MIB, 4096):
+        # A sync can give back what the filesystem had set aside.
+        for size in (MIB, 4096, 4096):
             with suppress(OSError):
                 while True:
                     os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+            os.fsync(file.fileno())
     return path

@@ -182,12 +182,13 @@ class Home:
         words = list(map(str, arguments))
         return CliRunner().invoke(cli, words, env=environment, catch_exceptions=False)
 
-    def at_terminal(self, *arguments, answer):
+    def at_terminal(self, *arguments, answer, env=None):
         """Its exit status, and all that it showed to someone who types `answer`."""
         ours, theirs = pty.openpty()
         os.write(ours, f"{answer}\n".encode())
         terminal = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
-        done = subprocess.run([*NVMEOPF, *arguments], env={**os.environ, **self.env}, **terminal)
+        environment = {**os.environ, **self.env, **(env or {})}
+        done = subprocess.run([*NVMEOPF, *arguments], env=environment, **terminal)
         os.close(theirs)
         screen = b""
         with os.fdopen(ours, "rb", 0) as output, suppress(OSError):
