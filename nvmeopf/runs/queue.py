@@ -12,16 +12,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from sqlalchemy import func, select
 
-from nvmeopf.errors import NotFoundError, NvmeopfError, StoreError
+from nvmeopf.errors import InputError, NotFoundError, NvmeopfError, StoreError
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import ENDED, RunRow
+from nvmeopf.store.tables import ENDED, RunRow, now
 from nvmeopf.system.detached import Detached
 from nvmeopf.system.locks import is_locked, set_lock
 from nvmeopf.validation import quote
@@ -56,6 +57,14 @@ class RunFolder:
 
     def experiment(self, run: RunRow) -> Path:
         return self.path / f"{run.name}.yaml"
+
+    def completed_at(self) -> datetime | None:
+        """When the last measurement ended, if none is missing or invalid."""
+        with suppress(InputError):
+            found = self.results.read()
+            if not found.missing and not any(each.invalid_reason for each in found.measurements):
+                return max(each.finished or now() for each in found.measurements)
+        return None
 
 
 class RunQueue:
@@ -110,6 +119,11 @@ class RunQueue:
         """If its worker has died, give `run` the state that follows. The store is not changed."""
         folder = self.folder(run.id)
         if not run.needs_worker or folder.worker.pid:
+            return run
+        # It may have measured everything, and then found no store to say so in.
+        if last := folder.completed_at():
+            run.end("done")
+            run.done, run.ended = run.total, last
             return run
         if run.cancelling:
             run.end("cancelled")

@@ -281,6 +281,7 @@ def test_a_run_goes_on_measuring_when_the_store_is_lost(home):
     run_id = home.service.runs.submit(NewRun(experiment=SHORT + "sweep: {seconds: [1, 2]}\n")).id
     reaches(home.service.runs, run_id, "running")
     with home.lock_queue():
+        home.back_up_store()
         home.lose_store()
     eventually(lambda: not home.worker(run_id).pid, 60)
     assert home.service.runs.page().items == []
@@ -288,6 +289,9 @@ def test_a_run_goes_on_measuring_when_the_store_is_lost(home):
     results = home.path / "runs" / run_id / "results"
     assert home.invoke("report", results).exit_code == 0
     assert [row["point"] for row in rows(results)] == ["0", "0", "1", "1"]
+    home.restore_store()
+    run = home.service.runs.get(run_id)
+    assert (run.state, run.progress.done, run.started < run.ended) == ("done", 2, True)
 
 
 def test_the_api_and_the_command_start_without_pandas_or_matplotlib():
