@@ -1,4 +1,9 @@
-"""The way in."""
+"""Service, the Python API of a home on this machine. The command and the REST API both use it.
+
+Each part is imported at its first use, so that a command loads only what it needs.
+"""
+
+from __future__ import annotations
 
 import copy
 import getpass
@@ -8,22 +13,20 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from nvmeopf.cluster import stats
-from nvmeopf.cluster.service import ClusterService
 from nvmeopf.paths import home_dir
-from nvmeopf.reconciler.watch import watch
-from nvmeopf.runs.queue import watch_runs
-from nvmeopf.runs.service import RunsService
-from nvmeopf.schema.stats import Stats, TenantStats
-from nvmeopf.schema.workload import WindowChoice, Workload
 from nvmeopf.store.audit import AuditService
 from nvmeopf.store.context import Context
 from nvmeopf.store.database import Database
 from nvmeopf.store.faults import home_error
-from nvmeopf.tenants.service import TenantsService
 from nvmeopf.tenants.tokens import TokensService, authenticate
-from nvmeopf.window.stored import choose_window
+
+if TYPE_CHECKING:
+    from nvmeopf import Stats, TenantStats, WindowChoice, Workload
+    from nvmeopf.cluster.service import ClusterService
+    from nvmeopf.runs.service import RunsService
+    from nvmeopf.tenants.service import TenantsService
 
 
 def _login() -> str:
@@ -58,7 +61,7 @@ class Service:
         database = Database(home, url, lazy=not require_store)
         self._context = Context(home, database, notify, f"user:{_login()}")
 
-    def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> "Service":
+    def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> Service:
         """The home with a token's rights. New files go only in it and in `device_folders`."""
         narrowed = copy.copy(self)
         context = authenticate(self._context, token)
@@ -67,14 +70,20 @@ class Service:
 
     @property
     def tenants(self) -> TenantsService:
+        from nvmeopf.tenants.service import TenantsService
+
         return TenantsService(self._context)
 
     @property
     def cluster(self) -> ClusterService:
+        from nvmeopf.cluster.service import ClusterService
+
         return ClusterService(self._context)
 
     @property
     def runs(self) -> RunsService:
+        from nvmeopf.runs.service import RunsService
+
         return RunsService(self._context)
 
     @property
@@ -87,12 +96,18 @@ class Service:
 
     def stats(self, *, target: str | None = None, timeout: float | None = None) -> Stats:
         """A target that does not begin to answer within `timeout` seconds is left out."""
-        return stats.all_stats(self._context, target, timeout)
+        from nvmeopf.cluster.stats import all_stats
+
+        return all_stats(self._context, target, timeout)
 
     def tenant_stats(self, name: str) -> TenantStats:
-        return stats.tenant_stats(self._context, name)
+        from nvmeopf.cluster.stats import tenant_stats
+
+        return tenant_stats(self._context, name)
 
     def window(self, workload: Workload) -> WindowChoice:
+        from nvmeopf.window.stored import choose_window
+
         return choose_window(workload, self._context.home)
 
     def check_store(self) -> None:
@@ -101,6 +116,9 @@ class Service:
 
     def watch(self, stop: threading.Event) -> None:
         """Restart targets and runs that die, and mend what drifts, until `stop` is set."""
+        from nvmeopf.reconciler.watch import watch
+        from nvmeopf.runs.queue import watch_runs
+
         self._context.require_admin()
         context = replace(self._context, actor="reconciler")
         threading.Thread(target=watch_runs, args=[context, stop], daemon=True).start()
@@ -111,7 +129,7 @@ class Service:
         self._context.fleet.close()
         self._context.database.close()
 
-    def __enter__(self) -> "Service":
+    def __enter__(self) -> Service:
         return self
 
     def __exit__(self, *_: object) -> None:

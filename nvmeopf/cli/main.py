@@ -1,5 +1,6 @@
 """The nvmeopf command: which module has each subcommand, and how the process ends."""
 
+import gc
 import io
 import signal
 import sys
@@ -22,6 +23,7 @@ _COMMANDS = {
     "deploy": ["build", "inventory", "deploy"],
 }
 _LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "serve")
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 @click.group(
@@ -54,6 +56,8 @@ def _interrupt(number: int, _frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    # Importing makes many objects and little garbage. A short command then never collects.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -68,3 +72,6 @@ def main() -> None:
     except (NvmeopfError, OSError) as error:
         notify(f"nvmeopf: error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        # Python would otherwise look through all objects for garbage as it exits.
+        gc.freeze()

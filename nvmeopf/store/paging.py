@@ -1,5 +1,7 @@
 """Pages by key, so that none skips or repeats an item when others come and go."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 

@@ -168,9 +168,6 @@ class DeviceRow(Row):
         return -(-size // self.extent_size) * self.extent_size
 
 
-_NOT_WIPING = text("state != 'wiping'")
-
-
 class TenantRow(Row):
     """A change is stored before the target hears of it, so whoever comes next can finish it.
 
@@ -186,13 +183,8 @@ class TenantRow(Row):
         ForeignKeyConstraint(
             ["target_name", "device_name"], ["devices.target_name", "devices.name"]
         ),
-        Index(
-            "uq_tenants_name",
-            "name",
-            unique=True,
-            sqlite_where=_NOT_WIPING,
-            postgresql_where=_NOT_WIPING,
-        ),
+        # PostgreSQL's has the same condition. Naming it here would import that dialect every time.
+        Index("uq_tenants_name", "name", unique=True, sqlite_where=text("state != 'wiping'")),
     )
 
     uuid: Mapped[UUID] = mapped_column(primary_key=True)

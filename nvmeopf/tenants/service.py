@@ -1,5 +1,7 @@
 """Registering, changing and deleting tenants."""
 
+from __future__ import annotations
+
 import errno
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass

@@ -193,3 +193,14 @@ def test_the_plugin_has_every_rpc_of_ours(home):
     )
     ours = {name for name in home.call("rpc_get_methods") if name.startswith("opf_")}
     assert ours == set(_METHODS) - (set() if PREFIX else {"opf_key_add", "opf_key_delete"})
+
+
+@pytest.mark.parametrize("line", ["tenant list", "status", "tenant list --json", "status --json"])
+def test_everyday_commands_import_nothing_slow_that_they_do_not_need(home, line):
+    home.add()
+    _, log = home.command(*line.split(), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {each.rpartition("|")[2].strip() for each in log.splitlines()}
+    assert {"sqlalchemy.orm", "nvmeopf.store.tables"} <= loaded
+    slow = {"alembic", "ansible", "fastapi", "httpx", "matplotlib", "pandas", "paramiko", "spdk"}
+    slow |= {"nvmeopf.experiment", "nvmeopf.runs", "sqlalchemy.dialects.postgresql"}
+    assert loaded & (slow | {"rich"} if "--json" in line else slow) == set()
