@@ -14,7 +14,7 @@ import nvmeopf
 from nvmeopf.analysis.intervals import ratio_interval
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.experiment.runner import Progress
-from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.schema.workload import read_percent_of

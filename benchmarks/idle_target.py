@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 
 from nvmeopf import RunError, build
-from nvmeopf.experiment.measure import running_point
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.measuring.point import running_point
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.nodes import Testbed
 
 SECONDS = 20
 
@@ -18,13 +18,13 @@ def hosts_cpu_seconds() -> float:
 
 
 def main() -> None:
-    bed, group = Testbed.of(build(print)), {"class": "latency", "rate": 1}
+    testbed, group = Testbed.local(build(print)), {"class": "latency", "rate": 1}
     settings = {"tenants": {"ls": group}, "seconds": SECONDS, "prepare": "none"}
     settings["options"] = {"busy_poll": "auto"}
     for stack, channel in (("stock", "tcp"), ("opf", "tcp"), ("opf", "shm")):
         setup = Setup.model_validate({**settings, "stack": stack, "channel": channel}).effective()
         setup = setup.with_defaults()
-        with running_point(bed, setup, Path.cwd()) as point:
+        with running_point(testbed, setup, Path.cwd()) as point:
             (server,) = point.spdk_servers
             for state in ("no host", "one host, one I/O a second"):
                 began, before = server.cpu_time()

@@ -13,10 +13,10 @@ from collections import Counter
 from pathlib import Path
 
 from nvmeopf import RunError, build
-from nvmeopf.experiment.measure import running_point
-from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.measuring.point import running_point
+from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.sweep import make_plan
-from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.spdk.config import TransportOptions
 
 # The first whose words are in a sample's line takes it.
@@ -47,7 +47,7 @@ def nanoseconds(setup: Setup) -> dict[str, float]:
     """For each I/O, in each layer. The workload must keep the target's core full."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        running_point(Testbed.of(build()), setup, Path(folder)) as point,
+        running_point(Testbed.local(build()), setup, Path(folder)) as point,
     ):
         samples, pid = Path(folder) / "samples", point.spdk_servers[0].target.pid
         record = ["perf", "record", "--quiet", f"--output={samples}", f"--pid={pid}"]

@@ -3,7 +3,6 @@
 It works in a folder under the current one, so that the store and the device are on a real disk.
 """
 
-import ctypes
 import json
 import os
 import random
@@ -21,6 +20,7 @@ from pathlib import Path
 from nvmeopf import Client, NewTenant, NewToken, ServerError, Service, Tenant, Up, build, every
 from nvmeopf.errors import RunError
 from nvmeopf.system.machine import free_port, split_cores
+from tests.support.hosts.libopf import Host
 
 TENANTS = 500
 REGISTRATIONS = 1000
@@ -31,33 +31,20 @@ NVMEOPF = [sys.executable, "-m", "nvmeopf"]
 KEEP_ALIVE_MS = 5000
 
 
-class Options(ctypes.Structure):
-    _fields_ = (
-        ("size", ctypes.c_size_t),
-        *((name, ctypes.c_char_p) for name in ("address", "subnqn", "hostnqn", "hostid")),
-        *((name, ctypes.c_uint32) for name in ("port", "nsid", "depth", "window", "flags")),
-        *((name, ctypes.c_uint32) for name in ("timeout_ms", "keep_alive_ms", "reserved")),
-    )
-
-
 @contextmanager
 def connected(tenants: list[Tenant]) -> Iterator[Callable[[], None]]:
     """A libopf host for each. Call the result now and then, for their keep-alives."""
-    library, hosts = ctypes.CDLL(str(build().libopf)), list[ctypes.c_void_p]()
+    hosts: list[Host] = []
 
     def tend() -> None:
-        if any(library.opf_poll(host) < 0 for host in hosts):
+        if any(host.call("poll") < 0 for host in hosts):
             raise RunError("an idle host lost its connection")
 
     with ExitStack() as cleanup:
         for tenant in tenants:
-            to, host = tenant.connect, ctypes.c_void_p()
-            names = (str(text).encode() for text in (to.address, to.subnqn, to.hostnqn, to.hostid))
-            options = Options(ctypes.sizeof(Options), *names, to.port, keep_alive_ms=KEEP_ALIVE_MS)
-            if library.opf_connect(ctypes.byref(options), ctypes.byref(host), None, 0):
-                raise RunError(f"cannot connect to {tenant.name}")
-            cleanup.callback(library.opf_disconnect, host)
-            hosts.append(host)
+            where = tenant.connect.model_dump(exclude={"command"})
+            hosts.append(Host(**where, keep_alive_ms=KEEP_ALIVE_MS))
+            cleanup.callback(hosts[-1].close)
             if len(hosts) % 50 == 0:
                 tend()
         yield tend

@@ -20,7 +20,7 @@ def invalid_points(summaries: list[PointSummary]) -> list[str]:
 
 
 def crowded_machines(record: RunRecord) -> list[str]:
-    """Those on which two of a point's processes have one core."""
+    """The machines on which two of a point's processes share a core."""
     found = []
     for point in record.points:
         processes = (*point.targets, *point.tools)
@@ -52,15 +52,15 @@ def has_local_pairs(record: RunRecord) -> bool:
 
 
 def modelled_ssds(record: RunRecord) -> list[str]:
-    """The profiles that it used."""
+    """The profiles of the modelled SSD that the run used."""
     return sorted({point.modelled_ssd for point in record.points if point.modelled_ssd})
 
 
-def standing_cores(run: Run) -> dict[str, list[int]]:
-    """By node, the cores that some measurement shared with a standing target."""
+def shared_cores(run: Run) -> dict[str, list[int]]:
+    """By node, the cores that some measurement shared with one of the cluster's own targets."""
     found: dict[str, set[int]] = {}
     for measurement in run.measurements:
-        for node, cores in measurement.standing_cores.items():
+        for node, cores in measurement.shared_cores.items():
             found.setdefault(node, set()).update(cores)
     return {node: sorted(found[node]) for node in sorted(found)}
 
@@ -81,11 +81,11 @@ def _about_nodes(run: Run) -> list[str]:
     ]
     if has_local_pairs(record):
         found.append("All pairs ran on this one machine. For nodes of their own, use --cluster.")
-    if standing := standing_cores(run):
-        places = [f"core {_listed(cores)} of {node}" for node, cores in standing.items()]
+    if shared := shared_cores(run):
+        places = [f"core {_listed(cores)} of {node}" for node, cores in shared.items()]
         found.append(
-            f"The run shared cores with a standing target ({'; '.join(places)}). Each may have "
-            "slowed the other."
+            f"The run shared cores with one of the cluster's own targets ({'; '.join(places)}). "
+            "Each may have slowed the other."
         )
     return found
 
@@ -95,7 +95,7 @@ def _listed(items: Iterable[object]) -> str:
 
 
 def _busier_direction(point: PointRecord, measurement: Measurement) -> float:
-    """In bits of data a second, on one pair's link."""
+    """The bits of data a second in the busier direction of one pair's link."""
     pairs = list(zip(point.tenants, measurement.tenants, strict=True))
     read = sum(
         result.overall_bytes_per_s * (tenant.read_percent or 0) / 100 for tenant, result in pairs

@@ -7,13 +7,8 @@ from typing import Any
 
 from nvmeopf.analysis import sharing
 from nvmeopf.analysis.cautions import warnings as warnings
-from nvmeopf.analysis.interference import (
-    background_load,
-    interference,
-    ls_interference,
-    tc_sustained,
-)
 from nvmeopf.analysis.intervals import Interval
+from nvmeopf.analysis.sharing import background_load, interference, ls_interference, tc_sustained
 from nvmeopf.analysis.summary import (
     ClassSummary,
     PointSummary,
@@ -158,7 +153,7 @@ def _is_noise(summary: PointSummary) -> bool:
 
 
 def _overall(family: str, members: list[PointSummary]) -> str:
-    """Its median over workloads, with the worst and the best."""
+    """A sentence on one series: its median over workloads, with the worst and the best."""
     if len(members) == 1:
         return findings(members)[0]
     speeds = [ratio.median for one in members if (ratio := one.throughput_ratio)]
@@ -179,7 +174,7 @@ def _overall(family: str, members: list[PointSummary]) -> str:
 
 
 def _extremes(summaries: list[PointSummary]) -> list[str]:
-    """For a run with no baseline."""
+    """The fastest and slowest points, for a run that has nothing to compare them with."""
     speeds = [
         (side.iops.median, one) for one in summaries if (side := one.tc or one.ls) and side.iops
     ]

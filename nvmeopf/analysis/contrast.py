@@ -1,4 +1,4 @@
-"""Sets the points of one run against the like points of another, or of the same run."""
+"""`nvmeopf compare`: sets the points of one run against the matching points of another."""
 
 import itertools
 import statistics
@@ -107,7 +107,7 @@ def _agree(a: PointSummary, b: PointSummary, keys: list[str]) -> bool:
 
 
 def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, PointSummary]]:
-    """Those that agree in each key that both sweep. A point with an exact match has no other."""
+    """Pair the points that agree in each key that both sweep. An exact match excludes others."""
     both = set(a.run.record.swept_keys) & set(b.run.record.swept_keys)
     keys = sorted(both - {*a.where, *b.where})
     workloads: dict[tuple[str, ...], list[dict[int, PointSummary]]] = {}

@@ -9,19 +9,17 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from nvmeopf.analysis import style
-from nvmeopf.analysis.charts import draw_chart
 from nvmeopf.analysis.contrast import Side, contrast
-from nvmeopf.analysis.figures import all_plots
-from nvmeopf.analysis.interference import interference as interference_of
+from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures.charts import draw_chart
+from nvmeopf.analysis.figures.standard import all_plots
 from nvmeopf.analysis.metrics import METRICS
-from nvmeopf.analysis.summary import summarise
+from nvmeopf.analysis.sharing import interference as interference_of
+from nvmeopf.analysis.summary import PointSummary, summarise
 from nvmeopf.errors import InputError
-from nvmeopf.results.charts import Chart
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Run
-from nvmeopf.results.table import plain_label, to_frame
-from nvmeopf.results.timeline import has_timeline, timeline_frame
+from nvmeopf.results.records import Chart, Run
+from nvmeopf.results.table import has_timeline, plain_label, timeline_frame, to_frame
 from nvmeopf.validation import parse
 
 Folder = str | os.PathLike[str]
@@ -31,6 +29,11 @@ _INTERFERENCE = ("latency_interference", "throughput_sustained")
 
 def _read(folder: Folder) -> Run:
     return ResultFolder(Path(folder)).read()
+
+
+def _identity(summary: PointSummary) -> dict[str, Any]:
+    labels = {key: plain_label(value) for key, value in summary.point.labels.items()}
+    return {"point": summary.index, "workload": summary.workload, "series": summary.family} | labels
 
 
 def load(folder: Folder) -> pd.DataFrame:
@@ -53,10 +56,7 @@ def summary(folder: Folder) -> pd.DataFrame:
     """
     rows = [
         {
-            "point": one.index,
-            "workload": one.workload,
-            "series": one.family,
-            **{key: plain_label(value) for key, value in one.point.labels.items()},
+            **_identity(one),
             **{
                 name: (found := metric.of(one)) and found.median for name, metric in METRICS.items()
             },
@@ -74,10 +74,7 @@ def interference(folder: Folder) -> pd.DataFrame:
     run = _read(folder)
     rows = [
         {
-            "point": one.index,
-            "workload": one.workload,
-            "series": one.family,
-            **{key: plain_label(value) for key, value in one.point.labels.items()},
+            **_identity(one),
             "group": found.group,
             "class": found.tenant_class,
             "background": found.is_background,
@@ -94,7 +91,7 @@ def interference(folder: Folder) -> pd.DataFrame:
 
 
 def figures(folder: Folder) -> dict[str, Figure]:
-    """The report's, by name."""
+    """The report's figures, by name."""
     run = _read(folder)
     return {each.name: each.figure for each in all_plots(run, summarise(run))}
 

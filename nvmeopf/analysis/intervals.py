@@ -19,7 +19,7 @@ CONFIDENCE = 0.95
 
 @dataclass(frozen=True)
 class Interval:
-    """One repeat gives no bounds."""
+    """A ratio with its confidence interval. One repeat gives no bounds."""
 
     ratio: float
     low: float | None = None

@@ -5,10 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from nvmeopf.analysis.interference import background_load, ls_interference, tc_sustained
-from nvmeopf.analysis.sharing import f_util, target_met
+from nvmeopf.analysis.sharing import (
+    background_load,
+    f_util,
+    ls_interference,
+    target_met,
+    tc_sustained,
+)
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
-from nvmeopf.results.charts import MetricName
+from nvmeopf.results.records import MetricName
 
 _MEDIANS = "Medians of the repeats, with their range."
 _POOLED = (

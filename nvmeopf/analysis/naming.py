@@ -34,7 +34,7 @@ def belongs_to_stack(key: str) -> bool:
 
 
 def canonical(key: str, value: Any) -> str:
-    """The same for 4k and 4096, and for 10G and 10Gbps."""
+    """A swept value in one spelling, which is equal for 4k and 4096, or 10G and 10Gbps."""
     text = label_text(value).lower()
     with suppress(ValueError):
         return str(parse_link(value) if key == "link" else parse_size(text))
@@ -42,7 +42,7 @@ def canonical(key: str, value: Any) -> str:
 
 
 def short_key(key: str, swept: list[str]) -> str:
-    """Its last part, unless that would be ambiguous."""
+    """The last part of a dotted key, unless that would be ambiguous."""
     ending = key.split(".")[-1]
     is_unique = [each.split(".")[-1] for each in swept].count(ending) == 1
     return ending if is_unique else key.removeprefix("tenants.")
@@ -68,7 +68,7 @@ def describe_value(point: PointRecord, key: str, value: Any, swept: list[str]) -
 
 
 def _setting(point: PointRecord, key: str, swept: list[str]) -> str | None:
-    """None if it goes without saying, or has no effect."""
+    """Words for a swept value, or None if it is the usual one or has no effect."""
     value = point.labels.get(key)
     if key == "limits":
         return "rate limits" if point.has_limits else None

@@ -1,4 +1,4 @@
-"""Writes a run's results.csv, its figures and its self-contained report.html."""
+"""Writes a run's figures and its self-contained report.html."""
 
 import base64
 import io
@@ -7,14 +7,13 @@ import jinja2
 from ruamel.yaml import YAML
 
 from nvmeopf.analysis import cautions, comparison
-from nvmeopf.analysis.figures import all_plots
+from nvmeopf.analysis.figures.standard import all_plots
+from nvmeopf.analysis.figures.style import FORMATS, Plot, render
 from nvmeopf.analysis.naming import link_name
-from nvmeopf.analysis.style import FORMATS, Plot, render
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import PointRecord, Run, RunRecord
-from nvmeopf.results.table import to_csv
-from nvmeopf.results.timeline import has_timeline, timeline_csv
+from nvmeopf.results.table import write_tables
 from nvmeopf.system.files import write_whole
 
 
@@ -29,7 +28,7 @@ def _as_yaml(data: object) -> str:
 
 
 def _cores(record: RunRecord) -> dict[tuple[str, str], set[int]]:
-    """Those that any point used, by node and role."""
+    """The cores that any point used, by node and role."""
     found: dict[tuple[str, str], set[int]] = {}
     for point in record.points:
         for role, processes in (("targets", point.targets), ("tools", point.tools)):
@@ -116,7 +115,7 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
 
 
 def _write_figure(folder: ResultFolder, plot: Plot) -> bytes:
-    """Returns its PNG."""
+    """Write the figure in every format, and return its PNG."""
     folder.figures.mkdir(exist_ok=True)
     files = {file_format: render(plot.figure, file_format) for file_format in FORMATS}
     for file_format, content in files.items():
@@ -125,12 +124,10 @@ def _write_figure(folder: ResultFolder, plot: Plot) -> bytes:
 
 
 def write_report(folder: ResultFolder) -> tuple[Run, list[PointSummary]]:
-    """Derive them all from what the folder has stored."""
+    """Derive the figures and the report from what the folder stores, and refresh its tables."""
     run = folder.read()
     summaries = summarise(run)
-    write_whole(folder.csv, to_csv(run))
-    if has_timeline(run):
-        write_whole(folder.timeline, timeline_csv(run))
+    write_tables(folder, run)
     pictures = [(plot, _write_figure(folder, plot)) for plot in all_plots(run, summaries)]
     write_whole(folder.report, _html(run, summaries, pictures))
     return run, summaries

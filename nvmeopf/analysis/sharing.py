@@ -1,10 +1,10 @@
-"""A point's fairness and its p99 targets, over its tenants and repeats."""
+"""What sharing a device does to a point's tenants: fairness, p99 targets and interference."""
 
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nvmeopf.analysis.summary import PointSummary, Spread
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
 from nvmeopf.results.sharing import share_met
 from nvmeopf.units import format_duration
 
@@ -20,7 +20,7 @@ class TargetOutcome:
 
 
 def f_util(summary: PointSummary) -> Spread | None:
-    """The median, the lowest and the highest of the TC tenants'."""
+    """The median, the lowest and the highest f-Util of the TC tenants."""
     tenants = summary.point.tenants
     own = (at for at in summary.members if tenants[at].tenant_class == "throughput")
     return Spread.of(summary.f_utils[at] for at in own if at in summary.f_utils)
@@ -39,7 +39,7 @@ def _outcome(summary: PointSummary, group: str, target_us: int) -> TargetOutcome
         results = [measurement.tenants[at] for at in own]
         shares = [one for each in results if (one := share_met(each, target_us)) is not None]
         by_repeat += [statistics.fmean(shares)] if shares else []
-        counts += [kept for each in results if (kept := measurement.kept_targets.get(each.name))]
+        counts += [seen for each in results if (seen := measurement.p99_seconds.get(each.name))]
     if not by_repeat:
         return None
     low, high, seconds = min(by_repeat), max(by_repeat), sum(each.seconds for each in counts)
@@ -56,7 +56,7 @@ def target_outcomes(summary: PointSummary) -> list[TargetOutcome]:
 
 
 def target_met(summary: PointSummary) -> Spread | None:
-    """That of the group that met its target least often."""
+    """How often the p99 target was met, for the group that met it least often."""
     if any(len(targets) > 1 for targets in summary.point.p99_targets.values()):
         return None
     each = (outcome.met for outcome in target_outcomes(summary))
@@ -70,7 +70,7 @@ def span(values: Iterable[float], pattern: str, between: str = " to ") -> str:
 
 
 def sentences(family: str, members: list[PointSummary]) -> list[str]:
-    """About one series, over its workloads."""
+    """Findings on the fairness and p99 targets of one series, over its workloads."""
     parts = []
     if spreads := [found for one in members if is_contended(one) and (found := f_util(one))]:
         ends = (end for spread in spreads for end in (spread.low, spread.high))
@@ -81,3 +81,80 @@ def sentences(family: str, members: list[PointSummary]) -> list[str]:
         share = span((outcome.met.median for outcome in outcomes), ".1%")
         parts.append(f"the p99 target {what} met in {share} of the intervals")
     return [f"{family}: {', and '.join(parts)}."] if parts else []
+
+
+@dataclass(frozen=True)
+class Interference:
+    group: str
+    tenant_class: str
+    # Its rate is a share of its baseline, so it is the load and not what suffers it.
+    is_background: bool
+    # The point at which it ran alone.
+    baseline: int
+    # Its p99 over that alone, and its throughput over that alone. Both are 1 if it is undisturbed.
+    latency_interference: Spread | None
+    throughput_sustained: Spread | None
+
+
+def _p99s(side: ClassSummary) -> dict[int, float | None]:
+    each = side.latencies.items()
+    return {repeat: one.percentile_us(99, beyond=SAMPLES_BEYOND) for repeat, one in each}
+
+
+def _latency(shared: ClassSummary, alone: ClassSummary) -> Spread | None:
+    """From the pooled samples, with the range of the repeats that have enough by themselves."""
+    if not (ours := shared.percentile(99)) or not (theirs := alone.percentile(99)):
+        return None
+    before = _p99s(alone)
+    each = [p99 / base for at, p99 in _p99s(shared).items() if p99 and (base := before.get(at))]
+    ratio = ours / theirs
+    return Spread(ratio, min([ratio, *each]), max([ratio, *each]))
+
+
+def _throughput(shared: ClassSummary, alone: ClassSummary) -> Spread | None:
+    ours, theirs = shared.iops_by_repeat, alone.iops_by_repeat
+    return Spread.of(ours[repeat] / theirs[repeat] for repeat in ours if theirs.get(repeat))
+
+
+def interference(summary: PointSummary) -> list[Interference]:
+    """What sharing costs each group that has a baseline."""
+    classes, found = {one.group: one.tenant_class for one in summary.point.tenants}, []
+    for name, baseline in summary.alone.items():
+        shared, alone = summary.groups.get(name), baseline.groups.get(name)
+        found.append(
+            Interference(
+                group=name,
+                tenant_class=classes[name],
+                is_background=summary.point.is_background(name),
+                baseline=baseline.index,
+                latency_interference=_latency(shared, alone) if shared and alone else None,
+                throughput_sustained=_throughput(shared, alone) if shared and alone else None,
+            )
+        )
+    return found
+
+
+def _worst(values: list[Spread | None], sign: int) -> Spread | None:
+    """The highest value, or with a `sign` of -1 the lowest. Unknown if any value is."""
+    known = [value for value in values if value]
+    is_whole = known and len(known) == len(values)
+    return max(known, key=lambda value: sign * value.median) if is_whole else None
+
+
+def _foreground(summary: PointSummary, tenant_class: str) -> list[Interference]:
+    found = interference(summary)
+    return [one for one in found if one.tenant_class == tenant_class and not one.is_background]
+
+
+def ls_interference(summary: PointSummary) -> Spread | None:
+    return _worst([one.latency_interference for one in _foreground(summary, "latency")], 1)
+
+
+def tc_sustained(summary: PointSummary) -> Spread | None:
+    return _worst([one.throughput_sustained for one in _foreground(summary, "throughput")], -1)
+
+
+def background_load(summary: PointSummary) -> Spread | None:
+    """The share of its baseline that the background reached, which may be less than its rate."""
+    found = interference(summary)
+    return _worst([one.throughput_sustained for one in found if one.is_background], -1)

@@ -9,8 +9,7 @@ from typing import Literal
 from nvmeopf.analysis.intervals import Interval, ratio_interval
 from nvmeopf.analysis.naming import describe_point, describe_series
 from nvmeopf.histogram import Histogram
-from nvmeopf.results.charts import GROUP
-from nvmeopf.results.records import Measurement, PointRecord, Run, TenantResult
+from nvmeopf.results.records import GROUP, Measurement, PointRecord, Run, TenantResult
 from nvmeopf.results.sharing import FairShares
 
 # A percentile is shown only with this many samples beyond it.
@@ -62,7 +61,7 @@ class ClassSummary:
         return self.latency.percentile_us(percent, beyond=SAMPLES_BEYOND)
 
     def percentile_spread(self, percent: float) -> Spread | None:
-        """Over the repeats, if each has enough samples by itself."""
+        """The percentile's spread over the repeats, if each has enough samples by itself."""
         each = [one.percentile_us(percent, beyond=SAMPLES_BEYOND) for one in self.latency_by_repeat]
         return None if None in each else Spread.of(filter(None, each))
 
@@ -80,14 +79,14 @@ class PointSummary:
     baseline: "PointSummary | None" = field(default=None, repr=False)
     # The series, whichever window its policy chose for this workload.
     family: str = ""
-    # Those that count: none, if the point is invalid.
+    # The measurements that count. An invalid point has none.
     measurements: list[Measurement] = field(default_factory=list, repr=False)
     groups: dict[str, ClassSummary] = field(default_factory=dict, repr=False)
     # With `baseline: alone`, the point at which each group ran by itself.
     alone: "dict[str, PointSummary]" = field(default_factory=dict, repr=False)
     # By the index of each tenant that has one, the median of the repeats.
     f_utils: dict[int, float] = field(default_factory=dict, repr=False)
-    # If it is the part that by_group() makes.
+    # Set if it covers only one group, as by_group() makes it.
     group: str | None = None
     # With `turns`, the point that it is compared with, unless it is that point itself.
     reference: "PointSummary | None" = field(default=None, repr=False)
@@ -108,7 +107,7 @@ class PointSummary:
 
     @property
     def throughput_interval(self) -> Interval | None:
-        """Of mean TC throughput over stock's."""
+        """Mean TC throughput over stock's, with its confidence interval."""
         return self._throughput_over(self.baseline)
 
     @cached_property
@@ -238,3 +237,13 @@ def by_group(summaries: list[PointSummary]) -> list[PointSummary]:
 def without_baselines(summaries: list[PointSummary]) -> list[PointSummary]:
     """The points that were asked for, less those at which a group ran alone for them."""
     return [one for one in summaries if not one.point.alone]
+
+
+def scan_shares(summary: PointSummary) -> dict[int, float]:
+    """Each repeat is first set against its own mean, since the machine's speed wanders."""
+    scans = [found.scan for found in summary.measurements if found.scan]
+    means = {
+        window: statistics.fmean(scan[window] / statistics.fmean(scan.values()) for scan in scans)
+        for window in (scans[0] if scans else ())
+    }
+    return {window: mean / max(means.values()) for window, mean in means.items()}

@@ -1,26 +1,22 @@
-"""`baseline: alone`: each group by itself, and the rates that are shares of that."""
+"""Points at which a group runs alone, and the rates and limits that are shares of those.
+
+`baseline: alone` compares each group with itself alone. `limits: fair` sets stock SPDK's rate
+limits to each TC tenant's share of what its group reaches alone.
+"""
 
 from collections.abc import Mapping
 
-from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.devices import device_size, volume_size
-from nvmeopf.experiment.group import TIMES
-from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.spec.group import TIMES
+from nvmeopf.experiment.spec.setup import Setup, device_size, volume_size
 from nvmeopf.results.records import Measurement
 from nvmeopf.spdk.devices import LABEL_SIZE
+from nvmeopf.units import MIB
 from nvmeopf.window.rule import WindowCalibration
 
 
 class NoBaselineError(RunError):
     """A rate or a limit is a share of a measurement that gave no figure."""
-
-
-def baseline_problem(setup: Setup) -> tuple[KeyPath, str] | None:
-    for name, group in setup.tenants.items():
-        if group.rate_share and not setup.baseline:
-            return ("tenants", name, "rate"), "a percentage needs `baseline: alone`"
-    return None
 
 
 def alone(setup: Setup, name: str, calibration: WindowCalibration | None) -> Setup:
@@ -42,7 +38,7 @@ def alone(setup: Setup, name: str, calibration: WindowCalibration | None) -> Set
 
 
 def flat_out(setup: Setup, name: str, calibration: WindowCalibration | None) -> Setup:
-    """As alone(), and with no rate, start or stop."""
+    """Like alone(), but the group also has no rate, start or stop."""
     return alone(setup.with_groups(rate=None, **dict.fromkeys(TIMES)), name, calibration)
 
 
@@ -55,7 +51,7 @@ def total_iops(baseline: Measurement, needed_for: str) -> float:
 
 
 def rates(setup: Setup, baselines: Mapping[str, Measurement]) -> dict[str, int]:
-    """For each tenant of the groups whose rate is a share. Raises NoBaselineError."""
+    """By group, the IOPS a tenant that a percentage comes to. Raises NoBaselineError."""
     found = {}
     for name, group in setup.tenants.items():
         if share := group.rate_share:
@@ -70,3 +66,26 @@ def with_rates(setup: Setup, given: Mapping[str, int]) -> Setup:
         for name, group in setup.tenants.items()
     }
     return setup.model_copy(update={"tenants": groups})
+
+
+# SPDK takes whole MiB a second, or whole thousands of I/Os.
+_IOPS_STEP = 1000
+
+
+def limited_groups(setup: Setup) -> list[str]:
+    groups = setup.tenants.items() if setup.limits == "fair" else ()
+    return [name for name, group in groups if group.tenant_class == "throughput"]
+
+
+def fair_limits(setup: Setup, peaks: Mapping[str, Measurement]) -> dict[str, int]:
+    """By group, the bytes a second nearest to one tenant's share that SPDK can be set to.
+
+    Raises NoBaselineError.
+    """
+    found = {}
+    for name, peak in peaks.items():
+        size, iops = setup.tenants[name].io_size, total_iops(peak, f"the limit of {name}")
+        share = iops * size / (setup.pairs or 1) * setup.fair_share(name)
+        choices = [max(round(share / step), 1) * step for step in (MIB, _IOPS_STEP * size)]
+        found[name] = min((abs(choice - share), choice) for choice in choices)[1]
+    return found

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,19 @@ def document_of(experiment: Experiment) -> Document:
 
 
 def _stored_cluster(home: Path) -> ClusterSpec:
-    # The service runs experiments, and takes long to import.
-    from nvmeopf.service import Service
+    # SQLAlchemy is slow to import, and most runs have no stored cluster.
+    from nvmeopf.cluster.layout import stored_spec
+    from nvmeopf.store.context import Context
+    from nvmeopf.store.database import Database
+    from nvmeopf.store.faults import home_error
 
-    with Service(home) as service:
-        return service.cluster.spec()
+    home = Path(os.path.normpath(home.absolute()))
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise home_error(home, error) from error
+    with closing(Database(home, os.environ.get("NVMEOPF_DATABASE_URL"))) as database:
+        return stored_spec(Context(home, database, notify=lambda _: None, actor="experiment"))
 
 
 def cluster_of(where: Where, home: Path) -> ClusterSpec | None:

@@ -5,14 +5,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf.experiment.testbed import Station
-from nvmeopf.experiment.tools.base import READY, START_FILE, Command
+from nvmeopf.experiment.testbed.nodes import NodeInfo
+from nvmeopf.experiment.tools.base import Command
 from nvmeopf.experiment.tools.particles import launcher
 from nvmeopf.files.mpi import is_open_mpi
 from nvmeopf.files.staging import Stage
 from nvmeopf.nodes.base import BaseNode
 from nvmeopf.nodes.ssh.config import route_to, unattended_options
 from nvmeopf.nodes.ssh.node import SshNode
+from nvmeopf.system.process_group import READY, START_FILE
 
 # Rank 0 gets mpirun's standard input, and the others wait for it in MPI_Init.
 _AT_START = f'echo "{READY}"; read -r _; exec "$@" </dev/null'
@@ -21,13 +22,13 @@ _FEED = f'exec "$@" < <(until [ -e {START_FILE} ] || ! kill -0 $$; do sleep 0.00
 
 @dataclass(frozen=True)
 class Rank:
-    station: Station
+    node_info: NodeInfo
     core: int
     env: dict[str, str]
 
     @property
     def host(self) -> str:
-        return "localhost" if self.station.node.is_local else self.station.address
+        return "localhost" if self.node_info.node.is_local else self.node_info.address
 
 
 def remote_shell(nodes: dict[str, BaseNode]) -> str:
@@ -48,12 +49,12 @@ def remote_shell(nodes: dict[str, BaseNode]) -> str:
 
 
 def _share_cores(ranks: list[Rank]) -> bool:
-    return len({(rank.station.survey.boot_id, rank.core) for rank in ranks}) < len(ranks)
+    return len({(rank.node_info.survey.boot_id, rank.core) for rank in ranks}) < len(ranks)
 
 
 def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
     """What the user has set comes first."""
-    is_alone = all(rank.station.node.is_local for rank in ranks)
+    is_alone = all(rank.node_info.node.is_local for rank in ranks)
     settings = {
         "OMPI_ALLOW_RUN_AS_ROOT": "1",
         "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -91,7 +92,7 @@ def _context(rank: Rank, words: list[str], *, is_first: bool, takes_turns: bool)
 def mpi_command(ranks: list[Rank], words: list[str], stage: Stage, pair: int) -> Command:
     """It prints READY and waits for START_FILE. Each rank has its own settings."""
     # Open MPI's daemons look for it too, though they never call it.
-    script = remote_shell({rank.host: rank.station.node for rank in ranks})
+    script = remote_shell({rank.host: rank.node_info.node for rank in ranks})
     agent = stage.share_text(f"agent{pair}", script, 0o755)
     if is_open_mpi(launcher()):
         options = ["--oversubscribe", "--bind-to", "none"]

@@ -12,17 +12,21 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError
 
 from nvmeopf.document import Document, KeyPath
-from nvmeopf.experiment.baselines import alone, baseline_problem, flat_out
-from nvmeopf.experiment.devices import device_problem
-from nvmeopf.experiment.group import TIMES
-from nvmeopf.experiment.limits import limited_groups
-from nvmeopf.experiment.needs import kernel_problem
-from nvmeopf.experiment.pairs import UnfitError, fit_to
-from nvmeopf.experiment.scales import SMOKE, at_scale, briefly
-from nvmeopf.experiment.setup import MAX_TENANTS, Setup
-from nvmeopf.experiment.times import times_problem, with_timelines
-from nvmeopf.experiment.tools import MPI_TOOLS, tool_named
-from nvmeopf.results.charts import Chart
+from nvmeopf.experiment.baselines import alone, flat_out, limited_groups
+from nvmeopf.experiment.spec.group import MAX_TENANTS, TIMES
+from nvmeopf.experiment.spec.rules import (
+    KeyProblem,
+    baseline_problem,
+    device_problem,
+    kernel_problem,
+    times_problem,
+    with_timelines,
+)
+from nvmeopf.experiment.spec.scales import SMOKE, at_scale, briefly
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.pairs import UnfitError, fit_to
+from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.results.records import Chart
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.fields import Model, Name, Number
 from nvmeopf.units import format_size
@@ -71,18 +75,18 @@ class Point:
     combinations: list[dict[str, Any]] = field(default_factory=list)
     # The group that it runs by itself, if it is a baseline of other points.
     alone: str | None = None
-    # With `baseline: alone`, the index of each group's.
+    # With `baseline: alone`, the index of each group's baseline.
     baselines: dict[str, int] = field(default_factory=dict)
     # With `limits: fair`, the index of the point that each limited group's share is of.
     peaks: dict[str, int] = field(default_factory=dict)
-    # By group, the p99 targets in µs of all that led to it. Only `scheduler: fair` keeps one.
+    # By group, its combinations' p99 targets in µs. Only `scheduler: fair` acts on one.
     p99_targets: dict[str, set[int]] = field(default_factory=dict)
     # With `turns`, the index of the point that it takes turns with and is compared with.
     reference: int | None = None
 
     @property
     def workload(self) -> tuple[str | None, str]:
-        """Points that have the same are comparable."""
+        """Points with equal workloads differ only in the stack and its settings."""
         return self.alone, self.setup.workload().model_dump_json()
 
 
@@ -94,7 +98,7 @@ class Plan:
     repeats: int
     figures: dict[str, Chart] = field(default_factory=dict)
     scale: str | None = None
-    # None is this machine.
+    # None for a run on this machine alone.
     cluster: ClusterSpec | None = None
 
     @property
@@ -195,19 +199,15 @@ def _assign(document: Document, data: dict[str, Any], path: KeyPath, override: _
     data[path[-1]] = copy.deepcopy(override.value)
 
 
-def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> tuple[KeyPath, str] | None:
+def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> KeyProblem | None:
     if not 0 < setup.tenant_count <= MAX_TENANTS:
         problem = f"must count 1 to {MAX_TENANTS:,} tenants in all, not {setup.tenant_count:,}"
         return ("ratio" if has_ratio else "tenants",), problem
-    is_timed = setup.tool not in MPI_TOOLS
+    is_timed = not TOOLS[setup.tool].is_mpi_job
     if is_timed and setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
     found = kernel_problem(setup) or baseline_problem(setup) or times_problem(setup)
-    return (
-        found
-        or device_problem(setup, on_cluster=on_cluster)
-        or tool_named(setup.tool).problem(setup)
-    )
+    return found or device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
 
 
 def _setup(
@@ -263,7 +263,7 @@ def _default_label(setup: Setup, key: str) -> Any:
 
 
 def _unquoted(value: Any) -> Any:
-    """A figure's axis has numbers, also if the file has them in quotes."""
+    """Turn a quoted number into a number, so that a figure's axis can use it."""
     if isinstance(value, str) and re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?", value):
         return float(value) if "." in value else int(value)
     return value
@@ -287,13 +287,13 @@ def _labels(
 
 
 def _identity(setup: Setup) -> str:
-    """A policy's point is its own, even where another has the same window by number."""
+    """Equal for points that would run alike. A policy's window differs from the same number."""
     setup = setup if setup.scheduler == "fair" else setup.with_groups(p99_target=None)
     return f"{setup.model_dump_json()} {[group.window_policy for group in setup.tenants.values()]}"
 
 
 class _Points:
-    """Each point once."""
+    """Collects points, and merges those that would run alike."""
 
     def __init__(self) -> None:
         self._workloads: dict[object, dict[str, Point]] = {}
@@ -315,7 +315,7 @@ class _Points:
 
 
 def _alone_labels(point: Point, name: str, setup: Setup) -> dict[str, Any]:
-    """Without what is about the other groups, or what the baseline's `setup` leaves out."""
+    """A baseline's labels: the point's, less the keys that do not apply to the group alone."""
     gone = ["baseline", "scheduler", "calibrate", "limits"]
     gone += [f"tenants.{other}." for other in point.setup.tenants if other != name]
     before, now = point.setup.tenants[name], setup.tenants[name]
@@ -368,7 +368,7 @@ def _turns_problem(plan: Plan) -> str | None:
     for setup in (point.setup for point in plan.points):
         conflicts = {
             f"stack: {setup.stack}, which has no target to pause": not setup.has_spdk_target,
-            f"tool: {setup.tool}, which does not run for a set time": setup.tool in MPI_TOOLS,
+            f"tool: {setup.tool}, which does not run for a set time": TOOLS[setup.tool].is_mpi_job,
             "a scratch device, which only one target can have at a time": setup.device.scratch,
             "baseline: alone": setup.baseline,
             "limits: fair": setup.limits == "fair",

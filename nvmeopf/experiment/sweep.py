@@ -7,21 +7,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from nvmeopf.experiment.calibrating import Calibrations
 from nvmeopf.experiment.catalog import Experiment, Where, cluster_of, document_of
-from nvmeopf.experiment.measure import usual_seconds, usual_turn_seconds
+from nvmeopf.experiment.description import describe_run
+from nvmeopf.experiment.measuring.calibrations import Calibrations
+from nvmeopf.experiment.measuring.point import usual_seconds, usual_turn_seconds
 from nvmeopf.experiment.plan import Plan, plan_of
-from nvmeopf.experiment.runner import (
-    Progress,
-    check_nodes,
-    check_room,
-    describe_run,
-    remaining,
-    run_plan,
-    used_nodes,
-)
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.testbed import Testbed, open_testbed
+from nvmeopf.experiment.runner import Progress, remaining, run_plan
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.checks import check_nodes, check_room
+from nvmeopf.experiment.testbed.nodes import Testbed, open_testbed
+from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.system.link import shaped_link
@@ -31,7 +26,7 @@ from nvmeopf.window.stored import read_calibration
 
 @dataclass(frozen=True)
 class RunResult:
-    """It can stand for its folder, as in `load(run("quickstart"))`."""
+    """A finished run. It can stand for its folder, as in `load(run("quickstart"))`."""
 
     path: Path
     # A sentence for each point at which I/O failed, time ran out or the nodes started apart.
@@ -45,7 +40,7 @@ class RunResult:
 class Estimate:
     points: int
     repeats: int
-    # Those still to make, and the time that they take.
+    # The measurements still to make, and the time that they take.
     measurements: int
     seconds: float
     # Some go on until they have their samples, or have scanned every window.
@@ -77,9 +72,11 @@ def _is_open_ended(setup: Setup) -> bool:
 def _testbed(
     plan: Plan, home: Path, notify: Callable[[str], None], *, software: bool = True
 ) -> Iterator[Testbed]:
-    with open_testbed(plan.cluster, used_nodes(plan), home, notify) as bed:
-        check_nodes(plan, bed, software=software)
-        yield bed
+    pairs = (pair for point in plan.points for pair in pairs_of(plan.cluster, point.setup))
+    used = {node for pair in pairs for node in (pair.node, *pair.initiators)}
+    with open_testbed(plan.cluster, used, home, notify) as testbed:
+        check_nodes(plan, testbed, software=software)
+        yield testbed
 
 
 def _names_cores(plan: Plan) -> bool:
@@ -89,16 +86,20 @@ def _names_cores(plan: Plan) -> bool:
 def estimate(plan: Plan, out: Path | None, home: Path | None = None) -> Estimate:
     check_room(plan, out or default_folder(plan))
     is_used = out and out.is_dir() and any(out.iterdir())
-    kept = []
+    stored = []
     # Otherwise there is nothing to ask, and so no need to build.
     if is_used or plan.cluster or _names_cores(plan):
         # A file may be checked on a machine that could not run it.
         software = plan.cluster is not None
-        with _testbed(plan, home or home_dir(), lambda _: None, software=software) as bed:
-            kept = ResultFolder(out).kept(describe_run(plan, bed)) if out and is_used else []
-    points = [point for point, _ in remaining(plan, kept)]
+        with _testbed(plan, home or home_dir(), lambda _: None, software=software) as testbed:
+            stored = (
+                ResultFolder(out).measurements_of(describe_run(plan, testbed))
+                if out and is_used
+                else []
+            )
+    points = [point for point, _ in remaining(plan, stored)]
     setups = [plan.points[point].setup for point in points]
-    seconds = Calibrations(plan, kept).seconds_for(setups)
+    seconds = Calibrations(plan, stored).seconds_for(setups)
     if plan.turn_sets:
         seconds += sum(usual_seconds(plan.points[point].setup) for point in set(points))
     seconds += sum(map(usual_turn_seconds if plan.turn_sets else usual_seconds, setups))
@@ -124,16 +125,18 @@ def dry_run(
 
 
 @contextmanager
-def _turn(bed: Testbed, home: Path, notify: Callable[[str], None]) -> Iterator[None]:
-    """Two runs at once would measure each other."""
+def _exclusive(testbed: Testbed, home: Path, notify: Callable[[str], None]) -> Iterator[None]:
+    """Wait until no other run is measuring, and keep others out. They would slow each other."""
     with ExitStack() as held:
         # Where there can be no home, no run has the lock.
         with suppress(OSError):
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            message = f"Waiting for another run {'of this home' if bed.cluster else 'on this node'}"
+            message = (
+                f"Waiting for another run {'of this home' if testbed.cluster else 'on this node'}"
+            )
             lock = named_lock(home / "locks", "measuring", waiting=lambda: notify(message))
             held.enter_context(lock)
-        with bed.taking_turn(notify):
+        with testbed.locked(notify):
             yield
 
 
@@ -144,7 +147,7 @@ def carry_out(
     progress: Callable[[Progress], None],
     notify: Callable[[str], None],
 ) -> RunResult:
-    """However it ends, the results, figures and report show what has been measured."""
+    """Run a plan. However it ends, the folder's tables and report show what was measured."""
     from nvmeopf.analysis import cautions, report
 
     check_room(plan, folder.path)
@@ -152,12 +155,12 @@ def carry_out(
     with shaped_link(max(point.setup.link or 0 for point in plan.points) or None):
         pass
     with (
-        _testbed(plan, home, notify) as bed,
-        folder.recording(describe_run(plan, bed)),
-        _turn(bed, home, notify),
+        _testbed(plan, home, notify) as testbed,
+        folder.recording(describe_run(plan, testbed)),
+        _exclusive(testbed, home, notify),
     ):
         try:
-            run_plan(plan, bed, folder, progress)
+            run_plan(plan, testbed, folder, progress)
         except BaseException:
             if folder.read().measurements:
                 report.write_report(folder)

@@ -1,7 +1,6 @@
 """A run's folder: run.json says what was planned, and raw/ has a file for each measurement."""
 
 import fcntl
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from pathlib import Path
 from nvmeopf.errors import InputError
 from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
 from nvmeopf.system.files import write_whole
+from nvmeopf.window.stored import read_versioned
 
 _OUTPUTS = ("results.csv", "timeline.csv", "report.html", "figures", "raw")
 
@@ -45,11 +45,8 @@ class ResultFolder:
         if not self._record.is_file():
             raise InputError(f"{self.path} holds no run: it has no run.json")
         try:
-            stored = json.loads(self._record.read_bytes())
-            if stored["version"] > VERSION:
-                raise InputError(f"{self.path} was written by a later version of nvmeopf")
-            return RunRecord.model_validate(stored)
-        except (ValueError, LookupError, TypeError) as error:
+            return RunRecord.model_validate(read_versioned(self._record, VERSION, InputError))
+        except ValueError as error:
             raise InputError(f"{self._record} is damaged, or is not nvmeopf's") from error
 
     def measurement(self, point: int, repeat: int) -> Measurement:
@@ -69,8 +66,8 @@ class ResultFolder:
         ]
         return Run(record=record, measurements=measurements)
 
-    def kept(self, record: RunRecord) -> list[Measurement]:
-        """What the folder has of `record`. Raises InputError if it holds anything else."""
+    def measurements_of(self, record: RunRecord) -> list[Measurement]:
+        """The stored measurements of this run. Raises InputError if the folder has another run."""
         if not self._record.exists():
             for name in _OUTPUTS:
                 if (self.path / name).exists():
@@ -107,7 +104,7 @@ class ResultFolder:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError as error:
                 raise InputError(f"another run is writing to {self.path}") from error
-            if not self.kept(record):
+            if not self.measurements_of(record):
                 write_whole(self._record, record.model_dump_json(indent=1))
             yield
         finally:

@@ -4,13 +4,80 @@ A field with a default is one that an earlier version lacks.
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 from nvmeopf.histogram import Histogram
-from nvmeopf.results.charts import Chart
 from nvmeopf.schema.calibration import Calibration
+from nvmeopf.schema.fields import AnyCase, Model
+from nvmeopf.validation import quote
+
+MetricName = Literal[
+    "bandwidth",
+    "tc_iops",
+    "tc_bandwidth",
+    "tc_speedup",
+    "tc_completions",
+    "tc_completion_rate",
+    "tc_mean",
+    "tc_p99",
+    "tc_p999",
+    "ls_iops",
+    "ls_mean",
+    "ls_p50",
+    "ls_p99",
+    "ls_p999",
+    "ls_p9999",
+    "ls_tail",
+    "ls_interference",
+    "tc_sustained",
+    "device_time",
+    "transit_time",
+    "other_time",
+    "background_load",
+    "f_util",
+    "target_met",
+    "target_cpu",
+    "host_cpu",
+]
+
+# In place of a swept key, it takes each point's groups one by one.
+GROUP = "group"
+
+
+class Chart(Model):
+    """`x`, `rows` and `columns` are swept keys, or `group`. All the others make the series."""
+
+    x: str
+    y: Annotated[MetricName, AnyCase] = "tc_iops"
+    # On the horizontal axis in place of `x`, whose values are then the marks along each curve.
+    against: Annotated[MetricName, AnyCase] | None = None
+    rows: str | None = None
+    columns: str | None = None
+    title: Annotated[str, Field(max_length=200)] | None = None
+    # Leaves out the points that have other values of these swept keys.
+    only: dict[str, Any] = Field(default={})
+
+    @property
+    def keys(self) -> dict[str, str]:
+        given = {"x": self.x, "rows": self.rows, "columns": self.columns}
+        return {role: key for role, key in given.items() if key is not None}
+
+    @property
+    def is_by_group(self) -> bool:
+        return GROUP in (*self.keys.values(), *self.only)
+
+    def problem(self, swept: list[str]) -> tuple[str, str] | None:
+        """The field at fault and why, if it cannot be drawn from these swept keys."""
+        for role, key in [*self.keys.items(), *(("only", key) for key in self.only)]:
+            if key not in (*swept, GROUP):
+                known = ", ".join(swept) or "there is none"
+                return role, f"must be a swept key ({known}), not {quote(key)}"
+            if role in ("rows", "columns") and list(self.keys.values()).count(key) > 1:
+                return role, f"{key} is used twice"
+        return None
+
 
 VERSION = 5
 # The node of a run without a cluster.
@@ -27,14 +94,14 @@ class TenantRecord(BaseModel):
     window: int | None
     # What chose the window, unless the experiment gave a number.
     window_policy: str | None = None
-    # Of the I/Os that it really makes, whatever the pattern.
+    # The share of reads in the I/Os that it really makes, whatever the pattern.
     read_percent: int | None = None
     # Where its tool ran, and the index of its target in the point's.
     node: str = HERE
     pair: int = 0
     weight: int = 1
     connections: int = 1
-    # Its own, in seconds of the measured time.
+    # When this tenant starts and stops, in seconds of the measured time.
     start: float | None = None
     stop: float | None = None
 
@@ -71,11 +138,11 @@ class PointRecord(BaseModel):
     tools: list[ProcessRecord] = []
     # The group that it runs by itself, if it is a baseline of other points.
     alone: str | None = None
-    # With `baseline: alone`, the index of each group's.
+    # With `baseline: alone`, the index of each group's baseline.
     baselines: dict[str, int] = {}
     # With `limits: fair`, the index of the point that each limited group's share is of.
     peaks: dict[str, int] = {}
-    # By group, in µs. A point that keeps none runs once for all the targets that are swept.
+    # By group, in µs. A point whose stack ignores them runs once for all the swept values.
     p99_targets: dict[str, list[int]] = {}
     # With `turns`, the index of the point that it is compared with, which may be its own. The
     # points that have the same reference took turns with each other.
@@ -141,7 +208,7 @@ class RunRecord(BaseModel):
     scale: str | None = None
     figures: dict[str, Chart] = {}
     versions: dict[str, str] = {}
-    # Those that it uses, if it runs on a cluster.
+    # The nodes that it uses, if it runs on a cluster.
     nodes: dict[str, NodeRecord] = {}
 
     @property
@@ -158,7 +225,7 @@ class RunRecord(BaseModel):
 
 class IntervalResult(BaseModel):
     index: int
-    # Those of it in which the tenant was active.
+    # The seconds of the interval in which the tenant was active.
     seconds: float
     latency: Histogram
 
@@ -182,10 +249,10 @@ class TenantResult(BaseModel):
     errors: int
     first_error: str | None
     latency: Histogram
-    # Of the measured time. Its rates are over that part alone.
+    # The share of the measured time in which it ran. Its rates are over that part alone.
     active_share: float = 1
     timeline: list[IntervalResult] = []
-    # The one that it came to use.
+    # The channel that it really used.
     channel: str = "tcp"
     # Parts of the mean latency, by our target's account of the warm-up and the measured time.
     device_us: float | None = None
@@ -193,14 +260,14 @@ class TenantResult(BaseModel):
 
     @property
     def transit_us(self) -> float | None:
-        """The rest of it."""
+        """The part of the mean latency that was spent outside the target."""
         if self.device_us is None or self.other_us is None or not self.latency.mean_us:
             return None
         return max(self.latency.mean_us - self.device_us - self.other_us, 0)
 
     @property
     def overall_iops(self) -> float:
-        """Over all of the measured time, so that those of several tenants can be added."""
+        """IOPS over all of the measured time, so that those of several tenants can be added."""
         return self.iops * self.active_share
 
     @property
@@ -215,16 +282,20 @@ def first_error(tenants: list[TenantResult]) -> str | None:
 class CpuUse(BaseModel):
     """Seconds of CPU time in each second that was measured."""
 
-    # None for the kernel's, and where there is no target.
+    # None for the kernel's target, and where there is no target.
     target: float | None
     hosts: float
 
 
-class KeptTarget(BaseModel):
+class P99Seconds(BaseModel):
     """The target's own count of the seconds that had LS I/O, and of those within the p99 target."""
 
     seconds: int
     met: int
+
+
+def _named(now: str, before_version_5: str) -> Any:
+    return Field(validation_alias=AliasChoices(now, before_version_5))
 
 
 class Measurement(BaseModel):
@@ -239,8 +310,8 @@ class Measurement(BaseModel):
     scan: dict[int, float] = {}
     # The most seconds that can lie between the starts of its first node and its last.
     start_skew: float | None = None
-    # By node, its cores that a standing target had too.
-    standing_cores: dict[str, list[int]] = {}
+    # By node, its cores on which one of the cluster's own targets was running too.
+    shared_cores: Annotated[dict[str, list[int]], _named("shared_cores", "standing_cores")] = {}
     # By group, the I/Os a second for each tenant that a percentage came to.
     rates: dict[str, int] = {}
     # By group, the bytes a second to which stock's limits held each tenant.
@@ -248,7 +319,7 @@ class Measurement(BaseModel):
     # With `calibrate`, what each pair's scheduler was told.
     calibrations: list[Calibration] = []
     # By tenant.
-    kept_targets: dict[str, KeptTarget] = {}
+    p99_seconds: Annotated[dict[str, P99Seconds], _named("p99_seconds", "kept_targets")] = {}
     # The most bytes that an SPDK target had held by the end, less its memory device.
     target_memory: int | None = None
 

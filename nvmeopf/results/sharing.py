@@ -34,7 +34,7 @@ class FairShares:
                 self._most[kind] = max(self._most.get(kind, 0), statistics.median(totals))
 
     def f_utils(self, point: PointRecord, measurement: Measurement) -> list[float | None]:
-        """By tenant. One that has a rate asks for no share, and nobody's is fixed if some leave."""
+        """Each tenant's f-Util. It has none if it has a rate, or if any tenants come and go."""
         is_steady = all(one.start is None and one.stop is None for one in point.tenants)
         if measurement.invalid_reason or not point.baselines or not is_steady:
             return [None] * len(point.tenants)

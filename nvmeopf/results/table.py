@@ -1,15 +1,19 @@
-"""results.csv: one row for each point, repeat and tenant."""
+"""A run as tables. results.csv has a row for each point, repeat and tenant, and timeline.csv
+has one for each interval of those.
+"""
 
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
 
 from nvmeopf.histogram import Histogram
+from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantRecord, TenantResult
 from nvmeopf.results.sharing import FairShares, share_met
+from nvmeopf.system.files import write_whole
 
 _PERCENTILES = {"p50_us": 50, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99}
 _SPLIT = ("device_us", "transit_us", "other_us")
@@ -19,7 +23,7 @@ _COLUMNS = [
     *("completions", "errors", "valid", "invalid_reason"),
     *("window_policy", "target_cpu_us_per_io", "host_cpu_us_per_io"),
 ]
-# After the swept keys, which so keep their places.
+# These come after the swept keys, so that new columns do not move the older ones.
 _LAST_COLUMNS = ["pair", "target", "start_skew_us", "alone", "rate"]
 _LAST_COLUMNS += ["weight", "connections", "active_share", "limit_bytes_per_s", "p99_target_us"]
 _LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd", "channel_used", *_SPLIT]
@@ -70,6 +74,21 @@ def _figures(measurement: Measurement, result: TenantResult) -> dict[str, float 
     }
 
 
+def _identity(point: PointRecord, measurement: Measurement, tenant: TenantRecord) -> dict[str, Any]:
+    """The cells that both files have."""
+    return {
+        "point": measurement.point,
+        "repeat": measurement.repeat,
+        "stack": point.stack,
+        "node": tenant.node,
+        "group": tenant.group,
+        "tenant": tenant.name,
+        "class": tenant.tenant_class,
+        "alone": point.alone,
+        "modelled_ssd": point.modelled_ssd,
+    }
+
+
 def _row(
     point: PointRecord, measurement: Measurement, tenant: TenantRecord, result: TenantResult | None
 ) -> dict[str, Any]:
@@ -79,13 +98,7 @@ def _row(
     targets = point.p99_targets.get(tenant.group, [])
     target = targets[0] if len(targets) == 1 else None
     return {
-        "point": measurement.point,
-        "repeat": measurement.repeat,
-        "stack": point.stack,
-        "node": tenant.node,
-        "group": tenant.group,
-        "tenant": tenant.name,
-        "class": tenant.tenant_class,
+        **_identity(point, measurement, tenant),
         "pattern": tenant.pattern,
         "io_size": tenant.io_size,
         "depth": tenant.depth,
@@ -99,7 +112,6 @@ def _row(
         "pair": tenant.pair,
         "target": point.targets[tenant.pair].name if point.targets else None,
         "start_skew_us": None if skew is None else round(skew * 1e6),
-        "alone": point.alone,
         "rate": rate if isinstance(rate, int) else measurement.rates.get(tenant.group),
         "weight": tenant.weight,
         "connections": tenant.connections,
@@ -108,7 +120,6 @@ def _row(
         "target_met": _rounded(share_met(result, target))
         if result and target and not reason
         else None,
-        "modelled_ssd": point.modelled_ssd,
         "channel_used": result.channel if result and point.has_fabric else None,
     }
 
@@ -128,7 +139,7 @@ def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
 
 
 def plain_label(value: Any) -> Any:
-    """One that pandas can group by."""
+    """A swept value in a form that pandas can group by."""
     return label_text(value) if isinstance(value, dict | list) else value
 
 
@@ -142,3 +153,67 @@ def to_csv(run: Run) -> str:
     frame = _table(run, label_cell)
     frame["valid"] = ["true" if is_valid else "false" for is_valid in frame["valid"]]
     return frame.to_csv(index=False)
+
+
+# In every row, since the file travels without run.json.
+_TIMELINE_VERSION = 1
+
+_LATENCIES = list(latency_cells(Histogram()))
+_TIMELINE_COLUMNS = [
+    *("point", "repeat", "stack", "node", "group", "tenant", "class", "interval", "time_s"),
+    *("seconds", "iops", "bytes_per_s", *_LATENCIES, "samples"),
+]
+_LAST_TIMELINE_COLUMNS = ["alone", "modelled_ssd", "version"]
+
+
+def _timeline_rows(point: PointRecord, measurement: Measurement) -> Iterator[dict[str, Any]]:
+    for tenant, result in zip(point.tenants, measurement.tenants, strict=True):
+        for each in result.timeline:
+            yield {
+                **_identity(point, measurement, tenant),
+                "interval": each.index,
+                "time_s": round(each.index * point.setup["interval"], 9),
+                "seconds": each.seconds,
+                "iops": round(each.iops, 3),
+                "bytes_per_s": round(each.iops * tenant.io_size),
+                **latency_cells(each.latency),
+                "samples": each.latency.samples,
+                "version": _TIMELINE_VERSION,
+            }
+
+
+def _timeline_column(key: str) -> str:
+    """Some keys of an experiment have the name of another column."""
+    return f"swept.{key}" if key in ("interval", "seconds", "samples") else key
+
+
+def _timeline(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
+    rows = []
+    for measurement in (each for each in run.measurements if not each.invalid_reason):
+        point = run.record.points[measurement.point]
+        labels = {_timeline_column(key): label(value) for key, value in point.labels.items()}
+        rows += [labels | row for row in _timeline_rows(point, measurement)]
+    columns = list(
+        dict.fromkeys(
+            [
+                *_TIMELINE_COLUMNS,
+                *map(_timeline_column, run.record.swept_keys),
+                *_LAST_TIMELINE_COLUMNS,
+            ]
+        )
+    )
+    return pd.DataFrame(rows, columns=columns, dtype=object)
+
+
+def has_timeline(run: Run) -> bool:
+    return any(point.setup.get("interval") for point in run.record.points)
+
+
+def timeline_frame(run: Run) -> pd.DataFrame:
+    return _timeline(run, plain_label).infer_objects().astype(dict.fromkeys(_LATENCIES, float))
+
+
+def write_tables(folder: ResultFolder, run: Run) -> None:
+    write_whole(folder.csv, to_csv(run))
+    if has_timeline(run):
+        write_whole(folder.timeline, _timeline(run, label_cell).to_csv(index=False))

@@ -2,14 +2,27 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
-from nvmeopf.errors import StoreError
+from nvmeopf.errors import NvmeopfError, StoreError
 from nvmeopf.paths import home_dir
 from nvmeopf.schema.workload import WindowChoice, Workload
 from nvmeopf.system.files import write_whole
 from nvmeopf.window.rule import WindowCalibration, choose
 
 VERSION = 1
+
+
+def read_versioned(path: Path, latest: int, refusal: type[NvmeopfError]) -> dict[str, Any]:
+    """Read a JSON object whose `version` is at most `latest`. Raises `refusal` for a later one,
+    and ValueError if the file has no such object.
+    """
+    stored = json.loads(path.read_bytes())
+    if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
+        raise ValueError(f"{path} has no version")
+    if stored["version"] > latest:
+        raise refusal(f"{path} was written by a later version of nvmeopf")
+    return stored
 
 
 def calibration_file(home: Path) -> Path:
@@ -19,13 +32,11 @@ def calibration_file(home: Path) -> Path:
 def read_calibration(home: Path) -> WindowCalibration | None:
     file = calibration_file(home)
     try:
-        stored = json.loads(file.read_bytes())
-        if stored["version"] > VERSION:
-            raise StoreError(f"{file} was written by a later version of nvmeopf")
-        return WindowCalibration.model_validate(stored["calibration"])
+        stored = read_versioned(file, VERSION, StoreError)
+        return WindowCalibration.model_validate(stored.get("calibration"))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (OSError, ValueError) as error:
         raise StoreError(f"{file} cannot be read; to drop it: nvmeopf tune --reset") from error
 
 

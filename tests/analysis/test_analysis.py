@@ -4,16 +4,13 @@ import json
 
 import pytest
 
-from nvmeopf import Build, InputError
+from nvmeopf import InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
-from nvmeopf.experiment.runner import describe_run
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
-from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import VERSION, Measurement
+from nvmeopf.results.records import VERSION
 from tests.support.command import rows
-from tests.support.made_up import histogram, result
+from tests.support.made_up import histogram, result, store_run
 
 EXPERIMENT = """\
 tenants: {ls: {class: latency}, tc: {class: throughput}}
@@ -27,14 +24,14 @@ def store(tmp_path):
     """Stores a run in which each (point, repeat) has TC IOPS, LS latencies and perhaps an error."""
 
     def write(measured, text=EXPERIMENT, name="e", **changes):
-        (tmp_path / f"{name}.yaml").write_text(text)
-        record = describe_run(make_plan(tmp_path / f"{name}.yaml"), Build(tmp_path / "build"))
-        folder = ResultFolder(tmp_path / "out")
-        with folder.recording(record.model_copy(update={"load_core": 99, **changes})):
-            for (point, repeat), (iops, counts, *error) in measured.items():
-                tenants = [result("ls-0", 1, counts), result("tc-0", iops, {9: 5}, *error)]
-                folder.add(Measurement(point=point, repeat=repeat, tenants=tenants))
-        return folder
+        def results_of(index, _, repeat):
+            if (index, repeat) not in measured:
+                return None
+            iops, counts, *error = measured[index, repeat]
+            return [result("ls-0", 1, counts), result("tc-0", iops, {9: 5}, *error)]
+
+        (file := tmp_path / f"{name}.yaml").write_text(text)
+        return store_run(tmp_path / "out", file, results_of, **changes)
 
     return write
 

@@ -12,34 +12,28 @@ import pytest
 from scipy import stats
 
 import nvmeopf
-from nvmeopf import Build, InputError
+from nvmeopf import InputError
 from nvmeopf.analysis.intervals import ratio_interval
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import merged_percentile
-from nvmeopf.experiment.runner import describe_run
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.histogram import Histogram
 from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import Measurement
 from tests.support.command import nvmeopf as command
 from tests.support.command import rows
-from tests.support.made_up import result
+from tests.support.made_up import result, store_run
 
 GROUPS = {"ls": {"class": "latency"}, "tc": {"class": "throughput"}}
 
 
 def store(path, speed, samples=2000, **experiment):
     """A run whose TC IOPS are `speed(point's labels, repeat)`."""
-    plan = make_plan({"tenants": GROUPS, "repeats": 3, **experiment})
-    record, folder = describe_run(plan, Build(path)), ResultFolder(path)
-    with folder.recording(record.model_copy(update={"load_core": 99})):
-        for index, point in enumerate(record.points):
-            for repeat in range(record.repeats):
-                ls = result("ls-0", 1, {100 + repeat: samples})
-                tenants = [ls, result("tc-0", speed(point.labels, repeat), {9: 5})]
-                folder.add(Measurement(point=index, repeat=repeat, tenants=tenants))
-    return path
+
+    def results_of(_, point, repeat):
+        ls = result("ls-0", 1, {100 + repeat: samples})
+        return [ls, result("tc-0", speed(point.labels, repeat), {9: 5})]
+
+    return store_run(path, {"tenants": GROUPS, "repeats": 3, **experiment}, results_of).path
 
 
 def test_a_run_of_format_1_opens_whole(tmp_path):
@@ -189,3 +183,18 @@ def test_a_line_shows_neither_an_unmeasured_point_nor_a_window_that_never_ran(tm
     assert list(axes.lines[0].get_xdata()) == [1, 4, 16]
     assert math.isnan(axes.lines[0].get_ydata()[1])
     assert [text.get_text() for text in axes.texts] == ["n/a"]
+
+
+def test_a_run_of_format_4_opens_whole_and_matches_a_new_one(tmp_path):
+    old, new = (store(tmp_path / name, lambda *_: 5, repeats=1) for name in ("old", "new"))
+    record, raw = json.loads((old / "run.json").read_text()), old / "raw/point0-repeat0.json"
+    setup = record["points"][0]["setup"]
+    del setup["scheduler"], setup["options"]["busy_poll"], setup["tenants"]["tc"]["weight"]
+    (old / "run.json").write_text(json.dumps(record | {"version": 4}))
+    stored = json.loads(raw.read_text())
+    counts, cores = {"ls-0": {"seconds": 3, "met": 2}}, {"local": [1]}
+    del stored["p99_seconds"], stored["shared_cores"], stored["target_memory"]
+    raw.write_text(json.dumps(stored | {"kept_targets": counts, "standing_cores": cores}))
+    (found,) = ResultFolder(old).read().measurements
+    assert (found.p99_seconds["ls-0"].met, found.shared_cores) == (2, cores)
+    assert "differ in" not in command("compare", old, new)[0]

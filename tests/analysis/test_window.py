@@ -7,10 +7,9 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError, StoreError, Workload, choose_window
-from nvmeopf.analysis.tuning import curves
+from nvmeopf.analysis.tuning import Curve, curves, fit
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.window.fit import Curve, fit
 from nvmeopf.window.rule import WindowCalibration, choose
 from nvmeopf.window.stored import write_calibration
 from tests.support.bench import eventually

@@ -8,14 +8,13 @@ import nvmeopf
 from nvmeopf import InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.devices import volume_size
-from nvmeopf.experiment.runner import describe_run, remaining
+from nvmeopf.experiment.runner import remaining
+from nvmeopf.experiment.spec.setup import volume_size
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement
-from nvmeopf.spdk.build import Build
 from tests.support.command import rows
-from tests.support.made_up import result
+from tests.support.made_up import result, store_run
 
 GROUPS = {
     "ls": {"class": "latency"},
@@ -68,16 +67,15 @@ def test_bad_input_is_refused(keys, message):
 
 
 def test_the_metrics_are_ratios_to_each_groups_own_baseline(tmp_path):
-    plan = make_plan(experiment(repeats=2, sweep={"tenants.bg.rate": ["40%"]}))
-    folder = ResultFolder(tmp_path)
     # The IOPS and latency of each tenant, by point and repeat.
     shared = [[(1, 300), (50, 9), (20, 9), (20, 9)], [(1, 300), (140, 9), (30, 9), (30, 9)]]
     alone = [[[(2, 100)]] * 2, [[(100, 9)], [(200, 9)]], [[(50, 9), (50, 9)]] * 2]
-    with folder.recording(describe_run(plan, Build(tmp_path / "build"))):
-        for point, repeats in enumerate([shared, *alone]):
-            for repeat, tenants in enumerate(repeats):
-                found = [result("a", iops, {us: 2000}) for iops, us in tenants]
-                folder.add(Measurement(point=point, repeat=repeat, tenants=found))
+
+    def results_of(index, _, repeat):
+        return [result("a", iops, {us: 2000}) for iops, us in [shared, *alone][index][repeat]]
+
+    data = experiment(repeats=2, sweep={"tenants.bg.rate": ["40%"]})
+    folder = store_run(tmp_path, data, results_of)
     metrics = nvmeopf.summary(tmp_path)[["ls_interference", "tc_sustained", "background_load"]]
     assert list(metrics.iloc[0]) == pytest.approx([3, 0.6, 0.5])
     assert metrics[1:].isna().all(axis=None)

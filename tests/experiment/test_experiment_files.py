@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from nvmeopf import InputError
+from nvmeopf import InputError, Workload
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.sweep import make_plan
-from nvmeopf.window import pick_window
+from nvmeopf.window.rule import choose
 
 GROUPS = """\
 tenants:
@@ -206,4 +206,4 @@ def test_a_file_of_nested_aliases_is_refused_before_it_fills_memory(plan):
     ("io_size", "depth", "window"), [(4096, 128, 32), (4096, 16, 4), (4096, 1, 1), (65536, 128, 8)]
 )
 def test_the_automatic_window_leaves_room_for_several_in_flight(io_size, depth, window):
-    assert pick_window(io_size=io_size, depth=depth) == window
+    assert choose(Workload(io_size=io_size, depth=depth)).window == window

@@ -10,8 +10,8 @@ import nvmeopf
 from nvmeopf import ClusterSpec, InputError, NewRun, NewTenant, NodeError, RunError, Up
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.pairs import pairs_of
 from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.spdk.devices import LABEL_SIZE
@@ -44,7 +44,7 @@ def layout(nodes):
     }
 
 
-class Rig:
+class FourNodes:
     def __init__(self, network, folder):
         self.nodes, self.folder, self.out = network.nodes, folder, folder / "out"
         self.data = layout(network.cluster_nodes())
@@ -85,40 +85,40 @@ def network():
 
 
 @pytest.fixture
-def rig(network, tmp_path):
+def lab(network, tmp_path):
     """Whatever a test does, nothing is left on any node."""
-    yield (made := Rig(network, tmp_path))
+    yield (made := FourNodes(network, tmp_path))
     eventually(lambda: not made.left())
     for node in network.nodes.values():
         shutil.rmtree(node.path("/var/lib/nvmeopf"), ignore_errors=True)
 
 
 @needs_root
-def test_tenants_are_spread_started_together_and_merged(rig):
-    arguments = rig.arguments(cases=[{"stack": "stock", "tool": "perf"}, {"stack": "opf"}])
+def test_tenants_are_spread_started_together_and_merged(lab):
+    arguments = lab.arguments(cases=[{"stack": "stock", "tool": "perf"}, {"stack": "opf"}])
     found = json.loads(command(*arguments, "--json")[0])
-    table = rows(rig.out)
+    table = rows(lab.out)
     placed = [("ls-0", "init1"), ("tc-0", "init2"), ("tc-1", "init1"), ("tc-2", "init2")]
     assert [(row["tenant"], row["node"]) for row in table] == placed * 2
     assert {(row["valid"], row["target"]) for row in table} == {("true", "t1")}
     assert all(int(row["start_skew_us"]) > 0 for row in table)
     assert {row["node"] for row in table if int(row["samples"])} == {"init1", "init2"}
 
-    run = ResultFolder(rig.out).read()
+    run = ResultFolder(lab.out).read()
     merged = Histogram.merge(each.latency for each in run.measurements[1].tenants[1:])
     assert summarise(run)[1].tc.latency == merged
-    assert "init2$ /opt/nvmeopf/builds/" in (rig.out / "raw/point1-repeat0.log").read_text()
+    assert "init2$ /opt/nvmeopf/builds/" in (lab.out / "raw/point1-repeat0.log").read_text()
     warnings = " ".join(found["warnings"])
     assert "The nodes init1, init2, store1 are one machine" in warnings
     assert "oversubscribed on init1, init2, store1" in warnings or len(usable_cores()) > 3
-    report = (rig.out / "report.html").read_text()
-    assert all(rig.nodes[name].address in report for name in ("store1", "init1", "init2"))
+    report = (lab.out / "report.html").read_text()
+    assert all(lab.nodes[name].address in report for name in ("store1", "init1", "init2"))
     assert "loopback" not in report
 
 
 @needs_root
 @pytest.mark.slow
-def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(rig, tmp_path):
+def test_a_submitted_run_has_pairs_on_scratch_devices_beside_the_clusters_own_target(lab, tmp_path):
     mine = experiment(
         tenants={
             "tc": {"class": "throughput", "pattern": "rw", "depth": 8, "cores": usable_cores()[:1]}
@@ -127,12 +127,12 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(r
         device="t2/spare",
         options={"verify": True},
     )
-    rig.data["targets"]["t1"]["cores"] = usable_cores()[:1]
+    lab.data["targets"]["t1"]["cores"] = usable_cores()[:1]
     with nvmeopf.Service(tmp_path / "home") as opf:
         with pytest.raises(InputError, match=r"cluster: it has no target.*nvmeopf up"):
             opf.runs.submit(NewRun(experiment=mine, cluster=True))
         try:
-            before = opf.cluster.up(Up(cluster=ClusterSpec.model_validate(rig.data)))
+            before = opf.cluster.up(Up(cluster=ClusterSpec.model_validate(lab.data)))
             opf.tenants.create(NewTenant(name="db", size="8MiB", tenant_class="latency"))
             run_id = opf.runs.submit(NewRun(experiment=mine, cluster=True)).id
             eventually(lambda: opf.runs.get(run_id).has_ended, 120)
@@ -140,48 +140,50 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_a_standing_target(r
             after = opf.cluster.status()
             assert [each.pid for each in after.targets] == [each.pid for each in before.targets]
             assert after.problems == []
-            stored = rig.write("e.yaml", mine), "--cluster", "--dry-run", "--json"
+            stored = lab.write("e.yaml", mine), "--cluster", "--dry-run", "--json"
             estimate = command("run", *stored, env={"NVMEOPF_HOME": tmp_path / "home"})[0]
             assert json.loads(estimate)["measurements"] == 1
-            assert "shared cores with a standing target" in opf.runs.report(run_id)
+            assert "shared cores with one of the cluster&#39;s own targets" in opf.runs.report(
+                run_id
+            )
         finally:
             opf.cluster.down()
     table = rows(tmp_path / "home" / "runs" / run_id / "results")
     placed = [(row["tenant"], row["pair"], row["target"], row["node"]) for row in table]
     assert placed == [("tc-0", "0", "t2", "init1"), ("tc-1", "1", "t1", "init2")]
-    assert b"experiment" in rig.nodes["store1"].path(SCRATCH_FILE).read_bytes()
+    assert b"experiment" in lab.nodes["store1"].path(SCRATCH_FILE).read_bytes()
 
     # Another file that calls the tenant's device scratch, while its target is down.
-    tenants_file = rig.nodes["store1"].path(SCRATCH_FILE).with_name("data.img")
+    tenants_file = lab.nodes["store1"].path(SCRATCH_FILE).with_name("data.img")
     with tenants_file.open("r+b") as file:
         file.seek(LABEL_SIZE)
         file.write(b"the tenant's")
-    rig.data["targets"]["t1"]["devices"]["data"]["scratch"] = True
+    lab.data["targets"]["t1"]["devices"]["data"]["scratch"] = True
     with pytest.raises(RunError, match="t1/data on store1 has the volume of the tenant db"):
-        nvmeopf.run(experiment(device="t1/data"), rig.out, cluster=rig.write("c.yaml", rig.data))
+        nvmeopf.run(experiment(device="t1/data"), lab.out, cluster=lab.write("c.yaml", lab.data))
     with tenants_file.open("r+b") as file:
         for copy in (0, LABEL_SIZE // 2):
             file.seek(copy + 30)
             file.write(b"damage")
     with pytest.raises(RunError, match="t1/data on store1 may hold tenants, and was left alone"):
-        nvmeopf.run(experiment(device="t1/data"), rig.out, cluster=rig.write("c.yaml", rig.data))
+        nvmeopf.run(experiment(device="t1/data"), lab.out, cluster=lab.write("c.yaml", lab.data))
     assert tenants_file.read_bytes()[LABEL_SIZE:].startswith(b"the tenant's")
 
 
 @needs_root
-def test_nodes_that_start_too_far_apart_make_the_point_invalid(rig):
-    (reason,) = nvmeopf.run(experiment(max_skew=1e-9), rig.out, cluster=rig.spec).invalid
+def test_nodes_that_start_too_far_apart_make_the_point_invalid(lab):
+    (reason,) = nvmeopf.run(experiment(max_skew=1e-9), lab.out, cluster=lab.spec).invalid
     assert "the nodes started up to" in reason
-    assert {(row["valid"], row["iops"]) for row in rows(rig.out)} == {("false", "")}
+    assert {(row["valid"], row["iops"]) for row in rows(lab.out)} == {("false", "")}
 
 
 @needs_root
-def test_what_the_nodes_lack_is_refused_before_anything_starts(rig):
-    rig.data["targets"]["t2"]["devices"] = {
+def test_what_the_nodes_lack_is_refused_before_anything_starts(lab):
+    lab.data["targets"]["t2"]["devices"] = {
         "drive": {"kind": "nvme", "pci": "0000:ff:1f.7", "scratch": True},
         "far": SCRATCH | {"path": "/no/such/file"},
     }
-    cluster = rig.write("c.yaml", rig.data)
+    cluster = lab.write("c.yaml", lab.data)
     for keys, message in (
         ({"device": "t2/drive"}, "t2/drive on store2: there is no NVMe drive at"),
         ({"device": "t2/far"}, "t2/far on store2: there is no folder /no/such"),
@@ -189,9 +191,9 @@ def test_what_the_nodes_lack_is_refused_before_anything_starts(rig):
         ({"tenants": {"a": {"class": "latency", "cores": [9999]}}}, "no core 9999 to use on init1"),
     ):
         with pytest.raises(InputError, match=message):
-            nvmeopf.run(experiment(**keys), rig.out, cluster=cluster)
+            nvmeopf.run(experiment(**keys), lab.out, cluster=cluster)
 
-    facts = next(rig.nodes["init1"].path("/opt/nvmeopf/builds").glob("*/build.json"))
+    facts = next(lab.nodes["init1"].path("/opt/nvmeopf/builds").glob("*/build.json"))
     deployed = facts.read_text()
     try:
         facts.write_text(json.dumps(json.loads(deployed) | {"sources": "older"}))
@@ -199,44 +201,44 @@ def test_what_the_nodes_lack_is_refused_before_anything_starts(rig):
             nvmeopf.dry_run(experiment(), cluster=cluster)
         facts.unlink()
         with pytest.raises(NodeError, match="init1 has no data path yet: run nvmeopf deploy"):
-            nvmeopf.run(experiment(), rig.out, cluster=cluster)
+            nvmeopf.run(experiment(), lab.out, cluster=cluster)
     finally:
         facts.write_text(deployed)
-    assert not rig.out.exists()
+    assert not lab.out.exists()
 
 
 @needs_root
 @pytest.mark.slow
-def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(rig, tmp_path):
-    arguments = rig.arguments(seconds=600)
+def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(lab, tmp_path):
+    arguments = lab.arguments(seconds=600)
     with start(*arguments) as first:
         try:
-            eventually(lambda: rig.is_measuring("init2"), 120)
+            eventually(lambda: lab.is_measuring("init2"), 120)
             other_home = {"NVMEOPF_HOME": tmp_path / "other"}
             with start(*arguments[:-1], tmp_path / "second", env=other_home) as second:
                 try:
                     assert "Waiting for another run on init1" in second.stderr.readline()
-                    assert rig.nodes["init1"].processes().count("opf-load") == 1
+                    assert lab.nodes["init1"].processes().count("opf-load") == 1
                     first.kill()
                     assert any("1/1" in line for line in second.stderr)
-                    eventually(lambda: rig.is_measuring("init2"), 120)
+                    eventually(lambda: lab.is_measuring("init2"), 120)
                 finally:
                     second.send_signal(signal.SIGINT)
                 assert "interrupted by SIGINT" in second.communicate()[1]
         finally:
             first.kill()
-    assert not any({"opf-load", "reactor_0", "reactor_1"} & set(of) for of in rig.left().values())
+    assert not any({"opf-load", "reactor_0", "reactor_1"} & set(of) for of in lab.left().values())
 
 
 @needs_root
 @pytest.mark.slow
-def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(rig):
-    with start(*rig.arguments(seconds=600)) as run:
+def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(lab):
+    with start(*lab.arguments(seconds=600)) as run:
         try:
-            eventually(lambda: rig.is_measuring("init2"), 120)
-            processes = rig.nodes["init2"].path("/proc").glob("[0-9]*/comm")
+            eventually(lambda: lab.is_measuring("init2"), 120)
+            processes = lab.nodes["init2"].path("/proc").glob("[0-9]*/comm")
             (pid,) = [each.parent.name for each in processes if each.read_text() == "opf-load\n"]
-            rig.nodes["init2"].sh(f"kill -KILL {pid}")
+            lab.nodes["init2"].sh(f"kill -KILL {pid}")
             errors = run.communicate(timeout=60)[1]
         finally:
             run.kill()
@@ -246,28 +248,28 @@ def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(rig):
 
 @needs_root
 @pytest.mark.slow
-def test_a_node_that_is_cut_off_is_named_cleans_up_by_itself_and_the_run_resumes(rig):
+def test_a_node_that_is_cut_off_is_named_cleans_up_by_itself_and_the_run_resumes(lab):
     # At this rate nothing polls for long, and the wait is for the node's patience alone.
-    arguments = rig.arguments(
+    arguments = lab.arguments(
         tenants={"ls": {"class": "latency", "rate": 50}}, cases=[{"seconds": 0.1}, {"seconds": 1.5}]
     )
-    first = rig.out / "raw" / "point0-repeat0.json"
+    first = lab.out / "raw" / "point0-repeat0.json"
     with start(*arguments) as run:
         try:
-            eventually(lambda: first.exists() and rig.is_measuring("init1"), 120)
-            rig.nodes["store1"].cut_off()
+            eventually(lambda: first.exists() and lab.is_measuring("init1"), 120)
+            lab.nodes["store1"].cut_off()
             errors = run.communicate(timeout=60)[1]
-            eventually(lambda: not rig.left(), 60)
+            eventually(lambda: not lab.left(), 60)
         finally:
             run.kill()
-            rig.nodes["store1"].reconnect()
+            lab.nodes["store1"].reconnect()
     assert run.returncode == 1
     assert "the node store1 is out of reach" in errors
     assert f"To resume: nvmeopf run {arguments[1]} --cluster {arguments[3]}" in errors
     kept = first.read_bytes()
     command(*arguments)
     assert first.read_bytes() == kept
-    assert [row["valid"] for row in rows(rig.out)] == ["true", "true"]
+    assert [row["valid"] for row in rows(lab.out)] == ["true", "true"]
 
 
 def on_paper(**changes):

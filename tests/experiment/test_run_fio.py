@@ -9,9 +9,9 @@ import pytest
 import nvmeopf
 from nvmeopf import ClusterSpec, InputError, RunError
 from nvmeopf.errors import ConflictError
-from nvmeopf.experiment.knobs import MAX_QUEUES, Knobs
-from nvmeopf.experiment.pairs import pairs_of
+from nvmeopf.experiment.spec.options import MAX_QUEUES, Knobs
 from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.experiment.tools.fio import Fio, polls
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.system import survey
@@ -67,9 +67,9 @@ def test_failed_io_makes_the_point_invalid(tmp_path, monkeypatch):
         disks.extend(job.disks.values())
         return fio_command(fio, job)
 
-    def on_an_empty_file(crew, when):
+    def on_an_empty_file(processes, when):
         os.truncate(disks[0].path, 0)
-        return start_at(crew, when)
+        return start_at(processes, when)
 
     monkeypatch.setattr(Fio, "command", watched)
     monkeypatch.setattr(ProcessGroup, "start_at", on_an_empty_file)

@@ -3,7 +3,7 @@
 import pytest
 
 import nvmeopf
-from nvmeopf.experiment.tools.h5bench import H5bench
+from nvmeopf.experiment.tools.particles import H5bench
 from tests.support.network import Network, needs_root
 
 

@@ -5,29 +5,19 @@ import csv
 import pytest
 
 import nvmeopf
-from nvmeopf import Build, InputError
+from nvmeopf import InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.runner import describe_run
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.results.records import IntervalResult, Measurement
+from nvmeopf.results.records import IntervalResult
 from nvmeopf.units import MIB
 from tests.support.command import rows
-from tests.support.made_up import histogram, result
+from tests.support.made_up import histogram, result, store_run
 
 TC, LS = {"class": "throughput", "depth": 8}, {"class": "latency"}
 BRIEF = {"seconds": 0.4, "warmup": 0.05, "repeats": 1}
-
-
-def store(path, experiment, results_of):
-    """A run with made-up results, which `results_of` gives for a point's record."""
-    record, folder = describe_run(make_plan(experiment), Build(path)), ResultFolder(path)
-    with folder.recording(record.model_copy(update={"load_core": 99})):
-        for index, point in enumerate(record.points):
-            folder.add(Measurement(point=index, repeat=0, tenants=results_of(point)))
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -79,10 +69,12 @@ def test_f_util_has_one_denominator_for_all_stacks_and_depths_and_follows_weight
         "stock": {None: [600, 50, 10, 10], "deep": [800], "shallow": [300], "writer": [30, 30]},
         "opf": {None: [300, 100, 20, 22], "deep": [700], "shallow": [400], "writer": [40, 40]},
     }
-    folder = store(
+    folder = store_run(
         tmp_path,
         experiment,
-        lambda point: [result("a", iops, {9: 5}) for iops in speeds[point.stack][point.alone]],
+        lambda _, point, __: [
+            result("a", iops, {9: 5}) for iops in speeds[point.stack][point.alone]
+        ],
     )
     _, summaries = write_report(folder)
     frame = nvmeopf.load(tmp_path)
@@ -117,7 +109,7 @@ def test_a_target_is_missed_in_an_interval_that_is_slow_or_empty(tmp_path):
     experiment = {"tenants": {"ls": LS}, "scheduler": "fair", "repeats": 1, "seconds": 4}
     experiment["sweep"] = {"stack": ["stock", "opf"], "tenants.ls.p99_target": ["1ms", "2ms"]}
     headings, cells = comparison.table(
-        summarise(store(tmp_path, experiment, lambda _: [ls]).read())
+        summarise(store_run(tmp_path, experiment, lambda *_: [ls]).read())
     )
     assert [row[headings.index("Target met")] for row in cells] == ["50.0%-75.0%", "50.0%", "75.0%"]
     assert list(nvmeopf.load(tmp_path)["target_met"][1:]) == [0.5, 0.75]
@@ -167,7 +159,7 @@ def test_stocks_limits_hold_each_tenant_to_its_share_of_what_it_reached_alone(tm
 
 
 def test_a_device_is_calibrated_once_even_if_the_run_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("nvmeopf.experiment.calibrating.DEFAULT_SECONDS", 1)
+    monkeypatch.setattr("nvmeopf.experiment.measuring.calibrations.DEFAULT_SECONDS", 1)
     experiment = {"tenants": {"ls": LS | {"p99_target": "5s"}}, "calibrate": True, **BRIEF}
     experiment |= {"device": {"kind": "model", "slowdown": 2}, "seconds": 0.1, "repeats": 2}
     assert (
@@ -180,4 +172,4 @@ def test_a_device_is_calibrated_once_even_if_the_run_resumes(tmp_path, monkeypat
     first, second = folder.read().measurements
     assert first.calibrations == second.calibrations
     assert str(first.calibrations[0].capacity_bytes_per_s) in folder.report.read_text()
-    assert list(first.kept_targets) == ["ls-0"]
+    assert list(first.p99_seconds) == ["ls-0"]

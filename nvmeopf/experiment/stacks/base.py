@@ -2,35 +2,37 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
-from nvmeopf.experiment.pairs import Pair
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.testbed import Station
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.nodes import NodeInfo
+from nvmeopf.experiment.testbed.pairs import Pair
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system import commands
+from nvmeopf.system.link import Link
 
 
 @dataclass(frozen=True)
-class Order:
-    """For the target of one pair, in one measurement."""
+class ServerSpec:
+    """What a stack needs to start the target of one pair."""
 
     setup: Setup
     pair: Pair
-    station: Station
+    node_info: NodeInfo
     core: int
-    address: str
     port: int
-    # Puts a process at the target's end of a shaped link.
-    enter: list[str]
-    # For a file device that has no path.
+    # Where a file device goes if it has no path.
     folder: Path
-    # What the run has measured of its device.
+    link: Link = field(default_factory=Link)
     calibration: Calibration | None = None
-    # The most that any of its tenants' nodes has.
+    # The most cores that any of its tenants' nodes has.
     host_cores: int = 1
+
+    @property
+    def address(self) -> str:
+        return self.link.address if self.link.target_end else self.node_info.address
 
 
 @dataclass(frozen=True)
@@ -42,30 +44,30 @@ class Disk:
     offset: int = 0
 
 
-class Server(Protocol):
-    """A running target. Any one thread at a time may use it."""
+@dataclass(frozen=True)
+class Server:
+    """A running target, for one thread at a time. The defaults suit one that is in the kernel."""
 
-    @property
-    def address(self) -> str: ...
-
-    @property
-    def port(self) -> int: ...
-
-    @property
-    def tenants(self) -> list[DesiredTenant]:
-        """One for each of the pair's members, once it is provisioned."""
+    spec: ServerSpec
+    # One for each of the pair's members, once it is provisioned.
+    tenants: list[DesiredTenant] = field(default_factory=list)
+    # By tenant, the volumes that programs on the target's own node can open.
+    disks: dict[str, Disk] = field(default_factory=dict)
 
     def provision(self) -> None:
-        """The slow part of starting it, which all pairs do at once."""
+        """Do the slow part of starting. All pairs do this at the same time."""
 
     def check_alive(self, patience: float = 0) -> None:
         """Raise an error if it dies within `patience` seconds, or its node is out of reach."""
+        self.spec.node_info.node.call(commands.exists, Path("/"))
 
     def cpu_time(self) -> tuple[float, float] | None:
-        """Its node's time and its own CPU time, both in seconds from some start, if it can tell."""
+        """Its node's clock and its own CPU time in seconds, or None if it cannot tell."""
+        return None
 
-    def log(self) -> str: ...
+    def log(self) -> str:
+        return "It has none but the kernel's: see dmesg.\n"
 
 
-# Entered on the measurement's own thread, so what it holds on a node lasts as long.
-Stack = Callable[[Order], AbstractContextManager[Server]]
+# A stack is entered on the measurement's own thread, so what it holds on a node lasts as long.
+Stack = Callable[[ServerSpec], AbstractContextManager[Server]]

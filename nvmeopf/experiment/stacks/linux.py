@@ -2,57 +2,26 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
 
 from nvmeopf.errors import InputError, RunError
-from nvmeopf.experiment import scratch
-from nvmeopf.experiment.devices import NAME, file_folder, least_volume, volume_size
-from nvmeopf.experiment.options import FioOptions
-from nvmeopf.experiment.stacks.base import Disk, Order
+from nvmeopf.experiment.spec.options import FioOptions
+from nvmeopf.experiment.spec.setup import least_volume, volume_size
+from nvmeopf.experiment.stacks import devices
+from nvmeopf.experiment.stacks.base import Disk, Server, ServerSpec
+from nvmeopf.experiment.stacks.devices import DEVICE_NAME, file_folder
 from nvmeopf.spdk.desired import DesiredTenant, Policy
-from nvmeopf.system import commands
 from nvmeopf.system.linux import blocks, kernel, nvmet, slices
 from nvmeopf.units import format_size
 
 
-@dataclass(frozen=True)
-class LinuxServer:
-    order: Order
-    tenants: list[DesiredTenant]
-    # On its own node, by tenant.
-    disks: dict[str, Disk]
-
-    @property
-    def address(self) -> str:
-        return self.order.address
-
-    @property
-    def port(self) -> int:
-        return self.order.port
-
-    def provision(self) -> None:
-        """It has its tenants already."""
-
-    def check_alive(self, patience: float = 0) -> None:
-        """It lives as long as its node."""
-        self.order.station.node.call(commands.exists, Path("/"))
-
-    def cpu_time(self) -> None:
-        """The kernel's workers do not say whom they worked for."""
-
-    def log(self) -> str:
-        return "It has none but the kernel's: see dmesg.\n"
-
-
-def _file_disks(held: ExitStack, order: Order) -> list[Disk]:
-    setup, node = order.setup, order.station.node
+def _file_disks(held: ExitStack, spec: ServerSpec) -> list[Disk]:
+    setup, node = spec.setup, spec.node_info.node
     shape = setup.tenant_count, volume_size(setup)
-    if order.pair.scratch:
-        path = scratch.made_file(order.station, order.pair.scratch)
+    if spec.pair.scratch:
+        path = devices.made_file(spec.node_info, spec.pair.scratch)
         holding = node.hold(slices.of_scratch_file, path, *shape)
     else:
-        holding = node.hold(slices.of_new_file, file_folder(setup, order.folder), *shape)
+        holding = node.hold(slices.of_new_file, file_folder(setup, spec.folder), *shape)
     made = held.enter_context(holding).call(slices.Slices.describe)
     if setup.stack == "local":
         return [Disk(made.path, made.size, offset) for offset in made.offsets]
@@ -60,11 +29,11 @@ def _file_disks(held: ExitStack, order: Order) -> list[Disk]:
     return [Disk(path, made.size) for path in looped.call(blocks.Blocks.describe).paths]
 
 
-def _block_disks(held: ExitStack, order: Order) -> list[Disk]:
-    setup, pci = order.setup, order.pair.scratch.spec.pci if order.pair.scratch else None
+def _block_disks(held: ExitStack, spec: ServerSpec) -> list[Disk]:
+    setup, pci = spec.setup, spec.pair.scratch.spec.pci if spec.pair.scratch else None
     if pci and setup.stack == "local" and setup.options_as(FioOptions).poll:
-        held.enter_context(order.station.node.hold(kernel.drive_poll_queues))
-    holding = order.station.node.hold(
+        held.enter_context(spec.node_info.node.hold(kernel.drive_poll_queues))
+    holding = spec.node_info.node.hold(
         blocks.scratch, setup.tenant_count, volume_size(setup), pci=pci, or_less=True
     )
     made = held.enter_context(holding).call(blocks.Blocks.describe)
@@ -72,12 +41,12 @@ def _block_disks(held: ExitStack, order: Order) -> list[Disk]:
 
 
 @contextmanager
-def no_fabric(order: Order) -> Iterator[LinuxServer]:
-    setup, members = order.setup, order.pair.members
+def no_fabric(spec: ServerSpec) -> Iterator[Server]:
+    setup, members = spec.setup, spec.pair.members
     with ExitStack() as held:
-        name = f"the device on {order.station.node.name}"
+        name = f"the device on {spec.node_info.node.name}"
         try:
-            disks = (_file_disks if setup.device.kind == "file" else _block_disks)(held, order)
+            disks = (_file_disks if setup.device.kind == "file" else _block_disks)(held, spec)
         except InputError as error:
             raise RunError(str(error)) from error
         except OSError as error:
@@ -86,15 +55,16 @@ def no_fabric(order: Order) -> Iterator[LinuxServer]:
             raise RunError(f"{name} has {format_size(size)} for each tenant: too little for these")
         policies = {one.name: Policy(tenant_class=one.group.tenant_class) for one in members}
         tenants = [
-            DesiredTenant(name=n, device=NAME, size=size, policy=p) for n, p in policies.items()
+            DesiredTenant(name=n, device=DEVICE_NAME, size=size, policy=p)
+            for n, p in policies.items()
         ]
-        yield LinuxServer(order, tenants, dict(zip(policies, disks, strict=True)))
+        yield Server(spec, tenants, dict(zip(policies, disks, strict=True)))
 
 
 @contextmanager
-def kernel_target(order: Order) -> Iterator[LinuxServer]:
-    knobs = order.setup.knobs
-    with no_fabric(order) as server:
+def kernel_target(spec: ServerSpec) -> Iterator[Server]:
+    knobs = spec.setup.knobs
+    with no_fabric(spec) as server:
         subsystems = [
             {
                 "subnqn": tenant.subnqn,
@@ -104,10 +74,10 @@ def kernel_target(order: Order) -> Iterator[LinuxServer]:
             }
             for tenant in server.tenants
         ]
-        with order.station.node.hold(
+        with spec.node_info.node.hold(
             nvmet.exported,
-            order.address,
-            order.port,
+            spec.address,
+            spec.port,
             subsystems,
             idle_poll_period_usecs=knobs.idle_poll_us,
             so_priority=knobs.socket_priority,

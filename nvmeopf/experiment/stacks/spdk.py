@@ -1,37 +1,39 @@
 """`stack: opf` and `stack: stock`: our SPDK target, with one transport or the other."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from nvmeopf.errors import RunError
-from nvmeopf.experiment import scratch
-from nvmeopf.experiment.devices import device_size, least_size, scratch_device
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.stacks.base import Order
-from nvmeopf.results.records import KeptTarget
+from nvmeopf.experiment.spec.setup import Setup, device_size, least_size
+from nvmeopf.experiment.stacks import devices
+from nvmeopf.experiment.stacks.base import Server, ServerSpec
+from nvmeopf.experiment.stacks.devices import scratch_device
+from nvmeopf.results.records import P99Seconds
 from nvmeopf.spdk.apply import apply
 from nvmeopf.spdk.config import TargetConfig
 from nvmeopf.spdk.desired import Desired, DesiredDevice, DesiredTenant, Policy
 from nvmeopf.spdk.devices import LABEL_SIZE, TargetDevice
-from nvmeopf.spdk.live import Record
+from nvmeopf.spdk.live import Record, counts
 from nvmeopf.spdk.target import TemporaryTarget, temporary_target
 from nvmeopf.system import commands
+from nvmeopf.system.linux.slices import NOTE
 from nvmeopf.system.workspace import cpu_time
-from nvmeopf.units import KIB, format_size
+from nvmeopf.units import KIB, MIB, format_size
 
 
-def _target_config(order: Order) -> TargetConfig:
-    setup, device = order.setup, order.pair.scratch
+def _target_config(spec: ServerSpec) -> TargetConfig:
+    setup, device = spec.setup, spec.pair.scratch
     groups = setup.tenants.values()
-    queues = sum(setup.knobs.queues(order.host_cores)) if setup.has_kernel_host else 1
+    queues = sum(setup.knobs.queues(spec.host_cores)) if setup.has_kernel_host else 1
     return TargetConfig(
         stack="opf" if setup.stack == "opf" else "stock",
-        address=order.address,
-        port=order.port,
-        core=order.core,
+        address=spec.address,
+        port=spec.port,
+        core=spec.core,
         drives=(device.spec.pci,) if device and device.spec.pci else (),
         execute=setup.execute,
         transport=setup.transport,
@@ -44,7 +46,7 @@ def _target_config(order: Order) -> TargetConfig:
 
 
 def _volume_size(target: TemporaryTarget, space: Record, setup: Setup, count: int) -> int:
-    """An equal share, in whole extents. Those of a large drive may be more than was asked for."""
+    """An equal share in whole extents, which on a large drive may be more than was asked for."""
     extent = space["extent_size"]
     wanted = max(device_size(setup) - LABEL_SIZE, count * extent)
     size: int = min(space["free"], wanted) // extent // count * extent
@@ -54,20 +56,19 @@ def _volume_size(target: TemporaryTarget, space: Record, setup: Setup, count: in
     return size
 
 
-@dataclass(frozen=True)
-class SpdkServer:
+class TimeTotals(NamedTuple):
+    """Our target's running totals for one tenant."""
+
+    ios: int
+    device_ns: int
+    # In the target, but neither in the device nor moving data.
+    other_ns: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpdkServer(Server):
     target: TemporaryTarget
-    order: Order
     device: DesiredDevice
-    tenants: list[DesiredTenant] = field(default_factory=list)
-
-    @property
-    def address(self) -> str:
-        return self.target.config.address
-
-    @property
-    def port(self) -> int:
-        return self.target.port
 
     def check_alive(self, patience: float = 0) -> None:
         self.target.check_alive(patience)
@@ -78,16 +79,36 @@ class SpdkServer:
     def log(self) -> str:
         return self.target.read_log()
 
-    def kept_targets(self) -> dict[str, KeptTarget]:
-        """By the name of each tenant that has a p99 target."""
+    def time_totals(self) -> dict[str, TimeTotals]:
+        """By tenant. Stock keeps none."""
+        names, found = {tenant.subnqn: tenant.name for tenant in self.tenants}, {}
+        for each in counts(self.target.endpoint, None, 0) if self.spec.setup.stack == "opf" else ():
+            if name := names.get(each["subnqn"]):
+                whole = each["ls_latency"]["sum_ns"] + each["tc_latency"]["sum_ns"]
+                other = whole - each["device_ns"] - each["transfer_ns"]
+                found[name] = TimeTotals(each["ios"], each["device_ns"], other)
+        return found
+
+    def p99_seconds(self) -> dict[str, P99Seconds]:
+        """For each tenant that has a p99 target, how often the target counts it as met."""
+        if self.spec.setup.scheduler != "fair":
+            return {}
         names = {tenant.subnqn: tenant.name for tenant in self.tenants}
         return {
-            names[each["subnqn"]]: KeptTarget(
+            names[each["subnqn"]]: P99Seconds(
                 seconds=each["target_seconds"], met=each["target_seconds_met"]
             )
             for each in self.target.call("opf_tenant_list", histograms=False)
             if each["subnqn"] in names and each["p99_target_us"]
         }
+
+    def set_limits(self, limits: Mapping[str, int]) -> None:
+        """Hold each tenant to its group's bytes a second, with stock SPDK's own rate limits."""
+        for member, tenant in zip(self.spec.pair.members, self.tenants, strict=True):
+            if limit := limits.get(member.group_name):
+                in_iops = {"rw_ios_per_sec": limit // member.group.io_size}
+                setting = in_iops if limit % MIB else {"rw_mbytes_per_sec": limit // MIB}
+                self.target.call("bdev_set_qos_limit", name=tenant.volume, **setting)
 
     def send_signal(self, name: str) -> None:
         pid = str(self.target.process.pid)
@@ -100,11 +121,11 @@ class SpdkServer:
         return max(int(peak[1]) * KIB - self.target.config.device_memory, 0) if peak else 0
 
     def provision(self) -> None:
-        target, setup, pair = self.target, self.order.setup, self.order.pair
+        target, setup, pair = self.target, self.spec.setup, self.spec.pair
         device, count = TargetDevice(target, self.device), len(pair.members)
         target.await_launch()
         if pair.scratch:
-            scratch.check_no_tenants(device, pair.scratch)
+            devices.check_no_tenants(device, pair.scratch)
         # To erase all of a drive for each measurement could take hours.
         label = device.erase_part(device_size(setup), count)
         if setup.transport.tc_limit:
@@ -112,27 +133,27 @@ class SpdkServer:
         for member in pair.members:
             policy = Policy(
                 tenant_class=member.group.tenant_class,
-                window=member.group.window and member.group.chosen_window,
+                window=member.group.chosen_window,
                 latency_budget=member.group.latency_budget,
                 weight=member.group.weight,
                 p99_target_us=member.group.p99_target_us if setup.scheduler == "fair" else None,
             )
             volume = {"device": device.name, "size": _volume_size(target, label, setup, count)}
-            self.tenants.append(
-                DesiredTenant(name=member.name, policy=policy, note=scratch.NOTE, **volume)
-            )
+            self.tenants.append(DesiredTenant(name=member.name, policy=policy, note=NOTE, **volume))
         apply(target, Desired(devices=[self.device], tenants=self.tenants))
 
 
 @contextmanager
-def spdk_target(order: Order) -> Iterator[SpdkServer]:
-    setup, station, config = order.setup, order.station, _target_config(order)
+def spdk_target(spec: ServerSpec) -> Iterator[SpdkServer]:
+    setup, node_info, config = spec.setup, spec.node_info, _target_config(spec)
     with ExitStack() as held:
-        if order.pair.scratch:
-            device = scratch.cluster_device(station, setup, order.pair.scratch)
+        if spec.pair.scratch:
+            device = devices.cluster_device(node_info, setup, spec.pair.scratch)
         else:
-            device = held.enter_context(scratch_device(setup, order.folder))
-        known = order.calibration or (order.pair.scratch and order.pair.scratch.spec.calibration)
+            device = held.enter_context(scratch_device(setup, spec.folder))
+        known = spec.calibration or (spec.pair.scratch and spec.pair.scratch.spec.calibration)
         device = device.model_copy(update={"scheduler": setup.scheduler, "calibration": known})
-        with temporary_target(station.build, config, order.enter, station.node) as target:
-            yield SpdkServer(target, order, device)
+        with temporary_target(
+            node_info.build, config, spec.link.target_end, node_info.node
+        ) as target:
+            yield SpdkServer(spec, target=target, device=device)

@@ -1,26 +1,27 @@
 """What a tool is given, and what it gives back."""
 
+import itertools
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Literal
 
 from nvmeopf.document import KeyPath
-from nvmeopf.experiment.group import TIMES
-from nvmeopf.experiment.pairs import Member
-from nvmeopf.experiment.setup import Group, Setup
+from nvmeopf.experiment.spec.group import TIMES, Group
+from nvmeopf.experiment.spec.rules import KeyProblem
+from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.stacks.base import Disk, Server
 from nvmeopf.experiment.stacks.spdk import SpdkServer
-from nvmeopf.experiment.testbed import Station
+from nvmeopf.experiment.testbed.nodes import NodeInfo
+from nvmeopf.experiment.testbed.pairs import Member
 from nvmeopf.results.records import TenantResult, first_error
 from nvmeopf.spdk.desired import DesiredTenant
-from nvmeopf.system.process_group import READY as READY
-from nvmeopf.system.process_group import START_FILE as START_FILE
 from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.system.workspace import describe_exit
 
 
 @dataclass(frozen=True)
-class Share:
-    """What one process has."""
+class Assignment:
+    """The cores and tenants that one process of a tool gets."""
 
     cores: list[int]
     members: list[Member]
@@ -31,17 +32,15 @@ class Job:
     """The work of one process: some of one target's tenants, on one node."""
 
     setup: Setup
-    station: Station
+    node_info: NodeInfo
     cores: list[int]
     server: Server
     tenants: list[tuple[DesiredTenant, Group]]
-    # Puts a process at the hosts' end of the link.
-    enter: list[str] = field(default_factory=list)
     # By tenant, for a tool that does not connect by itself.
     disks: dict[str, Disk] = field(default_factory=dict)
 
     def channel_env(self, channel: str) -> dict[str, str]:
-        """For our hosts. Across a shaped link, only the folder leads to the target's socket."""
+        """The variables of our hosts. Across a shaped link, they need the socket's folder too."""
         env = {"OPF_CHANNEL": channel}
         if self.setup.link and isinstance(self.server, SpdkServer):
             env["OPF_SHM_FOLDER"] = str(self.server.target.shm_folder)
@@ -49,7 +48,7 @@ class Job:
 
     def ending(self, title: str, output: "ProcessOutput") -> str:
         """As in "perf on init1 exited with status 2"."""
-        node = self.station.node
+        node = self.node_info.node
         how = "did not finish" if output.status is None else describe_exit(output.status)
         return f"{title}{'' if node.is_local else f' on {node.name}'} {how}"
 
@@ -57,10 +56,10 @@ class Job:
 @dataclass(frozen=True)
 class Command:
     words: list[str]
-    # To pin it to, unless it pins itself.
+    # The core to pin it to, unless it pins itself.
     core: int | None = None
     env: dict[str, str] = field(default_factory=dict)
-    # A higher one, or a signal, leaves no results and ends the whole launch.
+    # A higher exit status, or a signal, leaves no results and ends the whole launch.
     worst_status: int = 1
 
 
@@ -74,9 +73,12 @@ class Results:
         return first_error(self.tenants)
 
 
-def needing_load(setup: Setup, title: str) -> tuple[KeyPath, str] | None:
-    """The first key that only the load generator honours, as the problem of the tool `title`."""
-    used: dict[KeyPath, object] = {("interval",): setup.interval}
+def needing_load(setup: Setup, title: str, *more: tuple[KeyPath, object]) -> KeyProblem | None:
+    """Refuses the first key in use that only the load generator honours, for the tool `title`.
+
+    `more` has further such keys, each with a value that is true if it is in use.
+    """
+    used = dict([*more, (("interval",), setup.interval)])
     for name, group in setup.tenants.items():
         used |= {("tenants", name, key): getattr(group, key) for key in TIMES}
         used["tenants", name, "connections"] = group.connections > 1
@@ -84,20 +86,38 @@ def needing_load(setup: Setup, title: str) -> tuple[KeyPath, str] | None:
     return (key, f"{title} cannot do this; it needs tool: load") if key else None
 
 
-class Tool(Protocol):
+class Tool(ABC):
+    """A program that runs for a set time, as one process for each `Job`."""
+
     # As in "the load generator did not finish".
     title: str
+    is_mpi_job: Literal[False] = False
 
-    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+    @abstractmethod
+    def problem(self, setup: Setup) -> KeyProblem | None:
         """The key at fault and why, if the tool cannot run this."""
 
-    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
-        """Its processes for one target's tenants on one node. Groups that name no cores get some
-        of `spare`, which has the best first.
+    def divide(self, members: list[Member], spare: list[int]) -> list[Assignment]:
+        """Divide one target's tenants on one node among processes. Groups that name no cores get
+        some of `spare`, which has the best first.
+
+        By default each group has a process, with a core for each tenant as far as they go round.
         """
+        groups: dict[str, list[Member]] = {}
+        for member in members:
+            groups.setdefault(member.group_name, []).append(member)
+        given = {name: (own[0].group.cores or [])[: len(own)] for name, own in groups.items()}
+        counts = {name: len(own) for name, own in groups.items() if not given[name]}
+        rounds = range(max(counts.values(), default=0))
+        takers = [name for at in rounds for name, count in counts.items() if at < count]
+        for name, core in zip(takers[: max(len(spare), len(counts))], itertools.cycle(spare)):
+            given[name].append(core)
+        return [Assignment(given[name], own) for name, own in groups.items()]
 
+    @abstractmethod
     def command(self, job: Job) -> Command:
-        """It prints READY and waits for START_FILE."""
+        """The command must print READY once it is connected, and then wait for START_FILE."""
 
+    @abstractmethod
     def read(self, job: Job, output: ProcessOutput) -> Results:
         """Failed I/Os are in the results. Raises RunError if there are no whole results."""

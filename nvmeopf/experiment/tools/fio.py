@@ -7,24 +7,15 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.options import FioOptions
-from nvmeopf.experiment.pairs import Member
-from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import (
-    READY,
-    START_FILE,
-    Command,
-    Job,
-    Results,
-    Share,
-    needing_load,
-)
-from nvmeopf.experiment.tools.perf import Perf
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.spec.options import FioOptions
+from nvmeopf.experiment.spec.rules import KeyProblem
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.tools.base import Command, Job, Results, Tool, needing_load
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
-from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.system.process_group import READY, START_FILE, ProcessOutput
 from nvmeopf.units import KIB
 
 # fio cannot wait for a start. So a shell keeps a file locked until then, and becomes fio, whose
@@ -55,7 +46,7 @@ _SHARED = {
 
 
 def polls(setup: Setup) -> bool:
-    """Not on a Linux host without poll queues, where Linux 6.11 and later would fail the I/O."""
+    """Whether fio polls. On a host without poll queues, Linux 6.11 and later fail such I/O."""
     asked = isinstance(setup.options, FioOptions) and setup.options.poll
     return asked and bool(setup.knobs.poll_queues or not setup.has_kernel_host)
 
@@ -150,7 +141,7 @@ def _result(found: dict[str, Any], is_polled: bool) -> TenantResult:
 
 
 def _parse(job: Job, stdout: str) -> list[TenantResult] | None:
-    """Its notes come before its JSON."""
+    """fio prints its notes before its JSON. Returns None if there are no whole results."""
     try:
         report, _ = json.JSONDecoder().raw_decode(stdout, stdout.index("{\n"))
         found = {each["jobname"]: each for each in report["jobs"]}
@@ -159,21 +150,16 @@ def _parse(job: Job, stdout: str) -> list[TenantResult] | None:
         return None
 
 
-class Fio:
+class Fio(Tool):
     title = "fio"
 
-    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+    def problem(self, setup: Setup) -> KeyProblem | None:
         options = setup.options_as(FioOptions)
-        if options.verify or setup.samples:
-            key = ("options", "verify") if options.verify else ("samples",)
-            return key, "fio cannot do this; it needs tool: load"
+        lacking = (("options", "verify"), options.verify), (("samples",), setup.samples)
         for name, group in setup.tenants.items():
             if options.engine == "psync" and group.queue_depth > 1:
                 return ("tenants", name, "depth"), "must be 1 for the engine psync"
-        return needing_load(setup, "fio")
-
-    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
-        return Perf().divide(members, spare)
+        return needing_load(setup, self.title, *lacking)
 
     def command(self, job: Job) -> Command:
         setup, options = job.setup, job.setup.options_as(FioOptions)

@@ -6,15 +6,15 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.options import GeneratorOptions
-from nvmeopf.experiment.pairs import Member
-from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.tools.base import START_FILE, Command, Job, Results, Share
-from nvmeopf.spdk.build import Build
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.spec.options import GeneratorOptions
+from nvmeopf.experiment.spec.rules import KeyProblem
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.pairs import Member
+from nvmeopf.experiment.tools.base import Assignment, Command, Job, Results, Tool
 from nvmeopf.spdk.desired import DesiredTenant
-from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.system.process_group import START_FILE, ProcessOutput
 from nvmeopf.units import KIB
 
 # The policies that the host carries out. It learns any other window from the target, as a real
@@ -32,11 +32,10 @@ def _options(values: dict[str, Any]) -> list[str]:
     ]
 
 
-def _words(
-    build: Build, where: tuple[str, int], shared: dict[str, Any], tenants: list[dict[str, Any]]
-) -> list[str]:
-    words = [str(build.load), *_options({"address": where[0], "port": where[1], **shared})]
-    return words + [word for tenant in tenants for word in _options(tenant)]
+def _words(job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]]) -> list[str]:
+    where = {"address": job.server.spec.address, "port": job.server.spec.port}
+    options = (word for each in (where | shared, *tenants) for word in _options(each))
+    return [str(job.node_info.build.load), *options]
 
 
 def _identity(tenant: DesiredTenant) -> dict[str, Any]:
@@ -69,41 +68,14 @@ def preparations(job: Job) -> list[Command]:
     fragment = {"fragment": True, **small}
     steps = {"none": [], "fill": [fill], "fragment": [fill, fragment]}[job.setup.prepare]
     tenants = [_identity(tenant) for tenant, _ in job.tenants]
-    where, times = (job.server.address, job.server.port), {"seconds": 0.001, "warmup": 0}
-    lines = (_words(job.station.build, where, times | step, tenants) for step in steps)
+    lines = (_words(job, {"seconds": 0.001, "warmup": 0} | step, tenants) for step in steps)
     return [Command(words, core=job.cores[0], env=job.channel_env("tcp")) for words in lines]
 
 
-def command_line(
-    build: Build, setup: Setup, where: tuple[str, int], tenants: list[tuple[DesiredTenant, Group]]
-) -> list[str]:
-    options = setup.options_as(GeneratorOptions)
-    shared = {
-        "seconds": setup.seconds,
-        "warmup": setup.warmup,
-        "interval": setup.interval,
-        "samples": setup.samples or None,
-        "start-after": START_FILE,
-        "plain": setup.host == "plain",
-        "verify": setup.options.verify,
-        # The fill that verifying needs would undo the preparation's.
-        "fragment": setup.options.verify and setup.prepare == "fragment",
-        "header-digest": setup.options.header_digest,
-        "data-digest": setup.options.data_digest,
-        "copy": not options.zero_copy,
-        "busy-poll": None if options.busy_poll == "always" else options.busy_poll,
-    }
-    each = [
-        _identity(tenant) | _workload(group) | {"channel": setup.channel_of(group)}
-        for tenant, group in tenants
-    ]
-    return _words(build, where, shared, each)
-
-
-class Load:
+class Load(Tool):
     title = "the load generator"
 
-    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
+    def problem(self, setup: Setup) -> KeyProblem | None:
         if setup.options_as(GeneratorOptions).busy_poll != "always" and setup.connection_count > 1:
             return ("options", "busy_poll"), "needs one tenant with one connection"
         for name, group in setup.tenants.items():
@@ -111,7 +83,7 @@ class Load:
                 return ("tenants", name, "rate"), "would give every window of a scan the same speed"
         return None
 
-    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
+    def divide(self, members: list[Member], spare: list[int]) -> list[Assignment]:
         """A process for each core, and a group's tenants on its cores in turn."""
         by_core: dict[int, list[Member]] = {}
         dealt: Counter[str] = Counter()
@@ -119,12 +91,30 @@ class Load:
             cores = member.group.cores or spare[:1]
             by_core.setdefault(cores[dealt[member.group_name] % len(cores)], []).append(member)
             dealt[member.group_name] += 1
-        return [Share([core], own) for core, own in by_core.items()]
+        return [Assignment([core], own) for core, own in by_core.items()]
 
     def command(self, job: Job) -> Command:
-        where = job.server.address, job.server.port
-        words = command_line(job.station.build, job.setup, where, job.tenants)
-        return Command(words, core=job.cores[0], env=job.channel_env("auto"))
+        setup, options = job.setup, job.setup.options_as(GeneratorOptions)
+        shared = {
+            "seconds": setup.seconds,
+            "warmup": setup.warmup,
+            "interval": setup.interval,
+            "samples": setup.samples or None,
+            "start-after": START_FILE,
+            "plain": setup.host == "plain",
+            "verify": setup.options.verify,
+            # The fill that verifying needs would undo the preparation's.
+            "fragment": setup.options.verify and setup.prepare == "fragment",
+            "header-digest": setup.options.header_digest,
+            "data-digest": setup.options.data_digest,
+            "copy": not options.zero_copy,
+            "busy-poll": None if options.busy_poll == "always" else options.busy_poll,
+        }
+        each = [
+            _identity(tenant) | _workload(group) | {"channel": setup.channel_of(group)}
+            for tenant, group in job.tenants
+        ]
+        return Command(_words(job, shared, each), core=job.cores[0], env=job.channel_env("auto"))
 
     def read(self, job: Job, output: ProcessOutput) -> Results:
         if output.status in (0, 1):

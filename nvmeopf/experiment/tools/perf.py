@@ -1,26 +1,18 @@
 """`tool: perf`: SPDK's perf, as one process for each group. A plain host has SPDK's own driver."""
 
-import itertools
 import math
 
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.pairs import Member
 from nvmeopf.experiment.perf_output import PerfRow, parse_perf
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.tools.base import (
-    START_FILE,
-    Command,
-    Job,
-    Results,
-    Share,
-    needing_load,
-)
+from nvmeopf.experiment.spec.rules import KeyProblem
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.tools.base import Command, Job, Results, Tool, needing_load
 from nvmeopf.experiment.tools.load import HOST_POLICIES
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
 from nvmeopf.spdk.desired import DesiredTenant
-from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.system.process_group import START_FILE, ProcessOutput
 from nvmeopf.units import KIB, MIB
 
 _BASE_MEMORY = 96 * MIB
@@ -29,33 +21,11 @@ _KEEP_ALIVE_MS, _ATTACH_MS = 30_000, 100
 
 
 def _address(job: Job, tenant: DesiredTenant) -> str:
-    where = f"trtype:TCP adrfam:IPv4 traddr:{job.server.address} trsvcid:{job.server.port}"
+    where = (
+        f"trtype:TCP adrfam:IPv4 traddr:{job.server.spec.address} trsvcid:{job.server.spec.port}"
+    )
     host = tenant.hosts[0]
     return f"{where} subnqn:{tenant.subnqn} hostnqn:{host.hostnqn} hostid:{host.hostid}"
-
-
-def _command(job: Job) -> Command:
-    setup, build = job.setup, job.station.perf_build()
-    tenants, group = [tenant for tenant, _ in job.tenants], job.tenants[0][1]
-    buffers = 1.2 * len(tenants) * group.queue_depth * (group.io_size + KIB)
-    values = {
-        "-s": math.ceil((_BASE_MEMORY + buffers) / (2 * MIB)) * 2,
-        "-c": hex(sum(1 << core for core in job.cores)),
-        "-q": group.queue_depth,
-        "-o": group.io_size,
-        "-w": group.pattern,
-        "-M": group.read_percent if group.pattern.endswith("rw") else None,
-        "-t": f"{setup.seconds:f}",
-        "-k": _KEEP_ALIVE_MS + _ATTACH_MS * setup.tenant_count,
-        "--warmup": f"{setup.warmup:f}",
-        "--start-after": START_FILE,
-        "--class": group.tenant_class if setup.coalesces else None,
-    }
-    words = [str(build.opf_perf if setup.coalesces else build.perf), "-LL"]
-    words += ["-H"] * setup.options.header_digest + ["-I"] * setup.options.data_digest
-    words += [str(word) for pair in values.items() if pair[1] is not None for word in pair]
-    words += [word for tenant in tenants for word in ("-r", _address(job, tenant))]
-    return Command(words, env={"SPDK_NO_HUGE": "1", **job.channel_env(setup.channel_of(group))})
 
 
 def _result(tenant: DesiredTenant, row: PerfRow) -> TenantResult:
@@ -78,39 +48,39 @@ def _result(tenant: DesiredTenant, row: PerfRow) -> TenantResult:
     )
 
 
-class Perf:
+class Perf(Tool):
     title = "perf"
 
-    def problem(self, setup: Setup) -> tuple[KeyPath, str] | None:
-        lacking: dict[KeyPath, object] = {
-            ("options", "verify"): setup.options.verify,
-            ("samples",): setup.samples,
-        }
+    def problem(self, setup: Setup) -> KeyProblem | None:
+        lacking: dict[KeyPath, object] = {("options", "verify"): setup.options.verify}
+        lacking["samples",] = setup.samples
         for name, group in setup.tenants.items():
             lacking["tenants", name, "rate"] = group.rate
             lacking["tenants", name, "window"] = group.window_policy in HOST_POLICIES
-        key = next((key for key, is_used in lacking.items() if is_used), None)
-        return (
-            (key, "perf cannot do this; it needs tool: load")
-            if key
-            else needing_load(setup, "perf")
-        )
-
-    def divide(self, members: list[Member], spare: list[int]) -> list[Share]:
-        """A core for each tenant as far as they go round, and one for each group in any case."""
-        groups: dict[str, list[Member]] = {}
-        for member in members:
-            groups.setdefault(member.group_name, []).append(member)
-        given = {name: (own[0].group.cores or [])[: len(own)] for name, own in groups.items()}
-        counts = {name: len(own) for name, own in groups.items() if not given[name]}
-        rounds = range(max(counts.values(), default=0))
-        turns = [name for turn in rounds for name, count in counts.items() if turn < count]
-        for name, core in zip(turns[: max(len(spare), len(counts))], itertools.cycle(spare)):
-            given[name].append(core)
-        return [Share(given[name], own) for name, own in groups.items()]
+        return needing_load(setup, self.title, *lacking.items())
 
     def command(self, job: Job) -> Command:
-        return _command(job)
+        setup, build = job.setup, job.node_info.perf_build()
+        tenants, group = [tenant for tenant, _ in job.tenants], job.tenants[0][1]
+        buffers = 1.2 * len(tenants) * group.queue_depth * (group.io_size + KIB)
+        values = {
+            "-s": math.ceil((_BASE_MEMORY + buffers) / (2 * MIB)) * 2,
+            "-c": hex(sum(1 << core for core in job.cores)),
+            "-q": group.queue_depth,
+            "-o": group.io_size,
+            "-w": group.pattern,
+            "-M": group.read_percent if group.pattern.endswith("rw") else None,
+            "-t": f"{setup.seconds:f}",
+            "-k": _KEEP_ALIVE_MS + _ATTACH_MS * setup.tenant_count,
+            "--warmup": f"{setup.warmup:f}",
+            "--start-after": START_FILE,
+            "--class": group.tenant_class if setup.coalesces else None,
+        }
+        words = [str(build.opf_perf if setup.coalesces else build.perf), "-LL"]
+        words += ["-H"] * setup.options.header_digest + ["-I"] * setup.options.data_digest
+        words += [str(word) for pair in values.items() if pair[1] is not None for word in pair]
+        words += [word for tenant in tenants for word in ("-r", _address(job, tenant))]
+        return Command(words, env={"SPDK_NO_HUGE": "1", **job.channel_env(setup.channel_of(group))})
 
     def read(self, job: Job, output: ProcessOutput) -> Results:
         ending = job.ending(self.title, output)

@@ -26,7 +26,6 @@ from nvmeopf.schema.tenants import Weight
 from nvmeopf.schema.workload import Depth, IoSize, Pattern, Percent, Workload
 from nvmeopf.units import parse_duration
 from nvmeopf.validation import quote
-from nvmeopf.window import pick_window
 from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
 from nvmeopf.window.rule import WindowCalibration, choose
 
@@ -109,7 +108,7 @@ class Group(Model):
         return any(getattr(self, key) for key in TIMES)
 
     def of_tenant(self, index: int) -> "Group":
-        """With that tenant's own times. `stagger` moves those that are given, or else the start."""
+        """The group with one tenant's times. `stagger` moves those given, or else the start."""
         if not self.stagger:
             return self
         later = index * self.stagger
@@ -126,7 +125,7 @@ class Group(Model):
 
     @property
     def rate_share(self) -> float | None:
-        """Of what it reaches alone, if its rate is a percentage."""
+        """If its rate is a percentage, that as a fraction of what the group reaches alone."""
         return float(self.rate[:-1]) / 100 if isinstance(self.rate, str) else None
 
     @property
@@ -135,16 +134,14 @@ class Group(Model):
         return self._window_policy
 
     @property
-    def chosen_window(self) -> int:
-        """Unless the setup is effective, the window that it would get if it were alone."""
-        if isinstance(self.window, int):
-            return min(self.window, self.queue_depth)
-        return pick_window(io_size=self.io_size, depth=self.queue_depth)
+    def chosen_window(self) -> int | None:
+        """In an effective setup, its window, or None if its tenants do not coalesce."""
+        return self.window if isinstance(self.window, int) else None
 
     def with_window(
         self, workload: Workload | None, calibration: WindowCalibration | None
     ) -> "Group":
-        """With a number for its window; or with none, if there is no workload to coalesce."""
+        """The group with its window as a number, or as None if it does not coalesce."""
         policy, window = None, None
         if workload and isinstance(self.window, int):
             policy, window = self.window_policy, self.window

@@ -1,4 +1,4 @@
-"""The plots that any run gets, and the choice among them."""
+"""The plots that a run gets without asking, and the choice of a report's figures."""
 
 import itertools
 import math
@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,24 +14,51 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from nvmeopf.analysis import style
-from nvmeopf.analysis.charts import draw_chart
 from nvmeopf.analysis.comparison import number
+from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures.charts import draw_chart
+from nvmeopf.analysis.figures.style import Plot, SeriesStyle, literal
+from nvmeopf.analysis.figures.timelines import timeline_plots
 from nvmeopf.analysis.metrics import METRICS, Metric, metric_for
-from nvmeopf.analysis.scans import scan_map
 from nvmeopf.analysis.sharing import is_contended
-from nvmeopf.analysis.style import Look, Plot, literal
 from nvmeopf.analysis.summary import (
     SAMPLES_BEYOND,
     PointSummary,
     Spread,
     by_group,
+    scan_shares,
     without_baselines,
 )
-from nvmeopf.analysis.timelines import timeline_plots
-from nvmeopf.results.charts import Chart, MetricName
-from nvmeopf.results.records import Run
+from nvmeopf.results.records import Chart, MetricName, Run
 from nvmeopf.results.table import label_text
+
+_MAX_ROWS = 200
+
+
+def scan_map(summaries: list[PointSummary]) -> Figure | None:
+    rows = [(one, curve) for one in summaries if (curve := scan_shares(one))]
+    if not 0 < len(rows) <= _MAX_ROWS:
+        return None
+    windows = sorted({window for _, curve in rows for window in curve})
+    cells = np.array([[100 * curve.get(window, np.nan) for window in windows] for _, curve in rows])
+    figure = Figure(figsize=(10, 1.2 + 0.24 * len(rows)), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(cells, cmap="cividis", vmin=70, vmax=100, aspect="auto")
+    for row, (one, curve) in enumerate(rows):
+        chosen = next(
+            tenant.window for tenant in one.point.tenants if tenant.window_policy == "scan"
+        )
+        for window, share in curve.items():
+            colour = "black" if share > 0.86 else "white"
+            box = {"fill": False, "color": colour, "pad": 1.5} if window == chosen else None
+            place: dict[str, Any] = {"ha": "center", "va": "center", "color": colour, "bbox": box}
+            axes.text(windows.index(window), row, f"{100 * share:.0f}", fontsize=8, **place)
+    axes.set_yticks(range(len(rows)), [literal(one.workload) for one, _ in rows], fontsize=8)
+    axes.set_xticks(range(len(windows)), map(str, windows))
+    axes.set_xlabel("Window (requests)")
+    axes.set_title("Throughput (% of the best window's)", fontsize=10)
+    return figure
+
 
 _MAX_TAIL_PANELS = 12
 # Past this, a plot with a bar for each point is of no use; the table has them all.
@@ -41,8 +69,8 @@ _LONG_SWEEP = 4
 _WIDTH = 9
 
 
-def _looks(summaries: list[PointSummary]) -> dict[str, Look]:
-    return style.looks({summary.family: summary.point.stack for summary in summaries})
+def _styles(summaries: list[PointSummary]) -> dict[str, SeriesStyle]:
+    return style.series_styles({summary.family: summary.point.stack for summary in summaries})
 
 
 def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
@@ -50,27 +78,13 @@ def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
     return [list(group) for _, group in groups]
 
 
-def _tidy(axes: Axes) -> None:
-    style.tidy(axes)
-    axes.grid(axis="x", color=style.GRID)
-    axes.xaxis.set_major_formatter(style.PLAIN_NUMBERS)
-
-
-def _fill(look: Look) -> dict[str, Any]:
-    return {"facecolor": look.colour, "hatch": look.hatch, "edgecolor": "white"}
-
-
-def _stroke(look: Look) -> dict[str, Any]:
-    return {"color": look.colour, "linestyle": look.dashes}
-
-
 def _legend(figure: Figure, shown: list[PointSummary], handle: Callable[[str], Artist]) -> None:
     names = list(dict.fromkeys(summary.family for summary in shown))
     style.legend_above(figure, {literal(name): handle(name) for name in names}, _WIDTH)
 
 
-def _draw_bar(axes: Axes, position: float, bar: Spread, look: Look) -> None:
-    axes.barh(position, bar.median, height=0.85, **_fill(look))
+def _draw_bar(axes: Axes, position: float, bar: Spread, drawn: SeriesStyle) -> None:
+    axes.barh(position, bar.median, height=0.85, **drawn.fill)
     if bar.low < bar.high:
         axes.plot([bar.low, bar.high], [position] * 2, color="black", marker="|", lw=1)
     placing: dict[str, Any] = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
@@ -82,14 +96,14 @@ def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
     shown = [summary for summary in summaries if id(summary) in bars]
     if not 0 < len(shown) <= _MAX_BARS:
         return None
-    groups, looks = _by_workload(shown), _looks(summaries)
-    height = 1.2 + 0.27 * (len(shown) + len(groups)) + 0.06 * len(looks)
+    groups, styles = _by_workload(shown), _styles(summaries)
+    height = 1.2 + 0.27 * (len(shown) + len(groups)) + 0.06 * len(styles)
     figure = Figure(figsize=(_WIDTH, height), layout="constrained")
     axes = figure.subplots()
     start, centres = 0.0, []
     for group in groups:
         for offset, summary in enumerate(group):
-            _draw_bar(axes, start + offset, bars[id(summary)], looks[summary.family])
+            _draw_bar(axes, start + offset, bars[id(summary)], styles[summary.family])
         centres.append(start + (len(group) - 1) / 2)
         start += len(group) + 0.8
     axes.set_yticks(centres, [literal(textwrap.fill(group[0].workload, 40)) for group in groups])
@@ -98,8 +112,8 @@ def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
     if metric.ideal:
         axes.axvline(metric.ideal, color="black", linestyle=":", lw=1, zorder=0.8)
     axes.margins(x=0.08)
-    _tidy(axes)
-    _legend(figure, shown, lambda name: Patch(**_fill(looks[name])))
+    style.tidy(axes, "x")
+    _legend(figure, shown, lambda name: Patch(**styles[name].fill))
     return figure
 
 
@@ -119,7 +133,7 @@ def _tail_curve(summary: PointSummary) -> list[tuple[float, float]]:
 
 def _tails(summaries: list[PointSummary]) -> Figure | None:
     shown = [summary for summary in summaries if len(_tail_curve(summary)) > 1]
-    groups, looks = _by_workload(shown), _looks(summaries)
+    groups, styles = _by_workload(shown), _styles(summaries)
     if not 0 < len(groups) <= _MAX_TAIL_PANELS:
         return None
     columns = min(len(groups), 2)
@@ -131,20 +145,20 @@ def _tails(summaries: list[PointSummary]) -> Figure | None:
             axes.set_visible(False)
             continue
         for summary in group:
-            axes.loglog(*zip(*_tail_curve(summary), strict=True), **_stroke(looks[summary.family]))
+            axes.loglog(*zip(*_tail_curve(summary), strict=True), **styles[summary.family].stroke)
         axes.set(title=literal(group[0].workload), xlabel="LS latency (µs)")
         axes.tick_params(labelbottom=True)
-        _tidy(axes)
+        style.tidy(axes, "x")
         axes.grid(axis="y", color=style.GRID)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}%"))
     for axes in panels[:, 0]:
         axes.set_ylabel("Requests that took longer")
-    _legend(figure, shown, lambda name: Line2D([], [], **_stroke(looks[name])))
+    _legend(figure, shown, lambda name: Line2D([], [], **styles[name].stroke))
     return figure
 
 
 def plots(summaries: list[PointSummary]) -> list[Plot]:
-    """Those with a bar or a curve for each point, as far as the run has data for them."""
+    """The plots with a bar or a curve for each point, as far as the run has data for them."""
 
     def bars(name: str, title: str, metric: Metric) -> tuple[str, str, Figure | None, str]:
         return title, metric.caption, _bars(summaries, metric), name
@@ -163,7 +177,7 @@ def plots(summaries: list[PointSummary]) -> list[Plot]:
 
 
 def _usual_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
-    """Along the key with most values, with a panel for each value of the next."""
+    """Charts along the key with most values, with a panel for each value of the next."""
     places = [place for summary in summaries for place in summary.point.places]
     counts = {key: len({label_text(place[key]) for place in places}) for key in places[0]}
     keys = sorted(counts.keys() - {"stack"}, key=lambda key: (-counts[key], key))

@@ -1,4 +1,4 @@
-"""An experiment's `options`: the settings of its tool."""
+"""An experiment's `options`, which are its tool's, and its `knobs`, which are the kernel's."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -21,7 +21,7 @@ class Options(Model):
     data_digest: bool = False
 
     def in_force(self) -> "Options":
-        """Less what its other settings leave without effect."""
+        """The options, with those that have no effect reset."""
         return self
 
     @property
@@ -30,7 +30,7 @@ class Options(Model):
         return 0
 
     def briefly(self) -> "Options":
-        """For the smoke scale."""
+        """The options at the smoke scale."""
         return self
 
 
@@ -61,7 +61,7 @@ class FioOptions(Options):
 
 
 class ParticleOptions(Options):
-    """Of an MPI job that writes or reads particles."""
+    """The options of an MPI job that writes or reads particles."""
 
     # Of each rank. 8M is 8 x 2^20.
     particles: Annotated[Size, Field(ge=1, le=2**32)] = MIB
@@ -113,7 +113,7 @@ def tool_name(value: Any) -> str:
 
 
 def options_for(tool: str, given: Any) -> Options:
-    """Less the keys that only other tools have, so that `tool` can be swept."""
+    """Parse a tool's options. Keys of other tools are ignored, so that `tool` can be swept."""
     model = OPTIONS[tool]
     given = given.model_dump() if isinstance(given, Options) else given
     if not isinstance(given, dict):
@@ -126,3 +126,49 @@ def options_for(tool: str, given: Any) -> Options:
                 [{"type": "value_error", "loc": (key,), "input": value, "ctx": {"error": error}}],
             )
     return model.model_validate({key: given[key] for key in model.model_fields if key in given})
+
+
+# As a number of queues, it stands for one on each of the host's cores.
+EACH_CORE = "cores"
+# The I/O queues of all kinds that every target gives a controller. Linux's gives one more.
+MAX_QUEUES = 127
+
+
+def _parse_queues(value: Any) -> int | str | None:
+    if isinstance(value, str) and value.lower() == EACH_CORE:
+        return EACH_CORE
+    if value is None or (type(value) is int and 0 <= value <= MAX_QUEUES):
+        return value or None
+    raise ValueError(f"must be {EACH_CORE} or a number up to {MAX_QUEUES}, not {quote(value)}")
+
+
+class Knobs(Model):
+    """What is left out stays as the node has it."""
+
+    poll_queues: Annotated[int | str | None, PlainValidator(_parse_queues)] = None
+    io_queues: Annotated[int, Number, Field(ge=1, le=MAX_QUEUES)] | None = None
+    idle_poll_us: Annotated[int, Number, Field(ge=0, le=10_000_000)] | None = None
+    socket_priority: Annotated[int, Number, Field(ge=0, le=255)] | None = None
+    tos: Annotated[int, Number, Field(ge=0, le=255)] | None = None
+
+    def queues(self, cores: int) -> tuple[int, int]:
+        """The I/O queues and poll queues that a host with so many cores asks for.
+
+        A number that was given stays. The others are one for each core, or what there is room for.
+        """
+        if self.poll_queues == EACH_CORE:
+            polled = min(cores, MAX_QUEUES - (self.io_queues or MAX_QUEUES // 2))
+        else:
+            polled = int(self.poll_queues or 0)
+        return self.io_queues or min(cores, MAX_QUEUES - polled), polled
+
+    def in_force(self, *, host: bool, polls: bool, target: bool) -> "Knobs":
+        """The knobs that apply, given which sides are the kernel's and whether the tool polls."""
+        applies = {
+            "poll_queues": host and polls,
+            "io_queues": host,
+            "idle_poll_us": target,
+            "socket_priority": host or target,
+            "tos": host,
+        }
+        return self.model_copy(update={key: None for key, does in applies.items() if not does})

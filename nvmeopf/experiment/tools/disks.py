@@ -4,9 +4,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.setup import Group, Setup
-from nvmeopf.experiment.stacks.base import Disk, Server
-from nvmeopf.experiment.stacks.linux import LinuxServer
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.stacks.base import Disk
 from nvmeopf.experiment.tools.base import Job
 from nvmeopf.experiment.tools.fio import polls
 from nvmeopf.schema.fields import MAX_DEPTH
@@ -22,12 +21,12 @@ class UnpollableError(RunError):
 
 
 def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> Disk:
-    node, knobs, options = job.station.node, job.setup.knobs, job.setup.options
-    io_queues, poll_queues = knobs.queues(job.station.survey.online_cores)
+    node, knobs, options = job.node_info.node, job.setup.knobs, job.setup.options
+    io_queues, poll_queues = knobs.queues(job.node_info.survey.online_cores)
     holding = node.hold(
         fabrics.connected,
-        address=job.server.address,
-        port=job.server.port,
+        address=job.server.spec.address,
+        port=job.server.spec.port,
         subnqn=tenant.subnqn,
         hostnqn=tenant.hosts[0].hostnqn,
         hostid=str(tenant.hosts[0].hostid),
@@ -53,7 +52,7 @@ def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> 
 
 def _check_polling(job: Job) -> None:
     """Linux 6.1 retries a polled request for ever if it would have to split it."""
-    node = job.station.node
+    node = job.node_info.node
     for tenant, group in job.tenants if polls(job.setup) else ():
         path = job.disks[tenant.name].path
         if not node.call(kernel.can_poll, path):
@@ -69,13 +68,9 @@ def _check_polling(job: Job) -> None:
 
 
 def connect(held: ExitStack, job: Job) -> Job:
-    """With the kernel's connections, if it needs them. They last as long as `held`."""
+    """The job with the kernel's connections, if it needs them. They last as long as `held`."""
     if job.setup.has_kernel_host:
         disks = {tenant.name: _connect(held, job, tenant, group) for tenant, group in job.tenants}
         job = replace(job, disks=disks)
     _check_polling(job)
     return job
-
-
-def local_disks(setup: Setup, server: Server) -> dict[str, Disk]:
-    return server.disks if setup.stack == "local" and isinstance(server, LinuxServer) else {}

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
-from nvmeopf.experiment.calibrating import Calibrations
-from nvmeopf.experiment.measure import RunningPoint, running_point
+from nvmeopf.experiment.measuring.calibrations import Calibrations
+from nvmeopf.experiment.measuring.point import RunningPoint, running_point
 from nvmeopf.experiment.plan import Plan
-from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.results.folder import ResultFolder
 
 # A point's index, and a repeat.
@@ -45,7 +45,7 @@ def _awake(point: RunningPoint) -> Iterator[None]:
 
 def take_turns(
     plan: Plan,
-    bed: Testbed,
+    testbed: Testbed,
     calibrations: Calibrations,
     folder: ResultFolder,
     places: list[Place],
@@ -61,8 +61,8 @@ def take_turns(
     with ExitStack() as held:
         for index in dict.fromkeys(index for index, _ in places):
             setup, place = plan.points[index].setup, (index, places[0][1])
-            known = calibrations.of(bed, setup, folder.path)
-            running[index] = held.enter_context(running_point(bed, setup, folder.path, known))
+            known = calibrations.of(testbed, setup, folder.path)
+            running[index] = held.enter_context(running_point(testbed, setup, folder.path, known))
             # This turn prepares the volumes and warms the target up. It counts only if it fails.
             with _awake(running[index]):
                 found, transcript = running[index].measure(place, lambda _: tick(places[0], 0))
@@ -74,6 +74,6 @@ def take_turns(
             with _awake(point := running[place[0]]):
                 found, transcript = point.measure(place, partial(tick, place), prepare=False)
             # The target's own counts of seconds run on from one turn to the next.
-            folder.add(found.model_copy(update={"kept_targets": {}}), transcript)
+            folder.add(found.model_copy(update={"p99_seconds": {}}), transcript)
             if found.failure:
                 failed.add(place[0])

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from nvmeopf.analysis import style
-from nvmeopf.analysis.style import Plot, literal
+from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures.style import Plot, literal
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import IntervalResult
@@ -29,7 +29,7 @@ _LATENCIES: dict[str, Callable[[Histogram], float | None]] = {
 
 
 def _intervals(summary: PointSummary, tenants: list[int]) -> dict[int, list[IntervalResult]]:
-    """Those of all repeats, by their index."""
+    """These tenants' intervals from all repeats, by their index."""
     found: dict[int, list[IntervalResult]] = {}
     for measurement in summary.measurements:
         for each in (each for at in tenants for each in measurement.tenants[at].timeline):
@@ -78,9 +78,7 @@ def _figure(series: list[PointSummary]) -> Figure:
         if any(math.isfinite(axes.dataLim.y1) for axes in row):
             style.log_y(row[0], row[0].get_ylim()[1] > 1000 * min(a.dataLim.y0 for a in row))
     for axes in panels.flat:
-        style.tidy(axes)
-        axes.grid(axis="y", color=style.GRID)
-        axes.yaxis.set_major_formatter(style.PLAIN_NUMBERS)
+        style.tidy(axes, "y")
     panels[0, 0].set_ylim(bottom=0)
     handles = {literal(group): Line2D([], [], color=colour) for group, colour in colours.items()}
     if any(one.point.p99_targets for one in series):

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from nvmeopf.experiment.pairs import Member, Pair, UnfitError, pairs_of
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.testbed import Testbed
-from nvmeopf.experiment.tools import tool_named
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.testbed.nodes import Testbed
+from nvmeopf.experiment.testbed.pairs import Member, Pair, UnfitError, pairs_of
+from nvmeopf.experiment.tools import TOOLS
 
 # A machine, and a core's number there.
 _Core = tuple[str, int]
@@ -14,7 +14,7 @@ _Core = tuple[str, int]
 
 @dataclass(frozen=True)
 class Process:
-    """One of the tool's."""
+    """One process of the tool, with its tenants."""
 
     pair: int
     node: str
@@ -39,22 +39,22 @@ class Placement:
         return found
 
 
-def _reserved(bed: Testbed) -> set[_Core]:
-    """The standing targets' cores, by the cluster alone, so that a resumed run gets the same."""
+def _reserved(testbed: Testbed) -> set[_Core]:
+    """The cores of the cluster's own targets, running or not, so that a resumed run agrees."""
     found: set[_Core] = set()
-    for node, station in bed.stations.items():
-        if cluster := bed.cluster:
+    for node, node_info in testbed.nodes.items():
+        if cluster := testbed.cluster:
             own = [each for name, each in cluster.targets.items() if cluster.node_of(name) == node]
             cores = [core for target in own for core in target.cores or ()]
-            cores += station.survey.best_cores[: sum(not target.cores for target in own)]
-            found |= {(bed.machine_of(node), core) for core in cores}
+            cores += node_info.survey.best_cores[: sum(not target.cores for target in own)]
+            found |= {(testbed.machine_of(node), core) for core in cores}
     return found
 
 
-class _Dealer:
-    def __init__(self, bed: Testbed, pairs: list[Pair]) -> None:
-        self._bed, self._reserved = bed, _reserved(bed)
-        self._with_tools = {bed.machine_of(node) for pair in pairs for node in pair.initiators}
+class _CoreAllocator:
+    def __init__(self, testbed: Testbed, pairs: list[Pair]) -> None:
+        self._testbed, self._reserved = testbed, _reserved(testbed)
+        self._with_tools = {testbed.machine_of(node) for pair in pairs for node in pair.initiators}
         self._targets: set[_Core] = set()
         self._uses: Counter[_Core] = Counter()
         for member in (member for pair in pairs for member in pair.members):
@@ -63,25 +63,25 @@ class _Dealer:
             self.take(member.node, member.group.cores or [])
 
     def _check(self, node: str, cores: list[int], key: tuple[str, ...]) -> None:
-        usable = self._bed.stations[node].survey.usable_cores
+        usable = self._testbed.nodes[node].survey.usable_cores
         if missing := set(cores) - set(usable):
-            where = f"on {node}" if self._bed.cluster else "here"
+            where = f"on {node}" if self._testbed.cluster else "here"
             known = ", ".join(map(str, usable))
             raise UnfitError(key, f"there is no core {min(missing)} to use {where}, only {known}")
 
     def _best(self, node: str) -> list[_Core]:
-        machine = self._bed.machine_of(node)
-        cores = [(machine, core) for core in self._bed.stations[node].survey.best_cores]
+        machine = self._testbed.machine_of(node)
+        cores = [(machine, core) for core in self._testbed.nodes[node].survey.best_cores]
         return sorted(cores, key=self._reserved.__contains__)
 
     def _demand(self, core: _Core) -> tuple[int, bool]:
         return self._uses[core], core in self._reserved
 
     def take(self, node: str, cores: list[int]) -> None:
-        self._uses.update((self._bed.machine_of(node), core) for core in cores)
+        self._uses.update((self._testbed.machine_of(node), core) for core in cores)
 
     def target_core(self, pair: Pair) -> int:
-        machine, cores = self._bed.machine_of(pair.node), self._best(pair.node)
+        machine, cores = self._testbed.machine_of(pair.node), self._best(pair.node)
         if pair.scratch and (named := pair.scratch.spec.core) is not None:
             self._check(pair.node, [named], ("device",))
             cores = [(machine, named)]
@@ -94,24 +94,24 @@ class _Dealer:
         return chosen[1]
 
     def spare(self, node: str, least: int) -> list[int]:
-        """Those that are least in demand, and then others, if there are any, to make `least`."""
+        """The node's least used cores, and then others if it takes them to make `least`."""
         cores = self._best(node)
         ranked = sorted([c for c in cores if c not in self._targets] or cores, key=self._demand)
         equal = sum(self._demand(core) == self._demand(ranked[0]) for core in ranked)
         return [core for _, core in ranked[: max(equal, least)]]
 
 
-def placement_of(bed: Testbed, setup: Setup) -> Placement:
+def placement_of(testbed: Testbed, setup: Setup) -> Placement:
     """Raises UnfitError."""
-    pairs = pairs_of(bed.cluster, setup)
-    dealer = _Dealer(bed, pairs)
-    target_cores = [dealer.target_core(pair) for pair in pairs]
+    pairs = pairs_of(testbed.cluster, setup)
+    allocator = _CoreAllocator(testbed, pairs)
+    target_cores = [allocator.target_core(pair) for pair in pairs]
     processes = []
     for index, pair in enumerate(pairs):
         for node in pair.initiators:
             members = [member for member in pair.members if member.node == node]
-            spare = dealer.spare(node, len({member.group_name for member in members}))
-            for share in tool_named(setup.tool).divide(members, spare):
-                dealer.take(node, share.cores)
+            spare = allocator.spare(node, len({member.group_name for member in members}))
+            for share in TOOLS[setup.tool].divide(members, spare):
+                allocator.take(node, share.cores)
                 processes.append(Process(index, node, share.cores, share.members))
     return Placement(pairs, target_cores, processes)

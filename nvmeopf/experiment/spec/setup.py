@@ -1,4 +1,7 @@
-"""One point of an experiment, with every swept key set. See docs/research/experiments.md."""
+"""One point of an experiment, with every swept key set, and the size of its device.
+
+See docs/reference/experiment-file.md.
+"""
 
 import re
 from collections.abc import Collection
@@ -15,10 +18,15 @@ from pydantic import (
     model_validator,
 )
 
-from nvmeopf.experiment.group import MAX_TENANTS as MAX_TENANTS
-from nvmeopf.experiment.group import Group as Group
-from nvmeopf.experiment.knobs import Knobs
-from nvmeopf.experiment.options import FioOptions, GeneratorOptions, Options, options_for, tool_name
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.spec.options import (
+    FioOptions,
+    GeneratorOptions,
+    Knobs,
+    Options,
+    options_for,
+    tool_name,
+)
 from nvmeopf.schema.fields import (
     DEFAULT_SCHEDULERS,
     AnyCase,
@@ -34,6 +42,8 @@ from nvmeopf.schema.fields import (
 )
 from nvmeopf.schema.workload import LinkSpeed, Ratio, Workload, ratio_text
 from nvmeopf.spdk.config import TransportOptions
+from nvmeopf.spdk.devices import LABEL_SIZE, MIN_EXTENT
+from nvmeopf.units import GIB, MIB
 from nvmeopf.validation import quote
 from nvmeopf.window.rule import WindowCalibration
 
@@ -58,7 +68,7 @@ def _scratch_name(value: Any) -> str:
 
 
 class DeviceSetup(Model):
-    # A scratch device's comes from its cluster.
+    # A scratch device's kind comes from its cluster.
     kind: Annotated[Literal["memory", "file", "model", "nvme"], AnyCase] = "memory"
     size: Annotated[Size, Field(gt=0)] | None = None
     path: Path | None = None
@@ -102,8 +112,6 @@ class DeviceSetup(Model):
         return value
 
 
-# Its earlier name.
-LoadOptions = Options
 _Options = TypeVar("_Options", bound=Options)
 
 
@@ -162,7 +170,7 @@ class Setup(Model):
         return options_for(info.data["tool"], given) if "tool" in info.data else Options()
 
     def options_as(self, model: type[_Options]) -> _Options:
-        """For the tool whose model that is."""
+        """The options, typed as the model of the point's tool."""
         assert isinstance(self.options, model)
         return self.options
 
@@ -180,19 +188,19 @@ class Setup(Model):
 
     @property
     def tenant_count(self) -> int:
-        """On one target."""
+        """The number on one target."""
         return sum(group.count for group in self.tenants.values())
 
     @property
     def connection_count(self) -> int:
-        """On one target."""
+        """The number on one target."""
         return sum(group.count * group.connections for group in self.tenants.values())
 
     def channel_of(self, group: Group) -> Channel:
         return (group.channel or self.channel) if self.coalesces else "tcp"
 
     def fair_share(self, name: str) -> float:
-        """Of its target's device, for one tenant of that group."""
+        """The share of its target's device that one tenant of that group is due, by weight."""
         weights = sum(group.count * group.weight for group in self.tenants.values())
         return self.tenants[name].weight / weights
 
@@ -273,7 +281,7 @@ class Setup(Model):
         return self.model_copy(update=changes)
 
     def with_defaults(self) -> "Setup":
-        """With those that depend on the device's kind, which a cluster may only now have told."""
+        """Fill in the defaults that depend on the device's kind, once the cluster has given it."""
         device, is_model = self.device, self.device.kind == "model"
         scheduler = self.scheduler or DEFAULT_SCHEDULERS[device.kind]
         changes: dict[str, Any] = {"scheduler": scheduler}
@@ -292,3 +300,35 @@ class Setup(Model):
         bare = {"stack": "stock", "transport": TransportOptions(), "knobs": Knobs()}
         bare |= {"calibrate": False, "limits": "none"}
         return self.model_copy(update=bare).with_groups(p99_target=None).effective()
+
+
+# Together well past any CPU cache, without taking much of a laptop's memory.
+_VOLUME_SIZE = 64 * MIB
+_MAX_DEFAULT_SIZE = 2 * GIB
+# To fill all of a drive before each measurement would take hours.
+_SCRATCH_VOLUME_SIZE = GIB
+
+
+def least_volume(setup: Setup) -> int:
+    groups = setup.tenants.values()
+    sizes = [
+        group.io_size * (group.queue_depth * group.connections if setup.options.verify else 1)
+        for group in groups
+    ]
+    return -(-max(*sizes, setup.options.least_volume) // MIN_EXTENT) * MIN_EXTENT
+
+
+def least_size(setup: Setup) -> int:
+    return LABEL_SIZE + setup.tenant_count * least_volume(setup)
+
+
+def device_size(setup: Setup) -> int:
+    """What one target's tenants share, with the label. A scratch device may have more, or less."""
+    usual = min(_VOLUME_SIZE, _MAX_DEFAULT_SIZE // setup.tenant_count // MIN_EXTENT * MIN_EXTENT)
+    usual = _SCRATCH_VOLUME_SIZE if setup.device.scratch else usual
+    return setup.device.size or LABEL_SIZE + setup.tenant_count * max(usual, least_volume(setup))
+
+
+def volume_size(setup: Setup) -> int:
+    """Each tenant's equal share of the device."""
+    return (device_size(setup) - LABEL_SIZE) // setup.tenant_count // MIN_EXTENT * MIN_EXTENT

@@ -1,8 +1,8 @@
-"""The nodes of a run: what each has, and the run's turn on them."""
+"""The nodes of a run: what each has, and the locks that keep other runs off them."""
 
 import random
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,16 +24,16 @@ _RETRY_SECONDS = 0.2, 0.6
 
 
 @dataclass(frozen=True)
-class Station:
+class NodeInfo:
     """A node, as a run has found it."""
 
     node: BaseNode
     survey: Survey
     build: Build
     address: str = "127.0.0.1"
-    # Has the targets/ and devices/ of a cluster's node.
+    # On a cluster, the folder that holds the node's targets/ and devices/.
     state: Path | None = None
-    # Beside the survey's.
+    # Facts for the report, beyond those of the survey.
     facts: dict[str, str] = field(default_factory=dict)
 
     def perf_build(self) -> Build:
@@ -50,63 +50,62 @@ class Station:
 
 @dataclass(frozen=True)
 class Testbed:
-    stations: dict[str, Station]
-    # None is this machine.
+    nodes: dict[str, NodeInfo]
+    # None for a run on this machine alone.
     cluster: ClusterSpec | None = None
-    _turns: dict[str, Held[Turn]] = field(default_factory=dict)
+    _locks: dict[str, Held[Turn]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, where: "Testbed | Build") -> "Testbed":
-        """A build stands for this machine."""
-        return cls({HERE: Station(LOCAL, survey(), where)}) if isinstance(where, Build) else where
+    def local(cls, built: Build) -> "Testbed":
+        """This machine alone."""
+        return cls({HERE: NodeInfo(LOCAL, survey(), built)})
 
     def machine_of(self, node: str) -> str:
         """The first of the nodes that share its kernel."""
-        own = self.stations[node].survey.boot_id
-        return next(name for name, each in self.stations.items() if each.survey.boot_id == own)
+        own = self.nodes[node].survey.boot_id
+        return next(name for name, each in self.nodes.items() if each.survey.boot_id == own)
 
     def free_port(self, node: str, promised: set[int]) -> int:
-        """Never that of a standing target, which may only be down for now."""
-        standing = self.cluster.targets.values() if self.cluster else ()
-        taken = promised | {target.port for target in standing}
-        station = self.stations[node]
-        while (port := station.node.call(free_port, station.address)) in taken:
+        """A free port that none of the cluster's own targets has, since one may be down for now."""
+        targets = self.cluster.targets.values() if self.cluster else ()
+        taken = promised | {target.port for target in targets}
+        node_info = self.nodes[node]
+        while (port := node_info.node.call(free_port, node_info.address)) in taken:
             pass
         return port
 
-    def standing_cores(self) -> dict[str, set[int]]:
-        """By machine, those of the standing targets that run now."""
+    def shared_with_cluster(self, cores: Mapping[str, set[int]]) -> dict[str, list[int]]:
+        """By node, those of `cores` on which one of the cluster's own targets is running now."""
 
-        def ask(station: Station) -> list[int]:
-            folder = station.state
-            return station.node.call(standing_cores, folder / "targets") if folder else []
+        def ask(name: str) -> set[tuple[str, int]]:
+            node, state = self.nodes[name].node, self.nodes[name].state
+            found = node.call(standing_cores, state / "targets") if state else []
+            return {(self.machine_of(name), core) for core in found}
 
-        found: dict[str, set[int]] = {}
-        for name, cores in zip(
-            self.stations, in_parallel(ask, self.stations.values()), strict=True
-        ):
-            found.setdefault(self.machine_of(name), set()).update(cores)
-        return found
+        busy = set().union(*in_parallel(ask, self.nodes))
+        shared = {
+            node: sorted(core for core in own if (self.machine_of(node), core) in busy)
+            for node, own in cores.items()
+        }
+        return {node: own for node, own in shared.items() if own}
 
     def _busy_node(self) -> str | None:
-        """Takes every turn or none, so that two runs cannot each hold what the other waits for."""
+        """Take every node's lock or none, so that two runs cannot deadlock. Returns a busy node."""
         # Without a cluster, the runs of different homes do not wait for each other.
         shared = self.cluster is None
-        taken = in_parallel(lambda held: held.call(Turn.take, shared=shared), self._turns.values())
-        busy = next((name for name, has in zip(self._turns, taken, strict=True) if not has), None)
+        taken = in_parallel(lambda held: held.call(Turn.take, shared=shared), self._locks.values())
+        busy = next((name for name, has in zip(self._locks, taken, strict=True) if not has), None)
         if busy:
-            in_parallel(lambda held: held.call(Turn.give_back), self._turns.values())
+            in_parallel(lambda held: held.call(Turn.give_back), self._locks.values())
         return busy
 
     @contextmanager
-    def taking_turn(self, notify: Callable[[str], None]) -> Iterator[None]:
-        """Two runs at once would measure each other."""
+    def locked(self, notify: Callable[[str], None]) -> Iterator[None]:
+        """Wait until no other run is measuring, and keep others out. They would slow each other."""
         with ExitStack() as held:
-            held.callback(self._turns.clear)
-            for name in {
-                each.survey.turn_id: name for name, each in self.stations.items()
-            }.values():
-                self._turns[name] = held.enter_context(self.stations[name].node.hold(turn))
+            held.callback(self._locks.clear)
+            for name in {each.survey.turn_id: name for name, each in self.nodes.items()}.values():
+                self._locks[name] = held.enter_context(self.nodes[name].node.hold(turn))
             told: set[str] = set()
             while busy := self._busy_node():
                 if busy not in told:
@@ -115,8 +114,8 @@ class Testbed:
                 time.sleep(random.uniform(*_RETRY_SECONDS))
             yield
 
-    def check_turn(self) -> None:
-        """Raises NodeError if a node has been out of reach, and so has let go of it."""
+    def check_locks(self) -> None:
+        """Raise NodeError if a node has been out of reach, and so has released its lock."""
         self._busy_node()
 
 
@@ -130,16 +129,16 @@ def _installed(node: BaseNode, spdk_prefix: str | None) -> tuple[Build, dict[str
     return Build(found.path, found.spdk, found.has_perf), {"compiler": found.compiler}
 
 
-def _station(
+def _node_info(
     cluster: ClusterSpec, fleet: Fleet, home: Path, notify: Callable[[str], None], name: str
-) -> Station:
+) -> NodeInfo:
     address, node = cluster.nodes[name].address, fleet.node(name, cluster.nodes[name].ssh)
     prefix = cluster.nodes[name].spdk_prefix
     built, facts = (build(notify, prefix), {}) if node.is_local else _installed(node, prefix)
     if speed := node.call(link_speed, address):
         facts["link"] = format_speed(speed)
     state = home if node.is_local else STATE
-    return Station(node, node.call(survey), built, address, state, {"address": address, **facts})
+    return NodeInfo(node, node.call(survey), built, address, state, {"address": address, **facts})
 
 
 @contextmanager
@@ -148,9 +147,9 @@ def open_testbed(
 ) -> Iterator[Testbed]:
     """Only `nodes` are asked, so that one which the run does not use may be down."""
     if cluster is None:
-        yield Testbed.of(build(notify))
+        yield Testbed.local(build(notify))
         return
     with Fleet() as fleet:
         names = sorted(nodes)
-        stations = in_parallel(partial(_station, cluster, fleet, home, notify), names)
-        yield Testbed(dict(zip(names, stations, strict=True)), cluster)
+        found = in_parallel(partial(_node_info, cluster, fleet, home, notify), names)
+        yield Testbed(dict(zip(names, found, strict=True)), cluster)

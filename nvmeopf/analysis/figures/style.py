@@ -1,4 +1,4 @@
-"""The look that all figures share, and their files."""
+"""The style that all figures share, and their files."""
 
 import io
 import itertools
@@ -6,7 +6,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -18,8 +18,8 @@ from nvmeopf.analysis.cautions import (
     has_local_pairs,
     is_oversubscribed,
     modelled_ssds,
+    shared_cores,
     shared_machines,
-    standing_cores,
     unreached_links,
 )
 from nvmeopf.analysis.summary import PointSummary
@@ -28,7 +28,7 @@ from nvmeopf.units import format_speed
 
 FORMATS = ("png", "pdf", "svg")
 GRID = "#E5E5E5"
-PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+_PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
 _OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442")
@@ -53,16 +53,29 @@ class Plot:
 
 
 @dataclass(frozen=True)
-class Look:
+class SeriesStyle:
     colour: str
     # Series that must share a colour differ in these.
     hatch: str
     dashes: str
     marker: str
 
+    @property
+    def marks(self) -> dict[str, Any]:
+        """Matplotlib's arguments for points with error bars."""
+        return {"color": self.colour, "marker": self.marker, "markersize": 4.5, "elinewidth": 0.7}
 
-def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
-    """For each series, from its stack."""
+    @property
+    def fill(self) -> dict[str, Any]:
+        return {"facecolor": self.colour, "hatch": self.hatch, "edgecolor": "white"}
+
+    @property
+    def stroke(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": self.dashes}
+
+
+def series_styles(stacks: Mapping[str, str]) -> dict[str, SeriesStyle]:
+    """A style for each series, in the colours of its stack."""
     palettes = {
         stack: itertools.cycle(itertools.product(_TEXTURES, colours))
         for stack, colours in (
@@ -75,7 +88,7 @@ def looks(stacks: Mapping[str, str]) -> dict[str, Look]:
     found = {}
     for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):
         texture, colour = next(palettes[stack])
-        found[series] = Look(colour, *texture, marker)
+        found[series] = SeriesStyle(colour, *texture, marker)
     return found
 
 
@@ -88,7 +101,10 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def tidy(axes: Axes) -> None:
+def tidy(axes: Axes, values: Literal["x", "y"]) -> None:
+    """`values` is the axis that gets grid lines and plain numbers."""
+    axes.grid(axis=values, color=GRID)
+    (axes.xaxis if values == "x" else axes.yaxis).set_major_formatter(_PLAIN_NUMBERS)
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_axisbelow(True)
 
@@ -125,8 +141,8 @@ def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> N
         notes.append("Cores oversubscribed.")
     if shared_machines(run.record) or has_local_pairs(run.record):
         notes.append("Nodes share a machine." if run.record.nodes else "Pairs share a machine.")
-    if standing_cores(run):
-        notes.append("Cores shared with a standing target.")
+    if shared_cores(run):
+        notes.append("Cores shared with one of the cluster's own targets.")
     if run.record.scale == "smoke":
         notes.append("Smoke scale.")
     if notes:

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from nvmeopf.experiment.devices import NAME
-from nvmeopf.experiment.pairs import Pair, pairs_of
-from nvmeopf.experiment.placement import placement_of
 from nvmeopf.experiment.plan import Plan
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.stacks.base import Order
+from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.stacks.base import ServerSpec
+from nvmeopf.experiment.stacks.devices import DEVICE_NAME
 from nvmeopf.experiment.stacks.spdk import spdk_target
-from nvmeopf.experiment.testbed import Testbed
+from nvmeopf.experiment.testbed.nodes import Testbed
+from nvmeopf.experiment.testbed.pairs import Pair, pairs_of
+from nvmeopf.experiment.testbed.placement import placement_of
 from nvmeopf.results.records import Measurement
 from nvmeopf.schema.calibration import DEFAULT_SECONDS, Calibration
 from nvmeopf.spdk import calibration
@@ -22,27 +22,26 @@ _Device = tuple[str, str, str]
 
 
 def _device(setup: Setup, pair: Pair) -> _Device:
-    """The same however much of it is used."""
+    """Identifies a device, whatever part of it the point uses."""
     return pair.node, str(pair.scratch), setup.device.model_dump_json(exclude={"size", "scratch"})
 
 
-def _calibrate(bed: Testbed, setup: Setup, pair: Pair, core: int, folder: Path) -> Calibration:
-    station, empty = bed.stations[pair.node], replace(pair, members=[])
-    port = bed.free_port(pair.node, set())
-    order = Order(setup, empty, station, core, station.address, port, [], folder)
-    with spdk_target(order) as server:
+def _calibrate(testbed: Testbed, setup: Setup, pair: Pair, core: int, folder: Path) -> Calibration:
+    node_info, empty = testbed.nodes[pair.node], replace(pair, members=[])
+    spec = ServerSpec(setup, empty, node_info, core, testbed.free_port(pair.node, set()), folder)
+    with spdk_target(spec) as server:
         server.provision()
-        prober = Prober(server.target, station.build.load)
-        return calibration_from(calibration.measure(prober, NAME, DEFAULT_SECONDS))
+        prober = Prober(server.target, node_info.build.load)
+        return calibration_from(calibration.measure(prober, DEVICE_NAME, DEFAULT_SECONDS))
 
 
 class Calibrations:
-    """Those of a run. Its measurements keep them, so a run that resumes has the same."""
+    """A run's calibrations. Its measurements store them, so a resumed run uses the same ones."""
 
-    def __init__(self, plan: Plan, kept: Iterable[Measurement]) -> None:
+    def __init__(self, plan: Plan, stored: Iterable[Measurement]) -> None:
         self._cluster = plan.cluster
         self._known: dict[_Device, Calibration] = {}
-        for each in kept:
+        for each in stored:
             devices = self._devices(plan.points[each.point].setup)
             self._known.update(zip(devices, each.calibrations, strict=False))
 
@@ -54,13 +53,13 @@ class Calibrations:
         devices = {device for setup in setups for device in self._devices(setup)}
         return DEFAULT_SECONDS * len(devices - self._known.keys())
 
-    def of(self, bed: Testbed, setup: Setup, folder: Path) -> list[Calibration]:
-        """By pair. A file device without a path goes under `folder`."""
+    def of(self, testbed: Testbed, setup: Setup, folder: Path) -> list[Calibration]:
+        """Each pair's calibration, measured if it is new. A file device goes under `folder`."""
         devices = self._devices(setup)
         for at, device in enumerate(devices):
             if device not in self._known:
-                bed.check_turn()
-                placed = placement_of(bed, setup)
+                testbed.check_locks()
+                placed = placement_of(testbed, setup)
                 where = placed.pairs[at], placed.target_cores[at]
-                self._known[device] = _calibrate(bed, setup, *where, folder)
+                self._known[device] = _calibrate(testbed, setup, *where, folder)
         return [self._known[device] for device in devices]

@@ -1,4 +1,4 @@
-"""Which node each target and tenant of a point goes on. No node is asked."""
+"""Chooses the node of each target and tenant of a point, from the cluster's file alone."""
 
 import ipaddress
 import itertools
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from nvmeopf.document import KeyPath
 from nvmeopf.errors import InputError
-from nvmeopf.experiment.devices import device_size, least_size
-from nvmeopf.experiment.setup import ANY_SCRATCH, Group, Setup
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.spec.setup import ANY_SCRATCH, Setup, device_size, least_size
 from nvmeopf.results.records import HERE
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec
 from nvmeopf.units import format_size
@@ -23,7 +23,7 @@ class UnfitError(InputError):
 
 @dataclass(frozen=True)
 class Member:
-    """A tenant."""
+    """One tenant of a point, and the node that its tool runs on."""
 
     name: str
     group_name: str
@@ -47,7 +47,7 @@ class Pair:
 
     node: str
     members: list[Member]
-    # The cluster's target that it stands beside.
+    # The cluster's target whose node it uses.
     target: str | None = None
     scratch: Scratch | None = None
 
@@ -79,7 +79,7 @@ def _first_scratch(cluster: ClusterSpec, wanted: str) -> Scratch:
 
 
 def _targets(cluster: ClusterSpec, setup: Setup) -> dict[str, Scratch | None]:
-    """Those that could serve the point, in the order in which pairs take them."""
+    """The targets that could serve the point, in the order in which pairs take them."""
     if not (wanted := setup.device.scratch):
         return dict.fromkeys(sorted(cluster.targets))
     first = _first_scratch(cluster, wanted)
@@ -114,7 +114,7 @@ def _take_partner(free: list[str], node: str) -> str:
 
 
 def pairs_of(cluster: ClusterSpec | None, setup: Setup) -> list[Pair]:
-    """By name, so that a file and the same cluster from the store give the same."""
+    """Nodes are taken in order of name, so a cluster's file and its stored form agree."""
     count = setup.pairs or 1
     if cluster is None:
         return [Pair(HERE, _members(setup, index, [HERE])) for index in range(count)]
@@ -170,7 +170,7 @@ def _with_scratch(setup: Setup, devices: list[Scratch]) -> Setup:
 
 
 def fit_to(cluster: ClusterSpec | None, setup: Setup) -> Setup:
-    """With what the cluster says of its device. Raises UnfitError."""
+    """The setup with its scratch device's kind and size filled in. Raises UnfitError."""
     if cluster is None and setup.device.scratch:
         raise UnfitError(("device",), "names a cluster's scratch device: run it with --cluster")
     if cluster and setup.device.kind == "file":

@@ -4,12 +4,11 @@ from collections.abc import Collection
 from typing import Any
 
 from nvmeopf.document import Document
-from nvmeopf.experiment.devices import least_size
-from nvmeopf.experiment.setup import Setup
-from nvmeopf.experiment.times import hurried
+from nvmeopf.experiment.spec.group import TIMES
+from nvmeopf.experiment.spec.setup import Setup, least_size
 from nvmeopf.validation import quote, unknown_key
 
-# The file as it stands, and the least that still takes every path through it.
+# The built-in scales: the file as it is, and the briefest run that still tries all of it.
 FULL, SMOKE = "full", "smoke"
 
 _SMOKE_SECONDS, _SMOKE_WARMUP = 0.1, 0.02
@@ -39,7 +38,7 @@ def _scales(document: Document, known_keys: Collection[str]) -> dict[str, dict[s
 
 
 def at_scale(document: Document, scale: str | None, known_keys: Collection[str]) -> Document:
-    """Without `scales`. What the scale sets keeps the line that it has there."""
+    """The document with the scale applied. Errors in what the scale sets point at its lines."""
     scales = _scales(document, known_keys)
     data = {key: value for key, value in document.data.items() if key != "scales"}
     if scale in (None, FULL, SMOKE):
@@ -62,3 +61,16 @@ def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
         size = setup.device.size or least_size(setup)
         changes["device"] = setup.device.model_copy(update={"size": size})
     return hurried(setup, seconds).model_copy(update=changes)
+
+
+_LEAST_INTERVAL = 0.01
+
+
+def hurried(setup: Setup, seconds: float) -> Setup:
+    """The same course of events in fewer seconds."""
+    factor, groups = seconds / setup.seconds, {}
+    for name, group in setup.tenants.items():
+        times = {key: time * factor for key in TIMES if (time := getattr(group, key))}
+        groups[name] = group.model_copy(update=times)
+    interval = setup.interval and max(setup.interval * factor, _LEAST_INTERVAL)
+    return setup.model_copy(update={"tenants": groups, "seconds": seconds, "interval": interval})

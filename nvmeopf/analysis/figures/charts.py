@@ -8,13 +8,12 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nvmeopf.analysis import style
+from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures.style import Plot, SeriesStyle, literal
 from nvmeopf.analysis.metrics import metric_for
 from nvmeopf.analysis.naming import canonical, describe_rest, describe_value, short_key
-from nvmeopf.analysis.style import Look, Plot, literal
 from nvmeopf.analysis.summary import PointSummary, Spread, by_group, without_baselines
-from nvmeopf.results.charts import GROUP, Chart, MetricName
-from nvmeopf.results.records import PointRecord
+from nvmeopf.results.records import GROUP, Chart, MetricName, PointRecord
 from nvmeopf.results.table import label_text
 from nvmeopf.units import parse_size
 
@@ -115,54 +114,40 @@ def _mark_missing(axes: Axes, x: float) -> None:
     )
 
 
-def _draw_lines(axes: Axes, panel: Panel, xs: dict[str, float], looks: dict[str, Look]) -> None:
+def _draw_lines(
+    axes: Axes, panel: Panel, xs: dict[str, float], styles: dict[str, SeriesStyle]
+) -> None:
     for series, row in panel.items():
-        order, look, name = sorted(row, key=lambda x: xs[x]), looks[series], literal(series)
+        order, drawn, name = sorted(row, key=lambda x: xs[x]), styles[series], literal(series)
         at, cells = [xs[x] for x in order], [row[x] or _GAP for x in order]
         medians = [cell.median for cell in cells]
         for x in (x for x in order if not row[x]):
             _mark_missing(axes, xs[x])
         if len(cells) > 1 and all(cell is cells[0] for cell in cells):
             # One measurement, to which x does not apply.
-            axes.plot(at, medians, color=look.colour, linestyle="--", label=name)
-            axes.fill_between(at, cells[0].low, cells[0].high, color=look.colour, alpha=0.18, lw=0)
+            axes.plot(at, medians, color=drawn.colour, linestyle="--", label=name)
+            axes.fill_between(at, cells[0].low, cells[0].high, color=drawn.colour, alpha=0.18, lw=0)
         else:
-            marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": 4.5}
-            axes.errorbar(
-                at, medians, _errors(cells), elinewidth=0.7, capsize=2, label=name, **marks
-            )
+            axes.errorbar(at, medians, _errors(cells), capsize=2, label=name, **drawn.marks)
     if 0 < 8 * min(xs.values()) <= max(xs.values()) and not any(x.endswith("%") for x in xs):
         axes.set_xscale("log", base=2)
         axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     axes.set_xticks(list(xs.values()), [literal(x) for x in xs])
 
 
-def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]) -> None:
+def _draw_groups(axes: Axes, panel: Panel, xs: list[str], styles: dict[str, SeriesStyle]) -> None:
     """Bars; or marks on a logarithmic axis, where a bar's length would mean nothing."""
-    width = 0.84 / len(looks)
-    for index, (series, look) in enumerate(looks.items()):
+    width = 0.84 / len(styles)
+    for index, (series, drawn) in enumerate(styles.items()):
         offset = (index + 0.5) * width - 0.42
         row = {xs.index(x) + offset: cell for x, cell in panel.get(series, {}).items()}
         at, cells = [x for x in row if row[x]], [cell for cell in row.values() if cell]
         medians, name = [cell.median for cell in cells], literal(series)
         if cells and axes.get_yscale() == "log":
-            marks: dict[str, Any] = {
-                "color": look.colour,
-                "marker": look.marker,
-                "markersize": 5,
-                "linestyle": "",
-            }
-            axes.errorbar(at, medians, _errors(cells), elinewidth=0.7, label=name, **marks)
+            axes.errorbar(at, medians, _errors(cells), linestyle="", label=name, **drawn.marks)
         elif cells:
-            fill: dict[str, Any] = {
-                "color": look.colour,
-                "hatch": look.hatch,
-                "edgecolor": "white",
-                "lw": 0.3,
-            }
-            axes.bar(
-                at, medians, width, yerr=_errors(cells), error_kw={"lw": 0.7}, label=name, **fill
-            )
+            errors: dict[str, Any] = {"yerr": _errors(cells), "error_kw": {"lw": 0.7}}
+            axes.bar(at, medians, width, label=name, lw=0.3, **errors, **drawn.fill)
         for x in (x for x in row if not row[x]):
             _mark_missing(axes, x)
     for between in range(1, len(xs)) if axes.get_yscale() == "log" else ():
@@ -173,43 +158,39 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], looks: dict[str, Look]
         axes.tick_params(axis="x", labelrotation=45)
 
 
-def _draw_curves(axes: Axes, panel: Panel, across: Panel, looks: dict[str, Look]) -> None:
+def _draw_curves(axes: Axes, panel: Panel, across: Panel, styles: dict[str, SeriesStyle]) -> None:
     """Each mark is named by its x, unless that does not apply to its series."""
     for series, row in panel.items():
         cells = {x: (at, cell) for x, cell in row.items() if cell and (at := across[series][x])}
         if not cells:
             continue
-        (ats, ups), look = map(list, zip(*cells.values(), strict=True)), looks[series]
-        marks: dict[str, Any] = {"color": look.colour, "marker": look.marker, "markersize": 4.5}
-        marks |= {"yerr": _errors(ups), "xerr": _errors(ats), "elinewidth": 0.7}
+        (ats, ups), drawn = map(list, zip(*cells.values(), strict=True)), styles[series]
         places = [at.median for at in ats], [up.median for up in ups]
-        axes.errorbar(*places, label=literal(series), **marks)
+        axes.errorbar(*places, _errors(ups), _errors(ats), label=literal(series), **drawn.marks)
         placing: dict[str, Any] = {"xytext": (-3, 4), "textcoords": "offset points", "ha": "right"}
         is_one_point = all(up is ups[0] for up in ups)
         for x, (at, up) in () if is_one_point else cells.items():
             axes.annotate(
-                literal(x), (at.median, up.median), fontsize=7, color=look.colour, **placing
+                literal(x), (at.median, up.median), fontsize=7, color=drawn.colour, **placing
             )
 
 
 def _draw_panel(axes: Axes, panel: Panel, grid: _Grid, across: Panel | None) -> None:
-    values, looks = grid.values, style.looks(grid.stacks)
+    values, styles = grid.values, style.series_styles(grid.stacks)
     if values and 0 < _LOG_FROM * min(values) <= max(values):
         style.log_y(axes, max(values) > 1000 * min(values))
     numbers = {x: number for x, number in grid.xs.items() if number is not None}
     if across is not None:
-        _draw_curves(axes, panel, across, looks)
+        _draw_curves(axes, panel, across, styles)
     elif len(numbers) == len(grid.xs) > 1:
-        _draw_lines(axes, panel, numbers, looks)
+        _draw_lines(axes, panel, numbers, styles)
     else:
         # Workloads differ in their groups.
-        own = [
+        xs = [
             x for x in grid.xs if not grid.is_of_groups or any(x in row for row in panel.values())
         ]
-        _draw_groups(axes, panel, own, looks)
-    style.tidy(axes)
-    axes.grid(axis="y", color=style.GRID)
-    axes.yaxis.set_major_formatter(style.PLAIN_NUMBERS)
+        _draw_groups(axes, panel, xs, styles)
+    style.tidy(axes, "y")
 
 
 def _add_legend(figure: Figure, grid: _Grid, width: float) -> None:

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from typing import TypeVar
 
 from nvmeopf.errors import DeadlineError, RunError
-from nvmeopf.experiment.setup import Setup
+from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.stacks.base import Server
 from nvmeopf.experiment.tools.base import Command, Job
 from nvmeopf.nodes.base import BaseNode, Held
@@ -29,14 +29,16 @@ _LEAD_SECONDS = 0.05
 _EXIT_SECONDS = 4
 _SKEW_SHARE, _LEAST_MAX_SKEW = 0.05, 0.05
 
+_Result = TypeVar("_Result")
+
 
 class SkewError(RunError):
     """The nodes started too far apart to have measured the same thing."""
 
 
 @dataclass
-class Watch:
-    """What follows one measurement from its start to its end."""
+class Monitor:
+    """The deadline, progress and transcript of one measurement."""
 
     seconds: float
     # Is told how much of the time of I/O has passed, from 0 to 1.
@@ -44,7 +46,7 @@ class Watch:
     began: float = field(default_factory=time.monotonic)
     # Each command with what it printed.
     transcript: list[str] = field(default_factory=list)
-    # Once more than one node has started.
+    # The most seconds between the nodes' starts, if there are several nodes.
     start_skew: float | None = None
 
     @property
@@ -53,23 +55,20 @@ class Watch:
 
 
 @dataclass
-class _Team:
+class _NodeProcesses:
     """The processes on one node."""
 
     node: BaseNode
-    process_group: Held[ProcessGroup]
-    # Each one's ID, by its place in the launch.
+    held: Held[ProcessGroup]
+    # Each process's ID, by the index of its job.
     pids: dict[int, int] = field(default_factory=dict)
 
     def read_clock(self) -> tuple[float, float]:
-        """How far the node's is ahead of ours, and by how much that can be wrong."""
+        """How far the node's clock is ahead of ours, and by how much that can be wrong."""
         readings = []
         for _ in range(_CLOCK_READINGS):
-            before, theirs, after = (
-                time.monotonic(),
-                self.process_group.call(ProcessGroup.clock),
-                time.monotonic(),
-            )
+            before = time.monotonic()
+            theirs, after = self.held.call(ProcessGroup.clock), time.monotonic()
             readings.append((theirs - (before + after) / 2, (after - before) / 2))
         return min(readings, key=lambda reading: reading[1])
 
@@ -77,20 +76,20 @@ class _Team:
         return self.node.call(cpu_time, list(self.pids.values()))
 
 
-def _start_together(teams: list[_Team]) -> float | None:
+def _start_together(groups: list[_NodeProcesses]) -> float | None:
     """Each node starts by its own clock. Returns the most that can lie between any two starts."""
-    if len(teams) == 1:
-        teams[0].process_group.call(ProcessGroup.start_at, 0)
+    if len(groups) == 1:
+        groups[0].held.call(ProcessGroup.start_at, 0)
         return None
-    clocks = in_parallel(_Team.read_clock, teams)
+    clocks = in_parallel(_NodeProcesses.read_clock, groups)
     when = time.monotonic() + _LEAD_SECONDS + 4 * max(error for _, error in clocks)
 
     def start(index: int) -> tuple[float, float]:
         ahead, error = clocks[index]
-        started = teams[index].process_group.call(ProcessGroup.start_at, when + ahead) - ahead
+        started = groups[index].held.call(ProcessGroup.start_at, when + ahead) - ahead
         return started - error, started + error
 
-    earliest, latest = zip(*in_parallel(start, range(len(teams))), strict=True)
+    earliest, latest = zip(*in_parallel(start, range(len(groups))), strict=True)
     return float(max(latest) - min(earliest))
 
 
@@ -103,9 +102,9 @@ def _check_skew(setup: Setup, skew: float | None) -> None:
 
 @dataclass(frozen=True)
 class _Launch:
-    teams: list[_Team]
+    groups: list[_NodeProcesses]
     servers: list[Server]
-    watch: Watch
+    monitor: Monitor
     worst_status: int
 
     def check_servers(self, patience: float = 0) -> None:
@@ -114,28 +113,26 @@ class _Launch:
     def _next_step(self, until: float) -> float:
         """How long to wait for the tools now. A lost target need not end them."""
         self.check_servers()
-        if (now := time.monotonic()) >= self.watch.deadline:
-            seconds = self.watch.seconds
+        if (now := time.monotonic()) >= self.monitor.deadline:
+            seconds = self.monitor.seconds
             raise DeadlineError(f"it did not finish within its deadline of {seconds:.4g} s")
-        return max(min(until - now, self.watch.deadline - now, _TICK_SECONDS), 0)
+        return max(min(until - now, self.monitor.deadline - now, _TICK_SECONDS), 0)
 
-    def _await_ready(self, timeout: float, team: _Team) -> bool | None:
-        return team.process_group.call(ProcessGroup.await_ready, timeout=timeout)
-
-    def _await_end(self, timeout: float, team: _Team) -> list[int | None]:
-        return team.process_group.call(ProcessGroup.await_end, timeout=timeout)
+    def _await_each(self, method: Callable[..., _Result], until: float) -> list[_Result]:
+        timeout = self._next_step(until)
+        return in_parallel(lambda each: each.held.call(method, timeout=timeout), self.groups)
 
     def await_ready(self) -> bool:
         """False if a process has ended instead."""
         while True:
-            found = in_parallel(partial(self._await_ready, self._next_step(math.inf)), self.teams)
+            found = self._await_each(ProcessGroup.await_ready, math.inf)
             if None in found or all(found):
                 return all(found)
 
     def wait(self, until: float, tick: Callable[[], None] = lambda: None) -> bool:
         """Whether it is over by `until`: all have ended, or one has that leaves no results."""
         while time.monotonic() < until:
-            found = in_parallel(partial(self._await_end, self._next_step(until)), self.teams)
+            found = self._await_each(ProcessGroup.await_end, until)
             statuses = {status for each in found for status in each}
             if None not in statuses or statuses - {None, *range(self.worst_status + 1)}:
                 return True
@@ -143,7 +140,7 @@ class _Launch:
         return False
 
     def _cpu_times(self) -> list[tuple[float, float] | None] | None:
-        sides: list[Server | _Team] = [*self.servers, *self.teams]
+        sides: list[Server | _NodeProcesses] = [*self.servers, *self.groups]
         with suppress(OSError):
             return in_parallel(lambda side: side.cpu_time(), sides)
         return None
@@ -153,7 +150,7 @@ class _Launch:
         began, length = time.monotonic(), setup.warmup + setup.seconds
 
         def tick() -> None:
-            self.watch.tick(min((time.monotonic() - began) / length, 1))
+            self.monitor.tick(min((time.monotonic() - began) / length, 1))
 
         if self.wait(began + setup.warmup, tick):
             return None
@@ -170,48 +167,50 @@ class _Launch:
         return CpuUse(target=target, hosts=sum(filter(None, hosts)))
 
     def outputs(self, commands: list[Command]) -> list[ProcessOutput]:
-        """They go into the transcript too."""
+        """Each command's output so far, which is also added to the transcript."""
         found: dict[int, ProcessOutput] = {}
-        outputs = in_parallel(
-            lambda team: team.process_group.call(ProcessGroup.outputs), self.teams
-        )
-        for team, own in zip(self.teams, outputs, strict=True):
-            for index, output in zip(team.pids, own, strict=True):
-                prompt = "$" if team.node.is_local else f"{team.node.name}$"
+        outputs = in_parallel(lambda group: group.held.call(ProcessGroup.outputs), self.groups)
+        for group, own in zip(self.groups, outputs, strict=True):
+            for index, output in zip(group.pids, own, strict=True):
+                prompt = "$" if group.node.is_local else f"{group.node.name}$"
                 line = f"{prompt} {shlex.join(commands[index].words)}\n"
-                self.watch.transcript += [line, output.stdout, output.stderr]
+                self.monitor.transcript += [line, output.stdout, output.stderr]
                 found[index] = output
         return [found[index] for index in range(len(commands))]
 
 
-def _spawn(held: ExitStack, jobs: list[Job], commands: list[Command]) -> list[_Team]:
-    """On this thread, since a process on this machine ends with the thread that started it."""
-    teams: dict[str, _Team] = {}
+def _spawn(held: ExitStack, jobs: list[Job], commands: list[Command]) -> list[_NodeProcesses]:
+    """Start the processes from this thread, since a local one ends with its parent thread."""
+    groups: dict[str, _NodeProcesses] = {}
     for index, (job, command) in enumerate(zip(jobs, commands, strict=True)):
-        node = job.station.node
-        if node.name not in teams:
-            teams[node.name] = _Team(node, held.enter_context(node.hold(process_group)))
-        team = teams[node.name]
-        team.pids[index] = team.process_group.call(
-            ProcessGroup.add, command.words, command.core, command.env, job.enter
+        node = job.node_info.node
+        if node.name not in groups:
+            groups[node.name] = _NodeProcesses(node, held.enter_context(node.hold(process_group)))
+        group = groups[node.name]
+        group.pids[index] = group.held.call(
+            ProcessGroup.add,
+            command.words,
+            command.core,
+            command.env,
+            list(job.server.spec.link.host_end),
         )
-    return list(teams.values())
+    return list(groups.values())
 
 
 def launch(
-    jobs: list[Job], commands: list[Command], watch: Watch, *, measured: bool
+    jobs: list[Job], commands: list[Command], monitor: Monitor, *, measured: bool
 ) -> tuple[list[ProcessOutput], CpuUse | None]:
     """One command for each job. If one fails to run, the others' outputs may have no status."""
     servers, setup = list({id(job.server): job.server for job in jobs}.values()), jobs[0].setup
     with ExitStack() as held:
         worst = commands[0].worst_status
-        running, use = _Launch(_spawn(held, jobs, commands), servers, watch, worst), None
+        running, use = _Launch(_spawn(held, jobs, commands), servers, monitor, worst), None
         try:
             if not measured:
                 running.wait(math.inf)
             elif running.await_ready():
-                watch.start_skew = _start_together(running.teams)
-                _check_skew(setup, watch.start_skew)
+                monitor.start_skew = _start_together(running.groups)
+                _check_skew(setup, monitor.start_skew)
                 use = running.follow(setup)
         except (DeadlineError, SkewError):
             running.outputs(commands)

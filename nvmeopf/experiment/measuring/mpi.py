@@ -5,11 +5,11 @@ from pathlib import Path
 from uuid import UUID
 
 from nvmeopf.errors import RunError
-from nvmeopf.experiment.launch import Watch, launch
+from nvmeopf.experiment.measuring.launch import Monitor, launch
 from nvmeopf.experiment.mpi_launch import Rank, mpi_command
-from nvmeopf.experiment.options import ParticleOptions
-from nvmeopf.experiment.pairs import Pair
-from nvmeopf.experiment.setup import Group
+from nvmeopf.experiment.spec.group import Group
+from nvmeopf.experiment.spec.options import ParticleOptions
+from nvmeopf.experiment.testbed.pairs import Pair
 from nvmeopf.experiment.tools.base import Command, Job, Results
 from nvmeopf.experiment.tools.particles import FOLDER, Kernel, ParticleTool, files_tool, library
 from nvmeopf.files.execute import preloading
@@ -53,7 +53,7 @@ class _Volume:
     def of(cls, job: Job) -> "_Volume":
         server, (tenant,) = job.server, job.server.tenants
         host = tenant.hosts[0]
-        return cls(server.address, server.port, tenant.subnqn, host.hostnqn, host.hostid)
+        return cls(server.spec.address, server.spec.port, tenant.subnqn, host.hostnqn, host.hostid)
 
 
 def _tuning(job: Job, group: Group) -> Tuning:
@@ -63,7 +63,7 @@ def _tuning(job: Job, group: Group) -> Tuning:
         io_size=group.io_size,
         depth=group.queue_depth,
         latency_depth=group.queue_depth,
-        window=group.window and group.chosen_window,
+        window=group.chosen_window,
         plain=job.setup.host == "plain",
     )
 
@@ -93,7 +93,7 @@ class _Jobs:
     # For each target, a job for each rank.
     pairs: list[list[Job]]
     stage: Stage
-    watch: Watch
+    monitor: Monitor
 
     @property
     def options(self) -> ParticleOptions:
@@ -110,7 +110,7 @@ class _Jobs:
             for job in firsts
         ]
         for job, output in zip(
-            firsts, launch(firsts, each, self.watch, measured=False)[0], strict=True
+            firsts, launch(firsts, each, self.monitor, measured=False)[0], strict=True
         ):
             if output.status:
                 raise FailedJobError(f"{job.ending('opf-files', output)}. {output.last_words}")
@@ -122,7 +122,7 @@ class _Jobs:
             env = preloading(library, _Volume.of(job), tuning, FOLDER, self.stage.reports)
             env |= job.channel_env(job.setup.channel_of(group))
             ranks.append(
-                Rank(job.station, job.cores[0], env | {"OPF_FILES_LABEL": job.tenants[0][0].name})
+                Rank(job.node_info, job.cores[0], env | {"OPF_FILES_LABEL": job.tenants[0][0].name})
             )
         return mpi_command(ranks, kernel.words, self.stage, pair)
 
@@ -131,7 +131,9 @@ class _Jobs:
             if output.status != 0:
                 how = "did not finish" if output.status is None else describe_exit(output.status)
                 raise ValueError(f"mpirun {how}")
-            results = kernel.results and first.station.node.call(commands.read_text, kernel.results)
+            results = kernel.results and first.node_info.node.call(
+                commands.read_text, kernel.results
+            )
             return self.tool.bytes_per_s(output.stdout, results or "")
         except (ValueError, OSError) as error:
             # The cause comes first, and then pages of mpirun's advice.
@@ -145,10 +147,11 @@ class _Jobs:
             self.tool.kernel(action, self.options, self.stage, n) for n in range(len(self.pairs))
         ]
         here = [
-            replace(ranks[0], station=replace(ranks[0].station, node=LOCAL)) for ranks in self.pairs
+            replace(ranks[0], node_info=replace(ranks[0].node_info, node=LOCAL))
+            for ranks in self.pairs
         ]
         each = [self._command(pair, kernel, preloaded) for pair, kernel in enumerate(kernels)]
-        outputs, _ = launch(here, each, self.watch, measured=True)
+        outputs, _ = launch(here, each, self.monitor, measured=True)
         reports = {report.label: report for _, report in self.stage.take_reports()}
         for name, report in reports.items():
             if report.errors:
@@ -168,20 +171,20 @@ class _Jobs:
 
 
 def _place(job: Job) -> tuple[int, int]:
-    """Among its target's ranks, whose names are their group's and a number."""
+    """A key that sorts a target's ranks by group and then by number."""
     group, _, number = job.tenants[0][0].name.rpartition("-")
     return list(job.setup.tenants).index(group), int(number)
 
 
-def run_job(tool: ParticleTool, jobs: list[Job], watch: Watch) -> Results:
+def run_job(tool: ParticleTool, jobs: list[Job], monitor: Monitor) -> Results:
     """There is a job for each rank. To read, the file is written first."""
     pairs: dict[int, list[Job]] = {id(job.server): [] for job in jobs}
     for job in sorted(jobs, key=_place):
         pairs[id(job.server)].append(job)
     order = [job.tenants[0][0].name for ranks in pairs.values() for job in ranks]
-    nodes = {job.station.node.name: job.station.node for job in jobs}
+    nodes = {job.node_info.node.name: job.node_info.node for job in jobs}
     with stage(list(nodes.values())) as staged:
-        running = _Jobs(tool, list(pairs.values()), staged, watch)
+        running = _Jobs(tool, list(pairs.values()), staged, monitor)
         running.format()
         results = running.run("write")
         if jobs[0].tenants[0][1].pattern == "read":

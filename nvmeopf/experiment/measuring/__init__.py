@@ -1,0 +1,1 @@
+"""Takes measurements: starts a point's targets, launches its tool, and collects the results."""

@@ -1,0 +1,222 @@
+"""Starts a point's links, targets and devices, and measures it with its tool."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+from pathlib import Path
+
+from nvmeopf.errors import DeadlineError, RunError
+from nvmeopf.experiment.measuring import mpi
+from nvmeopf.experiment.measuring.launch import Monitor, SkewError, launch
+from nvmeopf.experiment.spec.setup import Setup, device_size
+from nvmeopf.experiment.stacks import STACKS
+from nvmeopf.experiment.stacks.base import Server, ServerSpec
+from nvmeopf.experiment.stacks.spdk import SpdkServer, TimeTotals
+from nvmeopf.experiment.testbed.nodes import Testbed
+from nvmeopf.experiment.testbed.placement import Placement, Process, placement_of
+from nvmeopf.experiment.tools import TOOLS, fio, load
+from nvmeopf.experiment.tools.base import Job, Results, Tool
+from nvmeopf.experiment.tools.disks import UnpollableError, connect
+from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.results.records import CpuUse, Measurement, TenantResult
+from nvmeopf.schema.calibration import Calibration
+from nvmeopf.system.link import shaped_link
+from nvmeopf.system.process_group import ProcessOutput
+from nvmeopf.units import GIB, MIB
+
+_NVME_PORT = 4420
+_SLACK_SECONDS = 120
+_SLOWEST_FILL = 10 * MIB
+_SLOWEST_SAMPLES = 20
+# What a measurement usually takes around its I/O.
+_START_SECONDS, _MPI_START_SECONDS, _CONNECT_SECONDS = 0.4, 1, 0.1
+_USUAL_FILL = 0.6 * GIB
+_PASSES = {"none": 0, "fill": 1, "fragment": 3}
+
+
+class _UnpreparedError(RunError):
+    """An I/O failed before the measurement began."""
+
+
+# These errors make one point invalid, and the run goes on.
+_INVALIDATING = DeadlineError, SkewError, UnpollableError, _UnpreparedError, mpi.FailedJobError
+
+
+def _preparing_seconds(setup: Setup, bytes_per_s: float) -> float:
+    passes = _PASSES[setup.prepare] + 2 * setup.options.verify
+    # An MPI job formats, writes and reads its volume.
+    passes = 3 if TOOLS[setup.tool].is_mpi_job else passes
+    return passes * device_size(setup) / min(bytes_per_s, (setup.link or float("inf")) / 8)
+
+
+def usual_seconds(setup: Setup) -> float:
+    """How long a measurement takes with its set-up, unless `samples` makes it longer."""
+    timed = _MPI_START_SECONDS if TOOLS[setup.tool].is_mpi_job else setup.warmup + setup.seconds
+    return _START_SECONDS + _preparing_seconds(setup, _USUAL_FILL) + timed
+
+
+def usual_turn_seconds(setup: Setup) -> float:
+    """A turn finds its target running and its volumes prepared."""
+    return _CONNECT_SECONDS + setup.warmup + setup.seconds
+
+
+def _allowed_seconds(setup: Setup) -> float:
+    slack = _SLACK_SECONDS + 2 * _preparing_seconds(setup, _SLOWEST_FILL)
+    return setup.deadline or slack + setup.warmup + setup.seconds + setup.samples / _SLOWEST_SAMPLES
+
+
+def _read(tool: Tool, jobs: list[Job], outputs: list[ProcessOutput]) -> Results:
+    """Merge the processes' results, in the order of the targets' tenants."""
+    found: dict[str, TenantResult] = {}
+    scan: dict[int, float] = {}
+    # A process that was cut short must not take the blame for the one that failed.
+    for job, output in sorted(zip(jobs, outputs, strict=True), key=lambda at: at[1].status is None):
+        results = tool.read(job, output)
+        found |= {result.name: result for result in results.tenants}
+        scan |= {window: scan.get(window, 0) + iops for window, iops in results.scan.items()}
+    names = dict.fromkeys(tenant.name for job in jobs for tenant in job.server.tenants)
+    return Results([found[name] for name in names], scan)
+
+
+def _prepare(jobs: list[Job], monitor: Monitor) -> None:
+    """One process on each node writes a target's volumes, whichever tool then measures."""
+    merged: dict[tuple[int, str], Job] = {}
+    for job in jobs:
+        key = id(job.server), job.node_info.node.name
+        first = merged.get(key, replace(job, tenants=[]))
+        merged[key] = replace(first, tenants=first.tenants + job.tenants)
+    writers = list(merged.values())
+    is_local = jobs[0].setup.stack == "local"
+    tool, steps = (fio.Fio(), fio.preparations) if is_local else (load.Load(), load.preparations)
+    for commands in zip(*map(steps, writers), strict=True):
+        outputs, _ = launch(writers, list(commands), monitor, measured=False)
+        if reason := _read(tool, writers, outputs).first_error:
+            raise _UnpreparedError(f"preparing the volumes failed: {reason}")
+
+
+def _with_latency_parts(
+    result: TenantResult, old: TimeTotals | None, new: TimeTotals | None
+) -> TenantResult:
+    """Add where its mean latency was spent, from the target's totals before and after."""
+    if not old or not new or new.ios == old.ios or not result.latency.samples:
+        return result
+    scale = 1000 * (new.ios - old.ios)
+    device, other = new.device_ns - old.device_ns, max(new.other_ns - old.other_ns, 0)
+    return result.model_copy(update={"device_us": device / scale, "other_us": other / scale})
+
+
+@dataclass(frozen=True)
+class RunningPoint:
+    """A point whose targets are up. It can be measured any number of times."""
+
+    testbed: Testbed
+    setup: Setup
+    placed: Placement
+    # One for each pair.
+    servers: list[Server]
+
+    @property
+    def spdk_servers(self) -> list[SpdkServer]:
+        return [server for server in self.servers if isinstance(server, SpdkServer)]
+
+    def _job(self, process: Process) -> Job:
+        server = self.servers[process.pair]
+        tenants = {tenant.name: tenant for tenant in server.tenants}
+        if TOOLS[self.setup.tool].is_mpi_job:
+            # All ranks share the one volume.
+            names = (member.name for member in process.members)
+            tenants = {name: server.tenants[0].model_copy(update={"name": name}) for name in names}
+        own = [(tenants[member.name], member.group) for member in process.members]
+        node_info = self.testbed.nodes[process.node]
+        return Job(self.setup, node_info, process.cores, server, own, server.disks)
+
+    def _time_totals(self) -> dict[str, TimeTotals]:
+        # The I/O that verifies would be counted too.
+        servers = [] if self.setup.options.verify else self.spdk_servers
+        return {name: totals for each in servers for name, totals in each.time_totals().items()}
+
+    def _run_tool(
+        self, monitor: Monitor, limits: Mapping[str, int], *, prepare: bool
+    ) -> tuple[Results, CpuUse | None]:
+        tool, jobs = TOOLS[self.setup.tool], list(map(self._job, self.placed.processes))
+        if tool.is_mpi_job:
+            return mpi.run_job(tool, jobs, monitor), None
+        if prepare:
+            _prepare(jobs, monitor)
+        for server in self.spdk_servers:
+            server.set_limits(limits)
+        before = self._time_totals()
+        with ExitStack() as held:
+            jobs = [connect(held, job) for job in jobs]
+            outputs, cpu = launch(jobs, list(map(tool.command, jobs)), monitor, measured=True)
+        results = _read(tool, jobs, outputs)
+        after = {} if results.first_error else self._time_totals()
+        tenants = [
+            _with_latency_parts(each, before.get(each.name), after.get(each.name))
+            for each in results.tenants
+        ]
+        return replace(results, tenants=tenants), cpu
+
+    def measure(
+        self,
+        place: tuple[int, int] = (0, 0),
+        tick: Callable[[float], None] = lambda _: None,
+        *,
+        limits: Mapping[str, int] | None = None,
+        prepare: bool = True,
+    ) -> tuple[Measurement, str]:
+        """Run the tool once, with new connections. Returns the measurement and its transcript.
+
+        `place` is the point and the repeat to store it under. `tick` is told now and then how far
+        the I/O is, from 0 to 1. `limits` are by group.
+        """
+        self.testbed.check_locks()
+        found = Measurement(point=place[0], repeat=place[1], tenants=[])
+        # The deadline starts only here, because formatting a drive can take longer than the rest.
+        monitor = Monitor(_allowed_seconds(self.setup), tick)
+        found.shared_cores = self.testbed.shared_with_cluster(self.placed.cores())
+        try:
+            results, found.cpu = self._run_tool(monitor, limits or {}, prepare=prepare)
+            found.tenants, found.scan = results.tenants, results.scan
+            for each in self.spdk_servers:
+                found.p99_seconds |= each.p99_seconds()
+        except _INVALIDATING as error:
+            found.failure = str(error)
+        for server in self.servers:
+            where = f" on {server.spec.pair.node}" if self.testbed.cluster else ""
+            monitor.transcript += [f"The target's log{where}:\n", server.log()]
+            found.calibrations += filter(None, [server.spec.calibration])
+        found.target_memory = max((each.own_memory() for each in self.spdk_servers), default=None)
+        found.start_skew, found.finished = monitor.start_skew, datetime.now(timezone.utc)
+        return found, "".join(monitor.transcript)
+
+
+@contextmanager
+def running_point(
+    testbed: Testbed, setup: Setup, folder: Path, calibrations: Sequence[Calibration] = ()
+) -> Iterator[RunningPoint]:
+    """Start each pair's link and target, with its tenants.
+
+    A file device without a path goes under `folder`. `calibrations` are by pair.
+    """
+    testbed.check_locks()
+    placed = placement_of(testbed, setup)
+    servers: list[Server] = []
+    with ExitStack() as held:
+        for pair, core in zip(placed.pairs, placed.target_cores, strict=True):
+            ports = {server.spec.port for server in servers}
+            spec = ServerSpec(
+                setup=setup,
+                pair=mpi.as_one_tenant(pair) if TOOLS[setup.tool].is_mpi_job else pair,
+                node_info=testbed.nodes[pair.node],
+                core=core,
+                port=_NVME_PORT if setup.link else testbed.free_port(pair.node, ports),
+                folder=folder,
+                link=held.enter_context(shaped_link(setup.link)),
+                calibration=calibrations[len(servers)] if calibrations else None,
+                host_cores=max(testbed.nodes[n].survey.online_cores for n in pair.initiators),
+            )
+            servers.append(held.enter_context(STACKS[setup.stack](spec)))
+        in_parallel(lambda server: server.provision(), servers)
+        yield RunningPoint(testbed, setup, placed, servers)

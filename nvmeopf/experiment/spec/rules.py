@@ -1,0 +1,96 @@
+"""Rules that span several keys of a point, and the timeline that some keys call for."""
+
+from nvmeopf.document import KeyPath
+from nvmeopf.experiment.spec.group import TIMES, Group
+from nvmeopf.experiment.spec.options import MAX_QUEUES
+from nvmeopf.experiment.spec.setup import Setup, device_size, least_size
+from nvmeopf.schema.fields import VOLATILE_KINDS
+from nvmeopf.system.machine import available_memory
+from nvmeopf.units import format_size
+
+# The key at fault, and what is wrong with it.
+KeyProblem = tuple[KeyPath, str]
+
+_USUAL_INTERVAL = 1.0
+# Each row of a timeline has a histogram in the measurement's file.
+_MAX_ROWS = 100_000
+
+
+def _group_problem(setup: Setup, group: Group) -> tuple[str, str] | None:
+    if group.stop is not None and group.stop <= (group.start or 0):
+        return "stop", f"must be after its start, at {group.start or 0:g} s"
+    for key, index in (("start", 0), ("stagger", group.count - 1)):
+        if (start := group.of_tenant(index).start or 0) >= setup.seconds:
+            return key, f"a tenant would start at {start:g} s, and {setup.seconds:g} s are measured"
+    scans = any(each.window_policy == "scan" for each in setup.tenants.values())
+    if group.comes_or_goes and (setup.samples or scans):
+        key = next(key for key in TIMES if getattr(group, key))
+        return key, "needs a fixed length, which `samples` and `window: scan` do not have"
+    return None
+
+
+def times_problem(setup: Setup) -> KeyProblem | None:
+    for name, group in setup.tenants.items():
+        if found := _group_problem(setup, group):
+            return ("tenants", name, found[0]), found[1]
+    if setup.interval and setup.interval < (least := _finest(setup)):
+        return ("interval",), f"must be at least {least:g} for so many tenants and seconds"
+    return None
+
+
+def _finest(setup: Setup) -> float:
+    return setup.seconds * setup.tenant_count / _MAX_ROWS
+
+
+def with_timelines(setups: list[Setup]) -> list[Setup]:
+    """Give every point that can have one a timeline, if any has a p99 target or changing load."""
+    groups = (group for setup in setups for group in setup.tenants.values())
+    if not any(group.p99_target or group.comes_or_goes for group in groups):
+        return setups
+    return [
+        setup.model_copy(update={"interval": max(_USUAL_INTERVAL, _finest(setup))})
+        if setup.tool == "load" and not setup.interval
+        else setup
+        for setup in setups
+    ]
+
+
+def kernel_problem(setup: Setup) -> KeyProblem | None:
+    """The key at fault and why, if no node could run this."""
+    if setup.stack == "local" and setup.tool != "fio":
+        return ("stack",), f"local has no fabric for {setup.tool} to connect to: it needs tool: fio"
+    if setup.device.kind == "model" and not setup.has_spdk_target:
+        return ("stack",), "must be opf or stock for a model device, which is a part of our target"
+    if setup.link and (setup.stack == "kernel" or setup.has_kernel_host):
+        return ("link",), "the kernel's host and target cannot use a shaped link: use none"
+    if setup.knobs.tos and setup.knobs.socket_priority:
+        problem = "Linux derives a socket's priority from its type of service: set only one of them"
+        return ("knobs", "tos"), problem
+    given = setup.knobs.io_queues or 1, setup.knobs.poll_queues or 0
+    if sum(count if isinstance(count, int) else 1 for count in given) > MAX_QUEUES:
+        return ("knobs", "poll_queues"), f"with io_queues, must come to at most {MAX_QUEUES}"
+    return None
+
+
+def baseline_problem(setup: Setup) -> KeyProblem | None:
+    for name, group in setup.tenants.items():
+        if group.rate_share and not setup.baseline:
+            return ("tenants", name, "rate"), "a percentage needs `baseline: alone`"
+    return None
+
+
+def device_problem(setup: Setup, *, on_cluster: bool = False) -> KeyProblem | None:
+    """The key at fault and why, if the device cannot be made. A cluster's nodes are asked later."""
+    size, least, path = device_size(setup), least_size(setup), setup.device.path
+    if size < least:
+        return ("device", "size"), f"must be at least {format_size(least)} for these tenants"
+    total = size * (setup.pairs or 1)
+    if setup.device.kind in VOLATILE_KINDS and not on_cluster and total > available_memory():
+        return ("device", "size"), f"{format_size(total)} is more than this machine's free memory"
+    if path and not path.is_dir():
+        if path.exists() or path.is_symlink():
+            problem = f"{path} exists, and would be overwritten; name a folder or a new file"
+            return ("device", "path"), problem
+        if not path.parent.is_dir():
+            return ("device", "path"), f"there is no folder {path.parent}"
+    return None

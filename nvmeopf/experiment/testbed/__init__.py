@@ -1,0 +1,1 @@
+"""Where a point runs: its nodes, its pairs of target and tenants, and its cores."""
