@@ -29,7 +29,7 @@ cases:
   - {tenants.tc.count: 4, tenants.tc.depth: 128, tenants.tc.io_size: 4KiB}
   - {tenants.tc.count: 4, tenants.tc.depth: 128, tenants.tc.io_size: 32KiB}
   - {tenants.tc.count: 4, tenants.tc.depth: 128, tenants.tc.io_size: 128KiB}
-  - {tenants.tc.count: 4, tenants.tc.depth: 128, tenants.tc.io_size: 512KiB, warmup: 0.1}
+  - {tenants.tc.count: 4, tenants.tc.depth: 128, tenants.tc.io_size: 512KiB, warmup: 0.2, seconds: 0.3}
   - {tenants.tc.count: 64, tenants.tc.depth: 1, tenants.tc.io_size: 4KiB}
   - {tenants.tc.count: 64, tenants.tc.depth: 1, tenants.tc.io_size: 32KiB}
   - {tenants.tc.count: 64, tenants.tc.depth: 1, tenants.tc.io_size: 128KiB}
@@ -37,9 +37,9 @@ cases:
   - {tenants.tc.count: 64, tenants.tc.depth: 8, tenants.tc.io_size: 4KiB}
   - {tenants.tc.count: 64, tenants.tc.depth: 8, tenants.tc.io_size: 32KiB}
   - {tenants.tc.count: 64, tenants.tc.depth: 8, tenants.tc.io_size: 128KiB}
-  - {tenants.tc.count: 64, tenants.tc.depth: 8, tenants.tc.io_size: 512KiB, warmup: 0.1}
+  - {tenants.tc.count: 64, tenants.tc.depth: 8, tenants.tc.io_size: 512KiB, warmup: 0.2, seconds: 0.3}
   - {tenants.tc.count: 64, tenants.tc.depth: 128, tenants.tc.io_size: 4KiB}
-  - {tenants.tc.count: 64, tenants.tc.depth: 128, tenants.tc.io_size: 32KiB, warmup: 0.1}
+  - {tenants.tc.count: 64, tenants.tc.depth: 128, tenants.tc.io_size: 32KiB, warmup: 0.2, seconds: 0.3}
   - {tenants.tc.count: 64, tenants.tc.depth: 128, tenants.tc.io_size: 128KiB, warmup: 0.3, seconds: 0.3}
   - {tenants.tc.count: 64, tenants.tc.depth: 128, tenants.tc.io_size: 512KiB, warmup: 1.3, seconds: 1.3}
 turns: stack

@@ -171,6 +171,16 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_the_clusters_own_ta
 
 
 @needs_root
+@pytest.mark.slow
+def test_points_take_turns_on_another_node_but_not_on_a_scratch_device(lab):
+    turns = {"sweep": {"stack": ["stock", "opf"]}, "turns": "stack", "repeats": 2}
+    with pytest.raises(InputError, match="turns: cannot be used with a scratch device"):
+        nvmeopf.run(experiment(**turns, device="t1/spare"), lab.out, cluster=lab.spec)
+    assert nvmeopf.run(experiment(**turns), lab.out, cluster=lab.spec).invalid == []
+    assert summarise(ResultFolder(lab.out).read())[1].throughput_over_reference.low
+
+
+@needs_root
 def test_nodes_that_start_too_far_apart_make_the_point_invalid(lab):
     (reason,) = nvmeopf.run(experiment(max_skew=1e-9), lab.out, cluster=lab.spec).invalid
     assert "the nodes started up to" in reason

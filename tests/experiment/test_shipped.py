@@ -8,7 +8,7 @@ import nbformat
 import pytest
 
 import nvmeopf
-from nvmeopf.experiment.catalog import shipped_experiments
+from nvmeopf.experiment.catalog import document_of, shipped_experiments
 from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.paths import shipped
 
@@ -17,11 +17,13 @@ SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}
 THROUGH_THE_KERNEL = [name for name in shipped_experiments() if name.startswith("kernel-")]
 # And h5bench is in no registry, so tests/files/test_h5bench.py runs these where it is installed.
 ELSEWHERE = [*THROUGH_THE_KERNEL, "figure9-nodes", "figure9-ranks"]
+# Its deepest queues take longer to fill than the smoke scale lasts, so it has a test of its own.
+ELSEWHERE += ["grid"]
 FAIR = [name for name in shipped_experiments() if name.startswith("fair-")]
 LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm", "bypass"]
 LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
 LONG += ["tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
-LONG += ["variants", "elsewhere", "perf", "generator", "grid", "tenants", *FAIR]
+LONG += ["variants", "elsewhere", "perf", "generator", "tenants", *FAIR]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
 
 
@@ -87,6 +89,14 @@ def test_the_adaptive_fabrics_figures_have_a_plan_at_both_scales(name):
     full, quick = (nvmeopf.dry_run(name, scale=scale) for scale in ("full", "quick"))
     assert full.points == quick.points > 1
     assert quick.seconds < 600
+
+
+@pytest.mark.slow
+def test_the_grids_shallow_points_run_and_draw_its_figures(tmp_path):
+    grid = document_of("grid").data
+    result = nvmeopf.run(grid | {"cases": grid["cases"][:8]}, tmp_path, scale="smoke")
+    assert result.invalid == []
+    assert {"reads", "writes"} <= {file.stem for file in (tmp_path / "figures").iterdir()}
 
 
 def test_the_fairness_benchmarks_use_the_fair_scheduler():
