@@ -5,19 +5,20 @@
     {{ groups.nvmeopf_nodes if 'nvmeopf_nodes' in groups
        else undef(hint='Give a cluster file with -i, and set ANSIBLE_CONFIG to our ansible.cfg') }}
   gather_facts: false
-  become: "{{ survey_needs_sudo | default(false) }}"
+  become: "{{ facts_needs_sudo | default(false) }}"
   vars:
-    nvmeopf: "{{ survey_result.plan }}"
+    node: "{{ ansible_facts.nvmeopf }}"
+    settings: "{{ facts_control.settings }}"
+    agent: "{{ lookup('ansible.builtin.pipe', 'base64 ' ~ facts_control.agent | quote) }}"
+    is_undo: true
   tasks:
-    - name: Survey the node
+    - name: Gather facts
       ansible.builtin.import_role:
-        name: survey
-      vars:
-        survey_for_undo: true
+        name: facts
     - name: Refuse running targets before anything changes
-      nvmeopf_step:
-        step: stop_targets
-        may_stop: "{{ nvmeopf.may_stop_targets }}"
+      nvmeopf_stop_targets:
+        force: "{{ settings.stop_targets }}"
+        agent: "{{ agent }}"
       check_mode: true
       diff: false
       changed_when: false
@@ -26,18 +27,23 @@
       ansible.builtin.include_role:
         name: api
         tasks_from: undo
-      when: nvmeopf.had_api
+      when: node.has_api
     - name: Stop the targets
-      nvmeopf_step:
-        step: stop_targets
-        may_stop: "{{ nvmeopf.may_stop_targets }}"
-    # The plan of an undo has no drives and no tuning.
-    - name: Give back the drives
+      nvmeopf_stop_targets:
+        force: "{{ settings.stop_targets }}"
+        agent: "{{ agent }}"
+    - name: Give back the drives and the hugepages
       ansible.builtin.import_role:
         name: drives
+      vars:
+        drives_wanted: {}
+        drives_hugepages: {}
+        drives_assume_stopped: "{{ settings.stop_targets }}"
     - name: Restore the network
       ansible.builtin.import_role:
         name: network
+      vars:
+        network_is_tuned: false
     - name: Remove the units
       ansible.builtin.import_role:
         name: units

@@ -11,7 +11,9 @@ DOCUMENTATION = """
 name: summary
 type: aggregate
 short_description: Each node's outcome as JSON
-description: Unless NVMEOPF_DEPLOY_SUMMARY names a file, it only prints the notes.
+description: >-
+  Unless NVMEOPF_DEPLOY_SUMMARY names a file, it only prints the notes. Those are the `notes` that
+  a module returns, and the message of each debug task whose name starts with "Note".
 """
 
 
@@ -48,6 +50,9 @@ class CallbackModule(CallbackBase):
         node = self._node(name)
         node["changes"] += [task] * bool(values.get("changed"))
         node["notes"] += values.get("notes", ())
+        if task.startswith("Note "):
+            shown = values.get("results", [values])
+            node["notes"] += [each["msg"] for each in shown if "msg" in each]
 
     def v2_runner_on_failed(self, result: Any, ignore_errors: bool = False) -> None:
         name, task, values = _parts(result)

@@ -1,5 +1,6 @@
 """A machine on which to call this folder's functions: this one, or one over SSH."""
 
+import base64
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +51,7 @@ class BaseNode(ABC):
     ) -> _Result:
         """Call a module-level function there.
 
-        Arguments are JSON's types, paths and bytes. The result may also hold dataclasses, and is
+        Arguments are JSON's types and paths. The result may also hold dataclasses, and is
         rebuilt by its annotation. Our own errors and OSError arrive as themselves.
         """
 
@@ -77,14 +78,9 @@ class BaseNode(ABC):
         partial = destination.with_name(f".{destination.name}.partial")
         with source.open("rb") as file:
             for offset in range(0, os.fstat(file.fileno()).st_size or 1, _CHUNK):
-                self.call(commands.write_at, partial, offset, file.read(_CHUNK))
-        self.call(commands.publish, partial, destination, source.stat().st_mode & 0o777)
-
-    def get(self, path: Path) -> bytes:
-        data = bytearray()
-        while chunk := self.call(commands.read_at, path, len(data), _CHUNK):
-            data += chunk
-        return bytes(data)
+                chunk = base64.b64encode(file.read(_CHUNK)).decode()
+                self.call(commands.write_chunk, partial, offset, chunk)
+        self.call(commands.move_into_place, partial, destination, source.stat().st_mode & 0o777)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Programs, files and sockets, for a `Node` to call."""
 
+import base64
 import os
 import socket
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,27 +47,15 @@ def read_text(path: Path) -> str:
     return path.read_text(errors="replace")
 
 
-def text_if_any(path: Path) -> str | None:
-    with suppress(OSError):
-        return path.read_text().strip()
-    return None
-
-
-def read_at(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)
-
-
-def write_at(path: Path, offset: int, data: bytes) -> None:
-    """Offset 0 starts the file anew."""
+def write_chunk(path: Path, offset: int, data_base64: str) -> None:
+    """Write a part of a file that is being sent. Offset 0 starts the file anew."""
     flags = os.O_WRONLY | os.O_CREAT | (0 if offset else os.O_TRUNC)
     with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
         file.seek(offset)
-        file.write(data)
+        file.write(base64.b64decode(data_base64))
 
 
-def publish(partial: Path, path: Path, mode: int) -> None:
+def move_into_place(partial: Path, path: Path, mode: int) -> None:
     partial.chmod(mode)
     partial.replace(path)
 

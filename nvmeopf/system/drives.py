@@ -1,24 +1,26 @@
-"""The NVMe drives on the PCI bus, and what the kernel knows of them. Nothing here changes one."""
+"""The NVMe drives on the PCI bus: what the kernel knows of them, and which driver has them."""
 
-import errno
-import json
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from nvmeopf.system.commands import read_at, run, text_if_any
-from nvmeopf.units import KIB
+from nvmeopf.errors import NodeError
+from nvmeopf.system.commands import run
+from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.linux import kernel
+from nvmeopf.units import KIB, MIB
 
-USER_DRIVERS = ("vfio-pci", "uio_pci_generic")
+PCI = Path("/sys/bus/pci/devices")
+# How long the kernel's driver may take to find a drive's namespaces.
+PROBE_SECONDS = 60
+# A device starts with two copies of our label, each in half of this. See docs/reference/volumes.md.
+LABEL_BYTES = 8 * MIB
+LABEL_MAGIC = b"NVMEOPF\n"
 
-_PCI = Path("/sys/bus/pci/devices")
+_USER_DRIVERS = ("vfio-pci", "uio_pci_generic")
 _HUGEPAGES = Path("/sys/kernel/mm/hugepages")
 _NVME_CLASS = "0x010802"
-# See docs/reference/volumes.md.
-_LABEL_MAGIC = b"NVMEOPF\n"
 
 
 @dataclass(frozen=True)
@@ -38,45 +40,54 @@ class Drive:
     @property
     def is_bound(self) -> bool:
         """To a driver that lets a target have it."""
-        return self.driver in USER_DRIVERS
+        return self.driver in _USER_DRIVERS
 
 
-def _disks(device: Path) -> list[str]:
-    """With multipath, a controller's nvme0c0n1 is the hidden path to nvme0n1."""
-    names = (path.name for path in device.glob("nvme/nvme*/nvme*n*"))
-    parts = (name.rpartition("n") for name in names)
-    return sorted({f"{head.partition('c')[0]}n{number}" for head, _, number in parts})
+def is_nvme(pci: str) -> bool:
+    return read_or_empty(PCI / pci / "class") == _NVME_CLASS
 
 
-def _tree(disk: str) -> Iterator[dict[str, Any]]:
-    """The disk, its partitions, and what is built on them."""
-    listed = run(["lsblk", "--json", "--list", "--paths", "-o", "NAME,TYPE,MOUNTPOINT", disk])
-    with suppress(ValueError, KeyError):
-        yield from json.loads(listed.stdout)["blockdevices"]
+def driver_of(pci: str) -> str | None:
+    link = PCI / pci / "driver"
+    return link.readlink().name if link.is_symlink() else None
 
 
-def _is_claimed(path: str) -> bool:
-    """This also sees a mount in another namespace, and ZFS."""
-    try:
-        os.close(os.open(path, os.O_RDONLY | os.O_EXCL))
-    except OSError as error:
-        return error.errno == errno.EBUSY
+def is_bound(pci: str) -> bool:
+    """Whether it has a user-space driver, which lets a target use it."""
+    return driver_of(pci) in _USER_DRIVERS
+
+
+def rebind(pci: str, driver: str | None) -> None:
+    """Move the drive to that driver. With None, the kernel chooses one."""
+    kernel.set_attribute(PCI / pci / "driver_override", driver or "")
+    if driver_of(pci):
+        kernel.set_attribute(PCI / pci / "driver" / "unbind", pci)
+    kernel.set_attribute(PCI.parent / "drivers_probe", pci)
+    if driver and driver_of(pci) != driver:
+        raise NodeError(f"{driver} did not take the drive {pci}; see dmesg")
+
+
+def disks(pci: str) -> list[Path]:
+    """The block devices of its namespaces, while the kernel's driver has it."""
+    names = {name for each in (PCI / pci).glob("nvme/nvme*") for name in kernel.disks_of(each)}
+    return [Path("/dev", name) for name in sorted(names)]
+
+
+def user_driver_openers(pci: str) -> list[str]:
+    """The processes that have it open through VFIO or UIO."""
+    group = (PCI / pci / "iommu_group").resolve().name
+    uio = [f"/dev/{each.name}" for each in (PCI / pci).glob("uio/uio*")]
+    return kernel.openers([f"/dev/vfio/{group}", *uio])
+
+
+def has_label(disk: Path, offset: int = 0) -> bool:
+    with suppress(OSError), disk.open("rb") as file:
+        return os.pread(file.fileno(), len(LABEL_MAGIC), offset) == LABEL_MAGIC
     return False
 
 
-def _uses(disk: str) -> list[str]:
-    found = []
-    for each in _tree(disk):
-        name, at = each["name"], each["mountpoint"]
-        if at:
-            found.append(f"{name} is swap" if at == "[SWAP]" else f"{name} is mounted at {at}")
-        elif each["type"] not in ("disk", "part"):
-            found.append(f"{disk} is part of {name}")
-    return found or [f"{disk} is in use"] * _is_claimed(disk)
-
-
-def _contents(disk: str) -> list[str]:
-    probed = run(["blkid", "--probe", "--output", "export", disk])
+def _contents(disk: Path) -> list[str]:
+    probed = run(["blkid", "--probe", "--output", "export", str(disk)])
     facts = dict(line.partition("=")[::2] for line in probed.stdout.splitlines())
     if kind := facts.get("TYPE") or (facts.get("PTTYPE") and f"{facts['PTTYPE']} partitions"):
         return [f"{disk} holds {kind}"]
@@ -85,40 +96,32 @@ def _contents(disk: str) -> list[str]:
     return [f"{disk} could not be examined"]
 
 
-def _has_label(disk: str) -> bool:
-    with suppress(OSError):
-        return read_at(Path(disk), 0, len(_LABEL_MAGIC)) == _LABEL_MAGIC
-    return False
-
-
 def drive(pci: str) -> Drive | None:
     """None if there is no NVMe drive at that address."""
-    device = _PCI / pci
-    if text_if_any(device / "class") != _NVME_CLASS:
+    if not is_nvme(pci):
         return None
-    numa_node, names = int(text_if_any(device / "numa_node") or -1), _disks(device)
-    disks = [f"/dev/{name}" for name in names]
-    sectors = sum(int(text_if_any(Path("/sys/block", name, "size")) or 0) for name in names)
+    numa_node, found = int(read_or_empty(PCI / pci / "numa_node") or -1), disks(pci)
+    sectors = sum(int(read_or_empty(kernel.BLOCK / disk.name / "size") or 0) for disk in found)
     return Drive(
         pci=pci,
-        driver=(device / "driver").resolve().name if (device / "driver").exists() else None,
+        driver=driver_of(pci),
         numa_node=numa_node if numa_node >= 0 else None,
-        model=next(map(text_if_any, device.glob("nvme/nvme*/model")), None),
+        model=next(map(read_or_empty, (PCI / pci).glob("nvme/nvme*/model")), None),
         size=sectors * 512 or None,
-        uses=[use for disk in disks for use in _uses(disk)],
-        contents=[content for disk in disks for content in _contents(disk)],
-        has_label=any(map(_has_label, disks)),
+        uses=[use for disk in found for use in kernel.uses(disk.name, by_processes=False)],
+        contents=[content for disk in found for content in _contents(disk)],
+        has_label=any(map(has_label, found)),
     )
 
 
 def drives() -> list[Drive]:
-    return list(filter(None, (drive(path.name) for path in sorted(_PCI.glob("*")))))
+    return list(filter(None, (drive(path.name) for path in sorted(PCI.glob("*")))))
 
 
 def free_hugepages() -> int:
     """In bytes, of all sizes."""
     return sum(
-        int(text_if_any(pool / "free_hugepages") or 0)
+        int(read_or_empty(pool / "free_hugepages") or 0)
         * int(pool.name[len("hugepages-") : -2])
         * KIB
         for pool in _HUGEPAGES.glob("hugepages-*kB")

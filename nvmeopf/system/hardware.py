@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.commands import run, text_if_any
+from nvmeopf.system.commands import run
 from nvmeopf.system.drives import Drive, drives
-from nvmeopf.system.machine import target_cores
+from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.machine import siblings, target_cores
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Hardware:
 
 def _number(path: Path) -> int | None:
     """The kernel says -1 for what it does not know."""
-    number = int(text_if_any(path) or -1)
+    number = int(read_or_empty(path) or -1)
     return number if number >= 0 else None
 
 
@@ -63,21 +64,21 @@ def _core(number: int) -> Core:
     return Core(
         number=number,
         numa_node=next((int(each.name[4:]) for each in folder.glob("node[0-9]*")), None),
-        siblings=text_if_any(folder / "topology/thread_siblings_list") or str(number),
-        governor=text_if_any(folder / "cpufreq/scaling_governor"),
+        siblings=siblings(number),
+        governor=read_or_empty(folder / "cpufreq/scaling_governor") or None,
     )
 
 
-def _ip(*words: str) -> list[dict[str, Any]]:
+def ip(*words: str) -> list[dict[str, Any]]:
     if (done := run(["ip", "-json", *words])).status:
         raise NodeError(f"cannot list the addresses, which takes iproute2: {done.stderr.strip()}")
     return list(json.loads(done.stdout or "[]"))
 
 
 def _addresses() -> list[Address]:
-    routed = {route.get("dev") for route in _ip("route", "show", "default")}
+    routed = {route.get("dev") for route in ip("route", "show", "default")}
     found = []
-    for link in _ip("address", "show", "up"):
+    for link in ip("address", "show", "up"):
         name = link.get("ifname", "")
         folder = Path("/sys/class/net", name)
         found += [

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.system.commands import run
+from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.installed import STATE, TARGET_UNIT, Installed, installed_build
+from nvmeopf.system.machine import has_systemd
 from nvmeopf.units import MIB
 
 _FREE_HUGEPAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
@@ -28,14 +30,13 @@ class Health:
 
 def health() -> Health:
     nearest = next(folder for folder in (STATE, *STATE.parents) if folder.exists())
-    free_pages = int(_FREE_HUGEPAGES.read_text()) if _FREE_HUGEPAGES.exists() else 0
     return Health(
         is_root=os.geteuid() == 0,
         may_keep_state=os.access(nearest, os.W_OK),
         build=installed_build(),
-        has_systemd=Path("/run/systemd/system").is_dir(),
+        has_systemd=has_systemd(),
         has_unit=TARGET_UNIT.exists(),
-        free_hugepages=free_pages * 2 * MIB,
+        free_hugepages=int(read_or_empty(_FREE_HUGEPAGES) or 0) * 2 * MIB,
         has_nvme_cli=run(["nvme", "version"]).status == 0,
         has_nvme_tcp=Path("/sys/module/nvme_tcp").exists()
         or run(["modinfo", "nvme-tcp"]).status == 0,

@@ -8,27 +8,37 @@ from functools import cache
 from pathlib import Path
 
 from nvmeopf.system.commands import run
+from nvmeopf.system.files import read_or_empty
 from nvmeopf.units import GIB, KIB
 
 # SPDK and DPDK are built for this many cores.
 _SPDK_CORES = 1024
 
 
-def _proc_field(file: str, name: str) -> str | None:
+def _proc_field(file: str, name: str) -> str:
     for line in Path(file).read_text().splitlines():
         key, _, value = line.partition(":")
         if key.strip() == name:
             return value.strip()
-    return None
+    return ""
+
+
+def cpu_field(name: str) -> str:
+    return _proc_field("/proc/cpuinfo", name)
+
+
+def has_systemd() -> bool:
+    return Path("/run/systemd/system").is_dir()
 
 
 def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0))
 
 
-def _siblings(core: int) -> str:
+def siblings(core: int) -> str:
+    """A text that is the same for the threads of one physical core."""
     path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-    return path.read_text() if path.exists() else str(core)
+    return read_or_empty(path) or str(core)
 
 
 def target_cores() -> list[int]:
@@ -43,7 +53,7 @@ def split_cores() -> tuple[int, list[int]]:
     others = sorted(set(usable_cores()) - {target}, key=lambda core: (core == 0, core))
     physical: dict[str, int] = {}
     for core in (target, *others):
-        physical.setdefault(_siblings(core), core)
+        physical.setdefault(siblings(core), core)
     return target, list(physical.values())[1:] or others or [target]
 
 
@@ -67,10 +77,6 @@ def free_port(address: str, wanted: int = 0) -> int:
         return int(probe.getsockname()[1])
 
 
-def _setting(path: str) -> str | None:
-    return Path(path).read_text().strip() if Path(path).exists() else None
-
-
 @cache
 def link_speed(address: str) -> int | None:
     """In bits a second, of the interface that has `address`. None if it does not say."""
@@ -78,7 +84,7 @@ def link_speed(address: str) -> int | None:
         return None
     with suppress(OSError, ValueError):
         for line in run(["ip", "-oneline", "address", "show", "to", address]).stdout.splitlines():
-            speed = int(_setting(f"/sys/class/net/{line.split()[1]}/speed") or 0)
+            speed = int(read_or_empty(Path(f"/sys/class/net/{line.split()[1]}/speed")) or 0)
             return speed * 10**6 if speed >= 10 else None
     return None
 
@@ -92,15 +98,15 @@ def _distribution() -> str | None:
 def facts() -> dict[str, str]:
     """What a reader of a measurement needs to know about where it was made."""
     memory = int((_proc_field("/proc/meminfo", "MemTotal") or "0").split()[0]) * KIB
-    flags = (_proc_field("/proc/cpuinfo", "flags") or "").split()
+    flags = cpu_field("flags").split()
     found = {
-        "cpu": _proc_field("/proc/cpuinfo", "model name") or platform.machine(),
+        "cpu": cpu_field("model name") or platform.machine(),
         "cores": str(len(usable_cores())),
         "kernel": platform.release(),
         "distribution": _distribution(),
         "memory": f"{memory / GIB:.0f}GiB",
         "virtual": "yes" if "hypervisor" in flags else None,
-        "governor": _setting("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
-        "congestion_control": _setting("/proc/sys/net/ipv4/tcp_congestion_control"),
+        "governor": read_or_empty(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+        "congestion_control": read_or_empty(Path("/proc/sys/net/ipv4/tcp_congestion_control")),
     }
     return {name: value for name, value in found.items() if value}

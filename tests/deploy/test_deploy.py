@@ -1,6 +1,7 @@
 """The real playbooks on namespace nodes, which have no systemd and a read-only /sys.
 
-The tests that take `site` are one story, in order. tests/slow/ has drives, units and compiling.
+The tests that take `site` are one story, in order. tests/vm/test_deploy_vm.py has drives
+and units, and test_deploy_bare.py has compiling.
 """
 
 import json
@@ -54,7 +55,7 @@ def running_build(site):
 @needs_root
 def test_a_check_of_bare_nodes_tells_what_would_change_and_changes_nothing(site):
     for name, node in site.deploy("--check", "--diff").items():
-        assert "Try the build, switch to it, and prune older ones" in node["changes"]
+        assert "Switch to the build" in node["changes"]
         assert "Install the units and what runs at boot" in node["changes"]
         assert site.network.nodes[name].sh(f"{OURS}; {SETTINGS}") == site.untuned
 
@@ -159,7 +160,8 @@ def test_an_upgrade_leaves_a_running_target_alone(site):
     )
     with host_of(site.tenant) as host, undisturbed(host):
         (node,) = site.deploy("--limit=store").values()
-    assert "the target t will keep an older build until nvmeopf down" in node["notes"][-1]
+    advice = "the target t will keep an older build until you run nvmeopf target restart t"
+    assert node["notes"][-1] == advice
     assert sorted(site.store.sh("ls /opt/nvmeopf/builds").split()) == sorted([new, "old"])
     assert running_build(site) == "old"
 
@@ -172,6 +174,16 @@ def test_an_upgrade_leaves_a_running_target_alone(site):
 
 @needs_root
 def test_an_undo_stops_no_target_unasked_and_keeps_the_data(site):
+    # An undo goes by these records. Release 0.1.0 has left them on nodes in this form.
+    link, sysctls = (
+        json.loads(site.store.sh(f"cat /opt/nvmeopf/records/{name}.json"))
+        for name in ("link", "sysctls")
+    )
+    where = {"address": site.store.address, "interface": "eth0"}
+    values = {**where, "settings": {"txqueuelen": 4321}, "old": {"txqueuelen": 1000}}
+    assert link == {"version": 1, "values": values}
+    assert sysctls["values"]["net.ipv4.tcp_slow_start_after_idle"] == site.untuned.split()[0]
+
     outcome = site.deploy("--undo", status=1)
     assert "still running: the target t" in outcome["store"]["problem"]
     assert outcome["store"]["changes"] == []

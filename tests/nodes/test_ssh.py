@@ -136,7 +136,7 @@ def test_calls_share_one_connection_and_keep_their_types_and_errors(network, tmp
         assert node.run(["no-such-program"]).status == 127
         assert node.call(drives.drive, "0000:ff:1f.7") is None
         node.put(file, Path("/root/a file"))
-        assert node.get(Path("/root/a file")) == file.read_bytes()
+        assert network.nodes["a"].path("/root/a file").read_bytes() == file.read_bytes()
         with pytest.raises(FileNotFoundError, match="/absent"):
             node.call(commands.read_text, Path("/absent"))
         with pytest.raises(NodeError, match=r"on the node a: sleep did not finish in 0\.2 s"):

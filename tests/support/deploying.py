@@ -7,7 +7,7 @@ from contextlib import closing
 
 from packaging.markers import Marker
 
-from nvmeopf.deploy.parcels import wheel
+from nvmeopf.deploy.archives import wheel
 from nvmeopf.paths import shipped
 from tests.support.command import NVMEOPF, nvmeopf
 from tests.support.hosts.libopf import Host

@@ -72,7 +72,7 @@ class _Agent:
 def _requests(descriptor: int) -> Iterator[_Message]:
     """Until the connection ends, or goes silent as it does when the network is cut."""
     pending = b""
-    while select.select([descriptor], [], [], wire.ITS_PATIENCE)[0]:
+    while select.select([descriptor], [], [], wire.AGENT_TIMEOUT)[0]:
         if not (data := os.read(descriptor, 1 << 20)):
             return
         *lines, pending = (pending + data).split(b"\n")

@@ -3,7 +3,6 @@
 Never pickle, which would let a node run code on the control machine.
 """
 
-import base64
 import dataclasses
 import json
 from pathlib import Path
@@ -14,32 +13,29 @@ from nvmeopf import errors
 # The agent's first line. A login script may print before it.
 GREETING = b"nvmeopf agent ready\n"
 PING_SECONDS = 2
-# With no word from the other side for so long, we give a node up, and it cleans up after us.
-OUR_PATIENCE, ITS_PATIENCE = 10, 20
+# After so many seconds of silence we give a node up, and it releases all that it holds for us.
+OUR_PATIENCE, AGENT_TIMEOUT = 10, 20
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
+    """Only a path is marked. We rebuild a result's dataclasses from its function's annotation."""
     if isinstance(value, Path):
         return {"\0path": str(value)}
-    if isinstance(value, bytes):
-        return {"\0bytes": base64.b64encode(value).decode()}
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return vars(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent to or from a node")
 
 
-def _rich(value: dict[str, Any]) -> Any:
-    if "\0path" in value:
-        return Path(value["\0path"])
-    return base64.b64decode(value["\0bytes"]) if "\0bytes" in value else value
+def _from_json(value: dict[str, Any]) -> Any:
+    return Path(value["\0path"]) if "\0path" in value else value
 
 
 def encode(message: dict[str, Any]) -> bytes:
-    return json.dumps(message, default=_plain).encode() + b"\n"
+    return json.dumps(message, default=_to_json).encode() + b"\n"
 
 
 def decode(line: bytes) -> dict[str, Any]:
-    message: dict[str, Any] = json.loads(line, object_hook=_rich)
+    message: dict[str, Any] = json.loads(line, object_hook=_from_json)
     return message
 
 

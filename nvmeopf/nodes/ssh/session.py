@@ -1,29 +1,30 @@
 """Our end of the conversation with one agent."""
 
 import itertools
-import json
 import shlex
 import threading
 import time
-import zlib
 from concurrent.futures import CancelledError, Future
 from concurrent.futures import TimeoutError as NoResultError
 from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import paramiko
 
 from nvmeopf.errors import NodeError, UnreachableError
 from nvmeopf.nodes.agent import wire
+from nvmeopf.nodes.agent.zipapp import agent_zipapp
 
 _START_SECONDS = 30
-_PACKAGE = Path(__file__).parents[2]
+# It reads the agent's size and then its zip from standard input, and imports it from memory.
 _PYTHON = (
-    "import json,sys,zlib; read=sys.stdin.buffer; "
-    "SOURCES=json.loads(zlib.decompress(read.read(int(read.readline())))); "
-    'exec(SOURCES["nvmeopf.nodes.agent.bootstrap"])'
+    "import os, sys; "
+    "sys.version_info < (3, 10) and sys.exit("
+    '"its python3 is " + sys.version.split()[0] + ", and 3.10 or later is needed"); '
+    'source, zipapp = sys.stdin.buffer, open(os.memfd_create("nvmeopf-agent"), "wb"); '
+    "zipapp.write(source.read(int(source.readline()))); zipapp.flush(); "
+    'sys.path.insert(0, "/proc/self/fd/%d" % zipapp.fileno()); '
+    "from nvmeopf.nodes.agent.server import serve; serve()"
 )
 # As root if that takes no password. It is one line without `!`, for logins with tcsh.
 _SHELL = (
@@ -31,22 +32,6 @@ _SHELL = (
     'exec $as python3 -I -S -c "$0"'
 )
 _COMMAND = shlex.join(["sh", "-c", _SHELL, _PYTHON])
-
-
-@cache
-def _bundle() -> bytes:
-    files = [
-        *_PACKAGE.glob("system/**/*.py"),
-        *_PACKAGE.glob("nodes/agent/*.py"),
-        *(_PACKAGE / f"{name}.py" for name in ("errors", "units")),
-    ]
-    sources = {
-        ".".join(file.relative_to(_PACKAGE.parent).with_suffix("").parts): file.read_text("utf-8")
-        for file in files
-    }
-    packages = ("", ".nodes", ".nodes.agent", ".system", ".system.linux")
-    packed = zlib.compress(json.dumps(sources | {f"nvmeopf{it}": "" for it in packages}).encode())
-    return b"%d\n%b" % (len(packed), packed)
 
 
 class Session:
@@ -77,7 +62,7 @@ class Session:
             channel = self._transport.open_session(timeout=_START_SECONDS)
             channel.exec_command(_COMMAND)
             with suppress(OSError):
-                channel.sendall(_bundle())
+                channel.sendall(b"%d\n%b" % (len(agent_zipapp()), agent_zipapp()))
             if any(line.endswith(wire.GREETING) for line in channel.makefile("rb")):
                 return channel
             said = channel.makefile_stderr("rb").read().decode(errors="replace").strip()

@@ -3,7 +3,6 @@
 import ctypes
 import fcntl
 import os
-import re
 import secrets
 import struct
 from collections.abc import Iterator
@@ -12,17 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError
-from nvmeopf.system.drives import USER_DRIVERS
+from nvmeopf.system import drives
+from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux import kernel, slices
-from nvmeopf.system.linux.kernel import BLOCK, attribute, set_attribute
+from nvmeopf.system.linux.kernel import BLOCK, set_attribute
+from nvmeopf.system.machine import available_memory
 from nvmeopf.units import KIB, MIB, round_size
 
 _BLOCK_SIZE = 4096
-_PCI = Path("/sys/bus/pci/devices")
-_NVME_CLASS = "0x010802"
-_PROBE_SECONDS = 60
-# Where a drive has our label, or a partition table.
-_HEAD = slices.HEAD
 _MAX_PARTITIONS = 255
 _BLKPG, _ADD_PARTITION = 0x1269, 1
 
@@ -44,7 +40,7 @@ def largest_request(path: Path) -> int | None:
     queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
     if not path.is_block_device() or not queue.exists():
         return None
-    kib, pages = (int(attribute(queue / name)) for name in ("max_sectors_kb", "max_segments"))
+    kib, pages = (int(read_or_empty(queue / name)) for name in ("max_sectors_kb", "max_segments"))
     return min(kib * KIB, pages * os.sysconf("SC_PAGESIZE"))
 
 
@@ -61,14 +57,15 @@ def _null_disk(undo: ExitStack, size: int) -> Path:
             set_attribute(folder / name, value)
     set_attribute(folder / "power", 1)
     # Before Linux 6.0 it has a number.
-    name = folder.name if (BLOCK / folder.name).exists() else f"nullb{attribute(folder / 'index')}"
+    name = (
+        folder.name if (BLOCK / folder.name).exists() else f"nullb{read_or_empty(folder / 'index')}"
+    )
     return Path("/dev", name)
 
 
 def _in_memory(undo: ExitStack, count: int, size: int) -> list[Path]:
     """Its pages are taken as they are written, and then nothing could refuse them."""
-    free = int(re.findall(r"MemAvailable: *(\d+)", attribute(Path("/proc/meminfo")))[0]) * KIB
-    if count * size > free:
+    if count * size > (free := available_memory()):
         raise NoSpaceError(f"{round_size(count * size)} do not fit in {round_size(free)} of memory")
     kernel.load("null_blk", "nr_devices=0")
     return [_null_disk(undo, size) for _ in range(count)]
@@ -82,7 +79,7 @@ def _loop(undo: ExitStack, file: Path, offset: int, size: int) -> Path:
     finally:
         # While it is open, this only makes it go with its last user, however we end.
         kernel.output_of("losetup", "--detach", path)
-    if attribute(BLOCK / path.name / "loop" / "dio") != "1":
+    if read_or_empty(BLOCK / path.name / "loop" / "dio") != "1":
         raise NodeError("the folder's filesystem has no direct I/O, so its cache would be measured")
     return path
 
@@ -94,56 +91,39 @@ def _on_file(undo: ExitStack, count: int, size: int, folder: Path) -> list[Path]
         return undo.enter_context(looped(made.path, made.offsets, size)).paths
 
 
-def _driver(device: Path) -> str | None:
-    return (device / "driver").resolve().name if (device / "driver").exists() else None
+def _disks(pci: str) -> list[str]:
+    return [disk.name for disk in drives.disks(pci) if disk.exists()]
 
 
-def _disks(device: Path) -> list[str]:
-    found = (disk for each in device.glob("nvme/nvme*") for disk in kernel.disks_of(each))
-    return [disk for disk in found if Path("/dev", disk).exists()]
-
-
-def _refuse_uses(device: Path) -> None:
-    group = (device / "iommu_group").resolve().name
-    handles = [f"/dev/vfio/{group}", *(f"/dev/{each.name}" for each in device.glob("uio/uio*"))]
-    uses = kernel.openers(handles) + [use for disk in _disks(device) for use in kernel.uses(disk)]
-    if uses:
-        raise ConflictError(f"the drive {device.name} is in use: {uses[0]}")
-
-
-def _bind(device: Path, driver: str) -> None:
-    set_attribute(device / "driver_override", driver)
-    if _driver(device):
-        set_attribute(device / "driver" / "unbind", device.name)
-    set_attribute(_PCI.parent / "drivers_probe", device.name)
-    if _driver(device) != driver:
-        raise NodeError(f"{driver} did not take the drive {device.name}; see dmesg")
+def _refuse_uses(pci: str) -> None:
+    of_disks = [use for disk in _disks(pci) for use in kernel.uses(disk)]
+    if uses := drives.user_driver_openers(pci) + of_disks:
+        raise ConflictError(f"the drive {pci} is in use: {uses[0]}")
 
 
 def _borrow(undo: ExitStack, pci: str) -> str:
     """The drive's disk, under the kernel's driver."""
-    device = _PCI / pci
-    if "/" in pci or attribute(device / "class") != _NVME_CLASS:
+    if "/" in pci or not drives.is_nvme(pci):
         raise InputError(f"there is no NVMe drive at {pci}")
     # The lock that our targets take.
-    lock = os.open(device / "resource0", os.O_RDONLY)
+    lock = os.open(drives.PCI / pci / "resource0", os.O_RDONLY)
     undo.callback(os.close, lock)
     try:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise ConflictError(f"the drive {pci} is in use: a target or a run has it") from None
-    _refuse_uses(device)
-    if (driver := _driver(device) or "") not in USER_DRIVERS:
+    _refuse_uses(pci)
+    if not drives.is_bound(pci):
         raise ConflictError(f"the drive {pci} is not bound for SPDK: run nvmeopf deploy")
     kernel.load("nvme")
-    undo.callback(_bind, device, driver)
+    undo.callback(drives.rebind, pci, drives.driver_of(pci))
     undo.callback(kernel.settle)
-    _bind(device, "nvme")
-    kernel.wait_for(lambda: _disks(device), _PROBE_SECONDS)
+    drives.rebind(pci, "nvme")
+    kernel.wait_for(lambda: _disks(pci), drives.PROBE_SECONDS)
     kernel.settle()
-    if len(disks := _disks(device)) != 1:
+    if len(disks := _disks(pci)) != 1:
         raise NodeError(f"the drive {pci} must have one namespace, and shows {len(disks)}")
-    _refuse_uses(device)
+    _refuse_uses(pci)
     return disks[0]
 
 
@@ -157,7 +137,7 @@ def _clear_head(disk: Path, pci: str) -> None:
 
 def _partition(undo: ExitStack, disk: Path, number: int, size: int) -> Path:
     """Only the kernel knows of it. While it is open, nothing can make the kernel forget it."""
-    extent = struct.pack("qqi128x4x", _HEAD + (number - 1) * size, size, number)
+    extent = struct.pack("qqi128x4x", drives.LABEL_BYTES + (number - 1) * size, size, number)
     data = ctypes.create_string_buffer(extent, len(extent))
     request = struct.pack("iiiP", _ADD_PARTITION, 0, len(extent), ctypes.addressof(data))
     with disk.open("rb", 0) as file:
@@ -171,7 +151,7 @@ def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str, or_less: 
     if count > _MAX_PARTITIONS:
         raise InputError(f"the kernel divides a drive in at most {_MAX_PARTITIONS}, not {count}")
     disk = Path("/dev", _borrow(undo, pci))
-    room = int(attribute(BLOCK / disk.name / "size")) * 512 - _HEAD
+    room = int(read_or_empty(BLOCK / disk.name / "size")) * 512 - drives.LABEL_BYTES
     share = max(room // count // MIB, 1) * MIB
     size = min(size, share) if size and or_less else size or share
     if count * size > room:

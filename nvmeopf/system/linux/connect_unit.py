@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.files import write_whole
+from nvmeopf.system.files import read_or_empty, write_whole
 from nvmeopf.system.linux import kernel
 from nvmeopf.system.linux.fabrics import CONTROLLERS, Login
 
@@ -69,7 +69,7 @@ def text(login: Login) -> str:
 
 def subnqns() -> list[str]:
     """Of the units that are installed."""
-    texts = map(kernel.attribute, _FOLDER.glob(f"{_PREFIX}*.service"))
+    texts = map(read_or_empty, _FOLDER.glob(f"{_PREFIX}*.service"))
     return [subnqn for each in texts for subnqn in re.findall(r" --nqn=(\S+)", each)]
 
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from nvmeopf.errors import ConflictError, InputError, NodeError
 from nvmeopf.system.commands import run
+from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux import kernel
-from nvmeopf.system.linux.kernel import attribute
 
 CONTROLLERS = Path("/sys/class/nvme")
 DEVICE_SECONDS = 30
@@ -103,7 +103,7 @@ class Attachment:
 
 def controllers(subnqn: str) -> list[Path]:
     found = CONTROLLERS.glob("nvme*")
-    return sorted(path for path in found if attribute(path / "subsysnqn") == subnqn)
+    return sorted(path for path in found if read_or_empty(path / "subsysnqn") == subnqn)
 
 
 def prepare() -> None:
@@ -185,15 +185,17 @@ def log_in(login: Login, so_priority: int | None = None) -> bool:
 
 def _attached(controller: Path) -> Attachment | None:
     disks = kernel.disks_of(controller)
-    if attribute(controller / "state") != "live" or not disks:
+    if read_or_empty(controller / "state") != "live" or not disks:
         return None
     path = device = Path("/dev", disks[0])
     if Path("/run/udev/control").exists():
-        path = Path(f"/dev/disk/by-id/nvme-{attribute(kernel.BLOCK / disks[0] / 'wwid')}")
+        path = Path(f"/dev/disk/by-id/nvme-{read_or_empty(kernel.BLOCK / disks[0] / 'wwid')}")
     if not path.exists() or path.resolve() != device:
         return None
-    queues, size = (int(attribute(controller / name) or 0) for name in ("queue_count", "sqsize"))
-    return Attachment(path, device, attribute(controller / "hostnqn"), queues - 1, size + 1)
+    queues, size = (
+        int(read_or_empty(controller / name) or 0) for name in ("queue_count", "sqsize")
+    )
+    return Attachment(path, device, read_or_empty(controller / "hostnqn"), queues - 1, size + 1)
 
 
 def attachment(login: Login) -> Attachment:
@@ -204,7 +206,7 @@ def attachment(login: Login) -> Attachment:
 
     if found := kernel.wait_for(find, DEVICE_SECONDS):
         return found
-    if any(attribute(each / "state") == "live" for each in controllers(login.subnqn)):
+    if any(read_or_empty(each / "state") == "live" for each in controllers(login.subnqn)):
         raise NodeError(f"connected to {login.where}, but no block device appeared; see dmesg")
     raise NodeError(f"the connection to {login.where} is down; see nvmeopf status, and dmesg")
 

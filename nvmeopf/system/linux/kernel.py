@@ -11,7 +11,7 @@ from typing import IO, TypeVar
 
 from nvmeopf.errors import ConflictError, NodeError
 from nvmeopf.system.commands import run
-from nvmeopf.system.files import write_whole
+from nvmeopf.system.files import read_or_empty, write_whole
 from nvmeopf.system.locks import named_lock
 
 _Found = TypeVar("_Found")
@@ -33,13 +33,6 @@ def output_of(*command: str | Path, timeout: float = 60) -> str:
     if done.status:
         raise NodeError(f"{command[0]} failed: {(done.stderr or done.stdout).strip()}")
     return done.stdout.strip()
-
-
-def attribute(path: Path) -> str:
-    """Empty if it has gone, as a device's may at any time."""
-    with suppress(OSError):
-        return path.read_text(errors="replace").strip()
-    return ""
 
 
 def set_attribute(path: Path, value: object) -> None:
@@ -93,7 +86,7 @@ def _restore_if_alone(users: IO[str], usual: Path) -> bool:
     except BlockingIOError:
         return False
     if usual.exists():
-        set_attribute(Path(users.name), attribute(usual))
+        set_attribute(Path(users.name), read_or_empty(usual))
         usual.unlink()
     return True
 
@@ -113,8 +106,8 @@ def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
         return
     with path.open() as users:
         with turn(usual.name):
-            is_alone, now = _restore_if_alone(users, usual), attribute(path)
-            wanted = (attribute(usual) or now) if value is None else str(value)
+            is_alone, now = _restore_if_alone(users, usual), read_or_empty(path)
+            wanted = (read_or_empty(usual) or now) if value is None else str(value)
             if wanted != now and not is_alone:
                 raise ConflictError(f"another run needs {name} of {module} to stay at {now}")
             if wanted != now:
@@ -144,7 +137,7 @@ def can_poll(path: Path) -> bool:
     number = found.st_rdev or found.st_dev
     disk = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
     queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
-    return attribute(queue / "io_poll") == "1"
+    return read_or_empty(queue / "io_poll") == "1"
 
 
 def disks_of(controller: Path) -> list[str]:
@@ -161,7 +154,7 @@ def openers(devices: list[str]) -> list[str]:
             for link in list((process / "fd").iterdir()):
                 with suppress(OSError):
                     if (device := str(link.readlink())) in devices:
-                        found.add((device, attribute(process / "comm"), process.name))
+                        found.add((device, read_or_empty(process / "comm"), process.name))
     return [
         f"{device} is open in {name} (process {pid})"
         for device, name, pid in sorted(found)
@@ -170,16 +163,16 @@ def openers(devices: list[str]) -> list[str]:
 
 
 def _built_on(name: str) -> Iterator[str]:
-    device, number = f"/dev/{name}", attribute(BLOCK / name / "dev")
-    for mount in map(str.split, attribute(Path("/proc/self/mountinfo")).splitlines()):
+    device, number = f"/dev/{name}", read_or_empty(BLOCK / name / "dev")
+    for mount in map(str.split, read_or_empty(Path("/proc/self/mountinfo")).splitlines()):
         if number == mount[2] or device == mount[-2]:
             yield f"{device} is mounted at {mount[4]}"
-    if device in attribute(Path("/proc/swaps")).split():
+    if device in read_or_empty(Path("/proc/swaps")).split():
         yield f"{device} is swap"
     for holder in (BLOCK / name).glob("holders/*"):
         yield f"{device} is part of /dev/{holder.name}"
     for backing in BLOCK.glob("loop*/loop/backing_file"):
-        if attribute(backing) == device:
+        if read_or_empty(backing) == device:
             yield f"{device} is behind /dev/{backing.parents[1].name}"
 
 

@@ -3,19 +3,41 @@
   ansible.builtin.command:
     argv: [ls, -L, "{{ item }}"]
     expand_argument_vars: false
-  loop: "{{ nvmeopf.api.files }}"
+  loop: "{{ api_tls_files.values() | select | list }}"
   check_mode: false
   changed_when: false
 
 - name: Make a new venv
   ansible.builtin.include_tasks: venv.yml
-  when: nvmeopf.api.is_new and not ansible_check_mode
+  when: api_venv not in node.venvs.whole and not ansible_check_mode
 
-- name: Switch to the venv, and prune older ones
-  nvmeopf_step:
-    step: use_venv
-    name: "{{ nvmeopf.api.venv }}"
-  register: api_venv
+- name: Keep the old venv as the previous one
+  ansible.builtin.file:
+    src: venvs/{{ node.venvs.current }}
+    path: /opt/nvmeopf/previous-venv
+    state: link
+    follow: false
+    force: true
+  when: node.venvs.current not in ['', api_venv]
+
+- name: Switch to the venv
+  ansible.builtin.file:
+    src: venvs/{{ api_venv }}
+    path: /opt/nvmeopf/venv
+    state: link
+    follow: false
+    force: true
+  register: api_link
+
+- name: Remove the venvs that are neither current, previous nor in use
+  ansible.builtin.file:
+    path: /opt/nvmeopf/venvs/{{ item }}
+    state: absent
+  loop: "{{ node.venvs.present | difference([api_venv, api_previous] + api_in_use) }}"
+  vars:
+    api_previous: "{{ node.venvs.current if api_link is changed else node.venvs.previous }}"
+    api_in_use: "{{ node.venvs.processes | map(attribute='uses') | flatten }}"
+  diff: false
 
 - name: Install the command
   ansible.builtin.copy:
@@ -39,18 +61,18 @@
   register: api_unit
 
 - name: Run the API
-  when: nvmeopf.has_systemd and not (ansible_check_mode and api_unit is changed)
+  when: node.has_systemd and not (ansible_check_mode and api_unit is changed)
   block:
     - name: Start the API
       ansible.builtin.systemd_service:
         name: nvmeopf-api.service
         daemon_reload: "{{ api_unit is changed }}"
         enabled: true
-        state: "{{ 'restarted' if api_unit is changed or api_venv.is_switched else 'started' }}"
+        state: "{{ 'restarted' if api_unit is changed or api_link is changed else 'started' }}"
 
     - name: Wait for the API to listen
       ansible.builtin.wait_for:
-        host: "{{ nvmeopf.api.reached_at }}"
-        port: "{{ nvmeopf.api.port }}"
+        host: "{{ {'0.0.0.0': '127.0.0.1', '::': '::1'}.get(settings.api_address, settings.api_address) }}"
+        port: "{{ settings.api_port }}"
         msg: "it does not listen. On the node, see: journalctl -u nvmeopf-api"
       when: not ansible_check_mode

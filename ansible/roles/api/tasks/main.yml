@@ -1,8 +1,8 @@
 ---
 - name: Install the API
   ansible.builtin.include_tasks: install.yml
-  when: nvmeopf.api | length > 0
+  when: cluster_node.has_api
 
 - name: Remove the API
   ansible.builtin.include_tasks: undo.yml
-  when: nvmeopf.api | length == 0 and nvmeopf.had_api
+  when: node.has_api and not cluster_node.has_api

@@ -9,13 +9,13 @@
     name: nvmeopf-api.service
     enabled: false
     state: stopped
-  when: nvmeopf.has_systemd and api_unit.stat.exists
+  when: node.has_systemd and api_unit.stat.exists
 
 - name: Take the command off the PATH
   ansible.builtin.file:
     path: /usr/local/bin/nvmeopf
     state: absent
-  when: not nvmeopf.has_other_command
+  when: not node.has_other_command
 
 - name: Remove the API's files
   ansible.builtin.file:
@@ -32,4 +32,4 @@
 - name: Have systemd forget the API
   ansible.builtin.systemd_service:
     daemon_reload: true
-  when: nvmeopf.has_systemd and api_unit.stat.exists
+  when: node.has_systemd and api_unit.stat.exists

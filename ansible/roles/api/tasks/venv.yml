@@ -1,8 +1,8 @@
 ---
 - name: Make the venv beside the one in use
   vars:
-    api_folder: /opt/nvmeopf/venvs/{{ nvmeopf.api.venv }}
-    api_parcel: "{{ api_folder }}/parcel"
+    api_folder: /opt/nvmeopf/venvs/{{ api_venv }}
+    api_wheels: "{{ api_folder }}/wheels"
   block:
     - name: Make an empty venv
       ansible.builtin.command:
@@ -11,21 +11,21 @@
 
     - name: Make a folder for the wheels
       ansible.builtin.file:
-        path: "{{ api_parcel }}"
+        path: "{{ api_wheels }}"
         state: directory
         mode: "0755"
       diff: false
 
     - name: Send the wheels
       ansible.builtin.unarchive:
-        src: "{{ nvmeopf.api.parcel }}"
-        dest: "{{ api_parcel }}"
+        src: "{{ api_pip_files.path }}"
+        dest: "{{ api_wheels }}"
       diff: false
 
     - name: Install nvmeopf
       ansible.builtin.command:
-        argv: "{{ api_pip + (['--no-index', '--find-links=.'] if nvmeopf.api.has_wheels else []) }}"
-        chdir: "{{ api_parcel }}"
+        argv: "{{ api_pip + (['--no-index', '--find-links=.'] if settings.api_wheels else []) }}"
+        chdir: "{{ api_wheels }}"
       vars:
         api_pip:
           - "{{ api_folder }}/bin/pip"
@@ -34,7 +34,7 @@
           - --no-compile
           - --disable-pip-version-check
           - --constraint=requirements.lock
-          - ./{{ nvmeopf.api.wheel }}
+          - ./{{ api_wheel.path | basename }}
       changed_when: true
 
     - name: Try the command
@@ -44,7 +44,7 @@
 
     - name: Remove what was sent
       ansible.builtin.file:
-        path: "{{ api_parcel }}"
+        path: "{{ api_wheels }}"
         state: absent
       diff: false
 

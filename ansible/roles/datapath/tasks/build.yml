@@ -2,8 +2,15 @@
 - name: Install what building needs
   ansible.builtin.import_role:
     name: packages
+    tasks_from: install
   vars:
-    packages_missing: "{{ nvmeopf.build.packages }}"
+    packages_missing: "{{ datapath_build_packages | unique | reject('in', node.packages) | list }}"
+
+- name: Pack the sources
+  nvmeopf_archive:
+    of: sources
+    with_spdk: "{{ datapath_has_perf }}"
+  register: datapath_sources
 
 - name: Build, and keep the result on the control machine
   vars:
@@ -19,7 +26,7 @@
 
     - name: Send the sources
       ansible.builtin.unarchive:
-        src: "{{ nvmeopf.build.sources }}"
+        src: "{{ datapath_sources.path }}"
         dest: "{{ datapath_work }}"
       diff: false
 
@@ -30,34 +37,37 @@
       environment:
         NVMEOPF_SPDK_ARCHIVE: "{{ datapath_work }}/spdk-source.tar.gz"
       changed_when: false
-      when: nvmeopf.build.has_perf
+      when: datapath_has_perf
 
     - name: Build SPDK
       ansible.builtin.command:
         argv:
           - make
           - --silent
-          - --jobs={{ nvmeopf.build.jobs }}
-          - MARCH={{ nvmeopf.build.march }}
+          - --jobs={{ node.cores }}
+          - MARCH={{ settings.march }}
           - ARCHIVE={{ datapath_work }}/checked.tar.gz
           - WORK={{ datapath_work }}/tree
           - PREFIX={{ datapath_work }}/spdk
         chdir: "{{ datapath_work }}/src/spdk"
       changed_when: true
-      when: nvmeopf.build.has_perf
+      when: datapath_has_perf
 
     - name: Build the data path
       ansible.builtin.command:
-        argv: "{{ datapath_make + nvmeopf.build.make }}"
+        argv: >-
+          {{ datapath_make + (['spdk-host'] if datapath_has_perf else [])
+             + (['SPDK_PREFIX=' ~ node.spdk.prefix] if datapath_has_own_spdk else []) }}
         chdir: "{{ datapath_work }}/src"
       vars:
         datapath_make:
           - make
           - --silent
-          - --jobs={{ nvmeopf.build.jobs }}
-          - CFLAGS={{ nvmeopf.build.cflags }}
+          - --jobs={{ node.cores }}
+          - CFLAGS=-O2 -g{{ '' if datapath_is_portable else ' -march=' ~ settings.march }}
           - BUILD=../out
           - SPDK=../spdk
+          - all
       changed_when: true
 
     - name: Ask the compiler's version
@@ -69,7 +79,7 @@
       ansible.builtin.copy:
         dest: "{{ datapath_work }}/out/build.json"
         content: >-
-          {{ nvmeopf.build.facts | combine({'compiler': datapath_compiler.stdout_lines[0]})
+          {{ datapath_description | combine({'compiler': datapath_compiler.stdout_lines[0]})
              | to_nice_json }}
         mode: "0644"
 
@@ -82,12 +92,12 @@
     - name: Fetch the build
       ansible.builtin.fetch:
         src: "{{ datapath_work }}/build.tar.gz"
-        dest: "{{ nvmeopf.build.archive }}.{{ inventory_hostname }}"
+        dest: "{{ datapath_build.archive }}.{{ inventory_hostname }}"
         flat: true
 
     - name: Put the whole build in the cache
       ansible.builtin.command:
-        argv: [mv, "{{ nvmeopf.build.archive }}.{{ inventory_hostname }}", "{{ nvmeopf.build.archive }}"]
+        argv: [mv, "{{ datapath_build.archive }}.{{ inventory_hostname }}", "{{ datapath_build.archive }}"]
         expand_argument_vars: false
       delegate_to: localhost
       become: false

@@ -1,10 +1,10 @@
 ---
-# Both steps also put back what the plan no longer has.
+# Our two modules also restore what an earlier run set and is no longer wanted.
 - name: Set the kernel's network settings
-  nvmeopf_step:
-    step: tune_sysctls
-    exactly: "{{ nvmeopf.network.exactly }}"
-    at_least: "{{ nvmeopf.network.at_least }}"
+  nvmeopf_sysctls:
+    exactly: "{{ network_sysctls_exactly | combine(settings.sysctls) if network_is_tuned else {} }}"
+    at_least: "{{ network_sysctls_at_least if network_is_tuned else {} }}"
+    agent: "{{ agent }}"
   register: network_sysctls
 
 - name: Keep them through a reboot
@@ -21,7 +21,8 @@
   when: network_sysctls.in_force | length == 0
 
 - name: Set up the interface
-  nvmeopf_step:
-    step: tune_link
-    address: "{{ nvmeopf.network.address }}"
-    settings: "{{ nvmeopf.network.link }}"
+  nvmeopf_interface:
+    address: "{{ cluster_node.address }}"
+    settings: "{{ network_interface }}"
+    agent: "{{ agent }}"
+  when: network_interface | length > 0 or 'link' in node.records

@@ -1,16 +1,10 @@
 ---
-# Installs the list packages_missing. A node that lacks none needs no mirror.
-- name: Install packages
-  ansible.builtin.apt:
-    name: "{{ packages_missing }}"
-    update_cache: true
-    install_recommends: false
-    lock_timeout: 300
-  when: packages_missing | length > 0 and not ansible_check_mode
+- name: Install the data path's libraries
+  ansible.builtin.include_tasks: install.yml
+  vars:
+    packages_missing: "{{ packages_needed | reject('in', node.packages) | list }}"
+  when: packages_missing | length > 0
 
-# On a bare node, apt's own check mode fails for want of package lists.
-- name: Install packages, were this no check
-  ansible.builtin.debug:
-    var: packages_missing
-  changed_when: true
-  when: packages_missing | length > 0 and ansible_check_mode
+- name: Install the tools
+  ansible.builtin.include_tasks: tools.yml
+  when: settings.install_tools and packages_missing_tools | length > 0

@@ -11,7 +11,7 @@
     dest: "{{ item.dest }}"
     mode: "0644"
   loop:
-    - {src: "{{ nvmeopf.steps }}", dest: /opt/nvmeopf/boot.pyz}
+    - {src: "{{ facts_control.agent }}", dest: /opt/nvmeopf/boot.pyz}
     - {src: nvmeopf-node.service, dest: /etc/systemd/system/}
     - {src: nvmeopf-target@.service, dest: /etc/systemd/system/}
   loop_control:
@@ -25,4 +25,4 @@
     daemon_reload: "{{ units_files is changed }}"
     enabled: true
     state: started
-  when: nvmeopf.has_systemd and not (ansible_check_mode and units_files is changed)
+  when: node.has_systemd and not (ansible_check_mode and units_files is changed)

@@ -3,14 +3,14 @@
   ansible.builtin.stat:
     path: /etc/systemd/system/nvmeopf-node.service
   register: units_node
-  when: nvmeopf.has_systemd
+  when: node.has_systemd
 
 - name: Disable the node's unit
   ansible.builtin.systemd_service:
     name: nvmeopf-node.service
     enabled: false
     state: stopped
-  when: nvmeopf.has_systemd and units_node.stat.exists
+  when: node.has_systemd and units_node.stat.exists
 
 - name: Remove the units
   ansible.builtin.file:
@@ -25,4 +25,4 @@
 - name: Have systemd forget them # noqa: no-handler
   ansible.builtin.systemd_service:
     daemon_reload: true
-  when: nvmeopf.has_systemd and units_files is changed
+  when: node.has_systemd and units_files is changed
