@@ -1,4 +1,4 @@
-"""A cluster as Ansible's hosts: how to reach each, and what it is for."""
+"""Turns a cluster file into Ansible's hosts: how to reach each, and what the file asks of it."""
 
 import shlex
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from nvmeopf.errors import InputError
 from nvmeopf.nodes.ssh.config import parse_destination, route_to, unattended_options
 from nvmeopf.schema.cluster import ClusterSpec, TargetSpec
-from nvmeopf.spdk.config import TargetConfig as Launch
-from nvmeopf.spdk.config import memory_needed
+from nvmeopf.spdk.config import TargetConfig, memory_needed
 from nvmeopf.units import MIB
 
 GROUP = "nvmeopf_nodes"
@@ -17,8 +16,8 @@ _SSH_OPTIONS = (
     *("ServerAliveInterval=15", "ServerAliveCountMax=4"),
 )
 _CONNECT_SECONDS = 30
-# Stock needs more than we do. This is with its buffers at their most.
-_EXPERIMENT = Launch(stack="stock", core=0, max_hosts=64)
+# The largest target that an experiment starts on a scratch drive: stock, with all its buffers.
+_EXPERIMENT = TargetConfig(stack="stock", core=0, max_hosts=64)
 
 
 def _connection(ssh: str | None) -> dict[str, Any]:
@@ -41,13 +40,13 @@ def _connection(ssh: str | None) -> dict[str, Any]:
 
 
 def _hugepages(target: TargetSpec) -> dict[str, int]:
-    """The MiB to put near each of its drives."""
-    standing = [device for device in target.devices.values() if not device.scratch]
-    memory = sum(device.size or 0 for device in standing if device.kind == "memory")
+    """How many MiB of hugepages the target needs near each of its drives."""
+    for_tenants = [device for device in target.devices.values() if not device.scratch]
+    memory = sum(device.size or 0 for device in for_tenants if device.kind == "memory")
     core, *more = target.cores or [0]
-    launch = Launch(core=core, more_cores=tuple(more), device_memory=memory)
-    total = -(-memory_needed(launch) // MIB)
-    drives = [device.pci for device in standing if device.pci]
+    config = TargetConfig(core=core, more_cores=tuple(more), device_memory=memory)
+    total = -(-memory_needed(config) // MIB)
+    drives = [device.pci for device in for_tenants if device.pci]
     scratch = [device.pci for device in target.devices.values() if device.pci and device.scratch]
     return {
         **{pci: -(-total // len(drives)) for pci in drives},
@@ -56,7 +55,7 @@ def _hugepages(target: TargetSpec) -> dict[str, int]:
 
 
 def host_names(spec: ClusterSpec) -> dict[str, str]:
-    """Each node's host. Nodes with the same `ssh` are one machine, and have the first's name."""
+    """Each node's name in Ansible. Nodes with the same `ssh` are one host, named for the first."""
     first: dict[str | None, str] = {}
     for name, node in spec.nodes.items():
         if name in ("all", "ungrouped", GROUP) or (name == "localhost" and node.ssh):
@@ -83,7 +82,7 @@ def _spdk_prefix(spec: ClusterSpec, nodes: list[str]) -> str | None:
     return prefix
 
 
-def _purpose(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
+def _cluster_node(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
     targets = {name: each for name, each in spec.targets.items() if spec.node_of(name) in nodes}
     devices = {
         f"{name}/{key}": device
@@ -104,14 +103,14 @@ def _purpose(spec: ClusterSpec, nodes: list[str]) -> dict[str, Any]:
 
 
 def hosts(spec: ClusterSpec) -> dict[str, dict[str, Any]]:
-    """Each host's variables."""
+    """The inventory variables of each host."""
     names = host_names(spec)
     return {
         host: {
             **_connection(spec.nodes[host].ssh),
             "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_pipelining": True,
-            "cluster_node": _purpose(spec, [name for name in names if names[name] == host]),
+            "cluster_node": _cluster_node(spec, [name for name in names if names[name] == host]),
         }
         for host in dict.fromkeys(names.values())
     }

@@ -37,7 +37,7 @@ class Outcome(Output):
 
 
 def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]) -> list[str]:
-    """Raises InputError for all that is wrong whatever the nodes are like."""
+    """The hosts to run on. Raises InputError for any mistake that can be seen from here."""
     cluster = read_cluster(file)
     with cluster.naming_lines():
         hosts = host_names(cluster.spec)
@@ -61,7 +61,7 @@ def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]
 
 
 def _as_yaml(variables: Mapping[str, str]) -> str:
-    """Ansible evaluates no text that is marked so."""
+    """Values are marked !unsafe, so that Ansible does not evaluate them as templates."""
     pairs = ([json.dumps(text, ensure_ascii=False) for text in pair] for pair in variables.items())
     return "".join(f"{name}: !unsafe {value}\n" for name, value in pairs) or "{}\n"
 
@@ -108,7 +108,7 @@ def run_playbook(
             "ANSIBLE_LOCAL_TEMP": str(folder / "tmp"),
             # It refuses to start in any other encoding.
             "LC_ALL": "C.UTF-8",
-            # Those of Ansible's libraries, which a user can do nothing about.
+            # Ansible's libraries give warnings that a user can do nothing about.
             "PYTHONWARNINGS": "ignore",
             "NVMEOPF_DEPLOY_SUMMARY": str(folder / "summary.json"),
         }

@@ -73,7 +73,7 @@ class DeploySettings(Input):
 
 
 def read_settings(variables: Mapping[str, Any]) -> DeploySettings:
-    """From those of Ansible's variables that are ours."""
+    """Check the variables whose names start with `nvmeopf_`, and ignore the others."""
     ours = {name: value for name, value in variables.items() if name.startswith(PREFIX)}
     known = [f"{PREFIX}{name}" for name in DeploySettings.model_fields]
     if unknown := [name for name in ours if name not in known]:

@@ -1,4 +1,4 @@
-"""A machine on which to call this folder's functions: this one, or one over SSH."""
+"""A node is a machine on which to call the functions of `system`: this one, or one over SSH."""
 
 import base64
 import os
@@ -17,7 +17,7 @@ _Result = TypeVar("_Result")
 _Object = TypeVar("_Object")
 _Object_co = TypeVar("_Object_co", covariant=True)
 
-# What a call may take, on a node that answers otherwise, beyond a `timeout` that it is given.
+# How long a call over SSH may take, on top of its own argument `timeout` if it has one.
 CALL_SECONDS = 120
 _CHUNK = 512 * KIB
 
@@ -32,11 +32,11 @@ class Held(Protocol[_Object_co]):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """As in `held.call(Class.method, 1)`. Keep it short: the object's end waits for it."""
+        """Call a method, as in `held.call(Class.method, 1)`. Releasing the object waits for it."""
 
 
 class BaseNode(ABC):
-    """Any thread may use it. Whatever goes wrong on the way there is a NodeError."""
+    """Any thread may use a node. A failure to reach it or to log in raises NodeError."""
 
     name: str
     is_local: bool
@@ -49,7 +49,7 @@ class BaseNode(ABC):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """Call a module-level function there.
+        """Call a module-level function on the node.
 
         Arguments are JSON's types and paths. The result may also hold dataclasses, and is
         rebuilt by its annotation. Our own errors and OSError arrive as themselves.
@@ -63,18 +63,18 @@ class BaseNode(ABC):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> AbstractContextManager[Held[_Object]]:
-        """Enter a context there, on a thread that lasts as long. It is left when the block ends,
-        and also, the latest first, if the node stops hearing from us.
+        """Enter a context manager on the node, on a thread of its own, until the block ends. If the
+        node stops hearing from us, it leaves all such contexts itself, the latest first.
         """
 
     def run(
         self, command: Sequence[str | Path], stdin: str = "", timeout: float = 60
     ) -> commands.Finished:
-        """No shell sees the words."""
+        """Run a program on the node, without a shell."""
         return self.call(commands.run, [str(word) for word in command], stdin, timeout=timeout)
 
     def put(self, source: Path, destination: Path) -> None:
-        """With its mode. It is never seen in part."""
+        """Copy a file and its mode to the node. It appears there only once it is whole."""
         partial = destination.with_name(f".{destination.name}.partial")
         with source.open("rb") as file:
             for offset in range(0, os.fstat(file.fileno()).st_size or 1, _CHUNK):
@@ -84,7 +84,7 @@ class BaseNode(ABC):
 
 
 @dataclass(frozen=True)
-class _HeldHere(Generic[_Object]):
+class _LocalHeld(Generic[_Object]):
     held: _Object
 
     def call(
@@ -121,7 +121,7 @@ class LocalNode(BaseNode):
         **kwargs: _Arguments.kwargs,
     ) -> Iterator[Held[_Object]]:
         with manager(*args, **kwargs) as held:
-            yield _HeldHere(held)
+            yield _LocalHeld(held)
 
 
 LOCAL = LocalNode()

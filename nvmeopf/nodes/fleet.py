@@ -1,4 +1,4 @@
-"""Many nodes: their kept connections, and work on all of them at once."""
+"""Keeps the connections to many nodes, and does work on all of them at once."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from nvmeopf.nodes.base import BaseNode, LocalNode
 
 if TYPE_CHECKING:
-    from nvmeopf.nodes.ssh.dial import Dialer
+    from nvmeopf.nodes.ssh.connection import Connector
     from nvmeopf.nodes.ssh.node import SshNode
 
 _Item = TypeVar("_Item")
@@ -21,29 +21,29 @@ class Fleet:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._nodes: dict[tuple[str, str], SshNode] = {}
-        self._dialer: Dialer | None = None
+        self._connector: Connector | None = None
 
     def node(self, name: str, ssh: str | None) -> BaseNode:
-        """Without `ssh` it is this machine."""
+        """The node at that SSH destination, or this machine if there is none."""
         if ssh is None:
             return LocalNode(name)
         with self._lock:
             # paramiko takes long to import.
-            from nvmeopf.nodes.ssh.dial import Dialer
+            from nvmeopf.nodes.ssh.connection import Connector
             from nvmeopf.nodes.ssh.node import SshNode
 
-            self._dialer = self._dialer or Dialer()
-            return self._nodes.setdefault((name, ssh), SshNode(name, ssh, self._dialer))
+            self._connector = self._connector or Connector()
+            return self._nodes.setdefault((name, ssh), SshNode(name, ssh, self._connector))
 
     def close(self) -> None:
-        """It can be used again."""
+        """Close all connections. The fleet connects again when it is next used."""
         with self._lock:
-            nodes, dialer = self._nodes, self._dialer
-            self._nodes, self._dialer = {}, None
+            nodes, connector = self._nodes, self._connector
+            self._nodes, self._connector = {}, None
         for node in nodes.values():
             node.close()
-        if dialer:
-            dialer.close()
+        if connector:
+            connector.close()
 
     def __enter__(self) -> "Fleet":
         return self
@@ -57,10 +57,10 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
 
     Unlike an executor's, these threads do not keep an interrupted command from ending.
     """
-    jobs: list[tuple[_Item, Future[_Result]]] = [(item, Future()) for item in items]
-    if len(jobs) == 1:
-        return [work(jobs[0][0])]
-    left = iter(jobs)
+    tasks: list[tuple[_Item, Future[_Result]]] = [(item, Future()) for item in items]
+    if len(tasks) == 1:
+        return [work(tasks[0][0])]
+    left = iter(tasks)
 
     def serve() -> None:
         for item, future in left:
@@ -69,9 +69,9 @@ def in_parallel(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> lis
             except BaseException as error:
                 future.set_exception(error)
 
-    threads = [threading.Thread(target=serve, daemon=True) for _ in jobs[:_MAX_THREADS]]
+    threads = [threading.Thread(target=serve, daemon=True) for _ in tasks[:_MAX_THREADS]]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    return [future.result() for _, future in jobs]
+    return [future.result() for _, future in tasks]

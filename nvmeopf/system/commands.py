@@ -1,4 +1,4 @@
-"""Programs, files and sockets, for a `Node` to call."""
+"""Runs programs, and reaches files and sockets, in functions that can be called on a node."""
 
 import base64
 import os

@@ -10,14 +10,14 @@ from pathlib import Path
 @dataclass(frozen=True)
 class CommonFolder:
     path: Path
-    # Otherwise another node has made it, on a filesystem that the two share.
+    # False if another node has made it, on a filesystem that the two share.
     is_own: bool
 
     def is_ours(self) -> bool:
         return self.is_own
 
     def take_reports(self) -> list[str]:
-        """And remove them."""
+        """Read the reports that ranks have left, and remove them."""
         files = sorted((self.path / "reports").glob("*.json")) if self.is_own else []
         texts = [file.read_text(errors="replace") for file in files]
         for file in files:
@@ -27,7 +27,7 @@ class CommonFolder:
 
 @contextmanager
 def common_folder(path: Path, secret: str) -> Iterator[CommonFolder]:
-    """Any user can write in its reports/, as ranks may not run as the user that makes it."""
+    """Any user can write in its reports/, since MPI ranks may run as another user."""
     try:
         path.mkdir()
     except FileExistsError:

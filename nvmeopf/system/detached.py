@@ -26,7 +26,7 @@ class Detached:
 
     @property
     def pid(self) -> int | None:
-        """None unless it is running."""
+        """The process's ID, or None if it is not running."""
         with suppress(FileNotFoundError), (self.folder / "pid").open() as file:
             # The lock is taken a moment before the ID is written.
             while is_locked(file.fileno()):
@@ -59,10 +59,10 @@ class Detached:
         return not self.pid
 
     def end(self) -> bool:
-        """End it politely, and then by force. False if it is still there."""
+        """Send SIGTERM, and later SIGKILL. Returns False if it is still there."""
         if pid := self.pid:
             with suppress(ProcessLookupError), os.fdopen(os.pidfd_open(pid), "rb", 0) as process:
-                # If it is still running now, the descriptor is its own and no successor's.
+                # If it is still running, the descriptor cannot be of a later process with its ID.
                 if self.pid == pid:
                     endings = (signal.SIGTERM, signal.SIGKILL)
                     return any(self._end_with(process.fileno(), how) for how in endings)

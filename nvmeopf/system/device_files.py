@@ -19,7 +19,7 @@ class FileFacts:
     has_folder: bool
     is_regular: bool = False
     size: int = 0
-    # What it has, and could still get, on its filesystem.
+    # The bytes that it occupies, plus those that are free on its filesystem.
     room: int = 0
 
 
@@ -36,12 +36,12 @@ def real_path(path: Path) -> Path:
 
 
 def create(path: Path) -> bool:
-    """Whether there was none."""
+    """Make an empty file unless there is one, and return whether it is new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists():
         return False
     descriptor = os.open(path, os.O_CREAT | os.O_EXCL, 0o600)
-    # Or on Btrfs each overwrite would need new blocks. Other filesystems refuse the flag.
+    # Otherwise on Btrfs each overwrite would need new blocks. Other filesystems refuse the flag.
     with suppress(OSError):
         (flags,) = struct.unpack("I", fcntl.ioctl(descriptor, _GET_FLAGS, bytes(4)))
         fcntl.ioctl(descriptor, _SET_FLAGS, struct.pack("I", flags | _NO_COPY_ON_WRITE))

@@ -39,7 +39,7 @@ class Drive:
 
     @property
     def is_bound(self) -> bool:
-        """To a driver that lets a target have it."""
+        """Whether it has a user-space driver, which lets a target use it."""
         return self.driver in _USER_DRIVERS
 
 
@@ -119,7 +119,7 @@ def drives() -> list[Drive]:
 
 
 def free_hugepages() -> int:
-    """In bytes, of all sizes."""
+    """The bytes in free hugepages of all sizes."""
     return sum(
         int(read_or_empty(pool / "free_hugepages") or 0)
         * int(pool.name[len("hugepages-") : -2])
@@ -129,7 +129,7 @@ def free_hugepages() -> int:
 
 
 def why_not_usable(pci: str) -> str | None:
-    """By a target."""
+    """Why a target cannot use the drive, or None if it can."""
     if not (found := drive(pci)):
         known = ", ".join(each.pci for each in drives()) or "none"
         return f"there is no NVMe drive at {pci} (there are: {known})"

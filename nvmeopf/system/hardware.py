@@ -18,7 +18,7 @@ from nvmeopf.system.machine import siblings, target_cores
 class Core:
     number: int
     numa_node: int | None
-    # The threads of one physical core have the same.
+    # The threads of one physical core have the same text here.
     siblings: str
     governor: str | None
 
@@ -46,9 +46,9 @@ class Address:
 @dataclass(frozen=True)
 class Hardware:
     hostname: str
-    # Those that a target can have, best first.
+    # The cores that a target can run on, best first.
     cores: list[Core]
-    # Those by which another machine could reach it.
+    # The addresses by which another machine could reach it.
     addresses: list[Address]
     drives: list[Drive]
 

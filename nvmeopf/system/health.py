@@ -56,7 +56,7 @@ def runs_program(pid: int, program: Path) -> bool:
 
 
 def knock(address: str, port: int, *, timeout: float) -> str:
-    """Says "open", "refused", or why there is no answer."""
+    """Try to connect, and return "open", "refused", or why there is no answer."""
     try:
         socket.create_connection((address, port), timeout).close()
     except ConnectionRefusedError:

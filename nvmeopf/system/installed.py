@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nvmeopf.errors import BuildError
 
-# The one that we build ourselves, and those that the target builds against as they are.
+# The SPDK release that we build ourselves, and those that a site may have installed instead.
 PINNED = "20.07"
 SUPPORTED = ("26.01", "26.05")
 
@@ -29,7 +29,7 @@ def is_plain_path(path: Path) -> bool:
 
 
 def _release(header: str) -> str:
-    """With its suffix, which only what is not yet a release has."""
+    """The version in SPDK's version.h. Only one that is not yet released has a suffix."""
     found = dict(re.findall(r'^#define SPDK_VERSION_(\w+)\s+"?([\w-]*)"?$', header, re.MULTILINE))
     return f"{found.get('MAJOR', '?')}.{found.get('MINOR', '?'):0>2}{found.get('SUFFIX', '')}"
 
@@ -41,8 +41,8 @@ def _package(prefix: Path) -> Path:
     raise BuildError(f"the SPDK in {prefix} has no lib/pkgconfig/spdk_nvmf.pc")
 
 
-def _check_home(prefix: Path, package: Path) -> None:
-    """Or the compiler would be sent to whatever is at the old place."""
+def _check_not_moved(prefix: Path, package: Path) -> None:
+    """A moved SPDK's pkg-config files would send the compiler to whatever is at the old place."""
     named = re.findall(r"^Cflags:.*?-I(\S+)", package.read_text(errors="replace"), re.MULTILINE)
     if named and Path(named[0]).resolve() != (prefix / "include").resolve():
         raise BuildError(
@@ -60,7 +60,7 @@ def _examine(prefix: Path) -> InstalledSpdk:
             f"{prefix} has SPDK {release}, and nvmeopf supports an installed "
             f"{' or '.join(SUPPORTED)}. Without a prefix it builds {PINNED} itself"
         )
-    _check_home(prefix, package := _package(prefix))
+    _check_not_moved(prefix, package := _package(prefix))
     digest = hashlib.sha256(f"{prefix} {release}".encode())
     for path in sorted(package.parents[1].glob("libspdk_*")):
         digest.update(f" {path.name} {path.stat().st_size} {int(path.stat().st_mtime)}".encode())
@@ -79,9 +79,9 @@ def installed_spdk(prefix: Path) -> InstalledSpdk:
         raise BuildError(f"cannot read the SPDK in {prefix}: {error}") from error
 
 
-# A link to the build in use. Beside bin/, lib/ and include/, that has a build.json.
+# A link to the build in use, which has bin/, lib/, include/ and build.json.
 CURRENT_BUILD = Path("/opt/nvmeopf/current")
-# Has targets/ and devices/, as a home does.
+# A node's state. It has targets/ and devices/, as NVMEOPF_HOME does.
 STATE = Path("/var/lib/nvmeopf")
 # For the target NAME, it runs `start` in STATE/targets/NAME.
 TARGET_UNIT = Path("/etc/systemd/system/nvmeopf-target@.service")
@@ -98,7 +98,7 @@ class Installed:
     has_perf: bool = True
 
     def why_not_for(self, spdk_prefix: str | None) -> str | None:
-        """For a node with that setting. One without it has what it was deployed with."""
+        """Why it does not suit a node with that `spdk_prefix`. Any suits a node without one."""
         if spdk_prefix in (None, self.spdk_prefix):
             return None
         return f"a data path that is not built against the SPDK in {spdk_prefix}"

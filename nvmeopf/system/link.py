@@ -47,7 +47,7 @@ def _enter(pid: int) -> list[str]:
 
 
 def _new_namespace(space: Workspace, beside: int | None = None) -> int:
-    """A process in one. Without root, both ends share a user namespace, in which we are root."""
+    """Start a process in a new one. Without root, both ends share a user namespace."""
     user = ["--user", "--map-root-user"] if os.geteuid() and not beside else []
     log = space.path / "unshare.log"
     enter = [*(_enter(beside) if beside else ()), "unshare", "--net", *user]
@@ -70,7 +70,7 @@ def _configure(pid: int, program: str, *lines: str) -> None:
 
 @contextmanager
 def shaped_link(bits_per_s: int | None) -> Iterator[Link]:
-    """Each direction has that speed. With none, the link is loopback."""
+    """A link with that speed in each direction. Without a speed, it is plain loopback."""
     if bits_per_s is None:
         yield Link()
         return

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, Any
 
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -25,6 +26,15 @@ def is_locked(descriptor: int, byte: int = 0) -> bool:
     return bool(
         _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, probe))[0] != fcntl.F_UNLCK
     )
+
+
+def try_flock(file: int | IO[Any], *, shared: bool = False) -> bool:
+    """Take a flock unless that would mean waiting. Our targets lock their devices with these."""
+    try:
+        fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _byte_of(name: str) -> int:
@@ -49,18 +59,19 @@ def named_lock(
     with os.fdopen(os.open(file, os.O_RDWR | os.O_CREAT, 0o600), "rb", 0) as opened:
         if waiting and is_locked(opened.fileno(), byte):
             waiting()
-        # Everyone passes the next byte first, so that sharers cannot starve one who waits alone.
+        # Everyone first locks the next byte, so that shared holders cannot starve an exclusive one.
         set_lock(opened.fileno(), fcntl.F_WRLCK, byte + 1)
         set_lock(opened.fileno(), fcntl.F_RDLCK if shared else fcntl.F_WRLCK, byte)
         set_lock(opened.fileno(), fcntl.F_UNLCK, byte + 1)
         yield
 
 
-# Every user can lock a folder that they can read, and that leaves nothing behind.
+# A run locks this folder while it measures. Any user can do that, and it leaves nothing behind.
 _LOCKED = Path("/run")
 
 
 def identity() -> str:
+    """Nodes on one kernel for which this is the same share the lock for measuring."""
     found = _LOCKED.stat()
     return f"{found.st_dev}/{found.st_ino}"
 
@@ -70,14 +81,8 @@ class Turn:
     descriptor: int
 
     def take(self, *, shared: bool) -> bool:
-        """False if another run has it. Taking it again does no harm."""
-        try:
-            fcntl.flock(
-                self.descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
-            )
-        except BlockingIOError:
-            return False
-        return True
+        """Returns False if another run has the lock. Taking it again does no harm."""
+        return try_flock(self.descriptor, shared=shared)
 
     def give_back(self) -> None:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
@@ -85,7 +90,7 @@ class Turn:
 
 @contextmanager
 def turn() -> Iterator[Turn]:
-    """Not yet taken."""
+    """The lock that keeps runs on a machine from measuring at once. It is not yet taken."""
     descriptor = os.open(_LOCKED, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield Turn(descriptor)

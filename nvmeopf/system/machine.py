@@ -72,14 +72,14 @@ def listening_socket(address: str, port: int) -> socket.socket:
 
 
 def free_port(address: str, wanted: int = 0) -> int:
-    """Any, or else the one that is wanted. Raises OSError if that cannot be had."""
+    """The wanted port, or any free one if that is 0. Raises OSError if it cannot be had."""
     with listening_socket(address, wanted) as probe:
         return int(probe.getsockname()[1])
 
 
 @cache
 def link_speed(address: str) -> int | None:
-    """In bits a second, of the interface that has `address`. None if it does not say."""
+    """The bits a second of the interface that has `address`, or None if it does not say."""
     if address.startswith("127.") or address == "::1":
         return None
     with suppress(OSError, ValueError):

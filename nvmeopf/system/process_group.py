@@ -1,4 +1,4 @@
-"""The processes of a tool on one node: held at the start, let go at a set time, and waited for."""
+"""The processes of a load tool on one node. They connect, and then all start at a set time."""
 
 import os
 import select
@@ -11,7 +11,7 @@ from pathlib import Path
 
 from nvmeopf.system.workspace import Workspace, workspace
 
-# A tool prints the first once it is connected, and then waits for a file with the second as name.
+# A tool prints READY once it is connected, and then waits for START_FILE to appear.
 READY, START_FILE = "Ready to start", "start"
 
 _READY_POLL_SECONDS = 0.005
@@ -38,7 +38,7 @@ class _Child:
 
     @property
     def status(self) -> int | None:
-        """It is not reaped, so its CPU time can still be read."""
+        """Its exit status. The process is not reaped, so its CPU time can still be read."""
         ended = os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         if ended is None:
             return None
@@ -60,14 +60,14 @@ class _Child:
 
 
 class ProcessGroup:
-    """Get one from `crew()`."""
+    """Get one from `process_group()`."""
 
     def __init__(self, space: Workspace) -> None:
         self._space = space
         self._children: list[_Child] = []
 
     def add(self, words: list[str], core: int | None, env: dict[str, str], enter: list[str]) -> int:
-        """Returns the ID of its process."""
+        """Start a process, and return its ID."""
         out, err = (self._space.path / f"{len(self._children)}.{end}" for end in ("out", "err"))
         process = self._space.spawn(words, stdout=out, stderr=err, core=core, env=env, enter=enter)
         self._children.append(_Child(process, out, err))
@@ -77,7 +77,7 @@ class ProcessGroup:
         return [child.output() for child in self._children]
 
     def await_ready(self, *, timeout: float) -> bool | None:
-        """Whether all get to the start in time. None if one has ended instead."""
+        """Whether all print READY in time, or None if one has ended instead."""
         until = time.monotonic() + timeout
         while True:
             found = self.outputs()
@@ -89,11 +89,11 @@ class ProcessGroup:
             time.sleep(_READY_POLL_SECONDS)
 
     def clock(self) -> float:
-        """This node's own, which no one sets."""
+        """The time on this node's monotonic clock."""
         return time.monotonic()
 
     def start_at(self, when: float) -> float:
-        """Returns when it really was."""
+        """Let the processes go at that time of `clock()`, and return the time when they did."""
         time.sleep(max(when - time.monotonic(), 0))
         (self._space.path / START_FILE).touch()
         return time.monotonic()

@@ -14,15 +14,15 @@ from nvmeopf.system.supervisor import busy_cores
 @dataclass(frozen=True)
 class Survey:
     facts: dict[str, str]
-    # Nodes that have the same share a kernel, and so their cores and memory.
+    # Nodes with the same value share a kernel, and so their cores and memory.
     boot_id: str
-    # Nodes that have the same share their turn to measure.
+    # Nodes with the same value share the lock for measuring.
     turn_id: str
     usable_cores: list[int]
-    # One of each physical core that SPDK can run on, best first.
+    # One thread of each physical core that SPDK can run on, best first.
     best_cores: list[int]
     free_memory: int
-    # The kernel's own count, whichever of them we may use.
+    # How many cores the kernel has, including those that we may not use.
     online_cores: int
 
 
@@ -42,13 +42,13 @@ def survey() -> Survey:
 
 
 def standing_cores(targets: Path) -> list[int]:
-    """Those of the running targets in that folder, as far as this user may see them."""
+    """The cores of the running targets in that folder, as far as this user may see them."""
     with suppress(OSError):
         return busy_cores(targets)
     return []
 
 
-# Each with a harmless command and its package.
+# For each program, a harmless command that shows it is there, and its package.
 _PROGRAMS = {"fio": (["fio", "--version"], "fio"), "nvme-cli": (["nvme", "version"], "nvme-cli")}
 
 
@@ -58,7 +58,7 @@ def _has_module(name: str) -> bool:
 
 
 def lacking(programs: list[str], modules: list[str]) -> list[str]:
-    """Each with its fix. Whoever needs a module needs root."""
+    """The programs and modules that are missing, each with its fix. Modules also need root."""
     found = [
         f"{name} (run apt-get install {package})"
         for name, (command, package) in _PROGRAMS.items()

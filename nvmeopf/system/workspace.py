@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO
 
-# Waits until every holder of its standard input has gone, and only then removes the folder.
-_JANITOR = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
-# A parent that died before the kernel was asked to tell of it would never be told of.
+# We and our children hold a pipe to this script. Once all have ended, it removes the folder.
+_CLEANUP_SCRIPT = 'trap "" INT TERM HUP; read -r _; rm -rf -- "$1"'
+# --pdeathsig misses a parent that has died already, so the child checks that it still has it.
 _IF_NOT_ORPHANED = '[ "$PPID" = "$0" ] && exec "$@"'
 _GRACE_SECONDS = 10
 # A socket's path has room for 107 bytes.
@@ -40,9 +40,9 @@ def _uninterrupted() -> Iterator[None]:
 class Workspace:
     """Get one from `workspace()`."""
 
-    def __init__(self, path: Path, lifeline: int, cleanup: ExitStack) -> None:
+    def __init__(self, path: Path, cleanup_pipe: int, cleanup: ExitStack) -> None:
         self.path = path
-        self._lifeline = lifeline
+        self._cleanup_pipe = cleanup_pipe
         self._cleanup = cleanup
         self._started: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -66,7 +66,7 @@ class Workspace:
         """
         pinned = [] if core is None else ["taskset", "--cpu-list", str(core)]
         guard = ["sh", "-c", _IF_NOT_ORPHANED, str(os.getpid())]
-        # Ctrl-C in between would leave a child that nobody ends and the janitor waits for.
+        # Ctrl-C in between would leave a child that nobody ends and the cleanup script waits for.
         with _uninterrupted(), stdout.open("ab") as out, (stderr or stdout).open("ab") as err:
             process = subprocess.Popen(
                 [*enter, "setpriv", "--pdeathsig", orphan_signal, *guard, *pinned, *command],
@@ -75,13 +75,13 @@ class Workspace:
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
-                pass_fds=[self._lifeline, *(file.fileno() for file in hold)],
+                pass_fds=[self._cleanup_pipe, *(file.fileno() for file in hold)],
                 start_new_session=True,
             )
             self._cleanup.callback(stop, process)
         return process
 
-    # The rest is for a workspace that a `Node` holds, where a process goes by its ID.
+    # The methods below can be called over SSH, so they name a process by its ID.
 
     def folder(self) -> Path:
         return self.path
@@ -108,7 +108,7 @@ def cpu_time(pids: list[int]) -> tuple[float, float]:
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    """End a spawned process and its children: politely, and then by force."""
+    """End a spawned process and its children, with SIGTERM and later SIGKILL."""
     if process.poll() is not None:
         return
     try:
@@ -136,20 +136,20 @@ def tail(log: Path, lines: int) -> str:
 def workspace(parent: Path | None = None) -> Iterator[Workspace]:
     """A private folder under `parent`, or under the system's temporary folder."""
     path = Path(tempfile.mkdtemp(prefix="nvmeopf-", dir=parent)).absolute()
-    janitor = subprocess.Popen(
-        ["sh", "-c", _JANITOR, "nvmeopf-janitor", path],
+    cleaner = subprocess.Popen(
+        ["sh", "-c", _CLEANUP_SCRIPT, "nvmeopf-cleanup", path],
         cwd="/",
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
     )
-    assert janitor.stdin is not None
-    with janitor, ExitStack() as cleanup:
-        yield Workspace(path, janitor.stdin.fileno(), cleanup)
+    assert cleaner.stdin is not None
+    with cleaner, ExitStack() as cleanup:
+        yield Workspace(path, cleaner.stdin.fileno(), cleanup)
 
 
 def socket_workspace() -> AbstractContextManager[Workspace]:
-    """One whose path is short enough for a socket."""
+    """A workspace whose path is short enough for a Unix socket."""
     is_short = len(tempfile.gettempdir().encode()) <= _MAX_TEMP_PATH
     return workspace(None if is_short else Path("/tmp"))

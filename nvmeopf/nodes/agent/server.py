@@ -41,6 +41,7 @@ class _Agent:
                 self._output.flush()
 
     def _hold(self, request: _Message, inbox: "queue.SimpleQueue[_Message]") -> None:
+        """Enter a context manager, and call its object's methods until it is released."""
         held: list[object] = []
         with ExitStack() as stack:
             self._answer(request, lambda: held.append(stack.enter_context(_apply(request))))
@@ -51,7 +52,7 @@ class _Agent:
 
     def handle(self, request: _Message) -> None:
         if "held" in request:
-            # A thread of an interrupted command may still be asking about what has been released.
+            # A thread of an interrupted command may still call an object that has been released.
             if holder := self._holders.get(request["held"]):
                 holder[1].put(request)
         elif request["do"] == "hold":
@@ -70,7 +71,7 @@ class _Agent:
 
 
 def _requests(descriptor: int) -> Iterator[_Message]:
-    """Until the connection ends, or goes silent as it does when the network is cut."""
+    """Yield requests until the connection ends, or goes silent because the network is cut."""
     pending = b""
     while select.select([descriptor], [], [], wire.AGENT_TIMEOUT)[0]:
         if not (data := os.read(descriptor, 1 << 20)):

@@ -1,6 +1,6 @@
 """What passes between us and a node's agent: a line of JSON for each message.
 
-Never pickle, which would let a node run code on the control machine.
+It is never pickle, which would let a node run code on the control machine.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any
 
 from nvmeopf import errors
 
-# The agent's first line. A login script may print before it.
+# The agent's first line. A login script may print something before it.
 GREETING = b"nvmeopf agent ready\n"
 PING_SECONDS = 2
 # After so many seconds of silence we give a node up, and it releases all that it holds for us.

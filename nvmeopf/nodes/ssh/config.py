@@ -10,7 +10,7 @@ from pathlib import Path
 from nvmeopf.errors import NodeError
 from nvmeopf.system.commands import Finished, run
 
-# Nothing that a ProxyCommand's shell or ssh's options could take for their own.
+# It allows no character that a ProxyCommand's shell, or ssh's option parser, would interpret.
 _DESTINATION = re.compile(
     r"(?:ssh://)?(?:(?P<user>\w[\w.@-]{0,63})@)?"
     r"(?:(?P<host>\w[\w.-]{0,252})|\[(?P<ipv6>[0-9A-Fa-f:.]{2,45})\])(?::(?P<port>\d{1,5}))?",
@@ -29,14 +29,14 @@ def parse_destination(text: str) -> tuple[str | None, str, int | None]:
 
 CONNECT_SECONDS = 10
 _MAX_JUMPS = 16
-# It is from the user's own configuration, so it may have what a cluster file's `ssh` may not.
+# A jump host comes from the user's own configuration, so it may have any characters.
 _JUMP = re.compile(r"(?:ssh://)?(?:(.*)@)?\[?(.*?)\]?(?::(\d+))?")
-# What a configuration has for a person at a terminal, and would break or garble a command of ours.
+# These turn off settings that are meant for a terminal, and would break a command of ours.
 _NOT_INTERACTIVE = (
     *("RemoteCommand=none", "RequestTTY=no"),
     *("PermitLocalCommand=no", "ClearAllForwardings=yes"),
 )
-# Each has several pipes, and hundreds of nodes at once would use up our descriptors.
+# Each helper has several pipes, so hundreds at once would use up our file descriptors.
 _running = threading.BoundedSemaphore(16)
 
 
@@ -70,7 +70,7 @@ class Route:
         return [value for name, value in self.settings if name == keyword and value != "none"]
 
     def get(self, keyword: str) -> str:
-        """Empty if it is not set, or is `none`."""
+        """The keyword's value, which is empty if it is not set or is `none`."""
         return next(iter(self.every(keyword)), "")
 
     def is_on(self, keyword: str) -> bool:
@@ -93,14 +93,14 @@ class Route:
         return int(self.get("connecttimeout") or 0) or CONNECT_SECONDS
 
     def expand(self, text: str, **more: str) -> str:
-        """With its tokens replaced. `ssh -G` leaves those in commands and in the names of keys."""
+        """Replace tokens such as %h, which `ssh -G` leaves in commands and in key files' names."""
         tokens = {"%": "%", "h": self.hostname, "n": self.host, "p": str(self.port), "r": self.user}
         tokens |= more
 
         def value(found: re.Match[str]) -> str:
             if found[1] in tokens:
                 return tokens[found[1]]
-            # It does expand a ControlPath, which can have all the others.
+            # `ssh -G` does expand a ControlPath, which can hold any other token.
             return dict(_ssh_says(("-S", found[0], *self.arguments)))["controlpath"]
 
         return re.sub("%(.)", value, text)
@@ -109,7 +109,7 @@ class Route:
         return [_path(os.path.expandvars(self.expand(name))) for name in self.every(keyword)]
 
     def files(self, keyword: str) -> list[Path]:
-        """Of a keyword that takes several. `ssh -G` does not quote the spaces in a name."""
+        """The files of a keyword that takes several. `ssh -G` does not quote spaces in names."""
         return [_path(name) for name in re.split(r" (?=[/~.])", self.get(keyword)) if name]
 
 
@@ -154,7 +154,7 @@ def hops_to(destination: str) -> tuple[Route, ...]:
 
 
 def unattended_options(route: Route, connect_seconds: int = CONNECT_SECONDS) -> list[str]:
-    """For a program that runs `ssh` itself, so that it logs in where we do and nowhere else."""
+    """Options for a program that runs `ssh` itself, so that it logs in exactly where we would."""
     options = [*_NOT_INTERACTIVE]
     if route.get("stricthostkeychecking") == "ask":
         options.append("StrictHostKeyChecking=yes")

@@ -29,7 +29,7 @@ class _Entry:
     """A line of a file of known hosts."""
 
     marker: str
-    # Its type and its Base64.
+    # The key's type, a space, and the key in Base64.
     key: str
     file: Path | None
 
@@ -39,7 +39,7 @@ def _text(kind: str, blob: bytes) -> str:
 
 
 def _look_up(name: str, file: Path | None, lines: str = "") -> list[_Entry]:
-    """In `file`, or else in `lines`. ssh-keygen knows their patterns and their hashed names."""
+    """Find a host in `file`, or else in `lines`. ssh-keygen reads patterns and hashed names."""
     found = run_helper(
         ["ssh-keygen", "-q", "-F", name, "-f", str(file or "/dev/stdin")], lines
     ).stdout
@@ -49,7 +49,7 @@ def _look_up(name: str, file: Path | None, lines: str = "") -> list[_Entry]:
 
 
 def _is_listed(key: str, file: Path) -> bool:
-    """In a RevokedHostKeys, which is a list of keys or ssh-keygen's binary form of one."""
+    """Whether a RevokedHostKeys file has the key. It is a text, or ssh-keygen's binary list."""
     try:
         content = file.read_bytes()
     except OSError as error:
@@ -116,7 +116,7 @@ class KnownHost:
         return any(entry.key.startswith(f"{kind} ") for entry in self._entries if not entry.marker)
 
     def check(self, key: paramiko.PKey) -> None:
-        """Raises NodeError unless it is trusted."""
+        """Raise NodeError unless the key is trusted."""
         entries = self._entries + self._ask(self._name, key)
         if self._is_trusted(key, entries):
             return
@@ -152,7 +152,7 @@ class KnownHost:
         _log.warning("Warning: accepted the new host key of %s, %s", self._name, offered)
 
     def _is_trusted(self, key: paramiko.PKey, entries: list[_Entry]) -> bool:
-        """Raises NodeError if it is revoked."""
+        """Whether `entries` vouch for the key. Raises NodeError if it is revoked."""
         plain, blob = _text(key.get_name(), key.asbytes()), key.public_blob
         shown = _text(blob.key_type, blob.key_blob) if blob else plain
         authority = _authority(shown, self._host) if blob else None

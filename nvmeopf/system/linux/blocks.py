@@ -15,6 +15,7 @@ from nvmeopf.system import drives
 from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux import kernel, slices
 from nvmeopf.system.linux.kernel import BLOCK, set_attribute
+from nvmeopf.system.locks import try_flock
 from nvmeopf.system.machine import available_memory
 from nvmeopf.units import KIB, MIB, round_size
 
@@ -26,18 +27,17 @@ _BLKPG, _ADD_PARTITION = 0x1269, 1
 @dataclass(frozen=True)
 class Blocks:
     paths: list[Path]
-    # Of each.
+    # The bytes in each.
     size: int
 
     def describe(self) -> "Blocks":
-        """For `Held.call`."""
+        """Return itself, so that `Held.call` can fetch it from a node."""
         return self
 
 
 def largest_request(path: Path) -> int | None:
-    """In bytes, what a block device takes without splitting it, wherever its pages lie."""
-    disk = BLOCK / path.name
-    queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
+    """The most bytes that a block device takes in one request, wherever their pages lie."""
+    queue = kernel.queue_of(BLOCK / path.name)
     if not path.is_block_device() or not queue.exists():
         return None
     kib, pages = (int(read_or_empty(queue / name)) for name in ("max_sectors_kb", "max_segments"))
@@ -64,7 +64,7 @@ def _null_disk(undo: ExitStack, size: int) -> Path:
 
 
 def _in_memory(undo: ExitStack, count: int, size: int) -> list[Path]:
-    """Its pages are taken as they are written, and then nothing could refuse them."""
+    """null_blk takes memory only as it is written, so we check beforehand that there is enough."""
     if count * size > (free := available_memory()):
         raise NoSpaceError(f"{round_size(count * size)} do not fit in {round_size(free)} of memory")
     kernel.load("null_blk", "nr_devices=0")
@@ -101,17 +101,15 @@ def _refuse_uses(pci: str) -> None:
         raise ConflictError(f"the drive {pci} is in use: {uses[0]}")
 
 
-def _borrow(undo: ExitStack, pci: str) -> str:
-    """The drive's disk, under the kernel's driver."""
+def _take_drive(undo: ExitStack, pci: str) -> str:
+    """Lend the drive to the kernel's driver until `undo` closes, and return its disk's name."""
     if "/" in pci or not drives.is_nvme(pci):
         raise InputError(f"there is no NVMe drive at {pci}")
     # The lock that our targets take.
     lock = os.open(drives.PCI / pci / "resource0", os.O_RDONLY)
     undo.callback(os.close, lock)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise ConflictError(f"the drive {pci} is in use: a target or a run has it") from None
+    if not try_flock(lock):
+        raise ConflictError(f"the drive {pci} is in use: a target or a run has it")
     _refuse_uses(pci)
     if not drives.is_bound(pci):
         raise ConflictError(f"the drive {pci} is not bound for SPDK: run nvmeopf deploy")
@@ -136,7 +134,7 @@ def _clear_head(disk: Path, pci: str) -> None:
 
 
 def _partition(undo: ExitStack, disk: Path, number: int, size: int) -> Path:
-    """Only the kernel knows of it. While it is open, nothing can make the kernel forget it."""
+    """Add a partition in the kernel alone, and keep it open so that a rescan cannot remove it."""
     extent = struct.pack("qqi128x4x", drives.LABEL_BYTES + (number - 1) * size, size, number)
     data = ctypes.create_string_buffer(extent, len(extent))
     request = struct.pack("iiiP", _ADD_PARTITION, 0, len(extent), ctypes.addressof(data))
@@ -150,7 +148,7 @@ def _partition(undo: ExitStack, disk: Path, number: int, size: int) -> Path:
 def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str, or_less: bool) -> Blocks:
     if count > _MAX_PARTITIONS:
         raise InputError(f"the kernel divides a drive in at most {_MAX_PARTITIONS}, not {count}")
-    disk = Path("/dev", _borrow(undo, pci))
+    disk = Path("/dev", _take_drive(undo, pci))
     room = int(read_or_empty(BLOCK / disk.name / "size")) * 512 - drives.LABEL_BYTES
     share = max(room // count // MIB, 1) * MIB
     size = min(size, share) if size and or_less else size or share
@@ -168,11 +166,11 @@ def _make(undo: ExitStack, count: int, size: int | None, folder: Path | None) ->
     return Blocks(_in_memory(undo, count, size), size)
 
 
-def _unschedule(queues: list[Path]) -> None:
+def _disable_schedulers(devices: list[Path]) -> None:
     """An I/O scheduler would be measured with them."""
     kernel.settle()
-    for queue in queues:
-        set_attribute(queue / "scheduler", "none")
+    for device in devices:
+        set_attribute(kernel.queue_of(BLOCK / device.name) / "scheduler", "none")
 
 
 @contextmanager
@@ -182,7 +180,7 @@ def looped(file: Path, offsets: list[int], size: int) -> Iterator[Blocks]:
     kernel.load("loop")
     with ExitStack() as undo:
         paths = [_loop(undo, file, offset, size) for offset in offsets]
-        _unschedule([BLOCK / path.name / "queue" for path in paths])
+        _disable_schedulers(paths)
         yield Blocks(paths, size)
 
 
@@ -212,5 +210,5 @@ def scratch(
         blocks = (
             _on_drive(undo, count, size, pci, or_less) if pci else _make(undo, count, size, folder)
         )
-        _unschedule([BLOCK / path.name / ("../queue" if pci else "queue") for path in blocks.paths])
+        _disable_schedulers(blocks.paths)
         yield blocks

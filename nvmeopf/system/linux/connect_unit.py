@@ -38,7 +38,7 @@ WantedBy=multi-user.target
 
 
 def _word(text: str) -> str:
-    """As systemd reads a command line."""
+    """Quote one argument for a unit's command line."""
     for special in "\\%$":
         text = text.replace(special, special * 2)
     return text if re.fullmatch(r"[\w.:=-]+", text) else '"' + text.replace('"', '\\"') + '"'
@@ -68,7 +68,7 @@ def text(login: Login) -> str:
 
 
 def subnqns() -> list[str]:
-    """Of the units that are installed."""
+    """The subsystems for which a unit is installed."""
     texts = map(read_or_empty, _FOLDER.glob(f"{_PREFIX}*.service"))
     return [subnqn for each in texts for subnqn in re.findall(r" --nqn=(\S+)", each)]
 
@@ -90,7 +90,7 @@ def install(login: Login) -> None:
 
 
 def remove(subnqn: str) -> bool:
-    """False if there is none. It leaves the connection."""
+    """Remove the unit but not the connection. Returns False if there is no unit."""
     unit = path(subnqn)
     if not unit.exists():
         return False

@@ -86,7 +86,7 @@ class Login:
 
 @dataclass(frozen=True)
 class Attachment:
-    """What the kernel made of a login. It gives no more queues than cores, without a word."""
+    """The connection that the kernel has made. It silently gives no more queues than cores."""
 
     # Under /dev/disk/by-id, where there is udev.
     path: Path
@@ -97,7 +97,7 @@ class Attachment:
     queue_size: int
 
     def describe(self) -> "Attachment":
-        """For `Held.call`."""
+        """Return itself, so that `Held.call` can fetch it from a node."""
         return self
 
 
@@ -113,8 +113,8 @@ def prepare() -> None:
     kernel.load("nvme-tcp")
 
 
-def _reach(login: Login) -> None:
-    """The kernel would try for minutes."""
+def _require_reachable(login: Login) -> None:
+    """Fail early if the target does not answer, since the kernel would try for minutes."""
     try:
         socket.create_connection((login.address, login.port), _REACH_SECONDS).close()
     except OSError as error:
@@ -129,7 +129,7 @@ def _reach(login: Login) -> None:
 
 @contextmanager
 def _kernel_log() -> Iterator[list[str]]:
-    """Afterwards it has the NVMe driver's new messages. Only they say why a connect failed."""
+    """Collect the NVMe driver's messages during the block. Only they say why a connect failed."""
     lines: list[str] = []
     try:
         log = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
@@ -165,15 +165,15 @@ def _why_refused(login: Login, said: str, log: list[str]) -> str:
 
 
 def log_in(login: Login, so_priority: int | None = None) -> bool:
-    """False if the subsystem is connected already.
+    """Connect, or return False if the subsystem is connected already.
 
     A socket keeps the priority that the module had when it was made. So that is set only while
     connecting, and each connection can have its own.
     """
     if controllers(login.subnqn):
         return False
-    _reach(login)
-    with kernel.turn("connect"), kernel.parameter("nvme_tcp", "so_priority", so_priority):
+    _require_reachable(login)
+    with kernel.machine_lock("connect"), kernel.parameter("nvme_tcp", "so_priority", so_priority):
         if controllers(login.subnqn):
             return False
         with _kernel_log() as log:
@@ -219,7 +219,7 @@ def unschedule(subnqn: str) -> None:
 
 
 def log_out(subnqn: str) -> None:
-    """Whatever uses its device. It needs no answer from the target."""
+    """Disconnect, even if the device is in use. That needs no answer from the target."""
     if not controllers(subnqn):
         return
     done = run(["nvme", "disconnect", f"--nqn={subnqn}"], timeout=_COMMAND_SECONDS)
@@ -229,7 +229,7 @@ def log_out(subnqn: str) -> None:
 
 @contextmanager
 def connected(*, so_priority: int | None = None, **settings: Any) -> Iterator[Attachment]:
-    """A connection for the time. `settings` are the fields of `Login`."""
+    """A connection that lasts for the block. `settings` are the fields of `Login`."""
     login = Login(**settings)
     if login.tos and so_priority:
         raise InputError("Linux derives a socket's priority from its tos; set tos or so_priority")

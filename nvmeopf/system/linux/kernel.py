@@ -12,7 +12,7 @@ from typing import IO, TypeVar
 from nvmeopf.errors import ConflictError, NodeError
 from nvmeopf.system.commands import run
 from nvmeopf.system.files import read_or_empty, write_whole
-from nvmeopf.system.locks import named_lock
+from nvmeopf.system.locks import named_lock, try_flock
 
 _Found = TypeVar("_Found")
 
@@ -43,7 +43,7 @@ def set_attribute(path: Path, value: object) -> None:
 
 
 def wait_for(find: Callable[[], _Found], seconds: float) -> _Found:
-    """Its first true answer, or else its last."""
+    """Call `find` until it returns something true or the time is up. Return its last answer."""
     deadline = time.monotonic() + seconds
     while not (found := find()) and time.monotonic() < deadline:
         time.sleep(0.05)
@@ -51,7 +51,7 @@ def wait_for(find: Callable[[], _Found], seconds: float) -> _Found:
 
 
 def settle() -> None:
-    """udev opens a disk for a moment after each change to it."""
+    """Wait for udev, which opens a disk for a moment after each change to it."""
     run(["udevadm", "settle", "--timeout=30"])
 
 
@@ -66,7 +66,7 @@ def load(module: str, *parameters: str) -> None:
 
 
 def configfs(name: str) -> Path:
-    """The folder of a module that is loaded."""
+    """The configfs folder of a module that is loaded."""
     if not (CONFIGFS / name).exists():
         run(["mount", "-t", "configfs", "configfs", str(CONFIGFS)])
     if not (CONFIGFS / name).exists():
@@ -74,16 +74,14 @@ def configfs(name: str) -> Path:
     return CONFIGFS / name
 
 
-def turn(name: str) -> AbstractContextManager[None]:
-    """Among all of this machine's threads and processes."""
+def machine_lock(name: str) -> AbstractContextManager[None]:
+    """A lock among all of this machine's threads and processes."""
     _STATE.mkdir(mode=0o700, exist_ok=True)
     return named_lock(_STATE / "locks", name)
 
 
 def _restore_if_alone(users: IO[str], usual: Path) -> bool:
-    try:
-        fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not try_flock(users):
         return False
     if usual.exists():
         set_attribute(Path(users.name), read_or_empty(usual))
@@ -93,10 +91,10 @@ def _restore_if_alone(users: IO[str], usual: Path) -> bool:
 
 @contextmanager
 def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
-    """Set a module's parameter for the time. None stands for the value that it usually has.
+    """Set a module's parameter for the block. None stands for the value that it usually has.
 
-    Those who want one value share it, and another is refused. The last to leave restores it, or
-    else the next to come.
+    Runs that want the same value share it, and one that wants another is refused. The last run
+    to leave restores the usual value. If that run is killed, the next to come does.
     """
     path, usual = Path("/sys/module", module, "parameters", name), _STATE / f"{module}.{name}"
     if not path.exists():
@@ -105,7 +103,7 @@ def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
         yield
         return
     with path.open() as users:
-        with turn(usual.name):
+        with machine_lock(usual.name):
             is_alone, now = _restore_if_alone(users, usual), read_or_empty(path)
             wanted = (read_or_empty(usual) or now) if value is None else str(value)
             if wanted != now and not is_alone:
@@ -117,7 +115,7 @@ def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
         try:
             yield
         finally:
-            with turn(usual.name):
+            with machine_lock(usual.name):
                 _restore_if_alone(users, usual)
                 fcntl.flock(users, fcntl.LOCK_UN)
 
@@ -131,23 +129,27 @@ def drive_poll_queues() -> Iterator[None]:
         yield
 
 
+def queue_of(device: Path) -> Path:
+    """The queue settings of a block device in sysfs. A partition has those of its disk."""
+    return device / ("../queue" if (device / "partition").exists() else "queue")
+
+
 def can_poll(path: Path) -> bool:
     """Whether a block device, or the one that a file is on, has poll queues."""
     found = path.stat()
     number = found.st_rdev or found.st_dev
-    disk = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}")
-    queue = disk / ("../queue" if (disk / "partition").exists() else "queue")
+    queue = queue_of(Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"))
     return read_or_empty(queue / "io_poll") == "1"
 
 
 def disks_of(controller: Path) -> list[str]:
-    """Of an NVMe controller in sysfs. With multipath, nvme0c3n1 is a hidden path to nvme0n1."""
+    """The disks of a controller in sysfs. With multipath, nvme0c3n1 is a path to nvme0n1."""
     parts = (path.name.rpartition("n") for path in controller.glob("nvme*n*"))
     return sorted({f"{head.partition('c')[0]}n{number}" for head, _, number in parts})
 
 
 def openers(devices: list[str]) -> list[str]:
-    """As in "/dev/nvme0n1 is open in fio (process 7)". udev's short looks do not count."""
+    """Who has them open, udev aside, as in "/dev/nvme0n1 is open in fio (process 7)"."""
     found = set()
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -177,7 +179,7 @@ def _built_on(name: str) -> Iterator[str]:
 
 
 def _is_claimed(name: str) -> bool:
-    """This also sees a mount in another namespace."""
+    """Whether an exclusive open fails, which also reveals ZFS or a mount in a container."""
     try:
         os.close(os.open(f"/dev/{name}", os.O_RDONLY | os.O_EXCL))
     except OSError as error:
@@ -186,7 +188,7 @@ def _is_claimed(name: str) -> bool:
 
 
 def uses(disk: str, *, by_processes: bool = True) -> list[str]:
-    """Of a disk such as nvme0n1 and its partitions. It reads no block, so it cannot hang."""
+    """How a disk such as nvme0n1, or a partition, is in use. It reads no block, so cannot hang."""
     names = [disk, *(path.parent.name for path in (BLOCK / disk).glob("*/partition"))]
     found = [use for name in names for use in _built_on(name)]
     if by_processes:

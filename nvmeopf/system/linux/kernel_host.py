@@ -31,7 +31,7 @@ def identities(subnqn: str) -> list[str]:
 
 
 def subsystems() -> list[str]:
-    """Those that are connected, or will be at boot."""
+    """The subsystems that are connected, or will be at boot."""
     now = map(read_or_empty, fabrics.CONTROLLERS.glob("nvme*/subsysnqn"))
     return sorted({*now, *connect_unit.subnqns()})
 
@@ -74,7 +74,7 @@ def disconnect(subnqn: str, *, force: bool) -> Disconnected:
             f"it is in use: {'; '.join(uses[:3])}. End that, or add --force and lose what is not "
             "yet written"
         )
-    # First, or a unit that is still trying would connect again.
+    # The unit goes first, since one that is still trying would connect again.
     was_persistent = connect_unit.remove(subnqn)
     fabrics.log_out(subnqn)
     return Disconnected(bool(controllers), was_persistent)

@@ -33,7 +33,7 @@ def _check(subsystem: Subsystem) -> None:
 
 
 def _make(undo: ExitStack, folder: Path) -> bool:
-    """False if it is somebody else's."""
+    """Make a folder until `undo` closes. Returns False if somebody else has made it."""
     try:
         folder.mkdir()
     except FileExistsError:

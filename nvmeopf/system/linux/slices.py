@@ -1,6 +1,5 @@
-"""Equal parts of a scratch file, and the guard for a device that no SPDK target opens."""
+"""Divides a scratch file into equal parts, and keeps the kernel's stacks off tenants' data."""
 
-import fcntl
 import os
 import struct
 import tempfile
@@ -14,6 +13,7 @@ from nvmeopf.errors import ConflictError, NodeError, NoSpaceError
 from nvmeopf.system.drives import LABEL_BYTES, LABEL_MAGIC
 from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux.kernel import BLOCK
+from nvmeopf.system.locks import try_flock
 from nvmeopf.units import MIB, round_size
 
 # In a device's label, it tells an experiment's volumes from tenants'.
@@ -28,11 +28,11 @@ class Slices:
     # Other processes can open it for as long as it is held.
     path: Path
     offsets: list[int]
-    # Of each.
+    # The bytes in each.
     size: int
 
     def describe(self) -> "Slices":
-        """For `Held.call`."""
+        """Return itself, so that `Held.call` can fetch it from a node."""
         return self
 
 
@@ -53,8 +53,8 @@ def _tenants(label: bytes) -> Iterator[str]:
 
 
 def take_over(device: IO[bytes], name: str) -> None:
-    """Clear its label, unless either copy has tenants. One that stayed would say that free space
-    reads as zero.
+    """Clear the device's label, unless either copy lists tenants. A label that stayed would
+    wrongly promise that free space reads as zero.
     """
     head = device.read(LABEL_BYTES).ljust(LABEL_BYTES, b"\0")
     try:
@@ -88,7 +88,7 @@ def _check_direct(path: Path, name: Path) -> None:
 
 @contextmanager
 def of_new_file(folder: Path, count: int, size: int) -> Iterator[Slices]:
-    """It has no name, so it goes with its last user, however we end."""
+    """Slices of a file without a name, which goes with its last user however we end."""
     room = os.statvfs(folder)
     if count * size > room.f_bavail * room.f_frsize:
         raise NoSpaceError(f"{folder} has no room for {round_size(count * size)}")
@@ -100,11 +100,8 @@ def of_new_file(folder: Path, count: int, size: int) -> Iterator[Slices]:
 
 
 def _refuse_uses(path: Path, file: IO[bytes]) -> None:
-    try:
-        # The lock that our targets take.
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise ConflictError(f"{path} is in use: a target or a run has it") from None
+    if not try_flock(file):
+        raise ConflictError(f"{path} is in use: a target or a run has it")
     for backing in BLOCK.glob("loop*/loop/backing_file"):
         if read_or_empty(backing) == str(path.resolve()):
             raise ConflictError(f"{path} is in use: it is behind /dev/{backing.parents[1].name}")

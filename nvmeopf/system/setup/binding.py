@@ -1,6 +1,5 @@
 """Binds drives to a driver that lets a target use them, if that is safe, and gives them back."""
 
-import fcntl
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from nvmeopf.system.commands import run
 from nvmeopf.system.drives import PCI, driver_of, is_bound, rebind
 from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux import kernel
+from nvmeopf.system.locks import try_flock
 from nvmeopf.system.setup.records import RECORDS, TaskReport, read_record
 
 # For each PCI address it has the device's `name`, whether we bound it (`is_ours`), and the serial
@@ -50,9 +50,7 @@ def _uses(pci: str) -> list[str]:
 def _has_target(pci: str) -> bool:
     """Whether a process has a drive that is bound for SPDK."""
     with suppress(FileNotFoundError), (PCI / pci / "resource0").open("rb") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_flock(file, shared=True):
             return True
     return bool(drives.user_driver_openers(pci))
 

@@ -1,6 +1,8 @@
-"""Opens SSH connections: directly, through jump hosts or through a proxy command."""
+"""Opens SSH connections and logs in: directly, through jump hosts or through a proxy command."""
 
+import ipaddress
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -8,16 +10,74 @@ import tempfile
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import IO, Any
 
 import paramiko
 
 from nvmeopf.errors import NodeError, UnreachableError
 from nvmeopf.nodes.ssh.config import Route, hops_to, run_helper
-from nvmeopf.nodes.ssh.login import log_in
+from nvmeopf.nodes.ssh.host_keys import CERTIFICATE, KnownHost
+from nvmeopf.nodes.ssh.user_keys import authenticate
 
 _FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 _KEEPALIVE_SECONDS = 15
+
+# paramiko logs a traceback for each error that it also raises.
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+def _allowed(route: Route, keyword: str, ours: Sequence[str]) -> list[str]:
+    """Those of paramiko's algorithms that the configuration lists, or all if it lists none."""
+    listed = [name.removesuffix("@libssh.org") for name in route.get(keyword).split(",")]
+    return [name for name in ours if name.removesuffix("@libssh.org") in listed] or list(ours)
+
+
+class _Transport(paramiko.Transport):
+    def __init__(self, sock: Any, route: Route, known: KnownHost) -> None:
+        super().__init__(sock)
+        self.banner_timeout = self.auth_timeout = self.handshake_timeout = route.timeout
+        options = self.get_security_options()
+        options.kex = _allowed(route, "kexalgorithms", options.kex)
+        options.ciphers = _allowed(route, "ciphers", options.ciphers)
+        options.digests = _allowed(route, "macs", options.digests)
+        self._host_key_algorithms = sorted(
+            _allowed(route, "hostkeyalgorithms", super().preferred_keys),
+            key=lambda name: (not known.is_known_by(name), not name.endswith(CERTIFICATE)),
+        )
+
+    @property
+    def preferred_keys(self) -> Sequence[str]:
+        """paramiko's own order has certificates last, so a host would never show one."""
+        return self._host_key_algorithms
+
+
+def _is_exempt(route: Route, sock: Any) -> bool:
+    return (
+        route.is_on("nohostauthenticationforlocalhost")
+        and not route.get("hostkeyalias")
+        and isinstance(sock, socket.socket)
+        and sock.family != socket.AF_UNIX
+        and ipaddress.ip_address(sock.getpeername()[0]).is_loopback
+    )
+
+
+def _log_in(route: Route, sock: Any) -> paramiko.Transport:
+    """Raises NodeError if we or the host refuse, and paramiko's errors if the connection fails."""
+    with ExitStack() as on_error:
+        on_error.callback(sock.close)
+        known = KnownHost(route)
+        transport = _Transport(sock, route, known)
+        on_error.callback(transport.close)
+        transport.start_client(timeout=route.timeout)
+        if not transport.initial_kex_done:
+            raise TimeoutError("timed out")
+        if not _is_exempt(route, sock):
+            known.check(transport.get_remote_server_key())
+        authenticate(transport, route)
+        on_error.pop_all()
+    return transport
 
 
 def _source_address(route: Route, family: socket.AddressFamily) -> str:
@@ -63,7 +123,7 @@ def _connect(route: Route) -> socket.socket:
 
 
 def _spawn(command: list[str], errors: IO[bytes]) -> socket.socket:
-    """Its standard input and output. paramiko's own ProxyCommand spins if the command ends."""
+    """Start a command with a socket as its input and output. paramiko's own spins once it ends."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -86,12 +146,12 @@ def _through_proxy(route: Route, errors: IO[bytes]) -> socket.socket:
 
 
 def _has_master(route: Route) -> bool:
-    """Whether the user has an open connection to it that ssh shares, as after a second factor."""
+    """Whether the user has a ControlMaster connection to it, as after a login with two factors."""
     check = ["ssh", "-O", "check", *route.arguments]
     return bool(route.get("controlpath")) and run_helper(check).status == 0
 
 
-class Dialer:
+class Connector:
     """Nodes behind one jump host share the connection to it, since sshd limits logins at once."""
 
     def __init__(self) -> None:
@@ -101,8 +161,8 @@ class Dialer:
     def _jump(self, hops: tuple[Route, ...]) -> paramiko.Transport:
         with self._locks[hops]:
             if hops not in self._jumps or not self._jumps[hops].is_active():
-                self._jumps[hops] = self._dial(hops)
-                # So that a dead one is noticed, and an idle one is not dropped on the way.
+                self._jumps[hops] = self._open(hops)
+                # Keepalives reveal a dead connection, and stop firewalls from dropping an idle one.
                 interval = int(hops[-1].get("serveraliveinterval")) or _KEEPALIVE_SECONDS
                 self._jumps[hops].set_keepalive(interval)
             return self._jumps[hops]
@@ -116,11 +176,11 @@ class Dialer:
         where = route.hostname, route.port
         return self._jump(jumps).open_channel("direct-tcpip", where, ("", 0), timeout=route.timeout)
 
-    def _dial(self, hops: tuple[Route, ...]) -> paramiko.Transport:
+    def _open(self, hops: tuple[Route, ...]) -> paramiko.Transport:
         route = hops[-1]
         with tempfile.TemporaryFile() as errors:
             try:
-                return log_in(route, self._socket(route, hops[:-1], errors))
+                return _log_in(route, self._socket(route, hops[:-1], errors))
             except (OSError, EOFError, paramiko.SSHException) as error:
                 errors.seek(0)
                 said = "; ".join(errors.read().decode(errors="replace").splitlines()[-2:])
@@ -129,9 +189,9 @@ class Dialer:
                 )
                 raise UnreachableError(f"{route.hostname} port {route.port}: {why}") from error
 
-    def dial(self, node: str, destination: str) -> paramiko.Transport:
+    def connect(self, node: str, destination: str) -> paramiko.Transport:
         try:
-            return self._dial(hops_to(destination))
+            return self._open(hops_to(destination))
         except UnreachableError as error:
             raise UnreachableError(f"the node {node} is out of reach: {error}") from error
         except NodeError as error:

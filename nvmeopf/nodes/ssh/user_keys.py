@@ -1,7 +1,8 @@
-"""The keys and certificates that ssh would offer a host, from files and from the agent."""
+"""Authenticates with the keys and certificates that ssh would offer, from files and ssh-agent."""
 
 import io
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -15,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key, l
 from paramiko.agent import AgentSSH
 from paramiko.pkey import PublicBlob
 
+from nvmeopf.errors import NodeError
 from nvmeopf.nodes.ssh.config import Route, run_helper
 from nvmeopf.nodes.ssh.host_keys import CERTIFICATE
 
@@ -36,7 +38,7 @@ class _Offer(paramiko.PKey):
         try:
             return self._signer.sign_ssh_data(data, algorithm)
         except (paramiko.SSHException, OSError):
-            # An agent may decline. To raise would end the connection before the next key's turn.
+            # An agent may decline. Raising would end the connection before the next key is tried.
             return paramiko.Message()
 
 
@@ -63,7 +65,7 @@ def _agent_path(route: Route) -> str:
 
 
 def _fingerprint(file: Path) -> str | None:
-    """Of a public key, a certificate's key, or a private key even if it has a passphrase."""
+    """It works on a public key, a certificate, and a private key even with a passphrase."""
     words = run_helper(["ssh-keygen", "-l", "-E", "sha256", "-f", str(file)]).stdout.split()
     return words[1] if len(words) > 1 else None
 
@@ -101,15 +103,15 @@ def _certificates(route: Route, files: list[Path], keys: list[paramiko.PKey]) ->
 
 def _agent_offers(keys: list[paramiko.AgentKey]) -> Iterator[_Offer]:
     for key in keys:
-        # Or paramiko names a certificate's key to the agent, which may hold only the certificate.
+        # paramiko would name a certificate's key to the agent, which may hold only the certificate.
         signer = paramiko.AgentKey(key.agent, key.blob)
         signer.inner_key = None  # type: ignore[attr-defined]
         yield _Offer(key.blob, signer)
 
 
 @contextmanager
-def identities(route: Route) -> Iterator[list[paramiko.PKey]]:
-    """In ssh's order, since a server allows only a few tries."""
+def _identities(route: Route) -> Iterator[list[paramiko.PKey]]:
+    """The keys to offer, in ssh's order, since a server allows only a few tries."""
     files = route.key_files("identityfile")
     own = [key for key in map(_private_key, files) if key]
     with closing(_Agent(_agent_path(route), route.timeout)) as agent:
@@ -127,3 +129,47 @@ def identities(route: Route) -> Iterator[list[paramiko.PKey]]:
         for offer in offers:
             distinct.setdefault(offer.asbytes(), offer)
         yield list(distinct.values())
+
+
+def _may_offer(route: Route, key: paramiko.PKey) -> bool:
+    accepted = route.get("pubkeyacceptedalgorithms") or route.get("pubkeyacceptedkeytypes")
+    kinds = re.sub(r"rsa-sha2-\d+", "ssh-rsa", accepted).split(",")
+    methods = (route.get("preferredauthentications") or "publickey").split(",")
+    uses_keys = route.is_on("pubkeyauthentication") and "publickey" in methods
+    return uses_keys and key.get_name() in kinds
+
+
+def authenticate(transport: paramiko.Transport, route: Route) -> None:
+    """Log in, or raise NodeError. A server may want no key at all, or several."""
+    who, methods = f"{route.user}@{route.hostname}", ["publickey"]
+    try:
+        methods = transport.auth_none(route.user)
+    except paramiko.BadAuthenticationType as error:
+        methods = error.allowed_types
+    with _identities(route) as keys:
+        for key in keys:
+            if "publickey" not in methods or not transport.is_active():
+                break
+            if _may_offer(route, key):
+                methods = _offer(transport, route, key, methods)
+    if transport.is_authenticated():
+        return
+    if "publickey" not in methods:
+        raise NodeError(f"{who} asks for {' or '.join(methods)}, and we can log in only with keys")
+    raise NodeError(
+        f"{who} accepts none of our keys. Name one with IdentityFile in ~/.ssh/config, or add it "
+        "to the agent with ssh-add. If the agent has many, also set IdentitiesOnly"
+    )
+
+
+def _offer(
+    transport: paramiko.Transport, route: Route, key: paramiko.PKey, methods: list[str]
+) -> list[str]:
+    """Offer one key, and return the methods of authentication that can follow."""
+    try:
+        return transport.auth_publickey(route.user, key)
+    except paramiko.AuthenticationException as error:
+        # paramiko raises the same error for a refusal and for silence.
+        if "timeout" in str(error):
+            raise
+        return methods
