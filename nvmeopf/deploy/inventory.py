@@ -64,15 +64,6 @@ def host_names(spec: ClusterSpec) -> dict[str, str]:
     return {name: first[node.ssh] for name, node in spec.nodes.items()}
 
 
-def drive_names(spec: ClusterSpec) -> list[str]:
-    return [
-        f"{name}/{key}"
-        for name, target in spec.targets.items()
-        for key, device in target.devices.items()
-        if device.pci
-    ]
-
-
 def _spdk_prefix(spec: ClusterSpec, nodes: list[str]) -> str | None:
     named = [name for name in nodes if spec.nodes[name].spdk_prefix]
     prefix = spec.nodes[named[0]].spdk_prefix if named else None

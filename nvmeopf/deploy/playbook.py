@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, Literal
 
 from nvmeopf.cluster.file import read_cluster
-from nvmeopf.deploy.inventory import drive_names, host_names
+from nvmeopf.deploy.inventory import host_names
 from nvmeopf.deploy.inventory import hosts as inventory
 from nvmeopf.deploy.settings import PREFIX, DeploySettings, read_settings
 from nvmeopf.errors import InputError, NodeError
@@ -42,7 +42,7 @@ def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]
     with cluster.naming_lines():
         hosts = host_names(cluster.spec)
         # Ansible would bury an error in the inventory, or in ssh's configuration, in its own.
-        inventory(cluster.spec)
+        found = inventory(cluster.spec).values()
     if unknown := [name for name in limit if name not in hosts]:
         raise InputError(
             f"{quote(unknown[0])} is none of the nodes ({', '.join(hosts)})", "--limit"
@@ -53,7 +53,7 @@ def _chosen_hosts(file: Path, limit: Sequence[str], variables: Mapping[str, str]
         raise InputError(
             f"{quote(unknown[0])} does not start with {PREFIX} or ansible_{hint}", "-e"
         )
-    drives = drive_names(cluster.spec)
+    drives = [name for host in found for name in host["cluster_node"]["drives"].values()]
     if unknown := [name for name in read_settings(variables).take_drives if name not in drives]:
         known = ", ".join(drives) or "there are none"
         raise InputError(f"{quote(unknown[0])} is none of the drives ({known})", "--take")

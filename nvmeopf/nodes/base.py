@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from nvmeopf.system import commands
 from nvmeopf.units import KIB
@@ -16,14 +16,17 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _Object = TypeVar("_Object")
 _Object_co = TypeVar("_Object_co", covariant=True)
+Function = Callable[..., Any]
 
-# How long a call over SSH may take, on top of its own argument `timeout` if it has one.
-CALL_SECONDS = 120
 _CHUNK = 512 * KIB
 
 
-class Held(Protocol[_Object_co]):
+@dataclass(frozen=True)
+class Held(Generic[_Object_co]):
     """An object that stays on its node. Use it from one thread."""
+
+    # It takes the method, its arguments and its keyword arguments.
+    _call: Callable[[Function, Any, Any], Any]
 
     def call(
         self,
@@ -33,6 +36,7 @@ class Held(Protocol[_Object_co]):
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         """Call a method, as in `held.call(Class.method, 1)`. Releasing the object waits for it."""
+        return cast(_Result, self._call(method, args, kwargs))
 
 
 class BaseNode(ABC):
@@ -42,6 +46,11 @@ class BaseNode(ABC):
     is_local: bool
 
     @abstractmethod
+    def _call(self, function: Function, args: Any, kwargs: Any) -> Any: ...
+
+    @abstractmethod
+    def _hold(self, manager: Function, args: Any, kwargs: Any) -> AbstractContextManager[Any]: ...
+
     def call(
         self,
         function: Callable[_Arguments, _Result],
@@ -54,8 +63,8 @@ class BaseNode(ABC):
         Arguments are JSON's types and paths. The result may also hold dataclasses, and is
         rebuilt by its annotation. Our own errors and OSError arrive as themselves.
         """
+        return cast(_Result, self._call(function, args, kwargs))
 
-    @abstractmethod
     def hold(
         self,
         manager: Callable[_Arguments, AbstractContextManager[_Object]],
@@ -66,6 +75,7 @@ class BaseNode(ABC):
         """Enter a context manager on the node, on a thread of its own, until the block ends. If the
         node stops hearing from us, it leaves all such contexts itself, the latest first.
         """
+        return self._hold(manager, args, kwargs)
 
     def run(
         self, command: Sequence[str | Path], stdin: str = "", timeout: float = 60
@@ -83,45 +93,19 @@ class BaseNode(ABC):
         self.call(commands.move_into_place, partial, destination, source.stat().st_mode & 0o777)
 
 
-@dataclass(frozen=True)
-class _LocalHeld(Generic[_Object]):
-    held: _Object
-
-    def call(
-        self,
-        method: Callable[Concatenate[_Object, _Arguments], _Result],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
-        return method(self.held, *args, **kwargs)
-
-
 class LocalNode(BaseNode):
     is_local = True
 
     def __init__(self, name: str = "local") -> None:
         self.name = name
 
-    def call(
-        self,
-        function: Callable[_Arguments, _Result],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
+    def _call(self, function: Function, args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
 
     @contextmanager
-    def hold(
-        self,
-        manager: Callable[_Arguments, AbstractContextManager[_Object]],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> Iterator[Held[_Object]]:
+    def _hold(self, manager: Function, args: Any, kwargs: Any) -> Iterator[Held[Any]]:
         with manager(*args, **kwargs) as held:
-            yield _LocalHeld(held)
+            yield Held(lambda method, args, kwargs: method(held, *args, **kwargs))
 
 
 LOCAL = LocalNode()

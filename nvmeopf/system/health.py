@@ -9,6 +9,7 @@ from pathlib import Path
 from nvmeopf.system.commands import run
 from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.installed import STATE, TARGET_UNIT, Installed, installed_build
+from nvmeopf.system.linux.kernel import has_module
 from nvmeopf.system.machine import has_systemd
 from nvmeopf.units import MIB
 
@@ -38,8 +39,7 @@ def health() -> Health:
         has_unit=TARGET_UNIT.exists(),
         free_hugepages=int(read_or_empty(_FREE_HUGEPAGES) or 0) * 2 * MIB,
         has_nvme_cli=run(["nvme", "version"]).status == 0,
-        has_nvme_tcp=Path("/sys/module/nvme_tcp").exists()
-        or run(["modinfo", "nvme-tcp"]).status == 0,
+        has_nvme_tcp=has_module("nvme-tcp"),
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nvmeopf.system import locks, machine
 from nvmeopf.system.commands import run
-from nvmeopf.system.linux.kernel import MODULE_FIX
+from nvmeopf.system.linux.kernel import MODULE_FIX, has_module
 from nvmeopf.system.supervisor import busy_cores
 
 
@@ -52,11 +52,6 @@ def standing_cores(targets: Path) -> list[int]:
 _PROGRAMS = {"fio": (["fio", "--version"], "fio"), "nvme-cli": (["nvme", "version"], "nvme-cli")}
 
 
-def _has_module(name: str) -> bool:
-    is_loaded = Path("/sys/module", name.replace("-", "_")).exists()
-    return is_loaded or run(["modprobe", "--dry-run", name]).status == 0
-
-
 def lacking(programs: list[str], modules: list[str]) -> list[str]:
     """The programs and modules that are missing, each with its fix. Modules also need root."""
     found = [
@@ -66,7 +61,7 @@ def lacking(programs: list[str], modules: list[str]) -> list[str]:
     ]
     if modules and os.geteuid() != 0:
         found.append("root (use sudo, which over SSH must ask for no password)")
-    if missing := [name for name in modules if not _has_module(name)]:
+    if missing := [name for name in modules if not has_module(name)]:
         names = f"module{'s' * (len(missing) > 1)} {', '.join(missing)}"
         found.append(f"the {names} for Linux {os.uname().release} ({MODULE_FIX})")
     return found

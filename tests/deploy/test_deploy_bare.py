@@ -13,13 +13,12 @@ from nvmeopf.paths import shipped
 from nvmeopf.spdk.build import listed_packages, spdk_archive
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.deploying import Site, dependency_wheels, host_of
+from tests.support.deploying import Site, built_wheel, dependency_wheels, host_of, pip_install
 from tests.support.hosts.verifier import store
 from tests.support.network import needs_root
 
 pytestmark = [needs_root, pytest.mark.slow, pytest.mark.timeout(1800)]
 
-ROOT = shipped("datapath").parent
 IS_TRIXIE = platform.freedesktop_os_release().get("VERSION_CODENAME") == "trixie"
 RELEASE, NUMBER, PYTHON = ("bookworm", "12", "3.11") if IS_TRIXIE else ("trixie", "13", "3.13")
 
@@ -36,18 +35,10 @@ def bare_root(folder):
     return folder
 
 
-def installed_command(folder):
-    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
-    subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
-    install = [folder / "venv/bin/pip", "install", "--quiet", "--no-compile"]
-    pinned = ["--constraint", ROOT / "requirements.lock", next(folder.glob("*.whl"))]
-    subprocess.run([*install, *pinned], check=True)
-    return folder / "venv/bin/nvmeopf"
-
-
 def test_one_node_of_a_kind_compiles_for_all(network, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    root, command = bare_root(tmp_path / "root"), installed_command(tmp_path / "dist")
+    root = bare_root(tmp_path / "root")
+    command = pip_install(sys.executable, tmp_path / "venv", "--no-compile", built_wheel(tmp_path))
     first = network.add("first", deployed=False, root=root)
     second = network.add("second", user="ops", deployed=False, root=root)
     targets = {"t": {"node": "second", "devices": {"d": {"kind": "file", "size": "64MiB"}}}}

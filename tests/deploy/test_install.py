@@ -4,16 +4,14 @@ import os
 import pwd
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from nvmeopf.paths import shipped
 from tests.support.command import rows
+from tests.support.deploying import ROOT, built_wheel, pip_install
 
-ROOT = shipped("datapath").parent
 # The interpreter that runs the tests may live where an ordinary user cannot read it.
 PYTHON = "/usr/bin/python3"
 
@@ -41,11 +39,6 @@ def as_ordinary_user(home, *command):
     return done.stdout
 
 
-def wheel(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True)
-    return next(tmp_path.glob("*.whl"))
-
-
 def git_url(tmp_path):
     """A repository of the working tree, so that uncommitted changes are what is tested."""
     git = ["git", f"--git-dir={tmp_path}/repo.git", "-c", "user.name=t", "-c", "user.email=t@t"]
@@ -55,29 +48,26 @@ def git_url(tmp_path):
     return f"git+file://{tmp_path}/repo.git"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [built_wheel, git_url])
 def test_quickstart_and_the_service_run(source, home, tmp_path):
     venv, out = home / f"venv-{source.__name__}", home / f"out-{source.__name__}"
-    subprocess.run([PYTHON, "-m", "venv", venv], check=True, umask=0o022)
-    pinned = ["--constraint", ROOT / "requirements.lock"]
-    install = [venv / "bin" / "pip", "install", "--quiet", *pinned, source(tmp_path)]
-    subprocess.run(install, check=True, umask=0o022)
+    command = pip_install(PYTHON, venv, source(tmp_path))
 
-    quickstart = ["run", "quickstart", "--scale", "full" if source is wheel else "smoke"]
-    table = as_ordinary_user(home, venv / "bin" / "nvmeopf", *quickstart, "--out", out)
+    quickstart = ["run", "quickstart", "--scale", "full" if source is built_wheel else "smoke"]
+    table = as_ordinary_user(home, command, *quickstart, "--out", out)
     assert "oPF, window 32" in table
     found = rows(out)
     assert {(row["stack"], row["valid"]) for row in found} == {("stock", "true"), ("opf", "true")}
     assert all(float(row["iops"]) > 0 for row in found)
     assert "data:image/png" in (out / "report.html").read_text()
 
-    if source is wheel:
+    if source is built_wheel:
         linked = ["run", "figure6-completions", "--scale=smoke", "--out", home / "linked"]
-        assert "shaped link of 100Gbps" in as_ordinary_user(home, venv / "bin" / "nvmeopf", *linked)
+        assert "shaped link of 100Gbps" in as_ordinary_user(home, command, *linked)
 
     try:
-        as_ordinary_user(home, venv / "bin" / "nvmeopf", "up")
+        as_ordinary_user(home, command, "up")
         new = ["tenant", "add", source.__name__, "--class=latency", "--size=1GiB"]
-        assert "nvme connect" in as_ordinary_user(home, venv / "bin" / "nvmeopf", *new)
+        assert "nvme connect" in as_ordinary_user(home, command, *new)
     finally:
-        as_ordinary_user(home, venv / "bin" / "nvmeopf", "down")
+        as_ordinary_user(home, command, "down")

@@ -12,6 +12,8 @@ from nvmeopf.paths import shipped
 from tests.support.command import NVMEOPF, nvmeopf
 from tests.support.hosts.libopf import Host
 
+ROOT = shipped("datapath").parent
+
 
 class Site:
     """A cluster file, and the home of a control machine. `command` is another nvmeopf."""
@@ -61,12 +63,25 @@ def host_of(tenant):
     return closing(Host(**{key: tenant["connect"][key] for key in keys}))
 
 
+def built_wheel(folder):
+    subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
+    return next(folder.glob("*.whl"))
+
+
+def pip_install(python, venv, *arguments):
+    """Installs nvmeopf in a new venv that any user can read, and returns its command."""
+    subprocess.run([python, "-m", "venv", venv], check=True, umask=0o022)
+    pip = [venv / "bin/pip", "install", "--quiet", "--constraint", ROOT / "requirements.lock"]
+    subprocess.run([*pip, *arguments], check=True, umask=0o022)
+    return venv / "bin/nvmeopf"
+
+
 def dependency_wheels(folder, python_version):
     """For nvmeopf_api_wheels, since no test node reaches an index."""
     lock, pins = folder.with_suffix(".txt"), []
     # pip would read the markers for its own version of Python.
     node = {"python_version": python_version, "python_full_version": f"{python_version}.2"}
-    for line in shipped("datapath").with_name("requirements.lock").read_text().splitlines():
+    for line in (ROOT / "requirements.lock").read_text().splitlines():
         pin, _, marker = line.partition(" ; ")
         if not marker or Marker(marker).evaluate(node):
             pins.append(pin)

@@ -39,7 +39,7 @@ def disk(vm, number):
     return f"/dev/$(basename /sys/bus/pci/devices/{vm.pci[number]}/nvme/nvme*)n1"
 
 
-def patiently(attempt):
+def retrying(attempt):
     deadline = time.monotonic() + 900
     while True:
         try:
@@ -144,7 +144,7 @@ def test_all_lasts_through_a_reboot(site):
     assert site.changes("--check") == []
 
 
-def test_the_api_answers_and_brings_tenants_back_by_itself(site, tmp_path):
+def test_the_api_answers_and_restores_tenants_by_itself(site, tmp_path):
     vm = site.vm
     site.nodes["box"]["api"] = True
     site.save()
@@ -162,9 +162,9 @@ def test_the_api_answers_and_brings_tenants_back_by_itself(site, tmp_path):
     assert answer.json()["connect"] == site.tenant["connect"]
 
     kill_target(vm)
-    patiently(lambda: assert_data_is_served(site))
+    retrying(lambda: assert_data_is_served(site))
     assert reboot(vm) == "running"
-    patiently(lambda: assert_data_is_served(site))
+    retrying(lambda: assert_data_is_served(site))
 
 
 def test_an_undo_gives_all_back_and_loses_no_data(site):

@@ -4,13 +4,12 @@ import itertools
 import shlex
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future
 from concurrent.futures import TimeoutError as NoResultError
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, Concatenate, ParamSpec, TypeVar, get_type_hints
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any, get_type_hints
 
 import paramiko
 from pydantic import TypeAdapter
@@ -18,16 +17,14 @@ from pydantic import TypeAdapter
 from nvmeopf.errors import NodeError, UnreachableError
 from nvmeopf.nodes.agent import wire
 from nvmeopf.nodes.agent.zipapp import agent_zipapp
-from nvmeopf.nodes.base import CALL_SECONDS, BaseNode, Held
+from nvmeopf.nodes.base import BaseNode, Function, Held
 from nvmeopf.nodes.ssh.connection import Connector
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-_Object = TypeVar("_Object")
 
 # A failure to connect is remembered for up to so long, so that a command waits for it only once.
 _RETRY_SECONDS = 10
 _START_SECONDS = 30
+# How long a call may take, on top of its own argument `timeout` if it has one.
+_CALL_SECONDS = 120
 # It reads the agent's size and then its zip from standard input, and imports it from memory.
 _PYTHON = (
     "import os, sys; "
@@ -128,7 +125,7 @@ class _Session:
         return next(self._ids)
 
     def ask(self, request: dict[str, Any]) -> Any:
-        timeout = CALL_SECONDS + request.get("kwargs", {}).get("timeout", 0)
+        timeout = _CALL_SECONDS + request.get("kwargs", {}).get("timeout", 0)
         request = {"id": self.new_id(), **request}
         answer = self._waiting[request["id"]] = Future()
         deadline = time.monotonic() + timeout
@@ -158,33 +155,19 @@ class _Session:
 
 
 @cache
-def _result_type(function: Callable[..., Any]) -> TypeAdapter[Any]:
+def _result_type(function: Function) -> TypeAdapter[Any]:
     return TypeAdapter(get_type_hints(function)["return"])
 
 
-def _request(do: str, function: Callable[..., Any], args: Any, kwargs: Any) -> dict[str, Any]:
+def _request(do: str, function: Function, args: Any, kwargs: Any) -> dict[str, Any]:
     name = f"{function.__module__}:{function.__qualname__}"
     return {"do": do, "function": name, "args": args, "kwargs": kwargs}
 
 
-@dataclass(frozen=True)
-class _RemoteHeld:
-    session: _Session
-    id: int
-
-    def call(
-        self,
-        method: Callable[Concatenate[Any, _Arguments], _Result],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
-        answer = self.session.ask({**_request("call", method, args, kwargs), "held": self.id})
-        result: _Result = _result_type(method).validate_python(answer)
-        return result
-
-    def release(self) -> None:
-        self.session.ask({"do": "release", "held": self.id})
+def _call_in(session: _Session, function: Function, args: Any, kwargs: Any, **held: int) -> Any:
+    """With `held`, the function is a method of the object that the agent holds under that ID."""
+    answer = session.ask(_request("call", function, args, kwargs) | held)
+    return _result_type(function).validate_python(answer)
 
 
 class SshNode(BaseNode):
@@ -219,37 +202,23 @@ class SshNode(BaseNode):
                 raise
             return self._session
 
-    def call(
-        self,
-        function: Callable[_Arguments, _Result],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
-        answer = self._connected().ask(_request("call", function, args, kwargs))
-        result: _Result = _result_type(function).validate_python(answer)
-        return result
+    def _call(self, function: Function, args: Any, kwargs: Any) -> Any:
+        return _call_in(self._connected(), function, args, kwargs)
 
     @contextmanager
-    def hold(
-        self,
-        manager: Callable[_Arguments, AbstractContextManager[_Object]],
-        /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> Iterator[Held[_Object]]:
+    def _hold(self, manager: Function, args: Any, kwargs: Any) -> Iterator[Held[Any]]:
         session = self._connected()
-        request = _request("hold", manager, args, kwargs)
-        held = _RemoteHeld(session, session.new_id())
+        held = session.new_id()
+        release = {"do": "release", "held": held}
         try:
-            session.ask({**request, "id": held.id})
-            yield held
+            session.ask({**_request("hold", manager, args, kwargs), "id": held})
+            yield Held(partial(_call_in, session, held=held))
         except BaseException:
             # The first error is the one to report, and a node that is cut off cleans up by itself.
             with suppress(NodeError):
-                held.release()
+                session.ask(release)
             raise
-        held.release()
+        session.ask(release)
 
     def close(self) -> None:
         if self._session:

@@ -55,10 +55,16 @@ def settle() -> None:
     run(["udevadm", "settle", "--timeout=30"])
 
 
+def _is_loaded(module: str) -> bool:
+    return Path("/sys/module", module.replace("-", "_")).exists()
+
+
+def has_module(module: str) -> bool:
+    return _is_loaded(module) or run(["modprobe", "--dry-run", module]).status == 0
+
+
 def load(module: str, *parameters: str) -> None:
-    if Path("/sys/module", module.replace("-", "_")).exists():
-        return
-    if (done := run(["modprobe", module, *parameters])).status:
+    if not _is_loaded(module) and (done := run(["modprobe", module, *parameters])).status:
         raise NodeError(
             f"the kernel {os.uname().release} has no {module} module that loads "
             f"({done.stderr.strip()}); {MODULE_FIX}"
