@@ -5,7 +5,8 @@ from ansible.module_utils.nvmeopf_agent import AGENT_OPTION, agent
 
 DOCUMENTATION = """
 module: nvmeopf_hugepages
-short_description: Reserve 2 MiB hugepages near drives, on top of those that the node has
+short_description: Reserve 2 MiB hugepages on the NUMA nodes of drives
+description: They are on top of those that the node has. With no needs, ours are given back.
 options:
   needs: {type: dict, required: true, description: The MiB for each drive by its PCI address.}
   agent: {type: str, required: true, description: The agent's zip application in Base64.}

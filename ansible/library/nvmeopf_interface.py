@@ -5,7 +5,8 @@ from ansible.module_utils.nvmeopf_agent import AGENT_OPTION, agent
 
 DOCUMENTATION = """
 module: nvmeopf_interface
-short_description: Set up a network interface, and restore what is no longer listed
+short_description: Set up a network interface
+description: A setting that an earlier run made, and that is no longer listed, is restored.
 options:
   address: {type: str, description: An IP address that the interface has.}
   settings: {type: dict, required: true, description: Its mtu or its txqueuelen or both.}

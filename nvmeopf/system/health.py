@@ -7,13 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.system.commands import run
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.drives import free_hugepages
 from nvmeopf.system.installed import STATE, TARGET_UNIT, Installed, installed_build
 from nvmeopf.system.linux.kernel import has_module
 from nvmeopf.system.machine import has_systemd
-from nvmeopf.units import MIB
-
-_FREE_HUGEPAGES = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ def health() -> Health:
         build=installed_build(),
         has_systemd=has_systemd(),
         has_unit=TARGET_UNIT.exists(),
-        free_hugepages=int(read_or_empty(_FREE_HUGEPAGES) or 0) * 2 * MIB,
+        free_hugepages=free_hugepages(),
         has_nvme_cli=run(["nvme", "version"]).status == 0,
         has_nvme_tcp=has_module("nvme-tcp"),
     )

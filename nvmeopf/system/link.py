@@ -4,8 +4,6 @@ The namespaces have no names. They end with their last process, so nothing is ev
 """
 
 import os
-import shutil
-import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.errors import RunError
+from nvmeopf.system.commands import run
 from nvmeopf.system.workspace import Workspace, tail, workspace
 from nvmeopf.units import KIB, MIB
 
@@ -33,12 +32,6 @@ class Link:
     address: str = "127.0.0.1"
     target_end: Sequence[str] = ()
     host_end: Sequence[str] = ()
-
-
-def _program(name: str) -> str:
-    if path := shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin"):
-        return path
-    raise RunError(f"a shaped link needs {name}: install the package iproute2")
 
 
 def _enter(pid: int) -> list[str]:
@@ -62,9 +55,10 @@ def _new_namespace(space: Workspace, beside: int | None = None) -> int:
 
 
 def _configure(pid: int, program: str, *lines: str) -> None:
-    command = [*_enter(pid), _program(program), "-batch", "-"]
-    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
-    if done.returncode:
+    done = run([*_enter(pid), program, "-batch", "-"], "\n".join(lines))
+    if done.status == 127:
+        raise RunError(f"a shaped link needs {program}: install the package iproute2")
+    if done.status:
         raise RunError(f"cannot make a shaped link: {program}: {' '.join(done.stderr.split())}")
 
 

@@ -91,6 +91,9 @@ class Workspace:
         self._started[process.pid] = process
         return process.pid
 
+    def process(self, pid: int) -> subprocess.Popen[bytes]:
+        return self._started[pid]
+
     def wait(self, pid: int, *, timeout: float) -> int | None:
         """Its status, if it ends in time."""
         with suppress(subprocess.TimeoutExpired):
