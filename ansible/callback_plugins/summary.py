@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,9 @@ def _parts(result: Any) -> tuple[str, str, Any]:
 
 def _reason(values: Any) -> str:
     values = next((each for each in values.get("results", ()) if each.get("failed")), values)
-    said = (values.get("stderr") or values.get("stdout") or "") if values.get("rc") else ""
+    # The modules raw and script run in a terminal, so their stderr has only this line of ssh's.
+    errors = re.sub(r"(Shared c|C)onnection to \S+ closed\.\s*", "", values.get("stderr") or "")
+    said = (errors or values.get("stdout") or "") if values.get("rc") else ""
     lines = (said.strip() or str(values.get("msg", ""))).splitlines()
     return " ".join(" ".join(lines[-8:]).split())
 
