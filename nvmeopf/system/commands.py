@@ -4,6 +4,7 @@ import base64
 import os
 import socket
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def exists(path: Path) -> bool:
 
 def read_text(path: Path) -> str:
     return path.read_text(errors="replace")
+
+
+def text_if_any(path: Path) -> str:
+    """The stripped text, or "" if it cannot be read: a file in /sys or /proc may go at any time."""
+    with suppress(OSError):
+        return read_text(path).strip()
+    return ""
 
 
 def write_chunk(path: Path, offset: int, data_base64: str) -> None:

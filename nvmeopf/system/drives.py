@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.commands import run
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.linux import kernel
 from nvmeopf.units import KIB, MIB
 
@@ -44,7 +43,7 @@ class Drive:
 
 
 def is_nvme(pci: str) -> bool:
-    return read_or_empty(PCI / pci / "class") == _NVME_CLASS
+    return text_if_any(PCI / pci / "class") == _NVME_CLASS
 
 
 def driver_of(pci: str) -> str | None:
@@ -100,13 +99,13 @@ def drive(pci: str) -> Drive | None:
     """None if there is no NVMe drive at that address."""
     if not is_nvme(pci):
         return None
-    numa_node, found = int(read_or_empty(PCI / pci / "numa_node") or -1), disks(pci)
-    sectors = sum(int(read_or_empty(kernel.BLOCK / disk.name / "size") or 0) for disk in found)
+    numa_node, found = int(text_if_any(PCI / pci / "numa_node") or -1), disks(pci)
+    sectors = sum(int(text_if_any(kernel.BLOCK / disk.name / "size") or 0) for disk in found)
     return Drive(
         pci=pci,
         driver=driver_of(pci),
         numa_node=numa_node if numa_node >= 0 else None,
-        model=next(map(read_or_empty, (PCI / pci).glob("nvme/nvme*/model")), None),
+        model=next(map(text_if_any, (PCI / pci).glob("nvme/nvme*/model")), None),
         size=sectors * 512 or None,
         uses=[use for disk in found for use in kernel.uses(disk.name, by_processes=False)],
         contents=[content for disk in found for content in _contents(disk)],
@@ -121,7 +120,7 @@ def drives() -> list[Drive]:
 def free_hugepages() -> int:
     """The bytes in free hugepages of all sizes."""
     return sum(
-        int(read_or_empty(pool / "free_hugepages") or 0)
+        int(text_if_any(pool / "free_hugepages") or 0)
         * int(pool.name[len("hugepages-") : -2])
         * KIB
         for pool in _HUGEPAGES.glob("hugepages-*kB")

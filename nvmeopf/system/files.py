@@ -1,15 +1,7 @@
-"""Reading and writing small files."""
+"""Writing a file so that it is never seen in part."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
-
-
-def read_or_empty(path: Path) -> str:
-    """The stripped text, or "" if it cannot be read, as a file in /sys or /proc may go any time."""
-    with suppress(OSError):
-        return path.read_text(errors="replace").strip()
-    return ""
 
 
 def write_whole(path: Path, text: str | bytes) -> None:

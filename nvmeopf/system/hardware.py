@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.commands import run
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.drives import Drive, drives
-from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.machine import siblings, target_cores
 
 
@@ -55,7 +54,7 @@ class Hardware:
 
 def _number(path: Path) -> int | None:
     """The kernel says -1 for what it does not know."""
-    number = int(read_or_empty(path) or -1)
+    number = int(text_if_any(path) or -1)
     return number if number >= 0 else None
 
 
@@ -65,7 +64,7 @@ def _core(number: int) -> Core:
         number=number,
         numa_node=next((int(each.name[4:]) for each in folder.glob("node[0-9]*")), None),
         siblings=siblings(number),
-        governor=read_or_empty(folder / "cpufreq/scaling_governor") or None,
+        governor=text_if_any(folder / "cpufreq/scaling_governor") or None,
     )
 
 

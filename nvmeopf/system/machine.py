@@ -7,8 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from nvmeopf.system.commands import run
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.units import GIB, KIB
 
 # SPDK and DPDK are built for this many cores.
@@ -38,7 +37,7 @@ def usable_cores() -> list[int]:
 def siblings(core: int) -> str:
     """A text that is the same for the threads of one physical core."""
     path = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-    return read_or_empty(path) or str(core)
+    return text_if_any(path) or str(core)
 
 
 def target_cores() -> list[int]:
@@ -84,7 +83,7 @@ def link_speed(address: str) -> int | None:
         return None
     with suppress(OSError, ValueError):
         for line in run(["ip", "-oneline", "address", "show", "to", address]).stdout.splitlines():
-            speed = int(read_or_empty(Path(f"/sys/class/net/{line.split()[1]}/speed")) or 0)
+            speed = int(text_if_any(Path(f"/sys/class/net/{line.split()[1]}/speed")) or 0)
             return speed * 10**6 if speed >= 10 else None
     return None
 
@@ -106,7 +105,7 @@ def facts() -> dict[str, str]:
         "distribution": _distribution(),
         "memory": f"{memory / GIB:.0f}GiB",
         "virtual": "yes" if "hypervisor" in flags else None,
-        "governor": read_or_empty(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
-        "congestion_control": read_or_empty(Path("/proc/sys/net/ipv4/tcp_congestion_control")),
+        "governor": text_if_any(Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")),
+        "congestion_control": text_if_any(Path("/proc/sys/net/ipv4/tcp_congestion_control")),
     }
     return {name: value for name, value in found.items() if value}

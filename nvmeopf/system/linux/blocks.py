@@ -12,7 +12,7 @@ from pathlib import Path
 
 from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError
 from nvmeopf.system import drives
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.linux import kernel, slices
 from nvmeopf.system.linux.kernel import BLOCK, set_attribute
 from nvmeopf.system.locks import try_flock
@@ -40,7 +40,7 @@ def largest_request(path: Path) -> int | None:
     queue = kernel.queue_of(BLOCK / path.name)
     if not path.is_block_device() or not queue.exists():
         return None
-    kib, pages = (int(read_or_empty(queue / name)) for name in ("max_sectors_kb", "max_segments"))
+    kib, pages = (int(text_if_any(queue / name)) for name in ("max_sectors_kb", "max_segments"))
     return min(kib * KIB, pages * os.sysconf("SC_PAGESIZE"))
 
 
@@ -58,7 +58,7 @@ def _null_disk(undo: ExitStack, size: int) -> Path:
     set_attribute(folder / "power", 1)
     # Before Linux 6.0 it has a number.
     name = (
-        folder.name if (BLOCK / folder.name).exists() else f"nullb{read_or_empty(folder / 'index')}"
+        folder.name if (BLOCK / folder.name).exists() else f"nullb{text_if_any(folder / 'index')}"
     )
     return Path("/dev", name)
 
@@ -79,7 +79,7 @@ def _loop(undo: ExitStack, file: Path, offset: int, size: int) -> Path:
     finally:
         # While it is open, this only makes it go with its last user, however we end.
         kernel.output_of("losetup", "--detach", path)
-    if read_or_empty(BLOCK / path.name / "loop" / "dio") != "1":
+    if text_if_any(BLOCK / path.name / "loop" / "dio") != "1":
         raise NodeError("the folder's filesystem has no direct I/O, so its cache would be measured")
     return path
 
@@ -149,7 +149,7 @@ def _on_drive(undo: ExitStack, count: int, size: int | None, pci: str, or_less: 
     if count > _MAX_PARTITIONS:
         raise InputError(f"the kernel divides a drive in at most {_MAX_PARTITIONS}, not {count}")
     disk = Path("/dev", _take_drive(undo, pci))
-    room = int(read_or_empty(BLOCK / disk.name / "size")) * 512 - drives.LABEL_BYTES
+    room = int(text_if_any(BLOCK / disk.name / "size")) * 512 - drives.LABEL_BYTES
     share = max(room // count // MIB, 1) * MIB
     size = min(size, share) if size and or_less else size or share
     if count * size > room:

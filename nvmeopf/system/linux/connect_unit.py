@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.files import read_or_empty, write_whole
+from nvmeopf.system.commands import text_if_any
+from nvmeopf.system.files import write_whole
 from nvmeopf.system.linux import kernel
 from nvmeopf.system.linux.fabrics import CONTROLLERS, Login
 
@@ -69,7 +70,7 @@ def text(login: Login) -> str:
 
 def subnqns() -> list[str]:
     """The subsystems for which a unit is installed."""
-    texts = map(read_or_empty, _FOLDER.glob(f"{_PREFIX}*.service"))
+    texts = map(text_if_any, _FOLDER.glob(f"{_PREFIX}*.service"))
     return [subnqn for each in texts for subnqn in re.findall(r" --nqn=(\S+)", each)]
 
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import ConflictError, InputError, NodeError
-from nvmeopf.system.commands import run
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.linux import kernel
 
 CONTROLLERS = Path("/sys/class/nvme")
@@ -103,7 +102,7 @@ class Attachment:
 
 def controllers(subnqn: str) -> list[Path]:
     found = CONTROLLERS.glob("nvme*")
-    return sorted(path for path in found if read_or_empty(path / "subsysnqn") == subnqn)
+    return sorted(path for path in found if text_if_any(path / "subsysnqn") == subnqn)
 
 
 def prepare() -> None:
@@ -185,17 +184,15 @@ def log_in(login: Login, so_priority: int | None = None) -> bool:
 
 def _attached(controller: Path) -> Attachment | None:
     disks = kernel.disks_of(controller)
-    if read_or_empty(controller / "state") != "live" or not disks:
+    if text_if_any(controller / "state") != "live" or not disks:
         return None
     path = device = Path("/dev", disks[0])
     if Path("/run/udev/control").exists():
-        path = Path(f"/dev/disk/by-id/nvme-{read_or_empty(kernel.BLOCK / disks[0] / 'wwid')}")
+        path = Path(f"/dev/disk/by-id/nvme-{text_if_any(kernel.BLOCK / disks[0] / 'wwid')}")
     if not path.exists() or path.resolve() != device:
         return None
-    queues, size = (
-        int(read_or_empty(controller / name) or 0) for name in ("queue_count", "sqsize")
-    )
-    return Attachment(path, device, read_or_empty(controller / "hostnqn"), queues - 1, size + 1)
+    queues, size = (int(text_if_any(controller / name) or 0) for name in ("queue_count", "sqsize"))
+    return Attachment(path, device, text_if_any(controller / "hostnqn"), queues - 1, size + 1)
 
 
 def attachment(login: Login) -> Attachment:
@@ -206,7 +203,7 @@ def attachment(login: Login) -> Attachment:
 
     if found := kernel.wait_for(find, DEVICE_SECONDS):
         return found
-    if any(read_or_empty(each / "state") == "live" for each in controllers(login.subnqn)):
+    if any(text_if_any(each / "state") == "live" for each in controllers(login.subnqn)):
         raise NodeError(f"connected to {login.where}, but no block device appeared; see dmesg")
     raise NodeError(f"the connection to {login.where} is down; see nvmeopf status, and dmesg")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import IO, TypeVar
 
 from nvmeopf.errors import ConflictError, NodeError
-from nvmeopf.system.commands import run
-from nvmeopf.system.files import read_or_empty, write_whole
+from nvmeopf.system.commands import run, text_if_any
+from nvmeopf.system.files import write_whole
 from nvmeopf.system.locks import named_lock, try_flock
 
 _Found = TypeVar("_Found")
@@ -90,7 +90,7 @@ def _restore_if_alone(users: IO[str], usual: Path) -> bool:
     if not try_flock(users):
         return False
     if usual.exists():
-        set_attribute(Path(users.name), read_or_empty(usual))
+        set_attribute(Path(users.name), text_if_any(usual))
         usual.unlink()
     return True
 
@@ -110,8 +110,8 @@ def parameter(module: str, name: str, value: int | None) -> Iterator[None]:
         return
     with path.open() as users:
         with machine_lock(usual.name):
-            is_alone, now = _restore_if_alone(users, usual), read_or_empty(path)
-            wanted = (read_or_empty(usual) or now) if value is None else str(value)
+            is_alone, now = _restore_if_alone(users, usual), text_if_any(path)
+            wanted = (text_if_any(usual) or now) if value is None else str(value)
             if wanted != now and not is_alone:
                 raise ConflictError(f"another run needs {name} of {module} to stay at {now}")
             if wanted != now:
@@ -145,7 +145,7 @@ def can_poll(path: Path) -> bool:
     found = path.stat()
     number = found.st_rdev or found.st_dev
     queue = queue_of(Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"))
-    return read_or_empty(queue / "io_poll") == "1"
+    return text_if_any(queue / "io_poll") == "1"
 
 
 def disks_of(controller: Path) -> list[str]:
@@ -162,7 +162,7 @@ def openers(devices: list[str]) -> list[str]:
             for link in list((process / "fd").iterdir()):
                 with suppress(OSError):
                     if (device := str(link.readlink())) in devices:
-                        found.add((device, read_or_empty(process / "comm"), process.name))
+                        found.add((device, text_if_any(process / "comm"), process.name))
     return [
         f"{device} is open in {name} (process {pid})"
         for device, name, pid in sorted(found)
@@ -171,16 +171,16 @@ def openers(devices: list[str]) -> list[str]:
 
 
 def _built_on(name: str) -> Iterator[str]:
-    device, number = f"/dev/{name}", read_or_empty(BLOCK / name / "dev")
-    for mount in map(str.split, read_or_empty(Path("/proc/self/mountinfo")).splitlines()):
+    device, number = f"/dev/{name}", text_if_any(BLOCK / name / "dev")
+    for mount in map(str.split, text_if_any(Path("/proc/self/mountinfo")).splitlines()):
         if number == mount[2] or device == mount[-2]:
             yield f"{device} is mounted at {mount[4]}"
-    if device in read_or_empty(Path("/proc/swaps")).split():
+    if device in text_if_any(Path("/proc/swaps")).split():
         yield f"{device} is swap"
     for holder in (BLOCK / name).glob("holders/*"):
         yield f"{device} is part of /dev/{holder.name}"
     for backing in BLOCK.glob("loop*/loop/backing_file"):
-        if read_or_empty(backing) == device:
+        if text_if_any(backing) == device:
             yield f"{device} is behind /dev/{backing.parents[1].name}"
 
 

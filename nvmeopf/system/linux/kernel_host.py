@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import ConflictError
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.linux import connect_unit, fabrics, kernel
 from nvmeopf.system.linux.fabrics import Login
 
@@ -27,18 +27,18 @@ class Disconnected:
 def identities(subnqn: str) -> list[str]:
     """The host NQNs that this machine has: first in its connections to `subnqn`, then its own."""
     files = [each / "hostnqn" for each in fabrics.controllers(subnqn)]
-    return list(filter(None, map(read_or_empty, [*files, Path("/etc/nvme/hostnqn")])))
+    return list(filter(None, map(text_if_any, [*files, Path("/etc/nvme/hostnqn")])))
 
 
 def subsystems() -> list[str]:
     """The subsystems that are connected, or will be at boot."""
-    now = map(read_or_empty, fabrics.CONTROLLERS.glob("nvme*/subsysnqn"))
+    now = map(text_if_any, fabrics.CONTROLLERS.glob("nvme*/subsysnqn"))
     return sorted({*now, *connect_unit.subnqns()})
 
 
 def _refuse_another(login: Login, controller: Path) -> None:
-    at = dict(part.partition("=")[::2] for part in read_or_empty(controller / "address").split(","))
-    has = read_or_empty(controller / "hostnqn"), f"{at.get('traddr')} port {at.get('trsvcid')}"
+    at = dict(part.partition("=")[::2] for part in text_if_any(controller / "address").split(","))
+    has = text_if_any(controller / "hostnqn"), f"{at.get('traddr')} port {at.get('trsvcid')}"
     if has[0] and has != (login.hostnqn, login.where):
         raise ConflictError(
             f"it is connected already, as {has[0]} to {has[1]}; disconnect it first"

@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import IO
 
 from nvmeopf.errors import ConflictError, NodeError, NoSpaceError
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.drives import LABEL_BYTES, LABEL_MAGIC
-from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux.kernel import BLOCK
 from nvmeopf.system.locks import try_flock
 from nvmeopf.units import MIB, round_size
 
 # In a device's label, it tells an experiment's volumes from tenants'.
 NOTE = "experiment"
+# What comes before a scratch file's first slice.
+HEAD = LABEL_BYTES
 # The label's format is in docs/reference/volumes.md.
 _VERSION, _RUN_SIZE, _WIPING = 2, 8, 0x1
 _HEADER, _VOLUME = struct.Struct("<8s4xIII40x"), struct.Struct("<96s24xIII2xH")
@@ -56,9 +58,9 @@ def take_over(device: IO[bytes], name: str) -> None:
     """Clear the device's label, unless either copy lists tenants. A label that stayed would
     wrongly promise that free space reads as zero.
     """
-    head = device.read(LABEL_BYTES).ljust(LABEL_BYTES, b"\0")
+    head = device.read(HEAD).ljust(HEAD, b"\0")
     try:
-        found = [*_tenants(head[: LABEL_BYTES // 2]), *_tenants(head[LABEL_BYTES // 2 :])]
+        found = [*_tenants(head[: HEAD // 2]), *_tenants(head[HEAD // 2 :])]
     except (ValueError, struct.error):
         problem = "has a label that is damaged or of a later version, and was left alone"
         raise ConflictError(f"{name} {problem}") from None
@@ -68,7 +70,7 @@ def take_over(device: IO[bytes], name: str) -> None:
             "Remove its tenants before it is marked scratch"
         )
     device.seek(0)
-    device.write(bytes(LABEL_BYTES))
+    device.write(bytes(HEAD))
     device.flush()
     os.fsync(device.fileno())
 
@@ -103,7 +105,7 @@ def _refuse_uses(path: Path, file: IO[bytes]) -> None:
     if not try_flock(file):
         raise ConflictError(f"{path} is in use: a target or a run has it")
     for backing in BLOCK.glob("loop*/loop/backing_file"):
-        if read_or_empty(backing) == str(path.resolve()):
+        if text_if_any(backing) == str(path.resolve()):
             raise ConflictError(f"{path} is in use: it is behind /dev/{backing.parents[1].name}")
 
 
@@ -112,10 +114,10 @@ def of_scratch_file(path: Path, count: int, most: int) -> Iterator[Slices]:
     """The file LOSES its contents. Each part has `most` bytes, or as many MiB as there are."""
     with path.open("r+b") as file:
         _refuse_uses(path, file)
-        size = min(most, (os.fstat(file.fileno()).st_size - LABEL_BYTES) // count // MIB * MIB)
+        size = min(most, (os.fstat(file.fileno()).st_size - HEAD) // count // MIB * MIB)
         if size < MIB:
             raise NoSpaceError(f"{path} has no room for {count} volumes")
-        made = _slices(file, LABEL_BYTES, count, size)
+        made = _slices(file, HEAD, count, size)
         _check_direct(made.path, path)
         take_over(file, f"the scratch file {path}")
         yield made

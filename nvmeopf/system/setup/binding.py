@@ -7,9 +7,8 @@ from typing import Any
 
 from nvmeopf.errors import NodeError
 from nvmeopf.system import drives
-from nvmeopf.system.commands import run
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.drives import PCI, driver_of, is_bound, rebind
-from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.linux import kernel
 from nvmeopf.system.locks import try_flock
 from nvmeopf.system.setup.records import RECORDS, TaskReport, read_record
@@ -35,7 +34,7 @@ def _foreign_signatures(disk: Path) -> list[str]:
 def _identity(pci: str) -> dict[str, Any]:
     """--take holds for one drive with these contents, and not for whatever has its address."""
     return {
-        "serial": "".join(map(read_or_empty, (PCI / pci).glob("nvme/nvme*/serial"))),
+        "serial": "".join(map(text_if_any, (PCI / pci).glob("nvme/nvme*/serial"))),
         "contents": sorted({it for disk in drives.disks(pci) for it in _foreign_signatures(disk)}),
     }
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.drives import PCI
-from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.setup.records import RECORDS, RUNTIME_RECORDS, TaskReport, read_record
 
 _WANTED = RECORDS / "hugepages.json"
@@ -27,7 +27,7 @@ class _Pool:
     def total(self) -> int:
         """Surplus pages are no longer reserved, and go once they are free."""
         pages, surplus = (
-            read_or_empty(self.folder / f"{each}_hugepages") for each in ("nr", "surplus")
+            text_if_any(self.folder / f"{each}_hugepages") for each in ("nr", "surplus")
         )
         return int(pages) - int(surplus)
 
@@ -63,7 +63,7 @@ def _pools() -> dict[str, _Pool]:
 def _shares(pools: dict[str, _Pool], needs: dict[str, int]) -> dict[str, int]:
     shares = dict.fromkeys(pools, 0)
     for pci, mib in needs.items():
-        near = f"node{read_or_empty(PCI / pci / 'numa_node')}"
+        near = f"node{text_if_any(PCI / pci / 'numa_node')}"
         shares[near if near in pools else next(iter(pools))] += -(-mib // _PAGE_MIB)
     return shares
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import NodeError
-from nvmeopf.system.files import read_or_empty
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.hardware import ip
 from nvmeopf.system.linux.kernel import output_of
 from nvmeopf.system.setup.records import RECORDS, TaskReport, read_record
@@ -21,7 +21,7 @@ def _file(name: str) -> Path:
 
 
 def _value(name: str) -> str:
-    return " ".join(read_or_empty(_file(name)).split())
+    return " ".join(text_if_any(_file(name)).split())
 
 
 def _set(report: TaskReport, name: str, value: str) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from nvmeopf.errors import NodeError
 from nvmeopf.system import supervisor
+from nvmeopf.system.commands import text_if_any
 from nvmeopf.system.detached import Detached
-from nvmeopf.system.files import read_or_empty
 from nvmeopf.system.installed import STATE
 from nvmeopf.system.setup.records import PREFIX, TaskReport
 
@@ -27,7 +27,7 @@ def processes_using(folder: Path) -> list[dict[str, Any]]:
     return [
         {"pid": int(process.name), "uses": sorted(set(names)), **_describe(process)}
         for process in Path("/proc").glob("[0-9]*")
-        if folder.exists() and (names := inside.findall(read_or_empty(process / "maps")))
+        if folder.exists() and (names := inside.findall(text_if_any(process / "maps")))
     ]
 
 
