@@ -36,8 +36,9 @@ def _login() -> str:
 
 
 class Service:
-    """A home on this machine, as its owner: an admin. Any number of threads and processes can
-    use one home at once.
+    """A home on this machine, with an admin's rights.
+
+    Any number of threads and processes can use one home at once.
 
     `home` and `database_url` default to NVMEOPF_HOME and NVMEOPF_DATABASE_URL. `notify` is told
     of slow steps. A store that does not open raises StoreError here, or with `require_store=False`
@@ -62,7 +63,7 @@ class Service:
         self._context = Context(home, database, notify, f"user:{_login()}")
 
     def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> Service:
-        """The home with a token's rights. New files go only in it and in `device_folders`."""
+        """The home with a token's rights. New file devices must be in it or `device_folders`."""
         narrowed = copy.copy(self)
         context = authenticate(self._context, token)
         narrowed._context = replace(context, device_folders=tuple(device_folders))

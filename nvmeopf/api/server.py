@@ -41,13 +41,18 @@ _LOGGING = {
 
 @dataclass(frozen=True)
 class Tls:
-    certificate: Path
+    # Without it, the server speaks plain HTTP.
+    certificate: Path | None = None
     # Not needed if it is in the certificate's file.
     key: Path | None = None
     # With this, clients need a certificate from it as well as a token.
     client_ca: Path | None = None
 
     def check(self) -> None:
+        if not self.certificate:
+            if self.key or self.client_ca:
+                raise InputError("is needed with --tls-key and --tls-client-ca", "--tls-cert")
+            return
         context, field = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "--tls-cert, --tls-key"
         try:
             context.load_cert_chain(self.certificate, self.key, password="")
@@ -87,16 +92,17 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def serve(host: str, port: int, *, workers: int, tls: Tls | None, settings: ServerSettings) -> None:
+def serve(host: str, port: int, *, workers: int, tls: Tls, settings: ServerSettings) -> None:
     """Serve the home that the environment names, until a signal says to stop."""
-    if tls:
-        tls.check()
+    tls.check()
+    if not host:
+        raise InputError("must not be empty; for every address, write 0.0.0.0", "--host")
     logging.config.dictConfig(_LOGGING)
     with _listen(host, port) as listener, Service(notify=_log.info) as service:
         address, port = listener.getsockname()[:2]
         shown = f"[{address}]" if ":" in address else address
-        _log.info("Serving on %s://%s:%d", "https" if tls else "http", shown, port)
-        if not tls and not ipaddress.ip_address(address).is_loopback:
+        _log.info("Serving on %s://%s:%d", "https" if tls.certificate else "http", shown, port)
+        if not tls.certificate and not ipaddress.ip_address(address).is_loopback:
             _log.warning("Tokens will cross the network as plain text. Use --tls-cert")
         os.environ[ENVIRONMENT_KEY] = settings.model_dump_json()
         stop = threading.Event()
@@ -111,10 +117,10 @@ def serve(host: str, port: int, *, workers: int, tls: Tls | None, settings: Serv
                 proxy_headers=False,
                 server_header=False,
                 timeout_graceful_shutdown=10,
-                ssl_certfile=tls.certificate if tls else None,
-                ssl_keyfile=tls.key if tls else None,
-                ssl_ca_certs=str(tls.client_ca) if tls and tls.client_ca else None,
-                ssl_cert_reqs=ssl.CERT_REQUIRED if tls and tls.client_ca else ssl.CERT_NONE,
+                ssl_certfile=tls.certificate,
+                ssl_keyfile=tls.key,
+                ssl_ca_certs=str(tls.client_ca) if tls.client_ca else None,
+                ssl_cert_reqs=ssl.CERT_REQUIRED if tls.client_ca else ssl.CERT_NONE,
             )
         finally:
             stop.set()

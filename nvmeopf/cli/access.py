@@ -3,12 +3,12 @@
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from nvmeopf.cli.options import backend, common_options, given, server_options
 from nvmeopf.cli.output import TIME, TextTable, notify, show, wants_json
-from nvmeopf.errors import InputError
 from nvmeopf.schema.access import NewToken
 from nvmeopf.schema.base import MAX_PAGE, every
 from nvmeopf.units import parse_size
@@ -34,6 +34,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-client-ca", type=_FILE, help="Require client certificates from this CA.")
 @click.option(
     "--max-request-size",
+    "max_request_bytes",
     type=parse_size,
     metavar="SIZE",
     default="256KiB",
@@ -42,21 +43,12 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--public-metrics", is_flag=True, help="Serve /metrics without a token.")
 @click.option(
     "--device-folder",
+    "device_folders",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
     multiple=True,
     help="Let admin tokens add file devices here, as well as under the home's devices/.",
 )
-def serve_command(
-    host: str,
-    port: int,
-    workers: int,
-    tls_cert: Path | None,
-    tls_key: Path | None,
-    tls_client_ca: Path | None,
-    max_request_size: int,
-    public_metrics: bool,
-    device_folder: tuple[Path, ...],
-) -> None:
+def serve_command(host: str, port: int, workers: int, **options: Any) -> None:
     """Serve the REST API.
 
     While it runs, it also restarts targets and submitted runs that die. They keep running when the
@@ -65,19 +57,10 @@ def serve_command(
     from nvmeopf.api.server import Tls, serve
     from nvmeopf.api.settings import ServerSettings
 
-    if not tls_cert and (tls_key or tls_client_ca):
-        raise InputError("is needed with --tls-key and --tls-client-ca", "--tls-cert")
-    if not host:
-        raise InputError("must not be empty; for every address, write 0.0.0.0", "--host")
-    settings = ServerSettings(
-        max_request_bytes=max_request_size,
-        public_metrics=public_metrics,
-        device_folders=list(device_folder),
-    )
-    tls = Tls(tls_cert, tls_key, tls_client_ca) if tls_cert else None
+    tls = Tls(*map(options.pop, ("tls_cert", "tls_key", "tls_client_ca")))
     # This is how a server ordinarily ends, and a supervisor reads any other status as failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    serve(host, port, workers=workers, tls=tls, settings=settings)
+    serve(host, port, workers=workers, tls=tls, settings=ServerSettings(**options))
 
 
 @click.group()

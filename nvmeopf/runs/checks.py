@@ -72,7 +72,7 @@ def _check_path(context: Context, document: Document, where: KeyPath, path: str)
 
 
 def _check_file(context: Context, file: Path, new: NewRun) -> tuple[int, float]:
-    # Before the plan, whose errors say what exists at a path.
+    # Check the paths first, since the plan's errors would reveal what exists at a forbidden one.
     document = read_document(file, "an experiment", "tenants")
     for where, path in _device_paths(document.data):
         _check_path(context, document, where, path)
@@ -85,7 +85,7 @@ def _check_file(context: Context, file: Path, new: NewRun) -> tuple[int, float]:
 
 
 def _for_submitter(error: InputError, file: Path, home: Path, *, has_lines: bool) -> InputError:
-    """Without our own paths, and as text that any terminal or store takes."""
+    """The error without the server's own paths, and with only printable characters."""
     problem = re.sub(rf"{re.escape(str(file))}[,:]? ?", "", str(error))
     problem = re.sub(rf"(?<= in ){re.escape(str(home))}(/runs)?$", "the home", problem)
     if not has_lines:

@@ -31,7 +31,7 @@ def is_same_request(stored: dict[str, Any] | None, request: BaseModel) -> bool:
 
 
 def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
-    """If this cannot be stored the entry stays unfinished, and the caller gets its own outcome."""
+    """If the store fails here, the entry stays unfinished and the operation's result stands."""
     with suppress(StoreError), context.database.transaction(sync=False) as session:
         ending = {"outcome": outcome, "error": error}
         session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))

@@ -15,9 +15,9 @@ from nvmeopf.system.locks import is_taken, named_lock
 
 @dataclass(frozen=True)
 class Context:
-    """Locks are taken in this order: a tenant's, the tokens' or the cluster's, a target's.
+    """Take locks in this order: a tenant's, then the tokens' or the cluster's, then a target's.
 
-    A calibration's is taken with none held, and others only look at it.
+    A calibration takes its lock with no other held. Other operations only test that lock.
     """
 
     home: Path
@@ -35,7 +35,7 @@ class Context:
             raise ForbiddenError("this needs an admin token")
 
     def identity(self) -> str:
-        """What tells this home's targets from another's, on a node that both can reach."""
+        """The home's UUID. It tells its targets from another home's on the same node."""
         file = self.home / "identity"
         if not file.exists():
             with named_lock(self.home / "locks", "identity"):
@@ -45,7 +45,7 @@ class Context:
 
     @property
     def down_marker(self) -> Path:
-        """It is there after a `down` that could not be stored, and no target should run."""
+        """A file that a `down` leaves if the store is broken. While it exists, no target runs."""
         return self.home / "down"
 
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
@@ -75,7 +75,7 @@ class Context:
         return named_lock(self.home / "locks", f"cores {ssh}")
 
     def lock_calibration(self, device: str) -> AbstractContextManager[None]:
-        """Of TARGET/DEVICE. Meanwhile the reconciler leaves its scheduler and temporary volume."""
+        """While it is held, the reconciler keeps the device's scheduler and temporary volume."""
         return named_lock(self.home / "locks", f"calibration {device}")
 
     def is_calibrating(self, device: str) -> bool:

@@ -96,7 +96,7 @@ def _migrate(connection: Connection, home: Path) -> None:
 
 
 class Database:
-    """If `lazy`, it is opened at its first use, and a store that does not open is an error then."""
+    """A home's store. If `lazy`, it is opened, or fails to open, only at its first use."""
 
     def __init__(self, home: Path, url: str | None = None, *, lazy: bool = False) -> None:
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
@@ -146,7 +146,7 @@ class Database:
             _migrate(link, self._home)
 
     def _check_binding(self) -> None:
-        """With a forgotten or mistyped URL, a second store would take the tenants for strangers."""
+        """Refuse a store that is not this home's, as when the URL is forgotten or mistyped."""
         bound = self._binding.read_text(errors="replace").strip() if self._binding.exists() else ""
         if bound not in ("", self._name):
             raise faults.StoreFaultError(
@@ -173,7 +173,8 @@ class Database:
     def transaction(self, *, sync: bool = True) -> Iterator[Session]:
         """Commits when the block ends well. Its rows stay readable afterwards.
 
-        Without `sync` the commit survives a crash, and a power cut once a later one has synced.
+        Without `sync` the commit survives a crash of the process. It survives a power cut only
+        once a later commit has synced.
         """
         self._open()
         engine = self.engine if sync else self._unsynced

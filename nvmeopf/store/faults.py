@@ -1,4 +1,4 @@
-"""Why a store cannot be used and the way back, and the space that a home holds in reserve."""
+"""Why a store cannot be used and how to mend it, and the disk space that a home reserves."""
 
 import os
 import shlex
@@ -33,7 +33,7 @@ def _resize(file: Path, size: int, *, on_failure: int) -> None:
 
 
 def make_room(home: Path) -> None:
-    """Before a write. With space to spare it fills the reserve instead."""
+    """Before a write, shrink the reserve if the disk is full, or refill it if there is room."""
     file = home / "reserve"
     with suppress(OSError):
         found, held = os.statvfs(home), file.stat().st_size if file.exists() else 0
@@ -51,7 +51,7 @@ _DAMAGE = ("malformed", "not a database", "no such table", "no such column", "al
 
 
 class StoreFaultError(StoreError):
-    """One whose way back is known."""
+    """A StoreError with a known fix."""
 
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(f"{problem}. To mend that, {fix}")
@@ -101,14 +101,14 @@ def disk_fault(folder: Path, *files: Path) -> StoreFaultError | None:
 
 
 def home_error(home: Path, error: OSError) -> StoreError:
-    """For a file of the home that could not be made, read or written."""
+    """The error to raise when a file of the home could not be made, read or written."""
     path = Path(error.filename or home)
     fault = disk_fault(home, path)
     return fault or StoreError(f"cannot keep state in {path}: {error.strerror}")
 
 
 def explain(place: str, file: Path | None, cause: str) -> StoreFaultError:
-    """`file` is None for PostgreSQL, and `cause` is in the database's words."""
+    """The error and fix for the database's message `cause`. `file` is None for PostgreSQL."""
     if file and any(words in cause for words in _DAMAGE):
         return damaged(place, file, cause)
     if file and "is locked" in cause:

@@ -34,7 +34,7 @@ from nvmeopf.schema.fields import (
 
 
 class _Utc(TypeDecorator[datetime]):
-    """SQLite forgets time zones."""
+    """A time that is read back in UTC, since SQLite stores no time zone."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -88,7 +88,7 @@ class TargetRow(Row):
     port: Mapped[int]
     cores: Mapped[list[int]] = mapped_column(JSON)
     should_run: Mapped[bool]
-    # Then it should not run, and only a start by name changes that.
+    # Set by `target stop`. The target then stays stopped until it is started by name.
     stopped_by_name: Mapped[bool] = mapped_column(server_default=false())
     # The process that the reconciler last gave its devices and tenants.
     restored_pid: Mapped[int | None]
@@ -117,10 +117,10 @@ class DeviceRow(Row):
     # 0 for a drive.
     size: Mapped[int]
     core: Mapped[int | None]
-    # Of a drive. Null leaves each to the target.
+    # Only a drive has these two. Null means the target's default.
     write_zeroes: Mapped[bool | None]
     timeout_seconds: Mapped[int | None]
-    # Of a model.
+    # Only a model device has these two.
     profile: Mapped[str | None]
     slowdown: Mapped[int | None]
     # Null follows the default of its kind.
@@ -131,7 +131,7 @@ class DeviceRow(Row):
     scratch: Mapped[bool] = mapped_column(server_default=false())
     # Its node was out of reach when it was added, and it has yet to be made or opened.
     pending: Mapped[bool] = mapped_column(server_default=false())
-    # From its label.
+    # These three are read from the device's label.
     uuid: Mapped[UUID]
     capacity: Mapped[int]
     extent_size: Mapped[int]
@@ -169,7 +169,7 @@ class DeviceRow(Row):
 
 
 class TenantRow(Row):
-    """A change is stored before the target hears of it, so whoever comes next can finish it.
+    """A change is stored before it is applied, so that it can be finished after a crash.
 
     creating  Its volume may not exist yet.
     active    The target had all of it when last asked.
@@ -209,13 +209,13 @@ class TenantRow(Row):
     p99_target: Mapped[str | None]
     channel: Mapped[str] = mapped_column(server_default="auto")
     auth: Mapped[str] = mapped_column(server_default="none")
-    # By host NQN.
+    # The ID of each host's DH-HMAC-CHAP key, by host NQN.
     key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
-    # Higher after each change of the above. Its volume's note has it too.
+    # It rises with each change to the settings above. The device's label has it too.
     revision: Mapped[int]
-    # By ID. A target needs them at each start, and nothing else has them.
+    # The keys themselves, by ID. A target needs them at each start, and only the store has them.
     keys: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
-    # What it has while `window` is null. It follows from the target's other tenants.
+    # The window in force while `window` is null. It depends on the target's other tenants.
     auto_window: Mapped[int | None]
     # The request that created it, and the hash of its Idempotency-Key, to recognise a retry.
     request: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
@@ -237,7 +237,7 @@ class TokenRow(Row):
     name: Mapped[str] = mapped_column(primary_key=True)
     digest: Mapped[str] = mapped_column(unique=True)
     role: Mapped[str]
-    # Not its name, which a later tenant may have.
+    # By UUID and not by name, since a later tenant may get the same name.
     tenant_uuid: Mapped[UUID | None] = mapped_column(ForeignKey("tenants.uuid", ondelete="CASCADE"))
     created: Mapped[datetime] = mapped_column(default=now)
 

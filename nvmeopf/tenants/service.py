@@ -54,7 +54,7 @@ def _store(context: Context, row: TenantRow, **values: Any) -> None:
 
 
 def _apply(context: Context, row: TenantRow) -> None:
-    """Tell the target. One that is not running has no connections, and hears when it starts."""
+    """Apply the row to its target. A target that is not running gets it when it starts."""
     try:
         converge_one(context, _target_of(context, row), row)
     except TargetError:
@@ -64,7 +64,7 @@ def _apply(context: Context, row: TenantRow) -> None:
             _store(context, row, state="wiping")
 
 
-def _withdraw(context: Context, row: TenantRow) -> None:
+def _start_deleting(context: Context, row: TenantRow) -> None:
     _store(context, row, state="deleting")
     try:
         _apply(context, row)
@@ -81,13 +81,13 @@ def _check_retry(row: TenantRow, new: NewTenant, key: str | None) -> None:
 
 
 def _showing_keys(view: Tenant, row: TenantRow) -> Tenant:
-    """For the request that ends its creation: none has had an answer before."""
+    """Add the hosts' keys. Only the request that completes the creation is shown them."""
     keys = [HostKey(hostnqn=nqn, key=row.keys[name]) for nqn, name in row.key_ids.items()]
     return view.model_copy(update={"new_keys": keys})
 
 
 def _finish_creating(context: Context, row: TenantRow) -> Tenant:
-    """If this fails the tenant stays, since its hosts may have been using it meanwhile."""
+    """For a retry. If it fails the tenant stays, since its hosts may be using it already."""
     with context.lock_target(row.target_name, shared=True):
         row = queries.require(context, row.name)
         if row.state != "creating":
@@ -136,7 +136,7 @@ def _claim(
 
 
 def _refusal(error: TargetError, row: TenantRow) -> InputError | None:
-    """If it is one that another device need not share."""
+    """The error for the caller if the device refused the tenant, so that another may take it."""
     reason = f"{row.target_name}/{row.device_name}: {str(error).partition(': ')[2]}"
     if _is_full(error):
         return NoSpaceError(reason, "size")
@@ -156,7 +156,7 @@ def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusa
             converge_one(context, target, row)
         except TargetError as error:
             with suppress(TargetError):
-                _withdraw(context, row)
+                _start_deleting(context, row)
                 held.close()
                 wipe(context, row)
             if not (refusal := _refusal(error, row)):
@@ -172,7 +172,7 @@ def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusa
 def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
     with context.database.transaction() as session:
         device = session.get_one(DeviceRow, (row.target_name, row.device_name))
-    check_p99_target(StoredTarget(context, _target_of(context, row)), device, wanted, row.subnqn)
+    check_p99_target(StoredTarget.named(context, row.target_name), device, wanted, row.subnqn)
 
 
 def _check_change(
@@ -186,15 +186,15 @@ def _check_change(
     if new.p99_target and changes.tightens_p99(old, new):
         _check_p99_target(context, row, new.p99_target)
     if new.auth not in ("none", old.auth):
-        require_auth(StoredTarget(context, _target_of(context, row)))
+        require_auth(StoredTarget.named(context, row.target_name))
     if added := [host.hostnqn for host in new.hosts if host not in old.hosts]:
-        site = StoredTarget(context, _target_of(context, row))
-        if problem := site.is_served() and why_not_hosts(site, added):
+        stored = StoredTarget.named(context, row.target_name)
+        if problem := stored.is_served() and why_not_hosts(stored, added):
             raise ConflictError(problem, "add_hosts")
 
 
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> dict[str, Any]:
-    """Returns the keys of Tenant that only this answer has."""
+    """Store and apply the change. Returns the fields of Tenant that only this answer has."""
     if change.size:
         forget_wiped(context)
     with ExitStack() as claiming:
@@ -237,7 +237,7 @@ class TenantsService:
     _context: Context
 
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
-        """The same request with the same key again gives the same tenant."""
+        """Repeating the request with the same `idempotency_key` returns the same tenant."""
         with audited(self._context, "tenant.create", new.name, new):
             self._context.require_admin()
             forget_wiped(self._context)
@@ -252,8 +252,8 @@ class TenantsService:
     def connections(self, name: str) -> Page[Connection]:
         """The hosts that are connected now, all on one page."""
         row = queries.require(self._context, name)
-        site = StoredTarget.named(self._context, row.target_name)
-        return Page(items=connections.connected(site, row.subnqn), next=None)
+        stored = StoredTarget.named(self._context, row.target_name)
+        return Page(items=connections.connected(stored, row.subnqn), next=None)
 
     def page(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
@@ -279,8 +279,8 @@ class TenantsService:
         old = records.TenantSettings.of(row)
         wanted = changes.changed(context, old, change)
         new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
-        site = StoredTarget.named(context, row.target_name)
-        return Disconnection(disconnected=connections.cut_off_by(site, row.subnqn, old, new))
+        stored = StoredTarget.named(context, row.target_name)
+        return Disconnection(disconnected=connections.cut_off_by(stored, row.subnqn, old, new))
 
     def delete(self, name: str) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
@@ -290,10 +290,10 @@ class TenantsService:
                 row = queries.require(context, name)
                 context.require_admin()
                 with context.lock_target(row.target_name, shared=True):
-                    site = StoredTarget.named(context, row.target_name)
-                    cut_off = connections.if_known(site, row.subnqn)
+                    stored = StoredTarget.named(context, row.target_name)
+                    cut_off = connections.if_known(stored, row.subnqn)
                     if current := queries.find(context, name):
-                        _withdraw(context, row := current)
+                        _start_deleting(context, row := current)
             refresh_windows(context, row.target_name)
             wipe(context, row)
         return Disconnection(disconnected=cut_off)
