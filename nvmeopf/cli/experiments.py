@@ -1,20 +1,18 @@
-"""nvmeopf run, report, compare and tune"""
+"""nvmeopf run, report, compare and tune
+
+The analysis is imported where it is used. It needs pandas, and `nvmeopf --help` loads this module.
+"""
 
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import progress
 from rich.console import Console
 
 import nvmeopf
-from nvmeopf.analysis import cautions, comparison
-from nvmeopf.analysis.contrast import PointDifference, Side, contrast
-from nvmeopf.analysis.intervals import CONFIDENCE
-from nvmeopf.analysis.naming import describe_point
-from nvmeopf.analysis.summary import PointSummary, summarise
 from nvmeopf.cli.options import PATH, json_option
 from nvmeopf.cli.output import TextTable, notify, plain_console, show
 from nvmeopf.errors import InputError, RunError
@@ -26,6 +24,10 @@ from nvmeopf.results.records import Run, RunRecord
 from nvmeopf.schema.workload import WindowCheck
 from nvmeopf.window.rule import WindowCalibration
 from nvmeopf.window.stored import calibration_file
+
+if TYPE_CHECKING:
+    from nvmeopf.analysis.contrast import PointDifference
+    from nvmeopf.analysis.summary import PointSummary
 
 _BAR_WIDTH = 20
 # The value of --cluster without a file. No file has this name.
@@ -65,6 +67,8 @@ class _Bar:
         self._task = self.live.add_task("", visible=False)
 
     def update(self, now: Progress) -> None:
+        from nvmeopf.analysis.naming import describe_point
+
         self.record = self.record or self._folder.read().record
         workload, series = describe_point(self.record.points[now.point], self.record.swept_keys)
         text = f"repeat {now.repeat + 1}: {workload}; {series}"
@@ -109,7 +113,9 @@ def _warnings(warnings: list[str]) -> list[str]:
     return [f"\nWarning: {warning}" for warning in warnings]
 
 
-def _show_run(folder: ResultFolder, stored: Run, summaries: list[PointSummary]) -> None:
+def _show_run(folder: ResultFolder, stored: Run, summaries: list["PointSummary"]) -> None:
+    from nvmeopf.analysis import cautions, comparison
+
     warnings = cautions.warnings(stored, summaries)
     result = {
         "results": folder.csv,
@@ -170,6 +176,8 @@ def run_command(
     if dry_run:
         _show_estimate(sweep.dry_run(experiment, scale=scale, out=out, cluster=where))
         return
+    from nvmeopf.analysis.summary import summarise
+
     flags = [] if not cluster else ["--cluster"] if where is True else ["--cluster", cluster]
     folder, result = _measure("run", experiment, flags, out, scale, where)
     stored = folder.read()
@@ -196,7 +204,9 @@ def _pairs(_context: object, _option: object, given: tuple[str, ...]) -> dict[st
     return dict(text.split("=", 1) for text in given)
 
 
-def _difference_cells(found: PointDifference) -> list[str]:
+def _difference_cells(found: "PointDifference") -> list[str]:
+    from nvmeopf.analysis import comparison
+
     interval = found.interval
     bounds = f"{interval.low:.2f} to {interval.high:.2f}" if interval.low else comparison.UNKNOWN
     return [
@@ -221,6 +231,9 @@ def compare_command(a: Path, b: Path, where_a: dict[str, str], where_b: dict[str
     To compare two series of one run, name its folder twice:
     `nvmeopf compare DIR DIR -a window=1 -b window=auto`
     """
+    from nvmeopf.analysis.contrast import Side, contrast
+    from nvmeopf.analysis.intervals import CONFIDENCE
+
     differences, warnings = contrast(Side(a, where_a), Side(b, where_b))
     rows = [difference.as_row() for difference in differences]
     result = {"confidence": CONFIDENCE, "warnings": warnings, "differences": rows}
