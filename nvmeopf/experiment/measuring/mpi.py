@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from uuid import UUID
 
 from nvmeopf.errors import RunError
 from nvmeopf.experiment.measuring.launch import Monitor, launch
@@ -19,6 +18,7 @@ from nvmeopf.files.staging import Stage, stage
 from nvmeopf.nodes.base import LOCAL
 from nvmeopf.results.records import TenantResult
 from nvmeopf.schema.fields import DEFAULT_BUDGETS, MAX_DEPTH
+from nvmeopf.schema.tenants import Connect
 from nvmeopf.system import commands
 from nvmeopf.system.process_group import ProcessOutput
 from nvmeopf.system.workspace import describe_exit
@@ -41,19 +41,10 @@ def as_one_tenant(pair: Pair) -> Pair:
     return replace(pair, members=[replace(first, group=group)])
 
 
-@dataclass(frozen=True)
-class _Volume:
-    address: str
-    port: int
-    subnqn: str
-    hostnqn: str
-    hostid: UUID
-
-    @classmethod
-    def of(cls, job: Job) -> "_Volume":
-        server, (tenant,) = job.server, job.server.tenants
-        host = tenant.hosts[0]
-        return cls(server.spec.address, server.spec.port, tenant.subnqn, host.hostnqn, host.hostid)
+def _volume(job: Job) -> Connect:
+    spec, (tenant,) = job.server.spec, job.server.tenants
+    host = {"hostnqn": tenant.hosts[0].hostnqn, "hostid": tenant.hosts[0].hostid}
+    return Connect(address=spec.address, port=spec.port, subnqn=tenant.subnqn, command=None, **host)
 
 
 def _tuning(job: Job, group: Group) -> Tuning:
@@ -103,15 +94,10 @@ class _Jobs:
         """This also touches all of a memory device, whose first use would be slower."""
         program = self.stage.share(files_tool())
         firsts = [ranks[0] for ranks in self.pairs]
-        each = [
-            Command(
-                [str(program), "format"], env=environment(_Volume.of(job), Tuning(channel="tcp"))
-            )
-            for job in firsts
-        ]
-        for job, output in zip(
-            firsts, launch(firsts, each, self.monitor, measured=False)[0], strict=True
-        ):
+        envs = (environment(_volume(job), Tuning(channel="tcp")) for job in firsts)
+        each = [Command([str(program), "format"], env=env) for env in envs]
+        outputs, _ = launch(firsts, each, self.monitor, measured=False)
+        for job, output in zip(firsts, outputs, strict=True):
             if output.status:
                 raise FailedJobError(f"{job.ending('opf-files', output)}. {output.last_words}")
 
@@ -119,7 +105,7 @@ class _Jobs:
         ranks = []
         for job in self.pairs[pair]:
             tuning = _tuning(job, group := job.tenants[0][1])
-            env = preloading(library, _Volume.of(job), tuning, FOLDER, self.stage.reports)
+            env = preloading(library, _volume(job), tuning, FOLDER, self.stage.reports)
             env |= job.channel_env(job.setup.channel_of(group))
             ranks.append(
                 Rank(job.node_info, job.cores[0], env | {"OPF_FILES_LABEL": job.tenants[0][0].name})

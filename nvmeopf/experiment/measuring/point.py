@@ -17,7 +17,7 @@ from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.experiment.testbed.placement import Placement, Process, placement_of
 from nvmeopf.experiment.tools import TOOLS, fio, load
 from nvmeopf.experiment.tools.base import Job, Results, Tool
-from nvmeopf.experiment.tools.disks import UnpollableError, connect
+from nvmeopf.experiment.tools.fio import UnpollableError, connect
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse, Measurement, TenantResult
 from nvmeopf.schema.calibration import Calibration

@@ -121,10 +121,8 @@ def check_nodes(plan: Plan, testbed: Testbed, *, software: bool = True) -> None:
             _check_memory(testbed, setups)
         for setup in (point.setup for point in plan.points):
             for pair in placement_of(testbed, setup).pairs:
-                if (
-                    pair.scratch
-                    and (need := (str(pair.scratch), device_size(setup))) not in checked
-                ):
+                need = str(pair.scratch), device_size(setup)
+                if pair.scratch and need not in checked:
                     check_scratch(testbed.nodes[pair.node], setup, pair.scratch)
                     checked.add(need)
     except UnfitError as error:

@@ -1,10 +1,15 @@
-"""`tool: fio`: a process for each group, with a thread for each tenant, on block devices."""
+"""`tool: fio`: a process for each group, with a thread for each tenant, on block devices.
+
+The devices come from the kernel's NVMe/TCP host, or are the volumes themselves with no fabric.
+"""
 
 import errno
 import itertools
 import json
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from nvmeopf.errors import RunError
@@ -12,11 +17,15 @@ from nvmeopf.experiment.spec.group import Group
 from nvmeopf.experiment.spec.options import FioOptions
 from nvmeopf.experiment.spec.rules import KeyProblem
 from nvmeopf.experiment.spec.setup import Setup
+from nvmeopf.experiment.stacks.base import Disk
 from nvmeopf.experiment.tools.base import Command, Job, Results, Tool, needing_load
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
+from nvmeopf.schema.fields import MAX_DEPTH
+from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.system.linux import blocks, fabrics, kernel
 from nvmeopf.system.process_group import READY, START_FILE, ProcessOutput
-from nvmeopf.units import KIB
+from nvmeopf.units import KIB, format_size
 
 # fio cannot wait for a start. So a shell keeps a file locked until then, and becomes fio, whose
 # threads wait for that lock once they are set up.
@@ -182,3 +191,66 @@ class Fio(Tool):
             said = "\n".join([output.last_words, *notes[:3]]).strip()
             raise RunError(f"{job.ending(self.title, output)}. {said}".strip())
         return Results(found)
+
+
+_USUAL_QUEUE_SIZE = 128
+
+
+class UnpollableError(RunError):
+    """Only a device that exists tells its limits, so the sweep goes on without the point."""
+
+
+def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> Disk:
+    node, knobs, options = job.node_info.node, job.setup.knobs, job.setup.options
+    io_queues, poll_queues = knobs.queues(job.node_info.survey.online_cores)
+    holding = node.hold(
+        fabrics.connected,
+        address=job.server.spec.address,
+        port=job.server.spec.port,
+        subnqn=tenant.subnqn,
+        hostnqn=tenant.hosts[0].hostnqn,
+        hostid=str(tenant.hosts[0].hostid),
+        io_queues=io_queues,
+        poll_queues=poll_queues or None,
+        # One entry always stays free.
+        queue_size=min(max(group.queue_depth + 1, _USUAL_QUEUE_SIZE), MAX_DEPTH),
+        tos=knobs.tos,
+        so_priority=knobs.socket_priority,
+        header_digest=options.header_digest,
+        data_digest=options.data_digest,
+    )
+    found = held.enter_context(holding).call(fabrics.Attachment.describe)
+    wanted = io_queues + poll_queues
+    if (knobs.io_queues or poll_queues) and found.queues != wanted:
+        raise RunError(
+            f"{tenant.name} on {node.name} got {found.queues} queues from its target, and not "
+            f"{wanted}: lower knobs.io_queues or knobs.poll_queues"
+        )
+    node.call(fabrics.unschedule, tenant.subnqn)
+    return Disk(found.device, tenant.size)
+
+
+def _check_polling(job: Job) -> None:
+    """Linux 6.1 retries a polled request for ever if it would have to split it."""
+    node = job.node_info.node
+    for tenant, group in job.tenants if polls(job.setup) else ():
+        path = job.disks[tenant.name].path
+        if not node.call(kernel.can_poll, path):
+            raise UnpollableError(
+                f"the device of {tenant.name} cannot be polled: turn options.poll off"
+            )
+        most = node.call(blocks.largest_request, path)
+        if most and group.io_size > most:
+            raise UnpollableError(
+                f"the device of {tenant.name} can be polled for at most {format_size(most)} at "
+                "once: lower io_size, or turn options.poll off"
+            )
+
+
+def connect(held: ExitStack, job: Job) -> Job:
+    """The job with the kernel's connections, if it needs them. They last as long as `held`."""
+    if job.setup.has_kernel_host:
+        disks = {tenant.name: _connect(held, job, tenant, group) for tenant, group in job.tenants}
+        job = replace(job, disks=disks)
+    _check_polling(job)
+    return job
