@@ -125,9 +125,9 @@ def test_the_cache_goes_by_content(tmp_path, monkeypatch):
     monkeypatch.setattr(builder, "shipped", lambda _: sources)
     steps = []
 
-    os.utime(sources / "core" / "window.c")
+    os.utime(sources / "core" / "target" / "window.c")
     assert (build(steps.append).id, steps) == (original.id, [])
-    with (sources / "core" / "window.c").open("a") as file:
+    with (sources / "core" / "target" / "window.c").open("a") as file:
         file.write("/* changed */\n")
     assert build(steps.append).id != original.id
     assert steps == ["Building the data path"]
