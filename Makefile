@@ -18,7 +18,7 @@ TEST_PACKAGES := clang curl e2fsprogs fio fuse3 git hdf5-tools jq libclang-rt-de
 SLOW_PACKAGES := dpkg-dev libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
 C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
 
-.PHONY: run test test-data test-slow bench fuzz faults lint format lock clean
+.PHONY: run test test-data test-slow bench fuzz faults lint format docs lock clean
 .PHONY: run-packages test-packages slow-packages core-tests data-path hardened
 # Packages come first. Only `test` lets steps overlap, once they are there.
 ifndef OVERLAP
@@ -76,6 +76,9 @@ format: $(VENV)/.ready
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 	@$(BIN)/clang-format --style=file:datapath/.clang-format -i $(C_FILES)
+
+docs: $(VENV)/.ready
+	$(BIN)/python scripts/command_reference.py >docs/reference/commands.md
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

@@ -35,6 +35,10 @@ class Output(BaseModel):
 
 
 class Page(Output, Generic[_Item]):
+    # Before Python 3.13, pydantic would look for docstrings in the source around each Page[X].
+    # That is slow, and can raise TokenError on the last line of a wrapped signature.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[_Item]
     next: str | None = Field(description="The next page's `after`, or null on the last page.")
 
