@@ -6,9 +6,8 @@ from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
 from nvmeopf.api import access, cluster, monitoring, runs, tenants
-from nvmeopf.api.dependencies import ANY_ROUTE, check_query, failures
+from nvmeopf.api.dependencies import ANY_ROUTE, ServerSettings, check_query, failures
 from nvmeopf.api.errors import BodyLimit, handle_errors
-from nvmeopf.api.settings import ServerSettings
 from nvmeopf.service import Service
 
 _DESCRIPTION = """

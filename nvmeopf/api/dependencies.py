@@ -1,16 +1,27 @@
 """What the routes have in common: the caller, parameters, and the errors that they document."""
 
 from functools import cache
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, FastAPI, Header, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
 
 from nvmeopf.errors import AuthenticationError, InputError
 from nvmeopf.schema.base import MAX_PAGE
 from nvmeopf.schema.errors import Failure
 from nvmeopf.service import Service
 from nvmeopf.validation import unknown_key
+
+ENVIRONMENT_KEY = "NVMEOPF_WORKER_SETTINGS"
+
+
+class ServerSettings(BaseModel):
+    max_request_bytes: int = 256 * 1024
+    public_metrics: bool = False
+    device_folders: list[Path] = []
+
 
 _MEANINGS = {
     400: "The body is not JSON.",

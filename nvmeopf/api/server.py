@@ -16,7 +16,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from nvmeopf.api.app import create_app
-from nvmeopf.api.settings import ENVIRONMENT_KEY, ServerSettings
+from nvmeopf.api.dependencies import ENVIRONMENT_KEY, ServerSettings
 from nvmeopf.errors import InputError, StoreError
 from nvmeopf.service import Service
 from nvmeopf.system.machine import listening_socket

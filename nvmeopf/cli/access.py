@@ -54,8 +54,8 @@ def serve_command(host: str, port: int, workers: int, **options: Any) -> None:
     While it runs, it also restarts targets and submitted runs that die. They keep running when the
     server stops.
     """
+    from nvmeopf.api.dependencies import ServerSettings
     from nvmeopf.api.server import Tls, serve
-    from nvmeopf.api.settings import ServerSettings
 
     tls = Tls(*map(options.pop, ("tls_cert", "tls_key", "tls_client_ca")))
     # This is how a server ordinarily ends, and a supervisor reads any other status as failure.

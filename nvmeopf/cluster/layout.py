@@ -8,7 +8,7 @@ from sqlalchemy import select
 
 from nvmeopf.cluster.file import check_cluster
 from nvmeopf.errors import InputError
-from nvmeopf.reconciler.checks import device_field
+from nvmeopf.reconciler.devices import device_field
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, NodeSpec, TargetSpec
 from nvmeopf.schema.fields import DEFAULT_MODEL_SIZE

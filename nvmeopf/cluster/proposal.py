@@ -1,21 +1,23 @@
-"""A cluster that is to replace the stored one, and the reasons to refuse it beforehand."""
+"""A cluster that is to replace the stored one: how it differs, and the reasons to refuse it."""
 
 import errno
 import ipaddress
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from nvmeopf.cluster import layout
 from nvmeopf.errors import BuildError, ConflictError, ForbiddenError, InputError, NodeError
-from nvmeopf.reconciler import checks
-from nvmeopf.reconciler.checks import device_field
-from nvmeopf.reconciler.target import StoredTarget, launch_config
-from nvmeopf.schema.cluster import LINK_LOCAL
+from nvmeopf.reconciler.devices import check_device, device_field
+from nvmeopf.reconciler.target import StoredTarget, check_cores, launch_config
+from nvmeopf.schema.cluster import LINK_LOCAL, NodeSpec
+from nvmeopf.schema.status import Change, Difference
+from nvmeopf.store import queries
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import Inventory, Usage
-from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 from nvmeopf.system import commands
 from nvmeopf.system.health import runs_program
 from nvmeopf.system.installed import installed_spdk
@@ -205,7 +207,7 @@ def check_kept(proposal: Proposal, moving: Collection[tuple[str, str]]) -> None:
 def check_devices(proposal: Proposal, site: StoredTarget) -> None:
     for device in site.target.devices:
         if proposal.is_changed(site.target, device):
-            checks.check_device(site, device, may_be_away=not proposal.may_be_made(device))
+            check_device(site, device, may_be_away=not proposal.may_be_made(device))
 
 
 def check_port(site: StoredTarget) -> None:
@@ -267,7 +269,7 @@ def check_prefixes(proposal: Proposal) -> None:
 
 def check_target(proposal: Proposal, site: StoredTarget) -> None:
     target, daemon = site.target, site.daemon
-    checks.check_cores(site)
+    check_cores(site)
     _check_spdk(proposal, site)
     if proposal.has_moved(target):
         _check_move(proposal, site)
@@ -286,3 +288,70 @@ def check_target(proposal: Proposal, site: StoredTarget) -> None:
     }
     if field := next((field for field, differs in differences.items() if differs), None):
         raise ConflictError(DOWN_FIRST, field)
+
+
+_Kind = Literal["node", "target", "device"]
+_Parts = dict[tuple[_Kind, str], dict[str, Any]]
+
+
+def _parts(context: Context, nodes: Iterable[NodeRow], targets: Iterable[TargetRow]) -> _Parts:
+    """The settings of each node, target and device."""
+    parts: _Parts = {}
+    for node in nodes:
+        parts["node", node.name] = {key: getattr(node, key) for key in NodeSpec.model_fields}
+    for row in targets:
+        parts["target", row.name] = {"node": row.node_name, "port": row.port, "cores": row.cores}
+        for device in row.devices:
+            spec = layout.device_spec(device, StoredTarget(context, row).device_folder)
+            parts["device", device.full_name] = spec.model_dump(mode="json", exclude_none=True)
+    return parts
+
+
+def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Difference]:
+    def value(settings: dict[str, Any], key: str) -> Any:
+        is_default = settings.get(key) == [] or (
+            key in ("api", "scratch") and not settings.get(key)
+        )
+        return None if is_default else settings.get(key)
+
+    pairs = {key: (value(old, key), value(new, key)) for key in old | new}
+    return {key: Difference(old=was, new=now) for key, (was, now) in pairs.items() if was != now}
+
+
+def differences(proposal: Proposal) -> Iterator[Change]:
+    """How the proposal differs from the stored cluster. Call this before it is stored."""
+    stored_nodes = layout.stored_nodes(proposal.context)
+    old = _parts(proposal.context, stored_nodes, proposal.old.targets.values())
+    new = _parts(proposal.context, proposal.nodes, proposal.targets)
+    for key in new | old:
+        settings = _changed_keys(old.get(key, {}), new.get(key, {}))
+        if settings:
+            action = "add" if key not in old else "change" if key in new else "remove"
+            yield Change(action=action, kind=key[0], name=key[1], settings=settings)
+    for name in sorted(set(proposal.erase)):
+        yield Change(action="erase", kind="device", name=name)
+
+
+def starts(names: Iterable[str]) -> list[Change]:
+    return [Change(action="start", kind="target", name=name) for name in names]
+
+
+def places(context: Context) -> dict[str, str]:
+    """Each tenant's TARGET/DEVICE."""
+    with context.database.transaction() as session:
+        rows = session.scalars(queries.visible(context).order_by(TenantRow.name))
+        return {row.name: f"{row.target_name}/{row.device_name}" for row in rows}
+
+
+def adoptions(before: dict[str, str], after: dict[str, str]) -> list[Change]:
+    """The tenants that were adopted or moved, from their `places()` before and after."""
+    return [
+        Change(
+            action="move" if name in before else "adopt",
+            kind="tenant",
+            name=name,
+            settings={"device": Difference(old=before.get(name), new=place)},
+        )
+        for name, place in after.items()
+        if place != before.get(name)
+    ]

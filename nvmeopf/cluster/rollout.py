@@ -1,6 +1,10 @@
 """Changes the stored cluster. What is new must work first, or all is left as it was.
 
 The exception is a new target whose node is out of reach. `up` stores it for the reconciler.
+
+When adopting, a stored device may turn up on another target or under another name. Its label tells
+it, and its tenants follow it. They never leave a device that can still serve them for a copy of it,
+which may be out of date.
 """
 
 import errno
@@ -8,10 +12,12 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+from uuid import UUID
 
-from sqlalchemy import delete
+from sqlalchemy import delete, update
+from sqlalchemy.orm import Session
 
-from nvmeopf.cluster import backup, differences, layout
+from nvmeopf.cluster import backup, layout
 from nvmeopf.cluster.proposal import (
     DOWN_FIRST,
     Proposal,
@@ -19,14 +25,21 @@ from nvmeopf.cluster.proposal import (
     check_kept,
     check_prefixes,
     check_target,
+    differences,
 )
-from nvmeopf.cluster.relocation import Moves, find_moves, store_moves
-from nvmeopf.errors import ConflictError, InputError, NodeError, RpcError, UnreachableError
+from nvmeopf.errors import (
+    ConflictError,
+    InputError,
+    NodeError,
+    RpcError,
+    TargetError,
+    UnreachableError,
+)
 from nvmeopf.nodes.fleet import in_parallel
-from nvmeopf.reconciler.checks import device_field
 from nvmeopf.reconciler.devices import (
     NO_LABEL,
     StoredDevice,
+    device_field,
     take_label,
     unknown_volumes_problem,
     volume_count,
@@ -39,6 +52,64 @@ from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import inventory
 from nvmeopf.store.queries import record_target
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
+from nvmeopf.system import commands, drives
+
+# By the target and name of the device that the tenants leave.
+Moves = dict[tuple[str, str], DeviceRow]
+
+
+def _is_open(site: StoredTarget, device: DeviceRow) -> bool:
+    try:
+        return bool(site.daemon.pid and StoredDevice(site, device).label())
+    except NodeError:
+        return False
+    except TargetError:
+        # A target that hangs may go on at any time.
+        return True
+
+
+def _is_there(site: StoredTarget, device: DeviceRow) -> bool:
+    with suppress(NodeError):
+        if file := site.file_of(device):
+            return site.node.call(commands.exists, file)
+        return not site.node.call(drives.why_not_usable, str(device.pci))
+    return False
+
+
+def _may_follow(proposal: Proposal, old: DeviceRow, new: DeviceRow, *, is_new: bool) -> bool:
+    site = proposal.old_site(old.target_name)
+    if proposal.tenant_count(new) or _is_open(site, old):
+        return False
+    is_removed = (old.target_name, old.name) not in proposal.devices
+    return is_removed or (is_new and (site.target.stopped_by_name or not _is_there(site, old)))
+
+
+def find_moves(proposal: Proposal) -> Moves:
+    """Call this once the proposal's devices are open, with the lock of every stored target."""
+    holders: dict[UUID, DeviceRow] = {
+        usage.device.uuid: usage.device
+        for usage in proposal.old.usage.values()
+        if usage.reserved or usage.wiping
+    }
+    moves: Moves = {}
+    for target in proposal.targets:
+        for new in (each for each in target.devices if proposal.needs_opening(target, each)):
+            old = holders.get(new.uuid)
+            if old and old.full_name != new.full_name:
+                is_new = proposal.is_changed(target, new)
+                if _may_follow(proposal, old, new, is_new=is_new):
+                    moves.setdefault((old.target_name, old.name), new)
+    return moves
+
+
+def store_moves(session: Session, proposal: Proposal, moves: Moves) -> None:
+    """Before the devices that the tenants leave are removed, and after the nodes are stored."""
+    targets = {target.name: target for target in proposal.targets}
+    for (target, device), new in moves.items():
+        session.merge(new if new.target_name in proposal.old.targets else targets[new.target_name])
+        session.flush()
+        tenants = update(TenantRow).filter_by(target_name=target, device_name=device)
+        session.execute(tenants.values(target_name=new.target_name, device_name=new.name))
 
 
 @contextmanager
@@ -296,7 +367,7 @@ def touched_sites(proposal: Proposal) -> list[StoredTarget]:
 def preview(proposal: Proposal) -> list[Change]:
     """What rolling it out would change. It refuses all that shows without opening a device."""
     _reachable(proposal, touched_sites(proposal), None, may_defer=True)
-    return list(differences.changes(proposal))
+    return list(differences(proposal))
 
 
 def roll_out(proposal: Proposal, *, may_defer: bool = False) -> list[Change]:
@@ -313,7 +384,7 @@ def roll_out(proposal: Proposal, *, may_defer: bool = False) -> list[Change]:
         for name in sorted(names):
             locks.enter_context(context.lock_target(name))
         touched = _reachable(proposal, touched, undo, may_defer)
-        changes = list(differences.changes(proposal))
+        changes = list(differences(proposal))
         with backup.saving_copy(context, layout.spec_of(proposal.nodes, proposal.targets)):
             moves = _start_all(proposal, touched, undo)
             context.database.bind_home()

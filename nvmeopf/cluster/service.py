@@ -8,11 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nvmeopf.cluster import backup, connections, differences, layout, lifecycle, status
+from nvmeopf.cluster import backup, connections, layout, lifecycle, status
 from nvmeopf.cluster.calibration import calibrate
-from nvmeopf.cluster.doctor.diagnosis import diagnose
-from nvmeopf.cluster.doctor.home import store_fault
-from nvmeopf.cluster.proposal import Proposal
+from nvmeopf.cluster.doctor.diagnosis import diagnose, store_fault
+from nvmeopf.cluster.proposal import Proposal, adoptions, places, starts
 from nvmeopf.cluster.rollout import preview, propose, roll_out, touched_sites
 from nvmeopf.errors import ConflictError, InputError, NotFoundError, StoreError
 from nvmeopf.nodes.fleet import in_parallel
@@ -27,8 +26,7 @@ from nvmeopf.schema.status import Change, Device, Diagnosis, Node, Status, Targe
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import Usage, inventory
-from nvmeopf.store.paging import page_from_all
-from nvmeopf.store.queries import check_target_filter
+from nvmeopf.store.queries import check_target_filter, page_from_all
 from nvmeopf.validation import parse, quote
 
 
@@ -45,21 +43,19 @@ def preview_up(context: Context, request: Up) -> list[Change]:
         return name in proposal.old.targets and proposal.old_site(name).is_served()
 
     changes, served = preview(proposal), in_parallel(is_served, names)
-    return changes + differences.starts(n for n, up in zip(names, served, strict=True) if not up)
+    return changes + starts(n for n, up in zip(names, served, strict=True) if not up)
 
 
 def bring_up(context: Context, request: Up) -> list[Change]:
     proposal = _propose(context, request)
-    places = differences.places(context) if request.adopt else {}
+    places_before = places(context) if request.adopt else {}
     changes = roll_out(proposal, may_defer=True)
     lifecycle.start(context, [each.name for each in proposal.targets], adopt=request.adopt)
     before = {name: row.restored_instance for name, row in proposal.old.targets.items()}
     after = inventory(context).targets.values()
-    changes += differences.starts(
-        r.name for r in after if r.restored_instance != before.get(r.name)
-    )
+    changes += starts(r.name for r in after if r.restored_instance != before.get(r.name))
     if request.adopt:
-        changes += differences.adoptions(places, differences.places(context))
+        changes += adoptions(places_before, places(context))
     return changes
 
 

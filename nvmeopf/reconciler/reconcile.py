@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
-from nvmeopf.reconciler import checks, records
+from nvmeopf.reconciler import devices, records
 from nvmeopf.reconciler.devices import (
     StoredDevice,
     take_label,
@@ -47,7 +47,7 @@ def _open_pending(device: StoredDevice) -> str | None:
     try:
         # Only the home's owner can have stored it so, whoever starts its target now.
         site = replace(device.site, context=replace(device.site.context, device_folders=None))
-        checks.check_device(site, device.row, may_be_away=False)
+        devices.check_device(site, device.row, may_be_away=False)
         with ExitStack() as undo:
             device.create_file(undo)
             label = device.label() or device.open(format_blank=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from nvmeopf.errors import NodeError, TargetError
+from nvmeopf.errors import InputError, NodeError, TargetError
 from nvmeopf.nodes.base import BaseNode
 from nvmeopf.spdk.build import Build, build, source_digest
 from nvmeopf.spdk.config import TargetConfig
@@ -162,3 +162,13 @@ def ensure_running(site: StoredTarget) -> None:
         with site.context.lock_cores(site.target.node.ssh):
             daemon.launch(build, launch_config(site))
         daemon.await_launch()
+
+
+def check_cores(site: StoredTarget) -> None:
+    if not site.target.cores:
+        return
+    usable = sorted(site.node.call(target_cores))
+    if missing := set(site.target.cores) - set(usable):
+        where = "here" if site.node.is_local else f"on {site.node.name}"
+        problem = f"there is no core {min(missing)} to use {where}, only "
+        raise InputError(problem + ", ".join(map(str, usable)), f"targets.{site.target.name}.cores")

@@ -14,7 +14,7 @@ from nvmeopf.document import Document, KeyPath, read_document
 from nvmeopf.errors import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.sweep import estimate, make_plan
-from nvmeopf.reconciler.checks import check_device_folder
+from nvmeopf.reconciler.devices import check_device_folder
 from nvmeopf.schema.runs import NewRun
 from nvmeopf.store.context import Context
 from nvmeopf.validation import quote

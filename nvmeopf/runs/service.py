@@ -15,7 +15,7 @@ from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun, is_figure_file
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
-from nvmeopf.store.paging import check_page, page_of
+from nvmeopf.store.queries import check_page, page_of
 from nvmeopf.store.tables import RunRow, now, text_digest
 from nvmeopf.system.files import write_whole
 from nvmeopf.validation import quote

@@ -13,7 +13,7 @@ from nvmeopf.schema.access import AuditEntry
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.context import Context
-from nvmeopf.store.paging import check_page, page_of
+from nvmeopf.store.queries import check_page, page_of
 from nvmeopf.store.tables import AuditRow
 from nvmeopf.validation import quote
 

@@ -1,8 +1,10 @@
-"""Finds stored tenants, as far as the caller may see them."""
+"""Finds what is stored, as far as the caller may see it, and cuts lists into pages."""
+
+from __future__ import annotations
 
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 from uuid import UUID
 
 from sqlalchemy import Select, Text, bindparam, cast, select, update
@@ -12,6 +14,7 @@ from nvmeopf.errors import (
     InputError,
     NotFoundError,
 )
+from nvmeopf.schema.base import MAX_PAGE, Page
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
@@ -85,3 +88,27 @@ def save(session: Session, row: TenantRow, values: dict[str, Any]) -> None:
     session.execute(_UPDATE, {"which": row.uuid, **values})
     for key, value in values.items():
         setattr(row, key, value)
+
+
+_Item = TypeVar("_Item")
+
+
+def check_page(after: str | None, limit: int) -> None:
+    if not 1 <= limit <= MAX_PAGE:
+        raise InputError(f"must be from 1 to {MAX_PAGE}, not {limit}", "limit")
+    if after and not all(is_name(part) for part in after.split("/")):
+        raise InputError("must be the `next` of an earlier page", "after")
+
+
+# Pages go by key, so that none skips or repeats an item when others come and go.
+def page_of(items: Sequence[_Item], limit: int, key: Callable[[_Item], str]) -> Page[_Item]:
+    """`items` has more than `limit` if there is another page."""
+    more = len(items) > limit
+    return Page(items=list(items[:limit]), next=key(items[limit - 1]) if more else None)
+
+
+def page_from_all(
+    items: Sequence[_Item], after: str | None, limit: int, key: Callable[[_Item], str]
+) -> Page[_Item]:
+    check_page(after, limit)
+    return page_of(sorted((i for i in items if key(i) > (after or "")), key=key), limit, key)

@@ -23,8 +23,7 @@ from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, Te
 from nvmeopf.store import queries
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
-from nvmeopf.store.paging import check_page, page_of
-from nvmeopf.store.queries import save
+from nvmeopf.store.queries import check_page, page_of, save
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow, TokenRow, text_digest
 from nvmeopf.tenants import changes, placement
 from nvmeopf.tenants.keys import require_auth, why_not_hosts, with_keys

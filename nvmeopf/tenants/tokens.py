@@ -12,7 +12,7 @@ from nvmeopf.schema.fields import is_name
 from nvmeopf.store import queries
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.store.paging import page_from_all
+from nvmeopf.store.queries import page_from_all
 from nvmeopf.store.tables import TenantRow, TokenRow, text_digest
 from nvmeopf.validation import quote
 

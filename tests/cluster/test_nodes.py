@@ -10,7 +10,7 @@ import yaml
 
 from nvmeopf import Calibrate, Up
 from nvmeopf.api.app import create_app
-from nvmeopf.api.settings import ServerSettings
+from nvmeopf.api.dependencies import ServerSettings
 from nvmeopf.errors import ConflictError, InputError, NodeError, NvmeopfError
 from nvmeopf.nodes.agent import wire
 from tests.support.bench import eventually

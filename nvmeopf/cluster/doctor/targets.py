@@ -8,8 +8,8 @@ from nvmeopf.cluster.doctor.nodes import ExaminedNode
 from nvmeopf.cluster.proposal import check_port
 from nvmeopf.cluster.status import live_problems
 from nvmeopf.errors import InputError
-from nvmeopf.reconciler import checks
-from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.reconciler import devices
+from nvmeopf.reconciler.target import StoredTarget, check_cores
 from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.schema.status import Finding, Target
 from nvmeopf.store.tables import DeviceRow
@@ -40,12 +40,12 @@ def _distance(examined: ExaminedNode, site: StoredTarget, device: DeviceRow) -> 
 def readiness(examined: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
     """What `up` would refuse, and what it would allow at a cost."""
     about = About(f"target {site.target.name}")
-    yield from _refusal(about, partial(checks.check_cores, site))
+    yield from _refusal(about, partial(check_cores, site))
     if not site.daemon.pid:
         yield from _refusal(about, partial(check_port, site))
     for device in site.target.devices:
         if not device.is_volatile or not site.daemon.pid:
-            check = partial(checks.check_device, site, device, may_be_away=False)
+            check = partial(devices.check_device, site, device, may_be_away=False)
             yield from _refusal(About(f"device {device.full_name}"), check)
         yield from _distance(examined, site, device)
 
