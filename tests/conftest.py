@@ -8,16 +8,22 @@ import pytest
 from nvmeopf.spdk.config import TargetConfig
 from nvmeopf.units import MIB
 from tests.support.bench import Bench, running_target
-from tests.support.home import Home
-from tests.support.network import Network
+from tests.support.home import Home, file_device, target_spec
+from tests.support.mpi import LOCAL_MPI
+from tests.support.network import network_in_environment
 from tests.support.spdk import two_cores
 
 
-def _expect_clean_exit(target):
+def _expect_clean_exit(bench):
     """Whatever a test did to it, a target that it did not kill still stops when asked."""
-    if target.process.returncode is None:
-        target.process.terminate()
-        assert target.process.wait(30) == 0, target.log.read_text()[-2000:]
+    if bench.target.process.returncode is None:
+        bench.stop()
+
+
+@pytest.fixture
+def cleanup():
+    with ExitStack() as stack:
+        yield stack
 
 
 @pytest.fixture
@@ -26,9 +32,9 @@ def start_target():
 
         def start(**settings):
             spec = TargetConfig(core=two_cores()[0], device_memory=256 * MIB, **settings)
-            target = cleanup.enter_context(running_target(spec))
-            cleanup.callback(_expect_clean_exit, target)
-            return Bench(target, cleanup)
+            bench = Bench(cleanup.enter_context(running_target(spec)), cleanup)
+            cleanup.callback(_expect_clean_exit, bench)
+            return bench
 
         yield start
 
@@ -88,7 +94,33 @@ def home(new_home):
 @pytest.fixture(scope="module")
 def network():
     """One for a file's tests, with its SSH settings in the environment."""
-    with Network() as made, pytest.MonkeyPatch.context() as patch:
-        for name, value in made.env.items():
-            patch.setenv(name, value)
+    with network_in_environment() as made:
         yield made
+
+
+@pytest.fixture
+def own_network():
+    """The same, for one test."""
+    with network_in_environment() as made:
+        yield made
+
+
+@pytest.fixture
+def drive(tmp_path):
+    """One whose write cache a power cut empties."""
+    # Here, so that other tests run without libfuse.
+    from tests.support.volatile import volatile_drive
+
+    with volatile_drive(tmp_path / "drive") as mounted:
+        yield mounted
+
+
+@pytest.fixture
+def home_on_drive(drive, new_home):
+    return new_home().up(erase=["t/d"], t=target_spec(d=file_device(size=None, path=drive.path)))
+
+
+@pytest.fixture
+def local_mpi(monkeypatch):
+    for name, value in LOCAL_MPI.items():
+        monkeypatch.setenv(name, value)

@@ -9,21 +9,13 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
-from nvmeopf import (
-    AuthenticationError,
-    NewDevice,
-    NewTenant,
-    NoSpaceError,
-    NotFoundError,
-    ServerError,
-    TenantChange,
-    every,
-)
+import nvmeopf
+from nvmeopf import NewDevice, NewTenant, TenantChange, every
 from nvmeopf.units import MIB
 from tests.support.home import file_device, target_spec
+from tests.support.hosts.rawhost import BLOCK
 
 NEW = {"name": "db", "class": "latency", "size": "4MiB"}
-BLOCK = 4096
 BUCKET = "tenant_latency_seconds_bucket"
 
 
@@ -47,7 +39,7 @@ def test_a_tenants_life(home, server):
     changed = server.http.patch(path, json={"class": "throughput", "size": 8 * MIB}).json()
     assert (changed["class"], changed["size_bytes"]) == ("throughput", 8 * MIB)
     assert server.http.delete(path).status_code == 204
-    assert host.wait(host.start_read(0, BLOCK))[0] < 0
+    assert host.is_cut_off()
     assert refusal(server.http.get(path)) == (404, None)
 
 
@@ -228,10 +220,8 @@ def test_a_tenant_sees_only_itself_and_can_only_give_things_up(home, server):
         for value in values:
             assert refusal(me.patch("/v1/tenants/me", json={field: value})) == (403, field)
     home.set("me", tenant_class="latency", latency_budget=None)
-    assert refusal(me.patch("/v1/tenants/me", json={"latency_budget": 8})) == (
-        403,
-        "latency_budget",
-    )
+    refused = me.patch("/v1/tenants/me", json={"latency_budget": 8})
+    assert refusal(refused) == (403, "latency_budget")
     less = {"weight": 4, "max_iops": 999, "window": 8, "latency_budget": 0, "hosts": []}
     assert less.items() <= me.patch("/v1/tenants/me", json=less).json().items()
 
@@ -247,7 +237,7 @@ def test_tokens_are_stored_hashed_and_end_with_revocation_or_their_tenant(home, 
     home.tenants.delete("a")
     home.add("a")
     for client in clients:
-        with pytest.raises(AuthenticationError):
+        with pytest.raises(nvmeopf.AuthenticationError):
             client.tenants.get("a")
 
 
@@ -255,17 +245,11 @@ def test_the_audit_log_has_who_asked_for_what_and_how_it_ended(home, server):
     server.http.post("/v1/tenants", json=NEW)
     server.http_as(home.token("db", "tenant")).patch("/v1/tenants/db", json={"weight": 9})
     refused, _, created = server.client().audit.page(limit=3).items
-    assert (created.actor, created.action, created.subject) == (
-        "token:admin0",
-        "tenant.create",
-        "db",
-    )
+    assert (created.actor, created.action) == ("token:admin0", "tenant.create")
+    assert created.subject == "db"
     assert (created.outcome, created.request["size"]) == ("ok", 4 * MIB)
-    assert (refused.actor, refused.outcome, refused.request) == (
-        "token:db",
-        "refused",
-        {"weight": 9},
-    )
+    assert (refused.actor, refused.outcome) == ("token:db", "refused")
+    assert refused.request == {"weight": 9}
     older = server.client().audit.page(after=str(created.id)).items
     assert older[-1].action == "cluster.up"
 
@@ -303,13 +287,9 @@ def test_metrics_count_what_hosts_did_and_forget_a_deleted_tenant(home, server):
         host.write(0, bytes(2 * BLOCK))
         host.read(0, BLOCK)
     found = scrape(server.http)
-    names = ["ios_total", "read_bytes_total", "written_bytes_total", "connections"]
-    assert [found[f"tenant_{name}", "n69", None] for name in names] == [
-        10,
-        5 * BLOCK,
-        10 * BLOCK,
-        1,
-    ]
+    expected = {"ios_total": 10, "connections": 1}
+    expected |= {"read_bytes_total": 5 * BLOCK, "written_bytes_total": 10 * BLOCK}
+    assert {name: found[f"tenant_{name}", "n69", None] for name in expected} == expected
     buckets = [value for key, value in found.items() if key[:2] == (BUCKET, "n69")]
     assert buckets == sorted(buckets)
     assert buckets[-2:] == [10, 10]
@@ -322,16 +302,14 @@ def test_metrics_count_what_hosts_did_and_forget_a_deleted_tenant(home, server):
 
 
 def test_tls_with_and_without_client_certificates(home, tmp_path):
-    authority, ca, own, theirs = (
-        trustme.CA(),
-        *(tmp_path / name for name in ("ca", "own", "theirs")),
-    )
+    authority = trustme.CA()
+    ca, own, theirs = (tmp_path / name for name in ("ca", "own", "theirs"))
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
     authority.issue_cert("client").private_key_and_cert_chain_pem.write_to_path(theirs)
     server = home.serve("--tls-cert", own)
     assert server.client(ca_file=ca).cluster.target("t").state == "running"
-    with pytest.raises(ServerError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(nvmeopf.ServerError, match="CERTIFICATE_VERIFY_FAILED"):
         server.client().cluster.status()
     mutual = home.serve("--tls-cert", own, "--tls-client-ca", ca)
     assert mutual.client(ca_file=ca, certificate=theirs).tenants.page().items == []
@@ -342,9 +320,8 @@ def test_tls_with_and_without_client_certificates(home, tmp_path):
 
 def test_the_client_gives_what_the_service_does(home, server):
     client = server.client()
-    tenant = client.tenants.create(
-        NewTenant(name="a", tenant_class="latency", size=MIB, max_iops=5)
-    )
+    new = NewTenant(name="a", tenant_class="latency", size=MIB, max_iops=5)
+    tenant = client.tenants.create(new)
     assert list(every(client.tenants.page)) == home.all() == [tenant]
     assert client.tenants.update("a", TenantChange(weight=2)).max_iops == 5
     assert client.tenants.update("a", TenantChange(max_iops=None)).max_iops is None
@@ -352,8 +329,8 @@ def test_the_client_gives_what_the_service_does(home, server):
     for method, names in {**reads, "node": ["local"], "target": "t", "device": "td"}.items():
         ours, theirs = (getattr(each.cluster, method)(*names) for each in (home.service, client))
         assert ours.model_dump() == theirs.model_dump()
-    with pytest.raises(NoSpaceError, match=r"^size: no space") as caught:
+    with pytest.raises(nvmeopf.NoSpaceError, match=r"^size: no space") as caught:
         client.tenants.update("a", TenantChange(size="1GiB"))
     assert caught.value.field == "size"
-    with pytest.raises(NotFoundError):
+    with pytest.raises(nvmeopf.NotFoundError):
         client.tenants.delete("../targets/t")

@@ -40,9 +40,8 @@ def test_an_operators_day(new_home, tmp_path, remote):
 
     (target,) = run("up --json", file)["targets"]
     assert (target["state"], target["pid"]) == ("running", home.daemon().pid)
-    assert target["devices"][0]["path"] == str(
-        (home.path / "devices" if remote else tmp_path) / "d.img"
-    )
+    folder = home.path / "devices" if remote else tmp_path
+    assert target["devices"][0]["path"] == str(folder / "d.img")
     added = run(
         f"tenant add db --class latency --size 8MiB --host {NQN},{HOSTID} --max-iops 7 --json"
     )
@@ -128,13 +127,11 @@ def test_a_bad_cluster_file_names_its_line_and_key_and_changes_nothing(home, tmp
 
 
 def test_failures_exit_non_zero_with_one_clear_message(home):
-    assert (
-        "size: " in home.command("tenant", "add", "a", "--class=latency", "--size=9GB", status=2)[1]
-    )
+    _, errors = home.command("tenant", "add", "a", "--class=latency", "--size=9GB", status=2)
+    assert "size: " in errors
     with socket.create_server(("127.0.0.1", 0)) as busy:
-        assert (
-            "already in use" in home.command("serve", "--port", busy.getsockname()[1], status=2)[1]
-        )
+        _, errors = home.command("serve", "--port", busy.getsockname()[1], status=2)
+    assert "already in use" in errors
     nobody = f"http://127.0.0.1:{free_port('127.0.0.1')}"
     assert "no answer" in home.command("status", "--server", nobody, "--token", "x", status=1)[1]
     home.cluster.down()
@@ -186,11 +183,8 @@ def test_the_plugin_has_every_rpc_of_ours(home):
 
     run("opf_tenant_set", nqn, "--class", "latency", "--max-bytes-per-s", "2MiB", "--allow", "::1")
     (found,) = json.loads(run("opf_tenant_list", "--subnqn", nqn, "--no-histograms"))
-    assert (found["class"], found["max_bytes_per_s"], found["allow"]) == (
-        "latency",
-        2 * MIB,
-        ["::1"],
-    )
+    assert (found["class"], found["allow"]) == ("latency", ["::1"])
+    assert found["max_bytes_per_s"] == 2 * MIB
     ours = {name for name in home.call("rpc_get_methods") if name.startswith("opf_")}
     assert ours == set(_METHODS) - (set() if PREFIX else {"opf_key_add", "opf_key_delete"})
 

@@ -10,14 +10,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from nvmeopf.cli.main import cli
 from nvmeopf.errors import InputError, NodeError
 from nvmeopf.system.linux import connect_unit
 from nvmeopf.system.linux.fabrics import Login
 from tests.support.home import Home
-from tests.support.network import Network, needs_root
+from tests.support.network import needs_root
 
 PLAIN = "nqn.2026-01.org.example:plain"
 AWKWARD = r"""nqn.2026-01.org.example:'"$(id)`id`${HOME}%H\n;{seconds}\\"""[:-1]
@@ -34,8 +32,7 @@ def run(tmp_path_factory):
         home.cluster.down()
 
         def run(line, *more):
-            arguments = ["tenant", *line.split(), *more]
-            result = CliRunner().invoke(cli, arguments, env=home.env, catch_exceptions=False)
+            result = home.invoke("tenant", *line.split(), *more)
             assert result.exit_code == 0, result.output
             return result
 
@@ -109,18 +106,16 @@ def test_without_root_the_fix_keeps_to_the_users_home(run, monkeypatch):
 
 
 @needs_root
-def test_a_machine_says_what_it_lacks(run, monkeypatch):
-    with Network() as network:
-        monkeypatch.setenv("NVMEOPF_SSH_CONFIG", str(network.config))
-        box = network.add("box", deployed=False)
-        box.sh(f"rm -f {shutil.which('nvme') or '/usr/sbin/nvme'}")
-        for line, said in {
-            "connect one --ssh guest@box": "needs root; use sudo",
-            "connect one --ssh ops@box": "apt-get install nvme-cli",
-            "connect one --ssh box --persist": "needs systemd",
-        }.items():
-            with pytest.raises(NodeError, match=said):
-                run(line)
-        script = run("connect one --script").stdout
-        assert "apt-get install nvme-cli" in box.sh(f"sh -c {shlex.quote(script)} 2>&1", status=1)
-        assert run("disconnect one --ssh box").stdout == "one was not connected.\n"
+def test_a_machine_says_what_it_lacks(run, own_network):
+    box = own_network.add("box", deployed=False)
+    box.sh(f"rm -f {shutil.which('nvme') or '/usr/sbin/nvme'}")
+    for line, said in {
+        "connect one --ssh guest@box": "needs root; use sudo",
+        "connect one --ssh ops@box": "apt-get install nvme-cli",
+        "connect one --ssh box --persist": "needs systemd",
+    }.items():
+        with pytest.raises(NodeError, match=said):
+            run(line)
+    script = run("connect one --script").stdout
+    assert "apt-get install nvme-cli" in box.sh(f"sh -c {shlex.quote(script)} 2>&1", status=1)
+    assert run("disconnect one --ssh box").stdout == "one was not connected.\n"

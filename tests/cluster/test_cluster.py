@@ -16,9 +16,8 @@ from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.home import file_device, target_spec
 from tests.support.hosts.libopf import Host as Client
+from tests.support.hosts.rawhost import BLOCK
 from tests.support.hosts.verifier import store, undisturbed
-
-BLOCK = 4096
 
 
 def test_two_homes_come_up_with_no_file_and_do_not_collide(new_home):
@@ -50,7 +49,7 @@ def test_the_reconciler_undoes_what_was_changed_behind_its_back(home):
     home.call("nvmf_create_subsystem", nqn=f"{SUBNQN_PREFIX}stray")
     with undisturbed(home.host(calm)):
         home.up().assert_consistent()
-    assert intruder.wait(intruder.start_read(0, BLOCK))[0] < 0
+    assert intruder.is_cut_off()
     intruder.close()
     assert home.live().policies[nqn]["class"] == "latency"
     assert home.host(b).read(0, len(data)) == data
@@ -65,6 +64,7 @@ def test_a_lost_store_is_rebuilt_from_the_labels_only_when_asked(home, target_su
     home.add("b", window=8)
     home.set("b", size="6MiB", weight=4, allow=["127.0.0.1"], max_bytes_per_s="90MiB")
     tenants = home.all()
+    expected = [each.model_dump(exclude={"created"}) for each in tenants]
     host = home.host(tenants[1])
     data = store(host)
     if not target_survives:
@@ -74,10 +74,7 @@ def test_a_lost_store_is_rebuilt_from_the_labels_only_when_asked(home, target_su
         home.cluster.up()
     assert (home.cluster.status().targets, bool(home.daemon().pid)) == ([], target_survives)
     assert home.cluster.up(Up(adopt=True)).problems == []
-    but_time = {"exclude": {"created"}}
-    assert [t.model_dump(**but_time) for t in home.all()] == [
-        t.model_dump(**but_time) for t in tenants
-    ]
+    assert [each.model_dump(exclude={"created"}) for each in home.all()] == expected
     assert (host if target_survives else home.host(tenants[1])).read(0, len(data)) == data
     home.assert_consistent()
 
@@ -121,11 +118,8 @@ def test_adopting_makes_no_stand_in_for_a_disk_that_is_away_and_takes_the_rest(n
     with pytest.raises(ConflictError, match="No such file"):
         home.cluster.up()
     (problem,) = home.cluster.up(Up(adopt=True)).problems
-    assert ("t/d" in problem, [t.name for t in home.all()], list(disk.iterdir())) == (
-        True,
-        ["e"],
-        [],
-    )
+    assert "t/d" in problem
+    assert ([t.name for t in home.all()], list(disk.iterdir())) == (["e"], [])
     (tmp_path / "unmounted").replace(disk)
     assert home.up(adopt=True).host(away).read(0, len(data)) == data
 

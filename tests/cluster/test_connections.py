@@ -10,7 +10,6 @@ from nvmeopf import Connection, InputError, TenantChange
 from tests.support.bench import eventually
 
 ONE, TWO, IDLE = (f"nqn.2026-01.org.example:{name}" for name in ("one", "two", "idle"))
-BLOCK = 4096
 
 
 def connection(hostnqn, io_queues=1, tenant="a"):
@@ -19,10 +18,6 @@ def connection(hostnqn, io_queues=1, tenant="a"):
 
 def line(hostnqn):
     return f"a: {hostnqn} from 127.0.0.1 (1 I/O queue)"
-
-
-def is_cut(host):
-    return host.wait(host.start_read(0, BLOCK))[0] < 0
 
 
 @pytest.fixture
@@ -60,9 +55,9 @@ def test_a_change_names_exactly_the_hosts_that_it_cuts_off(home, hosts):
         (TenantChange(allow=["172.0.0.1"]), hosts[1], TWO),
     ):
         assert client.would_disconnect("a", change).disconnected == [connection(nqn)]
-        assert not is_cut(host)
+        assert not host.is_cut_off()
         assert client.update("a", change).disconnected == [connection(nqn)]
-        assert is_cut(host)
+        assert host.is_cut_off()
     assert client.get("a").disconnected == []
 
 
@@ -77,10 +72,10 @@ def test_requiring_keys_would_cut_off_every_host(home, hosts):
 def test_the_prompt_and_the_answer_name_the_hosts(home, hosts, command):
     status, screen = home.at_terminal(*command.split(), answer="n")
     assert (status, screen.count(line(ONE)), screen.count(line(TWO))) == (1, 1, 1)
-    assert (IDLE in screen, is_cut(hosts[0])) == (False, False)
+    assert (IDLE in screen, hosts[0].is_cut_off()) == (False, False)
     answer = home.invoke(*command.split(), "--yes").stdout
     assert answer.startswith(f"Cut off:\n  {line(ONE)}\n  {line(TWO)}\n")
-    assert is_cut(hosts[0])
+    assert hosts[0].is_cut_off()
 
 
 def test_a_script_is_told_and_not_asked(home, hosts):

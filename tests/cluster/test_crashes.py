@@ -10,14 +10,17 @@ import pytest
 from nvmeopf import NewTenant, TargetError, TenantChange
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.home import address_of, file_device, target_spec
+from tests.support.home import address_of
 from tests.support.hosts.churn import churn
 from tests.support.hosts.libopf import FUA, Host
+from tests.support.hosts.rawhost import BLOCK
 from tests.support.hosts.verifier import store, undisturbed
-from tests.support.killer import interrupted
-from tests.support.volatile import volatile_drive
+from tests.support.interruption import interrupted
 
-BLOCK = 4096
+needs_fuse = pytest.mark.skipif(
+    not os.access("/dev/fuse", os.R_OK | os.W_OK),
+    reason="the drive that loses power needs access to /dev/fuse",
+)
 victims = pytest.mark.parametrize("victim", ["api", "target"])
 
 
@@ -124,7 +127,7 @@ def test_a_host_whose_removal_was_killed_is_cut_off_by_the_reconciler(home):
         if not interrupted(home, "update", (tenant.name, TenantChange(hosts=[])), "api", step):
             break
         eventually(lambda: not home.cluster.up().problems)
-        assert host.wait(host.start_read(0, BLOCK))[0] < 0
+        assert host.is_cut_off()
     assert step >= 6
 
 
@@ -170,39 +173,29 @@ def test_concurrent_creates_grows_deletes_and_reconciles_under_io(home):
     assert [tenant.name for tenant in home.all()] == ["busy"]
 
 
-@pytest.fixture
-def drive(tmp_path):
-    if not os.access("/dev/fuse", os.R_OK | os.W_OK):
-        pytest.skip("the drive that loses power needs access to /dev/fuse")
-    with volatile_drive(tmp_path / "drive") as mounted:
-        yield mounted
-
-
-@pytest.fixture
-def on_drive(drive, new_home):
-    device = file_device(size=None, path=drive.path)
-    return new_home().up(erase=["t/d"], t=target_spec(d=device))
-
-
-def test_a_power_cut_keeps_flushed_and_fua_writes(drive, on_drive):
-    tenant = on_drive.add()
-    host = on_drive.host(tenant)
+@needs_fuse
+def test_a_power_cut_keeps_flushed_and_fua_writes(drive, home_on_drive):
+    tenant = home_on_drive.add()
+    host = home_on_drive.host(tenant)
     for make_durable in ("flush", "fua"):
         kept, lost = os.urandom(BLOCK), os.urandom(BLOCK)
         host.write(0, kept, FUA if make_durable == "fua" else 0)
         assert make_durable == "fua" or host.wait(host.submit("flush")) == [0]
         host.write(BLOCK, lost)
         drive.cut_power()
-        on_drive.kill_target()
+        home_on_drive.kill_target()
         drive.restore_power()
-        host = on_drive.up().host(tenant)
+        host = home_on_drive.up().host(tenant)
         # The second block shows that the drive really drops what is not flushed.
         assert host.read(0, 2 * BLOCK) == kept + bytes(BLOCK)
 
 
 @pytest.mark.parametrize("operation", ["create", "grow", "delete"])
-def test_a_power_cut_at_each_write_leaves_a_label_that_tells_the_truth(drive, on_drive, operation):
-    home, bystander = on_drive, filled(on_drive, "bystander")
+@needs_fuse
+def test_a_power_cut_at_each_write_leaves_a_label_that_tells_the_truth(
+    drive, home_on_drive, operation
+):
+    home, bystander = home_on_drive, filled(home_on_drive, "bystander")
     # Notes of several blocks, so that a copy of the label can be torn.
     hosts = [{"hostnqn": f"nqn.2026-01.org.example:{'x' * 150}{index}"} for index in range(32)]
     home.add("wordy", size=MIB, hosts=hosts)

@@ -3,7 +3,6 @@
 import os
 import re
 import resource
-import sqlite3
 import subprocess
 from contextlib import closing
 
@@ -13,10 +12,9 @@ from nvmeopf import ConflictError, InputError, NoSpaceError, Service, TargetErro
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.disks import fill, room, small_filesystem
-from tests.support.home import file_device, target_spec
+from tests.support.home import file_device, run_sql, target_spec
 from tests.support.hosts.rawhost import BLOCK
 from tests.support.spdk import PREFIX
-from tests.support.volatile import volatile_drive
 
 
 @pytest.fixture
@@ -33,24 +31,18 @@ def test_a_tenant_that_the_filesystem_cannot_hold_is_refused_or_goes_elsewhere(s
     home = new_home().up(t=target_spec(d=file_device("100GiB", path=str(small / "d.img"))))
     home.add("first", size="16MiB")
     before = home.snapshot()
-    with pytest.raises(
-        NoSpaceError, match=r"t/d: the device's filesystem has room for only 160 MiB"
-    ):
+    too_large = "t/d: the device's filesystem has room for only 160 MiB"
+    with pytest.raises(NoSpaceError, match=too_large):
         home.add("large", size="1GiB")
     with pytest.raises(NoSpaceError, match="room for only 160 MiB more"):
         home.set("first", size="1GiB")
     assert home.snapshot() == before
-    assert (
-        "160 MiB"
-        in home.command("tenant", "add", "b", "--class=latency", "--size=1Gi", status=2)[1]
-    )
+    _, errors = home.command("tenant", "add", "b", "--class=latency", "--size=1Gi", status=2)
+    assert "160 MiB" in errors
 
     spec = home.cluster.spec().model_dump(exclude_none=True)["targets"]["t"]
     home.up(t=spec | {"devices": spec["devices"] | {"e": file_device("256MiB")}})
-    assert [home.add(name, size="200MiB" if name == "x" else "4MiB").device for name in "yx"] == [
-        "e",
-        "e",
-    ]
+    assert home.add("y").device == home.add("x", size="200MiB").device == "e"
 
 
 def test_growth_is_promised_only_by_a_running_target_and_can_be_taken_back(small, new_home):
@@ -60,8 +52,7 @@ def test_growth_is_promised_only_by_a_running_target_and_can_be_taken_back(small
     with pytest.raises(TargetError, match="cannot be allocated now"):
         home.set("a", size="1GiB")
     # As a command leaves it that is killed between the store and the target.
-    with closing(sqlite3.connect(home.path / "state.db")) as store, store:
-        store.execute("UPDATE tenants SET size = 1 << 30")
+    run_sql(home.path / "state.db", "UPDATE tenants SET size = 1 << 30")
     assert "room for only" in home.cluster.up().problems[0]
     with pytest.raises(InputError, match="cannot shrink from 16MiB"):
         home.set("a", size="8MiB")
@@ -84,49 +75,44 @@ def test_on_a_full_filesystem_a_removed_tenants_space_returns(small, new_home):
 def test_volumes_without_their_blocks_are_a_problem_until_there_is_room(small, new_home):
     path = small / "d.img"
     home = new_home().up(t=target_spec(d=file_device("1GiB", path=str(path))))
-    home.add(size="100MiB")
-    home.host(home.tenants.get("a")).write(0, b"x" * BLOCK)
+    tenant = home.add(size="100MiB")
+    home.host(tenant).write(0, b"x" * BLOCK)
     home.cluster.down()
     subprocess.run(["fallocate", "--punch-hole", "-o9M", "-l900M", path], check=True)
     filler = fill(small)
     (problem,) = home.cluster.up(Up()).problems
     assert problem.startswith("device t/d: its filesystem has no room for the blocks")
     assert "no room for the blocks" in home.command("doctor", status=1)[0]
-    assert home.host(home.tenants.get("a")).read(0, BLOCK) == b"x" * BLOCK
+    assert home.host(tenant).read(0, BLOCK) == b"x" * BLOCK
     filler.unlink()
     eventually(lambda: not problems(home))
     assert path.stat().st_blocks * 512 >= 108 * MIB
 
 
-def test_a_failed_sync_and_a_failed_wipe_last_as_long_as_their_causes(tmp_path, new_home):
-    with volatile_drive(tmp_path / "drive") as drive:
-        home = new_home().up(
-            erase=["t/d"], t=target_spec(d=file_device(None, path=str(drive.path)))
-        )
-        home.add("db", size="4MiB")
-        home.add("old", size="12MiB")
-        host = home.host(home.tenants.get("db"))
-        host.write(0, b"x" * BLOCK)
-        drive.fail_next_sync()
-        assert host.wait(host.submit("flush")) == [0x280]
-        assert "writes of db may be lost" in eventually(lambda: problems(home))[0]
-        host.close()
-        eventually(lambda: not problems(home))
+def test_a_failed_sync_and_a_failed_wipe_last_as_long_as_their_causes(drive, home_on_drive):
+    home = home_on_drive
+    host = home.host(home.add("db", size="4MiB"))
+    home.add("old", size="12MiB")
+    host.write(0, b"x" * BLOCK)
+    drive.fail_next_sync()
+    assert host.wait(host.submit("flush")) == [0x280]
+    assert "writes of db may be lost" in eventually(lambda: problems(home))[0]
+    host.close()
+    eventually(lambda: not problems(home))
 
-        drive.cut_power()
-        home.tenants.delete("old")
-        assert "label cannot be written" in problems(home)[0]
-        drive.restore_power()
-        eventually(lambda: not problems(home) and len(home.live().volumes) == 1)
-        eventually(lambda: home.live().devices["d"]["free"] == 12 * MIB)
-        home.add("new", size="12MiB")
-        home.cluster.down()
+    drive.cut_power()
+    home.tenants.delete("old")
+    assert "label cannot be written" in problems(home)[0]
+    drive.restore_power()
+    eventually(lambda: not problems(home) and len(home.live().volumes) == 1)
+    eventually(lambda: home.live().devices["d"]["free"] == 12 * MIB)
+    home.add("new", size="12MiB")
+    home.cluster.down()
 
 
 def test_a_tenant_at_its_limit_of_queues_is_named(home):
     resource.prlimit(home.daemon().pid, resource.RLIMIT_NOFILE, (200, 200))
-    home.add("greedy")
-    controller = home.controller(home.tenants.get("greedy"))
+    controller = home.controller(home.add("greedy"))
     for _ in range(3):
         controller.io_queue()
     (problem,) = problems(home)
@@ -146,8 +132,7 @@ def test_a_slow_format_shows_its_progress(tmp_path, new_home, monkeypatch):
         with closing(Service(home.path, notify=said.append)) as service:
             service.cluster.up(Up(cluster=cluster, erase=["t/d"]))
         assert re.search(r"Formatting t/d: \d+% of 512", "".join(said))
-        home.add(size="500MiB")
-        assert home.host(home.tenants.get("a")).read(499 * MIB, MIB) == bytes(MIB)
+        assert home.host(home.add(size="500MiB")).read(499 * MIB, MIB) == bytes(MIB)
         home.cluster.down()
 
 
@@ -160,10 +145,8 @@ def test_a_block_size_is_kept_in_the_label(home):
     home.cluster.down()
     home.lose_store()
     home.up(adopt=True)
-    assert (home.tenants.get("a").block_size, home.host(home.tenants.get("a")).read(512, 512)) == (
-        512,
-        data,
-    )
+    tenant = home.tenants.get("a")
+    assert (tenant.block_size, home.host(tenant).read(512, 512)) == (512, data)
 
 
 def test_a_disk_with_large_sectors_refuses_small_blocks(tmp_path, new_home):
@@ -171,8 +154,7 @@ def test_a_disk_with_large_sectors_refuses_small_blocks(tmp_path, new_home):
         home = new_home().up(t=target_spec(d=file_device(path=str(folder / "d.img"))))
         with pytest.raises(ConflictError, match="sectors of 4096 bytes"):
             home.add(block_size=512)
-        home.add()
-        home.host(home.tenants.get("a")).write(0, bytes(BLOCK))
+        home.host(home.add()).write(0, bytes(BLOCK))
         home.cluster.down()
 
 
@@ -189,8 +171,7 @@ def test_a_host_nqn_that_breaks_the_rules_is_let_in_or_the_spdk_is_named(home, h
         with pytest.raises(ConflictError, match=r"SPDK 26\.0. does not take the host NQN"):
             home.add(hosts=[hostnqn])
         return
-    home.add(hosts=[hostnqn])
-    assert home.host(home.tenants.get("a")).read(0, BLOCK) == bytes(BLOCK)
+    assert home.host(home.add(hosts=[hostnqn])).read(0, BLOCK) == bytes(BLOCK)
     assert home.cluster.up(Up()).problems == []
 
 

@@ -12,8 +12,8 @@ from nvmeopf.spdk.live import observe
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.home import file_device, model_device, target_spec
+from tests.support.hosts.rawhost import BLOCK
 
-BLOCK = 4096
 MEMORY = {"kind": "memory", "size": "16MiB"}
 DEFAULTS = (0, 0, 4096, 900, 0)
 
@@ -95,6 +95,5 @@ def test_a_stock_target_takes_a_model_and_no_scheduler(start_target):
     host = bench.host(bench.tenant(device="m", size=MIB))
     host.write(0, b"x" * BLOCK)
     assert host.read(0, BLOCK) == b"x" * BLOCK
-    assert "fair" not in {
-        each["scheduler"] for each in observe(bench.target.endpoint).schedulers.values()
-    }
+    schedulers = observe(bench.target.endpoint).schedulers.values()
+    assert "fair" not in {each["scheduler"] for each in schedulers}

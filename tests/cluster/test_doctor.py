@@ -1,5 +1,6 @@
 """nvmeopf inventory and doctor."""
 
+import json
 import os
 import signal
 import socket
@@ -13,14 +14,7 @@ from nvmeopf.cluster.file import read_cluster
 from nvmeopf.system.drives import Drive
 from nvmeopf.system.hardware import Address, Core, Hardware
 from tests.support.home import file_device
-from tests.support.network import Network, needs_root
-
-
-@pytest.fixture
-def network(monkeypatch):
-    with Network() as made:
-        monkeypatch.setenv("NVMEOPF_SSH_CONFIG", str(made.config))
-        yield made
+from tests.support.network import needs_root
 
 
 def fixes(diagnosis, severity="error"):
@@ -73,10 +67,10 @@ def test_a_draft_has_the_free_drives_on_near_cores_and_the_shared_fast_network(t
 
 @needs_root
 def test_a_draft_of_real_nodes_comes_up_and_names_the_host_that_it_lacks(
-    network, new_home, tmp_path
+    own_network, new_home, tmp_path
 ):
     home, file = new_home(), tmp_path / "cluster.yaml"
-    a, b = network.add("a"), network.add("b")
+    a, b = own_network.add("a"), own_network.add("b")
     a.sh("ip address add 198.18.0.1/24 dev eth0")
     hosts = ["a", f"ops@{b.address}", f"{b.address}:1"]
     text, errors = home.command("inventory", *hosts, status=1)
@@ -95,15 +89,17 @@ def test_a_draft_of_real_nodes_comes_up_and_names_the_host_that_it_lacks(
 
 
 @needs_root
-def test_the_doctor_finds_what_is_wrong_with_nodes_and_changes_nothing(network, new_home, tmp_path):
+def test_the_doctor_finds_what_is_wrong_with_nodes_and_changes_nothing(
+    own_network, new_home, tmp_path
+):
     home, file = new_home(), tmp_path / "cluster.yaml"
-    store, host = network.add("store"), network.add("host")
-    network.add("bare", user="guest", deployed=False)
+    store, host = own_network.add("store"), own_network.add("host")
+    own_network.add("bare", user="guest", deployed=False)
     host.sh(f"ip link set eth0 mtu 1400; ip route add prohibit {store.address}")
     host.sh("""sed -i 's/"sources": "/&old/' /opt/nvmeopf/current/build.json""")
     drive, core = {"kind": "nvme", "pci": "0000:ff:1f.7"}, min(os.sched_getaffinity(0))
     spec = {
-        "nodes": network.cluster_nodes() | {"gone": {"ssh": f"{store.address}:1"}},
+        "nodes": own_network.cluster_nodes() | {"gone": {"ssh": f"{store.address}:1"}},
         "targets": {
             "t": {"node": "store", "port": 22, "cores": [core], "devices": {"ssd": drive}},
             "u": {"node": "store", "cores": [core, 999]},
@@ -155,3 +151,21 @@ def test_the_doctor_examines_this_machine_and_its_targets(new_home):
         client.cluster.doctor(home.cluster.spec())
     os.kill(home.daemon().pid, signal.SIGSTOP)
     assert "nvmeopf target restart t" in fix_of(fixes(home.cluster.doctor()), "does not answer")
+
+
+@pytest.mark.parametrize("noted", [{"sources": "another digest"}, {}], ids=["other", "none"])
+def test_a_target_from_other_sources_is_named_until_it_is_restarted(home, noted):
+    """Release 0.1.0 noted no sources."""
+
+    def advising():
+        said = {command: home.invoke(command).output for command in ("status", "doctor")}
+        return [command for command, text in said.items() if "nvmeopf target restart t" in text]
+
+    assert advising() == []
+    file = home.path / "targets/t/spec.json"
+    saved = json.loads(file.read_text())
+    del saved["sources"]
+    file.write_text(json.dumps(saved | noted))
+    assert advising() == ["status", "doctor"]
+    home.invoke("target", "restart", "t")
+    assert advising() == []

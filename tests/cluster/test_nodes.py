@@ -14,19 +14,17 @@ from nvmeopf.api.dependencies import ServerSettings
 from nvmeopf.errors import ConflictError, InputError, NodeError, NvmeopfError
 from nvmeopf.nodes.agent import wire
 from tests.support.bench import eventually
-from tests.support.home import file_device
+from tests.support.home import file_device, states
 from tests.support.hosts.verifier import store
-from tests.support.network import Network, needs_root
+from tests.support.network import needs_root
 
 pytestmark = needs_root
 
 
 @pytest.fixture
-def network(monkeypatch):
-    with Network() as made:
-        made.config.write_text("ConnectTimeout 3\n" + made.config.read_text())
-        monkeypatch.setenv("NVMEOPF_SSH_CONFIG", str(made.config))
-        yield made
+def network(own_network):
+    own_network.config.write_text("ConnectTimeout 3\n" + own_network.config.read_text())
+    return own_network
 
 
 def cluster(network, **more):
@@ -37,14 +35,6 @@ def cluster(network, **more):
 
 def up(home, spec=None, **options):
     return home.cluster.up(Up(cluster=spec, **options))
-
-
-def states(status):
-    return {target.name: target.state for target in status.targets}
-
-
-def write(home, tenant):
-    return store(home.host(tenant))
 
 
 def holds(home, tenant, data):
@@ -66,7 +56,7 @@ def test_the_commands_serve_tenants_from_nodes(network, new_home, tmp_path):
     tenants = [home.add(name) for name in "wxyz"]
     assert {t.connect.address for t in tenants} == {node.address for node in nodes}
     assert {t.device for t in tenants} == {"d"}
-    written = [write(home, tenant) for tenant in tenants]
+    written = [store(home.host(tenant)) for tenant in tenants]
     for node in nodes:
         listening = node.sh("ss -Hltn4 | awk '{print $4}' | sort").split()
         assert listening == ["0.0.0.0:22", f"{node.address}:4420"]
@@ -84,7 +74,7 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
     home, (_, lost) = new_home(), (network.add("a"), network.add("b"))
     up(home, cluster(network, b={"node": "b", "devices": dict.fromkeys("de", file_device())}))
     kept, doomed = home.add("kept", target="b", device="d"), home.add("doomed", device="e")
-    data, pid = write(home, kept), home.cluster.target("b").pid
+    data, pid = store(home.host(kept)), home.cluster.target("b").pid
     monkeypatch.setattr(wire, "OUR_PATIENCE", 5)
     home.service.close()
     home.cluster.status()
@@ -104,9 +94,8 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
     lost.reconnect()
     home.reopen()
     assert up(home).problems == []
-    assert {tenant.name: tenant.state for tenant in home.all()} == dict.fromkeys(
-        ["kept", "x", "y"], "active"
-    )
+    found = {tenant.name: tenant.state for tenant in home.all()}
+    assert found == {"kept": "active", "x": "active", "y": "active"}
     assert home.cluster.target("b").pid == pid
     assert holds(home, kept, data)
 
@@ -159,7 +148,7 @@ def test_the_server_restores_a_node_that_crashed(network, new_home):
     home, (_, lost) = new_home(), (network.add("a"), network.add("b"))
     up(home, cluster(network))
     tenant = home.add(target="b")
-    data = write(home, tenant)
+    data = store(home.host(tenant))
     lost.crash()
     server = home.serve()
     eventually(lambda: "the node b is out of reach" in server.log.read_text())
@@ -184,7 +173,7 @@ def test_up_and_down_go_on_without_a_node_and_are_finished_later(network, new_ho
     assert home.add("x").target == "a"
     late.reconnect()
     assert states(up(home)) == {"a": "running", "b": "running"}
-    write(home, home.add("y", target="b"))
+    store(home.host(home.add("y", target="b")))
 
     late.cut_off()
     assert "target b: the node b is out of reach" in home.command("down", status=1)[1]
@@ -199,7 +188,7 @@ def test_another_home_must_adopt_a_target_to_touch_it(network, new_home):
     network.add("a")
     up(first, cluster(network))
     tenant = first.add()
-    data, pid = write(first, tenant), first.cluster.target("a").pid
+    data, pid = store(first.host(tenant)), first.cluster.target("a").pid
     with pytest.raises(NodeError, match="runs a target named a for another home"):
         up(second, cluster(network))
     with pytest.raises(ConflictError, match="cannot change while the target runs"):

@@ -8,16 +8,12 @@ import yaml
 from nvmeopf import ConflictError, NewDevice, NotFoundError, TargetError, Up
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.home import file_device, target_spec
+from tests.support.home import file_device, states, target_spec
 from tests.support.hosts.verifier import store
 
 
 def summary(result):
     return [f"{each.action} {each.kind} {each.name}" for each in result.changes]
-
-
-def states(status):
-    return {target.name: target.state for target in status.targets}
 
 
 def test_up_says_what_it_does_and_check_says_the_same_beforehand(new_home, tmp_path):
@@ -68,11 +64,8 @@ def test_check_refuses_what_up_would_and_erases_nothing(home, tmp_path):
         home.cluster.up(Up(cluster={"targets": {}}, check=True))
     home.kill_target()
     result = home.invoke("up", "--check")
-    assert (result.exit_code, result.stdout, home.daemon().pid) == (
-        0,
-        "Would start target t\n",
-        None,
-    )
+    assert (result.exit_code, result.stdout) == (0, "Would start target t\n")
+    assert home.daemon().pid is None
 
 
 def test_a_stop_by_name_lasts_until_a_start_by_name(new_home):

@@ -14,10 +14,8 @@ import pytest
 from nvmeopf import ConflictError, NoSpaceError, TargetError, VolumeFiles, execute
 from nvmeopf.units import KIB, MIB
 from tests.support.command import start
-from tests.support.home import file_device, target_spec
 from tests.support.hosts.rawhost import crc32c
 from tests.support.hosts.verifier import store
-from tests.support.volatile import volatile_drive
 
 CHUNK = 64 * KIB
 
@@ -72,10 +70,8 @@ def test_the_commands_copy_list_and_remove(home, tenant, tmp_path):
     }
     for (command, *arguments), message in refusals.items():
         assert message in home.command("files", command, "sim", *arguments, status=2)[1]
-    assert (
-        VolumeFiles.of(tenant).list().model_dump(mode="json"),
-        (tmp_path / "a").read_bytes(),
-    ) == (listed, data)
+    assert VolumeFiles.of(tenant).list().model_dump(mode="json") == listed
+    assert (tmp_path / "a").read_bytes() == data
     home.command("files", "rm", "sim", name, "empty")
     assert VolumeFiles.of(tenant).list().free_bytes == listed["capacity_bytes"]
 
@@ -200,19 +196,21 @@ def test_writes_that_a_restarted_target_may_have_lost_are_an_error(home):
     assert writer.returncode == 1
 
 
+def write_header(host, rest):
+    host.write(0, b"OPFFILES" + struct.pack("<I", crc32c(rest)) + rest)
+
+
 def write_format_1(host, table, *, version=1, lock=0):
     """By docs/guides/files.md alone."""
-    rest = struct.pack("<IQQIIII", version, 5, lock, 2, len(table), crc32c(table), 2).ljust(
-        4084, b"\0"
-    )
+    fields = struct.pack("<IQQIIII", version, 5, lock, 2, len(table), crc32c(table), 2)
     host.write(CHUNK + 2 * 512 * KIB, table.ljust(4096, b"\0"))
-    host.write(0, b"OPFFILES" + struct.pack("<I", crc32c(rest)) + rest)
+    write_header(host, fields.ljust(4084, b"\0"))
 
 
 def unlock(host):
     rest = bytearray(host.read(0, 4096)[12:])
     rest[12:20] = bytes(8)
-    host.write(0, b"OPFFILES" + struct.pack("<I", crc32c(rest)) + rest)
+    write_header(host, rest)
 
 
 def chunks_in_use(host):
@@ -246,33 +244,31 @@ def test_format_1_opens_whole_even_if_its_last_user_died_with_the_lock(
 @pytest.mark.slow
 @pytest.mark.guard
 def test_a_power_cut_at_any_step_leaves_the_old_file_or_the_new_and_free_space_zero(
-    new_home, tmp_path
+    drive, home_on_drive, tmp_path
 ):
-    with volatile_drive(tmp_path / "drive") as drive:
-        device = file_device(size=None, path=drive.path)
-        home = new_home().up(erase=["t/d"], t=target_spec(d=device))
-        tenant = home.add(size="3MiB")
-        files, stored, outcomes = VolumeFiles.of(tenant), os.urandom(70_000), set()
+    home = home_on_drive
+    tenant = home.add(size="3MiB")
+    files, stored, outcomes = VolumeFiles.of(tenant), os.urandom(70_000), set()
+    put(files, tmp_path, "f", stored)
+    for steps in range(3, 28, 6):
+        new = os.urandom(70_000)
+        drive.cut_power(after=steps, seed=steps)
+        with suppress(TargetError):
+            put(files, tmp_path, "f", new, replace=True)
+            stored = new
+        drive.cut_power(seed=steps)
+        home.kill_target()
+        drive.restore_power()
+        host = home.up().host(tenant)
+        # Or each round would wait for the dead holder's lock.
+        unlock(host)
+        found = get(files, tmp_path, "f")
+        assert found in (stored, new)
+        outcomes.add(found == new)
+        stored = found
+        for chunk in set(range(33, 48)) - chunks_in_use(host):
+            assert host.read(chunk * CHUNK, CHUNK) == bytes(CHUNK)
+        files.format()
         put(files, tmp_path, "f", stored)
-        for steps in range(3, 28, 6):
-            new = os.urandom(70_000)
-            drive.cut_power(after=steps, seed=steps)
-            with suppress(TargetError):
-                put(files, tmp_path, "f", new, replace=True)
-                stored = new
-            drive.cut_power(seed=steps)
-            home.kill_target()
-            drive.restore_power()
-            host = home.up().host(tenant)
-            # Or each round would wait for the dead holder's lock.
-            unlock(host)
-            found = get(files, tmp_path, "f")
-            assert found in (stored, new)
-            outcomes.add(found == new)
-            stored = found
-            for chunk in set(range(33, 48)) - chunks_in_use(host):
-                assert host.read(chunk * CHUNK, CHUNK) == bytes(CHUNK)
-            files.format()
-            put(files, tmp_path, "f", stored)
-        home.cluster.down()
+    home.cluster.down()
     assert outcomes == {False, True}

@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 import nvmeopf
-from nvmeopf import Up, VolumeFiles, execute
+from nvmeopf import VolumeFiles, execute
 from tests.support.home import file_device
-from tests.support.mpi import LOCAL_MPI, mpirun, particles
+from tests.support.mpi import mpirun, particles
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -67,20 +67,15 @@ def test_mpich_works_and_a_library_for_another_mpi_says_so(home, tmp_path, monke
     assert nvmeopf.run(given, tmp_path / "out").invalid == []
 
 
+@pytest.mark.usefixtures("local_mpi")
 def test_ranks_on_other_nodes_get_the_library_and_are_reported(network, new_home, monkeypatch):
-    home, nodes = new_home(), [network.add(name) for name in "ab"]
-    cluster = {
-        "nodes": {"here": {"address": network.address}},
-        "targets": {"t": {"devices": {"d": file_device()}}},
-    }
-    home.cluster.up(Up(cluster=cluster))
+    nodes, here = [network.add(name) for name in "ab"], {"here": {"address": network.address}}
+    home = new_home().up(nodes=here, t={"devices": {"d": file_device()}})
     tenant, subnet = home.add(size="32MiB"), f"{network.subnet}.0/24"
     across = {"oob_tcp_if_include": subnet, "btl_tcp_if_include": subnet, "btl": "self,tcp"}
     across["plm_rsh_agent"] = f"ssh -F {network.config}"
-    for name, value in (
-        LOCAL_MPI | {f"OMPI_MCA_{key}": each for key, each in across.items()}
-    ).items():
-        monkeypatch.setenv(name, value)
+    for name, value in across.items():
+        monkeypatch.setenv(f"OMPI_MCA_{name}", value)
     for node in nodes:
         shutil.copy(particles(), node.path("/opt/particles"))
     hosts = ",".join(f"{node.address}:2" for node in nodes)

@@ -7,15 +7,11 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import Tuning, VolumeFiles, execute
-from tests.support.mpi import LOCAL_MPI, PYTHON, mpirun, particles
+from tests.support.mpi import PYTHON, mpirun, particles
+
+pytestmark = pytest.mark.usefixtures("local_mpi")
 
 PROGRAMS = Path(__file__).with_name("programs")
-
-
-@pytest.fixture(autouse=True)
-def _local_mpi(monkeypatch):
-    for name, value in LOCAL_MPI.items():
-        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

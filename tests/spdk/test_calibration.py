@@ -6,14 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nvmeopf import (
-    ConflictError,
-    InputError,
-    NoSpaceError,
-    NotFoundError,
-    TargetError,
-    build,
-)
+from nvmeopf import ConflictError, InputError, NoSpaceError, NotFoundError, TargetError, build
 from nvmeopf.schema.calibration import Calibration, CalibrationPoint
 from nvmeopf.schema.fields import MAX_COMMAND_COST
 from nvmeopf.spdk.calibration import LARGE, SMALL, calibration_from, measure
@@ -77,10 +70,8 @@ def test_a_target_of_ones_own_is_measured_and_left_as_it_was(start_target):
     assert calibration_from(found).capacity_bytes_per_s > 0
     assert (after.devices, after.subsystems) == (before.devices, before.subsystems)
     assert bench.call("opf_tenant_list") == []
-    assert (after.schedulers["m"]["scheduler"], after.schedulers["m"]["max_latency_us"]) == (
-        "fair",
-        9,
-    )
+    assert after.schedulers["m"]["scheduler"] == "fair"
+    assert after.schedulers["m"]["max_latency_us"] == 9
 
 
 def test_a_calibration_is_applied_and_lasts_as_long_as_its_device(new_home):

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -28,7 +28,7 @@ from tests.support.hosts.libopf import Host
 from tests.support.hosts.rawhost import io
 from tests.support.hosts.verifier import store
 from tests.support.network import Network, needs_root
-from tests.support.spdk import PREFIX, needs_installed, program, two_cores
+from tests.support.spdk import PREFIX, assert_written_by_perf, needs_installed, program, two_cores
 
 COPY, INVALID_OPCODE = 0x19, 0x01
 HOST_OPTIONS = ["--no-huge", "-s256", "-c", hex(1 << two_cores()[1])]
@@ -231,10 +231,7 @@ def perf(bench, tenant, *options, **expected):
 def test_its_perf_reads_and_writes(bench, options):
     tenant = bench.tenant(size=MIB)
     perf(bench, tenant, "-q32", "-wwrite", *options)
-    # perf fills each of its 32 buffers with one value from 1 to 8.
-    written = bench.host(tenant).read(0, 128 * 1024)
-    blocks = [set(written[at : at + 4096]) for at in range(0, len(written), 4096)]
-    assert all(len(values) == 1 and values <= set(range(1, 9)) for values in blocks)
+    assert_written_by_perf(bench.host(tenant))
     perf(bench, tenant, "-q128", "-wrandrw", "-M50", *options)
     counts = bench.counts(tenant)
     assert (counts["errors"], counts["completions"]) == (0, counts["ios"])
@@ -279,7 +276,7 @@ def test_its_perf_proves_a_key(bench, tmp_path):
 
 
 @pytest.fixture
-def nvmf_tgt(own_tmp):
+def nvmf_tgt(own_tmp, cleanup):
     """Starts it with a volume, and returns what a host needs to connect."""
     socket, identity = own_tmp / "rpc", Identity.generate()
     where = {
@@ -288,6 +285,9 @@ def nvmf_tgt(own_tmp):
         "subnqn": f"nqn.2026-01.org.example:{uuid4()}",
     }
 
+    def call(method, **params):
+        rpc.call(socket, method, params)
+
     def start(key=None, **config):
         options = ["--no-huge", "-s512", "--no-pci", "--disable-cpumask-locks", "--wait-for-rpc"]
         command = [*program("nvmf_tgt"), *options, f"-m[{two_cores()[0]}]", f"-r{socket}"]
@@ -295,37 +295,27 @@ def nvmf_tgt(own_tmp):
         cleanup.callback(process.terminate)
         eventually(socket.exists)
         nqn, at = where["subnqn"], {"traddr": "127.0.0.1", "trsvcid": str(where["port"])}
-        for method, params in [
-            ("nvmf_set_config", config),
-            ("framework_start_init", {}),
-            *[("keyring_file_add_key", {"name": "k", "path": str(key)})] * bool(key),
-            ("nvmf_create_transport", {"trtype": "TCP"}),
-            ("bdev_malloc_create", {"name": "m", "num_blocks": 4096, "block_size": 4096}),
-            ("nvmf_create_subsystem", {"nqn": nqn}),
-            ("nvmf_subsystem_add_ns", {"nqn": nqn, "namespace": {"bdev_name": "m"}}),
-            (
-                "nvmf_subsystem_add_host",
-                {"nqn": nqn, "host": identity.hostnqn, "dhchap_key": key and "k"},
-            ),
-            (
-                "nvmf_subsystem_add_listener",
-                {"nqn": nqn, "listen_address": {"trtype": "TCP", **at}},
-            ),
-        ]:
-            rpc.call(socket, method, params)
+        call("nvmf_set_config", **config)
+        call("framework_start_init")
+        if key:
+            call("keyring_file_add_key", name="k", path=str(key))
+        call("nvmf_create_transport", trtype="TCP")
+        call("bdev_malloc_create", name="m", num_blocks=4096, block_size=4096)
+        call("nvmf_create_subsystem", nqn=nqn)
+        call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "m"})
+        call("nvmf_subsystem_add_host", nqn=nqn, host=identity.hostnqn, dhchap_key=key and "k")
+        call("nvmf_subsystem_add_listener", nqn=nqn, listen_address={"trtype": "TCP", **at})
         return {**where, **identity.model_dump()}
 
-    with ExitStack() as cleanup:
-        yield start
+    return start
 
 
 @needs_installed
-def test_libopf_verifies_its_data_on_its_unmodified_target(nvmf_tgt):
+def test_libopf_verifies_its_data_on_its_unmodified_target(nvmf_tgt, cleanup):
     where = nvmf_tgt()
     for options in ("--depth=64", "--io-size=98304 --header-digest --data-digest"):
-        with ExitStack() as cleanup:
-            tenant = ("t", where, f"--pattern=randrw --class=throughput {options}")
-            result = finish_load(start_load(cleanup, "--seconds=0.5 --verify", [tenant]))["t"]
+        tenant = ("t", where, f"--pattern=randrw --class=throughput {options}")
+        result = finish_load(start_load(cleanup, "--seconds=0.5 --verify", [tenant]))["t"]
         assert (result["errors"], result["opf"]) == (0, False)
         assert result["verified"] > result["reads"] > 0
 

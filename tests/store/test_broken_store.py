@@ -3,9 +3,7 @@
 import json
 import os
 import re
-import sqlite3
 import subprocess
-from contextlib import closing
 
 import pytest
 
@@ -13,8 +11,8 @@ from nvmeopf import StoreError, Up
 from nvmeopf.reconciler.reconcile import reconcile
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.disks import fill, small_filesystem
-from tests.support.home import file_device, target_spec
+from tests.support.disks import fill, overwrite, small_filesystem
+from tests.support.home import file_device, run_sql, target_spec
 from tests.support.hosts.verifier import store
 
 
@@ -31,24 +29,17 @@ def assert_down_works(home, cause, **options):
     assert cause in result.stderr
 
 
-def execute(file, statement):
-    with closing(sqlite3.connect(file)) as connection, connection:
-        return connection.execute(statement).fetchall()
-
-
 def overwrite_a_table(file):
-    ((page,),) = execute(file, "SELECT rootpage FROM sqlite_master WHERE name = 'devices'")
-    with file.open("r+b") as opened:
-        opened.seek((page - 1) * 4096)
-        opened.write(b"\xff" * 4096)
+    ((page,),) = run_sql(file, "SELECT rootpage FROM sqlite_master WHERE name = 'devices'")
+    overwrite(file, (page - 1) * 4096, b"\xff" * 4096)
 
 
 BREAKAGES = {
     "junk": (lambda file: file.write_bytes(b"junk" * 999), "is damaged"),
     "page": (overwrite_a_table, "is damaged"),
-    "row": (lambda file: execute(file, "UPDATE targets SET cores = '['"), "is damaged"),
+    "row": (lambda file: run_sql(file, "UPDATE targets SET cores = '['"), "is damaged"),
     "newer": (
-        lambda file: execute(file, "UPDATE alembic_version SET version_num = '9999'"),
+        lambda file: run_sql(file, "UPDATE alembic_version SET version_num = '9999'"),
         "needs a later nvmeopf",
     ),
     "missing": (lambda file: file.unlink(), "is new or was lost"),

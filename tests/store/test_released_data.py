@@ -15,16 +15,7 @@ import pytest
 from sqlalchemy import Engine, event
 
 import nvmeopf
-from nvmeopf import (
-    AuthenticationError,
-    ConflictError,
-    ForbiddenError,
-    NewRun,
-    Service,
-    Up,
-    VolumeFiles,
-    every,
-)
+from nvmeopf import NewRun, Service, Up, VolumeFiles, every
 from nvmeopf.runs.queue import RunQueue
 from nvmeopf.store.tables import text_digest
 from nvmeopf.system.machine import free_port
@@ -105,9 +96,9 @@ def test_the_store_has_its_cluster_tenants_tokens_and_audit_log(old_home, said):
     admin, own = (service.with_token(said["secrets"][name]) for name in ("ops", "own"))
     assert len(admin.tenants.page().items) == 4
     assert [tenant.name for tenant in own.tenants.page().items] == ["db"]
-    with pytest.raises(ForbiddenError):
+    with pytest.raises(nvmeopf.ForbiddenError):
         own.tokens.page()
-    with pytest.raises(AuthenticationError):
+    with pytest.raises(nvmeopf.AuthenticationError):
         service.with_token(said["secrets"]["left"])
 
 
@@ -206,7 +197,7 @@ def test_runs_keep_their_states_order_and_keys_and_a_damaged_one_fails(said, new
     runs = home.service.runs
     assert states_of(home.service) == states
     assert all("damaged" in runs.get(each).error for each in ("damaged", "huge", "later"))
-    with pytest.raises(ConflictError, match="cannot resume"):
+    with pytest.raises(nvmeopf.ConflictError, match="cannot resume"):
         runs.resume("later")
     runs.delete("damaged")
     del states["damaged"]
@@ -245,12 +236,11 @@ def migrate_and_crash(home, at):
 
 def test_a_crash_at_any_step_of_the_migration_loses_no_run(said, tmp_path):
     states = add_runs(tmp_path / "home", said)
+    fork = multiprocessing.get_context("fork")
     for at in itertools.count():
         home = tmp_path / str(at)
         shutil.copytree(tmp_path / "home", home, ignore=shutil.ignore_patterns("devices"))
-        child = multiprocessing.get_context("fork").Process(
-            target=migrate_and_crash, args=[home, at]
-        )
+        child = fork.Process(target=migrate_and_crash, args=[home, at])
         child.start()
         child.join()
         with Service(home) as service:

@@ -2,9 +2,7 @@
 
 import json
 import os
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 from uuid import uuid4
 
@@ -18,7 +16,7 @@ from nvmeopf import ConflictError, NewRun, NewTenant, Service, StoreError
 from nvmeopf.store.database import MIGRATIONS, REVISION, Database
 from nvmeopf.store.tables import Row, text_digest
 from tests.support.bench import eventually
-from tests.support.home import target_spec
+from tests.support.home import run_sql, target_spec
 from tests.support.hosts.churn import churn
 from tests.support.hosts.verifier import store, undisturbed
 from tests.support.postgres import postgres
@@ -56,8 +54,7 @@ def test_the_migrations_make_the_tables_even_when_many_start_at_once(tmp_path, u
 def test_a_later_or_damaged_store_is_refused_and_left_alone(tmp_path):
     Service(tmp_path).close()
     file = tmp_path / "state.db"
-    with closing(sqlite3.connect(file)) as connection, connection:
-        connection.execute("UPDATE alembic_version SET version_num = '9999'")
+    run_sql(file, "UPDATE alembic_version SET version_num = '9999'")
     for contents, message in (
         (file.read_bytes(), "later nvmeopf"),
         (b"junk" * 999, "not a database"),
@@ -98,10 +95,8 @@ def test_several_workers_share_postgresql(new_home, postgres_url):
     assert home.host(tenants[0]).read(0, len(data)) == data
     home.assert_consistent()
     assert server.http.delete("/v1/tenants/%00").status_code == 404
-    assert (
-        home.add("same-host", size="4KiB", hosts=[{"hostnqn": tenants[0].connect.hostnqn}]).hosts
-        == tenants[0].hosts
-    )
+    same_host = home.add("same-host", size="4KiB", hosts=[{"hostnqn": tenants[0].connect.hostnqn}])
+    assert same_host.hosts == tenants[0].hosts
     with pytest.raises(StoreError, match="this home's store is postgresql://"):
         Service(home.path)
     assert not (home.path / "state.db").exists()
@@ -126,8 +121,8 @@ ADDED_COLUMNS = {
 }
 
 
-def go_back(home, revision):
-    """Give the store an earlier format. `home.reopen()` then migrates it."""
+def migrate_from(home, revision):
+    """Give the store an earlier format, and open it again, which migrates it."""
     with home.service._context.database.engine.begin() as connection:
         execute = connection.exec_driver_sql
         execute("DROP TABLE runs")
@@ -139,6 +134,7 @@ def go_back(home, revision):
                     execute(f"ALTER TABLE {table} DROP COLUMN {column}")
         execute(f"UPDATE alembic_version SET version_num = '{revision}'")
     home.service.close()
+    home.reopen()
 
 
 @pytest.mark.parametrize("revision", ["0002", "0003", "0006"])
@@ -146,8 +142,7 @@ def test_an_older_store_opens_whole_under_a_running_target(home, revision):
     tenant = home.add("a", window=8)
     data, spec = store(home.host(tenant)), home.cluster.spec()
     pid = home.cluster.status().targets[0].pid
-    go_back(home, revision)
-    home.reopen()
+    migrate_from(home, revision)
     assert home.up().all() == [tenant]
     assert (home.cluster.spec(), home.cluster.status().targets[0].pid) == (spec, pid)
     assert home.host(tenant).read(0, len(data)) == data
@@ -159,8 +154,7 @@ def test_a_stop_by_name_in_a_store_of_format_0006_still_lasts(new_home):
     home.cluster.stop_target("u")
     home.cluster.start_target("u")
     home.cluster.down()
-    go_back(home, "0006")
-    home.reopen()
+    migrate_from(home, "0006")
     assert [each.state for each in home.cluster.up().targets] == ["stopped", "running", "running"]
 
 
@@ -169,8 +163,7 @@ def test_a_store_of_format_0001_opens_whole(home):
     tenants = [home.tenants.create(new, "key"), home.add("b", "latency", window=8)]
     data = store(home.host(tenants[0]))
     home.cluster.down()
-    go_back(home, "0001")
-    home.reopen()
+    migrate_from(home, "0001")
     assert home.up().all() == tenants
     assert home.tenants.create(new, "key") == tenants[0]
     assert home.host(tenants[0]).read(0, len(data)) == data
@@ -190,8 +183,7 @@ def test_a_retried_creation_gives_the_same_tenant_after_an_upgrade(new_home, url
             with pytest.raises(ConflictError, match="already exists"):
                 home.tenants.create(request, key)
         assert home.tenants.create(new, "key").uuid == uuid
-        go_back(home, "0008")
-        home.reopen()
+        migrate_from(home, "0008")
 
 
 def test_a_worker_goes_on_through_an_upgrade_and_the_queue_waits_for_it(new_home, url):
@@ -213,8 +205,7 @@ def test_a_worker_goes_on_through_an_upgrade_and_the_queue_waits_for_it(new_home
         job |= {"version": 1, "request_key": text_digest(f"key {new}")}
         (home.path / "runs" / run.id / "job.json").write_text(json.dumps(job))
     (home.path / "runs/queue.json").write_text(json.dumps({"version": 1, "ids": [first, second]}))
-    go_back(home, "0008")
-    home.reopen()
+    migrate_from(home, "0008")
     runs = home.service.runs
     assert [runs.submit(new, f"key {new}") for new in requests] == before
     with pytest.raises(ConflictError, match="Idempotency-Key"):

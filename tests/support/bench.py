@@ -1,23 +1,18 @@
 """A real target, with shorthand for putting devices, tenants and hosts on it."""
 
 import json
-import subprocess
 import time
 from contextlib import closing, contextmanager
 
 from nvmeopf import build
 from nvmeopf.spdk.apply import apply
-from nvmeopf.spdk.desired import (
-    Desired,
-    DesiredDevice,
-    DesiredTenant,
-    Policy,
-)
+from nvmeopf.spdk.desired import Desired, DesiredDevice, DesiredTenant, Policy
 from nvmeopf.spdk.devices import TargetDevice, find_label
 from nvmeopf.spdk.target import temporary_target
 from nvmeopf.units import MIB
+from tests.support.command import start
 from tests.support.hosts.libopf import Host
-from tests.support.hosts.rawhost import Controller
+from tests.support.hosts.rawhost import Controller, Queue
 
 
 @contextmanager
@@ -39,6 +34,10 @@ def eventually(condition, seconds=30, pause=0.02):
 class Bench:
     def __init__(self, target, cleanup):
         self.target, self.call, self._cleanup = target, target.call, cleanup
+
+    @property
+    def where(self):
+        return self.target.config.address, self.target.port
 
     def add_device(self, erase=False, room=None, **settings):
         device = TargetDevice(self.target, DesiredDevice(**settings))
@@ -65,6 +64,7 @@ class Bench:
         latencies = {f"{at}_{op}_latency": 0 for at in ("avg", "p99") for op in ("read", "write")}
         self.call("bdev_delay_create", name="slow", base_bdev_name="behind", **latencies)
         self.call("opf_device_format", bdev="slow")
+        return "slow"
 
     def delay(self, operation, seconds):
         for kind in (f"avg_{operation}", f"p99_{operation}"):
@@ -96,6 +96,7 @@ class Bench:
     def export(self, tenant):
         """Its device must have its volume."""
         self.serve(tenant.model_copy(update={"has_data": True}))
+        return self
 
     def set_policy(self, tenant, policy):
         self.export(tenant.model_copy(update={"policy": policy}))
@@ -110,6 +111,10 @@ class Bench:
     def kill(self):
         self.target.process.kill()
         self.target.process.wait()
+
+    def stop(self):
+        self.target.process.terminate()
+        assert self.target.process.wait(30) == 0, self.target.read_log()[-6000:]
 
     def counts(self, tenant):
         return self.call("opf_tenant_list", subnqn=tenant.subnqn)[0]
@@ -126,10 +131,15 @@ class Bench:
         return self._cleanup.enter_context(closing(Host(**{**self._address(tenant), **options})))
 
     def controller(self, tenant, subnqn=None, hostid=None, **options):
-        where, host = (self.target.config.address, self.target.port), tenant.hosts[0]
-        host = host.model_copy(update={"hostid": hostid or host.hostid})
-        controller = Controller(where, subnqn or tenant.subnqn, host, **options)
+        host = tenant.hosts[0].model_copy(update={"hostid": hostid or tenant.hosts[0].hostid})
+        controller = Controller(self.where, subnqn or tenant.subnqn, host, **options)
         return self._cleanup.enter_context(closing(controller))
+
+    def unconnected_queue(self, **options):
+        """One that has sent no Connect."""
+        queue = Queue(*self.where, **options)
+        self._cleanup.enter_context(queue.sock)
+        return queue
 
     def queue(self, tenant, **options):
         return self.controller(tenant).io_queue(**options)
@@ -145,12 +155,11 @@ class Bench:
 
 def start_load(cleanup, shared, tenants):
     """Start opf-load. Each tenant is a name, where it connects to, and its options."""
-    command = [build().load, "--warmup=0", *shared.split()]
+    words = ["--warmup=0", *shared.split()]
     for name, where, options in tenants:
-        command += [f"--tenant={name}", *(f"--{key}={value}" for key, value in where.items())]
-        command += options.split()
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = cleanup.enter_context(subprocess.Popen(command, **pipes))
+        words += [f"--tenant={name}", *(f"--{key}={value}" for key, value in where.items())]
+        words += options.split()
+    process = cleanup.enter_context(start(*words, program=[build().load]))
     cleanup.callback(process.kill)
     return process
 

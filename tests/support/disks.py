@@ -48,3 +48,9 @@ def fill(folder):
                     os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
             os.fsync(file.fileno())
     return path
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)

@@ -6,6 +6,7 @@ import pty
 import re
 import shutil
 import signal
+import sqlite3
 import subprocess
 from contextlib import closing, suppress
 
@@ -15,7 +16,6 @@ from click.testing import CliRunner
 from nvmeopf import Client, NewTenant, NewToken, Service, TenantChange, Up, every
 from nvmeopf.cli.main import cli
 from nvmeopf.schema.fields import DISCOVERY_NQN
-from nvmeopf.spdk import rpc
 from nvmeopf.spdk.daemon import Daemon
 from nvmeopf.spdk.live import observe
 from nvmeopf.system.detached import Detached
@@ -41,6 +41,16 @@ def target_spec(**devices):
 def address_of(tenant, host=0):
     where = tenant.connect.model_dump(include={"address", "port", "subnqn"})
     return {**where, **tenant.hosts[host].model_dump()}
+
+
+def states(status):
+    return {target.name: target.state for target in status.targets}
+
+
+def run_sql(file, statement):
+    """On an SQLite store, behind the service's back."""
+    with closing(sqlite3.connect(file)) as connection, connection:
+        return connection.execute(statement).fetchall()
 
 
 class Home:
@@ -84,11 +94,13 @@ class Home:
                 finally:
                     daemon.stop()
 
-    def up(self, adopt=False, erase=(), **targets):
+    def up(self, adopt=False, erase=(), nodes=None, **targets):
         """With no targets: the stored ones, or else "t"."""
         if not targets and not self.cluster.spec().targets:
             targets = {"t": target_spec()}
         cluster = {"targets": targets} if targets else None
+        if nodes:
+            cluster["nodes"] = nodes
         assert self.cluster.up(Up(cluster=cluster, adopt=adopt, erase=list(erase))).problems == []
         return self
 
@@ -109,11 +121,11 @@ class Home:
     def daemon(self, target="t"):
         return Daemon(self.path / "targets" / target)
 
-    def call(self, method, target="t", **params):
-        return rpc.call(self.daemon(target).rpc_socket, method, params)
+    def call(self, method, **params):
+        return self.daemon().call(method, **params)
 
     def live(self, target="t"):
-        return observe(self.daemon(target).rpc_socket)
+        return observe(self.daemon(target).endpoint)
 
     def scheduler(self, device="d"):
         """Its settings, as the target has them."""

@@ -9,7 +9,7 @@ import os
 import signal
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -118,7 +118,33 @@ class Network:
         return {name: {"ssh": name, "address": each.address} for name, each in self.nodes.items()}
 
 
-class TestNode:
+@contextmanager
+def network_in_environment():
+    """A network whose nodes this process, and all that it starts, can log in to."""
+    with Network() as network, pytest.MonkeyPatch.context() as patch:
+        for name, value in network.env.items():
+            patch.setenv(name, value)
+        yield network
+
+
+class BridgedNode:
+    """A namespace or a VM. It has a `network`, a `name`, and a `_port` on the bridge."""
+
+    def connect(self):
+        """The caller has the network's `env` in its own."""
+        node = SshNode(self.name, self.name)
+        self.network.cleanup.callback(node.close)
+        return node
+
+    def cut_off(self):
+        """Packets vanish, and nobody is told."""
+        self.network.switch(f"ip link set {self._port} nomaster")
+
+    def reconnect(self):
+        self.network.switch(f"ip link set {self._port} master br0")
+
+
+class TestNode(BridgedNode):
     __test__ = False
 
     def __init__(self, network, name, address, host_key, root):
@@ -175,12 +201,6 @@ class TestNode:
         copy_as_deployed(self.path(f"/opt/nvmeopf/builds/{build().id}"))
         self.path("/opt/nvmeopf/current").symlink_to(f"builds/{build().id}")
 
-    def connect(self):
-        """The caller has the network's `env` in its own."""
-        node = SshNode(self.name, self.name)
-        self.network.cleanup.callback(node.close)
-        return node
-
     def processes(self):
         """The names of those that live, but for its init and sshd."""
         found = []
@@ -190,13 +210,6 @@ class TestNode:
                 if stat.parent.name != "1" and not name.startswith("sshd") and rest[0] != "Z":
                     found.append(name)
         return sorted(found)
-
-    def cut_off(self):
-        """Packets vanish, and nobody is told."""
-        self.network.switch(f"ip link set {self._port} nomaster")
-
-    def reconnect(self):
-        self.network.switch(f"ip link set {self._port} master br0")
 
     def crash(self):
         """As a power cut would, with no word to its peers. `boot()` brings it back."""

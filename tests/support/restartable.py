@@ -30,10 +30,6 @@ class Restartable(Bench):
     def remove(self, tenant):
         super().remove(self.tenants.pop(tenant.name))
 
-    def stop(self):
-        self.target.process.terminate()
-        assert self.target.process.wait(30) == 0, self.target.read_log()[-6000:]
-
     def reboot(self):
         """From now on the target sees a machine that has been started again. It needs root."""
         self._boot_id.write_text(f"{uuid4()}\n")

@@ -16,6 +16,7 @@ PREFIX = os.environ.get("NVMEOPF_SPDK_PREFIX") or None
 needs_installed = pytest.mark.skipif(
     not PREFIX, reason="needs an installed SPDK 26.01 or 26.05: name it in NVMEOPF_SPDK_PREFIX"
 )
+both_stacks = pytest.mark.parametrize("stack", ["opf", "stock"])
 
 
 def two_cores():
@@ -38,3 +39,15 @@ def copy_as_deployed(folder):
         for perf in (pinned_build().perf, pinned_build().opf_perf):
             shutil.copy(perf, folder / "bin")
     (folder / "build.json").write_text(json.dumps(facts))
+
+
+def assert_written_by_perf(host):
+    """SPDK's perf fills each of its 32 buffers with one value from 1 to 8."""
+    written = host.read(0, 32 * 4096)
+    blocks = [set(written[at : at + 4096]) for at in range(0, len(written), 4096)]
+    assert all(len(values) == 1 and values <= set(range(1, 9)) for values in blocks)
+
+
+def sleeps_of(thread):
+    """By its folder in /proc. A thread that polls is only preempted, which this does not count."""
+    return int((thread / "status").read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0])

@@ -19,10 +19,10 @@ from functools import cache
 from pathlib import Path
 
 from nvmeopf import build
-from nvmeopf.nodes.ssh.node import SshNode
 from nvmeopf.paths import cache_dir
 from nvmeopf.system.locks import named_lock
 from nvmeopf.units import MIB
+from tests.support.network import BridgedNode
 from tests.support.spdk import copy_as_deployed
 
 _RECIPE = Path(__file__).with_name("vm_root.sh")
@@ -89,7 +89,7 @@ class Drive:
     namespace: str = ""
 
 
-class Vm:
+class Vm(BridgedNode):
     """`Vm(network, name).boot()` gives a node without nvmeopf, until `install_build()`.
 
     Drive N has the address `pci[N]`, the serial number and QEMU id driveN, and its blocks in
@@ -235,12 +235,6 @@ class Vm:
             self.copy_in(built, f"/opt/nvmeopf/builds/{build().id}")
         self.sh(f"cd /opt/nvmeopf; ln -sfn builds/{build().id} current; sync")
 
-    def connect(self):
-        """The caller has the network's `env` in its own."""
-        node = SshNode(self.name, self.name)
-        self.network.cleanup.callback(node.close)
-        return node
-
     def processes(self):
         """The names of those that live, systemd's own too, but for the kernel's and for logins."""
         listed = self.sh("exec ps -N --pid 1,2,$$ --ppid 2 -o state=,comm=").splitlines()
@@ -258,13 +252,6 @@ class Vm:
                 reply = next(replies)
                 assert "return" in reply, reply
             return reply["return"]
-
-    def cut_off(self):
-        """Packets vanish, and nobody is told."""
-        self.network.switch(f"ip link set {self._port} nomaster")
-
-    def reconnect(self):
-        self.network.switch(f"ip link set {self._port} master br0")
 
     def crash(self):
         """As a power cut would, with no word to its peers. `boot()` brings it back."""

@@ -39,12 +39,6 @@ def keep(tmp_path_factory):
     return keep
 
 
-@pytest.fixture
-def pinned_home(new_home, monkeypatch):
-    monkeypatch.delenv("NVMEOPF_SPDK_PREFIX", raising=False)
-    return new_home().up()
-
-
 def is_cut_off(host):
     try:
         return host.wait(host.start_read(0, 4096)) != [0]
@@ -52,8 +46,9 @@ def is_cut_off(host):
         return True
 
 
-def test_a_target_that_cannot_authenticate_refuses_to_be_asked(pinned_home):
-    home = pinned_home
+def test_a_target_that_cannot_authenticate_refuses_to_be_asked(new_home, monkeypatch):
+    monkeypatch.delenv("NVMEOPF_SPDK_PREFIX", raising=False)
+    home = new_home().up()
     home.add("open")
     before = home.snapshot()
     why = r"auth: the target t cannot authenticate hosts: it runs SPDK 20\.07, and DH-HMAC-CHAP"
@@ -71,9 +66,8 @@ def test_a_key_is_known_by_its_checksum():
     assert is_key(key)
     assert key != new_key()
     damaged = key[:12] + ("B" if key[12] == "A" else "A") + key[13:]
-    assert not any(
-        map(is_key, [damaged, key[:-1], key.replace(":00:", ":04:"), "", "DHHC-1:00:é:"])
-    )
+    wrong = [damaged, key[:-1], key.replace(":00:", ":04:"), "", "DHHC-1:00:é:"]
+    assert not any(map(is_key, wrong))
 
 
 def test_a_unit_that_connects_at_boot_does_not_hold_the_key():
@@ -84,10 +78,8 @@ def test_a_unit_that_connects_at_boot_does_not_hold_the_key():
     subprocess.run(shellcheck, input=script, text=True, check=True)
     start = next(line for line in script.splitlines() if line.startswith("ExecStart="))
     assert key not in start + repr(login)
-    assert (
-        '--dhchap-secret="$(cat /etc/nvmeopf-keys/t-1.key)"'
-        in shlex.split(start.replace("$$", "$"))[2]
-    )
+    command_line = shlex.split(start.replace("$$", "$"))[2]
+    assert '--dhchap-secret="$(cat /etc/nvmeopf-keys/t-1.key)"' in command_line
 
 
 def test_a_program_from_before_keys_still_connects(bench):
@@ -218,12 +210,9 @@ def test_a_key_is_shown_once_and_is_nowhere_but_in_the_store(home):
     ]
     assert all(answer.is_success for answer in answers)
     texts = [answer.text for answer in answers] + [home.invoke("tenant", "show", "a").output]
-    texts += [
-        json.dumps(home.call(method)) for method in ("nvmf_get_subsystems", "keyring_get_keys")
-    ]
-    texts.append(
-        json.dumps([home.call("framework_get_config", name=it) for it in ("nvmf", "keyring")])
-    )
+    dumps = [home.call("nvmf_get_subsystems"), home.call("keyring_get_keys")]
+    dumps += [home.call("framework_get_config", name=name) for name in ("nvmf", "keyring")]
+    texts += map(json.dumps, dumps)
     assert not [text for text in texts if "DHHC-1:" in text]
     files = [path for path in home.path.rglob("*") if path.is_file()]
     holders = [path for path in files if b"DHHC-1:" in path.read_bytes()]

@@ -3,7 +3,6 @@
 import shlex
 import struct
 import time
-from contextlib import closing
 from uuid import uuid4
 
 import pytest
@@ -13,27 +12,23 @@ from nvmeopf.schema.fields import DISCOVERY_NQN
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.home import file_device, target_spec
-from tests.support.hosts.rawhost import BLOCK, EVENT_REQUEST, GET_LOG, IDENTIFY, Queue, command
+from tests.support.hosts.rawhost import BLOCK, EVENT_REQUEST, GET_LOG, Queue, command
 from tests.support.hosts.verifier import store, undisturbed
 
 INVALID_HOST = 0x184
 NQN = "nqn.2026-01.org.example:"
 
 
-def identify_namespace(controller):
-    return controller.admin.call(command(IDENTIFY, 9, length=BLOCK))[1]
-
-
-def knock(tenant, host=None, source=None):
+def connect_status(tenant, host=None, source=None):
     """The status of a Connect."""
     queue = Queue(tenant.connect.address, tenant.connect.port, source=source)
-    with closing(queue.sock):
+    with queue.sock:
         return queue.connect(tenant.connect.subnqn, host or tenant.hosts[0]).status
 
 
 def test_a_host_finds_the_identity_and_class_that_it_was_promised(home):
     tenant = home.add("db", "latency", "10MiB")
-    namespace = identify_namespace(home.controller(tenant))
+    namespace = home.controller(tenant).identify(1)
     assert struct.unpack_from("<Q", namespace) == (10 * MIB // tenant.block_size,)
     assert namespace[104:120] == tenant.uuid.bytes
     home.host(tenant).read(0, BLOCK)
@@ -89,7 +84,7 @@ def test_growth_is_announced_keeps_the_data_and_adds_zeros(home):
         tenant = home.set("a", size=size * MIB)
         assert controller.admin.receive().result >> 16 & 0xFF == 0x04
         controller.admin.call(command(GET_LOG, 2, nsid=0, length=BLOCK, dwords=(4 | 1023 << 16,)))
-        assert struct.unpack_from("<Q", identify_namespace(controller)) == (size * MIB // BLOCK,)
+        assert struct.unpack_from("<Q", controller.identify(1)) == (size * MIB // BLOCK,)
     host = home.host(home.set("a", add_hosts=[{}]), 1)
     assert host.read(0, len(data)) == data
     assert {host.read(at * MIB, MIB) for at in range(1, 7)} == {bytes(MIB)}
@@ -104,18 +99,13 @@ def test_hosts_keep_their_own_identity_and_share_the_volume(home):
     ]
     tenant = home.add("a", hosts=hosts)
     assert [host.hostid for host in tenant.hosts[:2]] == [hostid, uuid]
-    assert (
-        home.add("b", hosts=[{"hostnqn": each["hostnqn"]} for each in hosts]).hosts == tenant.hosts
-    )
-    assert shlex.split(tenant.connect.command)[-4:] == [
-        "-q",
-        hosts[0]["hostnqn"],
-        "-I",
-        str(hostid),
-    ]
+    only_nqns = [{"hostnqn": each["hostnqn"]} for each in hosts]
+    assert home.add("b", hosts=only_nqns).hosts == tenant.hosts
+    words = shlex.split(tenant.connect.command)
+    assert words[-4:] == ["-q", hosts[0]["hostnqn"], "-I", str(hostid)]
     data = store(home.host(tenant))
     assert home.host(tenant, 2).read(0, len(data)) == data
-    assert home.set("a", hosts=[{"hostnqn": hosts[0]["hostnqn"]}]).hosts == tenant.hosts[:1]
+    assert home.set("a", hosts=only_nqns[:1]).hosts == tenant.hosts[:1]
     with pytest.raises(ConflictError, match=r"add_hosts\.0\.hostid"):
         home.set("a", add_hosts=[{**hosts[0], "hostid": uuid4()}])
 
@@ -129,14 +119,14 @@ def test_a_removed_host_writes_nothing_once_the_call_returns(home):
     assert after.connections == 1
     assert finish_load(load, status=1)["a"]["errors"]
     assert home.service.tenant_stats("a").bytes_written == after.bytes_written
-    assert knock(tenant, tenant.hosts[1]) == INVALID_HOST
+    assert connect_status(tenant, tenant.hosts[1]) == INVALID_HOST
     store(kept)
 
 
 def test_a_tenant_may_have_no_hosts(home):
     tenant = home.add()
     assert home.set("a", hosts=[]).connect.command is None
-    assert knock(tenant) == INVALID_HOST
+    assert connect_status(tenant) == INVALID_HOST
 
 
 def test_the_allow_list_refuses_other_sources_and_cuts_them(home):
@@ -144,20 +134,20 @@ def test_the_allow_list_refuses_other_sources_and_cuts_them(home):
     host = home.host(tenant)
     home.set("a", allow=["127.0.0.2", "127.0.8.0/21", "::1"])
     assert home.service.tenant_stats("a").connections == 0
-    assert host.wait(host.start_read(0, BLOCK))[0] < 0
+    assert host.is_cut_off()
     sources = ["127.0.0.1", "127.0.0.2", "127.0.15.255", "127.0.16.1"]
-    assert [knock(tenant, source=each) for each in sources] == [INVALID_HOST, 0, 0, INVALID_HOST]
+    statuses = [connect_status(tenant, source=each) for each in sources]
+    assert statuses == [INVALID_HOST, 0, 0, INVALID_HOST]
     home.set("a", allow=[])
-    assert knock(tenant) == 0
+    assert connect_status(tenant) == 0
 
 
 def test_a_host_neither_discovers_nor_reaches_another_tenant(home):
     mine, theirs = home.add("mine"), home.add("theirs")
-    log = command(GET_LOG, 1, nsid=0, length=BLOCK, dwords=(0x70 | 1023 << 16,))
-    page = home.controller(mine, DISCOVERY_NQN).admin.call(log)[1]
+    page = home.controller(mine, DISCOVERY_NQN).discovery_page()
     assert mine.connect.subnqn.encode() in page
     assert b"theirs" not in page
-    assert knock(theirs, mine.hosts[0]) == INVALID_HOST
+    assert connect_status(theirs, mine.hosts[0]) == INVALID_HOST
 
 
 def test_a_deleted_tenants_hosts_and_data_never_meet_its_namesake(home):
@@ -169,7 +159,7 @@ def test_a_deleted_tenants_hosts_and_data_never_meet_its_namesake(home):
     new = home.host(home.add("a", size="56MiB", hosts=hosts))
     assert finish_load(load, status=1)["a"]["errors"]
     assert {new.read(at * MIB, MIB) for at in range(56)} == {bytes(MIB)}
-    assert knock(old) != 0
+    assert connect_status(old) != 0
     home.assert_consistent()
 
 
@@ -180,7 +170,7 @@ def test_a_volume_that_looks_like_a_device_or_a_volume_store_is_only_data(home):
     host = home.host(tenant)
     for contents in (label, b"SPDKBLOB".ljust(BLOCK, b"\3")):
         host.write(0, contents)
-        assert host.wait(host.submit("flush")) == [0]
+        host.flush()
         home.cluster.down()
         host = home.up(adopt=True).host(tenant)
         assert (host.read(0, BLOCK), home.all()) == (contents, [tenant])

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.network import Network
+from tests.support.network import network_in_environment
 from tests.support.vm import Vm
 from tests.vm.drives import HUGE, HUGEPAGES, NEW, OLD, UIO, VFIO, WORN, Machine, in_time
 
@@ -33,9 +33,7 @@ def new_vm(network):
 
 @pytest.fixture(scope="module", params=[UIO, VFIO])
 def machine(request, tmp_path_factory):
-    with Network() as network, pytest.MonkeyPatch.context() as patch:
-        for name, value in network.env.items():
-            patch.setenv(name, value)
+    with network_in_environment() as network:
         made = Machine(network, tmp_path_factory.mktemp("drives"), request.param)
         yield made
         made.stop_sharing()

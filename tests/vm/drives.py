@@ -5,7 +5,6 @@ import os
 import re
 import shlex
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from nvmeopf.spdk.target import BaseTarget
 from nvmeopf.system.commands import read_text
 from nvmeopf.system.drives import free_hugepages
 from nvmeopf.units import GIB, MIB
-from tests.support.bench import Bench
+from tests.support.bench import Bench, eventually
 from tests.support.spdk import PREFIX
 from tests.support.vm import Vm
 
@@ -43,11 +42,7 @@ on_one_driver = pytest.mark.parametrize("machine", [UIO], indirect=True, scope="
 
 def in_time(condition):
     """Asks seldom, since each question takes the guest's processor from what is awaited."""
-    deadline = time.monotonic() + 240
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.5)
-    return found
+    return eventually(condition, seconds=240, pause=0.5)
 
 
 @dataclass(frozen=True)
@@ -69,23 +64,17 @@ class Drive:
         return f"0000:00:{self.slot:02x}.0"
 
     def arguments(self, folder):
-        name, blocks = (
-            self.name,
-            f"logical_block_size={self.block},physical_block_size={self.block}",
-        )
+        name = self.name
+        blocks = f"logical_block_size={self.block},physical_block_size={self.block}"
         words = ["-device", f"nvme,id={name},serial={name},addr={self.slot:x}{self.controller}"]
         for number in range(self.namespaces):
             image = folder / f"{name}{number}.img"
             with image.open("wb") as file:
                 file.truncate(self.size)
             source = f"blkdebug:{_bad_block_rules(folder)}:{image}" if self.has_bad_block else image
-            words += [
-                *(
-                    "-drive",
-                    f"id={image.stem},file={source},format=raw,if=none,discard={self.discard}",
-                ),
-                *("-device", f"nvme-ns,bus={name},drive={image.stem},{blocks}{self.namespace}"),
-            ]
+            backend = f"id={image.stem},file={source},format=raw,if=none,discard={self.discard}"
+            namespace = f"nvme-ns,bus={name},drive={image.stem},{blocks}{self.namespace}"
+            words += ["-drive", backend, "-device", namespace]
         return words
 
 
@@ -130,9 +119,8 @@ class Machine:
 
     def _install_spdk(self):
         """Those of the target's shared libraries that the machine lacks."""
-        paths = re.findall(
-            r"=> /(\S+)", subprocess.check_output(["ldd", build().target], text=True)
-        )
+        listing = subprocess.check_output(["ldd", build().target], text=True)
+        paths = re.findall(r"=> /(\S+)", listing)
         with subprocess.Popen(["tar", "-chC/", *paths], stdout=subprocess.PIPE) as tar:
             self.vm.sh("tar -xC/ --skip-old-files", stdin=tar.stdout)
 
@@ -295,12 +283,6 @@ class DriveBench(Bench):
 
     def bdevs(self):
         return {bdev["name"]: bdev for bdev in self.call("bdev_get_bdevs")}
-
-
-def overwrite(path, offset, data):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(data)
 
 
 def assert_verified(results):

@@ -12,37 +12,14 @@ import pytest
 from nvmeopf import RpcError, TargetError
 from nvmeopf.units import KIB, MIB
 from tests.support.bench import finish_load
+from tests.support.disks import overwrite
 from tests.support.hosts.libopf import FUA
+from tests.support.hosts.rawhost import BLOCK
 from tests.support.network import needs_root
-from tests.vm.drives import (
-    ABORT,
-    BAD_OFFSET,
-    EMPTY,
-    FLUSH,
-    GUARDED,
-    HUGE,
-    HUGEPAGES,
-    INSTALLED,
-    LABEL,
-    MEMORY,
-    NEW,
-    OLD,
-    SHUTDOWN,
-    SPLIT,
-    UIO,
-    VERIFY,
-    VFIO,
-    WORN,
-    assert_verified,
-    in_time,
-    on_one_driver,
-    overwrite,
-    take_registers,
-)
+from tests.vm import drives
+from tests.vm.drives import HUGE, LABEL, NEW, OLD, VERIFY, WORN, in_time, on_one_driver
 
 pytestmark = needs_root
-
-BLOCK = 4096
 UNRECOVERED_READ, PATH_ERROR = 0x281, 0x300
 SMART_LOG, SPARE_IS_LOW = 0x02, 0x1
 
@@ -65,7 +42,7 @@ def assert_serves(bench, tenant):
 
 
 def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanup):
-    bench.open(OLD).open(NEW).memory(size=MEMORY)
+    bench.open(OLD).open(NEW).memory(size=drives.MEMORY)
     cleanup.callback(bench.call, "bdev_malloc_delete", name="ram")
     machine.sh("truncate --size=16M /tmp/disk")
     bench.call("opf_file_open", name="disk", path="/tmp/disk")
@@ -77,7 +54,7 @@ def test_two_drives_a_file_and_memory_serve_verified_data(machine, bench, cleanu
         bench.tenant(f"{device}{size}", device=device, size=4 * MIB): f"{VERIFY} --io-size={size}"
         for device, size in sizes
     }
-    assert_verified(bench.load("--seconds=3", workloads))
+    drives.assert_verified(bench.load("--seconds=3", workloads))
     for drive in (OLD, NEW):
         bdev = bench.bdevs()[drive.name]
         assert (bdev["block_size"], bdev["num_blocks"]) == (drive.block, drive.size // drive.block)
@@ -149,14 +126,14 @@ def test_more_commands_than_the_queue_holds_all_complete(machine, bench, cleanup
 def test_flush_and_fua_reach_the_drive_and_a_plain_write_does_not_flush(machine, bench, drive):
     bench.open(drive)
     host = bench.host(bench.tenant(device=drive.name))
-    flushes = [machine.traced(FLUSH)]
+    flushes = [machine.traced(drives.FLUSH)]
     for act in (
         lambda: host.start_write(0, b"a" * BLOCK),
         lambda: host.submit("flush"),
         lambda: host.start_write(0, b"b" * BLOCK, FUA),
     ):
         assert host.wait(act()) == [0]
-        flushes.append(machine.traced(FLUSH))
+        flushes.append(machine.traced(drives.FLUSH))
     assert [count - flushes[0] for count in flushes] == [0, 0, 1, 2]
 
 
@@ -237,10 +214,10 @@ def test_what_cannot_be_opened_is_refused_with_its_reason(machine, bench, cleanu
         ({"pci": "0000:00:00.0"}, errno.ENODEV, "not an NVMe drive"),
         ({"pci": WORN.pci}, errno.ENXIO, "bound to nvme,"),
         ({"pci": NEW.pci}, errno.EWOULDBLOCK, "in use"),
-        ({"pci": EMPTY.pci}, errno.ENOTSUP, "0 active namespaces"),
-        ({"pci": SPLIT.pci}, errno.ENOTSUP, "2 active namespaces"),
-        ({"pci": GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
-        ({"pci": GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
+        ({"pci": drives.EMPTY.pci}, errno.ENOTSUP, "0 active namespaces"),
+        ({"pci": drives.SPLIT.pci}, errno.ENOTSUP, "2 active namespaces"),
+        ({"pci": drives.GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
+        ({"pci": drives.GUARDED.pci}, errno.ENOTSUP, "metadata or protection"),
     ]:
         found, text = refusal(bench, **params)
         assert (found, reason in text) == (code, True), text
@@ -248,16 +225,16 @@ def test_what_cannot_be_opened_is_refused_with_its_reason(machine, bench, cleanu
         bench.call("opf_nvme_close", name=OLD.name)
     assert list(bench.bdevs()) == [NEW.name]
     assert_serves(bench, bench.tenant(device=NEW.name))
-    if machine.driver == VFIO:
+    if machine.driver == drives.VFIO:
         machine.sh("modprobe uio_pci_generic")
-        machine.bind(WORN, UIO)
+        machine.bind(WORN, drives.UIO)
         assert "behind an IOMMU" in refusal(bench, pci=WORN.pci)[1]
 
 
 def test_a_bad_block_fails_its_own_read_with_the_drives_status(bench):
     bench.open(WORN)
     tenant = bench.tenant(device=WORN.name)
-    host, bad = bench.host(tenant), BAD_OFFSET - LABEL
+    host, bad = bench.host(tenant), drives.BAD_OFFSET - LABEL
     reads = [host.start_read(at, BLOCK) for at in (bad - BLOCK, bad, bad + BLOCK)]
     assert [status & 0x7FF for status in host.wait(*reads)] == [0, UNRECOVERED_READ, 0]
     assert_serves(bench, tenant)
@@ -319,7 +296,7 @@ def test_a_stalled_command_is_aborted_and_sent_again_after_a_reset(machine, benc
     tenant, data = bench.tenant(device=NEW.name), os.urandom(20 * BLOCK)
     host, other = bench.host(tenant), bench.tenant("other", device=OLD.name)
     host.write(MIB, data)
-    aborts = machine.traced(ABORT)
+    aborts = machine.traced(drives.ABORT)
     cleanup.callback(machine.throttle, NEW, 0)
     machine.throttle(NEW, 1)
     # QEMU lets the first through, and holds the rest until that is paid for.
@@ -331,14 +308,17 @@ def test_a_stalled_command_is_aborted_and_sent_again_after_a_reset(machine, benc
     in_time(lambda: bench.facts(NEW)["resets"])
     machine.throttle(NEW, 0)
     assert set(host.wait(read, *writes)) == {0}
-    assert machine.traced(ABORT) > aborts
+    assert machine.traced(drives.ABORT) > aborts
     assert (read.data, host.read(0, len(data))) == (data, data)
     assert (bench.problem(NEW), bench.facts(NEW)["resets"]) == ("", 1)
 
 
 def test_a_drive_that_breaks_under_verified_load_is_reset_without_an_error(machine, bench):
     # Its DMA fails. Then it loses its registers too, which only vfio-pci can give back.
-    faults = [["COMMAND=0:4"], ["COMMAND=0:6", *["BASE_ADDRESS_0=0"] * (machine.driver == VFIO)]]
+    faults = [
+        ["COMMAND=0:4"],
+        ["COMMAND=0:6", *["BASE_ADDRESS_0=0"] * (machine.driver == drives.VFIO)],
+    ]
     bench.open(OLD, timeout_seconds=5)
     tenant = bench.tenant(device=OLD.name, size=2 * MIB)
     for resets, fault in enumerate(faults, 1):
@@ -346,7 +326,7 @@ def test_a_drive_that_breaks_under_verified_load_is_reset_without_an_error(machi
         load = bench.start_load("--seconds=5", {tenant: f"{VERIFY} --io-size={32 * KIB}"})
         in_time(lambda ios=ios: bench.counts(tenant)["ios"] > ios + 100)
         machine.configure(OLD, *fault)
-        assert_verified(finish_load(load))
+        drives.assert_verified(finish_load(load))
         in_time(lambda resets=resets: bench.facts(OLD)["resets"] == resets)
         in_time(lambda: not bench.problem(OLD))
 
@@ -385,7 +365,7 @@ def test_a_drive_that_stays_away_gives_path_errors_and_lets_tenants_go(machine, 
     host.write(0, data)
     bench.start_load("--seconds=600", {leaving: "--pattern=randrw --depth=64"})
     in_time(lambda: bench.counts(leaving)["ios"])
-    give_back = take_registers(machine, bench, cleanup, NEW)
+    give_back = drives.take_registers(machine, bench, cleanup, NEW)
     # The second is split, since it lies in two extents. None may have Do Not Retry.
     requests = [host.start_write(0, bytes(BLOCK)), host.start_read(4 * MIB - BLOCK, 2 * BLOCK)]
     assert host.wait(*requests, host.submit("flush")) == [PATH_ERROR] * 3
@@ -406,7 +386,7 @@ def test_a_linux_hosts_filesystem_outlives_a_drive_that_stays_away(machine, benc
         until [ -e {disk} ]; do sleep 1; done; mkfs.ext4 -q {disk}; mount {disk} /mnt
         head -c 1M /dev/urandom >/tmp/file
     """)
-    give_back = take_registers(machine, bench, cleanup, NEW)
+    give_back = drives.take_registers(machine, bench, cleanup, NEW)
     errors = bench.counts(tenant)["errors"]
     with ThreadPoolExecutor() as pool:
         write = pool.submit(machine.vm.sh, "dd if=/tmp/file of=/mnt/file bs=4k count=1 conv=fsync")
@@ -461,7 +441,7 @@ def test_two_targets_keep_to_their_own_drives(machine, bench, cleanup):
 
 @on_one_driver
 def test_a_drive_that_another_spdk_application_has_is_left_to_it(machine, bench):
-    perf = [INSTALLED.perf, "-q1", "-o4096", "-wread", "-t10", "-c2", "-s64"]
+    perf = [drives.INSTALLED.perf, "-q1", "-o4096", "-wread", "-t10", "-c2", "-s64"]
     read = machine.counts(NEW)["rd_operations"]
     with ThreadPoolExecutor() as pool:
         run = pool.submit(machine.node.run, [*perf, f"-rtrtype:PCIe traddr:{NEW.pci}"], timeout=200)
@@ -506,13 +486,13 @@ def test_data_lands_in_its_place_and_survives_a_target_that_is_killed_under_io(m
     in_time(lambda: bench.counts(busy)["ios"])
     bench.target.stop("KILL")
     load.kill()
-    assert machine.free_hugepages() == HUGEPAGES
+    assert machine.free_hugepages() == drives.HUGEPAGES
 
     bench = start(OLD, NEW, stack="stock")
     for drive, tenant in tenants.items():
         bench.open(drive, then="opf_device_open").export(tenant)
         assert bench.host(tenant).read(at, len(data)) == data
-    assert_verified(bench.load("--seconds=1", dict.fromkeys(tenants.values(), VERIFY)))
+    drives.assert_verified(bench.load("--seconds=1", dict.fromkeys(tenants.values(), VERIFY)))
 
 
 @on_one_driver
@@ -522,20 +502,20 @@ def test_a_target_that_is_stopped_in_a_long_call_shuts_its_drive_down(machine, s
     with ThreadPoolExecutor() as pool:
         call = pool.submit(bench.scan, HUGE)
         in_time(lambda: machine.counts(HUGE)["rd_operations"] > read)
-        shutdowns = machine.traced(SHUTDOWN)
+        shutdowns = machine.traced(drives.SHUTDOWN)
         assert bench.target.stop() == 0
         assert isinstance(call.exception(), TargetError)
-    assert machine.traced(SHUTDOWN) == shutdowns + 1
+    assert machine.traced(drives.SHUTDOWN) == shutdowns + 1
 
 
 @on_one_driver
 def test_a_target_stops_while_a_drive_stays_away(machine, start, cleanup):
     bench = start(OLD, NEW).open(OLD).open(NEW)
     tenant = bench.tenant(device=NEW.name)
-    take_registers(machine, bench, cleanup, NEW)
+    drives.take_registers(machine, bench, cleanup, NEW)
     host = bench.host(tenant)
     host.start_write(0, bytes(BLOCK))
     host.call("wait", 500)
-    shutdowns = machine.traced(SHUTDOWN)
+    shutdowns = machine.traced(drives.SHUTDOWN)
     assert bench.target.stop() == 0
-    assert machine.traced(SHUTDOWN) == shutdowns + 1
+    assert machine.traced(drives.SHUTDOWN) == shutdowns + 1

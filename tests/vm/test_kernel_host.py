@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import nvmeopf
-from nvmeopf import NewNode, Up
+from nvmeopf import NewNode
 from nvmeopf.system.machine import free_port
 from nvmeopf.tenants.keys import new_key
 from nvmeopf.units import MIB
@@ -46,15 +46,8 @@ def machine(network):
 
 @pytest.fixture
 def home(network, new_home):
-    home = new_home()
-    target = {
-        "node": "here",
-        "port": free_port(network.address),
-        "devices": {"d": file_device("1GiB")},
-    }
-    cluster = {"nodes": {"here": {"address": network.address}}, "targets": {"t": target}}
-    assert home.cluster.up(Up(cluster=cluster)).problems == []
-    return home
+    target = {"port": free_port(network.address), "devices": {"d": file_device("1GiB")}}
+    return new_home().up(nodes={"here": {"address": network.address}}, t=target | {"node": "here"})
 
 
 @pytest.fixture

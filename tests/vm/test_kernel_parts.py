@@ -10,6 +10,7 @@ from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError
 from nvmeopf.system.linux import blocks, fabrics, kernel, nvmet
 from nvmeopf.units import GIB, MIB
 from tests.support.bench import eventually
+from tests.support.disks import overwrite
 from tests.support.network import needs_root
 from tests.support.vm import Drive, Vm
 
@@ -103,8 +104,7 @@ def test_scratch_devices_are_equal_and_apart(vm, node, medium):
 
 
 def test_a_drive_is_shared_out_and_loses_its_label(vm, node):
-    with vm.drive_files[0].open("r+b") as file:
-        file.write(b"NVMEOPF\n")
+    overwrite(vm.drive_files[0], 0, b"NVMEOPF\n")
     with scratch(node, 2, pci=vm.pci[0]) as made:
         assert made.size == 28 * MIB
         assert "a target or a run has it" in refusal(ConflictError, scratch(node, 1, pci=vm.pci[0]))

@@ -9,27 +9,14 @@ from nvmeopf import ConflictError, TargetError, Up
 from nvmeopf.spdk import rpc
 from nvmeopf.system.installed import STATE
 from tests.support.bench import finish_load
+from tests.support.disks import overwrite
+from tests.support.hosts.rawhost import BLOCK
 from tests.support.hosts.verifier import store
 from tests.support.network import needs_root
-from tests.vm.drives import (
-    HUGEPAGES,
-    LABEL,
-    NEW,
-    OLD,
-    PATIENT,
-    SHUTDOWN,
-    VERIFY,
-    WORN,
-    assert_verified,
-    in_time,
-    on_one_driver,
-    overwrite,
-    take_registers,
-)
+from tests.vm import drives
+from tests.vm.drives import LABEL, NEW, OLD, PATIENT, VERIFY, WORN, in_time, on_one_driver
 
 pytestmark = needs_root
-
-BLOCK = 4096
 
 
 class Operator:
@@ -39,17 +26,20 @@ class Operator:
         self.machine, self.home, self.file = machine, home, home.path.with_name("cluster.yaml")
         self.endpoint = rpc.Socket(machine.node, STATE / "targets" / "t" / "rpc.sock")
 
-    def describe(self, *drives, cores=(0,)):
+    def describe(self, *listed, cores=(0,)):
         """Writes the cluster file, with the drives dealt to the cores from the last."""
         devices = {
             drive.name: {"kind": "nvme", "pci": drive.pci, "core": core}
-            for drive, core in zip(drives, itertools.cycle(reversed(cores)))
+            for drive, core in zip(listed, itertools.cycle(reversed(cores)))
         }
         self.cluster = {
             "nodes": {"store": {"ssh": "store", "address": self.machine.vm.address}},
             "targets": {"t": {"cores": list(cores), "devices": devices}},
         }
         self.file.write_text(yaml.safe_dump(self.cluster))
+
+    def up(self, **options):
+        self.home.cluster.up(Up(cluster=self.cluster, **options))
 
     def call(self, method, **params):
         return rpc.call(self.endpoint, method, params)
@@ -63,7 +53,7 @@ class Operator:
         image, stored = self.machine.image(drive), self.home.cluster.spec()
         before = image.read_bytes()
         with pytest.raises(ConflictError) as caught:
-            self.home.cluster.up(Up(cluster=self.cluster, erase=[f"t/{drive.name}"] * erase))
+            self.up(erase=[f"t/{drive.name}"] * erase)
         assert caught.value.field == f"targets.t.devices.{drive.name}.pci"
         assert image.read_bytes() == before
         assert self.home.cluster.spec() == stored
@@ -87,10 +77,9 @@ def test_up_formats_blank_drives_and_serves_each_on_its_core(machine, operator):
     found = {each["pci"]: each["free_bytes"] for each in target["devices"]}
     assert found == {drive.pci: drive.size - LABEL for drive in (OLD, NEW)}
     tenants = [home.add(drive.name, device=drive.name) for drive in (OLD, NEW)]
-    for load in [
-        home.start_load("--seconds=2 --timeout=200", tenant, VERIFY) for tenant in tenants
-    ]:
-        assert_verified(finish_load(load))
+    loads = [home.start_load("--seconds=2 --timeout=200", tenant, VERIFY) for tenant in tenants]
+    for load in loads:
+        drives.assert_verified(finish_load(load))
     counts = {each["subnqn"]: each["cores"] for each in operator.call("opf_tenant_list")}
     assert [[on["core"] for on in counts[each.connect.subnqn]] for each in tenants] == [[1], [0]]
 
@@ -105,9 +94,9 @@ def test_up_formats_blank_drives_and_serves_each_on_its_core(machine, operator):
         assert home.host(whole, **PATIENT).read(0, len(written)) == bytes(len(written))
         assert machine.image(drive).read_bytes()[LABEL:] == bytes(drive.size - LABEL)
         home.tenants.delete("next")
-    shutdowns = machine.traced(SHUTDOWN)
+    shutdowns = machine.traced(drives.SHUTDOWN)
     home.cluster.down()
-    assert machine.traced(SHUTDOWN) == shutdowns + 2
+    assert machine.traced(drives.SHUTDOWN) == shutdowns + 2
 
 
 @on_one_driver
@@ -137,12 +126,12 @@ def test_up_formats_a_drive_with_other_data_only_if_erase_names_it(machine, oper
     overwrite(machine.image(NEW), NEW.size - 1, b"\1")
     advice = "To destroy what it holds: nvmeopf up --erase t/new"
     assert f"{NEW.pci}: it holds other data. {advice}" in operator.refusal(NEW)
-    assert machine.free_hugepages() == HUGEPAGES
+    assert machine.free_hugepages() == drives.HUGEPAGES
     home.command("up", operator.file, "--erase=t/new", "--erase=t/worn")
     assert machine.image(NEW).read_bytes()[LABEL:] == bytes(NEW.size - LABEL)
 
     operator.describe(OLD)
-    home.cluster.up(Up(cluster=operator.cluster))
+    operator.up()
     tenant = home.add(device=OLD.name)
     # A filesystem that is made without discarding leaves the label's second copy.
     cleanup.callback(machine.bind, NEW)
@@ -160,16 +149,15 @@ def test_up_formats_a_drive_with_other_data_only_if_erase_names_it(machine, oper
 
 @on_one_driver
 def test_a_drives_settings_reach_it_and_change_only_while_it_is_closed(machine, operator):
-    home = operator.home
     operator.describe(NEW)
     settings = operator.cluster["targets"]["t"]["devices"][NEW.name]
     settings |= {"write_zeroes": False, "timeout_seconds": 300}
-    home.cluster.up(Up(cluster=operator.cluster))
+    operator.up()
     (bdev,) = operator.call("bdev_get_bdevs", name=NEW.name)
     assert bdev["driver_specific"]["write_zeroes"] is False
     settings["write_zeroes"] = True
     with pytest.raises(ConflictError, match="cannot change while the target runs"):
-        home.cluster.up(Up(cluster=operator.cluster))
+        operator.up()
 
 
 @on_one_driver
@@ -177,7 +165,7 @@ def test_a_drives_settings_reach_it_and_change_only_while_it_is_closed(machine, 
 def test_a_known_drive_that_was_put_to_another_use_is_left_alone(machine, operator, cleanup):
     home = operator.home
     operator.describe(NEW)
-    home.cluster.up(Up(cluster=operator.cluster))
+    operator.up()
     home.cluster.down()
     cleanup.callback(machine.bind, NEW)
     machine.sh(f"mkfs.ext4 -qF -E nodiscard -O ^has_journal {machine.give_to_kernel(NEW)} 2M")
@@ -191,7 +179,7 @@ def test_a_known_drive_that_was_put_to_another_use_is_left_alone(machine, operat
 def test_a_lost_drive_shows_in_status_and_up_brings_it_back(machine, operator):
     home = operator.home
     operator.describe(OLD, NEW)
-    home.cluster.up(Up(cluster=operator.cluster))
+    operator.up()
     tenants = [home.add(drive.name, device=drive.name) for drive in (OLD, NEW)]
     hosts = [home.host(tenant, **PATIENT) for tenant in tenants]
     data = [store(host, size=BLOCK) for host in hosts]
@@ -209,10 +197,10 @@ def test_a_lost_drive_shows_in_status_and_up_brings_it_back(machine, operator):
 def test_a_tenant_is_removed_while_its_drive_stays_away_and_wiped_later(machine, operator, cleanup):
     home = operator.home
     operator.describe(NEW)
-    home.cluster.up(Up(cluster=operator.cluster))
+    operator.up()
     data = store(home.host(home.add("leaves", device=NEW.name), **PATIENT), size=BLOCK)
     assert data in machine.image(NEW).read_bytes()
-    give_back = take_registers(machine, operator, cleanup, NEW)
+    give_back = drives.take_registers(machine, operator, cleanup, NEW)
     assert any("keeps trying" in problem for problem in home.cluster.status().problems)
     home.tenants.delete("leaves")
     give_back()
@@ -227,4 +215,4 @@ def test_up_says_how_many_hugepages_are_missing(operator, start):
     start(OLD)
     operator.describe(NEW, cores=(0, 1))
     with pytest.raises(TargetError, match="need 1288 MiB of hugepages, and 832 MiB are free"):
-        operator.home.cluster.up(Up(cluster=operator.cluster))
+        operator.up()

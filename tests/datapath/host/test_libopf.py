@@ -16,14 +16,12 @@ from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.hosts.libopf import LS, TC, Host
-
-BLOCK = 4096
+from tests.support.hosts.rawhost import BLOCK
 
 
 def test_the_manuals_example_builds_and_runs(bench, tmp_path):
-    (source,) = re.findall(
-        r"```c\n(.*?)```", (shipped("docs") / "reference/libopf.md").read_text(), re.DOTALL
-    )
+    manual = (shipped("docs") / "reference/libopf.md").read_text()
+    (source,) = re.findall(r"```c\n(.*?)```", manual, re.DOTALL)
     (tmp_path / "example.c").write_text(source)
     prefix, tenant = build().path, bench.tenant()
     flags = ["-Wall", "-Wextra", "-Werror", f"-I{prefix}/include", f"-L{prefix}/lib", "-lopf"]
@@ -154,8 +152,7 @@ def test_a_connection_lost_between_two_ios_is_an_error(bench):
     tenant = bench.tenant()
     process = bench.start_load("--seconds=2.99", {tenant: "--rate=1"})
     eventually(lambda: bench.counts(tenant)["ios"] >= 3)
-    bench.target.process.kill()
-    bench.target.process.wait()
+    bench.kill()
     assert "lost" in finish_load(process, status=1)["t"]["first_error"]
 
 

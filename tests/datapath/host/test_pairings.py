@@ -9,9 +9,7 @@ import pytest
 from nvmeopf.spdk.build import pinned_build
 from nvmeopf.units import MIB
 from tests.support.hosts.rawhost import WRITE, io
-from tests.support.spdk import two_cores
-
-stacks = pytest.mark.parametrize("stack", ["opf", "stock"])
+from tests.support.spdk import assert_written_by_perf, both_stacks, two_cores
 
 
 def mixed_workloads(bench, device="ram"):
@@ -33,7 +31,7 @@ def assert_verified(results):
         assert result["verified"] > result["reads"]
 
 
-@stacks
+@both_stacks
 @pytest.mark.parametrize("host", ["", "--plain"])
 @pytest.mark.parametrize("digests", ["", "--header-digest --data-digest"])
 def test_libopf_verifies_its_data(start_target, stack, host, digests):
@@ -45,13 +43,13 @@ def test_libopf_verifies_its_data(start_target, stack, host, digests):
     assert (small["completions"] < (small["reads"] + small["writes"]) / 16) == negotiated
 
 
-@stacks
+@both_stacks
 def test_a_file_device_verifies_too(start_target, stack, tmp_path):
     bench = start_target(stack=stack).file(tmp_path / "disk", 40 * MIB)
     assert_verified(bench.load("--seconds=0.5 --verify", mixed_workloads(bench, "disk")))
 
 
-@stacks
+@both_stacks
 def test_ipv6(start_target, stack):
     bench = start_target(stack=stack, address="::1").memory()
     assert_verified(bench.load("--seconds=0.3 --verify", mixed_workloads(bench)))
@@ -65,23 +63,15 @@ def test_the_papers_execute_on_drain_verifies(start_target):
 
 def spdk_perf(bench, where, *options):
     address = f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:{bench.target.port} {where}".strip()
-    command = [
-        pinned_build().perf,
-        "-r",
-        address,
-        "-t1",
-        "-s512",
-        "-c",
-        hex(1 << two_cores()[1]),
-        *options,
-    ]
+    core_mask = hex(1 << two_cores()[1])
+    command = [pinned_build().perf, "-r", address, "-t1", "-s512", "-c", core_mask, *options]
     environment = {**os.environ, "SPDK_NO_HUGE": "1"}
     output = subprocess.check_output(command, env=environment, text=True, stderr=subprocess.STDOUT)
     assert "completed with error" not in output
     return float(re.search(r"^Total\s*:\s*([\d.]+)", output, re.MULTILINE)[1])
 
 
-@stacks
+@both_stacks
 @pytest.mark.parametrize("options", [["-o4096"], ["-o131072", "-H", "-I"]])
 def test_spdks_own_host_reads_and_writes(start_target, stack, options):
     bench = start_target(stack=stack).memory()
@@ -89,10 +79,7 @@ def test_spdks_own_host_reads_and_writes(start_target, stack, options):
     bench.call("nvmf_subsystem_allow_any_host", nqn=tenant.subnqn, allow_any_host=True)
     where = f"subnqn:{tenant.subnqn}"
     assert spdk_perf(bench, where, "-q32", "-wwrite", *options) > 0
-    # perf fills each of its 32 buffers with one value from 1 to 8.
-    written = bench.host(tenant).read(0, 128 * 1024)
-    blocks = [set(written[at : at + 4096]) for at in range(0, len(written), 4096)]
-    assert all(len(values) == 1 and values <= set(range(1, 9)) for values in blocks)
+    assert_written_by_perf(bench.host(tenant))
     # With data digests on, perf checks each read.
     assert spdk_perf(bench, where, "-q128", "-wrandrw", "-M50", *options) > 0
     if stack == "opf":
@@ -108,7 +95,7 @@ def test_spdks_own_host_finds_a_subsystem_by_discovery(bench):
     assert bench.counts(tenant)["bytes_read"] > 0
 
 
-@stacks
+@both_stacks
 def test_what_an_independent_host_writes_libopf_reads(start_target, stack):
     bench = start_target(stack=stack).memory()
     tenant, data = bench.tenant(), os.urandom(8192)

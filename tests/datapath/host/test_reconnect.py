@@ -3,7 +3,6 @@
 import errno
 import select
 import signal
-from contextlib import ExitStack
 
 import pytest
 
@@ -15,12 +14,6 @@ from tests.support.restartable import Restartable
 
 PATIENT = {"reconnect_ms": 60_000}
 OLD, NEW = b"o" * 4096, b"n" * 4096
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
@@ -137,7 +130,7 @@ def test_after_a_reboot_only_a_host_with_nothing_unflushed_carries_on(server):
     forced.write(0, OLD, FUA)
     careless.write(0, OLD)
     flushed.write(0, OLD)
-    assert flushed.wait(flushed.submit("flush")) == [0]
+    flushed.flush()
     # A flush does not cover a write that had not completed.
     assert late.wait(late.start_write(0, OLD, TC), late.submit("flush", flags=TC)) == [0, 0]
     server.kill()
@@ -177,8 +170,7 @@ def test_a_write_that_arrives_late_on_the_old_connection_is_dropped(bench, clean
 
 
 def test_a_write_that_the_device_still_has_is_waited_for(bench, cleanup):
-    bench.slow_device()
-    tenant = bench.tenant(device="slow")
+    tenant = bench.tenant(device=bench.slow_device())
     relay = cleanup.enter_context(Relay(bench.target.port).running())
     host = bench.host(tenant, port=relay.port, flags=TCP_ONLY, **PATIENT)
 

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -16,28 +15,26 @@ from nvmeopf.paths import shipped
 from nvmeopf.spdk.build import compiler, pinned_build
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.spdk import two_cores
+from tests.support.spdk import assert_written_by_perf, both_stacks, two_cores
 
-stacks = pytest.mark.parametrize("stack", ["opf", "stock"])
 binaries = pytest.mark.parametrize("binary", ["opf_perf", "perf"])
 HOST_CORE = hex(1 << two_cores()[1])
 
 
 @pytest.fixture
-def spawn():
-    with ExitStack() as cleanup:
+def spawn(cleanup):
 
-        def start(*command):
-            environment = {**os.environ, "SPDK_NO_HUGE": "1", "CORE_MASK": HOST_CORE}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-            process = subprocess.Popen(
-                command, env=environment, text=True, stderr=subprocess.STDOUT, **pipes
-            )
-            cleanup.enter_context(process)
-            cleanup.callback(process.kill)
-            return process
+    def start(*command):
+        environment = {**os.environ, "SPDK_NO_HUGE": "1", "CORE_MASK": HOST_CORE}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen(
+            command, env=environment, text=True, stderr=subprocess.STDOUT, **pipes
+        )
+        cleanup.enter_context(process)
+        cleanup.callback(process.kill)
+        return process
 
-        yield start
+    return start
 
 
 @pytest.fixture
@@ -92,11 +89,6 @@ def output_of(process, status=0):
     return output
 
 
-def kill(bench):
-    bench.target.process.kill()
-    bench.target.process.wait()
-
-
 def freeze(bench, cleanup):
     bench.target.process.send_signal(signal.SIGSTOP)
     cleanup.callback(bench.target.process.send_signal, signal.SIGCONT)
@@ -126,16 +118,15 @@ def test_flags_do_no_harm_to_a_stock_target(start_target, spawn, app):
     assert (told["opf"], told["window"], told["completions"]) == (0, 1, told["reads"])
 
 
-@stacks
+@both_stacks
 def test_data_survives_scattering_fusing_groups_and_a_reset(start_target, stack, spawn, app):
     bench = start_target(stack=stack, address="::1" if stack == "opf" else "127.0.0.1").memory()
     tenant, _other = bench.tenant(), bench.tenant("other")
     hostnqn = tenant.hosts[0].hostnqn
     assert "*ERROR*: queue" not in output_of(spawn(app, "data", subsystem(bench, tenant), hostnqn))
     # By discovery, which must show this host its one subsystem.
-    assert "*ERROR*: queue" not in output_of(
-        spawn(app, "data", listener(bench), hostnqn, "digests")
-    )
+    discovering = spawn(app, "data", listener(bench), hostnqn, "digests")
+    assert "*ERROR*: queue" not in output_of(discovering)
 
 
 def test_the_driver_does_all_that_on_shared_memory_too(bench, spawn, app, monkeypatch):
@@ -146,7 +137,7 @@ def test_the_driver_does_all_that_on_shared_memory_too(bench, spawn, app, monkey
     process = spawn(app, "lose", *where)
     read_until(process, "connected")
     assert bench.counts(tenant)["shm_connections"] == 1
-    kill(bench)
+    bench.kill()
     assert "connection to the target was lost" in output_of(process)
 
 
@@ -157,13 +148,12 @@ def test_abort_takes_out_the_request_that_it_names(bench, spawn, app):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_losing_the_target_completes_each_request_once(bench, spawn, app, frozen):
+def test_losing_the_target_completes_each_request_once(bench, cleanup, spawn, app, frozen):
     tenant = bench.tenant()
     process = spawn(app, "lose", subsystem(bench, tenant), tenant.hosts[0].hostnqn)
     read_until(process, "connected")
-    with ExitStack() as cleanup:
-        freeze(bench, cleanup) if frozen else kill(bench)
-        output = output_of(process)
+    freeze(bench, cleanup) if frozen else bench.kill()
+    output = output_of(process)
     assert ("did not answer in time" if frozen else "connection to the target was lost") in output
     assert output.endswith("32 timed out\n" if frozen else "\n0 timed out\n")
 
@@ -171,7 +161,7 @@ def test_losing_the_target_completes_each_request_once(bench, spawn, app, frozen
 # perf
 
 
-@stacks
+@both_stacks
 @binaries
 def test_each_perf_drives_each_target(start_target, perf, stack, binary):
     bench = start_target(stack=stack).memory()
@@ -192,10 +182,7 @@ def test_each_perf_drives_each_target(start_target, perf, stack, binary):
         else:
             assert (row.opf, row.window) == ((True, 32) if stack == "opf" else (False, 1))
             assert (row.completions < row.ios / 8) == row.opf
-        # perf fills each of its buffers with one value from 1 to 8.
-        written = bench.host(tenant).read(0, 32 * 4096)
-        blocks = [set(written[at : at + 4096]) for at in range(0, len(written), 4096)]
-        assert all(len(values) == 1 and values <= set(range(1, 9)) for values in blocks)
+        assert_written_by_perf(bench.host(tenant))
 
 
 def test_class_and_window_reach_the_target(bench, perf):
@@ -218,9 +205,8 @@ def test_the_warm_up_and_the_drain_are_not_measured(bench, perf, binary):
     (row,) = parse_perf(output)
     assert bench.counts(warm)["ios"] - row.latency.samples > 4
     # perf's own table divides by the time really measured too.
-    assert float(re.search(r"^Total *: +(\S+)", output, re.M)[1]) == pytest.approx(
-        row.iops, abs=0.02
-    )
+    total = re.search(r"^Total *: +(\S+)", output, re.M)[1]
+    assert float(total) == pytest.approx(row.iops, abs=0.02)
 
 
 @binaries
@@ -262,27 +248,26 @@ def test_failed_ios_are_counted_apart(bench, perf, binary):
 
 @binaries
 @pytest.mark.parametrize("frozen", [False, True])
-def test_a_dead_target_ends_the_run(bench, perf, binary, frozen):
+def test_a_dead_target_ends_the_run(bench, cleanup, perf, binary, frozen):
     tenants = bench.tenant("a"), bench.tenant("b")
     where = [as_host(bench, tenant) for tenant in tenants]
     process = perf(binary, f"-t1000 -wrandrw -M50 -k{1000 if frozen else 10000}", *where)
     eventually(lambda: all(bench.counts(tenant)["ios"] for tenant in tenants))
-    with ExitStack() as cleanup:
-        freeze(bench, cleanup) if frozen else kill(bench)
-        output = output_of(process, status=1)
-        assert ("error: no answer in 1000 ms" if frozen else "error: lost the connection") in output
-        assert len(output.splitlines()) < 60
-        assert [row.errors > 0 for row in parse_perf(output)] == [True, True]
-        if frozen:
-            with pytest.raises(RunError, match="did not answer in 200 ms"):
-                parse_perf(output_of(perf(binary, "-k200", *where), status=1))
+    freeze(bench, cleanup) if frozen else bench.kill()
+    output = output_of(process, status=1)
+    assert ("error: no answer in 1000 ms" if frozen else "error: lost the connection") in output
+    assert len(output.splitlines()) < 60
+    assert [row.errors > 0 for row in parse_perf(output)] == [True, True]
+    if frozen:
+        with pytest.raises(RunError, match="did not answer in 200 ms"):
+            parse_perf(output_of(perf(binary, "-k200", *where), status=1))
 
 
 @binaries
 def test_a_target_that_dies_before_the_start_ends_the_wait(bench, perf, binary, tmp_path):
     process = perf(binary, f"--start-after {tmp_path}/never", as_host(bench, bench.tenant()))
     head = read_until(process, "Ready to start")
-    kill(bench)
+    bench.kill()
     with pytest.raises(RunError, match="lost the connection"):
         parse_perf(head + output_of(process, status=1))
 

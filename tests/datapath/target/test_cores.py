@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import struct
 import time
@@ -25,10 +24,10 @@ from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.home import file_device, target_spec
 from tests.support.hosts import rawhost as raw
+from tests.support.hosts.rawhost import BLOCK
 from tests.support.hosts.verifier import store, undisturbed
-from tests.support.spdk import two_cores
+from tests.support.spdk import both_stacks, sleeps_of, two_cores
 
-BLOCK = 4096
 # SPDK's main core, which serves RPCs and accepts connections, is the lowest.
 MAIN, OTHER = sorted(two_cores())
 CONNECT_INVALID, CONNECT_HOST = 0x182, 0x184
@@ -37,8 +36,8 @@ WRITE_ZEROES = 8
 pytestmark = pytest.mark.skipif(MAIN == OTHER, reason="needs two cores")
 
 
-def add_memory(bench, name, **options):
-    bench.call("bdev_malloc_create", name=name, num_blocks=96 * MIB // BLOCK, block_size=BLOCK)
+def add_memory(bench, name, size=96 * MIB, **options):
+    bench.call("bdev_malloc_create", name=name, num_blocks=size // BLOCK, block_size=BLOCK)
     bench.call("opf_device_format", bdev=name, **options)
 
 
@@ -83,20 +82,11 @@ def queues_by_core(bench):
     }
 
 
-@contextmanager
-def raw_queue(bench, **options):
-    queue = raw.Queue(bench.target.config.address, bench.target.port, **options)
-    with queue.sock:
-        yield queue
-
-
 def test_a_device_goes_to_the_core_with_the_fewest(start_target):
     bench = on_two_cores(start_target)
-    bench.call("bdev_malloc_create", name="a", num_blocks=4096, block_size=BLOCK)
-    bench.call("opf_device_format", bdev="a", core=OTHER)
+    add_memory(bench, "a", 16 * MIB, core=OTHER)
     for name in "bcd":
-        bench.call("bdev_malloc_create", name=name, num_blocks=4096, block_size=BLOCK)
-        bench.call("opf_device_format", bdev=name)
+        add_memory(bench, name, 16 * MIB)
     cores = [device["core"] for device in bench.call("opf_device_list")]
     assert cores == [OTHER, MAIN, MAIN, OTHER]
 
@@ -131,9 +121,7 @@ def test_all_of_a_tenants_queues_are_on_its_devices_core(pair):
 
 def test_discovery_and_plain_bdevs_are_on_the_main_core(pair):
     tenant = pair.tenant(device="far")
-    log = raw.command(raw.GET_LOG, 2, nsid=0, length=2048, dwords=(0x70 | 511 << 16,))
-    _, page = pair.controller(tenant, raw.DISCOVERY_NQN).admin.call(log)
-    assert tenant.subnqn.encode() in page
+    assert tenant.subnqn.encode() in pair.controller(tenant, raw.DISCOVERY_NQN).discovery_page()
     plain = DesiredTenant(
         name="plain", device="none", size=MIB, policy=Policy(tenant_class="latency")
     )
@@ -147,13 +135,13 @@ def test_a_connection_goes_where_its_last_connect_belongs(pair):
     near, far = (pair.tenant(name, device=name) for name in ("near", "far"))
     for first, second in ((near, far), (far, near)):
         controller = pair.controller(second)
-        with raw_queue(pair, digests=3) as queue:
-            assert queue.connect("nqn.2020-01.org.example:no", far.hosts[0]).status
-            assert queue.connect(first.subnqn, second.hosts[0]).status == CONNECT_HOST
-            assert queue.connect(first.subnqn, first.hosts[0], qid=1).status == CONNECT_INVALID
-            fields = {"qid": 1, "cntlid": controller.cntlid}
-            assert queue.connect(second.subnqn, second.hosts[0], **fields).status == 0
-            assert queue.read(0) == bytes(BLOCK)
+        queue = pair.unconnected_queue(digests=3)
+        assert queue.connect("nqn.2020-01.org.example:no", far.hosts[0]).status
+        assert queue.connect(first.subnqn, second.hosts[0]).status == CONNECT_HOST
+        assert queue.connect(first.subnqn, first.hosts[0], qid=1).status == CONNECT_INVALID
+        fields = {"qid": 1, "cntlid": controller.cntlid}
+        assert queue.connect(second.subnqn, second.hosts[0], **fields).status == 0
+        assert queue.read(0) == bytes(BLOCK)
     assert (ios_by_core(pair, near), ios_by_core(pair, far)) == ({MAIN: 1}, {OTHER: 1})
 
 
@@ -165,7 +153,7 @@ def connect_parts(tenant, **fields):
 
 def greeting_and_connect(bench, tenant):
     """A wire that has sent both at once, so that the ICResp is still unwritten at the Connect."""
-    wire = raw.Wire(socket.create_connection((bench.target.config.address, bench.target.port)))
+    wire = raw.Wire(socket.create_connection(bench.where))
     connect = wire.encode(raw.COMMAND, *connect_parts(tenant, in_capsule=True))
     wire.sock.sendall(wire.encode(raw.IC_REQ, bytes(120)) + connect)
     return wire
@@ -177,25 +165,25 @@ def test_a_connect_is_placed_however_it_arrives(pair):
     with wire.sock:
         assert wire.receive().kind == raw.IC_RESP
         assert wire.receive().status == 0
-    with raw_queue(pair, digests=3) as queue:
-        command, data = connect_parts(tenant)
-        queue.send(command)
-        pdu = queue.data_pdu(queue.receive(), data)
-        queue.sock.sendall(pdu[:-3])
-        time.sleep(0.05)
-        queue.sock.sendall(pdu[-3:])
-        assert queue.receive().status == 0
+    queue = pair.unconnected_queue(digests=3)
+    command, data = connect_parts(tenant)
+    queue.send(command)
+    pdu = queue.data_pdu(queue.receive(), data)
+    queue.sock.sendall(pdu[:-3])
+    time.sleep(0.05)
+    queue.sock.sendall(pdu[-3:])
+    assert queue.receive().status == 0
     assert queues_by_core(pair) == {MAIN: (0, 0), OTHER: (2, 0)}
 
 
 def test_a_host_that_does_not_connect_is_dropped_by_either_core(pair):
     tenant, stranger = pair.tenant(device="far"), pair.tenant("other", device="near").hosts[0]
     pair.call("opf_set_options", connect_timeout_ms=1000)
-    with raw_queue(pair) as silent, raw_queue(pair) as refused:
-        assert refused.connect(tenant.subnqn, stranger).status == CONNECT_HOST
-        for queue in (silent, refused):
-            queue.sock.settimeout(8)
-            assert queue.until_closed() == []
+    silent, refused = pair.unconnected_queue(), pair.unconnected_queue()
+    assert refused.connect(tenant.subnqn, stranger).status == CONNECT_HOST
+    for queue in (silent, refused):
+        queue.sock.settimeout(8)
+        assert queue.until_closed() == []
 
 
 def test_policies_and_evictions_reach_the_other_core(pair):
@@ -244,7 +232,7 @@ def test_hosts_follow_a_device_that_is_reopened_on_another_core(pair, tmp_path):
     assert counts["ios"] == Histogram(**counts["tc_latency"]).samples == 4
 
 
-def live_a_life(bench, name, device):
+def tenant_lifecycle(bench, name, device):
     """A tenant is added, used, changed, grown, evicted and deleted."""
     tenant = bench.tenant(name, device=device, size=MIB)
     with closing(bench.host(tenant)) as host, undisturbed(host):
@@ -260,7 +248,7 @@ def live_a_life(bench, name, device):
     bench.remove(tenant)
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_data_stays_whole_while_tenants_come_change_and_go(start_target, tmp_path, stack):
     bench = on_two_cores(start_target, stack=stack)
     add_memory(bench, "near", core=MAIN)
@@ -273,7 +261,7 @@ def test_data_stays_whole_while_tenants_come_change_and_go(start_target, tmp_pat
     while rounds < 2 or load.poll() is None:
         rounds += 1
         for device, tenant in steady.items():
-            live_a_life(bench, f"{device}{rounds}", device)
+            tenant_lifecycle(bench, f"{device}{rounds}", device)
             # Each growth lands behind another tenant's extents, and so adds a run.
             size = tenant.size + min(rounds, 30) * MIB
             bench.call("opf_volume_update", bdev=device, name=tenant.volume, size=size)
@@ -304,29 +292,29 @@ def test_stocks_queues_on_two_cores_can_clear_one_volume_at_once(start_target, t
 
 
 @contextmanager
-def knocking(bench, tenant):
+def reconnecting_hosts(bench, tenant):
     """Hosts that connect, reset and leave, again and again, whatever they are told."""
-    stop, where = Event(), (bench.target.config.address, bench.target.port)
+    stop = Event()
     disable = raw.command(raw.FABRICS, 1, nsid=0, dwords=(0, 0x14, 0))
 
-    def knock():
+    def reconnect():
         while not stop.is_set():
             with suppress(OSError):
                 greeting_and_connect(bench, tenant).sock.close()
             with (
                 suppress(OSError, AssertionError),
-                closing(raw.Controller(where, tenant.subnqn, tenant.hosts[0])) as controller,
+                closing(raw.Controller(bench.where, tenant.subnqn, tenant.hosts[0])) as controller,
             ):
                 controller.io_queue().read(0)
                 controller.admin.send(disable)
 
     with ThreadPoolExecutor(3) as pool:
-        knocks = [pool.submit(knock) for _ in range(3)]
+        hosts = [pool.submit(reconnect) for _ in range(3)]
         try:
             yield
         finally:
             stop.set()
-        for each in knocks:
+        for each in hosts:
             each.result()
 
 
@@ -334,7 +322,7 @@ def test_a_subsystem_comes_and_goes_under_hosts_that_keep_connecting(pair):
     pair.tenant("keeps-the-port", device="near")
     tenant = pair.tenant(device="far")
     address = pair.target.listen_address
-    with knocking(pair, tenant):
+    with reconnecting_hosts(pair, tenant):
         for _ in range(15):
             run(pair, withdraw(tenant.subnqn, observe(pair.target.endpoint, tenant)))
             run(pair, export(tenant, address, Live()))
@@ -353,12 +341,17 @@ def reads_of(bench, bdev):
     return bench.device_counts(bdev)["num_read_ops"]
 
 
-def pause(bench, tenant, queue):
-    """Growth pauses the tenant's subsystem, which then waits for a read that takes a second."""
-    bench.delay("read", 1)
+def start_slow_read(bench, queue, seconds):
+    """Returns once the device has it."""
+    bench.delay("read", seconds)
     before = reads_of(bench, "behind")
     queue.send(raw.io(raw.READ, 1))
     eventually(lambda: reads_of(bench, "behind") > before)
+
+
+def pause(bench, tenant, queue):
+    """Growth pauses the tenant's subsystem, which then waits for a read that takes a second."""
+    start_slow_read(bench, queue, 1)
     bench.call("opf_volume_update", bdev="slow", name=tenant.volume, size=2 * MIB)
 
 
@@ -375,13 +368,14 @@ def test_a_volume_can_be_deleted_while_its_growth_waits_for_io(start_target):
     assert bench.device("slow")["volumes"] == []
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_hosts_can_give_up_while_their_connect_waits_for_a_pause(start_target, stack):
     bench = on_two_cores(start_target, stack=stack, transport={"c2h_success": False}).memory()
     tenant, queue = slow_tenant(bench)
     pause(bench, tenant, queue)
     for _ in range(4):
-        with raw_queue(bench) as leaving:
+        leaving = bench.unconnected_queue()
+        with leaving.sock:
             leaving.send(*connect_parts(tenant, in_capsule=True))
             time.sleep(0.05)
     bench.delay("read", 0)
@@ -389,7 +383,7 @@ def test_hosts_can_give_up_while_their_connect_waits_for_a_pause(start_target, s
     assert bench.queue(tenant).read(0) == bytes(BLOCK)
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path, stack):
     bench = on_two_cores(start_target, stack=stack).memory()
     tenant, queue = slow_tenant(bench)
@@ -397,20 +391,17 @@ def test_it_stops_cleanly_in_the_middle_of_everything(start_target, tmp_path, st
     tenants = [bench.tenant(device, device=device) for device in ("ram", "disk")]
     bench.start_load("--seconds=600", dict.fromkeys(tenants, "--pattern=randrw --depth=32"))
     eventually(lambda: all(reads_of(bench, tenant.volume) for tenant in tenants))
-    with raw_queue(bench), knocking(bench, tenants[1]):
+    bench.unconnected_queue()
+    with reconnecting_hosts(bench, tenants[1]):
         pause(bench, tenant, queue)
-        bench.target.process.send_signal(signal.SIGTERM)
-        assert bench.target.process.wait(30) == 0
+        bench.stop()
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
     bench = on_two_cores(start_target, stack=stack).memory()
     tenant, queue = slow_tenant(bench)
-    bench.delay("read", 1.5)
-    before = reads_of(bench, "behind")
-    queue.send(raw.io(raw.READ, 1))
-    eventually(lambda: reads_of(bench, "behind") > before)
+    start_slow_read(bench, queue, 1.5)
     deletion = {"method": "nvmf_delete_subsystem", "params": {"nqn": tenant.subnqn}}
     requests = [deletion, {"method": "spdk_get_version"}]
     with socket.socket(socket.AF_UNIX) as sock:
@@ -419,42 +410,33 @@ def test_it_waits_for_a_slow_change_before_it_stops(start_target, stack):
             sock.sendall(json.dumps({"jsonrpc": "2.0", "id": number, **request}).encode())
         # The deletion has begun once the request after it has its answer.
         assert sock.recv(4096)
-        bench.target.process.send_signal(signal.SIGTERM)
-        assert bench.target.process.wait(30) == 0
+        bench.stop()
 
 
 def come_and_go(bench, tenant, laps):
     """Until the target ends."""
-    target = bench.target
-    address = target.listen_address
     with suppress(TargetError):
         while True:
             calls = [("nvmf_delete_subsystem", {"nqn": tenant.subnqn})]
-            calls += export(tenant, address, Live())
-            laps.append(rpc.call_in_step(target.rpc_socket, {"calls": calls}))
+            calls += export(tenant, bench.target.listen_address, Live())
+            laps.append(rpc.call_in_step(bench.target.endpoint, {"calls": calls}))
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_it_stops_cleanly_while_subsystems_and_hosts_come_and_go(start_target, stack):
     bench, laps = on_two_cores(start_target, stack=stack), []
     add_memory(bench, "far", core=OTHER)
     busy, fickle = (bench.tenant(name, device="far") for name in ("busy", "fickle"))
     bench.start_load("--seconds=600", {busy: "--pattern=randrw --depth=32"})
     eventually(lambda: reads_of(bench, busy.volume))
-    with knocking(bench, fickle), ThreadPoolExecutor(1) as pool:
+    with reconnecting_hosts(bench, fickle), ThreadPoolExecutor(1) as pool:
         changes = pool.submit(come_and_go, bench, fickle, laps)
         try:
             eventually(lambda: len(laps) > 2 or changes.done())
         finally:
-            bench.target.process.send_signal(signal.SIGTERM)
-        assert bench.target.process.wait(30) == 0
+            bench.stop()
     changes.result()
     assert len(laps) > 2
-
-
-def sleeps_of(thread):
-    """A thread that polls is switched out only by force, which this does not count."""
-    return int((thread / "status").read_text().split("\nvoluntary_ctxt_switches:")[1].split()[0])
 
 
 def test_each_idle_core_sleeps(pair):

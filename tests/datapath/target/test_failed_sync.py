@@ -6,7 +6,6 @@ from nvmeopf import RpcError
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.hosts.rawhost import BLOCK, FLUSH, SET_FEATURES, command
-from tests.support.volatile import volatile_drive
 
 WRITE_FAULT = 0x280
 DEGRADED = 0x4
@@ -14,16 +13,8 @@ VOLATILE_WRITE_CACHE = 0x06
 
 
 @pytest.fixture
-def drive(tmp_path):
-    with volatile_drive(tmp_path / "drive") as mounted:
-        yield mounted
-
-
-@pytest.fixture
 def bench(drive, start_target):
-    bench = start_target()
-    bench.add_device(kind="file", name="disk", path=drive.path, erase=True)
-    return bench
+    return start_target().add_device(kind="file", name="disk", path=drive.path, erase=True)
 
 
 def with_lost_writes(bench):
@@ -58,8 +49,7 @@ def test_a_write_from_before_a_restart_counts_too(bench, drive, start_target):
     tenant = bench.tenant(device="disk", size=MIB)
     assert bench.queue(tenant).write(0, b"a" * BLOCK) == 0
     bench.kill()
-    bench = start_target().file(drive.path)
-    bench.export(tenant)
+    bench = start_target().file(drive.path).export(tenant)
     drive.fail_next_sync()
     assert bench.queue(tenant).flush() == WRITE_FAULT
 
@@ -77,10 +67,8 @@ def test_a_loss_that_no_host_has_heard_of_outlives_the_target(
         eventually(lambda: with_lost_writes(bench) == {"a"} and "problem" not in bench.device())
         bench.kill()
     else:
-        bench.target.process.terminate()
-        assert bench.target.process.wait(30) == 0
-    bench = start_target().file(drive.path)
-    bench.export(tenant)
+        bench.stop()
+    bench = start_target().file(drive.path).export(tenant)
     assert bench.queue(tenant).flush() == WRITE_FAULT
 
 
@@ -92,6 +80,5 @@ def test_a_host_that_turns_the_write_cache_off_needs_no_flush(bench, drive, star
     drive.cut_power()
     bench.kill()
     drive.restore_power()
-    bench = start_target().file(drive.path)
-    bench.export(tenant)
+    bench = start_target().file(drive.path).export(tenant)
     assert bench.queue(tenant).read(0) == b"x" * BLOCK

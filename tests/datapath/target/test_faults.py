@@ -6,7 +6,6 @@ import signal
 import subprocess
 import time
 from collections import Counter
-from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
@@ -51,7 +50,7 @@ def under_leak_sanitizer():
 
 class Trial:
     def __init__(self, folder, cleanup, seed):
-        self.folder, self.cleanup, self.dice = folder, cleanup, random.Random(seed)
+        self.folder, self.cleanup, self.rng = folder, cleanup, random.Random(seed)
         self.drive = cleanup.enter_context(volatile_drive(folder / "drive"))
         self.bench = Restartable(folder, cleanup, self._open_devices, under_leak_sanitizer())
         self.keys, self.hosts, self.relays = count(1), {}, {}
@@ -105,13 +104,13 @@ class Trial:
     # Each fault returns the hosts that may notice it.
 
     def cut(self):
-        name = self.dice.choice(list(self.relays))
+        name = self.rng.choice(list(self.relays))
         host, link = self.hosts[name], self.relays[name]
         before, sweeps = host.ledger.reconnects, host.ledger.sweeps
         # Half of the time again, while it connects or sends its requests anew.
-        for limit in (200_000, self.dice.choice((3_000, 20_000)))[: self.dice.randint(1, 2)]:
-            way, to_target = self.dice.choice(relay.WAYS), self.dice.random() < 0.5
-            link.cut(self.dice.randrange(limit), way, to_target)
+        for limit in (200_000, self.rng.choice((3_000, 20_000)))[: self.rng.randint(1, 2)]:
+            way, to_target = self.rng.choice(relay.WAYS), self.rng.random() < 0.5
+            link.cut(self.rng.randrange(limit), way, to_target)
         host.until(lambda: not link.is_armed and host.ledger.reconnects > before)
         host.until(lambda: host.ledger.sweeps > sweeps)
         self.expect_progress([host])
@@ -120,22 +119,22 @@ class Trial:
         return [host]
 
     def kill_host(self):
-        host = self.dice.choice(list(self.hosts.values()))
+        host = self.rng.choice(list(self.hosts.values()))
         host.kill()
         self._await_departure(host)
         host.start()
         return [host]
 
     def freeze_host(self):
-        host = self.dice.choice(list(self.hosts.values()))
+        host = self.rng.choice(list(self.hosts.values()))
         host.process.send_signal(signal.SIGSTOP)
         self.expect_progress(other for other in self.hosts.values() if other is not host)
         host.process.send_signal(signal.SIGCONT)
         return []
 
     def fail_device(self):
-        host, number = self.hosts["unlucky"], self.dice.randint(1, 8)
-        before, operation = host.ledger.failed, self.dice.choice(("read", "write", "flush"))
+        host, number = self.hosts["unlucky"], self.rng.randint(1, 8)
+        before, operation = host.ledger.failed, self.rng.choice(("read", "write", "flush"))
         fault = {"io_type": operation, "error_type": "failure", "num": number}
         self.bench.call("bdev_error_inject_error", name="EE_weak", **fault)
         host.until(lambda: host.ledger.failed > before)
@@ -146,12 +145,12 @@ class Trial:
 
     def change_tenant(self):
         policy = Policy(
-            tenant_class=self.dice.choice(("latency", "throughput")),
-            window=self.dice.choice((1, 3, 32)),
-            latency_budget=self.dice.randint(0, 8),
-            weight=self.dice.randint(1, 8),
+            tenant_class=self.rng.choice(("latency", "throughput")),
+            window=self.rng.choice((1, 3, 32)),
+            latency_budget=self.rng.randint(0, 8),
+            weight=self.rng.randint(1, 8),
         )
-        tenant = self.dice.choice(list(self.bench.tenants.values()))
+        tenant = self.rng.choice(list(self.bench.tenants.values()))
         self.bench.set_policy(tenant, policy)
         # This pauses its subsystem twice.
         guest = {"nqn": tenant.subnqn, "host": "nqn.2026-12.org.nvmeopf:guest"}
@@ -162,7 +161,7 @@ class Trial:
     def add_and_delete_tenant(self):
         """It gets the extents of the one before it, and must find zeros there."""
         tenant = self.bench.tenant("guest", "throughput", "disk", witness.SIZE)
-        flags = self.dice.choice((libopf.TCP_ONLY, libopf.SHM_ONLY, libopf.PLAIN))
+        flags = self.rng.choice((libopf.TCP_ONLY, libopf.SHM_ONLY, libopf.PLAIN))
         host = self._host(tenant, self.bench.target.port, flags)
         self.expect_progress([host])
         self.bench.remove(tenant)
@@ -193,7 +192,7 @@ class Trial:
 
     def cut_power(self):
         def end():
-            self.drive.cut_power(self.dice.randrange(20), self.dice.randrange(3))
+            self.drive.cut_power(self.rng.randrange(20), self.rng.randrange(3))
             eventually(lambda: not self.drive.has_power, pause=0.002)
             self.bench.kill()
             self.drive.restore_power()
@@ -201,7 +200,7 @@ class Trial:
 
         return self._restart(end, may_be_stale=True)
 
-    def suffer(self, fault):
+    def inject(self, fault):
         def troubles():
             ledgers = {name: host.ledger for name, host in self.hosts.items()}
             return {name: (each.failed, each.reconnects) for name, each in ledgers.items()}
@@ -216,20 +215,19 @@ class Trial:
 @pytest.mark.parametrize(
     "hundreds", [1, pytest.param(10, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])]
 )
-def test_no_fault_costs_data_or_harms_a_bystander(tmp_path, hundreds):
+def test_no_fault_costs_data_or_harms_a_bystander(tmp_path, cleanup, hundreds):
     seed = int(os.environ.get("OPF_SEED") or random.randrange(10**9))
     print(f"OPF_SEED={seed}")
-    with ExitStack() as cleanup:
-        trial = Trial(tmp_path, cleanup, seed)
-        faults = list(Counter(FAULTS).elements()) * hundreds
-        trial.dice.shuffle(faults)
-        for fault in faults:
-            trial.suffer(fault)
-        trial.expect_no_leak()
-        for host in trial.hosts.values():
-            host.stop()
-            assert any(host.ledger.flushed)
-        trial.bench.stop()
+    trial = Trial(tmp_path, cleanup, seed)
+    faults = list(Counter(FAULTS).elements()) * hundreds
+    trial.rng.shuffle(faults)
+    for fault in faults:
+        trial.inject(fault)
+    trial.expect_no_leak()
+    for host in trial.hosts.values():
+        host.stop()
+        assert any(host.ledger.flushed)
+    trial.bench.stop()
     ledgers = [host.ledger for host in trial.hosts.values()]
     ios, blocks = sum(each.completed for each in ledgers), sum(each.checked for each in ledgers)
     print(f"{len(faults):,} faults, {ios:,} requests, {blocks:,} blocks checked")

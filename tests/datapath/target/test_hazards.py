@@ -8,25 +8,8 @@ import pytest
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.hosts import libopf
-from tests.support.hosts.rawhost import (
-    ABORT,
-    BLOCK,
-    C2H_DATA,
-    COMMAND,
-    COMPARE,
-    DRAIN,
-    EVENT_REQUEST,
-    FABRICS,
-    FLUSH,
-    KEEP_ALIVE,
-    LS,
-    READ,
-    RESPONSE,
-    TC,
-    WRITE,
-    command,
-    io,
-)
+from tests.support.hosts import rawhost as raw
+from tests.support.hosts.rawhost import BLOCK, DRAIN, FLUSH, LS, READ, TC, WRITE, command, io
 
 OUT_OF_RANGE, INTERNAL, ABORTED = 0x080, 0x006, 0x007
 executes = pytest.mark.parametrize("execute", ["on_arrival", "on_drain"])
@@ -57,19 +40,17 @@ def test_a_device_error_inside_a_window_is_not_reported_as_done(bench):
 
 
 def test_a_windows_completion_follows_its_slowest_command_and_all_its_data(bench):
-    bench.slow_device()
-    queue = bench.queue(bench.tenant(device="slow"), opf=True)
+    queue = bench.queue(bench.tenant(device=bench.slow_device()), opf=True)
     bench.delay("read", 0.2)
     queue.send(io(READ, 1), flags=TC)
     queue.send(io(WRITE, 2, 1, in_capsule=True), bytes(BLOCK), TC | DRAIN)
     first, second = queue.receive(), queue.receive()
-    assert (first.kind, first.cid) == (C2H_DATA, 1)
-    assert (second.kind, second.cid, second.flags, second.status) == (RESPONSE, 2, DRAIN, 0)
+    assert (first.kind, first.cid) == (raw.C2H_DATA, 1)
+    assert (second.kind, second.cid, second.flags, second.status) == (raw.RESPONSE, 2, DRAIN, 0)
 
 
 def test_tc_requests_complete_in_order_though_the_device_does_not(bench):
-    bench.slow_device()
-    host = bench.host(bench.tenant(device="slow"), window=1)
+    host = bench.host(bench.tenant(device=bench.slow_device()), window=1)
     bench.delay("read", 0.2)
     requests = [host.start_read(0, BLOCK), host.start_write(BLOCK, bytes(BLOCK))]
     assert host.wait(*requests) == [0, 0]
@@ -102,7 +83,7 @@ def test_a_window_past_the_depth_and_the_buffers_completes(start_target, execute
 def test_the_target_closes_a_window_that_its_host_leaves_open(start_target, execute):
     bench = start_target(execute=execute).memory()
     queue = bench.queue(bench.tenant(), opf=True)
-    flushes = [queue.encode(COMMAND, command(FLUSH, cid), flags=TC) for cid in (1, 2, 3)]
+    flushes = [queue.encode(raw.COMMAND, command(FLUSH, cid), flags=TC) for cid in (1, 2, 3)]
     queue.sock.sendall(b"".join(flushes))
     response = queue.receive()
     assert (response.cid, response.flags, response.status) == (3, DRAIN, 0)
@@ -146,9 +127,7 @@ def test_tenants_are_told_apart_past_255(start_target):
         host = bench.host(tenants[index])
         for _ in range(count):
             host.read(0, BLOCK)
-    used = {
-        entry["subnqn"]: entry["ios"] for entry in bench.call("opf_tenant_list") if entry["ios"]
-    }
+    used = {each["subnqn"]: each["ios"] for each in bench.call("opf_tenant_list") if each["ios"]}
     assert used == {tenants[0].subnqn: 1, tenants[256].subnqn: 2, tenants[259].subnqn: 3}
 
 
@@ -173,8 +152,7 @@ def test_one_host_of_a_subsystem_can_have_a_policy_of_its_own(bench):
 
 @pytest.mark.parametrize(("tenant_class", "budget"), [("latency", 8), ("throughput", 2)])
 def test_ls_past_the_default_budget_is_served_as_tc_and_counted(bench, tenant_class, budget):
-    bench.slow_device()
-    tenant = bench.tenant(tenant_class=tenant_class, device="slow")
+    tenant = bench.tenant(tenant_class=tenant_class, device=bench.slow_device())
     host = bench.host(tenant)
     bench.delay("read", 0.5)
     assert host.wait(*[host.start_read(0, BLOCK, libopf.LS) for _ in range(20)]) == [0] * 20
@@ -215,9 +193,8 @@ def test_a_host_that_stops_reading_holds_only_its_quota_and_is_cut_off(bench):
     for cid in range(120):
         queue.send(io(READ, cid, blocks=256))
     eventually(lambda: bench.counts(frozen)["buffer_bytes"] == 4 * MIB)
-    assert bench.load("--seconds=0.2 --verify", {other: "--pattern=rw --depth=32"})["other"][
-        "reads"
-    ]
+    result = bench.load("--seconds=0.2 --verify", {other: "--pattern=rw --depth=32"})["other"]
+    assert result["reads"]
     assert bench.counts(frozen)["buffer_bytes"] <= 4 * MIB
 
     bench.call("opf_set_options", stall_timeout_ms=200)
@@ -237,9 +214,8 @@ def test_flush_inside_a_window_has_its_own_status(bench):
 
 
 def test_abort_takes_one_request_out_of_a_window(bench):
-    bench.slow_device()
+    host = bench.host(bench.tenant(device=bench.slow_device()), window=4)
     bench.call("opf_set_tc_limit", bdev="slow", tc_limit=1)
-    host = bench.host(bench.tenant(device="slow"), window=4)
     bench.delay("read", 1)
     requests = [host.start_read(0, BLOCK)]
     requests += [host.start_write(index * BLOCK, b"x" * BLOCK) for index in (1, 2, 3)]
@@ -251,14 +227,13 @@ def test_abort_takes_one_request_out_of_a_window(bench):
 
 
 def test_abort_of_an_unknown_or_started_command_aborts_nothing(bench):
-    bench.slow_device()
-    controller = bench.controller(bench.tenant(device="slow"))
+    controller = bench.controller(bench.tenant(device=bench.slow_device()))
     queue = controller.io_queue()
     bench.delay("read", 0.5)
     queue.send(io(READ, 5))
     assert queue.call(command(FLUSH, 6))[0].cid == 6
     for cid in (5, 77):
-        response, _ = controller.admin.call(command(ABORT, 9, nsid=0, dwords=(1 | cid << 16,)))
+        response, _ = controller.admin.call(command(raw.ABORT, 9, nsid=0, dwords=(1 | cid << 16,)))
         assert (response.status, response.result & 1) == (0, 1)
     assert queue.finish()[0].status == 0
 
@@ -279,7 +254,7 @@ def statuses(queue, count):
 
 def test_half_a_fused_command_fails_and_writes_nothing(bench):
     queue = bench.queue(bench.tenant())
-    queue.send(io(COMPARE, 1, in_capsule=True, fuse=1), bytes(BLOCK))
+    queue.send(io(raw.COMPARE, 1, in_capsule=True, fuse=1), bytes(BLOCK))
     queue.send(command(FLUSH, 2))
     queue.send(io(WRITE, 3, in_capsule=True, fuse=2), b"x" * BLOCK)
     assert statuses(queue, 3) == {1: 0x00A, 2: 0, 3: 0x00A}
@@ -288,27 +263,25 @@ def test_half_a_fused_command_fails_and_writes_nothing(bench):
 
 def test_both_fused_commands_complete_if_the_second_names_no_namespace(bench):
     queue = bench.queue(bench.tenant())
-    queue.send(io(COMPARE, 1, in_capsule=True, fuse=1), bytes(BLOCK))
+    queue.send(io(raw.COMPARE, 1, in_capsule=True, fuse=1), bytes(BLOCK))
     queue.send(io(WRITE, 2, in_capsule=True, fuse=2, nsid=9), b"x" * BLOCK)
     assert statuses(queue, 2) == {1: 0x009, 2: 0x00B}
 
 
 def test_admin_commands_do_not_wait_for_tc(bench):
-    bench.slow_device()
+    tenant = bench.tenant(device=bench.slow_device())
     bench.call("opf_set_tc_limit", bdev="slow", tc_limit=1)
-    tenant = bench.tenant(device="slow")
     controller = bench.controller(tenant)
     queue = controller.io_queue(opf=True)
     bench.delay("read", 2)
     for cid in range(32):
         queue.send(io(READ, cid), flags=TC | DRAIN)
-    assert controller.admin.call(command(KEEP_ALIVE, 1, nsid=0), flags=TC)[0].status == 0
+    assert controller.admin.call(command(raw.KEEP_ALIVE, 1, nsid=0), flags=TC)[0].status == 0
     assert bench.counts(tenant)["ios"] < 32
 
 
 def test_a_command_id_in_use_is_refused_and_free_again_after_its_window(bench):
-    bench.slow_device()
-    queue = bench.queue(bench.tenant(device="slow"), opf=True)
+    queue = bench.queue(bench.tenant(device=bench.slow_device()), opf=True)
     bench.delay("read", 0.3)
     queue.send(io(READ, 7), flags=TC)
     assert queue.call(io(WRITE, 7, in_capsule=True), b"x" * BLOCK, TC | DRAIN)[0].status == 0x003
@@ -320,8 +293,8 @@ def test_a_command_id_in_use_is_refused_and_free_again_after_its_window(bench):
 def test_a_host_may_shut_down_with_the_id_of_an_event_request(bench):
     """As the host of a current SPDK does."""
     admin = bench.controller(bench.tenant()).admin
-    admin.send(command(EVENT_REQUEST, 3, nsid=0))
-    response, _ = admin.call(command(FABRICS, 3, nsid=0x04, dwords=(0, 0x14)))
+    admin.send(command(raw.EVENT_REQUEST, 3, nsid=0))
+    response, _ = admin.call(command(raw.FABRICS, 3, nsid=0x04, dwords=(0, 0x14)))
     assert (response.status, response.result & 1) == (0, 1)
 
 
@@ -339,13 +312,13 @@ def test_the_queue_head_counts_coalesced_commands_and_wraps(bench):
 def test_a_disconnect_mid_window_frees_all_that_it_held(start_target, execute):
     bench = start_target(execute=execute)
     bench.call("opf_set_options", drain_timeout_us=60_000_000)
-    bench.slow_device()
-    tenant = bench.tenant(device="slow")
+    tenant = bench.tenant(device=bench.slow_device())
     queue = bench.queue(tenant, opf=True)
     bench.delay("write", 0.3)
     for cid in range(10):
         queue.send(io(WRITE, cid, in_capsule=True), bytes(BLOCK), TC)
-    queue.sock.sendall(queue.encode(COMMAND, io(WRITE, 10, in_capsule=True), bytes(BLOCK))[:999])
+    last = queue.encode(raw.COMMAND, io(WRITE, 10, in_capsule=True), bytes(BLOCK))
+    queue.sock.sendall(last[:999])
     eventually(lambda: bench.counts(tenant)["buffer_bytes"])
     queue.sock.close()
     eventually(lambda: not bench.counts(tenant)["buffer_bytes"])

@@ -7,17 +7,8 @@ import pytest
 
 from nvmeopf import RpcError
 from nvmeopf.units import MIB
-from tests.support.hosts.rawhost import (
-    ABORT,
-    BLOCK,
-    COMPARE,
-    EVENT_REQUEST,
-    GET_FEATURES,
-    SET_FEATURES,
-    WRITE,
-    command,
-    io,
-)
+from tests.support.hosts import rawhost as raw
+from tests.support.hosts.rawhost import BLOCK, command, io
 
 SMART, EFFECTS = 0x02, 0x05
 TEMPERATURE_THRESHOLD, EVENT_CONFIGURATION = 0x04, 0x0B
@@ -38,8 +29,8 @@ def test_a_fused_pair_is_as_long_as_identify_says(bench, block_size):
     for blocks, statuses in ((most + 1, {1: 0x14, 2: 0x09}), (most, {1: 0, 2: 0})):
         size = blocks * block_size
         shape = {"blocks": blocks, "length": size, "in_capsule": True}
-        queue.send(io(COMPARE, 1, fuse=1, **shape), bytes(size))
-        queue.send(io(WRITE, 2, fuse=2, **shape), b"x" * size)
+        queue.send(io(raw.COMPARE, 1, fuse=1, **shape), bytes(size))
+        queue.send(io(raw.WRITE, 2, fuse=2, **shape), b"x" * size)
         assert {(done := queue.finish()[0]).cid: done.status for _ in range(2)} == statuses
 
 
@@ -51,7 +42,7 @@ def test_compare_is_offered_and_takes_as_much_as_a_read(bench):
     bench.host(tenant).write(BLOCK, data)
     queue = controller.io_queue()
     for expected, status in ((data, 0), (data[:-1] + bytes([data[-1] ^ 1]), 0x285)):
-        queue.send(io(COMPARE, 1, 1, MIB // BLOCK))
+        queue.send(io(raw.COMPARE, 1, 1, MIB // BLOCK))
         queue.sock.sendall(queue.data_pdu(queue.receive(), expected))
         assert queue.finish()[0].status == status
 
@@ -98,8 +89,8 @@ def test_the_smart_log_has_the_tenants_own_counts_and_sane_health(bench):
     assert controller.log_page(SMART, 16, offset=48) == page[48:64]
 
     warning = field(controller.identify(), 266, "H")
-    assert controller.feature(GET_FEATURES, TEMPERATURE_THRESHOLD) == warning > 298
-    controller.feature(SET_FEATURES, TEMPERATURE_THRESHOLD, 290)
+    assert controller.feature(raw.GET_FEATURES, TEMPERATURE_THRESHOLD) == warning > 298
+    controller.feature(raw.SET_FEATURES, TEMPERATURE_THRESHOLD, 290)
     assert controller.log_page(SMART, 512)[0] == 0x2
 
 
@@ -107,11 +98,11 @@ def test_a_host_that_asks_is_told_when_its_device_fails_to_write_its_label(bench
     device = bench.faulty_device()
     tenant = bench.tenant(device=device)
     controller = bench.controller(tenant)
-    controller.feature(SET_FEATURES, EVENT_CONFIGURATION, 0xFF)
+    controller.feature(raw.SET_FEATURES, EVENT_CONFIGURATION, 0xFF)
     bench.inject("flush", 1000)
     with pytest.raises(RpcError, match="cannot write the label"):
         bench.call("opf_volume_update", bdev=device, name=tenant.volume, note="new")
-    assert controller.admin.call(command(EVENT_REQUEST, 1, nsid=0))[0].result == 0x020001
+    assert controller.admin.call(command(raw.EVENT_REQUEST, 1, nsid=0))[0].result == 0x020001
     assert controller.log_page(SMART, 512)[0] == 0x4
 
 
@@ -119,12 +110,12 @@ def test_event_requests_are_as_many_as_identify_says_and_hear_of_growth(bench):
     tenant = bench.tenant()
     controller = bench.controller(tenant)
     admin, most = controller.admin, field(controller.identify(), 259) + 1
-    controller.feature(SET_FEATURES, EVENT_CONFIGURATION, 1 << 8)
+    controller.feature(raw.SET_FEATURES, EVENT_CONFIGURATION, 1 << 8)
     for cid in range(1, most + 2):
-        admin.send(command(EVENT_REQUEST, cid, nsid=0))
+        admin.send(command(raw.EVENT_REQUEST, cid, nsid=0))
     refused = admin.finish()[0]
     assert (refused.cid, refused.status) == (most + 1, 0x105)
-    aborted = admin.call(command(ABORT, 50, nsid=0, dwords=(1 << 16,)))[0]
+    aborted = admin.call(command(raw.ABORT, 50, nsid=0, dwords=(1 << 16,)))[0]
     assert (aborted.cid, aborted.status, admin.finish()[0].result & 1) == (1, 0x07, 0)
     for size in (16, 24):
         bench.call("opf_volume_update", bdev="ram", name=tenant.volume, size=size * MIB)

@@ -3,12 +3,11 @@
 import resource
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
 
 import pytest
 
 from tests.support.bench import eventually
-from tests.support.hosts.rawhost import BLOCK, COMMAND, R2T, SET_FEATURES, WRITE, Queue, io
+from tests.support.hosts.rawhost import BLOCK, COMMAND, R2T, SET_FEATURES, WRITE, io
 
 NUMBER_OF_QUEUES = 0x07
 BUSY = 0x181
@@ -68,20 +67,18 @@ def test_a_tenant_cannot_take_the_descriptors_that_others_need(short):
         for _ in range(offers[-1]):
             controller.io_queue()
     assert offers == [127, 127, 127, 31]
-    with closing((extra := Queue(*controller.where)).sock):
-        assert extra.connect(greedy.subnqn, greedy.hosts[0]).status == BUSY
+    assert short.unconnected_queue().connect(greedy.subnqn, greedy.hosts[0]).status == BUSY
     assert short.queue(modest).read(0) == bytes(BLOCK)
     assert short.call("opf_queue_limits")["at_limit"] == {greedy.subnqn: 416}
     controller.close()
     eventually(lambda: not short.call("opf_queue_limits")["at_limit"])
 
 
-def test_sockets_that_never_connect_give_way_to_hosts_and_rpcs(short):
-    tenant, where = short.tenant(), (short.target.config.address, short.target.port)
+def test_sockets_that_never_connect_give_way_to_hosts_and_rpcs(short, cleanup):
+    tenant = short.tenant()
     short.call("opf_set_options", connect_timeout_ms=600_000)
     connected = short.queue(tenant)
-    with ExitStack() as sockets:
-        for _ in range(1200):
-            sockets.enter_context(socket.create_connection(where, 20))
-        assert short.queue(tenant).read(0) == connected.read(0) == bytes(BLOCK)
-        assert short.counts(tenant)["connections"] == 2
+    for _ in range(1200):
+        cleanup.enter_context(socket.create_connection(short.where, 20))
+    assert short.queue(tenant).read(0) == connected.read(0) == bytes(BLOCK)
+    assert short.counts(tenant)["connections"] == 2

@@ -7,17 +7,8 @@ import pytest
 
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.hosts.rawhost import (
-    BLOCK,
-    COMPARE,
-    EVENT_REQUEST,
-    GET_FEATURES,
-    READ,
-    SET_FEATURES,
-    WRITE,
-    command,
-    io,
-)
+from tests.support.hosts import rawhost as raw
+from tests.support.hosts.rawhost import BLOCK, READ, WRITE, command, io
 from tests.support.spdk import two_cores
 
 REGISTER, REPORT, ACQUIRE, RELEASE = 0x0D, 0x0E, 0x11, 0x15
@@ -104,20 +95,18 @@ def test_a_reservation_outlives_its_target_unless_the_host_says_not_to(
     tenant = bench.tenant(device="disk")
     assert Member(bench, tenant, 1).register(flags).acquire(WRITE_EXCLUSIVE) == 0
     bench.kill()
-    bench = start_target().file(tmp_path / "disk")
-    bench.export(tenant)
+    bench = start_target().file(tmp_path / "disk").export(tenant)
     first, second = (Member(bench, tenant, key) for key in (1, 2))
     assert (first.access(), second.access()) == ("rw", "r" if lasts else "rw")
     assert second.report() == ((WRITE_EXCLUSIVE, {1: True}) if lasts else (0, {}))
-    assert first.controller.feature(GET_FEATURES, PERSISTENCE, nsid=1) == lasts
-    first.controller.feature(SET_FEATURES, PERSISTENCE, not lasts, nsid=0xFFFFFFFF)
-    assert second.controller.feature(GET_FEATURES, PERSISTENCE, nsid=1) == (not lasts)
+    assert first.controller.feature(raw.GET_FEATURES, PERSISTENCE, nsid=1) == lasts
+    first.controller.feature(raw.SET_FEATURES, PERSISTENCE, not lasts, nsid=0xFFFFFFFF)
+    assert second.controller.feature(raw.GET_FEATURES, PERSISTENCE, nsid=1) == (not lasts)
 
 
 @pytest.mark.parametrize("action", [PREEMPT, PREEMPT_AND_ABORT])
 def test_preempting_ends_only_after_the_victims_write_in_the_device(bench, action):
-    bench.slow_device()
-    tenant = bench.tenant(device="slow")
+    tenant = bench.tenant(device=bench.slow_device())
     victim, other = (Member(bench, tenant, key).register() for key in (1, 2))
     assert victim.acquire(WRITE_EXCLUSIVE) == 0
     before = bench.device_counts("behind")["num_write_ops"]
@@ -143,11 +132,11 @@ def test_preempt_and_abort_takes_out_a_write_that_waits_for_its_data(members):
 def test_hosts_are_told_what_another_has_done_to_them(members):
     first, second, third = (each.register() for each in members)
     assert first.acquire(WRITE_REGISTRANTS) == 0
-    first.controller.admin.send(command(EVENT_REQUEST, 9, nsid=0))
+    first.controller.admin.send(command(raw.EVENT_REQUEST, 9, nsid=0))
     assert second.acquire(REGISTRANTS, PREEMPT, first.key) == 0
     assert first.controller.admin.finish()[0].result == 0x800006
     assert [each.notification() for each in (*members, first)] == [1, 0, 2, 0]
-    first.register().controller.feature(SET_FEATURES, NOTIFICATION_MASK, 1 << 3, nsid=1)
+    first.register().controller.feature(raw.SET_FEATURES, NOTIFICATION_MASK, 1 << 3, nsid=1)
     assert second.call(RELEASE, CLEAR) == 0
     assert [each.notification() for each in members] == [0, 0, 3]
     assert third.report() == (0, {})
@@ -177,7 +166,7 @@ def test_all_registrants_hold_until_the_last_has_gone(members):
 def test_a_fenced_host_cannot_write_by_another_command(members):
     assert members[0].register().acquire(WRITE_EXCLUSIVE) == 0
     queue, block = members[1].queue, bytes(BLOCK)
-    queue.send(io(COMPARE, 1, in_capsule=True, fuse=1), block)
+    queue.send(io(raw.COMPARE, 1, in_capsule=True, fuse=1), block)
     queue.send(io(WRITE, 2, in_capsule=True, fuse=2), b"x" * BLOCK)
     queue.send(io(0x08, 3, length=0))
     ranges = struct.pack("<IIQ", 0, 1, 0)

@@ -11,8 +11,8 @@ from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import Policy
 from tests.support.bench import eventually, finish_load
 from tests.support.hosts.libopf import LS
-
-BLOCK = 4096
+from tests.support.hosts.rawhost import BLOCK
+from tests.support.spdk import both_stacks
 
 
 def test_counts_match_what_the_host_did(bench):
@@ -88,7 +88,7 @@ def test_bad_options_say_why_and_change_nothing(bench):
     assert bench.call("opf_get_options") == before
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_a_busy_port_is_named(start_target, stack):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -11,23 +11,16 @@ import subprocess
 
 import pytest
 
-from nvmeopf import InputError, Tuning, Up, build, execute, run
+from nvmeopf import InputError, Tuning, build, execute, run
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load
 from tests.support.command import rows
 from tests.support.home import address_of, target_spec
-from tests.support.hosts.libopf import (
-    DATA_DIGEST,
-    HEADER_DIGEST,
-    LS,
-    PLAIN,
-    SHM_ONLY,
-    TCP_ONLY,
-    Options,
-)
+from tests.support.hosts import libopf
+from tests.support.hosts.libopf import LS, PLAIN, SHM_ONLY, TCP_ONLY
 from tests.support.hosts.rawhost import BLOCK, READ, io
 from tests.support.hosts.rawshm import SHM, regions
-from tests.support.mpi import LOCAL_MPI, mpirun, particles
+from tests.support.mpi import mpirun, particles
 from tests.support.network import Network, needs_root
 
 
@@ -43,7 +36,7 @@ def channels(home):
 
 def test_a_local_host_moves_by_itself_and_its_own_buffers_are_not_copied(bench):
     tenant = bench.tenant()
-    host = bench.host(tenant, flags=HEADER_DIGEST | DATA_DIGEST)
+    host = bench.host(tenant, flags=libopf.HEADER_DIGEST | libopf.DATA_DIGEST)
     assert (host.info.has_shm, host.info.why_tcp) == (1, None)
     out, back = host.alloc(MIB), host.alloc(MIB)
     out.raw = random.randbytes(MIB)
@@ -72,7 +65,7 @@ def test_buffers_work_past_the_regions_end_on_tcp_and_with_another_host(bench):
 
 def test_options_of_another_size_than_the_released_one_are_refused(bench):
     with pytest.raises(OSError, match=r"options\.size is wrong"):
-        bench.host(bench.tenant(), size=Options.shm_folder.offset)
+        bench.host(bench.tenant(), size=libopf.Options.shm_folder.offset)
 
 
 def test_classes_windows_and_the_other_commands_are_as_on_tcp(bench):
@@ -127,8 +120,7 @@ def test_a_dead_target_fails_all_requests_and_leaves_the_application_its_buffers
     before, host = regions(os.getpid()), bench.host(bench.tenant())
     buffer = host.alloc(BLOCK)
     buffer.raw = b"k" * BLOCK
-    bench.target.process.send_signal(signal.SIGKILL)
-    bench.target.process.wait()
+    bench.kill()
     requests = [host.start_write(0, buffer) for _ in range(20)]
     assert set(host.wait(*requests)) == {-errno.ECONNRESET}
     assert (buffer.raw, regions(os.getpid())) == (b"k" * BLOCK, before + 1)
@@ -227,25 +219,20 @@ def test_a_container_needs_only_the_folder_and_any_user_will_do(new_home, own_tm
     (mounted := own_tmp / "shm").mkdir()
     with Network() as network:
         container = network.add("c", deployed=False)
-        home, nodes = new_home(), {"here": {"address": network.address}}
-        home.cluster.up(Up(cluster={"nodes": nodes, "targets": {"t": target_spec()}}))
+        home = new_home().up(nodes={"here": {"address": network.address}}, t=target_spec())
         where = [f"--{key}={value}" for key, value in address_of(home.add()).items()]
         inside = ["nsenter", f"--target={container.init}", "--net", "unshare", "--mount", "--ipc"]
         nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         load = [program, "--seconds=0.1", "--warmup=0", "--verify", "--tenant=a", *where]
-        for folder, channel in (
-            (mounted, "tcp"),
-            (home.cluster.status().targets[0].shm_folder, "shm"),
-        ):
+        targets_folder = home.cluster.status().targets[0].shm_folder
+        for folder, channel in ((mounted, "tcp"), (targets_folder, "shm")):
             mount = ["sh", "-ec", 'mount --bind -o ro "$0" "$OPF_SHM_FOLDER"; "$@"', folder]
             env = {**os.environ, "OPF_SHM_FOLDER": str(mounted)}
             output = subprocess.check_output([*inside, *mount, *nobody, *load], env=env)
             assert json.loads(output)["tenants"][0]["channel"] == channel
 
 
-def test_an_hdf5_program_uses_it(home, monkeypatch):
-    for name, value in LOCAL_MPI.items():
-        monkeypatch.setenv(name, value)
+def test_an_hdf5_program_uses_it(home, local_mpi):
     tenant = home.add(size="48MiB")
     for action, channel, used in (("write", None, "shm"), ("read", "tcp", "tcp")):
         command = mpirun(2, particles(), action, "/opf/p.h5", "--particles=100003")

@@ -5,7 +5,7 @@ import mmap
 import os
 import random
 import signal
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -18,12 +18,6 @@ from tests.support.hosts.rawshm import SHM, Region, ask, claim, dial, regions
 
 SGL_LENGTH, OUT_OF_RANGE, SEQUENCE = 0x0F, 0x80, 0x0C
 POLICY, SIZE = 1, 2
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture(params=["ram", "disk"])
@@ -60,7 +54,7 @@ def test_a_host_written_from_the_manual_writes_and_reads(bench, cleanup):
     assert region.call(READ, block=3, blocks=256, offset=MIB) == 0
     assert region.memory[region.data + MIB :] == data
     assert bench.queue(tenant).read(3, 256) == data
-    eventually(lambda: region.get(rawshm.TARGET_WANTS_BELL))
+    eventually(lambda: region.get(rawshm.TARGET_WANTS_DOORBELL))
     assert region.call(READ) == 0
 
 
@@ -80,16 +74,16 @@ def test_a_command_reaches_nothing_outside_its_region_and_volume(bench, device, 
 
 @pytest.mark.usefixtures("bystander")
 def test_nonsense_in_a_region_harms_nobody_else(bench, device):
-    tenant, dice = bench.tenant(device=device), random.Random(1)
+    tenant, rng = bench.tenant(device=device), random.Random(1)
     for round_number in range(40):
         with closing(Region(queue_of(bench, tenant), MIB)) as region:
             with suppress(ConnectionError):
                 for cid in range(100):
-                    region.send(dice.choice((READ, WRITE)), cid, cid, dice.randint(1, 64))
+                    region.send(rng.choice((READ, WRITE)), cid, cid, rng.randint(1, 64))
                     for _ in range(round_number):
-                        region.memory[dice.randrange(BLOCK + region.sent)] = dice.randrange(256)
-                region.memory[:] = dice.randbytes(len(region.memory))
-                region.bell.sendall(b"!")
+                        region.memory[rng.randrange(BLOCK + region.sent)] = rng.randrange(256)
+                region.memory[:] = rng.randbytes(len(region.memory))
+                region.doorbell.sendall(b"!")
             region.await_end()
     with closing(bench.host(tenant, flags=SHM_ONLY)) as host:
         host.write(0, b"n" * BLOCK)
@@ -123,12 +117,11 @@ def test_a_host_killed_mid_request_leaves_no_region(bench, device):
 
 
 def test_a_region_outlives_its_host_while_the_device_has_its_buffers(bench):
-    bench.slow_device()
-    tenant = bench.tenant(device="slow")
+    tenant = bench.tenant(device=bench.slow_device())
     bench.delay("read", 1)
     with closing(Region(queue_of(bench, tenant), MIB)) as region:
         region.send(READ, 1)
-        eventually(lambda: region.get(rawshm.TARGET_WANTS_BELL))
+        eventually(lambda: region.get(rawshm.TARGET_WANTS_DOORBELL))
     eventually(lambda: bench.counts(tenant)["shm_bytes"] == 0)
     eventually(lambda: regions(bench.target.process.pid) == 0)
 
@@ -137,8 +130,8 @@ def test_only_the_key_gets_a_region_and_only_once(bench):
     queue, other = queue_of(bench, bench.tenant()), queue_of(bench, bench.tenant("other"))
     offer = ask(queue, MIB)
     for key in (bytes(16), offer.proof, ask(queue_of(bench, bench.tenant("third")), 1).key):
-        with dial(offer) as bell:
-            assert claim(bell, key) == (b"", [])
+        with dial(offer) as doorbell:
+            assert claim(doorbell, key) == (b"", [])
     assert queue.read(0) == other.read(0) == bytes(BLOCK)
     with dial(offer) as first, dial(offer) as second:
         proof, (memory,) = claim(first, offer.key)
@@ -164,8 +157,8 @@ def test_a_queue_with_a_command_under_way_stays_on_tcp(bench):
     offer = ask(queue, MIB)
     queue.send(io(WRITE, 2, blocks=64))
     r2t = queue.receive()
-    with dial(offer) as bell:
-        assert claim(bell, offer.key) == (b"", [])
+    with dial(offer) as doorbell:
+        assert claim(doorbell, offer.key) == (b"", [])
     queue.sock.sendall(queue.data_pdu(r2t, bytes(64 * BLOCK)))
     assert queue.finish()[0].status == 0
 
@@ -179,7 +172,7 @@ def test_offers_keep_to_the_tenants_limit_and_policy(bench, cleanup):
     again = command(FABRICS, 1, nsid=rawshm.OFFER, length=64, dwords=(MIB,))
     assert queue.call(again)[0].status == SEQUENCE
     cleanup.enter_context(closing(Region(queue_of(bench, tenant), 2 * MIB)))
-    with dial(offer) as bell:
-        assert claim(bell, offer.key) == (b"", [])
+    with dial(offer) as doorbell:
+        assert claim(doorbell, offer.key) == (b"", [])
     assert ask(queue_of(bench, bench.tenant("other")), 3 * MIB).refusal == 0
     assert ask(queue_of(bench, bench.tenant("far", channel="tcp")), MIB).refusal == POLICY

@@ -27,7 +27,7 @@ def write_all(host, size):
     data = os.urandom(MIB)
     for offset in range(0, size, MIB):
         host.write(offset, data)
-    assert host.wait(host.submit("flush")) == [0]
+    host.flush()
     assert host.read(size - MIB, MIB) == data
 
 
@@ -58,8 +58,7 @@ def test_accepted_volumes_work_on_a_full_filesystem_also_after_a_trim(bench, fol
     bench.call("opf_volume_update", bdev="disk", name=other.volume, note="n" * 16000)
     bench.kill()
 
-    bench = start_target().file(folder / "disk.img")
-    bench.export(other)
+    bench = start_target().file(folder / "disk.img").export(other)
     write_all(bench.host(other), 8 * MIB)
     assert "problem" not in bench.device()
     bench.call("opf_volume_delete", bdev="disk", name=tenant.volume)

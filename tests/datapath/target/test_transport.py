@@ -13,37 +13,11 @@ import pytest
 from nvmeopf.schema.hosts import Host
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
-from tests.support.hosts.rawhost import (
-    BLOCK,
-    C2H_DATA,
-    C2H_TERM,
-    COMMAND,
-    DISCOVERY_NQN,
-    EVENT_REQUEST,
-    FABRICS,
-    FLUSH,
-    GET_LOG,
-    H2C_DATA,
-    IC_REQ,
-    IDENTIFY,
-    KEEP_ALIVE,
-    R2T,
-    READ,
-    RESPONSE,
-    WRITE,
-    Controller,
-    Queue,
-    Wire,
-    command,
-    io,
-)
-from tests.support.spdk import PREFIX
+from tests.support.hosts import rawhost as raw
+from tests.support.hosts.rawhost import BLOCK, COMMAND, FABRICS, READ, WRITE, command, io
+from tests.support.spdk import PREFIX, sleeps_of
 
 TRANSPORT_ERROR = 0x022
-
-
-def assert_terminated(queue):
-    assert [pdu.kind for pdu in queue.until_closed()][-1:] == [C2H_TERM]
 
 
 # The four faults of SPDK 20.07's own TCP transport
@@ -63,10 +37,9 @@ def test_a_write_that_carries_less_than_it_says_ends_the_connection_and_writes_n
     tenant = bench.tenant()
     queue = bench.queue(tenant)
     short = queue.encode(COMMAND, io(WRITE, 1, in_capsule=True), b"x" * 512)
-    queue.sock.sendall(
-        short + queue.encode(COMMAND, io(WRITE, 2, 1, in_capsule=True), b"y" * BLOCK)
-    )
-    assert_terminated(queue)
+    whole = queue.encode(COMMAND, io(WRITE, 2, 1, in_capsule=True), b"y" * BLOCK)
+    queue.sock.sendall(short + whole)
+    assert [pdu.kind for pdu in queue.until_closed()][-1:] == [raw.C2H_TERM]
     assert bench.host(tenant).read(0, 2 * BLOCK) == bytes(2 * BLOCK)
 
 
@@ -106,7 +79,7 @@ def test_a_write_by_r2t_in_several_pdus_and_pieces(bench, digests):
     queue, data = bench.queue(bench.tenant(), digests=digests), os.urandom(16 * BLOCK)
     queue.send(io(WRITE, 9, blocks=16))
     r2t = queue.receive()
-    assert (r2t.kind, r2t.cid, r2t.field(12, "I"), r2t.field(16, "I")) == (R2T, 9, 0, len(data))
+    assert (r2t.kind, r2t.cid, r2t.field(12, "I"), r2t.field(16, "I")) == (raw.R2T, 9, 0, len(data))
     stream = queue.data_pdu(r2t, data[:5000], flags=0) + queue.data_pdu(r2t, data[5000:], 5000)
     for at in range(0, len(stream), 997):
         queue.sock.sendall(stream[at : at + 997])
@@ -118,7 +91,7 @@ def test_data_is_aligned_as_the_host_asks(bench):
     queue = bench.queue(bench.tenant(), alignment=15)
     queue.send(io(READ, 1))
     pdu = queue.receive()
-    assert (pdu.kind, pdu.field(3, "B"), len(pdu.data)) == (C2H_DATA, 64, BLOCK)
+    assert (pdu.kind, pdu.field(3, "B"), len(pdu.data)) == (raw.C2H_DATA, 64, BLOCK)
 
 
 def test_data_at_an_offset_in_its_capsule(bench):
@@ -172,7 +145,8 @@ def test_a_bad_command_fails_alone(bench, cmd, status):
 
 
 def h2c(queue, cid, offset, length, carried):
-    return queue.encode(H2C_DATA, struct.pack("<HHII4x", cid, cid, offset, length), b"x" * carried)
+    fields = struct.pack("<HHII4x", cid, cid, offset, length)
+    return queue.encode(raw.H2C_DATA, fields, b"x" * carried)
 
 
 BROKEN = {
@@ -180,8 +154,8 @@ BROKEN = {
     "wrong header length": lambda q: struct.pack("<4BI", COMMAND, 0, 200, 0, 200),
     "shorter than its header": lambda q: struct.pack("<4BI", COMMAND, 0, 72, 0, 8),
     "data inside its header": lambda q: struct.pack("<4BI", COMMAND, 0, 72, 8, 99) + bytes(91),
-    "second ICReq": lambda q: q.encode(IC_REQ, bytes(120)),
-    "a target's PDU": lambda q: q.encode(RESPONSE, bytes(16)),
+    "second ICReq": lambda q: q.encode(raw.IC_REQ, bytes(120)),
+    "a target's PDU": lambda q: q.encode(raw.RESPONSE, bytes(16)),
     "oversize capsule": lambda q: struct.pack("<4BI", COMMAND, 0, 72, 72, 2**32 - 1) + bytes(64),
     "capsule offset wraps": lambda q: q.encode(
         COMMAND, io(WRITE, 2, in_capsule=True, offset=2**64 - 16), b"x" * BLOCK
@@ -202,18 +176,18 @@ def test_each_broken_stream_ends_only_its_own_connection(bench):
     for name, make in BROKEN.items():
         queue = bench.queue(tenant, size=7)
         queue.send(io(WRITE, 1))
-        assert queue.receive().kind == R2T
+        assert queue.receive().kind == raw.R2T
         queue.sock.sendall(make(queue))
-        assert [pdu.kind for pdu in queue.until_closed()] == [C2H_TERM], name
+        assert [pdu.kind for pdu in queue.until_closed()] == [raw.C2H_TERM], name
         assert host.read(0, 2 * BLOCK) == bytes(2 * BLOCK), name
 
 
 def test_a_bad_header_digest_ends_the_connection(bench):
     queue = bench.queue(bench.tenant(), digests=1)
-    pdu = queue.encode(COMMAND, command(FLUSH, 1))
+    pdu = queue.encode(COMMAND, command(raw.FLUSH, 1))
     queue.sock.sendall(pdu[:20] + b"\x01" + pdu[21:])
     (termination,) = queue.until_closed()
-    assert (termination.kind, termination.field(8)) == (C2H_TERM, 3)
+    assert (termination.kind, termination.field(8)) == (raw.C2H_TERM, 3)
 
 
 # Connections and controllers
@@ -222,44 +196,40 @@ def test_a_bad_header_digest_ends_the_connection(bench):
 def test_a_connection_that_never_connects_is_closed(bench):
     bench.tenant()
     bench.call("opf_set_options", connect_timeout_ms=1000)
-    where = ("127.0.0.1", bench.target.port)
-    for wire in (Wire(socket.create_connection(where)), Queue(*where)):
+    for wire in (raw.Wire(socket.create_connection(bench.where)), raw.Queue(*bench.where)):
         with wire.sock:
             assert wire.until_closed() == []
 
 
 def test_only_a_whole_connect_is_taken_first(bench):
-    tenant, queue = bench.tenant(), Queue("127.0.0.1", bench.target.port)
-    with queue.sock:
-        assert queue.call(io(READ, 1))[0].status == 0x00C
-        assert queue.call(command(FABRICS, 1, nsid=1))[0].status == 0x002
-        unterminated = command(FABRICS, 1, nsid=1, length=1024, in_capsule=True)
-        assert queue.call(unterminated, b"n" * 1024)[0].status == 0x182
-        assert queue.connect(tenant.subnqn, tenant.hosts[0]).status == 0
+    tenant, queue = bench.tenant(), bench.unconnected_queue()
+    assert queue.call(io(READ, 1))[0].status == 0x00C
+    assert queue.call(command(FABRICS, 1, nsid=1))[0].status == 0x002
+    unterminated = command(FABRICS, 1, nsid=1, length=1024, in_capsule=True)
+    assert queue.call(unterminated, b"n" * 1024)[0].status == 0x182
+    assert queue.connect(tenant.subnqn, tenant.hosts[0]).status == 0
 
 
 def test_an_admin_capsule_may_carry_8_kib(bench):
     admin = bench.controller(bench.tenant()).admin
     vendor = command(0xC1, 1, nsid=0, length=8192, in_capsule=True)
     assert admin.call(vendor, bytes(8192))[0].status == 0x001
-    assert len(admin.call(command(IDENTIFY, 2, nsid=0, length=4096, dwords=(1,)))[1]) == 4096
+    assert len(admin.call(command(raw.IDENTIFY, 2, nsid=0, length=4096, dwords=(1,)))[1]) == 4096
 
 
 def test_an_io_queue_cannot_join_another_hosts_controller(bench):
     tenant, intruder = bench.tenant(), Host.generate()
     bench.call("nvmf_subsystem_add_host", nqn=tenant.subnqn, host=intruder.hostnqn)
-    controller, queue = bench.controller(tenant), Queue("127.0.0.1", bench.target.port)
-    with queue.sock:
-        refusal = queue.connect(tenant.subnqn, intruder, qid=1, cntlid=controller.cntlid)
-        assert (refusal.status, refusal.forbids_retry) == (0x182, False)
+    controller, queue = bench.controller(tenant), bench.unconnected_queue()
+    refusal = queue.connect(tenant.subnqn, intruder, qid=1, cntlid=controller.cntlid)
+    assert (refusal.status, refusal.forbids_retry) == (0x182, False)
 
 
 def test_a_host_may_try_again_for_a_tenant_that_is_not_yet_restored(bench):
     bench.tenant()
-    queue = Queue("127.0.0.1", bench.target.port)
-    with queue.sock:
-        refusal = queue.connect("nqn.2026-01.org.example:later", Host.generate())
-        assert (refusal.status, refusal.forbids_retry) == (0x182, False)
+    queue = bench.unconnected_queue()
+    refusal = queue.connect("nqn.2026-01.org.example:later", Host.generate())
+    assert (refusal.status, refusal.forbids_retry) == (0x182, False)
 
 
 def test_io_queues_end_with_their_admin_queue(bench):
@@ -276,7 +246,7 @@ def test_keep_alive_keeps_libopf_and_its_lack_ends_a_controller(bench):
     host = bench.host(tenant, keep_alive_ms=1000)
     silent = bench.controller(tenant, keep_alive_ms=1000)
     silent.io_queue()
-    assert silent.admin.call(command(KEEP_ALIVE, 1, nsid=0))[0].status == 0
+    assert silent.admin.call(command(raw.KEEP_ALIVE, 1, nsid=0))[0].status == 0
     # SPDK rounds the timeout up to 10 s, and looks that often.
     eventually(lambda: host.call("wait", 300) or bench.counts(tenant)["connections"] == 1, 60)
     assert host.read(0, BLOCK) == bytes(BLOCK)
@@ -286,28 +256,26 @@ def test_keep_alive_keeps_libopf_and_its_lack_ends_a_controller(bench):
 def test_discovery_lists_a_hosts_own_subsystem_as_tcp(bench):
     tenant = bench.tenant("mine")
     bench.tenant("theirs")
-    admin = bench.controller(tenant, subnqn=DISCOVERY_NQN).admin
-
-    def log_page(offset):
-        dwords = (0x70 | 1023 << 16, 0, offset)
-        return admin.call(command(GET_LOG, 1, nsid=0, length=4096, dwords=dwords))[1]
-
-    page = log_page(0)
-    assert struct.unpack_from("<Q", page, 8) == (1,)
+    controller = bench.controller(tenant, subnqn=raw.DISCOVERY_NQN)
+    page = controller.discovery_page()
+    (count,) = struct.unpack_from("<Q", page, 8)
+    entries = [page[1024 * number :][:1024] for number in range(1, count + 1)]
+    listed = [entry[256:512].rstrip(b"\0").decode() for entry in entries]
+    # An installed SPDK lists the discovery subsystem's own listener too.
+    assert listed == ([raw.DISCOVERY_NQN, tenant.subnqn] if PREFIX else [tenant.subnqn])
     # TCP, and no word on a secure channel: any other makes nvme-cli ask Linux for TLS.
-    assert (page[1024], page[1024 + 3]) == (3, 0)
-    assert page[1024 + 256 : 1024 + 512].rstrip(b"\0").decode() == tenant.subnqn
+    assert {(entry[0], entry[3]) for entry in entries} == {(3, 0)}
     # An installed SPDK refuses an offset past the end.
-    assert log_page(8192) == (b"" if PREFIX else bytes(4096))
+    assert controller.discovery_page(8192) == (b"" if PREFIX else bytes(4096))
 
 
 def test_commands_that_spdk_miscounted_do_not_hang_the_next_change(bench):
     tenant = bench.tenant()
     controller = bench.controller(tenant)
     # On an I/O queue this opcode is Verify. On the admin queue the fifth is one too many.
-    assert controller.io_queue().call(command(EVENT_REQUEST, 1))[0].status == 0x001
+    assert controller.io_queue().call(command(raw.EVENT_REQUEST, 1))[0].status == 0x001
     for cid in range(5):
-        controller.admin.send(command(EVENT_REQUEST, cid, nsid=0))
+        controller.admin.send(command(raw.EVENT_REQUEST, cid, nsid=0))
     assert controller.admin.receive().status == 0x105
     assert bench.call("nvmf_subsystem_add_host", nqn=tenant.subnqn, host=Host.generate().hostnqn)
 
@@ -317,21 +285,17 @@ def test_an_idle_target_sleeps(bench):
     host = bench.host(bench.tenant())
     host.read(0, BLOCK)
 
-    def sleeps():
-        status = Path(f"/proc/{bench.target.process.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in status if line.startswith("voluntary"))
-
-    before = sleeps()
-    eventually(lambda: sleeps() > before + 300)
+    reactor = Path(f"/proc/{bench.target.process.pid}")
+    before = sleeps_of(reactor)
+    eventually(lambda: sleeps_of(reactor) > before + 300)
     assert host.read(0, BLOCK) == bytes(BLOCK)
 
 
 def test_a_reservation_report_stays_in_its_buffer_whoever_has_left(bench):
-    tenant, register, report = bench.tenant(), 0x0D, 0x0E
-    where, keys = (bench.target.config.address, bench.target.port), range(1, 81)
+    register, report = 0x0D, 0x0E
+    tenant, keys = bench.tenant(), range(1, 81)
     for key in keys:
-        host = tenant.hosts[0].model_copy(update={"hostid": uuid4()})
-        with closing(Controller(where, tenant.subnqn, host)) as controller:
+        with closing(bench.controller(tenant, hostid=uuid4())) as controller:
             registering = command(register, 1, length=16, in_capsule=True)
             assert controller.io_queue().call(registering, struct.pack("<8xQ", key))[0].status == 0
     queue = bench.queue(tenant)

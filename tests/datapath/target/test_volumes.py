@@ -9,20 +9,15 @@ from crc32c import crc32c
 
 from nvmeopf import RpcError
 from nvmeopf.spdk import calls, rpc
-from nvmeopf.spdk.calls import create_volume
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
+from tests.support.disks import overwrite
+from tests.support.hosts import rawhost as raw
 from tests.support.hosts.libopf import FUA
-from tests.support.hosts.rawhost import COMMAND, COMPARE, DATA_DIGEST, READ, WRITE, command, io
+from tests.support.hosts.rawhost import BLOCK, READ, WRITE, command, io
+from tests.support.spdk import both_stacks
 
-BLOCK = 4096
 COPY = 4 * MIB
-
-
-def overwrite(path, offset, data):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(data)
 
 
 def version_1_label(volumes, *, version=1, generation=1, extents=16):
@@ -50,20 +45,14 @@ def filled(start_target, path):
     tenant, data = bench.tenant(device="disk", size=2 * MIB), os.urandom(MIB)
     host = bench.host(tenant)
     host.write(MIB // 2, data)
-    assert host.wait(host.submit("flush")) == [0]
+    host.flush()
     bench.kill()
     return tenant, data
 
 
-def reopened(start_target, path, tenant, **settings):
-    bench = start_target(**settings).file(path)
-    bench.export(tenant)
-    return bench
-
-
 def test_a_volume_survives_its_target_with_its_identity(start_target, path, filled):
     tenant, data = filled
-    bench = reopened(start_target, path, tenant)
+    bench = start_target().file(path).export(tenant)
     assert bench.host(tenant).read(MIB // 2, MIB) == data
     (volume,) = bench.device()["volumes"]
     assert (volume["uuid"], volume["size"]) == (str(tenant.uuid), tenant.size)
@@ -78,7 +67,7 @@ def test_either_copy_of_the_label_is_enough_and_mends_the_other(start_target, pa
         (70, b"torn".ljust(3 * BLOCK, b"\0") + b"a later page"),
     ):
         overwrite(path, offset, damage)
-        bench = reopened(start_target, path, tenant)
+        bench = start_target().file(path).export(tenant)
         assert bench.host(tenant).read(MIB // 2, MIB) == data
         bench.kill()
 
@@ -187,7 +176,7 @@ def test_a_new_tenant_reads_zeros_where_a_deleted_one_wrote(start_target, path, 
     host.write(0, b"o" * MIB)
     host.write(MIB, b"o" * MIB)
     bench.remove(old)
-    assert host.wait(host.start_read(0, BLOCK))[0] < 0
+    assert host.is_cut_off()
 
     new = bench.host(bench.tenant("new", device="disk", size=5 * MIB))
     assert {new.read(at * MIB, MIB) for at in range(5)} == {bytes(MIB)}
@@ -205,7 +194,7 @@ def test_a_volume_reserves_its_size(bench):
     with pytest.raises(RpcError, match="too little free space"):
         bench.tenant("small", size=BLOCK)
     with pytest.raises(RpcError, match="has that name"):
-        rpc.call(bench.target.endpoint, *create_volume(large))
+        rpc.call(bench.target.endpoint, *calls.create_volume(large))
 
 
 def test_space_is_freed_only_by_a_wipe_which_is_tried_until_it_succeeds(bench):
@@ -231,8 +220,7 @@ def test_a_format_that_is_cut_short_goes_on_where_it_was(start_target, path):
     bench.kill()
     overwrite(path, 24 * MIB - 4, b"mark")
 
-    bench = start_target()
-    bench.add_device(**disk, room=8 * MIB)
+    bench = start_target().add_device(**disk, room=8 * MIB)
     assert bench.host(bench.tenant(device="disk")).read(0, MIB) == bytes(MIB)
     bench.kill()
     bench = start_target().file(path)
@@ -257,7 +245,7 @@ def test_a_volume_has_blocks_of_512_bytes_on_every_kind_of_device(start_target, 
         swap = host.submit("compare_and_write", [bytes(BLOCK), b"n" * BLOCK], (0, BLOCK))
         assert host.wait(swap) == [0]
     bench.kill()
-    host = reopened(start_target, path, tenant).host(tenant)
+    host = start_target().file(path).export(tenant).host(tenant)
     assert (host.info.block_size, host.read(MIB - 1024, 2560)) == (512, expected)
 
 
@@ -275,18 +263,15 @@ def test_a_fua_write_fails_if_its_flush_does(bench):
 
 def test_flush_and_fua_sync_the_file_off_the_reactor(start_target, path, tmp_path):
     bench = start_target().file(path, 16 * MIB)
-    host, pid, trace = (
-        bench.host(bench.tenant(device="disk")),
-        bench.target.process.pid,
-        tmp_path / "t",
-    )
+    host = bench.host(bench.tenant(device="disk"))
+    pid, trace = bench.target.process.pid, tmp_path / "t"
     tracer = ["strace", "-f", "-e", "trace=fdatasync", "-o", trace, "-p", str(pid)]
     with subprocess.Popen(tracer, stderr=subprocess.PIPE, text=True) as strace:
         try:
             assert "attached" in strace.stderr.readline()
             host.write(0, bytes(BLOCK))
             host.write(0, bytes(BLOCK), FUA)
-            assert host.wait(host.submit("flush")) == [0]
+            host.flush()
         finally:
             strace.terminate()
     threads = [
@@ -300,9 +285,8 @@ def test_compare_on_a_file(start_target, path):
     """SPDK compares in a buffer of its own, which direct I/O would refuse."""
     bench = start_target().file(path, 16 * MIB)
     host = bench.host(bench.tenant(device="disk"))
-    assert host.wait(
-        host.submit("compare_and_write", [bytes(BLOCK), b"n" * BLOCK], (0, BLOCK))
-    ) == [0]
+    swap = host.submit("compare_and_write", [bytes(BLOCK), b"n" * BLOCK], (0, BLOCK))
+    assert host.wait(swap) == [0]
     assert host.read(0, BLOCK) == b"n" * BLOCK
 
 
@@ -345,7 +329,7 @@ def test_a_flood_of_deallocates_takes_turns_with_other_tenants(bench):
     assert bench.counts(loud)["ios"] < 100
 
 
-@pytest.mark.parametrize("stack", ["opf", "stock"])
+@both_stacks
 def test_reads_and_writes_skip_the_devices_block_layer_unless_told_not_to(
     start_target, stack, tmp_path
 ):
@@ -372,13 +356,12 @@ def test_a_read_that_waits_for_its_socket_does_not_see_the_memorys_next_tenant(b
     """A memory device's reads are sent from its own pages, if the socket takes them at once."""
     first, size = bench.tenant("first", size=MIB), 32 * BLOCK
     bench.host(first).write(0, b"1" * MIB)
-    queue = bench.queue(first, digests=DATA_DIGEST)
+    queue = bench.queue(first, digests=raw.DATA_DIGEST)
     for cid in range(100):
         queue.send(io(READ, cid, blocks=32))
     eventually(lambda: bench.counts(first)["ios"] > 1)
     bench.call("nvmf_subsystem_remove_ns", nqn=first.subnqn, nsid=1)
-    method, params = calls.delete_volume(first)
-    bench.call(method, **params)
+    rpc.call(bench.target.endpoint, *calls.delete_volume(first))
     bench.host(bench.tenant("second", size=MIB)).write(0, b"2" * MIB)
     sent_before = bench.counts(first)["ios"] - 1
     answers = [queue.finish() for _ in range(100)]
@@ -392,12 +375,12 @@ def test_a_fused_write_does_not_change_a_read_that_has_its_digest(bench):
     tenant = bench.tenant()
     # Reads then start a few at a time, turn after turn, beside each step of the fused pair.
     bench.call("opf_set_options", batch_size=2 * BLOCK)
-    reader, writer = bench.queue(tenant, digests=DATA_DIGEST), bench.queue(tenant)
+    reader, writer = bench.queue(tenant, digests=raw.DATA_DIGEST), bench.queue(tenant)
     for lap in range(300):
         old, new = (bytes([value % 256]) * BLOCK for value in (lap, lap + 1))
-        pair = writer.encode(COMMAND, io(COMPARE, 1, in_capsule=True, fuse=1), old)
-        pair += writer.encode(COMMAND, io(WRITE, 2, in_capsule=True, fuse=2), new)
-        reads = b"".join(reader.encode(COMMAND, io(READ, cid)) for cid in range(64))
+        pair = writer.encode(raw.COMMAND, io(raw.COMPARE, 1, in_capsule=True, fuse=1), old)
+        pair += writer.encode(raw.COMMAND, io(WRITE, 2, in_capsule=True, fuse=2), new)
+        reads = b"".join(reader.encode(raw.COMMAND, io(READ, cid)) for cid in range(64))
         writer.sock.sendall(pair[:-1])
         reader.sock.sendall(reads)
         writer.sock.sendall(pair[-1:])

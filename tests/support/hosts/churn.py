@@ -8,8 +8,7 @@ from nvmeopf import NewTenant, TenantChange
 from nvmeopf.units import MIB
 from tests.support.home import address_of
 from tests.support.hosts.libopf import Host
-
-BLOCK = 4096
+from tests.support.hosts.rawhost import BLOCK
 
 
 def churn(clients, rounds):

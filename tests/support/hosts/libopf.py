@@ -122,6 +122,13 @@ class Host:
     def write(self, offset, data, flags=0):
         assert self.wait(self.start_write(offset, data, flags)) == [0]
 
+    def flush(self):
+        assert self.wait(self.submit("flush")) == [0]
+
+    def is_cut_off(self):
+        """Whether a read fails for want of a connection."""
+        return self.wait(self.start_read(0, 4096))[0] < 0
+
     @property
     def info(self):
         info = Info()

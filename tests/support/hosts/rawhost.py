@@ -201,6 +201,11 @@ class Controller:
     def log_page(self, page, length, offset=0):
         return self._fetch(GET_LOG, 0xFFFFFFFF, length, page | (length // 4 - 1) << 16, 0, offset)
 
+    def discovery_page(self, offset=0):
+        """4 KiB of it, or nothing if that is refused."""
+        dwords = (0x70 | 1023 << 16, 0, offset)
+        return self.admin.call(command(GET_LOG, 1, nsid=0, length=4096, dwords=dwords))[1]
+
     def feature(self, opcode, feature, value=0, nsid=0):
         response = self.admin.call(command(opcode, 0x7002, nsid=nsid, dwords=(feature, value)))[0]
         assert response.status == 0

@@ -11,13 +11,14 @@ from tests.support.hosts.rawhost import BLOCK, COMMAND, FABRICS, Pdu, command, i
 
 SHM, OFFER, SHARED = 2, 0xC2, 0x5B
 # In the first page.
-COMMANDS_PRODUCED, TARGET_WANTS_BELL, RESPONSES_PRODUCED, HOST_WANTS_BELL = 0, 64, 128, 192
+COMMANDS_PRODUCED, TARGET_WANTS_DOORBELL = 0, 64
+RESPONSES_PRODUCED, HOST_WANTS_DOORBELL = 128, 192
 RESPONSE_SIZE = 24
 
 
 @dataclass
 class Offer:
-    meeting: int
+    socket_id: int
     ring_size: int
     refusal: int
     required: int
@@ -33,16 +34,16 @@ def ask(queue, size):
 
 
 def dial(offer):
-    bell = socket.socket(socket.AF_UNIX)
-    bell.settimeout(20)
-    bell.connect(f"\0nvmeopf-{offer.meeting:016x}.sock")
-    return bell
+    doorbell = socket.socket(socket.AF_UNIX)
+    doorbell.settimeout(20)
+    doorbell.connect(f"\0nvmeopf-{offer.socket_id:016x}.sock")
+    return doorbell
 
 
-def claim(bell, key):
+def claim(doorbell, key):
     """The proof, and the descriptors that came with it."""
-    bell.sendall(key)
-    return socket.recv_fds(bell, 16, 1)[:2]
+    doorbell.sendall(key)
+    return socket.recv_fds(doorbell, 16, 1)[:2]
 
 
 def regions(pid):
@@ -54,8 +55,8 @@ def regions(pid):
 class Region:
     def __init__(self, queue, size):
         self.offer = ask(queue, size)
-        self.bell = dial(self.offer)
-        proof, (self.fd,) = claim(self.bell, self.offer.key)
+        self.doorbell = dial(self.offer)
+        proof, (self.fd,) = claim(self.doorbell, self.offer.key)
         assert proof == self.offer.proof
         self.memory = mmap.mmap(self.fd, 0)
         self.data = BLOCK + 2 * self.offer.ring_size
@@ -73,7 +74,7 @@ class Region:
             self.memory[BLOCK + self.sent % self.offer.ring_size] = byte
             self.sent += 1
         self.set(COMMANDS_PRODUCED, self.sent)
-        self.bell.sendall(b"!")
+        self.doorbell.sendall(b"!")
 
     def send(self, opcode, cid, block=0, blocks=1, **fields):
         cmd = bytearray(io(opcode, cid, block, blocks, **fields))
@@ -81,10 +82,10 @@ class Region:
         self.put(struct.pack("<4BI", COMMAND, 0, 72, 0, 72) + cmd)
 
     def call(self, opcode, **fields):
-        """The status. It sleeps for it, so a missing bell is a timeout."""
-        self.set(HOST_WANTS_BELL, 1)
+        """The status. It sleeps for it, so a missing doorbell is a timeout."""
+        self.set(HOST_WANTS_DOORBELL, 1)
         self.send(opcode, 7, **fields)
-        assert self.bell.recv(1)
+        assert self.doorbell.recv(1)
         assert self.get(RESPONSES_PRODUCED) == self.received + RESPONSE_SIZE
         size, places = self.offer.ring_size, range(self.received, self.received + RESPONSE_SIZE)
         header = bytes(self.memory[BLOCK + size + at % size] for at in places)
@@ -93,12 +94,12 @@ class Region:
 
     def await_end(self):
         try:
-            while self.bell.recv(100):
+            while self.doorbell.recv(100):
                 pass
         except ConnectionResetError:
             pass
 
     def close(self):
-        self.bell.close()
+        self.doorbell.close()
         self.memory.close()
         os.close(self.fd)

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from tests.support.bench import eventually
+from tests.support.hosts.rawhost import BLOCK
 
-_BLOCK = 4096
 _DEPTH = 32
 
 
@@ -16,12 +16,12 @@ def undisturbed(host):
     """Fails if any of `host`'s I/O does, or returns wrong data, while the block runs."""
     stop, rounds = threading.Event(), []
 
-    def scribble():
+    def write_and_verify():
         while not stop.is_set():
-            blocks = {index * _BLOCK: os.urandom(_BLOCK) for index in range(_DEPTH)}
+            blocks = {index * BLOCK: os.urandom(BLOCK) for index in range(_DEPTH)}
             writes = [host.start_write(*block) for block in blocks.items()]
             assert not any(host.wait(*writes))
-            reads = [host.start_read(offset, _BLOCK) for offset in blocks]
+            reads = [host.start_read(offset, BLOCK) for offset in blocks]
             assert not any(host.wait(*reads))
             assert [read.data for read in reads] == list(blocks.values())
             host.requests.clear()
@@ -33,7 +33,7 @@ def undisturbed(host):
         eventually(lambda: len(rounds) > seen + 1 or work.done())
 
     with ThreadPoolExecutor(1) as pool:
-        work = pool.submit(scribble)
+        work = pool.submit(write_and_verify)
         try:
             one_more_round()
             yield
@@ -47,5 +47,5 @@ def store(host, offset=0, size=64 * 1024):
     """Write and flush new data, and return it."""
     data = os.urandom(size)
     host.write(offset, data)
-    assert host.wait(host.submit("flush")) == [0]
+    host.flush()
     return data
