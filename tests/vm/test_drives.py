@@ -315,10 +315,8 @@ def test_a_stalled_command_is_aborted_and_sent_again_after_a_reset(machine, benc
 
 def test_a_drive_that_breaks_under_verified_load_is_reset_without_an_error(machine, bench):
     # Its DMA fails. Then it loses its registers too, which only vfio-pci can give back.
-    faults = [
-        ["COMMAND=0:4"],
-        ["COMMAND=0:6", *["BASE_ADDRESS_0=0"] * (machine.driver == drives.VFIO)],
-    ]
+    registers = ["BASE_ADDRESS_0=0"] if machine.driver == drives.VFIO else []
+    faults = [["COMMAND=0:4"], ["COMMAND=0:6", *registers]]
     bench.open(OLD, timeout_seconds=5)
     tenant = bench.tenant(device=OLD.name, size=2 * MIB)
     for resets, fault in enumerate(faults, 1):
