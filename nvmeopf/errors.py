@@ -56,6 +56,11 @@ class RpcError(TargetError):
         super().__init__(message)
         self.code = code
 
+    @property
+    def reason(self) -> str:
+        """The message without the method's name."""
+        return str(self).partition(": ")[2]
+
 
 class NodeError(TargetError):
     """We cannot log in to a node, or cannot work there."""

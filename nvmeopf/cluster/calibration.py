@@ -24,9 +24,9 @@ def _store(context: Context, measured: DeviceRow, calibration: Calibration) -> N
             pass
 
 
-def calibrate(site: StoredTarget, device: DeviceRow, seconds: float) -> Calibrated:
+def calibrate(target: StoredTarget, device: DeviceRow, seconds: float) -> Calibrated:
     """Measure a device and store the result. The rest of its target may change meanwhile."""
-    context, name = site.context, device.full_name
+    context, name = target.context, device.full_name
     if device.scratch:
         raise ConflictError(f"{name} is scratch: its target does not open it")
     if device.problem:
@@ -34,14 +34,14 @@ def calibrate(site: StoredTarget, device: DeviceRow, seconds: float) -> Calibrat
     context.refuse_if_calibrating(name)
     with context.lock_calibration(name):
         # Whoever did not see the lock has finished once this is had.
-        with context.lock_target(site.target.name):
-            site.require_served()
-            restore_sharing(site, device, observe(site.daemon.endpoint))
+        with context.lock_target(target.name):
+            target.require_served()
+            restore_sharing(target, device, observe(target.daemon.endpoint))
         context.notify(f"Measuring {name} for about {seconds:g} s")
-        points = measure(site.prober(), device.name, seconds)
+        points = measure(target.prober(), device.name, seconds)
     calibration = calibration_from(points)
     _store(context, device, calibration)
-    reconcile(context, site.target.name)
+    reconcile(context, target.name)
     return Calibrated(
-        target=site.target.name, device=device.name, calibration=calibration, points=points
+        target=target.name, device=device.name, calibration=calibration, points=points
     )

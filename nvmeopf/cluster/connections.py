@@ -12,14 +12,14 @@ from nvmeopf.schema.hosts import Connection
 from nvmeopf.spdk.live import controllers
 
 
-def connected(site: StoredTarget, subnqn: str | None = None) -> list[Connection]:
+def connected(target: StoredTarget, subnqn: str | None = None) -> list[Connection]:
     """To one tenant or to all. The store is not asked, since a subsystem's NQN names its tenant."""
-    if site.is_away:
-        raise TargetError(f"target {site.target.name}: {OUT_OF_REACH}")
-    if not site.daemon.pid:
+    if target.is_away:
+        raise TargetError(f"target {target.name}: {OUT_OF_REACH}")
+    if not target.daemon.pid:
         return []
     queues: Counter[tuple[str, str, str]] = Counter()
-    for each in controllers(site.daemon.endpoint, subnqn):
+    for each in controllers(target.daemon.endpoint, subnqn):
         if each["subnqn"].startswith(SUBNQN_PREFIX):
             tenant = tenant_name(each["subnqn"])
             queues[tenant, each["hostnqn"], each["address"]] += each["io_queues"]
@@ -29,15 +29,15 @@ def connected(site: StoredTarget, subnqn: str | None = None) -> list[Connection]
     ]
 
 
-def if_known(site: StoredTarget, subnqn: str | None = None) -> list[Connection] | None:
+def if_known(target: StoredTarget, subnqn: str | None = None) -> list[Connection] | None:
     """None if the target cannot say, which must not keep anyone from stopping or changing it."""
     with suppress(TargetError):
-        return connected(site, subnqn)
+        return connected(target, subnqn)
     return None
 
 
 def cut_off_by(
-    site: StoredTarget, subnqn: str, old: TenantSettings, new: TenantSettings
+    target: StoredTarget, subnqn: str, old: TenantSettings, new: TenantSettings
 ) -> list[Connection] | None:
     """The connections that the tenant's `new` settings shut out, or ask for another key."""
     if (old.hosts, old.allow, old.key_ids) == (new.hosts, new.allow, new.key_ids):
@@ -49,5 +49,5 @@ def cut_off_by(
         has_its_key = old.key_ids.get(each.hostnqn) == new.key_ids.get(each.hostnqn)
         return each.hostnqn in hosts and is_allowed and has_its_key
 
-    found = if_known(site, subnqn)
+    found = if_known(target, subnqn)
     return found and [each for each in found if not stays(each)]

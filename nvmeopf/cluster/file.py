@@ -2,7 +2,7 @@
 
 import ipaddress
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -77,11 +77,9 @@ class ClusterFile:
     spec: ClusterSpec
     document: Document
 
-    @contextmanager
-    def naming_lines(self) -> Iterator[None]:
+    def naming_lines(self) -> AbstractContextManager[None]:
         """Within the block, an InputError that names a field is given that field's line."""
-        with _at_lines(self.document):
-            yield
+        return _at_lines(self.document)
 
 
 def read_cluster(path: Path, *, for_server: bool = False) -> ClusterFile:

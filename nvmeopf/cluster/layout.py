@@ -10,18 +10,15 @@ from nvmeopf.cluster.file import check_cluster
 from nvmeopf.errors import InputError
 from nvmeopf.reconciler.devices import device_field
 from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.cluster import ClusterSpec, DeviceSpec, NodeSpec, TargetSpec
 from nvmeopf.schema.fields import DEFAULT_MODEL_SIZE
 from nvmeopf.store.context import Context
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
 
-# The keys that a device's row has just as the cluster file does.
-_AS_GIVEN = DeviceSpec.model_fields.keys() - {"path", "size"}
-
 
 def device_spec(row: DeviceRow, folder: Path) -> DeviceSpec:
-    chosen = {key: getattr(row, key) for key in _AS_GIVEN}
-    return DeviceSpec(path=row.path and folder / row.path, size=row.size or None, **chosen)
+    return model_of(DeviceSpec, row, path=row.path and folder / row.path, size=row.size or None)
 
 
 def spec_of(
@@ -29,10 +26,7 @@ def spec_of(
 ) -> ClusterSpec:
     """The cluster file of these rows. Relative paths on this machine are put under `folder`."""
     return ClusterSpec(
-        nodes={
-            node.name: NodeSpec(**{key: getattr(node, key) for key in NodeSpec.model_fields})
-            for node in nodes
-        },
+        nodes={node.name: model_of(NodeSpec, node) for node in nodes},
         targets={
             target.name: TargetSpec(
                 node=target.node_name,
@@ -49,8 +43,7 @@ def spec_of(
 
 
 def stored_nodes(context: Context) -> list[NodeRow]:
-    with context.database.transaction() as session:
-        return list(session.scalars(select(NodeRow).order_by(NodeRow.name)))
+    return context.database.read(select(NodeRow).order_by(NodeRow.name))
 
 
 def stored_spec(context: Context) -> ClusterSpec:
@@ -60,44 +53,40 @@ def stored_spec(context: Context) -> ClusterSpec:
     return spec_of(nodes, targets, context.home / "devices")
 
 
-def _device_row(site: StoredTarget, name: str, spec: DeviceSpec) -> DeviceRow:
-    target, own, path = site.target.name, site.device_folder, None
+def _device_row(target: StoredTarget, name: str, spec: DeviceSpec) -> DeviceRow:
+    row, own = DeviceRow(target_name=target.name, name=name, **dict(spec)), target.device_folder
+    row.size = spec.size or 0
     if spec.kind == "file":
-        whole = Path(os.path.normpath(own / (spec.path or f"{target}/{name}.img")))
-        path = str(whole.relative_to(own) if whole.is_relative_to(own) else whole)
-    chosen = {key: getattr(spec, key) for key in _AS_GIVEN} | {"size": spec.size or 0}
+        whole = Path(os.path.normpath(own / (spec.path or f"{target.name}/{name}.img")))
+        row.path = str(whole.relative_to(own) if whole.is_relative_to(own) else whole)
     if spec.kind == "model":
-        chosen |= {"size": spec.size or DEFAULT_MODEL_SIZE, "profile": spec.profile or "clean"}
-    return DeviceRow(target_name=target, name=name, path=path, **chosen)
+        row.size, row.profile = spec.size or DEFAULT_MODEL_SIZE, spec.profile or "clean"
+    return row
 
 
-def _check_files_differ(sites: list[StoredTarget]) -> None:
+def _check_files_differ(targets: list[StoredTarget]) -> None:
     """Refuse two devices on one file. A link on another node shows only at opening."""
     files: dict[tuple[str | None, str], DeviceRow] = {}
-    for site in sites:
-        ssh = site.target.node.ssh
-        for device in site.target.devices:
-            if file := site.file_of(device):
+    for target in targets:
+        ssh = target.row.node.ssh
+        for device in target.row.devices:
+            if file := target.file_of(device):
                 key = ssh, str(file) if ssh else os.path.realpath(file)
                 if (first := files.setdefault(key, device)) is not device:
                     problem = f"the device {first.full_name} is the same file"
                     raise InputError(problem, device_field(device, "path"))
 
 
-def rows_for(context: Context, spec: ClusterSpec) -> tuple[list[NodeRow], list[TargetRow]]:
+def rows_for(context: Context, spec: ClusterSpec) -> tuple[list[NodeRow], list[StoredTarget]]:
     """The rows of a cluster file, not yet stored and without their labels. No node is asked."""
     check_cluster(spec)
     nodes = {name: NodeRow(name=name, **dict(node)) for name, node in spec.nodes.items()}
-    sites = []
-    for name, target in spec.targets.items():
-        node, settings = (
-            nodes[spec.node_of(name)],
-            {"port": target.port, "cores": target.cores or []},
-        )
-        site = StoredTarget(
-            context, TargetRow(name=name, node_name=node.name, node=node, **settings)
-        )
-        site.target.devices = [_device_row(site, *item) for item in target.devices.items()]
-        sites.append(site)
-    _check_files_differ(sites)
-    return list(nodes.values()), [site.target for site in sites]
+    targets = []
+    for name, given in spec.targets.items():
+        node, cores = nodes[spec.node_of(name)], given.cores or []
+        row = TargetRow(name=name, node_name=node.name, node=node, port=given.port, cores=cores)
+        target = StoredTarget(context, row)
+        row.devices = [_device_row(target, *item) for item in given.devices.items()]
+        targets.append(target)
+    _check_files_differ(targets)
+    return list(nodes.values()), targets

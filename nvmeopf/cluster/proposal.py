@@ -5,13 +5,15 @@ import ipaddress
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
 from nvmeopf.cluster import layout
 from nvmeopf.errors import BuildError, ConflictError, ForbiddenError, InputError, NodeError
-from nvmeopf.reconciler.devices import check_device, device_field
+from nvmeopf.reconciler.devices import StoredDevice, check_device, device_field
 from nvmeopf.reconciler.target import StoredTarget, check_cores, launch_config
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.cluster import LINK_LOCAL, NodeSpec
 from nvmeopf.schema.status import Change, Difference
 from nvmeopf.store import queries
@@ -34,15 +36,16 @@ class Proposal:
     context: Context
     old: Inventory
     nodes: list[NodeRow]
-    targets: list[TargetRow]
+    targets: dict[str, StoredTarget]
     adopt: bool
     erase: Collection[str]
     # Devices that the home has had, though the store may have forgotten them.
-    remembered: Collection[tuple[str, str]]
+    remembered: Collection[str]
 
     @property
     def devices(self) -> dict[tuple[str, str], DeviceRow]:
-        return {(row.target_name, row.name): row for each in self.targets for row in each.devices}
+        rows = (row for target in self.targets.values() for row in target.row.devices)
+        return {(row.target_name, row.name): row for row in rows}
 
     @property
     def retired_devices(self) -> set[tuple[str, str]]:
@@ -52,10 +55,10 @@ class Proposal:
 
     @property
     def removed_targets(self) -> set[str]:
-        return self.old.targets.keys() - {target.name for target in self.targets}
+        return self.old.targets.keys() - self.targets.keys()
 
-    def old_site(self, target: str) -> StoredTarget:
-        return StoredTarget(self.context, self.old.targets[target])
+    def old_target(self, name: str) -> StoredTarget:
+        return StoredTarget(self.context, self.old.targets[name])
 
     def stored(self, device: DeviceRow) -> DeviceRow | None:
         usage = self.old.usage.get((device.target_name, device.name))
@@ -65,22 +68,22 @@ class Proposal:
         usage = self.old.usage.get((device.target_name, device.name))
         return usage.classes.total() if usage else 0
 
-    def has_moved(self, target: TargetRow) -> bool:
+    def has_moved(self, target: StoredTarget) -> bool:
         """Whether its node has another `ssh`, which may be another name for the same machine."""
         stored = self.old.targets.get(target.name)
-        return stored is not None and stored.node.ssh != target.node.ssh
+        return stored is not None and stored.node.ssh != target.row.node.ssh
 
-    def changes_spdk(self, target: TargetRow) -> bool:
+    def changes_spdk(self, target: StoredTarget) -> bool:
         stored = self.old.targets.get(target.name)
-        return target.node.spdk_prefix != (stored.node.spdk_prefix if stored else None)
+        return target.row.node.spdk_prefix != (stored.node.spdk_prefix if stored else None)
 
     def keeps_medium(self, device: DeviceRow) -> bool:
         stored = self.stored(device)
         return stored is not None and stored.medium == device.medium
 
-    def is_changed(self, target: TargetRow, device: DeviceRow) -> bool:
+    def is_changed(self, device: DeviceRow) -> bool:
         """Whether it is new, changed or to be erased."""
-        stored = self.stored(device)
+        stored, target = self.stored(device), self.targets[device.target_name]
         if not stored or device.full_name in self.erase or self.has_moved(target):
             return True
         # One that was away when it was stored has yet to tell its size.
@@ -89,89 +92,82 @@ class Proposal:
         before, after = ((*row.medium, row.core, row.scratch) for row in (stored, device))
         return before != after or device.size not in (0, stored.size)
 
-    def needs_opening(self, target: TargetRow, device: DeviceRow) -> bool:
+    def needs_opening(self, device: DeviceRow) -> bool:
         """Whether it is changed. When adopting, so is any device without tenants."""
         is_doubtful = not device.is_volatile and not self.tenant_count(device)
-        is_adopting = self.adopt and not self.is_stopped_by_name(target)
-        is_due = self.is_changed(target, device) or (is_adopting and is_doubtful)
+        is_adopting = self.adopt and not self.is_stopped_by_name(device.target_name)
+        is_due = self.is_changed(device) or (is_adopting and is_doubtful)
         return is_due and not device.scratch
 
     def may_be_made(self, device: DeviceRow) -> bool:
         """An empty file must never stand in for one that is only away, as on an unmounted disk."""
         if device.full_name in self.erase:
             return True
-        is_forgotten = (device.target_name, device.name) in self.remembered and not self.stored(
-            device
-        )
+        is_forgotten = device.full_name in self.remembered and not self.stored(device)
         return not (self.adopt or is_forgotten or self.tenant_count(device))
 
-    def differs(self, target: TargetRow) -> bool:
+    def differs(self, target: StoredTarget) -> bool:
         stored = self.old.targets.get(target.name)
-        settings = target.node.ssh, target.node.address, target.port, target.cores
-        if not stored or settings != (
-            stored.node.ssh,
-            stored.node.address,
-            stored.port,
-            stored.cores,
-        ):
+        settings = attrgetter("node.ssh", "node.address", "port", "cores")
+        if not stored or settings(stored) != settings(target.row):
             return True
-        changed = (self.is_changed(target, device) for device in target.devices)
-        return self.changes_spdk(target) or any(changed) or bool(self.retuned_drive(target))
+        is_changed = any(map(self.is_changed, target.row.devices))
+        return self.changes_spdk(target) or is_changed or bool(self.retuned_drive(target))
 
-    def retuned_drive(self, target: TargetRow) -> DeviceRow | None:
+    def retuned_drive(self, target: StoredTarget) -> DeviceRow | None:
         """A drive whose settings change. A drive takes those only when it is opened."""
-        pairs = ((self.stored(row), row) for row in target.served_devices)
+        pairs = ((self.stored(row), row) for row in target.row.served_devices)
         return next(
             (new for old, new in pairs if old and old.drive_settings != new.drive_settings), None
         )
 
-    def is_stopped_by_name(self, target: TargetRow) -> bool:
-        stored = self.old.targets.get(target.name)
-        return stored is not None and stored.stopped_by_name
+    def is_stopped_by_name(self, target: str) -> bool:
+        return target in self.old.targets and self.old.targets[target].stopped_by_name
 
     @property
     def may_find_devices(self) -> bool:
         """Whether a stored device may turn up under another name."""
-        opened = (
-            row for each in self.targets for row in each.devices if self.needs_opening(each, row)
-        )
+        opened = filter(self.needs_opening, self.devices.values())
         return self.adopt and any(not row.is_volatile for row in opened)
 
-    def is_touched(self, target: TargetRow) -> bool:
-        opens = (self.needs_opening(target, device) for device in target.devices)
-        return self.differs(target) or any(opens)
+    def touched_targets(self) -> list[StoredTarget]:
+        """The targets that differ, or have a device to open."""
+        return [each for each in self.targets.values() if self.differs(each) or self.to_open(each)]
+
+    def to_open(self, target: StoredTarget) -> list[StoredDevice]:
+        return [StoredDevice(target, row) for row in target.row.devices if self.needs_opening(row)]
 
 
-def _is_lost(site: StoredTarget) -> bool:
+def _is_lost(target: StoredTarget) -> bool:
     try:
-        site.node.call(commands.exists, site.device_folder)
+        target.node.call(commands.exists, target.device_folder)
     except NodeError:
         return True
     return False
 
 
-def _check_wiped(site: StoredTarget, usage: Usage) -> None:
-    old, file = usage.device, site.file_of(usage.device)
-    if old.problem or _is_lost(site):
+def _check_wiped(target: StoredTarget, usage: Usage) -> None:
+    old, file = usage.device, target.file_of(usage.device)
+    if old.problem or _is_lost(target):
         return
-    if old.pci or (file and site.node.call(commands.exists, file)):
+    if old.pci or (file and target.node.call(commands.exists, file)):
         problem = f"{usage.name} still has deleted tenants' data: run nvmeopf up first, to wipe it"
         raise ConflictError(problem, device_field(old))
 
 
 def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None:
-    old, site = usage.device, proposal.old_site(usage.device.target_name)
+    old, target = usage.device, proposal.old_target(usage.device.target_name)
     count = usage.classes.total()
     # A node that is gone for good can never confirm its tenants' deletion. One whose target stays
     # may come back, and must then still find them to be cut off.
     is_given_up = old.target_name in proposal.removed_targets
-    if is_given_up and count == usage.deleting > 0 and _is_lost(site):
+    if is_given_up and count == usage.deleting > 0 and _is_lost(target):
         return
     if count:
         holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"
         if not new:
             stop = f". To move it, first run nvmeopf target stop {old.target_name}"
-            hint = stop if proposal.adopt and site.is_served() else ""
+            hint = stop if proposal.adopt and target.is_served() else ""
             raise ConflictError(f"{holds}, and cannot be removed{hint}", device_field(old))
         if usage.name in proposal.erase:
             raise ConflictError(f"{holds}; remove them before it is erased", "erase")
@@ -179,14 +175,12 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
             raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
         if new.kind != old.kind or new.size not in (0, old.size):
             raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
-        if usage.with_p99_target and (old.chosen_scheduler, new.chosen_scheduler) == (
-            "fair",
-            "none",
-        ):
+        loses_scheduler = (old.chosen_scheduler, new.chosen_scheduler) == ("fair", "none")
+        if usage.with_p99_target and loses_scheduler:
             problem = f"{usage.name} needs the fair scheduler while a tenant on it has a p99 target"
             raise ConflictError(problem, device_field(new, "scheduler"))
     elif usage.wiping and (not new or new.scratch or new.medium != old.medium):
-        _check_wiped(site, usage)
+        _check_wiped(target, usage)
     elif old.unknown_volumes and new and new.scratch:
         problem = "has volumes that the store does not know, and cannot be scratch"
         raise ConflictError(f"{usage.name} {problem}", device_field(new, "scratch"))
@@ -204,49 +198,49 @@ def check_kept(proposal: Proposal, moving: Collection[tuple[str, str]]) -> None:
             _check_kept(proposal, usage, wanted.get(key))
 
 
-def check_devices(proposal: Proposal, site: StoredTarget) -> None:
-    for device in site.target.devices:
-        if proposal.is_changed(site.target, device):
-            check_device(site, device, may_be_away=not proposal.may_be_made(device))
+def check_devices(proposal: Proposal, target: StoredTarget) -> None:
+    for device in target.row.devices:
+        if proposal.is_changed(device):
+            check_device(target, device, may_be_away=not proposal.may_be_made(device))
 
 
-def check_port(site: StoredTarget) -> None:
-    target, address = site.target, site.target.node.address
+def check_port(target: StoredTarget) -> None:
+    address, port = target.row.node.address, target.row.port
+    address_field = f"nodes.{target.row.node_name}.address"
     if ":" in address and ipaddress.ip_address(address).is_link_local:
-        raise InputError(f"{address} {LINK_LOCAL}", f"nodes.{target.node_name}.address")
+        raise InputError(f"{address} {LINK_LOCAL}", address_field)
     try:
-        site.node.call(free_port, address, target.port)
+        target.node.call(free_port, address, port)
     except OSError as error:
         if error.errno not in (errno.EADDRINUSE, errno.EACCES):
-            machine = "this machine" if site.node.is_local else site.node.name
+            machine = "this machine" if target.node.is_local else target.node.name
             problem = f"{address} is not an address of {machine}"
             if error.errno != errno.EADDRNOTAVAIL:
                 problem = f"{machine} cannot listen on {address}: {error.strerror}"
-            raise InputError(problem, f"nodes.{target.node_name}.address") from error
+            raise InputError(problem, address_field) from error
         state = "already in use" if error.errno == errno.EADDRINUSE else "only for root"
-        problem = f"port {target.port} on {address} is {state}"
+        problem = f"port {port} on {address} is {state}"
         raise ConflictError(problem, f"targets.{target.name}.port") from error
 
 
-def _check_move(proposal: Proposal, site: StoredTarget) -> None:
+def _check_move(proposal: Proposal, target: StoredTarget) -> None:
     """It must not go on running where it was. If that node is lost, its drives may have moved."""
     with suppress(NodeError):
-        if there := proposal.old_site(site.target.name).daemon.process:
-            here = site.daemon.process
+        if there := proposal.old_target(target.name).daemon.process:
+            here = target.daemon.process
             if not here or here.instance != there.instance:
-                raise ConflictError(DOWN_FIRST, f"targets.{site.target.name}.node")
+                raise ConflictError(DOWN_FIRST, f"targets.{target.name}.node")
 
 
-def _check_spdk(proposal: Proposal, site: StoredTarget) -> None:
-    prefix, field = site.target.node.spdk_prefix, f"nodes.{site.target.node_name}.spdk_prefix"
-    if not proposal.changes_spdk(site.target):
+def _check_spdk(proposal: Proposal, target: StoredTarget) -> None:
+    prefix, field = target.row.node.spdk_prefix, f"nodes.{target.row.node_name}.spdk_prefix"
+    if not proposal.changes_spdk(target):
         return
     try:
-        if site.daemon.pid and not site.node.call(
-            runs_program, site.daemon.pid, site.build().target
-        ):
+        pid = target.daemon.pid
+        if pid and not target.node.call(runs_program, pid, target.build().target):
             raise ConflictError(DOWN_FIRST, field)
-        if prefix and site.node.is_local:
+        if prefix and target.node.is_local:
             installed_spdk(Path(prefix))
     except BuildError as error:
         raise InputError(str(error), field) from error
@@ -257,9 +251,7 @@ def check_prefixes(proposal: Proposal) -> None:
     context = proposal.context
     if context.device_folders is None:
         return
-    stored = {
-        node.spdk_prefix for node in layout.stored_spec(context).nodes.values() if not node.ssh
-    }
+    stored = {node.spdk_prefix for node in layout.stored_nodes(context) if not node.ssh}
     for node in proposal.nodes:
         is_new = not node.ssh and node.spdk_prefix not in (None, *stored)
         if is_new and not StoredTarget(context, TargetRow(node=node)).deployed:
@@ -267,22 +259,22 @@ def check_prefixes(proposal: Proposal) -> None:
             raise ForbiddenError(problem, f"nodes.{node.name}.spdk_prefix")
 
 
-def check_target(proposal: Proposal, site: StoredTarget) -> None:
-    target, daemon = site.target, site.daemon
-    check_cores(site)
-    _check_spdk(proposal, site)
+def check_target(proposal: Proposal, target: StoredTarget) -> None:
+    daemon = target.daemon
+    check_cores(target)
+    _check_spdk(proposal, target)
     if proposal.has_moved(target):
-        _check_move(proposal, site)
+        _check_move(proposal, target)
     if not daemon.pid:
-        check_port(site)
+        check_port(target)
         return
     if drive := proposal.retuned_drive(target):
         raise ConflictError(DOWN_FIRST, device_field(drive))
-    running, wanted = daemon.config, launch_config(site)
+    running, wanted = daemon.config, launch_config(target)
     differences = {
-        f"nodes.{target.node_name}.address": wanted.address != running.address,
+        f"nodes.{target.row.node_name}.address": wanted.address != running.address,
         f"targets.{target.name}.port": wanted.port != running.port,
-        f"targets.{target.name}.cores": target.cores not in ([], running.cores),
+        f"targets.{target.name}.cores": target.row.cores not in ([], running.cores),
         f"targets.{target.name}.devices": wanted.device_memory > running.device_memory
         or not set(wanted.drives) <= set(running.drives),
     }
@@ -294,25 +286,22 @@ _Kind = Literal["node", "target", "device"]
 _Parts = dict[tuple[_Kind, str], dict[str, Any]]
 
 
-def _parts(context: Context, nodes: Iterable[NodeRow], targets: Iterable[TargetRow]) -> _Parts:
+def _parts(nodes: Iterable[NodeRow], targets: Iterable[StoredTarget]) -> _Parts:
     """The settings of each node, target and device."""
-    parts: _Parts = {}
-    for node in nodes:
-        parts["node", node.name] = {key: getattr(node, key) for key in NodeSpec.model_fields}
-    for row in targets:
+    parts: _Parts = {("node", node.name): dict(model_of(NodeSpec, node)) for node in nodes}
+    for target in targets:
+        row = target.row
         parts["target", row.name] = {"node": row.node_name, "port": row.port, "cores": row.cores}
         for device in row.devices:
-            spec = layout.device_spec(device, StoredTarget(context, row).device_folder)
+            spec = layout.device_spec(device, target.device_folder)
             parts["device", device.full_name] = spec.model_dump(mode="json", exclude_none=True)
     return parts
 
 
 def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Difference]:
     def value(settings: dict[str, Any], key: str) -> Any:
-        is_default = settings.get(key) == [] or (
-            key in ("api", "scratch") and not settings.get(key)
-        )
-        return None if is_default else settings.get(key)
+        found = settings.get(key)
+        return None if found == [] or (key in ("api", "scratch") and not found) else found
 
     pairs = {key: (value(old, key), value(new, key)) for key in old | new}
     return {key: Difference(old=was, new=now) for key, (was, now) in pairs.items() if was != now}
@@ -320,9 +309,9 @@ def _changed_keys(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Differe
 
 def differences(proposal: Proposal) -> Iterator[Change]:
     """How the proposal differs from the stored cluster. Call this before it is stored."""
-    stored_nodes = layout.stored_nodes(proposal.context)
-    old = _parts(proposal.context, stored_nodes, proposal.old.targets.values())
-    new = _parts(proposal.context, proposal.nodes, proposal.targets)
+    old_targets = map(proposal.old_target, proposal.old.targets)
+    old = _parts(layout.stored_nodes(proposal.context), old_targets)
+    new = _parts(proposal.nodes, proposal.targets.values())
     for key in new | old:
         settings = _changed_keys(old.get(key, {}), new.get(key, {}))
         if settings:
@@ -338,9 +327,8 @@ def starts(names: Iterable[str]) -> list[Change]:
 
 def places(context: Context) -> dict[str, str]:
     """Each tenant's TARGET/DEVICE."""
-    with context.database.transaction() as session:
-        rows = session.scalars(queries.visible(context).order_by(TenantRow.name))
-        return {row.name: f"{row.target_name}/{row.device_name}" for row in rows}
+    rows = context.database.read(queries.visible(context).order_by(TenantRow.name))
+    return {row.name: f"{row.target_name}/{row.device_name}" for row in rows}
 
 
 def adoptions(before: dict[str, str], after: dict[str, str]) -> list[Change]:

@@ -50,7 +50,6 @@ from nvmeopf.schema.status import Change
 from nvmeopf.spdk.live import Record
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import inventory
-from nvmeopf.store.queries import record_target
 from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 from nvmeopf.system import commands, drives
 
@@ -58,9 +57,9 @@ from nvmeopf.system import commands, drives
 Moves = dict[tuple[str, str], DeviceRow]
 
 
-def _is_open(site: StoredTarget, device: DeviceRow) -> bool:
+def _is_open(target: StoredTarget, device: DeviceRow) -> bool:
     try:
-        return bool(site.daemon.pid and StoredDevice(site, device).label())
+        return bool(target.daemon.pid and StoredDevice(target, device).label())
     except NodeError:
         return False
     except TargetError:
@@ -68,20 +67,21 @@ def _is_open(site: StoredTarget, device: DeviceRow) -> bool:
         return True
 
 
-def _is_there(site: StoredTarget, device: DeviceRow) -> bool:
+def _is_there(target: StoredTarget, device: DeviceRow) -> bool:
     with suppress(NodeError):
-        if file := site.file_of(device):
-            return site.node.call(commands.exists, file)
-        return not site.node.call(drives.why_not_usable, str(device.pci))
+        if file := target.file_of(device):
+            return target.node.call(commands.exists, file)
+        return not target.node.call(drives.why_not_usable, str(device.pci))
     return False
 
 
-def _may_follow(proposal: Proposal, old: DeviceRow, new: DeviceRow, *, is_new: bool) -> bool:
-    site = proposal.old_site(old.target_name)
-    if proposal.tenant_count(new) or _is_open(site, old):
+def _may_follow(proposal: Proposal, old: DeviceRow, new: DeviceRow) -> bool:
+    target = proposal.old_target(old.target_name)
+    if proposal.tenant_count(new) or _is_open(target, old):
         return False
-    is_removed = (old.target_name, old.name) not in proposal.devices
-    return is_removed or (is_new and (site.target.stopped_by_name or not _is_there(site, old)))
+    if (old.target_name, old.name) not in proposal.devices:
+        return True
+    return proposal.is_changed(new) and (target.row.stopped_by_name or not _is_there(target, old))
 
 
 def find_moves(proposal: Proposal) -> Moves:
@@ -92,21 +92,18 @@ def find_moves(proposal: Proposal) -> Moves:
         if usage.reserved or usage.wiping
     }
     moves: Moves = {}
-    for target in proposal.targets:
-        for new in (each for each in target.devices if proposal.needs_opening(target, each)):
-            old = holders.get(new.uuid)
-            if old and old.full_name != new.full_name:
-                is_new = proposal.is_changed(target, new)
-                if _may_follow(proposal, old, new, is_new=is_new):
-                    moves.setdefault((old.target_name, old.name), new)
+    for new in filter(proposal.needs_opening, proposal.devices.values()):
+        old = holders.get(new.uuid)
+        if old and old.full_name != new.full_name and _may_follow(proposal, old, new):
+            moves.setdefault((old.target_name, old.name), new)
     return moves
 
 
 def store_moves(session: Session, proposal: Proposal, moves: Moves) -> None:
     """Before the devices that the tenants leave are removed, and after the nodes are stored."""
-    targets = {target.name: target for target in proposal.targets}
     for (target, device), new in moves.items():
-        session.merge(new if new.target_name in proposal.old.targets else targets[new.target_name])
+        is_stored = new.target_name in proposal.old.targets
+        session.merge(new if is_stored else proposal.targets[new.target_name].row)
         session.flush()
         tenants = update(TenantRow).filter_by(target_name=target, device_name=device)
         session.execute(tenants.values(target_name=new.target_name, device_name=new.name))
@@ -166,42 +163,37 @@ def _prepare(proposal: Proposal, device: StoredDevice, undo: ExitStack) -> None:
         raise ConflictError(unknown_volumes_problem(row, count), device_field(row))
 
 
-def _to_open(proposal: Proposal, site: StoredTarget) -> list[StoredDevice]:
-    rows = (row for row in site.target.devices if proposal.needs_opening(site.target, row))
-    return [StoredDevice(site, row) for row in rows]
-
-
-def _stop(site: StoredTarget) -> None:
+def _stop(target: StoredTarget) -> None:
     try:
-        site.daemon.stop()
+        target.daemon.stop()
     except NodeError as error:
-        site.context.notify(f"Warning: the target {site.target.name} may still run: {error}")
+        target.context.notify(f"Warning: the target {target.name} may still run: {error}")
 
 
-def _confirm_stop(site: StoredTarget) -> None:
+def _confirm_stop(target: StoredTarget) -> None:
     with suppress(NodeError):
-        if not site.daemon.pid:
-            record_target(site.context, site.target.name, problem=None)
+        if not target.daemon.pid:
+            target.record(problem=None)
 
 
-def _start(proposal: Proposal, undo: ExitStack, site: StoredTarget) -> list[ConflictError]:
+def _start(proposal: Proposal, undo: ExitStack, target: StoredTarget) -> list[ConflictError]:
     """Returns why each device that adopting passed over failed.
 
     A target that was stopped by name runs only to open its new devices, and serves no tenant.
     """
-    if not proposal.is_stopped_by_name(site.target):
-        site.target.should_run = True
-    elif _to_open(proposal, site):
+    if not proposal.is_stopped_by_name(target.name):
+        target.row.should_run = True
+    elif proposal.to_open(target):
         # Which has the reconciler stop it again, even if this process dies.
-        record_target(site.context, site.target.name, problem=NOT_STOPPED)
-        undo.callback(_confirm_stop, site)
+        target.record(problem=NOT_STOPPED)
+        undo.callback(_confirm_stop, target)
     else:
         return []
-    if not site.daemon.pid:
-        undo.callback(_stop, site)
-    ensure_running(site)
+    if not target.daemon.pid:
+        undo.callback(_stop, target)
+    ensure_running(target)
     refusals = []
-    for device in _to_open(proposal, site):
+    for device in proposal.to_open(target):
         try:
             _prepare(proposal, device, undo)
         except ConflictError as error:
@@ -209,78 +201,78 @@ def _start(proposal: Proposal, undo: ExitStack, site: StoredTarget) -> list[Conf
             is_broken = isinstance(error.__cause__, RpcError) and not proposal.tenant_count(row)
             if not (proposal.adopt and is_broken) or row.full_name in proposal.erase:
                 raise
-            if proposal.is_changed(site.target, row):
+            if proposal.is_changed(row):
                 refusals.append(error)
                 take_label(row, NO_LABEL)
     return refusals
 
 
-def _erase(proposal: Proposal, site: StoredTarget) -> None:
-    for device in _to_open(proposal, site):
+def _erase(proposal: Proposal, target: StoredTarget) -> None:
+    for device in proposal.to_open(target):
         if device.row.full_name in proposal.erase:
             with _as_refusal(proposal, device):
                 take_label(device.row, device.open(erase=True))
 
 
-def _start_all(proposal: Proposal, sites: list[StoredTarget], undo: ExitStack) -> Moves:
-    outcomes = in_parallel(partial(_start, proposal, undo), sites)
+def _start_all(proposal: Proposal, targets: list[StoredTarget], undo: ExitStack) -> Moves:
+    outcomes = in_parallel(partial(_start, proposal, undo), targets)
     refusals = [error for errors in outcomes for error in errors]
     # A broken device is stored as such, unless there is no other that it would hold up.
-    if refusals and len(refusals) == sum(len(each.served_devices) for each in proposal.targets):
+    if refusals and len(refusals) == sum(not row.scratch for row in proposal.devices.values()):
         raise refusals[0]
     moves = find_moves(proposal) if proposal.adopt else {}
     if proposal.may_find_devices:
         check_kept(proposal, moves)
     # Erasing cannot be undone, so it waits until nothing is left to refuse.
-    in_parallel(partial(_erase, proposal), sites)
+    in_parallel(partial(_erase, proposal), targets)
     return moves
 
 
 def _check(
-    proposal: Proposal, undo: ExitStack | None, site: StoredTarget
+    proposal: Proposal, undo: ExitStack | None, target: StoredTarget
 ) -> UnreachableError | None:
     """Refuse a target that its node cannot have. Without `undo`, nothing is changed."""
     try:
-        check_devices(proposal, site)
+        check_devices(proposal, target)
         if proposal.adopt and not undo:
-            site = replace(site, heeds_owner=False)
-        elif proposal.adopt and undo and (owner := site.daemon.take_over()):
-            undo.callback(site.daemon.hand_back, owner)
-        check_target(proposal, site)
-        if not undo and site.daemon.pid:
-            for device in _to_open(proposal, site):
+            target = replace(target, heeds_owner=False)
+        elif proposal.adopt and undo and (owner := target.daemon.take_over()):
+            undo.callback(target.daemon.hand_back, owner)
+        check_target(proposal, target)
+        if not undo and target.daemon.pid:
+            for device in proposal.to_open(target):
                 _label_if_open(proposal, device)
     except UnreachableError as error:
         return error
     return None
 
 
-def _defer(proposal: Proposal, target: TargetRow) -> bool:
+def _defer(proposal: Proposal, target: StoredTarget) -> bool:
     """Leave a target on an unreachable node to the reconciler, if that puts no data at stake."""
     if not proposal.differs(target):
         return True
     stored = proposal.old.targets.get(target.name)
     has_run = stored and (stored.restored_pid or not all(d.pending for d in stored.served_devices))
-    is_erased = any(device.full_name in proposal.erase for device in target.devices)
+    is_erased = any(device.full_name in proposal.erase for device in target.row.devices)
     # The reconciler would not hold a token to the server's device folders.
     if has_run or is_erased or proposal.context.device_folders is not None:
         return False
-    target.should_run = not proposal.is_stopped_by_name(target)
-    for device in target.served_devices:
+    target.row.should_run = not proposal.is_stopped_by_name(target.name)
+    for device in target.row.served_devices:
         take_label(device, NO_LABEL)
         device.pending = device.is_volatile or proposal.may_be_made(device)
     return True
 
 
 def _reachable(
-    proposal: Proposal, sites: list[StoredTarget], undo: ExitStack | None, may_defer: bool
+    proposal: Proposal, targets: list[StoredTarget], undo: ExitStack | None, may_defer: bool
 ) -> list[StoredTarget]:
-    errors = in_parallel(partial(_check, proposal, undo), sites)
-    is_hopeless = len(sites) == len(proposal.targets) and all(errors)
-    for site, error in zip(sites, errors, strict=True):
-        if error and (is_hopeless or not may_defer or not _defer(proposal, site.target)):
+    errors = in_parallel(partial(_check, proposal, undo), targets)
+    is_hopeless = len(targets) == len(proposal.targets) and all(errors)
+    for target, error in zip(targets, errors, strict=True):
+        if error and (is_hopeless or not may_defer or not _defer(proposal, target)):
             raise error
-    return [site for site, error in zip(sites, errors, strict=True) if not error]
+    return [target for target, error in zip(targets, errors, strict=True) if not error]
 
 
 def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
@@ -294,13 +286,12 @@ def _keep_calibration(proposal: Proposal, device: DeviceRow) -> None:
 
 def _fill_in(proposal: Proposal) -> None:
     """Complete the devices' rows with what the cluster file leaves to the store."""
-    for target in proposal.targets:
-        for device in target.devices:
-            _keep_calibration(proposal, device)
-            if (stored := proposal.stored(device)) and not proposal.is_changed(target, device):
-                device.size = stored.size
-            elif device.scratch:
-                take_label(device, NO_LABEL)
+    for device in proposal.devices.values():
+        _keep_calibration(proposal, device)
+        if (stored := proposal.stored(device)) and not proposal.is_changed(device):
+            device.size = stored.size
+        elif device.scratch:
+            take_label(device, NO_LABEL)
 
 
 def _save(proposal: Proposal, moves: Moves) -> None:
@@ -311,8 +302,8 @@ def _save(proposal: Proposal, moves: Moves) -> None:
         for target, device in proposal.retired_devices:
             # Only deleted tenants, whose space will now never be handed out.
             session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
-        for row in proposal.targets:
-            session.merge(row)
+        for each in proposal.targets.values():
+            session.merge(each.row)
             session.flush()
         for name in proposal.removed_targets:
             session.delete(session.get_one(TargetRow, name))
@@ -323,21 +314,20 @@ def _save(proposal: Proposal, moves: Moves) -> None:
 
 def _retire(proposal: Proposal) -> None:
     """Stop removed targets and close retired devices. Files and drives keep what they hold."""
-    in_parallel(_stop, map(proposal.old_site, proposal.removed_targets))
+    in_parallel(_stop, map(proposal.old_target, proposal.removed_targets))
     for key in proposal.retired_devices:
         if key[0] not in proposal.removed_targets:
-            StoredDevice(proposal.old_site(key[0]), proposal.old.usage[key].device).close()
+            StoredDevice(proposal.old_target(key[0]), proposal.old.usage[key].device).close()
 
 
 def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
     """Of the devices that are left out. Tenants never leave one that a running target has open."""
-    left_out = {
-        key: usage for key, usage in proposal.old.usage.items() if key not in proposal.devices
-    }
+    old = proposal.old.usage
+    left_out = old.keys() - proposal.devices.keys()
     return [
         key
-        for key, usage in left_out.items()
-        if usage.device.problem or not proposal.old_site(key[0]).is_served()
+        for key in left_out
+        if old[key].device.problem or not proposal.old_target(key[0]).is_served()
     ]
 
 
@@ -346,9 +336,10 @@ def propose(
 ) -> Proposal:
     """Check a new cluster against the store. Hold the cluster's lock until it is rolled out."""
     known = backup.known_spec(context).targets.items()
-    remembered = {(name, device) for name, target in known for device in target.devices}
+    remembered = {f"{name}/{device}" for name, target in known for device in target.devices}
     nodes, targets = layout.rows_for(context, spec)
-    proposal = Proposal(context, inventory(context), nodes, targets, adopt, erase, remembered)
+    by_name = {target.name: target for target in targets}
+    proposal = Proposal(context, inventory(context), nodes, by_name, adopt, erase, remembered)
     # Only the labels can tell whether a device that is left out has moved.
     check_kept(proposal, _not_in_service(proposal) if proposal.may_find_devices else ())
     check_prefixes(proposal)
@@ -356,17 +347,9 @@ def propose(
     return proposal
 
 
-def touched_sites(proposal: Proposal) -> list[StoredTarget]:
-    return [
-        StoredTarget(proposal.context, each)
-        for each in proposal.targets
-        if proposal.is_touched(each)
-    ]
-
-
 def preview(proposal: Proposal) -> list[Change]:
     """What rolling it out would change. It refuses all that shows without opening a device."""
-    _reachable(proposal, touched_sites(proposal), None, may_defer=True)
+    _reachable(proposal, proposal.touched_targets(), None, may_defer=True)
     return list(differences(proposal))
 
 
@@ -375,8 +358,8 @@ def roll_out(proposal: Proposal, *, may_defer: bool = False) -> list[Change]:
 
     If `may_defer`, a node that is out of reach need not stop the others.
     """
-    context, touched = proposal.context, touched_sites(proposal)
-    names = {site.target.name for site in touched} | proposal.removed_targets
+    context, touched = proposal.context, proposal.touched_targets()
+    names = {target.name for target in touched} | proposal.removed_targets
     names |= {target for target, _ in proposal.retired_devices}
     if proposal.may_find_devices:
         names |= proposal.old.targets.keys()
@@ -385,7 +368,8 @@ def roll_out(proposal: Proposal, *, may_defer: bool = False) -> list[Change]:
             locks.enter_context(context.lock_target(name))
         touched = _reachable(proposal, touched, undo, may_defer)
         changes = list(differences(proposal))
-        with backup.saving_copy(context, layout.spec_of(proposal.nodes, proposal.targets)):
+        spec = layout.spec_of(proposal.nodes, (each.row for each in proposal.targets.values()))
+        with backup.saving_copy(context, spec):
             moves = _start_all(proposal, touched, undo)
             context.database.bind_home()
             _save(proposal, moves)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
@@ -12,7 +12,7 @@ from nvmeopf.cluster import backup, connections, layout, lifecycle, status
 from nvmeopf.cluster.calibration import calibrate
 from nvmeopf.cluster.doctor.diagnosis import diagnose, store_fault
 from nvmeopf.cluster.proposal import Proposal, adoptions, places, starts
-from nvmeopf.cluster.rollout import preview, propose, roll_out, touched_sites
+from nvmeopf.cluster.rollout import preview, propose, roll_out
 from nvmeopf.errors import ConflictError, InputError, NotFoundError, StoreError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.target import StoredTarget
@@ -29,6 +29,8 @@ from nvmeopf.store.inventory import Usage, inventory
 from nvmeopf.store.queries import check_target_filter, page_from_all
 from nvmeopf.validation import parse, quote
 
+_Item = TypeVar("_Item")
+
 
 def _propose(context: Context, request: Up) -> Proposal:
     spec = request.cluster or backup.fallback_spec(context)
@@ -37,10 +39,10 @@ def _propose(context: Context, request: Up) -> Proposal:
 
 def preview_up(context: Context, request: Up) -> list[Change]:
     proposal = _propose(context, request)
-    names = [each.name for each in proposal.targets if not proposal.is_stopped_by_name(each)]
+    names = [name for name in proposal.targets if not proposal.is_stopped_by_name(name)]
 
     def is_served(name: str) -> bool:
-        return name in proposal.old.targets and proposal.old_site(name).is_served()
+        return name in proposal.old.targets and proposal.old_target(name).is_served()
 
     changes, served = preview(proposal), in_parallel(is_served, names)
     return changes + starts(n for n, up in zip(names, served, strict=True) if not up)
@@ -50,7 +52,7 @@ def bring_up(context: Context, request: Up) -> list[Change]:
     proposal = _propose(context, request)
     places_before = places(context) if request.adopt else {}
     changes = roll_out(proposal, may_defer=True)
-    lifecycle.start(context, [each.name for each in proposal.targets], adopt=request.adopt)
+    lifecycle.start(context, proposal.targets.keys(), adopt=request.adopt)
     before = {name: row.restored_instance for name, row in proposal.old.targets.items()}
     after = inventory(context).targets.values()
     changes += starts(r.name for r in after if r.restored_instance != before.get(r.name))
@@ -59,7 +61,7 @@ def bring_up(context: Context, request: Up) -> list[Change]:
     return changes
 
 
-def _member(collection: dict[str, Any], kind: str, name: str) -> Any:
+def _member(collection: dict[str, _Item], kind: str, name: str) -> _Item:
     if name not in collection:
         raise NotFoundError(f"there is no {kind} {quote(name)}")
     return collection[name]
@@ -85,11 +87,10 @@ class ClusterService:
                 lifecycle.store_pending_down(self._context)
                 yield
 
-    def _site(self, name: str) -> StoredTarget:
+    def _stored_target(self, name: str) -> StoredTarget:
         self._context.require_admin()
-        return StoredTarget(
-            self._context, _member(inventory(self._context).targets, "target", name)
-        )
+        targets = {each.name: each for each in StoredTarget.all(self._context)}
+        return _member(targets, "target", name)
 
     @contextmanager
     def _editing(
@@ -101,7 +102,7 @@ class ClusterService:
             yield edited
             try:
                 proposal = propose(self._context, parse(schema.ClusterSpec, edited))
-                touched = [site.target.name for site in touched_sites(proposal)]
+                touched = [target.name for target in proposal.touched_targets()]
                 roll_out(proposal)
                 lifecycle.start(self._context, touched)
             except InputError as error:
@@ -122,7 +123,7 @@ class ClusterService:
         else:
             with self._changing("cluster.up", "", request):
                 changes = bring_up(context, request)
-            in_parallel(partial(wipe_all, context), inventory(context).targets)
+            in_parallel(wipe_all, StoredTarget.all(context))
         return UpResult(**dict(self.status()), changes=changes)
 
     def down(self) -> Status:
@@ -192,26 +193,26 @@ class ClusterService:
 
     def target_connections(self, name: str) -> Page[Connection]:
         """The hosts that are connected to its tenants now, all on one page."""
-        return Page(items=connections.connected(self._site(name)), next=None)
+        return Page(items=connections.connected(self._stored_target(name)), next=None)
 
     def start_target(self, name: str) -> Target:
         with self._changing("target.start", name, None):
-            lifecycle.start_by_name(self._site(name))
-        wipe_all(self._context, name)
+            lifecycle.start_by_name(target := self._stored_target(name))
+        wipe_all(target)
         return self.target(name)
 
     def stop_target(self, name: str) -> Target:
         """Stop a target. It stays stopped until it is started by name."""
         with self._changing("target.stop", name, None):
-            cut_off = lifecycle.stop_by_name(self._site(name))
+            cut_off = lifecycle.stop_by_name(self._stored_target(name))
         return self.target(name).model_copy(update={"disconnected": cut_off})
 
     def restart_target(self, name: str) -> Target:
         """End its process if it has one, and start it."""
         with self._changing("target.restart", name, None):
-            cut_off = lifecycle.end(site := self._site(name))
-            lifecycle.start_by_name(site)
-        wipe_all(self._context, name)
+            cut_off = lifecycle.end(target := self._stored_target(name))
+            lifecycle.start_by_name(target)
+        wipe_all(target)
         return self.target(name).model_copy(update={"disconnected": cut_off})
 
     def devices(
@@ -233,8 +234,7 @@ class ClusterService:
 
     def device(self, target: str, name: str) -> Device:
         devices = {device.name: device for device in self.target(target).devices}
-        found: Device = _member(devices, "device", name)
-        return found
+        return _member(devices, "device", name)
 
     def add_device(self, target: str, new: schema.NewDevice) -> Device:
         """Add a device, and start its target unless that was stopped by name."""
@@ -247,10 +247,9 @@ class ClusterService:
         """Measure an idle device on a temporary volume, and store and apply the result."""
         context, request = self._context, request or Calibrate()
         with audited(context, "device.calibrate", f"{target}/{name}", request):
-            context.require_admin()
-            row = _member(inventory(context).targets, "target", target)
-            device = _member({each.name: each for each in row.devices}, "device", name)
-            return calibrate(StoredTarget(context, row), device, request.seconds)
+            stored = self._stored_target(target)
+            device = _member({each.name: each for each in stored.row.devices}, "device", name)
+            return calibrate(stored, device, request.seconds)
 
     def remove_device(self, target: str, name: str) -> None:
         """Close and forget a device that has no tenants. Its file stays."""

@@ -7,8 +7,6 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from sqlalchemy import select
-
 from nvmeopf.errors import TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.target import StoredTarget
@@ -17,7 +15,7 @@ from nvmeopf.spdk import rpc
 from nvmeopf.spdk.live import Record, counts, schedulers
 from nvmeopf.store import queries
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.store.tables import TenantRow
 
 # Eight buckets to a power of two.
 _PRECISION = 3
@@ -29,25 +27,24 @@ def _verdict(entry: Record) -> dict[str, Any]:
     return {f"p99_{key}": entry[f"target_{key}"] for key in ("met", "seconds", "seconds_met")}
 
 
-def p99_verdicts(site: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
+def p99_verdicts(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
     """By name, the keys of P99 that the target fills in. Nothing if it does not answer."""
     names = {row.subnqn: row.name for row in rows if row.p99_target}
     calls = [("opf_tenant_list", {"subnqn": subnqn, "histograms": False}) for subnqn in names]
     with suppress(TargetError):
-        answers = rpc.call_all(site.daemon.endpoint, calls, timeout=3) if calls else []
+        answers = rpc.call_all(target.daemon.endpoint, calls, timeout=3) if calls else []
         entries = (entry for each in answers if isinstance(each, list) for entry in each)
         return {names[each["subnqn"]]: _verdict(each) for each in entries if not each["hostnqn"]}
     return {}
 
 
-def channels(site: StoredTarget) -> dict[str, Channels]:
+def channels(target: StoredTarget) -> dict[str, Channels]:
     """The open queues of each tenant that is connected. Nothing if the target does not answer."""
-    with site.context.database.transaction() as session:
-        own = queries.visible(site.context).where(TenantRow.target_name == site.target.name)
-        names = {row.subnqn: row.name for row in session.scalars(own)}
+    own = queries.visible(target.context).where(TenantRow.target_name == target.name)
+    names = {row.subnqn: row.name for row in target.context.database.read(own)}
     found = {}
     with suppress(TargetError):
-        for entry in counts(site.daemon.endpoint, None, None) if names else ():
+        for entry in counts(target.daemon.endpoint, None, None) if names else ():
             if entry["connections"] and entry["subnqn"] in names:
                 shm = entry["shm_connections"]
                 found[names[entry["subnqn"]]] = Channels(shm=shm, tcp=entry["connections"] - shm)
@@ -69,32 +66,32 @@ def _sharing(seen: Record) -> Sharing:
     )
 
 
-def sharing(site: StoredTarget) -> dict[str, Sharing]:
+def sharing(target: StoredTarget) -> dict[str, Sharing]:
     """What the fair scheduler sees of each device that has it."""
-    found = schedulers(site.daemon.endpoint)
+    found = schedulers(target.daemon.endpoint)
     return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
 
 
-def _device_stats(site: StoredTarget, rows: list[TenantRow]) -> list[DeviceStats]:
+def _device_stats(target: StoredTarget, rows: list[TenantRow]) -> list[DeviceStats]:
     own = {row.device_name for row in rows}
     return [
-        DeviceStats(name=name, target=site.target.name, **dict(each))
-        for name, each in sorted(sharing(site).items())
-        if name in own or not site.context.only_tenant
+        DeviceStats(name=name, target=target.name, **dict(each))
+        for name, each in sorted(sharing(target).items())
+        if name in own or not target.context.only_tenant
     ]
 
 
-def _ask(site: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
-    names, target = {row.subnqn: row.name for row in rows}, site.target.name
+def _ask(target: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
+    names = {row.subnqn: row.name for row in rows}
     only = rows[0].subnqn if len(rows) == 1 else None
     return [
         TenantStats(
             **entry | _verdict(entry) | {"p99_target_us": entry["p99_target_us"] or None},
             name=names[entry["subnqn"]],
-            target=target,
+            target=target.name,
             time=time.time(),
         )
-        for entry in counts(site.daemon.endpoint, only, _PRECISION)
+        for entry in counts(target.daemon.endpoint, only, _PRECISION)
         if entry["subnqn"] in names
     ]
 
@@ -106,13 +103,13 @@ def tenant_stats(context: Context, name: str) -> TenantStats:
     raise TargetError(f"the target {row.target_name} is not serving {name}")
 
 
-def _answers_within(site: StoredTarget, timeout: float) -> bool:
+def _answers_within(target: StoredTarget, timeout: float) -> bool:
     """Whether the target answers in time. A slower login goes on, for the next caller."""
     answer: SimpleQueue[bool] = SimpleQueue()
 
     def ask() -> None:
         try:
-            answer.put(site.daemon.answers())
+            answer.put(target.daemon.answers())
         except TargetError:
             answer.put(False)
 
@@ -123,22 +120,20 @@ def _answers_within(site: StoredTarget, timeout: float) -> bool:
 
 
 def all_stats(context: Context, only_target: str | None, timeout: float | None) -> Stats:
-    query = queries.visible(context, only_target)
-    with context.database.transaction() as session:
-        rows = session.scalars(query).all()
-        stored = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
-    targets = [each for each in stored if only_target in (None, each.name)]
+    rows = context.database.read(queries.visible(context, only_target))
+    targets = [each for each in StoredTarget.all(context) if only_target in (None, each.name)]
     if context.only_tenant:
         targets = [each for each in targets if each.name in {row.target_name for row in rows}]
 
-    def ask(target: TargetRow) -> Stats | None:
-        site = StoredTarget(context, target)
-        if site.is_away:
+    def ask(target: StoredTarget) -> Stats | None:
+        if target.is_away:
             return None
         with suppress(TargetError):
-            if timeout is None or _answers_within(site, timeout):
+            if timeout is None or _answers_within(target, timeout):
                 own = [row for row in rows if row.target_name == target.name]
-                return Stats(tenants=_ask(site, own), devices=_device_stats(site, own), targets={})
+                return Stats(
+                    tenants=_ask(target, own), devices=_device_stats(target, own), targets={}
+                )
         return None
 
     answers = dict(zip((each.name for each in targets), in_parallel(ask, targets), strict=True))

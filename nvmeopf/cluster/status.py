@@ -13,6 +13,7 @@ from nvmeopf.cluster.stats import channels, sharing
 from nvmeopf.errors import NodeError, RpcError, StoreError, TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.schema.status import Device, Status, Target, TargetState
@@ -47,12 +48,12 @@ def _device_problems(device: Record) -> Iterator[str]:
         )
 
 
-def _lost_drives(site: StoredTarget, devices: list[Record]) -> dict[str, str]:
+def _lost_drives(target: StoredTarget, devices: list[Record]) -> dict[str, str]:
     """The drives that the target has let go of, each with its problem."""
-    if site.context.is_changing(site.target.name):
+    if target.context.is_changing(target.name):
         return {}
-    names = {row.name for row in site.target.served_devices if row.pci and not row.problem}
-    problem = f"the drive has failed (see {site.daemon.log}). To try it again: nvmeopf up"
+    names = {row.name for row in target.row.served_devices if row.pci and not row.problem}
+    problem = f"the drive has failed (see {target.daemon.log}). To try it again: nvmeopf up"
     return dict.fromkeys(names - {each["bdev"] for each in devices}, problem)
 
 
@@ -71,10 +72,10 @@ def _queue_problem(limits: Record) -> str | None:
     )
 
 
-def live_problems(site: StoredTarget) -> LiveProblems:
+def live_problems(target: StoredTarget) -> LiveProblems:
     calls: list[rpc.Call] = [("opf_device_list", {}), ("opf_queue_limits", {})]
     try:
-        devices, limits = rpc.call_all(site.daemon.endpoint, calls, timeout=10)
+        devices, limits = rpc.call_all(target.daemon.endpoint, calls, timeout=10)
     except TargetError:
         return LiveProblems()
     if isinstance(devices, RpcError):
@@ -82,7 +83,7 @@ def live_problems(site: StoredTarget) -> LiveProblems:
     found = {each["bdev"]: ". Also, ".join(_device_problems(each)) for each in devices}
     return LiveProblems(
         None if isinstance(limits, RpcError) else _queue_problem(limits),
-        {name: text for name, text in found.items() if text} | _lost_drives(site, devices),
+        {name: text for name, text in found.items() if text} | _lost_drives(target, devices),
     )
 
 
@@ -92,7 +93,7 @@ def _original_of(device: DeviceRow, found: Inventory) -> str | None:
     return next((each.name for each in twins if each.reserved and each.device is not device), None)
 
 
-def _warning(site: StoredTarget, usage: Usage, found: Inventory) -> str | None:
+def _warning(target: StoredTarget, usage: Usage, found: Inventory) -> str | None:
     if names := sorted(usage.device.unknown_volumes):
         if original := _original_of(usage.device, found):
             return (
@@ -109,124 +110,110 @@ def _warning(site: StoredTarget, usage: Usage, found: Inventory) -> str | None:
         what = "a model" if usage.device.kind == "model" else "memory"
         return f"it is {what}: its tenants' data ends with the target"
     with suppress(OSError, NodeError):
-        if usage.reserved and (path := site.file_of(usage.device)) and not site.is_away:
-            file = site.node.call(device_files.examine, path)
-            if (
-                file.exists
-                and (short := usage.reserved - file.room)
-                > usage.classes.total() * usage.device.extent_size
-            ):
+        if usage.reserved and (path := target.file_of(usage.device)) and not target.is_away:
+            file = target.node.call(device_files.examine, path)
+            short = usage.reserved - file.room
+            if file.exists and short > usage.classes.total() * usage.device.extent_size:
                 return (
                     f"its volumes reserve {round_size(short)} more than its filesystem has room for"
                 )
     return None
 
 
-def _sharing(site: StoredTarget) -> dict[str, Sharing]:
+def _sharing(target: StoredTarget) -> dict[str, Sharing]:
     with suppress(TargetError):
-        return sharing(site)
+        return sharing(target)
     return {}
 
 
-def _spdk(site: StoredTarget) -> str | None:
+def _spdk(target: StoredTarget) -> str | None:
     with suppress(TargetError):
-        return release_of(site.daemon.endpoint).spdk
+        return release_of(target.daemon.endpoint).spdk
     return None
 
 
 def _device_views(
-    site: StoredTarget, found: Inventory, seen: dict[str, Sharing], live: LiveProblems
-) -> list[Device]:
-    target = site.target.name
-    return [
-        Device(
-            name=usage.device.name,
-            target=target,
-            kind=usage.device.kind,
-            path=(file := site.file_of(usage.device)) and str(file),
-            pci=usage.device.pci,
-            scratch=usage.device.scratch,
-            capacity_bytes=usage.device.capacity,
+    target: StoredTarget, found: Inventory, live: LiveProblems | None
+) -> Iterator[Device]:
+    """`live` is None unless the target is running."""
+    seen = _sharing(target) if live else {}
+    for usage in found.devices(target.name):
+        row, file = usage.device, target.file_of(usage.device)
+        problem = live.devices.get(row.name) if live else None
+        yield model_of(
+            Device,
+            row,
+            target=target.name,
+            path=file and str(file),
+            capacity_bytes=row.capacity,
             free_bytes=usage.free,
             wiping_bytes=usage.wiping,
-            unknown_volumes=sorted(usage.device.unknown_volumes),
-            problem=usage.device.problem or live.devices.get(usage.device.name),
-            warning=None
-            if "no room" in live.devices.get(usage.device.name, "")
-            else _warning(site, usage, found),
-            profile=usage.device.profile,
-            slowdown=usage.device.slowdown,
-            scheduler=usage.device.chosen_scheduler,
-            calibration=usage.device.calibration,
-            calibrated=usage.device.calibrated,
-            sharing=seen.get(usage.device.name),
+            unknown_volumes=sorted(row.unknown_volumes),
+            problem=row.problem or problem,
+            warning=None if "no room" in (problem or "") else _warning(target, usage, found),
+            scheduler=row.chosen_scheduler,
+            sharing=seen.get(row.name),
         )
-        for usage in found.devices(target)
-    ]
 
 
-def device_views(context: Context, found: Inventory, target: str) -> list[Device]:
-    site = StoredTarget(context, found.targets[target])
-    if not site.is_served():
-        return _device_views(site, found, {}, LiveProblems())
-    return _device_views(site, found, _sharing(site), live_problems(site))
+def device_views(context: Context, found: Inventory, name: str) -> list[Device]:
+    target = StoredTarget(context, found.targets[name])
+    return list(_device_views(target, found, live_problems(target) if target.is_served() else None))
 
 
-def _state(site: StoredTarget, process: TargetInstance | None) -> tuple[TargetState, str | None]:
-    target = site.target
-    if not process and not site.should_run:
+def _state(target: StoredTarget, process: TargetInstance | None) -> tuple[TargetState, str | None]:
+    if not process and not target.should_run:
         return "stopped", None
     if not process:
-        return "failed", target.problem or "it has died: run nvmeopf up"
-    if not site.is_restored(process):
-        is_unattended = site.should_run and not site.context.is_changing(target.name)
+        return "failed", target.row.problem or "it has died: run nvmeopf up"
+    if not target.is_restored(process):
+        is_unattended = target.should_run and not target.context.is_changing(target.name)
         alone = "it has started again without its tenants: run nvmeopf up"
-        return "starting", target.problem or (alone if is_unattended else None)
-    if not site.daemon.answers():
+        return "starting", target.row.problem or (alone if is_unattended else None)
+    if not target.daemon.answers():
         return "unresponsive", f"it does not answer (pid {process.pid})"
-    if not site.should_run:
-        command = f"target stop {target.name}" if target.stopped_by_name else "down"
+    if not target.should_run:
+        command = f"target stop {target.name}" if target.row.stopped_by_name else "down"
         return "running", f"it was to stop: run nvmeopf {command}"
-    return "running", target.problem
+    return "running", target.row.problem
 
 
 def target_view(context: Context, found: Inventory, name: str) -> Target:
-    target, classes = found.targets[name], found.classes(name)
-    site = StoredTarget(context, target)
-    daemon = site.daemon
+    row, classes = found.targets[name], found.classes(name)
+    target = StoredTarget(context, row)
+    daemon = target.daemon
     warning = None
     try:
         process = daemon.process
-        if process and site.is_outdated(process.pid):
+        if process and target.is_outdated(process.pid):
             warning = f"it still runs an older data path: run nvmeopf target restart {name}"
-        state, problem = _state(site, process)
-        cores = daemon.config.cores if process else target.cores
+        state, problem = _state(target, process)
+        cores = daemon.config.cores if process else row.cores
     except NodeError as error:
-        process, state, problem, cores = None, "unreachable", str(error), target.cores
-        if site.is_known_stopped:
+        process, state, problem, cores = None, "unreachable", str(error), row.cores
+        if target.is_known_stopped:
             state, problem = "stopped", None
-    live = live_problems(site) if state == "running" else LiveProblems()
-    seen = _sharing(site) if state == "running" else {}
-    if target.stopped_by_name:
+    live = live_problems(target) if state == "running" else None
+    if row.stopped_by_name:
         warning = f"it was stopped by name, and stays so until: nvmeopf target start {name}"
     return Target(
         name=name,
-        node=target.node_name,
+        node=row.node_name,
         state=state,
-        problem=problem or live.target,
+        problem=problem or (live.target if live else None),
         pid=process and process.pid,
         rpc_socket=process and str(process.rpc_socket),
         log=str(daemon.log),
-        address=target.node.address,
-        port=target.port,
+        address=row.node.address,
+        port=row.port,
         cores=cores,
         tenants={each: classes[each] for each in ("latency", "throughput")},
-        devices=_device_views(site, found, seen, live),
+        devices=list(_device_views(target, found, live)),
         warning=warning,
-        stopped_by_name=target.stopped_by_name,
-        channels=channels(site) if state == "running" else {},
+        stopped_by_name=row.stopped_by_name,
+        channels=channels(target) if state == "running" else {},
         shm_folder=str(daemon.shm_folder),
-        spdk=_spdk(site) if state == "running" else None,
+        spdk=_spdk(target) if state == "running" else None,
     )
 
 
@@ -236,11 +223,6 @@ def _calibration_warnings(context: Context) -> list[str]:
     except StoreError as error:
         return [f"tenants have uncalibrated windows: {error}"]
     return []
-
-
-def _store_warnings(context: Context) -> list[str]:
-    faults = lost_store(context), disk_fault(context.home)
-    return [str(fault) for fault in faults if fault]
 
 
 def _loopback_warnings(found: Inventory) -> list[str]:
@@ -254,9 +236,8 @@ def _loopback_warnings(found: Inventory) -> list[str]:
 
 def tenant_problems(context: Context) -> dict[str, str]:
     failed = select(TenantRow).where(TenantRow.problem.is_not(None), TenantRow.state != "wiping")
-    with context.database.transaction() as session:
-        rows = session.scalars(failed.order_by(TenantRow.name))
-        return {row.name: str(row.problem) for row in rows}
+    rows = context.database.read(failed.order_by(TenantRow.name))
+    return {row.name: str(row.problem) for row in rows}
 
 
 def status(context: Context) -> Status:
@@ -275,6 +256,6 @@ def status(context: Context) -> Status:
             *(f"{name}: {device.warning}" for name, device in devices.items() if device.warning),
             *_loopback_warnings(found),
             *_calibration_warnings(context),
-            *_store_warnings(context),
+            *(str(fault) for fault in (lost_store(context), disk_fault(context.home)) if fault),
         ],
     )

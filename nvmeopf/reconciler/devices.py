@@ -45,12 +45,12 @@ def unknown_volumes_problem(row: DeviceRow, count: int) -> str:
 class StoredDevice(TargetDevice):
     """A device of the store, on its target."""
 
-    def __init__(self, site: StoredTarget, row: DeviceRow) -> None:
-        self.site, self.row, self.file = site, row, site.file_of(row)
-        super().__init__(site.daemon, DesiredDevice.of(row, path=self.file))
+    def __init__(self, target: StoredTarget, row: DeviceRow) -> None:
+        self.stored_target, self.row, self.file = target, row, target.file_of(row)
+        super().__init__(target.daemon, DesiredDevice.of(row, path=self.file))
 
     def report_format(self, progress: str) -> None:
-        self.site.context.notify(f"Formatting {self.row.full_name}: {progress}")
+        self.stored_target.context.notify(f"Formatting {self.row.full_name}: {progress}")
 
     def is_as_stored(self, label: Record) -> bool:
         """Whether the open device of this name is this file, drive or memory, on this core."""
@@ -69,11 +69,11 @@ class StoredDevice(TargetDevice):
 
         def remove() -> None:
             with suppress(NodeError):
-                self.site.node.call(device_files.remove, file)
+                self.target.node.call(device_files.remove, file)
 
-        if self.site.node.call(device_files.create, file):
+        if self.target.node.call(device_files.create, file):
             undo.callback(remove)
-        self.site.node.call(device_files.size_if_empty, file, self.row.size)
+        self.target.node.call(device_files.size_if_empty, file, self.row.size)
 
 
 _MIN_DEVICE = 9 * MIB
@@ -94,13 +94,13 @@ def check_device_folder(context: Context, path: Path, field: str, node: BaseNode
             raise ForbiddenError("is outside the server's device folders (--device-folder)", field)
 
 
-def _check_file(site: StoredTarget, device: DeviceRow, path: Path, may_be_away: bool) -> None:
+def _check_file(target: StoredTarget, device: DeviceRow, path: Path, may_be_away: bool) -> None:
     field = device_field(device, "path")
-    check_device_folder(site.context, path, field, site.node)
-    found = site.node.call(device_files.examine, path)
+    check_device_folder(target.context, path, field, target.node)
+    found = target.node.call(device_files.examine, path)
     if found.exists and not found.is_regular:
         raise InputError(f"{path} is not a regular file", field)
-    if not (may_be_away or found.has_folder or path.is_relative_to(site.device_folder)):
+    if not (may_be_away or found.has_folder or path.is_relative_to(target.device_folder)):
         raise InputError(f"there is no folder {path.parent}", field)
     if found.size:
         if device.size not in (0, found.size):
@@ -109,16 +109,16 @@ def _check_file(site: StoredTarget, device: DeviceRow, path: Path, may_be_away: 
         device.size = found.size - found.size % BLOCK_SIZE
 
 
-def check_device(site: StoredTarget, device: DeviceRow, *, may_be_away: bool) -> None:
+def check_device(target: StoredTarget, device: DeviceRow, *, may_be_away: bool) -> None:
     """Check a device that is new or is to be erased, and fill in an existing file's size."""
     size_field = device_field(device, "size")
     if device.pci:
-        if not may_be_away and (problem := site.node.call(drives.why_not_usable, device.pci)):
+        if not may_be_away and (problem := target.node.call(drives.why_not_usable, device.pci)):
             raise ConflictError(problem, device_field(device, "pci"))
         return
     try:
-        if file := site.file_of(device):
-            _check_file(site, device, file, may_be_away)
+        if file := target.file_of(device):
+            _check_file(target, device, file, may_be_away)
     except (OSError, RuntimeError) as error:
         raise InputError(str(error), device_field(device, "path")) from error
     if not device.size:
@@ -129,7 +129,7 @@ def check_device(site: StoredTarget, device: DeviceRow, *, may_be_away: bool) ->
         )
     if device.size < _MIN_DEVICE:
         raise InputError(f"must be at least {format_size(_MIN_DEVICE)}", size_field)
-    if not device.path and device.size > site.node.call(available_memory):
-        machine = "this machine" if site.node.is_local else site.node.name
+    if not device.path and device.size > target.node.call(available_memory):
+        machine = "this machine" if target.node.is_local else target.node.name
         problem = f"{format_size(device.size)} is more than {machine}'s free memory"
         raise InputError(problem, size_field)

@@ -6,9 +6,10 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
-from nvmeopf.reconciler import devices, records
+from nvmeopf.reconciler import records
 from nvmeopf.reconciler.devices import (
     StoredDevice,
+    check_device,
     take_label,
     unknown_volumes_problem,
     volume_count,
@@ -22,10 +23,9 @@ from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import Live, Record, observe
 from nvmeopf.spdk.probe import is_temporary, remove_temporary
 from nvmeopf.store.context import Context
-from nvmeopf.store.queries import record_target, save, tenants_of
-from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.store.queries import save
+from nvmeopf.store.tables import DeviceRow, TenantRow
 from nvmeopf.system import commands, drives
-from nvmeopf.system.supervisor import TargetInstance
 
 
 def device_problem(device: StoredDevice, label: Record) -> str | None:
@@ -37,7 +37,7 @@ def device_problem(device: StoredDevice, label: Record) -> str | None:
         return (
             f"{medium} has the label of another device; if it is the right one: nvmeopf up --adopt"
         )
-    if file and not device.site.node.call(commands.exists, file):
+    if file and not device.target.node.call(commands.exists, file):
         return f"{file} was moved or deleted while open. If deleted, its data ends with the target"
     return None
 
@@ -46,8 +46,8 @@ def _open_pending(device: StoredDevice) -> str | None:
     """Make or open a device as `up` would have, had its node been in reach."""
     try:
         # Only the home's owner can have stored it so, whoever starts its target now.
-        site = replace(device.site, context=replace(device.site.context, device_folders=None))
-        devices.check_device(site, device.row, may_be_away=False)
+        context = replace(device.stored_target.context, device_folders=None)
+        check_device(replace(device.stored_target, context=context), device.row, may_be_away=False)
         with ExitStack() as undo:
             device.create_file(undo)
             label = device.label() or device.open(format_blank=True)
@@ -68,7 +68,7 @@ def _open_device(device: StoredDevice, live: Live) -> str | None:
         return _open_pending(device)
     if row.name in live.devices:
         return device_problem(device, live.devices[row.name])
-    if row.pci and (problem := device.site.node.call(drives.why_not_usable, row.pci)):
+    if row.pci and (problem := device.target.node.call(drives.why_not_usable, row.pci)):
         return problem
     try:
         problem = device_problem(device, device.open())
@@ -79,10 +79,10 @@ def _open_device(device: StoredDevice, live: Live) -> str | None:
     return problem
 
 
-def _adopt(context: Context, target: TargetRow, live: Live) -> None:
+def _adopt(target: StoredTarget, live: Live) -> None:
     """Store the tenants that the devices' labels describe and the store lacks."""
-    stored = {device.name for device in target.served_devices}
-    with context.database.transaction() as session:
+    stored = {device.name for device in target.row.served_devices}
+    with target.context.database.transaction() as session:
         uuids = set(session.scalars(select(TenantRow.uuid)))
         names = set(session.scalars(select(TenantRow.name).where(TenantRow.state != "wiping")))
         for (device, _), volume in live.volumes.items():
@@ -109,13 +109,13 @@ def temporary_volumes(device: DeviceRow, live: Live) -> list[str]:
     return [name for name, volume in own if is_temporary(volume)]
 
 
-def restore_sharing(site: StoredTarget, device: DeviceRow, live: Live) -> None:
+def restore_sharing(target: StoredTarget, device: DeviceRow, live: Live) -> None:
     """Set a device's scheduler, and remove the volume of a calibration that was killed."""
     for name in temporary_volumes(device, live):
         with suppress(RpcError):
-            remove_temporary(site.daemon.endpoint, device.name, name, live)
+            remove_temporary(target.daemon.endpoint, device.name, name, live)
     if device.name in live.devices:
-        apply(site.daemon, Desired(devices=[StoredDevice(site, device).desired]), live)
+        apply(target.daemon, Desired(devices=[StoredDevice(target, device).desired]), live)
 
 
 def strays(rows: list[TenantRow], live: Live) -> set[str]:
@@ -125,42 +125,44 @@ def strays(rows: list[TenantRow], live: Live) -> set[str]:
     return found - kept
 
 
-def _restore_devices(site: StoredTarget) -> Live:
+def _restore_devices(target: StoredTarget) -> Live:
     """Open the target's devices and set their schedulers. Returns what it then has."""
-    context, target, endpoint = site.context, site.target, site.daemon.endpoint
+    devices, endpoint = target.row.served_devices, target.daemon.endpoint
     live = observe(endpoint)
-    for device in target.served_devices:
-        device.problem = _open_device(StoredDevice(site, device), live)
-    if any(device.name not in live.devices for device in target.served_devices):
+    for device in devices:
+        device.problem = _open_device(StoredDevice(target, device), live)
+    if any(device.name not in live.devices for device in devices):
         live = observe(endpoint)
-    for device in target.served_devices:
-        if not context.is_calibrating(device.full_name):
-            restore_sharing(site, device, live)
+    for device in devices:
+        if not target.context.is_calibrating(device.full_name):
+            restore_sharing(target, device, live)
     return live
 
 
-def _restore(site: StoredTarget, adopt: bool) -> TargetInstance | None:
-    """Start the target, give it its devices and tenants, and return its process."""
-    context, target, daemon = site.context, site.target, site.daemon
+def _restore(target: StoredTarget, adopt: bool) -> None:
+    """Start the target, give it its devices and tenants, and record which process has them."""
+    daemon = target.daemon
     if adopt:
         daemon.take_over()
-    ensure_running(site)
-    process, live = daemon.process, _restore_devices(site)
+    ensure_running(target)
+    process, live = daemon.process, _restore_devices(target)
     if adopt:
-        _adopt(context, target, live)
-    rows = tenants_of(context, target.name)
-    with context.database.transaction() as session:
-        for device in target.served_devices:
+        _adopt(target, live)
+    rows = target.tenants()
+    with target.context.database.transaction() as session:
+        for device in target.row.served_devices:
             device.unknown_volumes = unknown_volumes(device, rows, live)
             session.add(device)
         for row in rows:
             if newer := records.newer_in_label(row, live):
                 save(session, row, newer)
-    repick(context, target, rows)
-    converge(context, target, rows, live)
+    repick(target, rows)
+    converge(target, rows, live)
     if nqns := strays(rows, live):
         try_apply(daemon, Desired(withdrawn=sorted(nqns)), live)
-    return process
+    pid, instance = (process.pid, process.instance) if process else (None, None)
+    if (target.row.restored_instance, target.row.problem) != (instance, None):
+        target.record(restored_pid=pid, restored_instance=instance, problem=None)
 
 
 def refresh_windows(context: Context, name: str) -> None:
@@ -168,21 +170,12 @@ def refresh_windows(context: Context, name: str) -> None:
 
     That change stands whatever happens here, and reconciling does what this could not.
     """
-    with context.database.transaction() as session:
-        target = session.get(TargetRow, name)
-    if not target or not WindowPicker(context, target).is_outdated:
+    target = StoredTarget.find(context, name)
+    if not target or not WindowPicker(target).is_outdated:
         return
     with context.lock_target(name), suppress(TargetError):
-        changed = repick(context, target, tenants_of(context, name))
-        if changed and (site := StoredTarget(context, target)).is_served():
-            converge(context, target, changed, observe(site.daemon.endpoint))
-
-
-def _record_restored(site: StoredTarget, process: TargetInstance | None) -> None:
-    pid, instance = (process.pid, process.instance) if process else (None, None)
-    if (site.target.restored_instance, site.target.problem) != (instance, None):
-        values = {"restored_pid": pid, "restored_instance": instance, "problem": None}
-        record_target(site.context, site.target.name, **values)
+        if (changed := repick(target, target.tenants())) and target.is_served():
+            converge(target, changed, observe(target.daemon.endpoint))
 
 
 def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
@@ -190,18 +183,15 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
     tenant. To adopt, hold the cluster's lock.
     """
     with context.lock_target(name):
-        with context.database.transaction() as session:
-            target = session.get(TargetRow, name)
-        if not target:
+        if not (target := StoredTarget.find(context, name)):
             return
-        site = StoredTarget(context, target)
         try:
-            if site.should_run:
-                _record_restored(site, _restore(site, adopt))
-            elif site.is_away or (target.stopped_by_name and target.problem):
-                site.daemon.stop()
-                record_target(context, name, problem=None)
+            if target.should_run:
+                _restore(target, adopt)
+            elif target.is_away or (target.row.stopped_by_name and target.row.problem):
+                target.daemon.stop()
+                target.record(problem=None)
         except UnreachableError:
-            record_target(context, name, problem=OUT_OF_REACH)
+            target.record(problem=OUT_OF_REACH)
         except (TargetError, BuildError, OSError) as error:
-            record_target(context, name, problem=str(error))
+            target.record(problem=str(error))

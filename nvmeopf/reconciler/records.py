@@ -7,6 +7,7 @@ from uuid import UUID
 from pydantic import Field, ValidationError
 
 from nvmeopf.schema import fields
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.fields import BLOCK_SIZE, DEFAULT_BUDGETS, Name
 from nvmeopf.schema.hosts import Host
 from nvmeopf.schema.tenants import Terms
@@ -27,7 +28,7 @@ class TenantSettings(Terms):
 
     @classmethod
     def of(cls, row: TenantRow) -> "TenantSettings":
-        return cls.model_validate({name: getattr(row, name) for name in cls.model_fields})
+        return model_of(cls, row)
 
     def columns(self) -> dict[str, Any]:
         return self.model_dump(
@@ -64,21 +65,14 @@ def next_revision(last: int = 0) -> int:
 
 def desired(row: TenantRow, *, has_data: bool = True) -> DesiredTenant:
     """What a stored tenant's target should have for it."""
-    settings = TenantSettings.of(row)
-    note = _Note(version=3, name=row.name, revision=row.revision, **dict(settings))
-    return DesiredTenant(
-        name=row.name,
-        uuid=row.uuid,
+    note = model_of(_Note, row, version=3)
+    return model_of(
+        DesiredTenant,
+        row,
         device=row.device_name,
-        size=row.size,
-        block_size=row.block_size,
-        policy=settings.policy(row.auto_window),
-        hosts=tuple(settings.hosts),
+        policy=note.policy(row.auto_window),
         note=note.model_dump_json(exclude_none=True),
         has_data=has_data,
-        auth=settings.auth,
-        key_ids=settings.key_ids,
-        keys=row.keys,
     )
 
 

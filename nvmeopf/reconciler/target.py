@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlalchemy import ColumnElement, select, update
+
 from nvmeopf.errors import InputError, NodeError, TargetError
 from nvmeopf.nodes.base import BaseNode
 from nvmeopf.spdk.build import Build, build, source_digest
@@ -12,7 +14,7 @@ from nvmeopf.spdk.probe import Prober
 from nvmeopf.store.context import Context
 from nvmeopf.store.faults import make_room
 from nvmeopf.store.inventory import MAX_TENANTS
-from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow
+from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
 from nvmeopf.system.health import runs_program
 from nvmeopf.system.installed import CURRENT_BUILD, STATE, Installed, installed_build
 from nvmeopf.system.machine import target_cores
@@ -29,24 +31,50 @@ class StoredTarget:
     """A target's row in the store, and through it the target's node and process."""
 
     context: Context
-    target: TargetRow
+    row: TargetRow
     # False to look at a target that another home runs, as before adopting it.
     heeds_owner: bool = True
 
     @classmethod
+    def all(cls, context: Context, *where: ColumnElement[bool]) -> list["StoredTarget"]:
+        """The stored targets that meet the conditions, in the order of their names."""
+        query = select(TargetRow).where(*where).order_by(TargetRow.name)
+        return [cls(context, row) for row in context.database.read(query)]
+
+    @classmethod
+    def find(cls, context: Context, name: str) -> "StoredTarget | None":
+        return next(iter(cls.all(context, TargetRow.name == name)), None)
+
+    @classmethod
     def named(cls, context: Context, name: str) -> "StoredTarget":
         """The target of that name. One that the store lacks may still run on this machine."""
-        with context.database.transaction() as session:
-            found = session.get(TargetRow, name)
-        return cls(context, found or TargetRow(name=name, node=NodeRow(name="local")))
+        local = TargetRow(name=name, node=NodeRow(name="local"))
+        return cls.find(context, name) or cls(context, local)
+
+    @property
+    def name(self) -> str:
+        return self.row.name
+
+    @property
+    def target(self) -> TargetRow:
+        return self.row
+
+    def tenants(self, *where: ColumnElement[bool]) -> list[TenantRow]:
+        """Its tenants that meet the conditions, including those that are being deleted."""
+        query = select(TenantRow).where(TenantRow.target_name == self.name, *where)
+        return self.context.database.read(query)
+
+    def record(self, **values: object) -> None:
+        """Change these columns in the store. `row` stays as it was read."""
+        self.context.database.write(update(TargetRow).filter_by(name=self.name).values(values))
 
     @property
     def node(self) -> BaseNode:
-        return self.context.fleet.node(self.target.node.name, self.target.node.ssh)
+        return self.context.fleet.node(self.row.node.name, self.row.node.ssh)
 
     @property
     def _state(self) -> Path:
-        return STATE if self.target.node.ssh else self.context.home
+        return STATE if self.row.node.ssh else self.context.home
 
     @property
     def device_folder(self) -> Path:
@@ -55,11 +83,11 @@ class StoredTarget:
     @property
     def daemon(self) -> Daemon:
         owner = self.context.identity() if self._state == STATE and self.heeds_owner else None
-        return Daemon(self._state / "targets" / self.target.name, self.node, owner)
+        return Daemon(self._state / "targets" / self.name, self.node, owner)
 
     @property
     def log(self) -> Path:
-        return Daemon(self._state / "targets" / self.target.name).log
+        return Daemon(self._state / "targets" / self.name).log
 
     def file_of(self, device: DeviceRow) -> Path | None:
         return self.device_folder / device.path if device.path else None
@@ -70,7 +98,7 @@ class StoredTarget:
         return self.node.call(installed_build) if self._state == STATE else None
 
     def build(self) -> Build:
-        prefix = self.target.node.spdk_prefix
+        prefix = self.row.node.spdk_prefix
         if found := self.deployed:
             if problem := found.why_not_for(prefix):
                 raise NodeError(f"the node {self.node.name} has {problem}: run nvmeopf deploy")
@@ -91,31 +119,30 @@ class StoredTarget:
 
     def is_restored(self, process: TargetInstance | None) -> bool:
         """Whether that process has been given its devices and tenants."""
-        if process and self.target.restored_instance:
-            return process.instance == self.target.restored_instance
-        return process is not None and process.pid == self.target.restored_pid
+        if process and self.row.restored_instance:
+            return process.instance == self.row.restored_instance
+        return process is not None and process.pid == self.row.restored_pid
 
     @property
     def is_away(self) -> bool:
         """Whether the store says that its node was out of reach."""
-        return self.target.problem == OUT_OF_REACH
+        return self.row.problem == OUT_OF_REACH
 
     @property
     def is_known_stopped(self) -> bool:
         """Whether it was stopped by name and its node confirmed that. The node may be off."""
-        return bool(self.target.stopped_by_name) and not self.target.problem
+        return bool(self.row.stopped_by_name) and not self.row.problem
 
     @property
     def should_run(self) -> bool:
-        return self.target.should_run and not self.context.down_marker.exists()
+        return self.row.should_run and not self.context.down_marker.exists()
 
     @property
     def why_not_served(self) -> str:
-        name = self.target.name
-        if self.target.stopped_by_name:
-            command = f"nvmeopf target start {name}"
-            return f"the target {name} is not running, as it was stopped by name: run {command}"
-        return f"the target {name} is not running: run nvmeopf up"
+        problem = f"the target {self.name} is not running"
+        if self.row.stopped_by_name:
+            return f"{problem}, as it was stopped by name: run nvmeopf target start {self.name}"
+        return f"{problem}: run nvmeopf up"
 
     def require_served(self) -> None:
         if not self.is_served():
@@ -129,16 +156,15 @@ class StoredTarget:
             return False
 
 
-def launch_config(site: StoredTarget) -> TargetConfig:
+def launch_config(target: StoredTarget) -> TargetConfig:
     """What to start a target with. If it names no cores, it gets the least busy one."""
-    target, cores = site.target, site.target.cores
+    cores, devices = target.row.cores, target.row.served_devices
     if not cores:
-        taken = site.node.call(busy_cores, site.daemon.folder.parent)
-        cores = [min(site.node.call(target_cores), key=taken.count)]
-    devices = target.served_devices
+        taken = target.node.call(busy_cores, target.daemon.folder.parent)
+        cores = [min(target.node.call(target_cores), key=taken.count)]
     return TargetConfig(
-        address=target.node.address,
-        port=target.port,
+        address=target.row.node.address,
+        port=target.row.port,
         core=cores[0],
         more_cores=tuple(cores[1:]),
         drives=tuple(device.pci for device in devices if device.pci),
@@ -147,9 +173,9 @@ def launch_config(site: StoredTarget) -> TargetConfig:
     )
 
 
-def ensure_running(site: StoredTarget) -> None:
+def ensure_running(target: StoredTarget) -> None:
     """Start a target unless it has a process, and wait until it answers."""
-    daemon = site.daemon
+    daemon = target.daemon
     try:
         daemon.await_answer()
     except NodeError:
@@ -157,18 +183,18 @@ def ensure_running(site: StoredTarget) -> None:
     except TargetError:
         if daemon.pid:
             raise
-        build = site.build()
-        make_room(site.context.home)
-        with site.context.lock_cores(site.target.node.ssh):
-            daemon.launch(build, launch_config(site))
+        build = target.build()
+        make_room(target.context.home)
+        with target.context.lock_cores(target.row.node.ssh):
+            daemon.launch(build, launch_config(target))
         daemon.await_launch()
 
 
-def check_cores(site: StoredTarget) -> None:
-    if not site.target.cores:
+def check_cores(target: StoredTarget) -> None:
+    if not target.row.cores:
         return
-    usable = sorted(site.node.call(target_cores))
-    if missing := set(site.target.cores) - set(usable):
-        where = "here" if site.node.is_local else f"on {site.node.name}"
+    usable = sorted(target.node.call(target_cores))
+    if missing := set(target.row.cores) - set(usable):
+        where = "here" if target.node.is_local else f"on {target.node.name}"
         problem = f"there is no core {min(missing)} to use {where}, only "
-        raise InputError(problem + ", ".join(map(str, usable)), f"targets.{site.target.name}.cores")
+        raise InputError(problem + ", ".join(map(str, usable)), f"targets.{target.name}.cores")

@@ -45,79 +45,61 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
         return reason
     if reason := live.release.why_no_dhchap:
         return f"no host is let in, because its target cannot authenticate them: {reason}"
-    admitted = calls.admitted_hosts(tenant := desired(row), live)
-    return next(
-        (
-            f"the store lacks the key of {host.hostnqn}, which is not let in: run nvmeopf tenant "
-            f"set {row.name} --renew-key {host.hostnqn}"
-            for host in tenant.hosts
-            if host.hostnqn not in admitted
-        ),
-        None,
-    )
+    admitted = calls.admitted_hosts(desired(row), live)
+    for hostnqn in (host["hostnqn"] for host in row.hosts):
+        if hostnqn not in admitted:
+            fix = f"nvmeopf tenant set {row.name} --renew-key {hostnqn}"
+            return f"the store lacks the key of {hostnqn}, which is not let in: run {fix}"
+    return None
 
 
-def _record(context: Context, row_errors: dict[TenantRow, TargetError | None], live: Live) -> None:
-    """Store that each tenant is now in force, or else its problem."""
+def converge(target: StoredTarget, rows: Sequence[TenantRow], live: Live) -> Failures:
+    """Apply these tenants to the target, and store each one's outcome. Hold the target's lock."""
+    wanted, failures = desired_state(target.row, rows, live)
+    failures |= try_apply(target.daemon, wanted, live)
     # If a power cut loses this, the next pass finds the same.
-    with context.database.transaction(sync=False) as session:
-        for row, error in row_errors.items():
-            done = "wiping" if row.state in LEAVING else "active"
+    with target.context.database.transaction(sync=False) as session:
+        for row in rows:
+            error, done = failures.get(row.subnqn), "wiping" if row.state in LEAVING else "active"
             problem = str(error) if error else _why_hosts_stay_out(row, live)
             values = {"state": row.state if error else done, "problem": problem}
             if any(getattr(row, key) != value for key, value in values.items()):
                 save(session, row, values)
-
-
-def converge(
-    context: Context, target: TargetRow, rows: Sequence[TenantRow], live: Live
-) -> Failures:
-    """Apply these tenants to the target, and store each one's outcome. Hold the target's lock."""
-    wanted, failures = desired_state(target, rows, live)
-    failures |= try_apply(StoredTarget(context, target).daemon, wanted, live)
-    _record(context, {row: failures.get(row.subnqn) for row in rows}, live)
     return failures
 
 
-def converge_one(context: Context, target: TargetRow, row: TenantRow) -> None:
+def converge_one(target: StoredTarget, row: TenantRow) -> None:
     """Apply one tenant to its target, and raise if that fails."""
-    live = observe(StoredTarget(context, target).daemon.endpoint, desired(row))
-    if errors := converge(context, target, [row], live):
+    if errors := converge(target, [row], observe(target.daemon.endpoint, desired(row))):
         raise errors[row.subnqn]
 
 
-def wipe(context: Context, row: TenantRow) -> None:
+def wipe(target: StoredTarget, row: TenantRow) -> None:
     """Free a deleted tenant's space if that can be done now. It takes long, so hold no lock."""
     with suppress(TargetError):
         try:
-            endpoint = StoredTarget.named(context, row.target_name).daemon.endpoint
-            rpc.call(endpoint, *calls.delete_volume(desired(row)))
+            rpc.call(target.daemon.endpoint, *calls.delete_volume(desired(row)))
         except RpcError as error:
             if error.code != -errno.ENOENT:
                 raise
-        with context.database.transaction(sync=False) as session:
-            session.execute(delete(TenantRow).where(TenantRow.uuid == row.uuid))
+        target.context.database.write(delete(TenantRow).filter_by(uuid=row.uuid), sync=False)
 
 
-def wipe_all(context: Context, target: str) -> None:
+def wipe_all(target: StoredTarget) -> None:
     """Free the space of all the target's deleted tenants."""
-    query = select(TenantRow).where(TenantRow.target_name == target, TenantRow.state == "wiping")
-    with context.database.transaction() as session:
-        rows = session.scalars(query).all()
     with suppress(NodeError):
-        if rows and StoredTarget.named(context, target).daemon.answers():
+        if (rows := target.tenants(TenantRow.state == "wiping")) and target.daemon.answers():
             for row in rows:
-                wipe(context, row)
+                wipe(target, row)
 
 
 def forget_wiped(context: Context) -> None:
     """Remove the rows of deleted tenants whose target has since finished a failed wipe."""
-    with context.database.transaction() as session:
-        rows = session.scalars(select(TenantRow).where(TenantRow.state == "wiping")).all()
-    for target in {row.target_name for row in rows}:
+    rows = context.database.read(select(TenantRow).where(TenantRow.state == "wiping"))
+    for name in {row.target_name for row in rows}:
         with suppress(TargetError):
-            if (site := StoredTarget.named(context, target)).is_served():
-                volumes = observe(site.daemon.endpoint).volumes
+            if (target := StoredTarget.named(context, name)).is_served():
+                volumes = observe(target.daemon.endpoint).volumes
                 for row in rows:
-                    if row.target_name == target and (row.device_name, row.volume) not in volumes:
-                        wipe(context, row)
+                    if row.target_name == name and (row.device_name, row.volume) not in volumes:
+                        wipe(target, row)

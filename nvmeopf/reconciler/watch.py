@@ -6,8 +6,6 @@ import time
 from contextlib import ExitStack, suppress
 from uuid import UUID
 
-from sqlalchemy import select
-
 from nvmeopf.errors import NvmeopfError, StoreError, UnreachableError
 from nvmeopf.reconciler.devices import StoredDevice
 from nvmeopf.reconciler.reconcile import (
@@ -26,7 +24,6 @@ from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.store.queries import record_target, tenants_of
 from nvmeopf.store.tables import TargetRow, TenantRow
 
 _TICK_SECONDS = 1
@@ -34,9 +31,7 @@ _TICK_SECONDS = 1
 _LONG_SECONDS = 30
 
 # One that was out of reach may have missed its order to stop.
-_WATCHED = select(TargetRow).where(
-    TargetRow.should_run | TargetRow.problem.in_((OUT_OF_REACH, NOT_STOPPED))
-)
+_IS_WATCHED = TargetRow.should_run | TargetRow.problem.in_((OUT_OF_REACH, NOT_STOPPED))
 
 _log = logging.getLogger("nvmeopf")
 
@@ -44,8 +39,7 @@ _log = logging.getLogger("nvmeopf")
 class _TargetWatch:
     """Watches one target. Reconciling holds up tenants' changes, so it waits for a reason."""
 
-    def __init__(self, context: Context, name: str) -> None:
-        self._context, self._name = context, name
+    def __init__(self) -> None:
         self._next_comparison = self._next_try = 0.0
         self._pause = _TICK_SECONDS
         self._pid: int | None = None
@@ -54,84 +48,79 @@ class _TargetWatch:
         self._complaint: str | None = None
         self.thread: threading.Thread | None = None
 
-    def _is_stuck(self) -> bool:
+    def _is_stuck(self, target: StoredTarget) -> bool:
         """Whether a tenant's change is unfinished on two ticks in a row."""
-        query = select(TenantRow.uuid, TenantRow.state).where(
-            TenantRow.target_name == self._name, TenantRow.state != "active"
-        )
-        with self._context.database.transaction() as session:
-            unfinished = {(uuid, state) for uuid, state in session.execute(query)}
+        unfinished = {(row.uuid, row.state) for row in target.tenants(TenantRow.state != "active")}
         stuck, self._unfinished = unfinished & self._unfinished, unfinished
         return bool(stuck)
 
-    def _has_drifted(self, target: TargetRow) -> bool:
+    def _has_drifted(self, target: StoredTarget) -> bool:
         """Whether the target differs from the store on two ticks in a row."""
         if earlier := self._drifted:
             self._drifted = set()
-            return bool(earlier & drift(self._context, target))
+            return bool(earlier & drift(target.context, target.row))
         if time.monotonic() >= self._next_comparison:
             self._next_comparison = time.monotonic() + _LONG_SECONDS
-            self._drifted = drift(self._context, target)
+            self._drifted = drift(target.context, target.row)
         return False
 
-    def _reconcile(self) -> None:
+    def _reconcile(self, target: StoredTarget) -> None:
         try:
-            reconcile(self._context, self._name)
-            wipe_all(self._context, self._name)
+            reconcile(target.context, target.name)
+            wipe_all(target)
         finally:
             self._next_try = time.monotonic() + self._pause
             self._pause = min(2 * self._pause, _LONG_SECONDS)
 
-    def _restart(self) -> None:
+    def _restart(self, target: StoredTarget) -> None:
         """Start the target again. Hosts are waiting, so a failing audit log does not stop this."""
-        _log.warning("The target %s is not running. Starting it", self._name)
+        _log.warning("The target %s is not running. Starting it", target.name)
         with ExitStack() as entry:
             with suppress(StoreError):
-                entry.enter_context(audited(self._context, "target.restart", self._name))
-            self._reconcile()
+                entry.enter_context(audited(target.context, "target.restart", target.name))
+            self._reconcile(target)
 
-    def _tend(self, target: TargetRow) -> None:
-        site = StoredTarget(self._context, target)
-        daemon = site.daemon
+    def _tend(self, target: StoredTarget) -> None:
+        row, daemon = target.row, target.daemon
         process, last_pid = daemon.process, self._pid
         pid = self._pid = process.pid if process else None
-        is_served = site.is_restored(process)
-        is_broken = target.problem or any(device.problem for device in target.devices)
-        if site.is_away:
-            _log.warning("The node %s is back", target.node_name)
-            with audited(self._context, "node.return", target.node_name):
-                self._reconcile()
-        elif not site.should_run:
-            if target.stopped_by_name:
-                self._reconcile()
-        elif not pid and (last_pid or not (target.problem or self._complaint)):
-            self._restart()
+        is_served = target.is_restored(process)
+        is_broken = row.problem or any(device.problem for device in row.devices)
+        if target.is_away:
+            _log.warning("The node %s is back", row.node_name)
+            with audited(target.context, "node.return", row.node_name):
+                self._reconcile(target)
+        elif not target.should_run:
+            if row.stopped_by_name:
+                self._reconcile(target)
+        elif not pid and (last_pid or not (row.problem or self._complaint)):
+            self._restart(target)
         elif is_served and not daemon.answers():
             # Reconciling would only hang, with the target's lock. This steers new tenants away.
             if daemon.pid == pid:
-                record_target(self._context, self._name, problem=f"it does not answer (pid {pid})")
-        elif self._is_stuck() or is_broken or not is_served or self._has_drifted(target):
+                target.record(problem=f"it does not answer (pid {pid})")
+        elif self._is_stuck(target) or is_broken or not is_served or self._has_drifted(target):
             if time.monotonic() >= self._next_try:
-                self._reconcile()
+                self._reconcile(target)
         else:
             self._pause, self._next_try = _TICK_SECONDS, 0
 
-    def _tend_or_give_up(self, target: TargetRow) -> None:
+    def _tend_or_give_up(self, target: StoredTarget) -> None:
         try:
             self._tend(target)
         except UnreachableError:
-            if target.problem != OUT_OF_REACH:
-                record_target(self._context, self._name, problem=OUT_OF_REACH)
+            if not target.is_away:
+                target.record(problem=OUT_OF_REACH)
             raise
 
-    def tick(self, target: TargetRow) -> None:
+    def tick(self, target: StoredTarget) -> None:
         try:
             self._tend_or_give_up(target)
             if self._pid:
                 self._complaint = None
         except NvmeopfError as error:
             if str(error) != self._complaint:
-                _log.error("Cannot reconcile the target %s: %s", self._name, error)
+                _log.error("Cannot reconcile the target %s: %s", target.name, error)
             self._complaint = str(error)
 
 
@@ -140,13 +129,12 @@ def watch(context: Context, stop: threading.Event) -> None:
     watches: dict[str, _TargetWatch] = {}
     while True:
         try:
-            with context.database.transaction() as session:
-                targets = session.scalars(_WATCHED).all()
+            targets = StoredTarget.all(context, _IS_WATCHED)
         except NvmeopfError as error:
             _log.error("Cannot reconcile: %s", error)
             targets = []
         for target in targets:
-            each = watches.setdefault(target.name, _TargetWatch(context, target.name))
+            each = watches.setdefault(target.name, _TargetWatch())
             if not each.thread or not each.thread.is_alive():
                 each.thread = threading.Thread(target=each.tick, args=[target], daemon=True)
                 each.thread.start()
@@ -154,26 +142,26 @@ def watch(context: Context, stop: threading.Event) -> None:
             return
 
 
-def drift(context: Context, target: TargetRow) -> set[str]:
+def drift(context: Context, stored: TargetRow) -> set[str]:
     """Names of what differs. With no lock held, that includes any change that is under way."""
-    site = StoredTarget(context, target)
-    daemon = site.daemon
-    rows, live = tenants_of(context, target.name), observe(daemon.endpoint)
+    target = StoredTarget(context, stored)
+    daemon = target.daemon
+    rows, live = target.tenants(), observe(daemon.endpoint)
     found, address = strays(rows, live), daemon.listen_address
-    found |= {"the automatic windows"} if WindowPicker(context, target).is_outdated else set()
-    for device in target.served_devices:
+    found |= {"the automatic windows"} if WindowPicker(target).is_outdated else set()
+    for device in target.row.served_devices:
         found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
-        stored, label = StoredDevice(site, device), live.devices.get(device.name)
-        if not label or device_problem(stored, label):
+        opened, label = StoredDevice(target, device), live.devices.get(device.name)
+        if not label or device_problem(opened, label):
             found.add(device.name)
-        is_off = label and any(plan(Desired(devices=[stored.desired]), address, live))
+        is_off = label and any(plan(Desired(devices=[opened.desired]), address, live))
         is_left_over = is_off or temporary_volumes(device, live)
         if is_left_over and not context.is_calibrating(device.full_name):
             found.add(f"the scheduler of {device.name}")
     for row in rows:
         # Lets requests have the interpreter.
         time.sleep(0.001)
-        wanted, failures = desired_state(target, [row], live)
+        wanted, failures = desired_state(target.row, [row], live)
         if row.problem or failures or any(plan(wanted, address, live)):
             found.add(row.volume)
     rpc.call(daemon.endpoint, *calls.evict(None))

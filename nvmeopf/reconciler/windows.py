@@ -5,16 +5,15 @@ The window is stored with its tenant, so that a target is only ever told what th
 
 from collections import Counter
 from contextlib import suppress
-from typing import Protocol
+from typing import Any
 
 from sqlalchemy import func, select
 
 from nvmeopf.errors import NodeError, StoreError
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.workload import Workload, ratio_text
-from nvmeopf.store.context import Context
 from nvmeopf.store.queries import LEAVING, save
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.store.tables import TenantRow
 from nvmeopf.system.machine import link_speed
 from nvmeopf.window.rule import choose
 from nvmeopf.window.stored import read_calibration
@@ -23,21 +22,14 @@ HINTS = ("pattern", "io_size", "depth")
 _KIND = (TenantRow.tenant_class, TenantRow.pattern, TenantRow.io_size, TenantRow.depth)
 
 
-class _Kind(Protocol):
-    """A tenant's terms or its row, which also have the HINTS."""
-
-    @property
-    def tenant_class(self) -> str: ...
-
-
 class WindowPicker:
     """Picks windows for one target's stored tenants, leaving out the tenant `without`."""
 
-    def __init__(self, context: Context, target: TargetRow, without: str | None = None) -> None:
+    def __init__(self, target: StoredTarget, without: str | None = None) -> None:
         kind = (*_KIND, TenantRow.window, TenantRow.auto_window)
         query = select(*kind, func.count().label("tenants")).group_by(*kind)
         query = query.where(TenantRow.target_name == target.name, TenantRow.state.not_in(LEAVING))
-        with context.database.transaction() as session:
+        with target.context.database.transaction() as session:
             self._kinds = session.execute(query.where(TenantRow.name != (without or ""))).all()
         self._classes: Counter[str] = Counter()
         for each in self._kinds:
@@ -45,12 +37,14 @@ class WindowPicker:
         self._calibration = None
         # A damaged calibration must not keep tenants from being served. `status` warns of it.
         with suppress(StoreError):
-            self._calibration = read_calibration(context.home)
-        self._link, site = None, StoredTarget(context, target)
+            self._calibration = read_calibration(target.context.home)
+        self._link = None
         with suppress(NodeError):
-            self._link = None if site.is_away else site.node.call(link_speed, target.node.address)
+            if not target.is_away:
+                self._link = target.node.call(link_speed, target.row.node.address)
 
-    def window(self, tenant: _Kind, *, joining: bool = False) -> int:
+    def window(self, tenant: Any, *, joining: bool = False) -> int:
+        """`tenant` has a `tenant_class` and the HINTS, as its terms and its row do."""
         if tenant.tenant_class == "latency":
             return 1
         hints = {name: value for name in HINTS if (value := getattr(tenant, name))}
@@ -64,12 +58,12 @@ class WindowPicker:
         )
 
 
-def repick(context: Context, target: TargetRow, rows: list[TenantRow]) -> list[TenantRow]:
+def repick(target: StoredTarget, rows: list[TenantRow]) -> list[TenantRow]:
     """Store the windows that have changed, and return their rows. Hold the target's lock alone."""
-    picker, changed = WindowPicker(context, target), []
+    picker, changed = WindowPicker(target), []
     if not picker.is_outdated:
         return []
-    with context.database.transaction(sync=False) as session:
+    with target.context.database.transaction(sync=False) as session:
         for row in rows:
             is_auto = row.window is None and row.state not in LEAVING
             if is_auto and (window := picker.window(row)) != row.auto_window:

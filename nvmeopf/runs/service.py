@@ -11,7 +11,7 @@ from nvmeopf.errors import ConflictError, InputError, NotFoundError, RunError
 from nvmeopf.results.records import Run
 from nvmeopf.runs.checks import check
 from nvmeopf.runs.queue import RunFolder, RunQueue
-from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.base import DEFAULT_PAGE, Page, model_of
 from nvmeopf.schema.runs import NewRun, RunFigure, RunProgress, SubmittedRun, is_figure_file
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
@@ -45,14 +45,14 @@ def _note(queue: RunQueue, run: RunRow) -> str | None:
 def _view(queue: RunQueue, stored: RunRow) -> SubmittedRun:
     run, folder = queue.current(stored), queue.folder(stored.id)
     has_report = run.has_ended and folder.results.report.exists()
-    derived = {
-        "state": "queued" if run.state == "launched" else run.state,
-        "progress": RunProgress(done=run.done, total=run.total),
-        "note": _note(queue, run),
-        "figures": [figure.name for figure in _figures(folder)] if has_report else [],
-    }
-    columns = {key: getattr(run, key) for key in SubmittedRun.model_fields.keys() - derived}
-    return SubmittedRun.model_validate(columns | derived)
+    return model_of(
+        SubmittedRun,
+        run,
+        state="queued" if run.state == "launched" else run.state,
+        progress=RunProgress(done=run.done, total=run.total),
+        note=_note(queue, run),
+        figures=[figure.name for figure in _figures(folder)] if has_report else [],
+    )
 
 
 def _measured(folder: RunFolder) -> Run:
@@ -138,8 +138,7 @@ class RunsService:
         check_page(after, limit)
         query = select(RunRow).where(RunRow.id > (after or "")).order_by(RunRow.id).limit(limit + 1)
         with self._queue.locked(shared=True):
-            with self._context.database.transaction() as session:
-                rows = session.scalars(query).all()
+            rows = self._context.database.read(query)
             return page_of([_view(self._queue, row) for row in rows], limit, lambda run: run.id)
 
     def cancel(self, run_id: str) -> SubmittedRun:
@@ -184,8 +183,7 @@ class RunsService:
             with queue.locked():
                 if not queue.current(queue.find(run_id)).has_ended:
                     raise ConflictError(f"the run {run_id} has not ended; cancel it first")
-                with self._context.database.transaction() as session:
-                    session.execute(delete(RunRow).where(RunRow.id == run_id))
+                self._context.database.write(delete(RunRow).where(RunRow.id == run_id))
                 queue.advance()
             with suppress(FileNotFoundError):
                 shutil.rmtree(queue.folder(run_id).path)

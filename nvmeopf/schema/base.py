@@ -1,28 +1,24 @@
 """What the other models are built from."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from nvmeopf.schema.fields import BLOCK_SIZE
+from nvmeopf.schema.fields import BLOCK_SIZE, Model
 from nvmeopf.units import format_size, parse_size
 
 _Item = TypeVar("_Item")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 MAX_SIZE = 2**50
 DEFAULT_PAGE = 100
 MAX_PAGE = 1000
 
 
-class Input(BaseModel):
+class Input(Model):
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        validate_by_name=True, serialize_by_alias=True, use_attribute_docstrings=True
     )
 
 
@@ -51,6 +47,12 @@ def every(page: Callable[[str | None, int], Page[_Item]]) -> Iterator[_Item]:
         yield from found.items
         if not (after := found.next):
             return
+
+
+def model_of(model: type[_Model], source: object, /, **given: Any) -> _Model:
+    """A `model` with the `given` fields. The rest are attributes of `source`, or else defaults."""
+    shared = (key for key in model.model_fields if key not in given and hasattr(source, key))
+    return model(**{key: getattr(source, key) for key in shared}, **given)
 
 
 def _whole_blocks(value: object) -> int:

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.schema.fields import (
     BLOCK_SIZE,
@@ -56,8 +55,7 @@ class DesiredDevice(Model):
     @classmethod
     def of(cls, source: object, **chosen: Any) -> "DesiredDevice":
         """With the settings of a device's row or of its entry in a cluster file."""
-        rest = cls.model_fields.keys() - chosen.keys()
-        return cls(**{key: getattr(source, key) for key in rest}, **chosen)
+        return model_of(cls, source, **chosen)
 
 
 class Policy(Model):

@@ -69,8 +69,8 @@ class TargetDevice:
             yield
         except RpcError as error:
             self.close()
-            reason = str(error).partition(": ")[2]
-            raise RpcError(f"cannot open {self.medium or 'it'}: {reason}", error.code) from error
+            problem = f"cannot open {self.medium or 'it'}: {error.reason}"
+            raise RpcError(problem, error.code) from error
 
     def close(self) -> None:
         """Close the device, however far its opening got."""

@@ -10,7 +10,7 @@ from sqlalchemy import select, update
 
 from nvmeopf.errors import InputError, StoreError
 from nvmeopf.schema.access import AuditEntry
-from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.base import DEFAULT_PAGE, Page, model_of
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import check_page, page_of
@@ -32,9 +32,9 @@ def is_same_request(stored: dict[str, Any] | None, request: BaseModel) -> bool:
 
 def _finish(context: Context, entry: AuditRow, outcome: str, error: str | None = None) -> None:
     """If the store fails here, the entry stays unfinished and the operation's result stands."""
-    with suppress(StoreError), context.database.transaction(sync=False) as session:
-        ending = {"outcome": outcome, "error": error}
-        session.execute(update(AuditRow).where(AuditRow.id == entry.id).values(ending))
+    ending = update(AuditRow).where(AuditRow.id == entry.id).values(outcome=outcome, error=error)
+    with suppress(StoreError):
+        context.database.write(ending, sync=False)
 
 
 @contextmanager
@@ -75,7 +75,5 @@ class AuditService:
             if not after.isdecimal() or len(after) > 18:
                 raise InputError("must be the `next` of an earlier page", "after")
             query = query.where(AuditRow.id < int(after))
-        with self._context.database.transaction() as session:
-            rows = session.scalars(query).all()
-        entries = [AuditEntry.model_validate(row, from_attributes=True) for row in rows]
+        entries = [model_of(AuditEntry, row) for row in self._context.database.read(query)]
         return page_of(entries, limit, lambda entry: str(entry.id))

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from sqlalchemy import (
     URL,
     Connection,
     Engine,
+    Executable,
+    Select,
     create_engine,
     event,
     inspect,
@@ -31,6 +34,8 @@ from nvmeopf.system.locks import named_lock
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
 REVISION = "0009"
 MIGRATIONS = Path(__file__).with_name("migrations")
+
+_Found = TypeVar("_Found")
 
 
 def _parse_url(given: str) -> URL:
@@ -181,6 +186,16 @@ class Database:
         with self._translated(), Session(engine, expire_on_commit=False) as session:
             yield session
             session.commit()
+
+    def read(self, query: Select[_Found]) -> list[_Found]:
+        """What one query finds, in a transaction of its own."""
+        with self.transaction() as session:
+            return list(session.scalars(query))
+
+    def write(self, statement: Executable, *, sync: bool = True) -> None:
+        """Commit one statement."""
+        with self.transaction(sync=sync) as session:
+            session.execute(statement)
 
     def ping(self) -> None:
         with self.transaction() as session:

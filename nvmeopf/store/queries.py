@@ -10,10 +10,7 @@ from uuid import UUID
 from sqlalchemy import Select, Text, bindparam, cast, select, update
 from sqlalchemy.orm import Session
 
-from nvmeopf.errors import (
-    InputError,
-    NotFoundError,
-)
+from nvmeopf.errors import InputError, NotFoundError
 from nvmeopf.schema.base import MAX_PAGE, Page
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.context import Context
@@ -27,8 +24,7 @@ def check_target_filter(context: Context, target: str) -> None:
     if context.only_tenant:
         own = select(TenantRow.target_name).where(TenantRow.uuid == context.only_tenant)
         query = query.where(TargetRow.name.in_(own))
-    with context.database.transaction() as session:
-        names = session.scalars(query).all()
+    names = context.database.read(query)
     if target not in names:
         known = ", ".join(names) or "none"
         raise InputError(f"there is no target {quote(target)} (there are: {known})", "target")
@@ -61,20 +57,9 @@ def host_ids(context: Context, hostnqns: Iterable[str]) -> dict[str, UUID]:
     found: dict[str, UUID] = {}
     for nqn in hostnqns:
         has_it = cast(TenantRow.hosts, Text).contains(json.dumps(nqn), autoescape=True)
-        with context.database.transaction() as session:
-            lists = session.scalars(select(TenantRow.hosts).where(has_it)).all()
+        lists = context.database.read(select(TenantRow.hosts).where(has_it))
         found |= {host["hostnqn"]: UUID(host["hostid"]) for hosts in lists for host in hosts}
     return found
-
-
-def tenants_of(context: Context, target: str) -> list[TenantRow]:
-    with context.database.transaction() as session:
-        return list(session.scalars(select(TenantRow).where(TenantRow.target_name == target)))
-
-
-def record_target(context: Context, name: str, **values: object) -> None:
-    with context.database.transaction() as session:
-        session.execute(update(TargetRow).where(TargetRow.name == name).values(values))
 
 
 LEAVING = ("deleting", "wiping")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from nvmeopf.errors import ConflictError, ForbiddenError, InputError
 from nvmeopf.reconciler.records import TenantSettings
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.hosts import MAX_HOSTS, Host, NewHost
 from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
 from nvmeopf.store.context import Context
@@ -45,23 +46,21 @@ def _checked(settings: TenantSettings) -> TenantSettings:
 
 def initial(context: Context, new: NewTenant) -> TenantSettings:
     """The settings of a new tenant."""
-    terms = {name: getattr(new, name) for name in Terms.model_fields}
-    return _checked(TenantSettings(**terms, hosts=_with_hosts(context, [], new.hosts, "hosts")))
+    hosts = _with_hosts(context, [], new.hosts, "hosts")
+    return _checked(model_of(TenantSettings, new, hosts=hosts))
 
 
 def changed(context: Context, old: TenantSettings, change: TenantChange) -> TenantSettings:
     """A tenant's settings after `change`."""
-    hosts = old.hosts
-    if "hosts" in change.model_fields_set:
+    hosts, given = old.hosts, change.model_fields_set
+    if "hosts" in given:
         hosts = _with_hosts(context, [], change.hosts, "hosts", known=hosts)
     for index, hostnqn in enumerate(change.remove_hosts or ()):
         if all(host.hostnqn != hostnqn for host in hosts):
             raise InputError(f"the tenant has no host {hostnqn}", f"remove_hosts.{index}")
         hosts = [host for host in hosts if host.hostnqn != hostnqn]
     hosts = _with_hosts(context, hosts, change.add_hosts or (), "add_hosts")
-    terms = {
-        name: getattr(change, name) for name in change.model_fields_set & {*Terms.model_fields}
-    }
+    terms = {key: value for key, value in change if key in given and key in Terms.model_fields}
     return _checked(old.model_copy(update={**terms, "hosts": hosts}))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from nvmeopf.errors import ConflictError, InputError
+from nvmeopf.errors import InputError
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.tenants import HostKey
@@ -72,20 +72,14 @@ def with_keys(
     )
 
 
-def why_no_auth(site: StoredTarget) -> str | None:
+def why_no_auth(target: StoredTarget) -> str | None:
     """Why a running target cannot authenticate hosts, if it cannot."""
-    reason = release_of(site.daemon.endpoint).why_no_dhchap
-    return reason and f"the target {site.target.name} cannot authenticate hosts: {reason}"
+    reason = release_of(target.daemon.endpoint).why_no_dhchap
+    return reason and f"the target {target.name} cannot authenticate hosts: {reason}"
 
 
-def why_not_hosts(site: StoredTarget, hostnqns: Collection[str]) -> str | None:
+def why_not_hosts(target: StoredTarget, hostnqns: Collection[str]) -> str | None:
     """Why a running target's SPDK refuses one of these host NQNs, if it does."""
-    release = release_of(site.daemon.endpoint) if hostnqns else Release()
+    release = release_of(target.daemon.endpoint) if hostnqns else Release()
     reason = next(filter(None, map(release.why_not_host, hostnqns)), None)
-    return reason and f"the target {site.target.name}: {reason}"
-
-
-def require_auth(site: StoredTarget) -> None:
-    site.require_served()
-    if problem := why_no_auth(site):
-        raise ConflictError(problem, "auth")
+    return reason and f"the target {target.name}: {reason}"

@@ -63,19 +63,19 @@ def _stored_problem(target: TargetRow, usage: Usage) -> str | None:
     return usage.device.problem and f"device {usage.name}: {usage.device.problem}"
 
 
-def _live_problem(site: StoredTarget) -> str | None:
+def _live_problem(target: StoredTarget) -> str | None:
     try:
-        is_served = site.is_restored(site.daemon.process)
+        is_served = target.is_restored(target.daemon.process)
     except NodeError as error:
-        return f"target {site.target.name}: {error}"
-    return None if is_served else site.why_not_served
+        return f"target {target.name}: {error}"
+    return None if is_served else target.why_not_served
 
 
-def _refusal(site: StoredTarget, new: NewTenant) -> ConflictError | None:
+def _refusal(target: StoredTarget, new: NewTenant) -> ConflictError | None:
     """Why a running target's SPDK cannot serve it."""
-    if reason := new.auth != "none" and why_no_auth(site):
+    if reason := new.auth != "none" and why_no_auth(target):
         return ConflictError(reason, "auth")
-    reason = why_not_hosts(site, [host.hostnqn for host in new.hosts if host.hostnqn])
+    reason = why_not_hosts(target, [host.hostnqn for host in new.hosts if host.hostnqn])
     return ConflictError(reason, "hosts") if reason else None
 
 
@@ -87,15 +87,16 @@ def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
 
 def place(
     context: Context, new: NewTenant, passed_over: Collection[str] = ()
-) -> tuple[TargetRow, DeviceRow]:
+) -> tuple[StoredTarget, DeviceRow]:
     """The fewest tenants of its class on the target, then on the device, then the most space.
 
     Nodes are asked in that order, and only until one will do.
     """
     found = inventory(context)
     classes = {name: found.classes(name) for name in found.targets}
-    live_problem = cache(lambda name: _live_problem(StoredTarget(context, found.targets[name])))
-    refusal_by = cache(lambda name: _refusal(StoredTarget(context, found.targets[name]), new))
+    targets = {name: StoredTarget(context, row) for name, row in found.targets.items()}
+    live_problem = cache(lambda name: _live_problem(targets[name]))
+    refusal_by = cache(lambda name: _refusal(targets[name], new))
 
     def refusal(usage: Usage) -> ConflictError | None:
         """For one without a problem."""
@@ -119,7 +120,7 @@ def place(
     for usage in sorted(open_to_more, key=crowding):
         fits = usage.device.reserved_for(new.size) <= usage.free
         if fits and not problem(usage) and not refusal(usage):
-            return found.targets[usage.device.target_name], usage.device
+            return targets[usage.device.target_name], usage.device
     reasons = in_parallel(problem, named)
     usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
     if not usable:
@@ -131,48 +132,43 @@ def place(
     raise _no_space(format_size(new.size), usable)
 
 
-def _actual_size(site: StoredTarget, row: TenantRow) -> int:
+def _actual_size(target: StoredTarget, row: TenantRow) -> int:
     """It is less than the stored one if a growth was cut short, and has then found no room."""
-    if not row.problem or not site.is_served():
+    if not row.problem or not target.is_served():
         return row.size
-    volume = observe(site.daemon.endpoint).volumes.get((row.device_name, row.volume))
+    volume = observe(target.daemon.endpoint).volumes.get((row.device_name, row.volume))
     return int(volume["size"]) if volume else row.size
 
 
-def check_growth(context: Context, row: TenantRow, size: int) -> None:
+def check_growth(target: StoredTarget, row: TenantRow, size: int) -> None:
     """Refuse a new size that is smaller, or for which the device has no room."""
-    site = StoredTarget.named(context, row.target_name)
-    if size < row.size and size < _actual_size(site, row):
-        raise InputError(
-            f"a volume cannot shrink from {format_size(_actual_size(site, row))}", "size"
-        )
-    usage = inventory(context).usage[row.target_name, row.device_name]
+    if size < row.size and size < (actual := _actual_size(target, row)):
+        raise InputError(f"a volume cannot shrink from {format_size(actual)}", "size")
+    usage = inventory(target.context).usage[row.target_name, row.device_name]
     if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:
         raise _no_space(f"{format_size(size - row.size)} more", [usage])
-    if usage.device.kind == "file" and not site.is_served():
-        raise TargetError(f"{row.name}'s blocks cannot be allocated now: {site.why_not_served}")
+    if usage.device.kind == "file" and not target.is_served():
+        raise TargetError(f"{row.name}'s blocks cannot be allocated now: {target.why_not_served}")
 
 
 # The device may be busy, and only the fastest reads then show what it does when it is idle.
 _FASTEST_PERCENT = 5
 
 
-def _probe(site: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogram:
-    site.context.refuse_if_calibrating(device.full_name)
+def _probe(target: StoredTarget, device: DeviceRow, subnqn: str | None) -> Histogram:
+    target.context.refuse_if_calibrating(device.full_name)
     try:
-        return probe(site.prober(), device.name)
+        return probe(target.prober(), device.name)
     except RpcError as error:
         if error.code != -errno.ENOSPC:
             raise
         if not subnqn:
-            raise NoSpaceError(
-                f"{device.full_name}: {str(error).partition(': ')[2]}", "size"
-            ) from error
-    return probe_in_place(site.prober(), subnqn)
+            raise NoSpaceError(f"{device.full_name}: {error.reason}", "size") from error
+    return probe_in_place(target.prober(), subnqn)
 
 
 def check_p99_target(
-    site: StoredTarget, device: DeviceRow, wanted: str, subnqn: str | None = None
+    target: StoredTarget, device: DeviceRow, wanted: str, subnqn: str | None = None
 ) -> None:
     """Refuse a p99 target that the device cannot keep, measuring it if need be.
 
@@ -182,8 +178,8 @@ def check_p99_target(
         raise ConflictError(problem, "p99_target")
     if device.idle_p99_us:
         return
-    site.require_served()
-    found = _probe(site, device, subnqn)
+    target.require_served()
+    found = _probe(target, device, subnqn)
     fastest, p99 = (
         math.ceil(found.percentile_us(percent, beyond=0) or 0) for percent in (_FASTEST_PERCENT, 99)
     )

@@ -5,15 +5,15 @@ from __future__ import annotations
 import errno
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 from uuid import uuid4
 
 from sqlalchemy import delete
 
 from nvmeopf.cluster import connections
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
-from nvmeopf.reconciler import records
 from nvmeopf.reconciler.reconcile import refresh_windows
+from nvmeopf.reconciler.records import TenantSettings, next_revision
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
 from nvmeopf.reconciler.windows import WindowPicker
@@ -24,11 +24,11 @@ from nvmeopf.store import queries
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import check_page, page_of, save
-from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow, TokenRow, text_digest
+from nvmeopf.store.tables import TenantRow, TokenRow, text_digest
 from nvmeopf.tenants import changes, placement
-from nvmeopf.tenants.keys import require_auth, why_not_hosts, with_keys
+from nvmeopf.tenants.keys import why_no_auth, why_not_hosts, with_keys
 from nvmeopf.tenants.placement import check_p99_target
-from nvmeopf.tenants.views import _views, view
+from nvmeopf.tenants.views import view, views
 
 _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
 
@@ -36,13 +36,8 @@ _FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
 _Refusals = dict[str, InputError]
 
 
-def _is_full(error: TargetError) -> bool:
+def _is_full(error: TargetError) -> TypeGuard[RpcError]:
     return isinstance(error, RpcError) and error.code in _FULL
-
-
-def _target_of(context: Context, row: TenantRow) -> TargetRow:
-    with context.database.transaction() as session:
-        return session.get_one(TargetRow, row.target_name)
 
 
 def _store(context: Context, row: TenantRow, **values: Any) -> None:
@@ -52,21 +47,21 @@ def _store(context: Context, row: TenantRow, **values: Any) -> None:
             session.execute(delete(TokenRow).where(TokenRow.tenant_uuid == row.uuid))
 
 
-def _apply(context: Context, row: TenantRow) -> None:
+def _apply(target: StoredTarget, row: TenantRow) -> None:
     """Apply the row to its target. A target that is not running gets it when it starts."""
     try:
-        converge_one(context, _target_of(context, row), row)
+        converge_one(target, row)
     except TargetError:
-        if StoredTarget.named(context, row.target_name).daemon.pid:
+        if target.daemon.pid:
             raise
         if row.state == "deleting":
-            _store(context, row, state="wiping")
+            _store(target.context, row, state="wiping")
 
 
-def _start_deleting(context: Context, row: TenantRow) -> None:
-    _store(context, row, state="deleting")
+def _start_deleting(target: StoredTarget, row: TenantRow) -> None:
+    _store(target.context, row, state="deleting")
     try:
-        _apply(context, row)
+        _apply(target, row)
     except TargetError as error:
         raise TargetError(f"the deletion is stored, but not yet in force: {error}") from error
 
@@ -90,17 +85,17 @@ def _finish_creating(context: Context, row: TenantRow) -> Tenant:
     with context.lock_target(row.target_name, shared=True):
         row = queries.require(context, row.name)
         if row.state != "creating":
-            return _views(context, [row])[0]
+            return views(context, [row])[0]
         try:
-            converge_one(context, _target_of(context, row), row)
+            converge_one(StoredTarget.named(context, row.target_name), row)
         except TargetError as error:
             raise TargetError(f"{row.name} is stored, but not yet served: {error}") from error
-        return _showing_keys(_views(context, [row])[0], row)
+        return _showing_keys(views(context, [row])[0], row)
 
 
 def _claim(
     context: Context, new: NewTenant, key: str | None, held: ExitStack, refusals: _Refusals
-) -> tuple[TargetRow, TenantRow]:
+) -> tuple[StoredTarget, TenantRow]:
     """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
     keyed = with_keys(changes.initial(context, new), {})
     settings = keyed.settings
@@ -112,7 +107,7 @@ def _claim(
         raise
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
-        check_p99_target(StoredTarget(context, target), device, new.p99_target)
+        check_p99_target(target, device, new.p99_target)
     row = TenantRow(
         uuid=uuid4(),
         name=new.name,
@@ -122,10 +117,10 @@ def _claim(
         device_name=device.name,
         size=new.size,
         block_size=new.block_size,
-        revision=records.next_revision(),
+        revision=next_revision(),
         request=stored_request(new),
         request_key=key and text_digest(key),
-        auto_window=WindowPicker(context, target).window(settings, joining=True),
+        auto_window=WindowPicker(target).window(settings, joining=True),
         keys=keyed.keys,
         **settings.columns(),
     )
@@ -134,13 +129,13 @@ def _claim(
     return target, row
 
 
-def _refusal(error: TargetError, row: TenantRow) -> InputError | None:
+def _refusal(error: TargetError, device: str) -> InputError | None:
     """The error for the caller if the device refused the tenant, so that another may take it."""
-    reason = f"{row.target_name}/{row.device_name}: {str(error).partition(': ')[2]}"
     if _is_full(error):
-        return NoSpaceError(reason, "size")
-    is_unfit = isinstance(error, RpcError) and error.code == -errno.ENOTSUP
-    return ConflictError(reason, "block_size") if is_unfit else None
+        return NoSpaceError(f"{device}: {error.reason}", "size")
+    if isinstance(error, RpcError) and error.code == -errno.ENOTSUP:
+        return ConflictError(f"{device}: {error.reason}", "block_size")
+    return None
 
 
 def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusals) -> Tenant:
@@ -152,44 +147,40 @@ def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusa
             _check_retry(earlier, new, key)
             return _finish_creating(context, earlier)
         try:
-            converge_one(context, target, row)
+            converge_one(target, row)
         except TargetError as error:
             with suppress(TargetError):
-                _start_deleting(context, row)
+                _start_deleting(target, row)
                 held.close()
-                wipe(context, row)
-            if not (refusal := _refusal(error, row)):
+                wipe(target, row)
+            device = f"{row.target_name}/{row.device_name}"
+            if not (refusal := _refusal(error, device)):
                 raise TargetError(f"{new.name} was not created: {error}") from error
             if queries.find(context, new.name):
                 raise refusal from error
-            refusals[f"{row.target_name}/{row.device_name}"] = refusal
+            refusals[device] = refusal
             return _create(context, new, key, refusals)
-        is_served = StoredTarget(context, target).is_served()
-        return _showing_keys(view(row, target, is_served=is_served), row)
-
-
-def _check_p99_target(context: Context, row: TenantRow, wanted: str) -> None:
-    with context.database.transaction() as session:
-        device = session.get_one(DeviceRow, (row.target_name, row.device_name))
-    check_p99_target(StoredTarget.named(context, row.target_name), device, wanted, row.subnqn)
+        return _showing_keys(view(row, target, is_served=target.is_served()), row)
 
 
 def _check_change(
-    context: Context, row: TenantRow, new: records.TenantSettings, change: TenantChange
+    target: StoredTarget, row: TenantRow, new: TenantSettings, change: TenantChange
 ) -> None:
-    old, size = records.TenantSettings.of(row), change.size or row.size
-    if context.only_tenant:
+    old, size = TenantSettings.of(row), change.size or row.size
+    if target.context.only_tenant:
         changes.refuse_gains(old, new, grows=size > row.size, renews=bool(change.renew_keys))
     if size != row.size:
-        placement.check_growth(context, row, size)
+        placement.check_growth(target, row, size)
     if new.p99_target and changes.tightens_p99(old, new):
-        _check_p99_target(context, row, new.p99_target)
+        (device,) = (each for each in target.row.devices if each.name == row.device_name)
+        check_p99_target(target, device, new.p99_target, row.subnqn)
     if new.auth not in ("none", old.auth):
-        require_auth(StoredTarget.named(context, row.target_name))
-    if added := [host.hostnqn for host in new.hosts if host not in old.hosts]:
-        stored = StoredTarget.named(context, row.target_name)
-        if problem := stored.is_served() and why_not_hosts(stored, added):
-            raise ConflictError(problem, "add_hosts")
+        target.require_served()
+        if problem := why_no_auth(target):
+            raise ConflictError(problem, "auth")
+    added = [host.hostnqn for host in new.hosts if host not in old.hosts]
+    if added and target.is_served() and (problem := why_not_hosts(target, added)):
+        raise ConflictError(problem, "add_hosts")
 
 
 def _update(context: Context, name: str, change: TenantChange, held: ExitStack) -> dict[str, Any]:
@@ -199,35 +190,33 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
     with ExitStack() as claiming:
         if change.size or change.p99_target:
             claiming.enter_context(context.lock_cluster())
-        target = queries.require(context, name).target_name
-        held.enter_context(context.lock_target(target, shared=True))
+        target_name = queries.require(context, name).target_name
+        held.enter_context(context.lock_target(target_name, shared=True))
         row = queries.require(context, name)
+        target = StoredTarget.named(context, row.target_name)
         if row.state == "deleting":
             raise ConflictError(f"the tenant {name} is being deleted")
-        old, old_size = records.TenantSettings.of(row), row.size
+        old, old_size = TenantSettings.of(row), row.size
         before = {"size": row.size, "auto_window": row.auto_window, "keys": row.keys}
         keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
         new, size = keyed.settings, change.size or row.size
-        _check_change(context, row, new, change)
+        _check_change(target, row, new, change)
         state = "creating" if row.state == "creating" else "updating"
-        revision = row.revision if new == old else records.next_revision(row.revision)
-        window = WindowPicker(context, _target_of(context, row), name).window(new, joining=True)
+        revision = row.revision if new == old else next_revision(row.revision)
+        window = WindowPicker(target, name).window(new, joining=True)
         derived = {"state": state, "revision": revision, "auto_window": window}
         _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
-    cut_off = connections.cut_off_by(
-        StoredTarget.named(context, row.target_name), row.subnqn, old, new
-    )
+    cut_off = connections.cut_off_by(target, row.subnqn, old, new)
     try:
-        _apply(context, row)
+        _apply(target, row)
     except TargetError as error:
         if not _is_full(error):
             unseen = ". Its new keys cannot be shown: renew them" * bool(keyed.new)
             problem = f"the change is stored, but not yet in force: {error}{unseen}"
             raise TargetError(problem) from error
         _store(context, row, state=state, **before, **old.columns())
-        _apply(context, row)
-        reason = str(error).partition(": ")[2]
-        raise NoSpaceError(reason, "size" if size > old_size else None) from error
+        _apply(target, row)
+        raise NoSpaceError(error.reason, "size" if size > old_size else None) from error
     return {"new_keys": keyed.new, "disconnected": cut_off}
 
 
@@ -246,22 +235,21 @@ class TenantsService:
             return tenant
 
     def get(self, name: str) -> Tenant:
-        return _views(self._context, [queries.require(self._context, name)])[0]
+        return views(self._context, [queries.require(self._context, name)])[0]
 
     def connections(self, name: str) -> Page[Connection]:
         """The hosts that are connected now, all on one page."""
         row = queries.require(self._context, name)
-        stored = StoredTarget.named(self._context, row.target_name)
-        return Page(items=connections.connected(stored, row.subnqn), next=None)
+        target = StoredTarget.named(self._context, row.target_name)
+        return Page(items=connections.connected(target, row.subnqn), next=None)
 
     def page(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
     ) -> Page[Tenant]:
         check_page(after, limit)
         query = queries.visible(self._context, target).where(TenantRow.name > (after or ""))
-        with self._context.database.transaction() as session:
-            rows = session.scalars(query.order_by(TenantRow.name).limit(limit + 1)).all()
-        return page_of(_views(self._context, rows), limit, lambda tenant: tenant.name)
+        rows = self._context.database.read(query.order_by(TenantRow.name).limit(limit + 1))
+        return page_of(views(self._context, rows), limit, lambda tenant: tenant.name)
 
     def update(self, name: str, change: TenantChange) -> Tenant:
         context = self._context
@@ -275,11 +263,11 @@ class TenantsService:
         """The hosts that `change` would cut off if it were made now. Nothing changes."""
         context = self._context
         row = queries.require(context, name)
-        old = records.TenantSettings.of(row)
+        old = TenantSettings.of(row)
         wanted = changes.changed(context, old, change)
         new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
-        stored = StoredTarget.named(context, row.target_name)
-        return Disconnection(disconnected=connections.cut_off_by(stored, row.subnqn, old, new))
+        target = StoredTarget.named(context, row.target_name)
+        return Disconnection(disconnected=connections.cut_off_by(target, row.subnqn, old, new))
 
     def delete(self, name: str) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
@@ -289,10 +277,11 @@ class TenantsService:
                 row = queries.require(context, name)
                 context.require_admin()
                 with context.lock_target(row.target_name, shared=True):
-                    stored = StoredTarget.named(context, row.target_name)
-                    cut_off = connections.if_known(stored, row.subnqn)
-                    if current := queries.find(context, name):
-                        _start_deleting(context, row := current)
+                    row = (current := queries.find(context, name)) or row
+                    target = StoredTarget.named(context, row.target_name)
+                    cut_off = connections.if_known(target, row.subnqn)
+                    if current:
+                        _start_deleting(target, row)
             refresh_windows(context, row.target_name)
-            wipe(context, row)
+            wipe(target, row)
         return Disconnection(disconnected=cut_off)

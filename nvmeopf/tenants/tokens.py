@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from nvmeopf.errors import AuthenticationError, ConflictError, InputError, NotFoundError
 from nvmeopf.schema.access import IssuedToken, NewToken, Token
-from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.base import DEFAULT_PAGE, Page, model_of
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store import queries
 from nvmeopf.store.audit import audited
@@ -27,8 +27,7 @@ def authenticate(context: Context, secret: str) -> Context:
 
 
 def _view(row: TokenRow, tenant: TenantRow | None) -> Token:
-    name = tenant.name if tenant else None
-    return Token(name=row.name, role=row.role, tenant=name, created=row.created)
+    return model_of(Token, row, tenant=tenant and tenant.name)
 
 
 def _tenant_for(context: Context, new: NewToken) -> TenantRow | None:
@@ -65,8 +64,7 @@ class TokensService:
 
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Token]:
         self._context.require_admin()
-        with self._context.database.transaction() as session:
-            tokens = [_view(row, row.tenant) for row in session.scalars(select(TokenRow))]
+        tokens = [_view(row, row.tenant) for row in self._context.database.read(select(TokenRow))]
         return page_from_all(tokens, after, limit, lambda token: token.name)
 
     def revoke(self, name: str) -> None:

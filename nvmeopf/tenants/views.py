@@ -3,12 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
-from sqlalchemy import select
-
 from nvmeopf.cluster.stats import p99_verdicts
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import desired
 from nvmeopf.reconciler.target import StoredTarget
+from nvmeopf.schema.base import model_of
 from nvmeopf.schema.tenants import Connect, Tenant
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.store.context import Context
@@ -30,56 +29,37 @@ def _connect(tenant: DesiredTenant, target: TargetRow) -> Connect:
     return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line)
 
 
-def view(row: TenantRow, target: TargetRow, *, is_served: bool) -> Tenant:
+def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
     """A tenant's row as the API shows it."""
     tenant = desired(row)
     state = "offline" if not is_served else "failed" if row.problem else row.state
-    return Tenant(
-        name=row.name,
-        tenant_class=row.tenant_class,
+    return model_of(
+        Tenant,
+        row,
         state="deleting" if row.state == "deleting" else state,
-        problem=row.problem,
-        uuid=row.uuid,
         serial=tenant.serial,
         target=row.target_name,
         device=row.device_name,
         size_bytes=row.size,
-        block_size=row.block_size,
-        weight=row.weight,
         window=tenant.policy.window,
         window_is_auto=row.window is None,
         latency_budget=tenant.policy.latency_budget,
-        max_iops=row.max_iops,
-        max_bytes_per_s=row.max_bytes_per_s,
-        hosts=tenant.hosts,
-        allow=row.allow,
-        connect=_connect(tenant, target),
-        created=row.created,
-        pattern=row.pattern,
-        io_size=row.io_size,
-        depth=row.depth,
+        connect=_connect(tenant, target.row),
         p99_target_us=tenant.policy.p99_target_us or None,
-        channel=row.channel,
-        auth=row.auth,
     )
 
 
-def _views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
-    names = {row.target_name for row in rows}
-    with context.database.transaction() as session:
-        found = session.scalars(select(TargetRow).where(TargetRow.name.in_(names))).all()
+def views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
+    """The same for many, with what their targets say of their p99 targets."""
 
-    def on(target: TargetRow) -> list[Tenant]:
-        site, own = (
-            StoredTarget(context, target),
-            [row for row in rows if row.target_name == target.name],
-        )
-        is_served = site.is_served()
-        verdicts = p99_verdicts(site, own) if is_served else {}
+    def on(target: StoredTarget) -> list[Tenant]:
+        own, is_served = [row for row in rows if row.target_name == target.name], target.is_served()
+        verdicts = p99_verdicts(target, own) if is_served else {}
         return [
             view(row, target, is_served=is_served).model_copy(update=verdicts.get(row.name))
             for row in own
         ]
 
-    views = {view.uuid: view for each in in_parallel(on, found) for view in each}
-    return [views[row.uuid] for row in rows if row.uuid in views]
+    targets = StoredTarget.all(context, TargetRow.name.in_({row.target_name for row in rows}))
+    found = {tenant.uuid: tenant for each in in_parallel(on, targets) for tenant in each}
+    return [found[row.uuid] for row in rows if row.uuid in found]

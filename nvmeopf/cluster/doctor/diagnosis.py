@@ -9,9 +9,10 @@ from typing import get_args
 
 from nvmeopf.cluster import backup, layout, status
 from nvmeopf.cluster.backup import lost_store
-from nvmeopf.cluster.doctor import nodes, targets
+from nvmeopf.cluster.doctor import nodes
 from nvmeopf.cluster.doctor.findings import About
 from nvmeopf.cluster.doctor.nodes import ExaminedNode, node_findings
+from nvmeopf.cluster.doctor.targets import condition, readiness
 from nvmeopf.errors import BuildError, NodeError, StoreError, UnreachableError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.paths import shipped
@@ -76,10 +77,10 @@ def _lost(name: str, error: NodeError) -> Finding:
 
 
 def _examine(
-    context: Context, spec: ClusterSpec, sites: list[StoredTarget], name: str
+    context: Context, spec: ClusterSpec, targets: list[StoredTarget], name: str
 ) -> ExaminedNode | Finding:
     node = context.fleet.node(name, spec.nodes[name].ssh)
-    own = [site for site in sites if site.target.node_name == name]
+    own = [target for target in targets if target.row.node_name == name]
     try:
         return ExaminedNode(
             node, node.call(hardware), node.call(health), own, name in spec.initiators()
@@ -99,14 +100,14 @@ def _gather(job: tuple[ExaminedNode, Iterator[Finding]]) -> list[Finding]:
 
 
 def _target_findings(
-    examined: ExaminedNode, site: StoredTarget, found: Inventory, *, is_alone: bool
+    examined: ExaminedNode, target: StoredTarget, found: Inventory, *, is_alone: bool
 ) -> Iterator[Finding]:
-    yield from targets.readiness(examined, site)
+    yield from readiness(examined, target)
     if not (is_alone and examined.node.is_local):
-        yield from nodes.loopback_findings(site)
-    name = site.target.name
-    if name in found.targets and found.targets[name].node.ssh == site.target.node.ssh:
-        yield from targets.condition(site, status.target_view(site.context, found, name))
+        yield from nodes.loopback_findings(target)
+    name = target.name
+    if name in found.targets and found.targets[name].node.ssh == target.row.node.ssh:
+        yield from condition(target, status.target_view(target.context, found, name))
 
 
 def _jobs(
@@ -114,10 +115,10 @@ def _jobs(
 ) -> Iterator[tuple[ExaminedNode, Iterator[Finding]]]:
     for examined in answering:
         yield examined, node_findings(examined)
-        for site in examined.sites:
-            yield examined, _target_findings(examined, site, found, is_alone=is_alone)
+        for target in examined.targets:
+            yield examined, _target_findings(examined, target, found, is_alone=is_alone)
             for other in (each for each in answering if each.is_initiator):
-                yield other, nodes.path_findings(other, examined, site)
+                yield other, nodes.path_findings(other, examined, target)
 
 
 def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
@@ -129,8 +130,8 @@ def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
         context = replace(context, device_folders=None)
     stored = Inventory({}, {}) if fault else inventory(context)
     failed_tenants = {} if fault else status.tenant_problems(context)
-    sites = [StoredTarget(context, target) for target in layout.rows_for(context, spec)[1]]
-    answers = in_parallel(lambda name: _examine(context, spec, sites, name), spec.nodes)
+    targets = layout.rows_for(context, spec)[1]
+    answers = in_parallel(lambda name: _examine(context, spec, targets, name), spec.nodes)
     answering = [each for each in answers if isinstance(each, ExaminedNode)]
     has_ssh_nodes = any(node.ssh for node in spec.nodes.values())
     results = in_parallel(_gather, _jobs(answering, stored, is_alone=not has_ssh_nodes))

@@ -28,7 +28,7 @@ class ExaminedNode:
     node: BaseNode
     hardware: Hardware
     health: Health
-    sites: list[StoredTarget]
+    targets: list[StoredTarget]
     is_initiator: bool
 
     @property
@@ -37,22 +37,22 @@ class ExaminedNode:
 
     @property
     def spdk_prefix(self) -> str | None:
-        return self.sites[0].target.node.spdk_prefix if self.sites else None
+        return self.targets[0].row.node.spdk_prefix if self.targets else None
 
 
 def _deployment(examined: ExaminedNode) -> Iterator[Finding]:
     about, health = examined.about, examined.health
     if not health.is_root:
-        grade = about.error if examined.sites and not health.may_keep_state else about.warning
+        grade = about.error if examined.targets and not health.may_keep_state else about.warning
         problem = f"the login is not root and has no sudo, which deploying and {STATE} need"
         yield grade(problem, "log in as root, or give the user sudo without a password")
     if not health.build:
         yield about.error("it has no data path", DEPLOY)
     elif health.build.sources != source_digest():
         yield about.warning("its data path is of another version of nvmeopf", DEPLOY)
-    elif examined.sites and (other := health.build.why_not_for(examined.spdk_prefix)):
+    elif examined.targets and (other := health.build.why_not_for(examined.spdk_prefix)):
         yield about.error(f"it has {other}", DEPLOY)
-    if examined.sites and not (health.has_systemd and health.has_unit):
+    if examined.targets and not (health.has_systemd and health.has_unit):
         fix = DEPLOY if health.has_systemd else "keep nvmeopf serve running, as it has no systemd"
         yield about.warning("nothing on it starts its targets at boot or after a crash", fix)
 
@@ -66,7 +66,7 @@ def _spdk(examined: ExaminedNode) -> Iterator[Finding]:
 
 
 def _hugepages(examined: ExaminedNode) -> Iterator[Finding]:
-    specs = (launch_config(site) for site in examined.sites if not site.daemon.pid)
+    specs = (launch_config(target) for target in examined.targets if not target.daemon.pid)
     needed = sum(memory_needed(spec) for spec in specs if spec.drives)
     if needed > (free := examined.health.free_hugepages):
         problem = (
@@ -77,11 +77,11 @@ def _hugepages(examined: ExaminedNode) -> Iterator[Finding]:
 
 def _cores(examined: ExaminedNode) -> Iterator[Finding]:
     about, cores = examined.about, examined.hardware.cores
-    named = Counter(core for site in examined.sites for core in site.target.cores)
+    named = Counter(core for target in examined.targets for core in target.row.cores)
     if shared := sorted(core for core, count in named.items() if count > 1):
         problem = f"several targets poll on core {shared[0]}, and wait for each other's time slices"
         yield about.warning(problem, "give each target its own `cores`")
-    wanted = sum(len(site.target.cores) or 1 for site in examined.sites) + examined.is_initiator
+    wanted = sum(len(target.row.cores) or 1 for target in examined.targets) + examined.is_initiator
     if wanted > len(cores):
         problem = f"its targets and tenants want {wanted} cores, and it has {len(cores)}"
         yield about.warning(problem, "use fewer targets or cores on it, or set `initiator: false`")
@@ -122,26 +122,26 @@ def _mtus(initiator: ExaminedNode, server: ExaminedNode, address: str) -> Iterat
                 )
 
 
-def loopback_findings(site: StoredTarget) -> Iterator[Finding]:
-    node = site.target.node
+def loopback_findings(target: StoredTarget) -> Iterator[Finding]:
+    node = target.row.node
     if ipaddress.ip_address(node.address).is_loopback:
-        yield About(f"target {site.target.name}").warning(
+        yield About(f"target {target.name}").warning(
             f"it listens on {node.address}, where no other node can reach it",
             f"set nodes.{node.name}.address",
         )
 
 
 def path_findings(
-    initiator: ExaminedNode, server: ExaminedNode, site: StoredTarget
+    initiator: ExaminedNode, server: ExaminedNode, target: StoredTarget
 ) -> Iterator[Finding]:
     """Whether the initiator reaches the target. A stopped target's refusal counts as reached."""
-    address, port = site.target.node.address, site.target.port
+    address, port = target.row.node.address, target.row.port
     if initiator is server or ipaddress.ip_address(address).is_loopback:
         return
     answer = initiator.node.call(knock, address, port, timeout=_KNOCK_SECONDS)
-    if answer != "open" and (answer != "refused" or site.daemon.pid):
+    if answer != "open" and (answer != "refused" or target.daemon.pid):
         yield initiator.about.error(
-            f"it cannot reach the target {site.target.name} at {address} port {port}: {answer}",
+            f"it cannot reach the target {target.name} at {address} port {port}: {answer}",
             f"check the route and any firewall, or change nodes.{server.node.name}.address",
         )
     yield from _mtus(initiator, server, address)

@@ -24,10 +24,10 @@ def _refusal(about: About, check: Callable[[], None]) -> Iterator[Finding]:
         yield about.error(error.problem, f"mend that, or change {error.field} in the cluster file")
 
 
-def _distance(examined: ExaminedNode, site: StoredTarget, device: DeviceRow) -> Iterator[Finding]:
+def _distance(examined: ExaminedNode, target: StoredTarget, device: DeviceRow) -> Iterator[Finding]:
     found = examined.hardware
     near = next((drive.numa_node for drive in found.drives if drive.pci == device.pci), None)
-    own = site.target.cores if device.core is None else [device.core]
+    own = target.row.cores if device.core is None else [device.core]
     cores = [core.number for core in found.cores if core.numa_node == near]
     if near is not None and cores and own and not set(own) <= set(cores):
         far = min(set(own) - set(cores))
@@ -37,20 +37,20 @@ def _distance(examined: ExaminedNode, site: StoredTarget, device: DeviceRow) -> 
         )
 
 
-def readiness(examined: ExaminedNode, site: StoredTarget) -> Iterator[Finding]:
+def readiness(examined: ExaminedNode, target: StoredTarget) -> Iterator[Finding]:
     """What `up` would refuse, and what it would allow at a cost."""
-    about = About(f"target {site.target.name}")
-    yield from _refusal(about, partial(check_cores, site))
-    if not site.daemon.pid:
-        yield from _refusal(about, partial(check_port, site))
-    for device in site.target.devices:
-        if not device.is_volatile or not site.daemon.pid:
-            check = partial(devices.check_device, site, device, may_be_away=False)
+    about = About(f"target {target.name}")
+    yield from _refusal(about, partial(check_cores, target))
+    if not target.daemon.pid:
+        yield from _refusal(about, partial(check_port, target))
+    for device in target.row.devices:
+        if not device.is_volatile or not target.daemon.pid:
+            check = partial(devices.check_device, target, device, may_be_away=False)
             yield from _refusal(About(f"device {device.full_name}"), check)
-        yield from _distance(examined, site, device)
+        yield from _distance(examined, target, device)
 
 
-def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
+def condition(stored: StoredTarget, target: Target) -> Iterator[Finding]:
     """What is wrong with a stored target and its devices now."""
     about, restart = About(f"target {target.name}"), f"nvmeopf target restart {target.name}"
     if target.problem and target.state == "running" and ". " in target.problem:
@@ -64,11 +64,11 @@ def condition(site: StoredTarget, target: Target) -> Iterator[Finding]:
         yield about.note("it is stopped", "nvmeopf up")
     if target.warning and not target.stopped_by_name:
         yield about.warning(target.warning, restart)
-    yield from _devices(site, target)
+    yield from _devices(stored, target)
 
 
-def _devices(site: StoredTarget, target: Target) -> Iterator[Finding]:
-    live = live_problems(site).devices if target.state == "running" else {}
+def _devices(stored: StoredTarget, target: Target) -> Iterator[Finding]:
+    live = live_problems(stored).devices if target.state == "running" else {}
     for device in target.devices:
         about = About(f"device {target.name}/{device.name}")
         if device.problem and device.problem != live.get(device.name):
