@@ -57,14 +57,8 @@ def require_packages(listing: Path) -> None:
 
 _SOURCES = ("Makefile", "*.mk", "core/**/*", "host/**/*", "os/**/*", "target/**/*")
 # Settings of a calling make, or for other projects, must not shape a cached build.
-_CLEAN_ENV = [
-    word
-    for name in (
-        *("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR"),
-        "SPDK_PREFIX",
-    )
-    for word in ("-u", name)
-]
+_UNSET = ("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR")
+_CLEAN_ENV = [word for name in (*_UNSET, "SPDK_PREFIX") for word in ("-u", name)]
 
 
 @dataclass(frozen=True)
@@ -141,11 +135,15 @@ def _locked(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
 
 @dataclass
 class _Job:
-    """Work on the cache, for as long as its lock is held."""
+    """Work on the cache, for as long as its lock is held.
+
+    Each step makes only what is missing, since the lock's last holder may have made it.
+    """
 
     cache: Path
     space: Workspace
     lock: IO[str]
+    notify: Callable[[str], None]
 
     def run(self, what: str, *command: str) -> None:
         log = self.cache / "build.log"
@@ -170,34 +168,40 @@ class _Job:
         moved.rename(destination)
         incoming.rmdir()
 
+    def fetch_spdk(self) -> Path:
+        archive = self.cache / f"spdk-source-{_digest(shipped('datapath'), ['spdk/pin'])}.tar.gz"
+        if not archive.exists():
+            self.notify("Getting SPDK's source from Debian's source package")
+            given = os.environ.get("NVMEOPF_SPDK_ARCHIVE")
+            setting = [f"NVMEOPF_SPDK_ARCHIVE={expand_user(given).absolute()}"] if given else []
+            self.run("getting SPDK's source", *setting, "sh", "src/spdk/fetch.sh", "fetched.tar.gz")
+            self.publish(self.space.path / "fetched.tar.gz", archive)
+        return archive
 
-def _fetch(job: _Job, archive: Path) -> None:
-    given = os.environ.get("NVMEOPF_SPDK_ARCHIVE")
-    setting = [f"NVMEOPF_SPDK_ARCHIVE={expand_user(given).absolute()}"] if given else []
-    job.run("getting SPDK's source", *setting, "sh", "src/spdk/fetch.sh", "fetched.tar.gz")
-    job.publish(job.space.path / "fetched.tar.gz", archive)
+    def build_spdk(self, destination: Path) -> None:
+        if destination.exists():
+            return
+        archive, work = self.fetch_spdk(), self.space.path
+        self.notify("Building SPDK")
+        # Checks the digest again: the cached archive may be years old.
+        self.run(
+            f"checking {archive} (delete it to fetch it again)",
+            *(f"NVMEOPF_SPDK_ARCHIVE={archive}", "sh", "src/spdk/fetch.sh", "source.tar.gz"),
+        )
+        self.make(
+            "building SPDK",
+            *("-C", "src/spdk", f"ARCHIVE={work}/source.tar.gz"),
+            *(f"WORK={work}/tree", f"PREFIX={work}/built"),
+        )
+        self.publish(work / "built", destination)
 
-
-def _build_spdk(job: _Job, archive: Path, destination: Path) -> None:
-    work = job.space.path
-    # Checks the digest again: the cached archive may be years old.
-    job.run(
-        f"checking {archive} (delete it to fetch it again)",
-        *(f"NVMEOPF_SPDK_ARCHIVE={archive}", "sh", "src/spdk/fetch.sh", "source.tar.gz"),
-    )
-    job.make(
-        "building SPDK",
-        *("-C", "src/spdk", f"ARCHIVE={work}/source.tar.gz"),
-        *(f"WORK={work}/tree", f"PREFIX={work}/built"),
-    )
-    job.publish(work / "built", destination)
-
-
-def _build_datapath(job: _Job, destination: Path, spdk_setting: str) -> None:
-    work = job.space.path
-    job.make("building the data path", "-C", "src", "BUILD=../out", spdk_setting)
-    shutil.rmtree(work / "out" / "obj")
-    job.publish(work / "out", destination)
+    def build_ours(self, destination: Path, what: str, *arguments: str, detail: str = "") -> None:
+        """Run the data path's makefile. `detail` follows `what` in the notice."""
+        if not destination.exists():
+            self.notify(f"Building {what}{detail}")
+            self.make(f"building {what}", "-C", "src", "BUILD=../out", *arguments)
+            shutil.rmtree(self.space.path / "out" / "obj")
+            self.publish(self.space.path / "out", destination)
 
 
 def _work_parent(cache: Path) -> Path | None:
@@ -211,39 +215,21 @@ def _work_parent(cache: Path) -> Path | None:
 
 
 @contextmanager
-def _visit(notify: Callable[[str], None]) -> Iterator[_Job]:
+def _job(notify: Callable[[str], None] = lambda _: None) -> Iterator[_Job]:
     cache = cache_dir()
     try:
         with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
             ignored = shutil.ignore_patterns("build", "tests")
             shutil.copytree(shipped("datapath"), space.path / "src", ignore=ignored)
-            yield _Job(cache, space, lock)
+            yield _Job(cache, space, lock, notify)
     except OSError as error:
         raise BuildError(f"cannot build in {cache}: {error}") from error
 
 
-def _archive() -> Path:
-    return cache_dir() / f"spdk-source-{_digest(shipped('datapath'), ['spdk/pin'])}.tar.gz"
-
-
-def _ensure_archive(job: _Job, notify: Callable[[str], None]) -> Path:
-    if not (archive := _archive()).exists():
-        notify("Getting SPDK's source from Debian's source package")
-        _fetch(job, archive)
-    return archive
-
-
-def _ensure_spdk(job: _Job, spdk: Path, notify: Callable[[str], None]) -> None:
-    if not spdk.exists():
-        archive = _ensure_archive(job, notify)
-        notify("Building SPDK")
-        _build_spdk(job, archive, spdk)
-
-
-def spdk_archive(notify: Callable[[str], None] = lambda _: None) -> Path:
+def spdk_archive() -> Path:
     """SPDK's pinned source, fetched first if it is not cached. It needs no compiler."""
-    with _visit(notify) as job:
-        return _ensure_archive(job, notify)
+    with _job() as job:
+        return job.fetch_spdk()
 
 
 def source_files() -> list[Path]:
@@ -270,23 +256,20 @@ def can_build() -> bool:
 def pinned_build(notify: Callable[[str], None] = lambda _: None) -> Build:
     """The build on our own SPDK, whatever the environment says."""
     spdk, result = _places()
-    if result.path.exists():
-        return result
-    require_packages(shipped("datapath") / "packages.txt")
-    with _visit(notify) as job:
-        _ensure_spdk(job, spdk, notify)
-        if not result.path.exists():
-            notify("Building the data path")
+    if not result.path.exists():
+        require_packages(shipped("datapath") / "packages.txt")
+        with _job(notify) as job:
+            job.build_spdk(spdk)
             (job.space.path / "spdk").symlink_to(spdk)
-            _build_datapath(job, result.path, "SPDK=../spdk")
+            job.build_ours(result.path, "the data path", "SPDK=../spdk")
     return result
 
 
 def pinned_spdk() -> Path:
     """The folder of our own SPDK, with the headers and libraries that the data path is built on."""
     if not (spdk := _places()[0]).exists():
-        with _visit(lambda _: None) as job:
-            _ensure_spdk(job, spdk, lambda _: None)
+        with _job() as job:
+            job.build_spdk(spdk)
     return spdk
 
 
@@ -294,13 +277,11 @@ def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:
     sources = shipped("datapath")
     digest = _digest(sources, _SOURCES, f"{_toolchain(sources)} {spdk.fingerprint}")
     result = Build(cache_dir() / f"datapath-{digest}", spdk.release, has_perf=False)
-    if result.path.exists():
-        return result
-    require_packages(sources / "packages-installed.txt")
-    with _visit(notify) as job:
-        if not result.path.exists():
-            notify(f"Building the data path against SPDK {spdk.release} in {spdk.prefix}")
-            _build_datapath(job, result.path, f"SPDK_PREFIX={spdk.prefix}")
+    if not result.path.exists():
+        require_packages(sources / "packages-installed.txt")
+        with _job(notify) as job:
+            which = f" against SPDK {spdk.release} in {spdk.prefix}"
+            job.build_ours(result.path, "the data path", f"SPDK_PREFIX={spdk.prefix}", detail=which)
     return result
 
 
@@ -337,10 +318,6 @@ def build_part(
     if not shutil.which("make"):
         raise BuildError("building needs make. Install it with: sudo apt-get install make")
     variables = [f"{name}={shlex.quote(wrapper)}" for name in ("MPICC", "H5PCC") if wrapper]
-    with _visit(notify) as job:
-        if not result.exists():
-            notify(f"Building for {goal}")
-            job.make(f"building for {goal}", "-C", "src", "BUILD=../out", *variables, goal)
-            shutil.rmtree(job.space.path / "out" / "obj")
-            job.publish(job.space.path / "out", result)
+    with _job(notify) as job:
+        job.build_ours(result, f"for {goal}", *variables, goal)
     return result
