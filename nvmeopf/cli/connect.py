@@ -19,15 +19,13 @@ from nvmeopf.errors import (
 )
 from nvmeopf.nodes.base import LOCAL, BaseNode
 from nvmeopf.nodes.fleet import Fleet
-from nvmeopf.nodes.ssh.config import parse_destination
+from nvmeopf.schema.cluster import check_destination
 from nvmeopf.schema.fields import SUBNQN_PREFIX
-from nvmeopf.schema.hosts import Host
 from nvmeopf.schema.tenants import Tenant
 from nvmeopf.system.linux import kernel_host
 from nvmeopf.system.linux.connect_script import script
-from nvmeopf.system.linux.fabrics import FOR_EVER, Login
-from nvmeopf.tenants.keys import is_key
-from nvmeopf.validation import quote
+from nvmeopf.system.linux.fabrics import Login
+from nvmeopf.tenants.login import login_for
 
 
 def _where(command: Command) -> Command:
@@ -57,10 +55,7 @@ def _machine(node: str | None, ssh: str | None) -> BaseNode:
         ssh = _destination_of(node)
     if ssh is None:
         return LOCAL
-    try:
-        parse_destination(ssh)
-    except ValueError as error:
-        raise InputError(str(error), "--ssh") from None
+    check_destination(ssh, "--ssh")
     return click.get_current_context().with_resource(Fleet()).node(node or ssh, ssh)
 
 
@@ -68,55 +63,6 @@ def _require_root(machine: BaseNode, way: str) -> None:
     """`way` says how to get it, since plain sudo would look for the tenant in root's home."""
     if machine.is_local and os.geteuid() != 0:
         raise NodeError(f"this needs root; {way}")
-
-
-def _host(tenant: Tenant, wanted: str | None, machine: BaseNode | None) -> Host:
-    hosts = {host.hostnqn: host for host in tenant.hosts}
-    if not hosts:
-        fix = f"nvmeopf tenant set {tenant.name} --add-host new"
-        raise InputError(f"{tenant.name} has no hosts; run {fix}")
-    if wanted is not None:
-        # As `tenant show` prints it, it has the ID too.
-        if host := hosts.get(wanted.partition(",")[0]):
-            return host
-        raise InputError(f"{tenant.name} has {', '.join(hosts)}, not {quote(wanted)}", "--host")
-    if len(hosts) == 1:
-        return tenant.hosts[0]
-    own = machine.call(kernel_host.identities, tenant.connect.subnqn) if machine else []
-    for hostnqn in own:
-        if hostnqn in hosts:
-            return hosts[hostnqn]
-    raise InputError(f"{tenant.name} has several hosts; choose with --host: {', '.join(hosts)}")
-
-
-def _key(tenant: Tenant, file: Path | None) -> str | None:
-    """No error names the file, since a key may have been given in its place."""
-    if tenant.auth == "none":
-        return None
-    if not file:
-        raise InputError(f"is needed, since {tenant.name}'s hosts must prove a key", "--key-file")
-    try:
-        with file.open(errors="replace") as text:
-            key = text.read(1000).strip()
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", "--key-file") from None
-    if not is_key(key):
-        raise InputError("does not hold a whole DHHC-1 key", "--key-file")
-    return key
-
-
-def _login(tenant: Tenant, host: Host, settings: dict[str, Any]) -> Login:
-    at, timeout = tenant.connect, settings.pop("give_up_after") or FOR_EVER
-    return Login(
-        at.address,
-        at.port,
-        at.subnqn,
-        host.hostnqn,
-        str(host.hostid),
-        patience=timeout,
-        key=_key(tenant, settings.pop("key_file")),
-        **settings,
-    )
 
 
 def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
@@ -148,18 +94,17 @@ def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
 @click.option("--script", "as_script", is_flag=True, help="Only print a shell script that does it.")
 @common_options
 def connect_command(
-    name: str, node: str | None, ssh: str | None, as_script: bool, **settings: Any
+    name: str, node: str | None, ssh: str | None, as_script: bool, persist: bool, **settings: Any
 ) -> None:
     """Attach the volume of the tenant NAME to a Linux host, and print its block device.
 
     The host is this machine, unless --node or --ssh names another. It needs root there.
     """
-    host, persist = settings.pop("host"), settings.pop("persist")
     if as_script and (node, ssh) != (None, None):
         raise InputError("runs nothing, so it takes no --node or --ssh", "--script")
     machine = None if as_script else _machine(node, ssh)
     tenant = backend().tenants.get(name)
-    login = _login(tenant, _host(tenant, host, machine), settings)
+    login = login_for(tenant, machine, **settings)
     facts = {"tenant": tenant.name, "subnqn": login.subnqn, "hostnqn": login.hostnqn}
     if not machine:
         made = _script(tenant, login, persist=persist)

@@ -12,7 +12,6 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 
 import click
-from pydantic import Field
 from rich.console import Group
 from rich.live import Live
 
@@ -28,53 +27,9 @@ from nvmeopf.cli.output import (
     whole,
 )
 from nvmeopf.errors import InputError
-from nvmeopf.histogram import Histogram
-from nvmeopf.schema.base import Output
-from nvmeopf.schema.stats import DeviceStats, Stats, TenantStats
-from nvmeopf.schema.tenants import P99
+from nvmeopf.schema.stats import Stats
+from nvmeopf.tenants.rates import Sample, sample_between
 from nvmeopf.units import MIB
-
-# A percentile is shown only with this many samples beyond it.
-_BEYOND = 10
-
-
-class Rates(P99):
-    name: str
-    tenant_class: str = Field(alias="class")
-    target: str
-    connections: int
-    iops: float
-    read_bytes_per_s: float
-    write_bytes_per_s: float
-    mean_us: float | None
-    p99_us: float | None
-    errors: int
-
-
-class Sample(Output):
-    tenants: list[Rates]
-    targets: dict[str, bool]
-    devices: list[DeviceStats]
-
-
-def _rates(old: TenantStats, new: TenantStats) -> Rates:
-    seconds = new.time - old.time
-    latency = Histogram.merge(
-        [new.ls_latency.since(old.ls_latency), new.tc_latency.since(old.tc_latency)]
-    )
-    return Rates(
-        name=new.name,
-        tenant_class=new.tenant_class,
-        target=new.target,
-        connections=new.connections,
-        iops=(new.ios - old.ios) / seconds,
-        read_bytes_per_s=(new.bytes_read - old.bytes_read) / seconds,
-        write_bytes_per_s=(new.bytes_written - old.bytes_written) / seconds,
-        mean_us=latency.mean_us,
-        p99_us=latency.percentile_us(99, beyond=_BEYOND),
-        errors=new.errors - old.errors,
-        **new.model_dump(include=set(P99.model_fields)),
-    )
 
 
 def _sleep(seconds: float) -> bool:
@@ -117,18 +72,10 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
 def _samples(
     ask: Callable[[], Stats], interval: float, wait: Callable[[float], bool]
 ) -> Iterator[Sample]:
-    """A tenant that is new, or whose counts began again, is left out of that one sample."""
     stats = ask()
     while wait(interval):
-        before = {tenant.name: tenant for tenant in stats.tenants}
-        stats = ask()
-        rates = [
-            _rates(old, new)
-            for new in stats.tenants
-            if (old := before.get(new.name)) and old.ios <= new.ios and old.time < new.time
-        ]
-        rates.sort(key=lambda each: -each.iops)
-        yield Sample(tenants=rates, targets=stats.targets, devices=stats.devices)
+        before, stats = stats, ask()
+        yield sample_between(before, stats)
 
 
 def _screen(sample: Sample) -> list[Line]:

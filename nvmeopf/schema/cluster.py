@@ -53,6 +53,14 @@ def _ssh(text: str) -> str:
     return text
 
 
+def check_destination(text: str, field: str | None = None) -> None:
+    """Raise InputError unless it is [USER@]HOST[:PORT]."""
+    try:
+        parse_destination(text)
+    except ValueError as error:
+        raise InputError(str(error), field) from error
+
+
 def _pci(value: Any) -> Any:
     if not isinstance(value, str):
         raise ValueError(f'must be in quotes, like "0000:5e:00.0", not {quote(value)}')
