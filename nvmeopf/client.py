@@ -94,9 +94,13 @@ class _Http:
 
 
 @dataclass(frozen=True)
-class TenantsClient:
+class _Resource:
+    """A group of routes, such as those under /tenants."""
+
     _http: _Http
 
+
+class TenantsClient(_Resource):
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
         """Tries again if the answer is lost, which never makes a second volume."""
         return self._http.create(Tenant, "/tenants", new, idempotency_key)
@@ -124,10 +128,7 @@ class TenantsClient:
         return self._http.ask(Disconnection, "DELETE", _path("tenant", name), headers=headers)
 
 
-@dataclass(frozen=True)
-class ClusterClient:
-    _http: _Http
-
+class ClusterClient(_Resource):
     def up(self, request: cluster.Up | None = None) -> UpResult:
         return self._http.ask(UpResult, "POST", "/cluster/up", request or cluster.Up())
 
@@ -204,10 +205,7 @@ class ClusterClient:
         self._http.send("DELETE", _path("target", target) + _path("device", name))
 
 
-@dataclass(frozen=True)
-class RunsClient:
-    _http: _Http
-
+class RunsClient(_Resource):
     def submit(self, new: NewRun, idempotency_key: str | None = None) -> SubmittedRun:
         """Tries again if the answer is lost, which never makes a second run."""
         return self._http.create(SubmittedRun, "/runs", new, idempotency_key)
@@ -242,10 +240,7 @@ class RunsClient:
         return self._http.send("GET", f"{_path('run', run_id)}/figures/{file}").content
 
 
-@dataclass(frozen=True)
-class TokensClient:
-    _http: _Http
-
+class TokensClient(_Resource):
     def create(self, new: NewToken) -> IssuedToken:
         return self._http.ask(IssuedToken, "POST", "/tokens", new)
 
@@ -256,10 +251,7 @@ class TokensClient:
         self._http.send("DELETE", _path("token", name))
 
 
-@dataclass(frozen=True)
-class AuditClient:
-    _http: _Http
-
+class AuditClient(_Resource):
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
         return self._http.page(Page[AuditEntry], "/audit", after, limit)
 

@@ -44,10 +44,11 @@ class Document:
         found = (self.lines.get(where[:length]) for length in range(len(where), 0, -1))
         line = next(filter(None, found), None)
         place = f"{self.path}, line {line}" if line else str(self.path)
-        return InputError(f"{place}: {_visible(key or '.'.join(where))}: {problem}")
+        return InputError(f"{place}: {visible(key or '.'.join(where))}: {problem}")
 
 
-def _visible(text: str) -> str:
+def visible(text: str) -> str:
+    """With an escape for each character that is not printable."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
@@ -85,7 +86,7 @@ def _walk(node: Node, depth: int = 0) -> Iterator[Node]:
             if not isinstance(key, ScalarNode):
                 raise _refusal(key, "a key must be a name, and not a list or a mapping")
             if key.value in names:
-                raise _refusal(key, f'found duplicate key "{_visible(key.value[:80])}"')
+                raise _refusal(key, f'found duplicate key "{visible(key.value[:80])}"')
             names.add(key.value)
             next(_walk(key))
         yield from _walk(child, depth + 1)

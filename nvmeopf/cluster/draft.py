@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from nvmeopf.errors import InputError, NodeError
 from nvmeopf.nodes.fleet import Fleet, in_parallel
 from nvmeopf.nodes.ssh.config import parse_destination
+from nvmeopf.schema.cluster import check_destination
 from nvmeopf.system.drives import Drive
 from nvmeopf.system.hardware import Address, Core, Hardware, hardware
 from nvmeopf.units import format_speed, round_size
@@ -149,10 +150,7 @@ def write_draft(hosts: dict[str, Hardware]) -> tuple[str, list[str]]:
 def draft_cluster(hosts: Sequence[str]) -> Draft:
     """Each host is [USER@]HOST[:PORT]. Raises NodeError if none can be examined."""
     for host in hosts:
-        try:
-            parse_destination(host)
-        except ValueError as error:
-            raise InputError(str(error)) from error
+        check_destination(host)
     if not (hosts := list(dict.fromkeys(hosts))):
         raise InputError("name at least one host")
     with Fleet() as fleet:

@@ -121,13 +121,10 @@ def stop_all(context: Context) -> Status:
     """Stop every target of this home, whether the store knows it or not."""
     context.database.write(update(TargetRow).values(should_run=False))
     stored = StoredTarget.all(context)
-    cut_off = in_parallel(end, stored)
+    cut_off = dict(zip((each.name for each in stored), in_parallel(end, stored), strict=True))
     others = _end_all_unstored(_unstored_targets(context, stored))
-    found, by_name = (
-        status(context),
-        dict(zip((each.name for each in stored), cut_off, strict=True)),
-    )
-    own = [each.model_copy(update={"disconnected": by_name[each.name]}) for each in found.targets]
+    found = status(context)
+    own = [each.model_copy(update={"disconnected": cut_off[each.name]}) for each in found.targets]
     problems = _with_problems(others, *found.problems)
     return Status(targets=own + others, problems=problems, warnings=found.warnings)
 

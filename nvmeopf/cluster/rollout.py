@@ -322,12 +322,11 @@ def _retire(proposal: Proposal) -> None:
 
 def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
     """Of the devices that are left out. Tenants never leave one that a running target has open."""
-    old = proposal.old.usage
-    left_out = old.keys() - proposal.devices.keys()
     return [
         key
-        for key in left_out
-        if old[key].device.problem or not proposal.old_target(key[0]).is_served()
+        for key, usage in proposal.old.usage.items()
+        if key not in proposal.devices
+        and (usage.device.problem or not proposal.old_target(key[0]).is_served())
     ]
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from nvmeopf.errors import InputError
 from nvmeopf.files import mpi
 from nvmeopf.files.reports import ExecResult, ProcessReport, Tally
-from nvmeopf.files.settings import Tuning, Volume, environment
+from nvmeopf.files.settings import Tuning, environment
 from nvmeopf.files.staging import stage
 from nvmeopf.files.volume import VolumeFiles
 from nvmeopf.nodes.fleet import Fleet
-from nvmeopf.nodes.ssh.config import parse_destination
-from nvmeopf.schema.tenants import Tenant
+from nvmeopf.schema.cluster import check_destination
+from nvmeopf.schema.tenants import Connect, Tenant
 
 DEFAULT_FOLDER = Path("/opf")
 
@@ -33,7 +33,7 @@ def check_folder(at: Path) -> Path:
 
 
 def preloading(
-    library: Path, volume: Volume, tuning: Tuning, at: Path, reports: Path
+    library: Path, volume: Connect, tuning: Tuning, at: Path, reports: Path
 ) -> dict[str, str]:
     """The environment variables that every rank needs to use the library."""
     if set(str(library)) & set(" :"):
@@ -75,10 +75,7 @@ def _check(command: Sequence[str], hosts: Sequence[str]) -> None:
     if not command or not shutil.which(command[0]):
         raise InputError(f"there is no program {command[0]}" if command else "name a command")
     for host in hosts:
-        try:
-            parse_destination(host)
-        except ValueError as error:
-            raise InputError(str(error), "hosts") from error
+        check_destination(host, "hosts")
 
 
 def execute(

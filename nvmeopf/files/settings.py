@@ -2,33 +2,17 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Literal, Protocol
-from uuid import UUID
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from nvmeopf.errors import ConflictError, TargetError
 from nvmeopf.schema.base import Input
 from nvmeopf.schema.fields import BLOCK_SIZE, AnyCase, Channel, Number
-from nvmeopf.schema.tenants import Tenant
+from nvmeopf.schema.tenants import Connect, Tenant
 from nvmeopf.units import KIB, MIB, parse_size
 
 _Depth = Annotated[int, Number, Field(ge=1, le=1024)]
-
-
-class Volume(Protocol):
-    """Where a volume is, and as which host to connect to it."""
-
-    @property
-    def address(self) -> str: ...
-    @property
-    def port(self) -> int: ...
-    @property
-    def subnqn(self) -> str: ...
-    @property
-    def hostnqn(self) -> str | None: ...
-    @property
-    def hostid(self) -> UUID | None: ...
 
 
 class Tuning(Input):
@@ -57,24 +41,23 @@ class Tuning(Input):
     """Left out: as OPF_CHANNEL says, or else auto."""
 
 
-def volume_of(tenant: Tenant) -> Volume:
+def volume_of(tenant: Tenant) -> Connect:
     if tenant.state in ("offline", "failed"):
-        why = (
-            tenant.problem or f"its target is not running: run nvmeopf target start {tenant.target}"
+        stopped = f"its target is not running: run nvmeopf target start {tenant.target}"
+        raise TargetError(
+            f"the tenant {tenant.name} is {tenant.state}: {tenant.problem or stopped}"
         )
-        raise TargetError(f"the tenant {tenant.name} is {tenant.state}: {why}")
     if not tenant.hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"
         raise ConflictError(f"the tenant {tenant.name} has no host: {fix}")
     return tenant.connect
 
 
-def environment(volume: Volume, tuning: Tuning) -> dict[str, str]:
+def environment(volume: Connect, tuning: Tuning) -> dict[str, str]:
     """The library's variables. All are set, so that none is inherited; empty is the default."""
     names = ("address", "port", "subnqn", "hostnqn", "hostid")
-    values = {name: getattr(volume, name) for name in names} | tuning.model_dump(
-        exclude={"channel"}
-    )
+    values = {name: getattr(volume, name) for name in names}
+    values |= tuning.model_dump(exclude={"channel"})
     texts = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
     key_file = os.environ.get("OPF_DHCHAP_KEY_FILE")
     optional = {

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import IO, Literal
 
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, NotFoundError, TargetError
-from nvmeopf.files.settings import Tuning, Volume, environment, volume_of
+from nvmeopf.files.settings import Tuning, environment, volume_of
 from nvmeopf.schema.base import Output
-from nvmeopf.schema.tenants import Tenant
+from nvmeopf.schema.tenants import Connect, Tenant
 from nvmeopf.spdk.build import build_part
 from nvmeopf.validation import quote
 
@@ -60,7 +60,7 @@ def check_name(name: str) -> str:
 class VolumeFiles:
     """The files on a volume. Each method connects anew, and is safe while programs use it."""
 
-    volume: Volume
+    volume: Connect
     # The tenant's, for messages.
     name: str = "TENANT"
     notify: Callable[[str], None] = lambda _: None

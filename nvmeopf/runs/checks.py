@@ -10,7 +10,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from nvmeopf.cluster.layout import stored_spec
-from nvmeopf.document import Document, KeyPath, read_document
+from nvmeopf.document import Document, KeyPath, read_document, visible
 from nvmeopf.errors import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.sweep import estimate, make_plan
@@ -90,8 +90,7 @@ def _for_submitter(error: InputError, file: Path, home: Path, *, has_lines: bool
     problem = re.sub(rf"(?<= in ){re.escape(str(home))}(/runs)?$", "the home", problem)
     if not has_lines:
         problem = re.sub(r"^line \d+: ", "", problem)
-    problem = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in problem)
-    return type(error)(problem, "experiment")
+    return type(error)(visible(problem), "experiment")
 
 
 def check(context: Context, new: NewRun) -> Checked:

@@ -2,23 +2,16 @@
 
 from typing import Annotated
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from nvmeopf.schema.base import Input, Output
-from nvmeopf.schema.fields import MAX_COMMAND_COST, MAX_LATENCY_US, MAX_WRITE_COST, Model, Size
+from nvmeopf.schema.fields import MAX_COMMAND_COST, MAX_LATENCY_US, MAX_WRITE_COST, Size
 
 _Microseconds = Annotated[int, Field(strict=True, ge=1, le=MAX_LATENCY_US)]
 
 
-class Calibration(Model):
+class Calibration(Input):
     """What the fair scheduler knows of a device. What is left out has a safe default."""
-
-    model_config = ConfigDict(use_attribute_docstrings=True)
 
     min_latency_us: _Microseconds | None = None
     """Below this, the device has room for more."""
@@ -46,10 +39,8 @@ class Calibration(Model):
 DEFAULT_SECONDS = 10
 
 
-class CalibrationPoint(BaseModel):
+class CalibrationPoint(Output):
     """One workload. Its latency is the target's own, without the network."""
-
-    model_config = ConfigDict(frozen=True)
 
     pattern: str
     io_size: int

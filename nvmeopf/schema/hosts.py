@@ -6,11 +6,7 @@ from contextlib import suppress
 from typing import Annotated, Any, Literal
 from uuid import NAMESPACE_URL, UUID, uuid4, uuid5
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-)
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from nvmeopf.schema.base import Input, Output
 from nvmeopf.schema.fields import UUID_NQN_PREFIX, Model

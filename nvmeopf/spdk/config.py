@@ -8,9 +8,7 @@ import math
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from nvmeopf.schema.fields import DISCOVERY_NQN, MAX_IO_SIZE, Execute, Model, Number, Size, Stack
 from nvmeopf.spdk.calls import listen

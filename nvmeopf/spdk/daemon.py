@@ -7,12 +7,9 @@ from pathlib import Path
 from nvmeopf.errors import NodeError, TargetError
 from nvmeopf.nodes.base import LOCAL, BaseNode
 from nvmeopf.spdk.build import source_digest
-from nvmeopf.spdk.config import (
-    TargetConfig,
-)
+from nvmeopf.spdk.config import TargetConfig
 from nvmeopf.spdk.target import BaseTarget
 from nvmeopf.system import supervisor
-from nvmeopf.system.detached import Detached as Detached
 
 
 class Daemon(BaseTarget):

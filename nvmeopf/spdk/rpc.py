@@ -56,13 +56,8 @@ def call_all(where: Endpoint, calls: Sequence[Call], timeout: float = _TIMEOUT) 
     socket = Socket(LOCAL, where) if isinstance(where, Path) else where
     requests = ""
     for number, (method, params) in enumerate(calls):
-        request = {
-            "jsonrpc": "2.0",
-            "id": number,
-            "method": method,
-            "params": given(params) or None,
-        }
-        requests += json.dumps(given(request))
+        request = {"jsonrpc": "2.0", "id": number, "method": method}
+        requests += json.dumps(given({**request, "params": given(params) or None}))
     try:
         texts = socket.node.call(exchange, socket.path, requests, len(calls), timeout=timeout)
         replies = {reply["id"]: reply for reply in map(json.loads, texts)}
