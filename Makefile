@@ -2,7 +2,7 @@
 # make test       set everything up, then lint, type-check and test
 # make test-data  the slower tests that guard data and installation, which CI runs too; as root
 # make test-slow  all the tests that take long, and those under QEMU; as root
-# make bench      oPF against stock SPDK and a bare socket; TABLES=grid and so on for the others
+# make bench      oPF against stock SPDK; TABLES names other shipped experiments, such as grid
 # make fuzz       each fuzzer for FUZZ_SECONDS (600)
 # make faults     a thousand faults under verified load; as root
 
@@ -53,7 +53,11 @@ test-slow: slow-packages data-path
 	$(BIN)/pytest -m slow
 
 bench: run-packages $(VENV)/.ready
-	$(BIN)/python benchmarks/speed.py $(TABLES)
+	@set -e; for table in $(TABLES); do case $$table in \
+		layers) $(BIN)/python benchmarks/layers.py ;; \
+		stock) $(BIN)/nvmeopf run stock-tuning ;; \
+		*) $(BIN)/nvmeopf run $$table ;; \
+	esac; done
 
 fuzz: run-packages test-packages
 	$(MAKE) -s -C datapath fuzz
