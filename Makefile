@@ -72,7 +72,7 @@ lint: $(VENV)/.ready
 	$(BIN)/lint-imports --no-cache --no-logo
 	@$(BIN)/clang-format --style=file:datapath/.clang-format --dry-run --Werror $(C_FILES)
 	$(BIN)/shellcheck .ci/run scripts/*.sh datapath/spdk/*.sh tests/*/*.sh \
-		ansible/roles/api/files/nvmeopf
+		ansible/roles/*/files/*.sh ansible/roles/api/files/nvmeopf
 	cd ansible && PATH="$(abspath $(BIN)):$$PATH" ANSIBLE_INVENTORY=example-cluster.yaml \
 		PYTHONWARNINGS=ignore ansible-lint --offline --strict -q
 
