@@ -55,10 +55,6 @@ class StoredTarget:
     def name(self) -> str:
         return self.row.name
 
-    @property
-    def target(self) -> TargetRow:
-        return self.row
-
     def tenants(self, *where: ColumnElement[bool]) -> list[TenantRow]:
         """Its tenants that meet the conditions, including those that are being deleted."""
         query = select(TenantRow).where(TenantRow.target_name == self.name, *where)

@@ -58,10 +58,10 @@ class _TargetWatch:
         """Whether the target differs from the store on two ticks in a row."""
         if earlier := self._drifted:
             self._drifted = set()
-            return bool(earlier & drift(target.context, target.row))
+            return bool(earlier & drift(target))
         if time.monotonic() >= self._next_comparison:
             self._next_comparison = time.monotonic() + _LONG_SECONDS
-            self._drifted = drift(target.context, target.row)
+            self._drifted = drift(target)
         return False
 
     def _reconcile(self, target: StoredTarget) -> None:
@@ -142,9 +142,8 @@ def watch(context: Context, stop: threading.Event) -> None:
             return
 
 
-def drift(context: Context, stored: TargetRow) -> set[str]:
+def drift(target: StoredTarget) -> set[str]:
     """Names of what differs. With no lock held, that includes any change that is under way."""
-    target = StoredTarget(context, stored)
     daemon = target.daemon
     rows, live = target.tenants(), observe(daemon.endpoint)
     found, address = strays(rows, live), daemon.listen_address
@@ -156,7 +155,7 @@ def drift(context: Context, stored: TargetRow) -> set[str]:
             found.add(device.name)
         is_off = label and any(plan(Desired(devices=[opened.desired]), address, live))
         is_left_over = is_off or temporary_volumes(device, live)
-        if is_left_over and not context.is_calibrating(device.full_name):
+        if is_left_over and not target.context.is_calibrating(device.full_name):
             found.add(f"the scheduler of {device.name}")
     for row in rows:
         # Lets requests have the interpreter.

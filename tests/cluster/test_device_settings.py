@@ -19,8 +19,7 @@ DEFAULTS = (0, 0, 4096, 900, 0)
 
 
 def differences(home):
-    context = home.cluster._context
-    return drift(context, StoredTarget.named(context, "t").target)
+    return drift(StoredTarget.named(home.cluster._context, "t"))
 
 
 def test_a_model_stores_data_until_its_target_ends(new_home):
