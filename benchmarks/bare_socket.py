@@ -11,11 +11,9 @@ from collections import defaultdict
 from pathlib import Path
 
 import nvmeopf
-from nvmeopf.analysis.intervals import ratio_interval
-from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.runner import Progress
+from nvmeopf.analysis.summary import ratio_interval, summarise
+from nvmeopf.experiment.runner import Progress, make_plan
 from nvmeopf.experiment.spec.setup import Setup
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.schema.workload import read_percent_of
 from nvmeopf.spdk.build import compiler

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from nvmeopf import RunError, build
 from nvmeopf.experiment.measuring.point import running_point
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.experiment.spec.setup import Setup
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.spdk.config import TransportOptions
 

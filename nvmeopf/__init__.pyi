@@ -28,10 +28,10 @@ from nvmeopf.errors import StoreError as StoreError
 from nvmeopf.errors import TargetError as TargetError
 from nvmeopf.errors import TooLargeError as TooLargeError
 from nvmeopf.errors import UnreachableError as UnreachableError
-from nvmeopf.experiment.sweep import Estimate as Estimate
-from nvmeopf.experiment.sweep import RunResult as RunResult
-from nvmeopf.experiment.sweep import dry_run as dry_run
-from nvmeopf.experiment.sweep import run as run
+from nvmeopf.experiment.runner import Estimate as Estimate
+from nvmeopf.experiment.runner import RunResult as RunResult
+from nvmeopf.experiment.runner import dry_run as dry_run
+from nvmeopf.experiment.runner import run as run
 from nvmeopf.files.execute import execute as execute
 from nvmeopf.files.reports import ExecResult as ExecResult
 from nvmeopf.files.settings import Tuning as Tuning
@@ -81,7 +81,7 @@ from nvmeopf.schema.workload import Workload as Workload
 from nvmeopf.service import Service as Service
 from nvmeopf.spdk.build import Build as Build
 from nvmeopf.spdk.build import build as build
+from nvmeopf.window.picker import choose_window as choose_window
 from nvmeopf.window.policies import add_window_policy as add_window_policy
-from nvmeopf.window.stored import choose_window as choose_window
 
 __version__: str

@@ -7,10 +7,10 @@ from typing import Any
 
 from nvmeopf.analysis import sharing
 from nvmeopf.analysis.cautions import warnings as warnings
-from nvmeopf.analysis.intervals import Interval
 from nvmeopf.analysis.sharing import background_load, interference, ls_interference, tc_sustained
 from nvmeopf.analysis.summary import (
     ClassSummary,
+    Interval,
     PointSummary,
     Spread,
     merged_percentile,

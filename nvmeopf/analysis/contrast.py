@@ -9,9 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.analysis import cautions
-from nvmeopf.analysis.intervals import Interval, ratio_interval
 from nvmeopf.analysis.naming import belongs_to_stack, canonical, short_key
-from nvmeopf.analysis.summary import PointSummary, merged_percentile, summarise, without_baselines
+from nvmeopf.analysis.summary import (
+    Interval,
+    PointSummary,
+    merged_percentile,
+    ratio_interval,
+    summarise,
+    without_baselines,
+)
 from nvmeopf.errors import InputError
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.validation import quote

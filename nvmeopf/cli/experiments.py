@@ -16,14 +16,13 @@ import nvmeopf
 from nvmeopf.cli.options import PATH, json_option
 from nvmeopf.cli.output import TextTable, notify, plain_console, show
 from nvmeopf.errors import InputError, RunError
-from nvmeopf.experiment import sweep
+from nvmeopf.experiment import runner
 from nvmeopf.experiment.runner import Progress
 from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run, RunRecord
 from nvmeopf.schema.workload import WindowCheck
-from nvmeopf.window.rule import WindowCalibration
-from nvmeopf.window.stored import calibration_file
+from nvmeopf.window.picker import WindowCalibration, calibration_file
 
 if TYPE_CHECKING:
     from nvmeopf.analysis.contrast import PointDifference
@@ -92,15 +91,15 @@ def _measure(
     out: Path | None,
     scale: str | None,
     cluster: str | bool | None = None,
-) -> tuple[ResultFolder, sweep.RunResult]:
+) -> tuple[ResultFolder, runner.RunResult]:
     """Run it with a progress bar. If it is cut short, print the command line that resumes it."""
-    plan = sweep.make_plan(experiment, scale, cluster=cluster)
-    folder = ResultFolder(out or sweep.default_folder(plan))
+    plan = runner.make_plan(experiment, scale, cluster=cluster)
+    folder = ResultFolder(out or runner.default_folder(plan))
     console = plain_console(stderr=True)
     bar = _Bar(folder, console)
     try:
         with bar.live:
-            return folder, sweep.carry_out(plan, folder, home_dir(), bar.update, console.print)
+            return folder, runner.carry_out(plan, folder, home_dir(), bar.update, console.print)
     except BaseException:
         if bar.record and (kept := len(folder.read().measurements)):
             again = ["nvmeopf", command, experiment, *(["--scale", scale] if scale else []), *flags]
@@ -138,7 +137,7 @@ def _duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def _show_estimate(found: sweep.Estimate) -> None:
+def _show_estimate(found: runner.Estimate) -> None:
     kept = found.points * found.repeats - found.measurements
     bound = "at least" if found.may_take_longer else "about"
     reason = ", and as long as the samples take" * found.may_take_longer
@@ -174,7 +173,7 @@ def run_command(
         raise click.BadParameter("must not be empty", param_hint="--cluster")
     where = cluster == _STORED or cluster
     if dry_run:
-        _show_estimate(sweep.dry_run(experiment, scale=scale, out=out, cluster=where))
+        _show_estimate(runner.dry_run(experiment, scale=scale, out=out, cluster=where))
         return
     from nvmeopf.analysis.summary import summarise
 
@@ -232,7 +231,7 @@ def compare_command(a: Path, b: Path, where_a: dict[str, str], where_b: dict[str
     `nvmeopf compare DIR DIR -a window=1 -b window=auto`
     """
     from nvmeopf.analysis.contrast import Side, contrast
-    from nvmeopf.analysis.intervals import CONFIDENCE
+    from nvmeopf.analysis.summary import CONFIDENCE
 
     differences, warnings = contrast(Side(a, where_a), Side(b, where_b))
     rows = [difference.as_row() for difference in differences]

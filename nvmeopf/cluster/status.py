@@ -26,7 +26,7 @@ from nvmeopf.store.tables import DeviceRow, TenantRow
 from nvmeopf.system import device_files
 from nvmeopf.system.supervisor import TargetInstance
 from nvmeopf.units import round_size
-from nvmeopf.window.stored import read_calibration
+from nvmeopf.window.picker import read_calibration
 
 
 @dataclass(frozen=True)

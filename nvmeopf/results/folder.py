@@ -8,8 +8,7 @@ from pathlib import Path
 
 from nvmeopf.errors import InputError
 from nvmeopf.results.records import VERSION, Measurement, Run, RunRecord
-from nvmeopf.system.files import write_whole
-from nvmeopf.window.stored import read_versioned
+from nvmeopf.system.files import read_versioned, write_whole
 
 _OUTPUTS = ("results.csv", "timeline.csv", "report.html", "figures", "raw")
 

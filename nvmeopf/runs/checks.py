@@ -13,7 +13,7 @@ from nvmeopf.cluster.layout import stored_spec
 from nvmeopf.document import Document, KeyPath, read_document, visible
 from nvmeopf.errors import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
-from nvmeopf.experiment.sweep import estimate, make_plan
+from nvmeopf.experiment.runner import estimate, make_plan
 from nvmeopf.reconciler.devices import check_device_folder
 from nvmeopf.schema.runs import NewRun
 from nvmeopf.store.context import Context

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from nvmeopf.errors import InputError, NvmeopfError
-from nvmeopf.experiment import sweep
+from nvmeopf.experiment import runner
 from nvmeopf.experiment.runner import Progress
 from nvmeopf.runs.queue import RunQueue
 from nvmeopf.store.context import Context
@@ -82,7 +82,7 @@ class _Worker:
     def _measure(self) -> str | None:
         """Returns why the run failed, if it did."""
         try:
-            result = sweep.run(
+            result = runner.run(
                 self._folder.experiment(self._run),
                 self._folder.results.path,
                 scale=self._run.scale,

@@ -1,7 +1,11 @@
-"""Writing a file so that it is never seen in part."""
+"""Writing a file so that it is never seen in part, and reading one that has a version."""
 
+import json
 import os
 from pathlib import Path
+from typing import Any
+
+from nvmeopf.errors import NvmeopfError
 
 
 def write_whole(path: Path, text: str | bytes) -> None:
@@ -12,3 +16,15 @@ def write_whole(path: Path, text: str | bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def read_versioned(path: Path, latest: int, refusal: type[NvmeopfError]) -> dict[str, Any]:
+    """Read a JSON object whose `version` is at most `latest`. Raises `refusal` for a later one,
+    and ValueError if the file has no such object.
+    """
+    stored = json.loads(path.read_bytes())
+    if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
+        raise ValueError(f"{path} has no version")
+    if stored["version"] > latest:
+        raise refusal(f"{path} was written by a later version of nvmeopf")
+    return stored

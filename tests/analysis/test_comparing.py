@@ -13,9 +13,8 @@ from scipy import stats
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.analysis.intervals import ratio_interval
 from nvmeopf.analysis.report import write_report
-from nvmeopf.analysis.summary import merged_percentile
+from nvmeopf.analysis.summary import merged_percentile, ratio_interval
 from nvmeopf.histogram import Histogram
 from nvmeopf.paths import shipped
 from nvmeopf.results.folder import ResultFolder

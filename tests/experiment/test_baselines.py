@@ -8,9 +8,8 @@ import nvmeopf
 from nvmeopf import InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.runner import remaining
+from nvmeopf.experiment.runner import make_plan, remaining
 from nvmeopf.experiment.spec.setup import volume_size
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement
 from tests.support.command import rows

@@ -6,8 +6,8 @@ import pytest
 
 from nvmeopf import InputError, Workload
 from nvmeopf.experiment.catalog import shipped_experiments
-from nvmeopf.experiment.sweep import make_plan
-from nvmeopf.window.rule import choose
+from nvmeopf.experiment.runner import make_plan
+from nvmeopf.window.picker import choose
 
 GROUPS = """\
 tenants:

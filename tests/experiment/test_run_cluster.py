@@ -10,7 +10,7 @@ import nvmeopf
 from nvmeopf import ClusterSpec, InputError, NewRun, NewTenant, NodeError, RunError, Up
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder

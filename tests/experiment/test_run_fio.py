@@ -9,8 +9,8 @@ import pytest
 import nvmeopf
 from nvmeopf import ClusterSpec, InputError, RunError
 from nvmeopf.errors import ConflictError
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.experiment.spec.options import MAX_QUEUES, Knobs
-from nvmeopf.experiment.sweep import make_plan
 from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.experiment.tools.fio import Fio, polls
 from nvmeopf.results.folder import ResultFolder

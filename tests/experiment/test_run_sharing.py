@@ -9,7 +9,7 @@ from nvmeopf import InputError
 from nvmeopf.analysis import comparison
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
-from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import IntervalResult
 from nvmeopf.units import MIB

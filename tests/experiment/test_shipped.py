@@ -9,7 +9,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf.experiment.catalog import document_of, shipped_experiments
-from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.paths import shipped
 
 SIGNATURES = {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}

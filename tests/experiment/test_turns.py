@@ -10,8 +10,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.experiment.runner import remaining
-from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.runner import make_plan, remaining
 from nvmeopf.results.folder import ResultFolder
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, rows, start

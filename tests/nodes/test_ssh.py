@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from nvmeopf.errors import NodeError, UnreachableError
-from nvmeopf.experiment.mpi_launch import remote_shell
+from nvmeopf.experiment.measuring.mpi import remote_shell
 from nvmeopf.nodes.fleet import Fleet, in_parallel
 from nvmeopf.nodes.ssh.node import SshNode
 from nvmeopf.paths import shipped

@@ -4,7 +4,7 @@ from itertools import product
 
 from nvmeopf import Build
 from nvmeopf.experiment.description import describe_run
-from nvmeopf.experiment.sweep import make_plan
+from nvmeopf.experiment.runner import make_plan
 from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.folder import ResultFolder

@@ -1,11 +1,19 @@
-"""The window picker: the largest power of two within each of its limits."""
+"""The window picker, and a home's calibration of it in window.json.
 
+The window is the largest power of two within each of the picker's limits.
+"""
+
+import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
+from nvmeopf.errors import StoreError
+from nvmeopf.paths import home_dir
 from nvmeopf.schema.workload import WindowChoice, Workload
+from nvmeopf.system.files import read_versioned, write_whole
 from nvmeopf.units import KIB, MIB, format_size, format_speed, round_size
 
 # Below these, lost coalescing costs more than the limit saves.
@@ -107,3 +115,35 @@ def choose(workload: Workload, calibration: WindowCalibration | None = None) -> 
         reason=f"Set by {tightest.source}: {tightest.reason}. Of the other limits, {rest}.",
         calibrated=calibration is not None,
     )
+
+
+VERSION = 1
+
+
+def calibration_file(home: Path) -> Path:
+    return home / "window.json"
+
+
+def read_calibration(home: Path) -> WindowCalibration | None:
+    file = calibration_file(home)
+    try:
+        stored = read_versioned(file, VERSION, StoreError)
+        return WindowCalibration.model_validate(stored.get("calibration"))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError) as error:
+        raise StoreError(f"{file} cannot be read; to drop it: nvmeopf tune --reset") from error
+
+
+def write_calibration(
+    home: Path, calibration: WindowCalibration, source: dict[str, object]
+) -> None:
+    """`source` says, for people, what it was fitted to."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    stored = {"version": VERSION, "calibration": calibration.model_dump(), "source": source}
+    write_whole(calibration_file(home), json.dumps(stored, indent=2) + "\n")
+
+
+def choose_window(workload: Workload, home: Path | None = None) -> WindowChoice:
+    """What `auto` gives a throughput tenant under the home's calibration, and why."""
+    return choose(workload, read_calibration(home or home_dir()))
