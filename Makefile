@@ -42,7 +42,7 @@ data-path: $(VENV)/.ready
 
 hardened: data-path
 	$(MAKE) -s -C datapath hardened \
-		SPDK="$$($(BIN)/python -c 'from nvmeopf.builder import cache; print(cache.pinned_spdk())')"
+		SPDK="$$($(BIN)/python -c 'from nvmeopf.spdk.build import pinned_spdk; print(pinned_spdk())')"
 
 test-data: slow-packages data-path
 	$(BIN)/pytest -m guard --numprocesses 2 --dist loadfile --ignore tests/vm

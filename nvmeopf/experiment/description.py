@@ -98,7 +98,7 @@ def describe_run(plan: Plan, testbed: Testbed) -> RunRecord:
         points.append(_point_record(point, workload, placement_of(testbed, point.setup)))
     first = testbed.nodes[points[0].targets[0].node]
     nodes = {
-        name: NodeRecord(machine=testbed.machine_of(name), facts=each.facts | each.survey.facts)
+        name: NodeRecord(machine=testbed.machine_of(name), facts=each.facts | each.resources.facts)
         for name, each in testbed.nodes.items()
     }
     return RunRecord(
@@ -106,7 +106,7 @@ def describe_run(plan: Plan, testbed: Testbed) -> RunRecord:
         started=datetime.now(timezone.utc),
         nvmeopf=version("nvmeopf"),
         build=_build_of(testbed),
-        machine=first.survey.facts,
+        machine=first.resources.facts,
         target_core=placement_of(testbed, plan.points[0].setup).target_cores[0],
         load_core=points[0].tools[0].cores[0],
         experiment=plan.document.data,

@@ -11,8 +11,7 @@ from pydantic import ValidationError
 
 from nvmeopf.files.reports import ProcessReport
 from nvmeopf.nodes.base import LOCAL, BaseNode, Held
-from nvmeopf.system.common_folder import CommonFolder, common_folder
-from nvmeopf.system.workspace import workspace
+from nvmeopf.system.workspace import CommonFolder, common_folder, workspace
 
 
 @dataclass(frozen=True)

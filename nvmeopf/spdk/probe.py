@@ -106,7 +106,7 @@ class Prober:
             (output,) = held.call(ProcessGroup.outputs)
         if output.status:
             raise TargetError(
-                f"the load generator {describe_exit(output.status)}: {output.last_words}"
+                f"the load generator {describe_exit(output.status)}: {output.stderr_tail}"
             )
         results: Record = json.loads(output.stdout)["tenants"][0]
         return results

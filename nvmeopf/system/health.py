@@ -52,7 +52,7 @@ def runs_program(pid: int, program: Path) -> bool:
     return True
 
 
-def knock(address: str, port: int, *, timeout: float) -> str:
+def try_connect(address: str, port: int, *, timeout: float) -> str:
     """Try to connect, and return "open", "refused", or why there is no answer."""
     try:
         socket.create_connection((address, port), timeout).close()

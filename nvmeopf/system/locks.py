@@ -70,29 +70,29 @@ def named_lock(
 _LOCKED = Path("/run")
 
 
-def identity() -> str:
+def measuring_lock_id() -> str:
     """Nodes on one kernel for which this is the same share the lock for measuring."""
     found = _LOCKED.stat()
     return f"{found.st_dev}/{found.st_ino}"
 
 
 @dataclass(frozen=True)
-class Turn:
+class MeasuringLock:
     descriptor: int
 
     def take(self, *, shared: bool) -> bool:
         """Returns False if another run has the lock. Taking it again does no harm."""
         return try_flock(self.descriptor, shared=shared)
 
-    def give_back(self) -> None:
+    def release(self) -> None:
         fcntl.flock(self.descriptor, fcntl.LOCK_UN)
 
 
 @contextmanager
-def turn() -> Iterator[Turn]:
+def measuring_lock() -> Iterator[MeasuringLock]:
     """The lock that keeps runs on a machine from measuring at once. It is not yet taken."""
     descriptor = os.open(_LOCKED, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        yield Turn(descriptor)
+        yield MeasuringLock(descriptor)
     finally:
         os.close(descriptor)

@@ -56,11 +56,6 @@ def split_cores() -> tuple[int, list[int]]:
     return target, list(physical.values())[1:] or others or [target]
 
 
-def two_cores() -> tuple[int, int]:
-    target, others = split_cores()
-    return target, others[0]
-
-
 def available_memory() -> int:
     return int((_proc_field("/proc/meminfo", "MemAvailable") or "0").split()[0]) * KIB
 

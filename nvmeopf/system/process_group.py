@@ -25,7 +25,7 @@ class ProcessOutput:
     stderr: str
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         lines = [line for line in self.stderr.strip().splitlines() if line != READY]
         return "\n".join(lines[-6:])
 

@@ -75,7 +75,7 @@ def test_a_node_that_is_cut_off_is_named_and_catches_up(network, new_home, monke
     up(home, cluster(network, b={"node": "b", "devices": dict.fromkeys("de", file_device())}))
     kept, doomed = home.add("kept", target="b", device="d"), home.add("doomed", device="e")
     data, pid = store(home.host(kept)), home.cluster.target("b").pid
-    monkeypatch.setattr(wire, "OUR_PATIENCE", 5)
+    monkeypatch.setattr(wire, "NODE_TIMEOUT", 5)
     home.service.close()
     home.cluster.status()
 

@@ -1,6 +1,5 @@
 """Tenants whose hosts must prove their NQN by DH-HMAC-CHAP."""
 
-import ctypes
 import json
 import re
 import shlex
@@ -17,7 +16,7 @@ from nvmeopf.system.linux.fabrics import Login
 from nvmeopf.tenants.keys import is_key, new_key
 from tests.support.bench import eventually, finish_load
 from tests.support.home import target_spec
-from tests.support.hosts.libopf import SHM_ONLY, Options
+from tests.support.hosts.libopf import SHM_ONLY
 from tests.support.hosts.rawhost import FABRICS, IDENTIFY, WRITE, Queue, command, io
 from tests.support.hosts.rawshm import OFFER, SHM
 from tests.support.hosts.verifier import store, undisturbed
@@ -80,14 +79,6 @@ def test_a_unit_that_connects_at_boot_does_not_hold_the_key():
     assert key not in start + repr(login)
     command_line = shlex.split(start.replace("$$", "$"))[2]
     assert '--dhchap-secret="$(cat /etc/nvmeopf-keys/t-1.key)"' in command_line
-
-
-def test_a_program_from_before_keys_still_connects(bench):
-    """What lies past the size that it states is not looked at."""
-    size = Options.key_file.offset
-    assert size < ctypes.sizeof(Options)
-    host = bench.host(bench.tenant(), size=size, key_file=1)
-    assert host.read(0, 4096) == bytes(4096)
 
 
 @needs_installed

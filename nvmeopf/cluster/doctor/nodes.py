@@ -14,7 +14,7 @@ from nvmeopf.schema.status import Finding
 from nvmeopf.spdk.build import source_digest
 from nvmeopf.spdk.config import memory_needed
 from nvmeopf.system.hardware import Hardware
-from nvmeopf.system.health import Health, knock
+from nvmeopf.system.health import Health, try_connect
 from nvmeopf.system.installed import STATE, installed_spdk
 from nvmeopf.units import round_size
 
@@ -109,7 +109,7 @@ def node_findings(examined: ExaminedNode) -> Iterator[Finding]:
     yield from _hugepages(examined)
 
 
-_KNOCK_SECONDS = 3
+_CONNECT_SECONDS = 3
 
 
 def _mtus(initiator: ExaminedNode, server: ExaminedNode, address: str) -> Iterator[Finding]:
@@ -138,7 +138,7 @@ def path_findings(
     address, port = target.row.node.address, target.row.port
     if initiator is server or ipaddress.ip_address(address).is_loopback:
         return
-    answer = initiator.node.call(knock, address, port, timeout=_KNOCK_SECONDS)
+    answer = initiator.node.call(try_connect, address, port, timeout=_CONNECT_SECONDS)
     if answer != "open" and (answer != "refused" or target.daemon.pid):
         yield initiator.about.error(
             f"it cannot reach the target {target.name} at {address} port {port}: {answer}",

@@ -107,8 +107,8 @@ class _Launch:
     monitor: Monitor
     worst_status: int
 
-    def check_servers(self, patience: float = 0) -> None:
-        in_parallel(lambda server: server.check_alive(patience), self.servers)
+    def check_servers(self, seconds: float = 0) -> None:
+        in_parallel(lambda server: server.check_alive(seconds), self.servers)
 
     def _next_step(self, until: float) -> float:
         """How long to wait for the tools now. A lost target need not end them."""
@@ -216,5 +216,5 @@ def launch(
             running.outputs(commands)
             raise
         outputs = running.outputs(commands)
-    running.check_servers(patience=_EXIT_SECONDS * any(output.status for output in outputs))
+    running.check_servers(seconds=_EXIT_SECONDS * any(output.status for output in outputs))
     return outputs, use

@@ -69,7 +69,7 @@ def remote_shell(nodes: dict[str, BaseNode]) -> str:
 
 
 def _share_cores(ranks: list[Rank]) -> bool:
-    return len({(rank.node_info.survey.boot_id, rank.core) for rank in ranks}) < len(ranks)
+    return len({(rank.node_info.resources.boot_id, rank.core) for rank in ranks}) < len(ranks)
 
 
 def _environment(ranks: list[Rank], agent: Path) -> dict[str, str]:
@@ -203,7 +203,7 @@ class _Jobs:
         outputs, _ = launch(firsts, each, self.monitor, measured=False)
         for job, output in zip(firsts, outputs, strict=True):
             if output.status:
-                raise FailedJobError(f"{job.ending('opf-files', output)}. {output.last_words}")
+                raise FailedJobError(f"{job.ending('opf-files', output)}. {output.stderr_tail}")
 
     def _command(self, pair: int, kernel: Kernel, library: Path) -> Command:
         ranks = []

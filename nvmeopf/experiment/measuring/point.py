@@ -215,7 +215,7 @@ def running_point(
                 folder=folder,
                 link=held.enter_context(shaped_link(setup.link)),
                 calibration=calibrations[len(servers)] if calibrations else None,
-                host_cores=max(testbed.nodes[n].survey.online_cores for n in pair.initiators),
+                host_cores=max(testbed.nodes[n].resources.online_cores for n in pair.initiators),
             )
             servers.append(held.enter_context(STACKS[setup.stack](spec)))
         in_parallel(lambda server: server.provision(), servers)

@@ -57,8 +57,8 @@ class Server:
     def provision(self) -> None:
         """Do the slow part of starting. All pairs do this at the same time."""
 
-    def check_alive(self, patience: float = 0) -> None:
-        """Raise an error if it dies within `patience` seconds, or its node is out of reach."""
+    def check_alive(self, seconds: float = 0) -> None:
+        """Raise an error if it dies within `seconds`, or its node is out of reach."""
         self.spec.node_info.node.call(commands.exists, Path("/"))
 
     def cpu_time(self) -> tuple[float, float] | None:

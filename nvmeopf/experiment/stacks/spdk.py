@@ -70,8 +70,8 @@ class SpdkServer(Server):
     target: TemporaryTarget
     device: DesiredDevice
 
-    def check_alive(self, patience: float = 0) -> None:
-        self.target.check_alive(patience)
+    def check_alive(self, seconds: float = 0) -> None:
+        self.target.check_alive(seconds)
 
     def cpu_time(self) -> tuple[float, float]:
         return self.target.node.call(cpu_time, [self.target.process.pid])

@@ -15,7 +15,7 @@ from nvmeopf.experiment.testbed.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.testbed.placement import placement_of
 from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.schema.fields import VOLATILE_KINDS
-from nvmeopf.system.survey import lacking
+from nvmeopf.system.resources import missing_requirements
 from nvmeopf.units import format_size
 
 _DEVICE_MODULES = {"memory": "null_blk", "file": "loop", "nvme": "nvme"}
@@ -41,7 +41,7 @@ def _name(testbed: Testbed, node: str) -> str:
 def _check_queues(testbed: Testbed, setup: Setup, pair: Pair) -> None:
     """Linux would silently give fewer queues than were asked for."""
     for node in pair.initiators:
-        cores = testbed.nodes[node].survey.online_cores
+        cores = testbed.nodes[node].resources.online_cores
         for key in ("io_queues", "poll_queues"):
             if isinstance(count := getattr(setup.knobs, key), int) and count > cores:
                 problem = f"Linux gives at most one for each core, and {_name(testbed, node)} has"
@@ -70,7 +70,9 @@ def check_needs(testbed: Testbed, setups: Iterable[Setup]) -> None:
             _check_queues(testbed, setup, pair)
             for need in (need for need in _needs(setup, pair) if need not in asked):
                 key, node, programs, modules = need
-                if found := testbed.nodes[node].node.call(lacking, list(programs), list(modules)):
+                if found := testbed.nodes[node].node.call(
+                    missing_requirements, list(programs), list(modules)
+                ):
                     problem = f"{getattr(setup, key)} needs what {_name(testbed, node)} lacks"
                     raise UnfitError((key,), f"{problem}: {'; '.join(found)}")
                 asked.add(need)
@@ -104,7 +106,7 @@ def _check_memory(testbed: Testbed, setups: list[Setup]) -> None:
         for pair in pairs_of(testbed.cluster, setup):
             sizes[testbed.machine_of(pair.node)] += device_size(setup)
     for machine, size in sizes.items():
-        if size > testbed.nodes[machine].survey.free_memory:
+        if size > testbed.nodes[machine].resources.free_memory:
             where = machine if testbed.cluster else "this machine"
             problem = f"{format_size(size)} is more than the free memory of {where}"
             raise UnfitError(("device", "size"), problem)

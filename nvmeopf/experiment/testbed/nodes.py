@@ -15,9 +15,9 @@ from nvmeopf.results.records import HERE
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.spdk.build import Build, build, pinned_build, source_digest
 from nvmeopf.system.installed import STATE, installed_build
-from nvmeopf.system.locks import Turn, turn
+from nvmeopf.system.locks import MeasuringLock, measuring_lock
 from nvmeopf.system.machine import free_port, link_speed
-from nvmeopf.system.survey import Survey, standing_cores, survey
+from nvmeopf.system.resources import NodeResources, resources, running_target_cores
 from nvmeopf.units import format_speed
 
 _RETRY_SECONDS = 0.2, 0.6
@@ -28,12 +28,12 @@ class NodeInfo:
     """A node, as a run has found it."""
 
     node: BaseNode
-    survey: Survey
+    resources: NodeResources
     build: Build
     address: str = "127.0.0.1"
     # On a cluster, the folder that holds the node's targets/ and devices/.
     state: Path | None = None
-    # Facts for the report, beyond those of the survey.
+    # Facts for the report, beyond those of the resources.
     facts: dict[str, str] = field(default_factory=dict)
 
     def perf_build(self) -> Build:
@@ -53,17 +53,17 @@ class Testbed:
     nodes: dict[str, NodeInfo]
     # None for a run on this machine alone.
     cluster: ClusterSpec | None = None
-    _locks: dict[str, Held[Turn]] = field(default_factory=dict)
+    _locks: dict[str, Held[MeasuringLock]] = field(default_factory=dict)
 
     @classmethod
     def local(cls, built: Build) -> "Testbed":
         """This machine alone."""
-        return cls({HERE: NodeInfo(LOCAL, survey(), built)})
+        return cls({HERE: NodeInfo(LOCAL, resources(), built)})
 
     def machine_of(self, node: str) -> str:
         """The first of the nodes that share its kernel."""
-        own = self.nodes[node].survey.boot_id
-        return next(name for name, each in self.nodes.items() if each.survey.boot_id == own)
+        own = self.nodes[node].resources.boot_id
+        return next(name for name, each in self.nodes.items() if each.resources.boot_id == own)
 
     def free_port(self, node: str, promised: set[int]) -> int:
         """A free port that none of the cluster's own targets has, since one may be down for now."""
@@ -79,7 +79,7 @@ class Testbed:
 
         def ask(name: str) -> set[tuple[str, int]]:
             node, state = self.nodes[name].node, self.nodes[name].state
-            found = node.call(standing_cores, state / "targets") if state else []
+            found = node.call(running_target_cores, state / "targets") if state else []
             return {(self.machine_of(name), core) for core in found}
 
         busy = set().union(*in_parallel(ask, self.nodes))
@@ -93,10 +93,12 @@ class Testbed:
         """Take every node's lock or none, so that two runs cannot deadlock. Returns a busy node."""
         # Without a cluster, the runs of different homes do not wait for each other.
         shared = self.cluster is None
-        taken = in_parallel(lambda held: held.call(Turn.take, shared=shared), self._locks.values())
+        taken = in_parallel(
+            lambda held: held.call(MeasuringLock.take, shared=shared), self._locks.values()
+        )
         busy = next((name for name, has in zip(self._locks, taken, strict=True) if not has), None)
         if busy:
-            in_parallel(lambda held: held.call(Turn.give_back), self._locks.values())
+            in_parallel(lambda held: held.call(MeasuringLock.release), self._locks.values())
         return busy
 
     @contextmanager
@@ -104,8 +106,10 @@ class Testbed:
         """Wait until no other run is measuring, and keep others out. They would slow each other."""
         with ExitStack() as held:
             held.callback(self._locks.clear)
-            for name in {each.survey.turn_id: name for name, each in self.nodes.items()}.values():
-                self._locks[name] = held.enter_context(self.nodes[name].node.hold(turn))
+            for name in {
+                each.resources.measuring_lock_id: name for name, each in self.nodes.items()
+            }.values():
+                self._locks[name] = held.enter_context(self.nodes[name].node.hold(measuring_lock))
             told: set[str] = set()
             while busy := self._busy_node():
                 if busy not in told:
@@ -138,7 +142,9 @@ def _node_info(
     if speed := node.call(link_speed, address):
         facts["link"] = format_speed(speed)
     state = home if node.is_local else STATE
-    return NodeInfo(node, node.call(survey), built, address, state, {"address": address, **facts})
+    return NodeInfo(
+        node, node.call(resources), built, address, state, {"address": address, **facts}
+    )
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def _reserved(testbed: Testbed) -> set[_Core]:
         if cluster := testbed.cluster:
             own = [each for name, each in cluster.targets.items() if cluster.node_of(name) == node]
             cores = [core for target in own for core in target.cores or ()]
-            cores += node_info.survey.best_cores[: sum(not target.cores for target in own)]
+            cores += node_info.resources.best_cores[: sum(not target.cores for target in own)]
             found |= {(testbed.machine_of(node), core) for core in cores}
     return found
 
@@ -63,7 +63,7 @@ class _CoreAllocator:
             self.take(member.node, member.group.cores or [])
 
     def _check(self, node: str, cores: list[int], key: tuple[str, ...]) -> None:
-        usable = self._testbed.nodes[node].survey.usable_cores
+        usable = self._testbed.nodes[node].resources.usable_cores
         if missing := set(cores) - set(usable):
             where = f"on {node}" if self._testbed.cluster else "here"
             known = ", ".join(map(str, usable))
@@ -71,7 +71,7 @@ class _CoreAllocator:
 
     def _best(self, node: str) -> list[_Core]:
         machine = self._testbed.machine_of(node)
-        cores = [(machine, core) for core in self._testbed.nodes[node].survey.best_cores]
+        cores = [(machine, core) for core in self._testbed.nodes[node].resources.best_cores]
         return sorted(cores, key=self._reserved.__contains__)
 
     def _demand(self, core: _Core) -> tuple[int, bool]:

@@ -188,7 +188,7 @@ class Fio(Tool):
         io_failed = "io_u error" in output.stderr and any(one.errors for one in found)
         if not found or not (output.status == 0 or io_failed):
             notes = [line for line in output.stdout.splitlines() if line.startswith("fio: ")]
-            said = "\n".join([output.last_words, *notes[:3]]).strip()
+            said = "\n".join([output.stderr_tail, *notes[:3]]).strip()
             raise RunError(f"{job.ending(self.title, output)}. {said}".strip())
         return Results(found)
 
@@ -202,7 +202,7 @@ class UnpollableError(RunError):
 
 def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> Disk:
     node, knobs, options = job.node_info.node, job.setup.knobs, job.setup.options
-    io_queues, poll_queues = knobs.queues(job.node_info.survey.online_cores)
+    io_queues, poll_queues = knobs.queues(job.node_info.resources.online_cores)
     holding = node.hold(
         fabrics.connected,
         address=job.server.spec.address,

@@ -120,4 +120,4 @@ class Load(Tool):
         if output.status in (0, 1):
             with suppress(ValueError):
                 return _RESULTS.validate_json(output.stdout)
-        raise RunError(f"{job.ending(self.title, output)}. {output.last_words}".strip())
+        raise RunError(f"{job.ending(self.title, output)}. {output.stderr_tail}".strip())

@@ -89,7 +89,7 @@ class Perf(Tool):
         except RunError as error:
             raise RunError(str(error) if output.status == 0 else f"{ending}: {error}") from error
         if output.status != 0 and not any(row.errors for row in found):
-            raise RunError(f"{ending}. {output.last_words}".strip())
+            raise RunError(f"{ending}. {output.stderr_tail}".strip())
         rows, tenants = {row.subnqn: row for row in found}, [tenant for tenant, _ in job.tenants]
         if missing := [tenant.name for tenant in tenants if tenant.subnqn not in rows]:
             raise RunError(f"perf has no result for {missing[0]}")

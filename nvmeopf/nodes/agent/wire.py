@@ -14,7 +14,7 @@ from nvmeopf import errors
 GREETING = b"nvmeopf agent ready\n"
 PING_SECONDS = 2
 # After so many seconds of silence we give a node up, and it releases all that it holds for us.
-OUR_PATIENCE, AGENT_TIMEOUT = 10, 20
+NODE_TIMEOUT, AGENT_TIMEOUT = 10, 20
 
 
 def _to_json(value: Any) -> Any:

@@ -103,7 +103,7 @@ class _Session:
 
     def _listen(self) -> None:
         why, pending = "the connection ended", bytearray()
-        self._channel.settimeout(wire.OUR_PATIENCE)
+        self._channel.settimeout(wire.NODE_TIMEOUT)
         try:
             while data := self._channel.recv(1 << 20):
                 pending += data
@@ -113,7 +113,7 @@ class _Session:
                         if waiting := self._waiting.get(reply["id"]):
                             waiting.set_result(reply)
         except TimeoutError:
-            why = f"it has been silent for {wire.OUR_PATIENCE} s"
+            why = f"it has been silent for {wire.NODE_TIMEOUT} s"
         except (ValueError, LookupError, TypeError):
             why = "its answer makes no sense"
         finally:

@@ -41,7 +41,7 @@ class Login:
     header_digest: bool = False
     data_digest: bool = False
     # For so many seconds I/O waits for a target that is gone, and then fails. Or FOR_EVER.
-    patience: int = 0
+    ctrl_loss_tmo: int = 0
     # For DH-HMAC-CHAP.
     key: str | None = field(default=None, repr=False)
 
@@ -75,7 +75,7 @@ class Login:
             "queue-size": self.queue_size,
             "tos": self.tos,
             "reconnect-delay": RECONNECT_SECONDS,
-            "ctrl-loss-tmo": self.patience,
+            "ctrl-loss-tmo": self.ctrl_loss_tmo,
             "dhchap-secret": self.key,
         }
         words = [f"--{name}={value}" for name, value in options.items() if value is not None]

@@ -12,12 +12,12 @@ from nvmeopf.system.supervisor import busy_cores
 
 
 @dataclass(frozen=True)
-class Survey:
+class NodeResources:
     facts: dict[str, str]
     # Nodes with the same value share a kernel, and so their cores and memory.
     boot_id: str
     # Nodes with the same value share the lock for measuring.
-    turn_id: str
+    measuring_lock_id: str
     usable_cores: list[int]
     # One thread of each physical core that SPDK can run on, best first.
     best_cores: list[int]
@@ -26,14 +26,14 @@ class Survey:
     online_cores: int
 
 
-def survey() -> Survey:
+def resources() -> NodeResources:
     boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     first, others = machine.split_cores()
     others = [core for core in others if core != first and core in machine.target_cores()]
-    return Survey(
+    return NodeResources(
         facts=machine.facts(),
         boot_id=boot_id,
-        turn_id=f"{boot_id}/{locks.identity()}",
+        measuring_lock_id=f"{boot_id}/{locks.measuring_lock_id()}",
         usable_cores=machine.usable_cores(),
         best_cores=[first, *others],
         free_memory=machine.available_memory(),
@@ -41,7 +41,7 @@ def survey() -> Survey:
     )
 
 
-def standing_cores(targets: Path) -> list[int]:
+def running_target_cores(targets: Path) -> list[int]:
     """The cores of the running targets in that folder, as far as this user may see them."""
     with suppress(OSError):
         return busy_cores(targets)
@@ -52,7 +52,7 @@ def standing_cores(targets: Path) -> list[int]:
 _PROGRAMS = {"fio": (["fio", "--version"], "fio"), "nvme-cli": (["nvme", "version"], "nvme-cli")}
 
 
-def lacking(programs: list[str], modules: list[str]) -> list[str]:
+def missing_requirements(programs: list[str], modules: list[str]) -> list[str]:
     """The programs and modules that are missing, each with its fix. Modules also need root."""
     found = [
         f"{name} (run apt-get install {package})"
