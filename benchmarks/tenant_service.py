@@ -14,19 +14,20 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from nvmeopf import Client, NewTenant, NewToken, ServerError, Service, Tenant, Up, build, every
+from nvmeopf import Client, NewTenant, Service, Tenant, build, every
 from nvmeopf.errors import RunError
-from nvmeopf.system.machine import free_port, split_cores
+from tests.support.home import Home, file_device, target_spec
 from tests.support.hosts.libopf import Host
+from tests.support.spdk import two_cores
 
 TENANTS = 500
 REGISTRATIONS = 1000
 RESTARTS = 7
 PAIRS = 200
-NVMEOPF = [sys.executable, "-m", "nvmeopf"]
+TARGET_CORE, LOAD_CORE = two_cores()
 # As Linux hosts have it.
 KEEP_ALIVE_MS = 5000
 
@@ -56,55 +57,18 @@ def new_tenant(name: str, size: str = "64MiB", device: str = "disk") -> NewTenan
 
 
 @contextmanager
-def home_with(count: int) -> Iterator[tuple[Service, dict[str, str]]]:
-    """And the environment that names it."""
-    devices = {
-        "disk": {"kind": "file", "size": "64GiB"},
-        "ram": {"kind": "memory", "size": "72MiB"},
-    }
-    target = {"port": free_port("127.0.0.1"), "cores": [split_cores()[0]], "devices": devices}
-    os.environ.pop("NVMEOPF_DATABASE_URL", None)
-    os.environ.pop("NVMEOPF_SERVER", None)
-    os.environ["OPF_CHANNEL"] = "tcp"
-    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder, Service(folder) as service:
-        try:
-            service.cluster.up(Up(cluster={"targets": {"t": target}}))
-            for index in range(count):
-                service.tenants.create(new_tenant(f"t{index}"))
-            yield service, {**os.environ, "NVMEOPF_HOME": folder}
-        finally:
-            service.cluster.down()
-
-
-@contextmanager
-def running(command: list[str], env: dict[str, str] | None = None) -> Iterator[None]:
-    with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as process:
-        try:
-            yield
-            if process.poll() is not None:
-                raise RunError(f"{command} ended early")
-        finally:
-            process.terminate()
-
-
-@contextmanager
-def served(service: Service, env: dict[str, str]) -> Iterator[Client]:
-    port, token = free_port("127.0.0.1"), service.tokens.create(NewToken(name="b", role="admin"))
-    with (
-        running([*NVMEOPF, "serve", "--port", str(port)], env),
-        Client(f"http://127.0.0.1:{port}", token.token) as client,
-    ):
-        for _ in range(300):
-            with suppress(ServerError):
-                client.cluster.status()
-                break
-            time.sleep(0.1)
-        yield client
+def home_with(count: int) -> Iterator[Home]:
+    devices = {"disk": file_device("64GiB"), "ram": {"kind": "memory", "size": "72MiB"}}
+    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder, ExitStack() as cleanup:
+        home = Home(Path(folder), cleanup).up(t=target_spec(**devices) | {"cores": [TARGET_CORE]})
+        for index in range(count):
+            home.tenants.create(new_tenant(f"t{index}"))
+        yield home
 
 
 def load_command(tenant: Tenant, *options: str) -> list[str]:
     where = tenant.connect.model_dump(exclude={"command"})
-    pinned = ["taskset", "--cpu-list", str(split_cores()[1][0]), str(build().load)]
+    pinned = ["taskset", "--cpu-list", str(LOAD_CORE), str(build().load)]
     return [*pinned, *options, f"--tenant={tenant.name}", *(f"--{k}={v}" for k, v in where.items())]
 
 
@@ -124,11 +88,16 @@ def time_registrations(client: Client, label: str) -> None:
 
 
 def registration() -> None:
-    with home_with(TENANTS - 1) as (service, env), served(service, env) as client:
+    with home_with(TENANTS - 1) as home:
+        client = home.serve().client()
         for device, size in (("disk", "1GiB"), ("ram", "64MiB")):
             busy = client.tenants.create(new_tenant("busy", size, device))
-            with running(load_command(busy, "--seconds=3600", "--pattern=randrw", "--depth=128")):
+            command = load_command(busy, "--seconds=3600", "--pattern=randrw", "--depth=128")
+            with subprocess.Popen(command, stderr=subprocess.DEVNULL) as load, ExitStack() as end:
+                end.callback(load.terminate)
                 time_registrations(client, f"load on {device}")
+                if load.poll() is not None:
+                    raise RunError("the load ended early")
             client.tenants.delete("busy")
 
 
@@ -151,11 +120,10 @@ def time_restores(service: Service, label: str, restart: Callable[[], object]) -
 
 
 def restore() -> None:
-    with home_with(TENANTS) as (service, env):
-        up = [*NVMEOPF, "up"]
-        time_restores(service, "up", lambda: subprocess.check_output(up, env=env))
-        with served(service, env):
-            time_restores(service, "serve", lambda: None)
+    with home_with(TENANTS) as home:
+        time_restores(home.service, "up", lambda: home.command("up"))
+        home.serve()
+        time_restores(home.service, "serve", lambda: None)
 
 
 def busy_iops(tenant: Tenant, pid: int, tend: Callable[[], None]) -> float:
@@ -173,13 +141,10 @@ def busy_iops(tenant: Tenant, pid: int, tend: Callable[[], None]) -> float:
 
 
 def idle() -> None:
-    with home_with(0) as (empty, _), home_with(TENANTS) as (full, _):
-        idlers = list(every(full.tenants.page))
+    with home_with(0) as empty, home_with(TENANTS) as full:
+        idlers = full.all()
         sides = [
-            (
-                each.tenants.create(new_tenant("busy", device="ram")),
-                each.cluster.target("t").pid or 0,
-            )
+            (each.tenants.create(new_tenant("busy", device="ram")), each.daemon().pid)
             for each in (empty, full)
         ]
         with connected(idlers) as tend:
@@ -190,7 +155,7 @@ def idle() -> None:
                 }
                 pairs.append((found[0], found[1]))
             os.kill(sides[1][1], signal.SIGCONT)
-            if sum(tenant.connections for tenant in full.stats().tenants) < TENANTS:
+            if sum(tenant.connections for tenant in full.service.stats().tenants) < TENANTS:
                 raise RunError("the idle hosts did not stay connected")
     costs = [100 * (1 - beside / alone) for alone, beside in pairs]
     medians = [statistics.median(random.choices(costs, k=PAIRS)) for _ in range(2000)]
@@ -206,6 +171,9 @@ def main() -> None:
         sys.exit(__doc__)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    for name in ("NVMEOPF_DATABASE_URL", "NVMEOPF_SERVER"):
+        os.environ.pop(name, None)
+    os.environ["OPF_CHANNEL"] = "tcp"
     build(print)
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -33,8 +33,8 @@ from nvmeopf.experiment.runner import RunResult as RunResult
 from nvmeopf.experiment.runner import dry_run as dry_run
 from nvmeopf.experiment.runner import run as run
 from nvmeopf.files.execute import execute as execute
-from nvmeopf.files.reports import ExecResult as ExecResult
 from nvmeopf.files.settings import Tuning as Tuning
+from nvmeopf.files.staging import ExecResult as ExecResult
 from nvmeopf.files.volume import FileListing as FileListing
 from nvmeopf.files.volume import VolumeFile as VolumeFile
 from nvmeopf.files.volume import VolumeFiles as VolumeFiles
@@ -81,7 +81,7 @@ from nvmeopf.schema.workload import Workload as Workload
 from nvmeopf.service import Service as Service
 from nvmeopf.spdk.build import Build as Build
 from nvmeopf.spdk.build import build as build
-from nvmeopf.window.picker import choose_window as choose_window
-from nvmeopf.window.policies import add_window_policy as add_window_policy
+from nvmeopf.window import add_window_policy as add_window_policy
+from nvmeopf.window import choose_window as choose_window
 
 __version__: str

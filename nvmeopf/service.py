@@ -107,7 +107,7 @@ class Service:
         return tenant_stats(self._context, name)
 
     def window(self, workload: Workload) -> WindowChoice:
-        from nvmeopf.window.picker import choose_window
+        from nvmeopf.window import choose_window
 
         return choose_window(workload, self._context.home)
 

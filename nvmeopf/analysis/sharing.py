@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
-from nvmeopf.results.sharing import share_met
+from nvmeopf.results.table import share_met
 from nvmeopf.units import format_duration
 
 

@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 from nvmeopf.analysis.naming import describe_point, describe_series
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import GROUP, Measurement, PointRecord, Run, TenantResult
-from nvmeopf.results.sharing import FairShares
+from nvmeopf.results.table import FairShares
 
 _Value = TypeVar("_Value")
 

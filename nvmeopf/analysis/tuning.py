@@ -12,7 +12,7 @@ from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import PointRecord, Run
 from nvmeopf.schema.workload import WindowCheck, WindowScore, Workload, ratio_text
-from nvmeopf.window.picker import WindowCalibration, choose, read_calibration, write_calibration
+from nvmeopf.window import WindowCalibration, choose, read_calibration, write_calibration
 
 _FACTORS = (0.125, 0.25, 0.5, 2, 4, 8)
 # A parameter moves only for this mean gain where it matters, and for more than the gain's noise.

@@ -22,7 +22,7 @@ from nvmeopf.paths import home_dir
 from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Run, RunRecord
 from nvmeopf.schema.workload import WindowCheck
-from nvmeopf.window.picker import WindowCalibration, calibration_file
+from nvmeopf.window import WindowCalibration, calibration_file
 
 if TYPE_CHECKING:
     from nvmeopf.analysis.contrast import PointDifference

@@ -6,7 +6,7 @@ from functools import partial
 
 from sqlalchemy import update
 
-from nvmeopf.cluster import backup, connections, layout
+from nvmeopf.cluster import backup, layout, stats
 from nvmeopf.cluster.status import status
 from nvmeopf.errors import InputError, NodeError, StoreError, TargetError, UnreachableError
 from nvmeopf.nodes.fleet import in_parallel
@@ -42,7 +42,7 @@ def start_by_name(target: StoredTarget) -> None:
 def end(target: StoredTarget) -> CutOff:
     """End a target's process. If its node is out of reach, the reconciler does that later."""
     try:
-        daemon, cut_off = target.daemon, connections.if_known(target)
+        daemon, cut_off = target.daemon, stats.if_known(target)
         # Whoever waits for a hung target holds its lock.
         if daemon.pid and not daemon.answers():
             daemon.stop()
@@ -82,7 +82,7 @@ def _end_unstored(target: StoredTarget) -> Target:
     state: TargetState = "stopped"
     problem, cut_off = None, None
     try:
-        daemon, cut_off = target.daemon, connections.if_known(target)
+        daemon, cut_off = target.daemon, stats.if_known(target)
         daemon.stop()
         # Whoever held the lock may have been starting it.
         with suppress(OSError), target.context.lock_target(target.name):

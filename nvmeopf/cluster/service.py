@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from nvmeopf.cluster import backup, connections, layout, lifecycle, status
+from nvmeopf.cluster import backup, layout, lifecycle, stats, status
 from nvmeopf.cluster.calibration import calibrate
 from nvmeopf.cluster.doctor.diagnosis import diagnose, store_fault
 from nvmeopf.cluster.proposal import Proposal, adoptions, places, starts
@@ -193,7 +193,7 @@ class ClusterService:
 
     def target_connections(self, name: str) -> Page[Connection]:
         """The hosts that are connected to its tenants now, all on one page."""
-        return Page(items=connections.connected(self._stored_target(name)), next=None)
+        return Page(items=stats.connected(self._stored_target(name)), next=None)
 
     def start_target(self, name: str) -> Target:
         with self._changing("target.start", name, None):

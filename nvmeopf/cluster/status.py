@@ -23,10 +23,10 @@ from nvmeopf.store.context import Context
 from nvmeopf.store.faults import disk_fault
 from nvmeopf.store.inventory import Inventory, Usage, inventory
 from nvmeopf.store.tables import DeviceRow, TenantRow
-from nvmeopf.system import device_files
+from nvmeopf.system import files
 from nvmeopf.system.supervisor import TargetInstance
 from nvmeopf.units import round_size
-from nvmeopf.window.picker import read_calibration
+from nvmeopf.window import read_calibration
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def _warning(target: StoredTarget, usage: Usage, found: Inventory) -> str | None
         return f"it is {what}: its tenants' data ends with the target"
     with suppress(OSError, NodeError):
         if usage.reserved and (path := target.file_of(usage.device)) and not target.is_away:
-            file = target.node.call(device_files.examine, path)
+            file = target.node.call(files.examine, path)
             short = usage.reserved - file.room
             if file.exists and short > usage.classes.total() * usage.device.extent_size:
                 return (

@@ -12,7 +12,7 @@ from nvmeopf.experiment.spec.setup import Setup, device_size, volume_size
 from nvmeopf.results.records import Measurement
 from nvmeopf.spdk.devices import LABEL_SIZE
 from nvmeopf.units import MIB
-from nvmeopf.window.picker import WindowCalibration
+from nvmeopf.window import WindowCalibration
 
 
 class NoBaselineError(RunError):

@@ -31,7 +31,7 @@ from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.fields import Model, Name, Number
 from nvmeopf.units import format_size
 from nvmeopf.validation import first_problem, quote, unknown_key, with_text_read
-from nvmeopf.window.picker import WindowCalibration
+from nvmeopf.window import WindowCalibration
 
 MAX_POINTS = 10_000
 # A case's name. As a swept key it stands for what the cases say of tenants and devices.

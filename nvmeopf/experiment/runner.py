@@ -25,7 +25,7 @@ from nvmeopf.results.folder import ResultFolder
 from nvmeopf.results.records import Measurement
 from nvmeopf.system.link import shaped_link
 from nvmeopf.system.locks import named_lock
-from nvmeopf.window.picker import read_calibration
+from nvmeopf.window import read_calibration
 
 
 @dataclass(frozen=True)

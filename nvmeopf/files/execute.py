@@ -11,9 +11,8 @@ from pathlib import Path
 
 from nvmeopf.errors import InputError
 from nvmeopf.files import mpi
-from nvmeopf.files.reports import ExecResult, ProcessReport, Tally
 from nvmeopf.files.settings import Tuning, environment
-from nvmeopf.files.staging import stage
+from nvmeopf.files.staging import ExecResult, ProcessReport, Tally, stage
 from nvmeopf.files.volume import VolumeFiles
 from nvmeopf.nodes.fleet import Fleet
 from nvmeopf.schema.cluster import check_destination

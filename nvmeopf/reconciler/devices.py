@@ -14,7 +14,7 @@ from nvmeopf.spdk.live import Record
 from nvmeopf.spdk.probe import is_temporary
 from nvmeopf.store.context import Context
 from nvmeopf.store.tables import DeviceRow
-from nvmeopf.system import device_files, drives
+from nvmeopf.system import drives, files
 from nvmeopf.system.installed import STATE
 from nvmeopf.system.machine import available_memory
 from nvmeopf.units import MIB, format_size
@@ -69,11 +69,11 @@ class StoredDevice(TargetDevice):
 
         def remove() -> None:
             with suppress(NodeError):
-                self.target.node.call(device_files.remove, file)
+                self.target.node.call(files.remove, file)
 
-        if self.target.node.call(device_files.create, file):
+        if self.target.node.call(files.create, file):
             undo.callback(remove)
-        self.target.node.call(device_files.size_if_empty, file, self.row.size)
+        self.target.node.call(files.size_if_empty, file, self.row.size)
 
 
 _MIN_DEVICE = 9 * MIB
@@ -88,7 +88,7 @@ def check_device_folder(context: Context, path: Path, field: str, node: BaseNode
     if context.device_folders is not None:
         own = (context.home if node.is_local else STATE) / "devices"
         real, *folders = (
-            node.call(device_files.real_path, each) for each in (path, own, *context.device_folders)
+            node.call(files.real_path, each) for each in (path, own, *context.device_folders)
         )
         if not any(map(real.is_relative_to, folders)):
             raise ForbiddenError("is outside the server's device folders (--device-folder)", field)
@@ -97,7 +97,7 @@ def check_device_folder(context: Context, path: Path, field: str, node: BaseNode
 def _check_file(target: StoredTarget, device: DeviceRow, path: Path, may_be_away: bool) -> None:
     field = device_field(device, "path")
     check_device_folder(target.context, path, field, target.node)
-    found = target.node.call(device_files.examine, path)
+    found = target.node.call(files.examine, path)
     if found.exists and not found.is_regular:
         raise InputError(f"{path} is not a regular file", field)
     if not (may_be_away or found.has_folder or path.is_relative_to(target.device_folder)):

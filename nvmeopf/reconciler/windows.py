@@ -15,7 +15,7 @@ from nvmeopf.schema.workload import Workload, ratio_text
 from nvmeopf.store.queries import LEAVING, save
 from nvmeopf.store.tables import TenantRow
 from nvmeopf.system.machine import link_speed
-from nvmeopf.window.picker import choose, read_calibration
+from nvmeopf.window import choose, read_calibration
 
 HINTS = ("pattern", "io_size", "depth")
 _KIND = (TenantRow.tenant_class, TenantRow.pattern, TenantRow.io_size, TenantRow.depth)

@@ -10,7 +10,7 @@ from nvmeopf.schema.fields import SECTOR_SIZE
 from nvmeopf.spdk.desired import DesiredDevice
 from nvmeopf.spdk.live import Record
 from nvmeopf.spdk.target import BaseTarget
-from nvmeopf.system import device_files
+from nvmeopf.system import files
 from nvmeopf.units import MIB, round_size
 
 # What a device's label takes, and the least extent: see docs/reference/volumes.md.
@@ -93,7 +93,7 @@ class TargetDevice:
     def _is_blank(self) -> bool:
         """Whether it holds only zeros. Raises for a drive that is neither blank nor labelled."""
         if self.desired.path:
-            return self.target.node.call(device_files.is_all_holes, self.desired.path)
+            return self.target.node.call(files.is_all_holes, self.desired.path)
         found = self.target.call("opf_device_scan", bdev=self.name, seconds=_SCAN_SECONDS)
         if found in _NOT_BLANK:
             raise RpcError(f"opf_device_scan: {_NOT_BLANK[found]}", -errno.ENODATA)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from nvmeopf.errors import RpcError, TargetError
-from nvmeopf.nodes.base import LOCAL, BaseNode
+from nvmeopf.nodes.base import BaseNode
 from nvmeopf.system.commands import exchange
 
 Call = tuple[str, dict[str, Any]]
@@ -26,15 +26,11 @@ _BUSY_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Socket:
+class Endpoint:
     """A target's RPC socket on any node. It is opened there, and never to the network."""
 
     node: BaseNode
     path: Path
-
-
-# A path alone is on this machine.
-Endpoint = Socket | Path
 
 
 def given(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,13 +49,12 @@ def _outcome(method: str, reply: dict[str, Any]) -> Any:
 
 def call_all(where: Endpoint, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
     """Each call's result or RpcError. They are sent at once, since SPDK looks only now and then."""
-    socket = Socket(LOCAL, where) if isinstance(where, Path) else where
     requests = ""
     for number, (method, params) in enumerate(calls):
         request = {"jsonrpc": "2.0", "id": number, "method": method}
         requests += json.dumps(given({**request, "params": given(params) or None}))
     try:
-        texts = socket.node.call(exchange, socket.path, requests, len(calls), timeout=timeout)
+        texts = where.node.call(exchange, where.path, requests, len(calls), timeout=timeout)
         replies = {reply["id"]: reply for reply in map(json.loads, texts)}
         return [_outcome(method, replies[number]) for number, (method, _) in enumerate(calls)]
     except (OSError, ValueError, KeyError) as error:

@@ -78,8 +78,8 @@ class BaseTarget(ABC):
         return self.folder / "rpc.sock"
 
     @property
-    def endpoint(self) -> rpc.Socket:
-        return rpc.Socket(self.node, self.rpc_socket)
+    def endpoint(self) -> rpc.Endpoint:
+        return rpc.Endpoint(self.node, self.rpc_socket)
 
     @property
     def listen_address(self) -> dict[str, str]:

@@ -1,8 +1,14 @@
-"""Writing a file so that it is never seen in part, and reading one that has a version."""
+"""Files that are never seen in part, files that have a version, and the files behind devices."""
 
+import errno
+import fcntl
 import json
 import os
+import struct
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from nvmeopf.errors import NvmeopfError
@@ -28,3 +34,67 @@ def read_versioned(path: Path, latest: int, refusal: type[NvmeopfError]) -> dict
     if stored["version"] > latest:
         raise refusal(f"{path} was written by a later version of nvmeopf")
     return stored
+
+
+# FS_IOC_GETFLAGS, FS_IOC_SETFLAGS and FS_NOCOW_FL.
+_GET_FLAGS, _SET_FLAGS, _NO_COPY_ON_WRITE = 0x80086601, 0x40086602, 0x00800000
+
+
+@dataclass(frozen=True)
+class FileFacts:
+    exists: bool
+    has_folder: bool
+    is_regular: bool = False
+    size: int = 0
+    # The bytes that it occupies, plus those that are free on its filesystem.
+    room: int = 0
+
+
+def examine(path: Path) -> FileFacts:
+    if not path.exists():
+        return FileFacts(exists=False, has_folder=path.parent.is_dir())
+    found, filesystem = path.stat(), os.statvfs(path)
+    room = found.st_blocks * 512 + filesystem.f_bavail * filesystem.f_frsize
+    return FileFacts(True, True, S_ISREG(found.st_mode), found.st_size, room)
+
+
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def create(path: Path) -> bool:
+    """Make an empty file unless there is one, and return whether it is new."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.exists():
+        return False
+    descriptor = os.open(path, os.O_CREAT | os.O_EXCL, 0o600)
+    # Otherwise on Btrfs each overwrite would need new blocks. Other filesystems refuse the flag.
+    with suppress(OSError):
+        (flags,) = struct.unpack("I", fcntl.ioctl(descriptor, _GET_FLAGS, bytes(4)))
+        fcntl.ioctl(descriptor, _SET_FLAGS, struct.pack("I", flags | _NO_COPY_ON_WRITE))
+    os.close(descriptor)
+    return True
+
+
+def size_if_empty(path: Path, size: int) -> None:
+    if path.stat().st_size == 0:
+        os.truncate(path, size)
+        for durable in (path, path.parent):
+            descriptor = os.open(durable, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+
+
+def is_all_holes(path: Path) -> bool:
+    with path.open("rb") as file:
+        try:
+            os.lseek(file.fileno(), 0, os.SEEK_DATA)
+        except OSError as error:
+            return error.errno == errno.ENXIO
+    return False

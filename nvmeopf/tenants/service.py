@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from sqlalchemy import delete
 
-from nvmeopf.cluster import connections
+from nvmeopf.cluster import stats
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
 from nvmeopf.reconciler.reconcile import refresh_windows
 from nvmeopf.reconciler.records import TenantSettings, next_revision
@@ -206,7 +206,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         window = WindowPicker(target, name).window(new, joining=True)
         derived = {"state": state, "revision": revision, "auto_window": window}
         _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
-    cut_off = connections.cut_off_by(target, row.subnqn, old, new)
+    cut_off = stats.cut_off_by(target, row.subnqn, old, new)
     try:
         _apply(target, row)
     except TargetError as error:
@@ -241,7 +241,7 @@ class TenantsService:
         """The hosts that are connected now, all on one page."""
         row = queries.require(self._context, name)
         target = StoredTarget.named(self._context, row.target_name)
-        return Page(items=connections.connected(target, row.subnqn), next=None)
+        return Page(items=stats.connected(target, row.subnqn), next=None)
 
     def page(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
@@ -267,7 +267,7 @@ class TenantsService:
         wanted = changes.changed(context, old, change)
         new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
         target = StoredTarget.named(context, row.target_name)
-        return Disconnection(disconnected=connections.cut_off_by(target, row.subnqn, old, new))
+        return Disconnection(disconnected=stats.cut_off_by(target, row.subnqn, old, new))
 
     def delete(self, name: str) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
@@ -279,7 +279,7 @@ class TenantsService:
                 with context.lock_target(row.target_name, shared=True):
                     row = (current := queries.find(context, name)) or row
                     target = StoredTarget.named(context, row.target_name)
-                    cut_off = connections.if_known(target, row.subnqn)
+                    cut_off = stats.if_known(target, row.subnqn)
                     if current:
                         _start_deleting(target, row)
             refresh_windows(context, row.target_name)

@@ -10,7 +10,7 @@ from nvmeopf import InputError, StoreError, Workload, choose_window
 from nvmeopf.analysis.tuning import Curve, curves, fit
 from nvmeopf.experiment.runner import make_plan
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.window.picker import WindowCalibration, choose, write_calibration
+from nvmeopf.window import WindowCalibration, choose, write_calibration
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf as command
 

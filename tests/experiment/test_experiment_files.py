@@ -7,7 +7,7 @@ import pytest
 from nvmeopf import InputError, Workload
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.runner import make_plan
-from nvmeopf.window.picker import choose
+from nvmeopf.window import choose
 
 GROUPS = """\
 tenants:

@@ -20,7 +20,7 @@ from tests.support import network as networks
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf as command
 from tests.support.command import rows, start
-from tests.support.network import Network, needs_root
+from tests.support.network import needs_root, network_in_environment
 
 GROUPS = {"ls": {"class": "latency"}, "tc": {"class": "throughput", "count": 3, "depth": 16}}
 # On a busy machine a node may be slow to start, and only one test is about that.
@@ -72,9 +72,7 @@ class FourNodes:
 
 @pytest.fixture(scope="module")
 def network():
-    with Network() as made, pytest.MonkeyPatch.context() as patch:
-        for name, value in made.env.items():
-            patch.setenv(name, value)
+    with network_in_environment() as made, pytest.MonkeyPatch.context() as patch:
         for name in ("store1", "store2", "init1"):
             made.add(name)
         # It has no root, and a clock that is a day ahead.

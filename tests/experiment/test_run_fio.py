@@ -14,7 +14,7 @@ from nvmeopf.experiment.spec.options import MAX_QUEUES, Knobs
 from nvmeopf.experiment.testbed.pairs import pairs_of
 from nvmeopf.experiment.tools.fio import Fio, polls
 from nvmeopf.results.folder import ResultFolder
-from nvmeopf.system import resources
+from nvmeopf.system import health
 from nvmeopf.system.linux import kernel, slices
 from nvmeopf.system.process_group import ProcessGroup
 from nvmeopf.units import MIB
@@ -178,8 +178,8 @@ def test_with_no_fabric_the_tenants_are_on_the_targets_node():
 
 
 def test_a_missing_module_is_named_before_anything_starts(tmp_path):
-    assert "no-such-module for Linux" in resources.missing_requirements([], ["no-such-module"])[-1]
-    if not resources.missing_requirements([], ["nvmet-tcp"]):
+    assert "no-such-module for Linux" in health.missing_requirements([], ["no-such-module"])[-1]
+    if not health.missing_requirements([], ["nvmet-tcp"]):
         pytest.skip("this machine can run the kernel's target")
     with pytest.raises(InputError, match=r"stack: kernel needs what this machine lacks: .*\(\w+"):
         nvmeopf.run(experiment(cases=[{}, {"stack": "kernel"}]), tmp_path / "out")

@@ -24,7 +24,7 @@ class Operator:
 
     def __init__(self, machine, home):
         self.machine, self.home, self.file = machine, home, home.path.with_name("cluster.yaml")
-        self.endpoint = rpc.Socket(machine.node, STATE / "targets" / "t" / "rpc.sock")
+        self.endpoint = rpc.Endpoint(machine.node, STATE / "targets" / "t" / "rpc.sock")
 
     def describe(self, *listed, cores=(0,)):
         """Writes the cluster file, with the drives dealt to the cores from the last."""

@@ -25,7 +25,7 @@ from nvmeopf.store.faults import StoreFaultError, disk_fault
 from nvmeopf.store.inventory import Inventory, inventory
 from nvmeopf.system.hardware import hardware
 from nvmeopf.system.health import health
-from nvmeopf.window.picker import read_calibration
+from nvmeopf.window import read_calibration
 
 
 def store_fault(context: Context) -> StoreError | None:

@@ -22,9 +22,8 @@ from nvmeopf.experiment.tools.particles import (
 )
 from nvmeopf.files.execute import preloading
 from nvmeopf.files.mpi import is_open_mpi
-from nvmeopf.files.reports import ProcessReport, Tally
 from nvmeopf.files.settings import Tuning, environment
-from nvmeopf.files.staging import Stage, stage
+from nvmeopf.files.staging import ProcessReport, Stage, Tally, stage
 from nvmeopf.nodes.base import LOCAL, BaseNode
 from nvmeopf.nodes.ssh.config import route_to, unattended_options
 from nvmeopf.nodes.ssh.node import SshNode

@@ -26,8 +26,7 @@ from nvmeopf.schema.tenants import Weight
 from nvmeopf.schema.workload import Depth, IoSize, Pattern, Percent, Workload
 from nvmeopf.units import parse_duration
 from nvmeopf.validation import quote
-from nvmeopf.window.picker import WindowCalibration, choose
-from nvmeopf.window.policies import BUILT_IN, apply_policy, own_policies
+from nvmeopf.window import BUILT_IN, WindowCalibration, apply_policy, choose, own_policies
 
 MAX_TENANTS = 1000
 MAX_CONNECTIONS = 128

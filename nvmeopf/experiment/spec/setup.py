@@ -45,7 +45,7 @@ from nvmeopf.spdk.config import TransportOptions
 from nvmeopf.spdk.devices import LABEL_SIZE, MIN_EXTENT
 from nvmeopf.units import GIB, MIB
 from nvmeopf.validation import quote
-from nvmeopf.window.picker import WindowCalibration
+from nvmeopf.window import WindowCalibration
 
 MAX_PAIRS = 100
 # As a device, it stands for each target's first scratch device.

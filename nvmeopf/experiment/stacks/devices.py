@@ -14,7 +14,7 @@ from nvmeopf.schema.fields import VOLATILE_KINDS, tenant_name
 from nvmeopf.spdk.desired import DesiredDevice
 from nvmeopf.spdk.devices import TargetDevice
 from nvmeopf.spdk.live import Record
-from nvmeopf.system import device_files, drives
+from nvmeopf.system import drives, files
 from nvmeopf.system.linux.slices import NOTE
 from nvmeopf.system.workspace import workspace
 
@@ -40,7 +40,7 @@ def scratch_device(setup: Setup, default_folder: Path) -> Iterator[DesiredDevice
     with workspace(file_folder(setup, default_folder)) as space:
         path = space.path / "device.img"
         try:
-            device_files.create(path)
+            files.create(path)
             os.truncate(path, device_size(setup))
         except OSError as error:
             raise RunError(f"cannot create the file device {path}: {error.strerror}") from error
@@ -54,7 +54,7 @@ def _file(node_info: NodeInfo, scratch: Scratch) -> Path:
 
 def _file_problem(node_info: NodeInfo, setup: Setup, scratch: Scratch) -> str | None:
     path = _file(node_info, scratch)
-    found = node_info.node.call(device_files.examine, path)
+    found = node_info.node.call(files.examine, path)
     if found.exists and not found.is_regular:
         return f"{path} is not a regular file"
     if not found.has_folder and not (node_info.state and path.is_relative_to(node_info.state)):
@@ -82,8 +82,8 @@ def made_file(node_info: NodeInfo, scratch: Scratch) -> Path:
     """The path of a scratch file. If it does not exist yet, it is made, and it stays."""
     path = _file(node_info, scratch)
     try:
-        node_info.node.call(device_files.create, path)
-        node_info.node.call(device_files.size_if_empty, path, scratch.spec.size or 0)
+        node_info.node.call(files.create, path)
+        node_info.node.call(files.size_if_empty, path, scratch.spec.size or 0)
     except OSError as error:
         raise RunError(
             f"cannot create {path} on {node_info.node.name}: {error.strerror}"

@@ -15,7 +15,7 @@ from nvmeopf.experiment.testbed.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.testbed.placement import placement_of
 from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.schema.fields import VOLATILE_KINDS
-from nvmeopf.system.resources import missing_requirements
+from nvmeopf.system.health import missing_requirements
 from nvmeopf.units import format_size
 
 _DEVICE_MODULES = {"memory": "null_blk", "file": "loop", "nvme": "nvme"}

@@ -14,10 +14,10 @@ from nvmeopf.nodes.fleet import Fleet, in_parallel
 from nvmeopf.results.records import HERE
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.spdk.build import Build, build, pinned_build, source_digest
+from nvmeopf.system.health import NodeResources, resources, running_target_cores
 from nvmeopf.system.installed import STATE, installed_build
 from nvmeopf.system.locks import MeasuringLock, measuring_lock
 from nvmeopf.system.machine import free_port, link_speed
-from nvmeopf.system.resources import NodeResources, resources, running_target_cores
 from nvmeopf.units import format_speed
 
 _RETRY_SECONDS = 0.2, 0.6

@@ -1,20 +1,27 @@
-"""The window picker, and a home's calibration of it in window.json.
+"""The window picker, its calibration in a home's window.json, and researchers' own policies.
 
-The window is the largest power of two within each of the picker's limits.
+The picker's window is the largest power of two within each of its limits. See
+docs/research/window.md.
 """
 
 import json
 import math
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from numbers import Integral
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
-from nvmeopf.errors import StoreError
+from nvmeopf.errors import InputError, StoreError
 from nvmeopf.paths import home_dir
 from nvmeopf.schema.workload import WindowChoice, Workload
 from nvmeopf.system.files import read_versioned, write_whole
 from nvmeopf.units import KIB, MIB, format_size, format_speed, round_size
+from nvmeopf.validation import quote
 
 # Below these, lost coalescing costs more than the limit saves.
 _LEAST_FOR_A_BACKLOG, _LEAST_FOR_A_LINK = 2, 4
@@ -147,3 +154,34 @@ def write_calibration(
 def choose_window(workload: Workload, home: Path | None = None) -> WindowChoice:
     """What `auto` gives a throughput tenant under the home's calibration, and why."""
     return choose(workload, read_calibration(home or home_dir()))
+
+
+WindowPolicy = Callable[[Workload], int]
+
+BUILT_IN = ("auto", "adaptive", "scan")
+
+_registered: dict[str, WindowPolicy] = {}
+
+
+def add_window_policy(name: str, policy: WindowPolicy) -> None:
+    """Let experiments that this process runs say `window: NAME`."""
+    if name in BUILT_IN or not re.fullmatch(r"[a-z][a-z0-9_-]{0,39}", name):
+        rule = f"be lower-case letters, digits, - and _, and none of {', '.join(BUILT_IN)}"
+        raise InputError(f"must {rule}, not {quote(name)}", "name")
+    _registered[name] = policy
+
+
+@cache
+def _installed() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="nvmeopf.window_policies")}
+
+
+def own_policies() -> list[str]:
+    return sorted({*_registered, *_installed()})
+
+
+def apply_policy(name: str, workload: Workload) -> int:
+    window = (_registered.get(name) or _installed()[name].load())(workload)
+    if not isinstance(window, Integral) or int(window) < 1:
+        raise InputError(f"the policy {name} gave {quote(window)}, and not a whole number from 1")
+    return int(window)

@@ -1,1 +1,0 @@
-"""What `window: auto` means. See docs/research/window.md."""
