@@ -6,8 +6,6 @@ from dataclasses import asdict
 from typing import Any
 
 from nvmeopf.analysis import sharing
-from nvmeopf.analysis.cautions import warnings as warnings
-from nvmeopf.analysis.sharing import background_load, interference, ls_interference, tc_sustained
 from nvmeopf.analysis.summary import (
     ClassSummary,
     Interval,
@@ -66,9 +64,9 @@ def _cells(summary: PointSummary) -> dict[str, str]:
         "f-Util": _f_util(summary),
         "Target met": _shares(each.met.median for each in outcomes),
         "Met at target": _shares(each.met_at_target for each in outcomes),
-        "p99 vs alone": _times(ls_interference(summary)),
-        "TC vs alone": _times(tc_sustained(summary)),
-        "Background vs alone": _times(background_load(summary)),
+        "p99 vs alone": _times(sharing.ls_interference(summary)),
+        "TC vs alone": _times(sharing.tc_sustained(summary)),
+        "Background vs alone": _times(sharing.background_load(summary)),
         "Compl. per TC I/O": number(tc.completions_per_io if tc else None),
         "Target µs per I/O": number(cpu.median if cpu else None),
     }
@@ -86,7 +84,7 @@ def _turn_cells(summary: PointSummary) -> dict[str, str]:
         **{heading: cells[heading] for heading in ("Workload", "Stack", "Modelled SSD")},
         "TC KIOPS": number(statistics.fmean(tc.iops_by_repeat.values()) / 1000 if tc else None),
         "TC ratio (95%)": _with_bounds(summary.throughput_over_reference),
-        "LS p99 µs": number(merged_percentile(99, ls.latency_by_repeat) if ls else None),
+        "LS p99 µs": number(merged_percentile(99, ls.latency_by_repeat.values()) if ls else None),
         "p99 ratio (95%)": _with_bounds(summary.p99_over_reference),
         "Target MiB": number(memory / MIB or None),
     }
@@ -190,28 +188,32 @@ def _extremes(summaries: list[PointSummary]) -> list[str]:
     return sentences or ["No point has a valid measurement."]
 
 
+def _by_family(summaries: Iterable[PointSummary]) -> dict[str, list[PointSummary]]:
+    families: dict[str, list[PointSummary]] = {}
+    for one in summaries:
+        families.setdefault(one.family, []).append(one)
+    return families
+
+
 def _about_interference(summaries: list[PointSummary]) -> list[str]:
     """For each series and each of the two metrics, its range over the workloads."""
+    wordings = {
+        sharing.ls_interference: "the LS p99 is {} times what it is alone (latency interference)",
+        sharing.tc_sustained: "TC throughput is {} of what it is alone (throughput sustained)",
+    }
     sentences = []
-    for family in dict.fromkeys(one.family for one in summaries):
+    for family, members in _by_family(summaries).items():
         parts = []
-        for metric, words in (
-            (ls_interference, "the LS p99 is {} times what it is alone (latency interference)"),
-            (tc_sustained, "TC throughput is {} of what it is alone (throughput sustained)"),
-        ):
-            values = (metric(one) for one in summaries if one.family == family)
-            if spread := Spread.of(value.median for value in values if value):
-                ends = dict.fromkeys(f"{end:.2f}" for end in (spread.low, spread.high))
-                parts.append(words.format(" to ".join(ends)))
+        for metric, words in wordings.items():
+            if medians := [value.median for value in map(metric, members) if value]:
+                parts.append(words.format(sharing.span(medians, ".2f")))
         sentences += [f"{family}: {', and '.join(parts)}."] * bool(parts)
     return sentences[:MAX_FINDINGS]
 
 
 def _about_sharing(summaries: list[PointSummary]) -> list[str]:
     """The fair scheduler's series first."""
-    families: dict[str, list[PointSummary]] = {}
-    for one in sorted(summaries, key=lambda one: one.point.scheduler != "fair"):
-        families.setdefault(one.family, []).append(one)
+    families = _by_family(sorted(summaries, key=lambda one: one.point.scheduler != "fair"))
     return [each for item in families.items() for each in sharing.sentences(*item)][:MAX_FINDINGS]
 
 
@@ -228,10 +230,7 @@ def lead(summaries: list[PointSummary]) -> list[str]:
         more = len(found) - MAX_FINDINGS
         return found[:MAX_FINDINGS] + [f"The table has {more} more."] * (more > 0)
     summaries = without_baselines(summaries)
-    families: dict[str, list[PointSummary]] = {}
-    for one in summaries:
-        if one.throughput_ratio or one.p99_ratio:
-            families.setdefault(one.family, []).append(one)
+    families = _by_family(one for one in summaries if one.throughput_ratio or one.p99_ratio)
     ranked = sorted(families.values(), key=_rank, reverse=True)
     sentences = [_overall(members[0].family, members) for members in ranked]
     if len(ranked) > 1 and not _rank(ranked[0])[0] and ranked[0][0].tc:
@@ -285,7 +284,7 @@ def as_json(summary: PointSummary) -> dict[str, Any]:
         "target_cpu_us_per_io": asdict(target) if target else None,
         "host_cpu_us_per_io": asdict(hosts) if hosts else None,
         "alone": summary.point.alone,
-        "interference": [asdict(one) for one in interference(summary)],
+        "interference": [asdict(one) for one in sharing.interference(summary)],
         "modelled_ssd": summary.point.modelled_ssd,
         "f_util": {summary.point.tenants[at].name: each for at, each in summary.f_utils.items()},
         "p99_targets": [asdict(one) for one in sharing.target_outcomes(summary)],

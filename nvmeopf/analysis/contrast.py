@@ -144,10 +144,8 @@ def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[
     if a.tc and b.tc:
         series.append(("tc_iops", a.tc.iops_by_repeat, b.tc.iops_by_repeat, statistics.fmean))
     if a.ls and b.ls:
-        for name, percent in (("ls_p50_us", 50), ("ls_p99_us", 99)):
-            series.append(
-                (name, a.ls.latencies, b.ls.latencies, partial(merged_percentile, percent))
-            )
+        latencies = a.ls.latency_by_repeat, b.ls.latency_by_repeat
+        series += [(f"ls_p{at}_us", *latencies, partial(merged_percentile, at)) for at in (50, 99)]
     for name, first, second, statistic in series:
         if interval := ratio_interval(first, second, statistic, paired=paired):
             values = (statistic(list(side.values())) for side in (first, second))
@@ -173,5 +171,6 @@ def contrast(a: Side, b: Side) -> tuple[list[PointDifference], list[str]]:
     for index, side in enumerate((a, b)):
         paired = {one.index for pair in pairs for one in (pair if is_one_run else [pair[index]])}
         if left := {one.index for one, _ in side.places} - paired:
-            notes.append(f"{'AB'[index]} has {len(left)} points with no counterpart.")
+            points = "1 point" if len(left) == 1 else f"{len(left)} points"
+            notes.append(f"{'AB'[index]} has {points} with no counterpart.")
     return found, notes

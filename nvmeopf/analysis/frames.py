@@ -57,9 +57,7 @@ def summary(folder: Folder) -> pd.DataFrame:
     rows = [
         {
             **_identity(one),
-            **{
-                name: (found := metric.of(one)) and found.median for name, metric in METRICS.items()
-            },
+            **{name: (at := metric.of(one)) and at.median for name, metric in METRICS.items()},
             "alone": one.point.alone,
             "valid": not one.invalid_reason,
             "modelled_ssd": one.point.modelled_ssd,
@@ -105,10 +103,8 @@ def plot(
     against: str | None = None,
 ) -> Figure:
     """The metric `y` against the swept key `x`, as an experiment's `figures` would draw it."""
-    run, chart = (
-        _read(folder),
-        parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns, "against": against}),
-    )
+    run = _read(folder)
+    chart = parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns, "against": against})
     if problem := chart.problem(run.record.swept_keys):
         raise InputError(problem[1], problem[0])
     summaries = summarise(run)

@@ -5,13 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from nvmeopf.analysis.sharing import (
-    background_load,
-    f_util,
-    ls_interference,
-    target_met,
-    tc_sustained,
-)
+from nvmeopf.analysis import sharing
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
 from nvmeopf.results.records import MetricName
 
@@ -39,23 +33,23 @@ class Metric:
 
 
 def _scaled(spread: Spread | None, factor: float) -> Spread | None:
-    return spread.times(factor) if spread else None
+    return spread and Spread(spread.median * factor, spread.low * factor, spread.high * factor)
 
 
 def _percentile(side: Literal["ls", "tc"], percent: float, summary: PointSummary) -> Spread | None:
     own = summary.ls if side == "ls" else summary.tc
     if not own or not (pooled := own.percentile(percent)):
         return None
-    each = own.percentile_spread(percent)
-    return Spread(pooled, min(each.low, pooled), max(each.high, pooled)) if each else _exact(pooled)
+    each = own.percentile_by_repeat(percent).values()
+    return Spread.around(pooled, () if None in each else filter(None, each))
 
 
 def _exact(value: float | None) -> Spread | None:
-    return None if value is None else Spread(value, value, value)
+    return None if value is None else Spread.around(value)
 
 
 def _mean(side: ClassSummary | None) -> Spread | None:
-    latencies = side.latency_by_repeat if side else []
+    latencies = side.latency_by_repeat.values() if side else ()
     return Spread.of(filter(None, (latency.mean_us for latency in latencies)))
 
 
@@ -68,12 +62,9 @@ def _bandwidth(summary: PointSummary) -> Spread | None:
 
 
 def _completion_rate(summary: PointSummary) -> Spread | None:
-    side = summary.tc
-    return (
-        _scaled(side.iops, side.completions_per_io / 1000)
-        if side and side.completions_per_io
-        else None
-    )
+    if not summary.tc or not summary.tc.completions_per_io:
+        return None
+    return _scaled(summary.tc.iops, summary.tc.completions_per_io / 1000)
 
 
 def _part(name: str, summary: PointSummary) -> Spread | None:
@@ -116,23 +107,23 @@ METRICS: dict[str, Metric] = {
     "ls_interference": Metric(
         "Latency interference",
         "times",
-        ls_interference,
+        sharing.ls_interference,
         f"The LS p99 over that of the same group alone. Lower is better. {_POOLED}",
     ),
     "tc_sustained": Metric(
         "Throughput sustained",
         "share",
-        tc_sustained,
+        sharing.tc_sustained,
         f"TC throughput over that of the same group alone. Higher is better. {_MEDIANS}",
     ),
     "device_time": Metric("In the device", "µs", partial(_part, "device_us")),
     "transit_time": Metric("In transit", "µs", partial(_part, "transit_us")),
     "other_time": Metric("Waiting in the target", "µs", partial(_part, "other_us")),
-    "background_load": Metric("Background load", "share", background_load),
+    "background_load": Metric("Background load", "share", sharing.background_load),
     "f_util": Metric(
         "f-Util",
         "times the fair share",
-        f_util,
+        sharing.f_util,
         "A TC tenant's bandwidth over its share, by weight, of the most that its kind of I/O "
         "reached alone on any stack. The median tenant, with the lowest and the highest.",
         ideal=1,
@@ -140,7 +131,7 @@ METRICS: dict[str, Metric] = {
     "target_met": Metric(
         "p99 target met",
         "% of intervals",
-        lambda one: _scaled(target_met(one), 100),
+        lambda one: _scaled(sharing.target_met(one), 100),
         "As the hosts saw it, over all repeats, with the range of single ones.",
     ),
     "target_cpu": Metric("Target CPU", "µs per I/O", lambda one: one.cpu_us_per_io("target")),

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from nvmeopf.analysis.summary import SAMPLES_BEYOND, ClassSummary, PointSummary, Spread
+from nvmeopf.analysis.summary import ClassSummary, PointSummary, Spread
 from nvmeopf.results.table import share_met
 from nvmeopf.units import format_duration
 
@@ -96,24 +96,13 @@ class Interference:
     throughput_sustained: Spread | None
 
 
-def _p99s(side: ClassSummary) -> dict[int, float | None]:
-    each = side.latencies.items()
-    return {repeat: one.percentile_us(99, beyond=SAMPLES_BEYOND) for repeat, one in each}
-
-
 def _latency(shared: ClassSummary, alone: ClassSummary) -> Spread | None:
     """From the pooled samples, with the range of the repeats that have enough by themselves."""
     if not (ours := shared.percentile(99)) or not (theirs := alone.percentile(99)):
         return None
-    before = _p99s(alone)
-    each = [p99 / base for at, p99 in _p99s(shared).items() if p99 and (base := before.get(at))]
-    ratio = ours / theirs
-    return Spread(ratio, min([ratio, *each]), max([ratio, *each]))
-
-
-def _throughput(shared: ClassSummary, alone: ClassSummary) -> Spread | None:
-    ours, theirs = shared.iops_by_repeat, alone.iops_by_repeat
-    return Spread.of(ours[repeat] / theirs[repeat] for repeat in ours if theirs.get(repeat))
+    before, after = alone.percentile_by_repeat(99), shared.percentile_by_repeat(99)
+    each = [p99 / base for at, p99 in after.items() if p99 and (base := before.get(at))]
+    return Spread.around(ours / theirs, each)
 
 
 def interference(summary: PointSummary) -> list[Interference]:
@@ -128,7 +117,7 @@ def interference(summary: PointSummary) -> list[Interference]:
                 is_background=summary.point.is_background(name),
                 baseline=baseline.index,
                 latency_interference=_latency(shared, alone) if shared and alone else None,
-                throughput_sustained=_throughput(shared, alone) if shared and alone else None,
+                throughput_sustained=shared.iops_over(alone) if shared and alone else None,
             )
         )
     return found

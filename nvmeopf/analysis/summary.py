@@ -89,7 +89,7 @@ def ratio_interval(
 SAMPLES_BEYOND = 10
 
 
-def merged_percentile(percent: float, latencies: list[Histogram]) -> float | None:
+def merged_percentile(percent: float, latencies: Iterable[Histogram]) -> float | None:
     """It is interpolated within its bucket. Otherwise leaving out one repeat would often change
     nothing, and an interval would hide the noise.
     """
@@ -107,8 +107,11 @@ class Spread:
         found = sorted(values)
         return cls(statistics.median(found), found[0], found[-1]) if found else None
 
-    def times(self, factor: float) -> "Spread":
-        return Spread(self.median * factor, self.low * factor, self.high * factor)
+    @classmethod
+    def around(cls, pooled: float, values: Iterable[float] = ()) -> "Spread":
+        """A figure from all repeats together, with the range of those from single ones."""
+        found = [pooled, *values]
+        return cls(pooled, min(found), max(found))
 
 
 @dataclass(frozen=True)
@@ -117,14 +120,10 @@ class ClassSummary:
 
     iops_by_repeat: dict[int, float]
     bytes_per_s: Spread | None
-    latency_by_repeat: list[Histogram]
+    latency_by_repeat: dict[int, Histogram]
     # Pooled over tenants and repeats.
     latency: Histogram
     completions_per_io: float | None
-
-    @property
-    def latencies(self) -> dict[int, Histogram]:
-        return dict(zip(self.iops_by_repeat, self.latency_by_repeat, strict=True))
 
     @property
     def iops(self) -> Spread | None:
@@ -133,10 +132,14 @@ class ClassSummary:
     def percentile(self, percent: float) -> float | None:
         return self.latency.percentile_us(percent, beyond=SAMPLES_BEYOND)
 
-    def percentile_spread(self, percent: float) -> Spread | None:
-        """The percentile's spread over the repeats, if each has enough samples by itself."""
-        each = [one.percentile_us(percent, beyond=SAMPLES_BEYOND) for one in self.latency_by_repeat]
-        return None if None in each else Spread.of(filter(None, each))
+    def percentile_by_repeat(self, percent: float) -> dict[int, float | None]:
+        each = self.latency_by_repeat.items()
+        return {repeat: one.percentile_us(percent, beyond=SAMPLES_BEYOND) for repeat, one in each}
+
+    def iops_over(self, other: "ClassSummary") -> Spread | None:
+        """Repeat by repeat."""
+        ours, theirs = self.iops_by_repeat, other.iops_by_repeat
+        return Spread.of(ours[repeat] / theirs[repeat] for repeat in ours if theirs.get(repeat))
 
 
 @dataclass
@@ -191,7 +194,7 @@ class PointSummary:
     def p99_over_reference(self) -> Interval | None:
         if not (self.ls and self.reference and self.reference.ls):
             return None
-        ours, theirs = self.ls.latencies, self.reference.ls.latencies
+        ours, theirs = self.ls.latency_by_repeat, self.reference.ls.latency_by_repeat
         return ratio_interval(theirs, ours, partial(merged_percentile, 99), paired=True)
 
     @property
@@ -199,8 +202,7 @@ class PointSummary:
         """TC throughput over stock's, repeat by repeat."""
         if not (self.tc and self.baseline and self.baseline.tc):
             return None
-        ours, theirs = self.tc.iops_by_repeat, self.baseline.tc.iops_by_repeat
-        return Spread.of(ours[repeat] / theirs[repeat] for repeat in ours if theirs.get(repeat))
+        return self.tc.iops_over(self.baseline.tc)
 
     @property
     def p99_ratio(self) -> float | None:
@@ -221,8 +223,8 @@ def _together(
     def totals(of: Callable[[TenantResult], float]) -> dict[int, float]:
         return {repeat: sum(map(of, results)) for repeat, results in repeats.items()}
 
-    latencies = [Histogram.merge(one.latency for one in results) for results in repeats.values()]
-    pooled = Histogram.merge(latencies)
+    latencies = {at: Histogram.merge(one.latency for one in each) for at, each in repeats.items()}
+    pooled = Histogram.merge(latencies.values())
     completions = sum(totals(lambda result: result.completions).values())
     return ClassSummary(
         iops_by_repeat=totals(lambda result: result.overall_iops),
@@ -299,12 +301,10 @@ def _part(summary: PointSummary, group: str) -> PointSummary:
 
 def by_group(summaries: list[PointSummary]) -> list[PointSummary]:
     """Each group of each point as a point, with `group` as a further swept key."""
-    groups = (
-        (one.point.workload, name) for one in summaries for name in one.point.setup["tenants"]
-    )
-    order = {each: at for at, each in enumerate(dict.fromkeys(groups))}
     parts = [_part(one, name) for one in summaries for name in one.point.setup["tenants"]]
-    return sorted(parts, key=lambda one: order[one.point.workload, one.group or ""])
+    groups = dict.fromkeys((one.point.workload, one.group) for one in parts)
+    order = {each: at for at, each in enumerate(groups)}
+    return sorted(parts, key=lambda one: order[one.point.workload, one.group])
 
 
 def without_baselines(summaries: list[PointSummary]) -> list[PointSummary]:

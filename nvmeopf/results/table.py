@@ -140,6 +140,7 @@ def _row(
     skew, rate = measurement.start_skew, point.setup["tenants"][tenant.group].get("rate")
     targets = point.p99_targets.get(tenant.group, [])
     target = targets[0] if len(targets) == 1 else None
+    met = share_met(result, target) if result and target and not reason else None
     return {
         **_identity(point, measurement, tenant),
         "pattern": tenant.pattern,
@@ -160,11 +161,14 @@ def _row(
         "connections": tenant.connections,
         "limit_bytes_per_s": measurement.limits.get(tenant.group),
         "p99_target_us": target,
-        "target_met": _rounded(share_met(result, target))
-        if result and target and not reason
-        else None,
+        "target_met": _rounded(met),
         "channel_used": result.channel if result and point.has_fabric else None,
     }
+
+
+def _frame(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    """A swept key that is a column already, as `stack` is, stands once."""
+    return pd.DataFrame(rows, columns=list(dict.fromkeys(columns)), dtype=object)
 
 
 def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
@@ -174,11 +178,9 @@ def _table(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
         labels = {key: label(value) for key, value in point.labels.items()}
         each = point.tenants, measurement.tenants, shares.f_utils(point, measurement)
         for tenant, result, f_util in itertools.zip_longest(*each):
-            rows.append(
-                labels | _row(point, measurement, tenant, result) | {"f_util": _rounded(f_util)}
-            )
-    columns = list(dict.fromkeys([*_COLUMNS, *run.record.swept_keys, *_LAST_COLUMNS]))
-    return pd.DataFrame(rows, columns=columns, dtype=object)
+            row = _row(point, measurement, tenant, result)
+            rows.append(labels | row | {"f_util": _rounded(f_util)})
+    return _frame(rows, [*_COLUMNS, *run.record.swept_keys, *_LAST_COLUMNS])
 
 
 def plain_label(value: Any) -> Any:
@@ -236,16 +238,8 @@ def _timeline(run: Run, label: Callable[[Any], Any]) -> pd.DataFrame:
         point = run.record.points[measurement.point]
         labels = {_timeline_column(key): label(value) for key, value in point.labels.items()}
         rows += [labels | row for row in _timeline_rows(point, measurement)]
-    columns = list(
-        dict.fromkeys(
-            [
-                *_TIMELINE_COLUMNS,
-                *map(_timeline_column, run.record.swept_keys),
-                *_LAST_TIMELINE_COLUMNS,
-            ]
-        )
-    )
-    return pd.DataFrame(rows, columns=columns, dtype=object)
+    swept = map(_timeline_column, run.record.swept_keys)
+    return _frame(rows, [*_TIMELINE_COLUMNS, *swept, *_LAST_TIMELINE_COLUMNS])
 
 
 def has_timeline(run: Run) -> bool:

@@ -50,13 +50,8 @@ class _Grid:
 
     @property
     def values(self) -> list[float]:
-        cells = (
-            cell
-            for panel in self.panels.values()
-            for row in panel.values()
-            for cell in row.values()
-        )
-        return [cell.median for cell in cells if cell]
+        rows = (row for panel in self.panels.values() for row in panel.values())
+        return [cell.median for row in rows for cell in row.values() if cell]
 
 
 def _as_number(key: str, value: Any) -> float | None:
@@ -239,10 +234,9 @@ def draw_chart(name: str, chart: Chart, summaries: list[PointSummary]) -> Plot |
             axes.axhline(metric.ideal, color="black", linestyle=":", lw=1)
         axes.set_title(literal(", ".join(filter(None, (column, row)))), fontsize=10)
     x_label = _X_LABELS.get(key, key.replace("_", " ").capitalize())
+    x_label = metric_for(chart.against, summaries).label if chart.against else literal(x_label)
     for axes in panels[-1]:
-        axes.set_xlabel(
-            metric_for(chart.against, summaries).label if chart.against else literal(x_label)
-        )
+        axes.set_xlabel(x_label)
     for axes in panels[:, 0]:
         axes.set_ylabel(metric.label)
     if panels[0, 0].get_yscale() == "linear":

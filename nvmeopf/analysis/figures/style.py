@@ -14,14 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from nvmeopf.analysis.cautions import (
-    has_local_pairs,
-    is_oversubscribed,
-    modelled_ssds,
-    shared_cores,
-    shared_machines,
-    unreached_links,
-)
+from nvmeopf.analysis import cautions
 from nvmeopf.analysis.summary import PointSummary
 from nvmeopf.results.records import Run
 from nvmeopf.units import format_speed
@@ -31,10 +24,12 @@ GRID = "#E5E5E5"
 _PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.
-_OPF_COLOURS = ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442")
-_STOCK_COLOURS = ("#8C8C8C", "#4D4D4D", "#BFBFBF")
-_KERNEL_COLOURS = ("#D55E00", "#CC79A7", "#E69F00", "#882255")
-_LOCAL_COLOURS = ("#009E73", "#000000")
+_STACK_COLOURS = {
+    "opf": ("#0072B2", "#E69F00", "#56B4E9", "#009E73", "#CC79A7", "#D55E00", "#F0E442"),
+    "stock": ("#8C8C8C", "#4D4D4D", "#BFBFBF"),
+    "kernel": ("#D55E00", "#CC79A7", "#E69F00", "#882255"),
+    "local": ("#009E73", "#000000"),
+}
 _GROUP_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#F0E442")
 _TEXTURES = (("", "-"), ("///", "--"), ("...", ":"), ("xxx", "-."))
 _MARKERS = "osD^vP*X<>"
@@ -78,12 +73,7 @@ def series_styles(stacks: Mapping[str, str]) -> dict[str, SeriesStyle]:
     """A style for each series, in the colours of its stack."""
     palettes = {
         stack: itertools.cycle(itertools.product(_TEXTURES, colours))
-        for stack, colours in (
-            ("stock", _STOCK_COLOURS),
-            ("opf", _OPF_COLOURS),
-            ("kernel", _KERNEL_COLOURS),
-            ("local", _LOCAL_COLOURS),
-        )
+        for stack, colours in _STACK_COLOURS.items()
     }
     found = {}
     for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):
@@ -131,17 +121,17 @@ def legend_above(figure: Figure, handles: Mapping[str, Artist], width: float) ->
 def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> None:
     """What must stay with a figure that is copied out of its report."""
     notes = []
-    if models := modelled_ssds(run.record):
+    if models := cautions.modelled_ssds(run.record):
         notes.append(f"Modelled SSD ({', '.join(models)}), not a real drive.")
     if links := sorted({point.link for point in run.record.points if point.link}):
         notes.append(f"Link shaped on one machine: {', '.join(map(format_speed, links))}.")
-    if unreached := sorted(unreached_links(summaries)):
+    if unreached := sorted(cautions.unreached_links(summaries)):
         notes.append(f"Not reached: {', '.join(map(format_speed, unreached))}.")
-    if is_oversubscribed(run.record):
+    if cautions.is_oversubscribed(run.record):
         notes.append("Cores oversubscribed.")
-    if shared_machines(run.record) or has_local_pairs(run.record):
+    if cautions.shared_machines(run.record) or cautions.has_local_pairs(run.record):
         notes.append("Nodes share a machine." if run.record.nodes else "Pairs share a machine.")
-    if shared_cores(run):
+    if cautions.shared_cores(run):
         notes.append("Cores shared with one of the cluster's own targets.")
     if run.record.scale == "smoke":
         notes.append("Smoke scale.")

@@ -88,7 +88,7 @@ def _figure(series: list[PointSummary]) -> Figure:
 
 
 def _can_be_drawn(summary: PointSummary) -> bool:
-    everyone = list(summary.members)
+    everyone = summary.members
     return len(everyone) <= _MAX_TENANTS and len(_intervals(summary, everyone)) >= _LEAST_INTERVALS
 
 

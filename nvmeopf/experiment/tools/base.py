@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from nvmeopf.document import KeyPath
 from nvmeopf.experiment.spec.group import TIMES, Group
@@ -71,6 +71,16 @@ class Results:
     @property
     def first_error(self) -> str | None:
         return first_error(self.tenants)
+
+
+def long_options(*sections: dict[str, Any]) -> list[str]:
+    """Each as --name=value. True gives a bare flag, and None and False give nothing."""
+    return [
+        f"--{name}" if value is True else f"--{name}={value}"
+        for section in sections
+        for name, value in section.items()
+        if value is not None and value is not False
+    ]
 
 
 def needing_load(setup: Setup, title: str, *more: tuple[KeyPath, object]) -> KeyProblem | None:

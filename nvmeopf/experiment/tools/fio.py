@@ -18,7 +18,7 @@ from nvmeopf.experiment.spec.options import FioOptions
 from nvmeopf.experiment.spec.rules import KeyProblem
 from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.stacks.base import Disk
-from nvmeopf.experiment.tools.base import Command, Job, Results, Tool, needing_load
+from nvmeopf.experiment.tools.base import Command, Job, Results, Tool, long_options, needing_load
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.records import TenantResult
 from nvmeopf.schema.fields import MAX_DEPTH
@@ -66,11 +66,7 @@ def _command(job: Job, shared: dict[str, Any], own: list[dict[str, Any]]) -> lis
         disk = job.disks[tenant.name]
         where = {"filename": disk.path, "offset": disk.offset, "size": disk.size}
         sections.append({"name": tenant.name, "cpus_allowed": core, **where, **settings})
-    given = (item for section in sections for item in section.items() if item[1] is not None)
-    return [
-        "fio",
-        *(f"--{name}" if value is True else f"--{name}={value}" for name, value in given),
-    ]
+    return ["fio", *long_options(*sections)]
 
 
 def _rate(group: Group) -> str | None:
@@ -178,7 +174,7 @@ class Fio(Tool):
             "ramp_time": f"{round(setup.warmup * 1e6)}us",
             "exec_prerun": _AT_GATE,
         }
-        engine = {"hipri": polls(setup) or None, "registerfiles": options.register_files or None}
+        engine = {"hipri": polls(setup), "registerfiles": options.register_files}
         words = _command(job, shared, [engine | _workload(group) for _, group in job.tenants])
         return Command(["sh", "-c", _GATE, "gate", *words], worst_status=_WORST_STATUS)
 

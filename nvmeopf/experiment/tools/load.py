@@ -12,7 +12,7 @@ from nvmeopf.experiment.spec.options import GeneratorOptions
 from nvmeopf.experiment.spec.rules import KeyProblem
 from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.testbed.pairs import Member
-from nvmeopf.experiment.tools.base import Assignment, Command, Job, Results, Tool
+from nvmeopf.experiment.tools.base import Assignment, Command, Job, Results, Tool, long_options
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.system.process_group import START_FILE, ProcessOutput
 from nvmeopf.units import KIB
@@ -24,18 +24,9 @@ HOST_POLICIES = ("adaptive", "scan")
 _RESULTS = TypeAdapter(Results)
 
 
-def _options(values: dict[str, Any]) -> list[str]:
-    return [
-        f"--{name}" if value is True else f"--{name}={value}"
-        for name, value in values.items()
-        if value is not None and value is not False
-    ]
-
-
 def _words(job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]]) -> list[str]:
     where = {"address": job.server.spec.address, "port": job.server.spec.port}
-    options = (word for each in (where | shared, *tenants) for word in _options(each))
-    return [str(job.node_info.build.load), *options]
+    return [str(job.node_info.build.load), *long_options(where | shared, *tenants)]
 
 
 def _identity(tenant: DesiredTenant) -> dict[str, Any]:
