@@ -21,7 +21,9 @@ repeats: 2
 
 @pytest.fixture
 def store(tmp_path):
-    """Stores a run in which each (point, repeat) has TC IOPS, LS latencies and perhaps an error."""
+    """Stores and reports a run in which each (point, repeat) has TC IOPS, LS latencies and perhaps
+    an error. Returns its folder and its summaries.
+    """
 
     def write(measured, text=EXPERIMENT, name="e", **changes):
         def results_of(index, _, repeat):
@@ -31,14 +33,15 @@ def store(tmp_path):
             return [result("ls-0", 1, counts), result("tc-0", iops, {9: 5}, *error)]
 
         (file := tmp_path / f"{name}.yaml").write_text(text)
-        return store_run(tmp_path / "out", file, results_of, **changes)
+        folder = store_run(tmp_path / "out", file, results_of, **changes)
+        return folder, write_report(folder)[1]
 
     return write
 
 
 def test_percentiles_come_from_merged_histograms_and_not_from_averages(store):
     calm, rough = {10: 9000}, {10: 950, 1000: 50}
-    _, summaries = write_report(store({(1, 0): (1, calm), (1, 1): (1, rough)}))
+    _, summaries = store({(1, 0): (1, calm), (1, 1): (1, rough)})
     assert summaries[1].ls.percentile(99) == 10
     assert summaries[1].ls.percentile(99.9) == 1000
     assert summaries[1].ls.percentile(99.99) is None
@@ -53,8 +56,7 @@ def test_a_percentile_needs_its_samples_beyond_it():
 def test_ratios_pair_each_repeat_and_a_loss_is_shown(store):
     slow, quick = {400: 2000}, {100: 2000}
     measured = {(0, 0): (100, slow), (0, 1): (400, slow), (1, 0): (90, quick), (1, 1): (280, quick)}
-    folder = store(measured)
-    _, summaries = write_report(folder)
+    folder, summaries = store(measured)
     sentence = (
         "0.80 times stock&#39;s TC throughput (0.70 to 0.90) and 0.25 times stock&#39;s LS p99"
     )
@@ -64,27 +66,24 @@ def test_ratios_pair_each_repeat_and_a_loss_is_shown(store):
 
 def test_the_baseline_is_the_fastest_stock_point(store):
     text = EXPERIMENT.replace("]}", "], transport.recv_pipe: [true, false]}")
-    _, summaries = write_report(store({(0, 0): (9, {}), (1, 0): (5, {}), (2, 0): (18, {})}, text))
+    _, summaries = store({(0, 0): (9, {}), (1, 0): (5, {}), (2, 0): (18, {})}, text)
     assert summaries[2].throughput_ratio.median == 2
 
 
 def test_a_failed_io_makes_the_point_invalid_and_never_throughput(store):
     good = (100, {10: 2000})
-    folder = store({(0, 0): good, (0, 1): good, (1, 0): good, (1, 1): (*good, '<b>"bad", disk')})
-    _, summaries = write_report(folder)
+    bad = (*good, '<b>"bad", disk')
+    folder, summaries = store({(0, 0): good, (0, 1): good, (1, 0): good, (1, 1): bad})
     assert (summaries[1].tc, summaries[1].throughput_ratio) == (None, None)
     failed = [row for row in rows(folder.path) if row["valid"] == "false"]
-    assert [(row["iops"], row["p50_us"], row["errors"]) for row in failed] == [
-        ("", "", "0"),
-        ("", "", "1"),
-    ]
+    cells = [(row["iops"], row["p50_us"], row["errors"]) for row in failed]
+    assert cells == [("", "", "0"), ("", "", "1")]
     assert failed[0]["invalid_reason"] == 'tc-0: <b>"bad", disk'
     assert "is invalid: tc-0: &lt;b&gt;" in folder.report.read_text()
 
 
 def test_what_is_unknown_is_empty_and_not_zero(store):
-    folder = store({(0, 0): (100, {})})
-    write_report(folder)
+    folder, _ = store({(0, 0): (100, {})})
     ls, tc = rows(folder.path)
     assert (ls["samples"], ls["mean_us"], ls["p50_us"], ls["window"]) == ("0", "", "", "")
     assert (tc["p50_us"], tc["p99_us"], tc["window"]) == ("9.0", "", "")
@@ -96,21 +95,19 @@ def test_users_text_stays_text(store, tmp_path, monkeypatch):
     name = r"=1+1<script>$\frac$"
     (tmp_path / name).mkdir()
     text = EXPERIMENT.replace("stack: [stock, opf]", f"device.path: ['{name}']")
-    folder = store({(0, 0): (1, {10: 2000})}, text + "device: {kind: file}", name="<i>x")
-    write_report(folder)
+    folder, _ = store({(0, 0): (1, {10: 2000})}, text + "device: {kind: file}", name="<i>x")
     assert rows(folder.path)[0]["device.path"] == f"'{name}"
     assert "<script>" not in folder.report.read_text()
     assert "<i>" not in folder.report.read_text()
 
 
 def test_a_shared_core_is_flagged(store):
-    folder = store({(0, 0): (1, {})}, target_core=99)
-    write_report(folder)
+    folder, _ = store({(0, 0): (1, {})}, target_core=99)
     assert "cores are oversubscribed" in folder.report.read_text()
 
 
 def test_results_of_a_later_version_or_damaged_ones_are_refused(store):
-    folder = store({(0, 0): (1, {})})
+    folder, _ = store({(0, 0): (1, {})})
     (folder.path / "raw" / "point0-repeat0.json").write_text("{")
     with pytest.raises(InputError, match=r"point0-repeat0\.json is damaged"):
         folder.read()

@@ -23,6 +23,7 @@ from tests.support.command import rows
 from tests.support.made_up import result, store_run
 
 GROUPS = {"ls": {"class": "latency"}, "tc": {"class": "throughput"}}
+STACKS = {"stack": ["stock", "opf"]}
 
 
 def store(path, speed, samples=2000, **experiment):
@@ -46,18 +47,13 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
 
 
 def test_the_frame_has_the_csvs_rows_with_types(tmp_path):
-    store(tmp_path, lambda *_: 5, sweep={"stack": ["stock", "opf"], "ratio": ["1:1"]})
+    store(tmp_path, lambda *_: 5, sweep={**STACKS, "ratio": ["1:1"]})
     write_report(ResultFolder(tmp_path))
     frame = nvmeopf.load(tmp_path)
     with (tmp_path / "results.csv").open() as file:
         assert next(csv.reader(file)) == list(frame.columns)
-    kinds = frame.dtypes.astype(str)
-    assert list(kinds[["valid", "depth", "window", "p9999_us"]]) == [
-        "bool",
-        "int64",
-        "Int64",
-        "float64",
-    ]
+    kinds = frame.dtypes.astype(str)[["valid", "depth", "window", "p9999_us"]]
+    assert list(kinds) == ["bool", "int64", "Int64", "float64"]
     assert (len(frame), frame["window"].count(), set(frame["ratio"])) == (12, 3, {"1:1"})
     assert list(nvmeopf.summary(tmp_path)["ls_p99"]) == [102, 102]
     with pytest.raises(InputError, match="holds no run"):
@@ -65,15 +61,10 @@ def test_the_frame_has_the_csvs_rows_with_types(tmp_path):
 
 
 def test_a_chart_has_stock_at_every_window_and_the_tail_that_its_samples_bear(tmp_path):
-    sweep = {"stack": ["stock", "opf"], "tenants.tc.window": [1, 4, 16, 64]}
+    sweep = {**STACKS, "tenants.tc.window": [1, 4, 16, 64]}
     figures = {"tail": {"x": "tenants.tc.window", "y": "ls_tail", "title": "<b>$x$"}}
-    store(
-        tmp_path,
-        lambda at, _: 1000 * (at["tenants.tc.window"] or 7),
-        4000,
-        sweep=sweep,
-        figures=figures,
-    )
+    given = {"samples": 4000, "sweep": sweep, "figures": figures}
+    store(tmp_path, lambda at, _: 1000 * (at["tenants.tc.window"] or 7), **given)
     (axes,) = nvmeopf.plot(tmp_path, "tenants.tc.window").axes
     drawn = [list(line.get_ydata()) for line in axes.lines]
     assert [7, 7, 7, 7] in drawn
@@ -92,11 +83,7 @@ def test_the_report_leads_with_the_default_series_and_owns_up_to_losses(tmp_path
         factor = {4: 0.5, 8: 1 + (repeat - 1) / 10, 16: 3}[at["tenants.tc.depth"]]
         return 1000 * (factor if at["stack"] == "opf" else 1)
 
-    sweep = {
-        "stack": ["stock", "opf"],
-        "tenants.tc.window": [1, "auto"],
-        "tenants.tc.depth": [4, 8, 16],
-    }
+    sweep = {**STACKS, "tenants.tc.window": [1, "auto"], "tenants.tc.depth": [4, 8, 16]}
     write_report(ResultFolder(store(tmp_path, speed, sweep=sweep)))
     lead = (tmp_path / "report.html").read_text().partition('<p class="lead">')[2].partition("<")[0]
     assert lead.startswith("oPF, window auto: 1.00 times stock&#39;s TC throughput (0.50 to 3.00)")
@@ -120,23 +107,17 @@ def test_an_interval_is_students_and_holds_the_truth_95_times_in_100(paired):
 
 
 def test_compare_matches_like_points_however_they_were_written(tmp_path):
-    def speeds(gain):
-        return lambda at, repeat: (1000 + 10 * repeat) * gain.get(at["tenants.tc.io_size"], 1)
+    size = "tenants.tc.io_size"
 
-    a = store(
-        tmp_path / "a",
-        speeds({}),
-        sweep={"tenants.tc.io_size": ["4k", "8k", "16k"], "stack": ["stock", "opf"]},
-    )
-    b = store(
-        tmp_path / "b", speeds({8192: 2}), sweep={"tenants.tc.io_size": [8192, "4KiB"]}, seconds=3
-    )
+    def speeds(gain):
+        return lambda at, repeat: (1000 + 10 * repeat) * gain.get(at[size], 1)
+
+    a = store(tmp_path / "a", speeds({}), sweep={size: ["4k", "8k", "16k"], **STACKS})
+    b = store(tmp_path / "b", speeds({8192: 2}), sweep={size: [8192, "4KiB"]}, seconds=3)
     found = json.loads(command("compare", a, b, "--json")[0])
     rates = [row for row in found["differences"] if row["metric"] == "tc_iops"]
-    assert [(row["ratio"], row["verdict"]) for row in rates] == [
-        (1, "within the noise"),
-        (2, "higher"),
-    ]
+    verdicts = [(row["ratio"], row["verdict"]) for row in rates]
+    assert verdicts == [(1, "within the noise"), (2, "higher")]
     assert all(row["a"] == row["b"] and row["low"] < row["ratio"] < row["high"] for row in rates)
     assert "A has 4 points with no counterpart." in found["warnings"]
     assert "2.00x" in command("compare", a, b, "-a", "stack=stock")[0]
@@ -152,13 +133,10 @@ def test_series_of_one_run_pair_with_each_other_and_never_with_themselves(tmp_pa
         found = nvmeopf.compare(tmp_path, tmp_path, a, b)
         return list(dict.fromkeys(zip(found["a"], found["b"], strict=True)))
 
-    auto, drain, one = (
-        "oPF, window 32 (auto)",
-        "oPF, window 32 (auto), on_drain",
-        "oPF, window 1",
-    )
+    auto, one = "oPF, window 32 (auto)", "oPF, window 1"
+    drain = f"{auto}, on_drain"
     assert pairs({"stack": "stock"}, {}) == [("stock", auto), ("stock", drain), ("stock", one)]
-    with pytest.warns(UserWarning, match="no counterpart"):
+    with pytest.warns(UserWarning, match="A has 1 point with no counterpart"):
         assert pairs({"execute": "on_arrival"}, {"execute": "on_drain"}) == [(auto, drain)]
 
 
@@ -168,10 +146,8 @@ def test_percentiles_a_bucket_apart_are_not_called_different():
         return {repeat: Histogram(buckets=each) for repeat, each in enumerate(buckets)}
 
     a, b = latencies([2000, 7000] * 6), latencies([3000, 8000] * 6)
-    assert (
-        ratio_interval(a, b, partial(merged_percentile, 50), paired=False).verdict
-        == "within the noise"
-    )
+    found = ratio_interval(a, b, partial(merged_percentile, 50), paired=False)
+    assert found.verdict == "within the noise"
 
 
 def test_a_line_shows_neither_an_unmeasured_point_nor_a_window_that_never_ran(tmp_path):

@@ -19,6 +19,7 @@ from tests.support.command import nvmeopf as command
     ("workload", "window", "cause"),
     [
         ({}, 32, "Set by the depth"),
+        ({"depth": 16}, 4, "Set by the depth"),
         ({"depth": 1}, 1, "Set by the depth"),
         ({"depth": 32, "ratio": "1:1"}, 8, "no other throughput tenant"),
         ({"depth": 32, "ratio": "1:4"}, 16, "fill each other's gaps"),
@@ -26,6 +27,7 @@ from tests.support.command import nvmeopf as command
         ({"depth": 1024, "ratio": "1:4"}, 32, "Set by the ratio 1:4"),
         ({"depth": 1024, "ratio": "0:4"}, 32, "no latency tenant"),
         ({"depth": 256, "ratio": "0:4", "pattern": "write"}, 16, "4MiB of writes in flight"),
+        ({"io_size": "64k"}, 8, "at 64KiB each"),
         ({"io_size": "64k", "pattern": "write"}, 8, "of writes, at 64KiB each"),
         ({"link": "1G"}, 4, "32.8 µs on a link of 1Gbps"),
         ({"link": "1G", "pattern": "rw"}, 8, "Set by the link"),
@@ -62,10 +64,8 @@ def test_the_command_rest_python_and_experiments_give_one_calibrated_answer(home
         server.http.post("/v1/window", json=asked).json(),
     ):
         assert answer == expected.model_dump()
-    groups = {
-        "ls": {"class": "latency"},
-        "tc": {"class": "throughput", "io_size": "8k", "depth": 64},
-    }
+    tc = {"class": "throughput", "io_size": "8k", "depth": 64}
+    groups = {"ls": {"class": "latency"}, "tc": tc}
     (point,) = make_plan({"tenants": groups, "ratio": "1:4", "link": "25G"}, home=home.path).points
     assert point.setup.tenants["tc"].window == 4
 

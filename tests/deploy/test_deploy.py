@@ -21,8 +21,9 @@ from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf, rows
 from tests.support.deploying import Site, host_of
+from tests.support.home import file_device
 from tests.support.hosts.verifier import store, undisturbed
-from tests.support.network import Network, needs_root
+from tests.support.network import Network
 
 TUNED = "cat /proc/sys/net/ipv4/tcp_slow_start_after_idle /proc/sys/net/ipv4/tcp_rmem"
 SETTINGS = f"{TUNED} /sys/class/net/eth0/tx_queue_len"
@@ -31,14 +32,14 @@ OURS = "find /opt /etc/systemd /etc/sysctl.d /usr/local/bin /var/lib -maxdepth 2
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
+    if os.geteuid() != 0:
+        pytest.skip("namespaces with an sshd need root")
     with Network() as network:
         network.add("store", user="ops", deployed=False)
         host = network.add("host", deployed=False)
         host.sh("rm -rf /etc/apt/sources.list* /var/lib/apt/lists/*; dpkg --force-all -r fio")
-        devices = {
-            "disk": {"kind": "file", "size": "64MiB"},
-            "spare": {"kind": "memory", "size": "64MiB", "scratch": True},
-        }
+        spare = {"kind": "memory", "size": "64MiB", "scratch": True}
+        devices = {"disk": file_device(), "spare": spare}
         targets = {"t": {"node": "store", "devices": devices}}
         site = Site(network, tmp_path_factory.mktemp("site"), targets)
         site.keep(txqueuelen=4321, install_tools=False)
@@ -52,7 +53,6 @@ def running_build(site):
     return Path(site.store.sh(f"readlink /proc/{target['pid']}/exe")).parents[1].name
 
 
-@needs_root
 def test_a_check_of_bare_nodes_tells_what_would_change_and_changes_nothing(site):
     for name, node in site.deploy("--check", "--diff").items():
         assert "Switch to the build" in node["changes"]
@@ -60,7 +60,6 @@ def test_a_check_of_bare_nodes_tells_what_would_change_and_changes_nothing(site)
         assert site.network.nodes[name].sh(f"{OURS}; {SETTINGS}") == site.untuned
 
 
-@needs_root
 def test_nodes_get_what_they_can_and_say_what_they_cannot(site):
     site.targets["u"] = {"node": "host", "devices": {"ssd": {"kind": "nvme", "pci": "5e:00.0"}}}
     site.nodes["host"]["initiator"] = True
@@ -84,7 +83,6 @@ def test_nodes_get_what_they_can_and_say_what_they_cannot(site):
         assert "tcp_slow_start_after_idle = 0" in node.sh("cat /etc/sysctl.d/60-nvmeopf.conf")
 
 
-@needs_root
 def test_a_second_run_by_plain_ansible_changes_nothing(site):
     playbook = Path(sys.executable).with_name("ansible-playbook")
     done = subprocess.run(
@@ -100,7 +98,6 @@ def test_a_second_run_by_plain_ansible_changes_nothing(site):
     assert "Note: store: systemd does not run here" in done.stderr
 
 
-@needs_root
 def test_the_deployed_cluster_serves_a_tenant(site):
     site.run("up", site.file)
     site.tenant = site.add_tenant("db")
@@ -110,7 +107,6 @@ def test_the_deployed_cluster_serves_a_tenant(site):
         assert host.read(MIB, len(site.data)) == site.data
 
 
-@needs_root
 def test_the_deployed_cluster_runs_a_sweep_and_nothing_of_it_stays(site):
     experiment = {
         "device": "t/spare",
@@ -130,7 +126,6 @@ def test_the_deployed_cluster_runs_a_sweep_and_nothing_of_it_stays(site):
     eventually(lambda: site.host.processes() == [] and len(site.store.processes()) == 1)
 
 
-@needs_root
 def test_a_node_that_is_cut_off_is_named_and_the_others_go_on(site):
     site.host.sh("rm /etc/systemd/system/nvmeopf-target@.service")
     site.store.cut_off()
@@ -151,7 +146,6 @@ def test_a_node_that_is_cut_off_is_named_and_the_others_go_on(site):
         assert host.read(MIB, len(site.data)) == site.data
 
 
-@needs_root
 def test_an_upgrade_leaves_a_running_target_alone(site):
     new = running_build(site)
     site.store.sh(
@@ -172,7 +166,6 @@ def test_an_upgrade_leaves_a_running_target_alone(site):
         assert host.read(MIB, len(site.data)) == site.data
 
 
-@needs_root
 def test_an_undo_stops_no_target_unasked_and_keeps_the_data(site):
     # An undo goes by these records. Release 0.1.0 has left them on nodes in this form.
     link, sysctls = (

@@ -49,7 +49,7 @@ def git_url(tmp_path):
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_quickstart_and_the_service_run(source, home, tmp_path):
+def test_quickstart_and_the_service_run(source, home, tmp_path, cleanup):
     venv, out = home / f"venv-{source.__name__}", home / f"out-{source.__name__}"
     command = pip_install(PYTHON, venv, source(tmp_path))
 
@@ -65,9 +65,7 @@ def test_quickstart_and_the_service_run(source, home, tmp_path):
         linked = ["run", "figure6-completions", "--scale=smoke", "--out", home / "linked"]
         assert "shaped link of 100Gbps" in as_ordinary_user(home, command, *linked)
 
-    try:
-        as_ordinary_user(home, command, "up")
-        new = ["tenant", "add", source.__name__, "--class=latency", "--size=1GiB"]
-        assert "nvme connect" in as_ordinary_user(home, command, *new)
-    finally:
-        as_ordinary_user(home, command, "down")
+    cleanup.callback(as_ordinary_user, home, command, "down")
+    as_ordinary_user(home, command, "up")
+    new = ["tenant", "add", source.__name__, "--class=latency", "--size=1GiB"]
+    assert "nvme connect" in as_ordinary_user(home, command, *new)

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from nvmeopf import InputError, Workload
+from nvmeopf import InputError
 from nvmeopf.experiment.catalog import shipped_experiments
 from nvmeopf.experiment.runner import make_plan
-from nvmeopf.window import choose
 
 GROUPS = """\
 tenants:
@@ -76,11 +75,8 @@ def test_a_scale_is_laid_over_the_file_and_smoke_takes_the_ends_of_each_sweep(pl
     quick, smoke = plan(text, "quick"), plan(text, "smoke")
     assert [(p.setup.link, p.setup.seconds) for p in quick.points] == [(None, 2)] * 3
     assert [point.labels["ratio"] for point in smoke.points] == ["1:1", "1:1", "1:3", "1:3"]
-    assert (smoke.repeats, smoke.points[0].setup.seconds, smoke.points[0].setup.samples) == (
-        1,
-        0.1,
-        0,
-    )
+    setup = smoke.points[0].setup
+    assert (smoke.repeats, setup.seconds, setup.samples) == (1, 0.1, 0)
     with pytest.raises(InputError, match="line 9: seconds: must be greater"):
         plan(text, "broken")
     with pytest.raises(InputError, match="no scale 'tiny', only full, quick, broken, smoke"):
@@ -200,10 +196,3 @@ def test_a_file_of_nested_aliases_is_refused_before_it_fills_memory(plan):
     levels = [f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 10)}]" for i in range(1, 12)]
     with pytest.raises(InputError, match="too large"):
         plan("\n".join(["a0: &a0 [x]", *levels]))
-
-
-@pytest.mark.parametrize(
-    ("io_size", "depth", "window"), [(4096, 128, 32), (4096, 16, 4), (4096, 1, 1), (65536, 128, 8)]
-)
-def test_the_automatic_window_leaves_room_for_several_in_flight(io_size, depth, window):
-    assert choose(Workload(io_size=io_size, depth=depth)).window == window

@@ -5,6 +5,7 @@ which has made-up numbers in the layout that the source of `spdk_nvme_perf` prin
 """
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,6 +26,11 @@ def without_line(text, pattern):
     shorter = re.sub(rf"^{pattern}.*\n", "", text, count=1, flags=re.M)
     assert shorter != text
     return shorter
+
+
+def assert_refused(text, message, **options):
+    with pytest.raises(RunError, match=message):
+        parse_perf(text, **options)
 
 
 def test_current_perf():
@@ -74,26 +80,22 @@ def test_a_terminal_and_harmless_logs_change_nothing(name):
 def test_every_prefix_is_refused(name):
     text = sample(name)
     for length in range(len(text)):
-        with pytest.raises(RunError, match="cut short"):
-            parse_perf(text[:length], histograms=True)
+        assert_refused(text[:length], "cut short", histograms=True)
 
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_unless_it_is_the_whole_output_of_a_run_with_fewer_options(name):
     text, accepted = sample(name), {}
     for length in range(len(text)):
-        try:
+        with suppress(RunError):
             accepted[length] = parse_perf(text[:length])
-        except RunError:
-            continue
     ends = [] if name == "opf-perf" else [text.index("Summary lat"), text.index("Latency hist")]
     plain = [replace(row, latency=None, ios=None) for row in parse_perf(text)]
     assert accepted == dict.fromkeys(ends, plain)
 
 
 def test_failures_that_v20_07_counted_as_iops_are_refused():
-    with pytest.raises(RunError, match=r"Read completed with error \(sct=0, sc=6\)"):
-        parse_perf(sample("v20.07-failed"))
+    assert_refused(sample("v20.07-failed"), r"Read completed with error \(sct=0, sc=6\)")
 
 
 @pytest.mark.parametrize("name", WHOLE)
@@ -107,25 +109,22 @@ def test_failures_that_v20_07_counted_as_iops_are_refused():
     ],
 )
 def test_a_failure_that_no_row_counts_is_named(name, line):
-    with pytest.raises(RunError, match=re.escape(line)):
-        parse_perf(f"{sample(name)}{line}\n")
+    assert_refused(f"{sample(name)}{line}\n", re.escape(line))
 
 
 @pytest.mark.parametrize("name", WHOLE)
 def test_a_namespace_without_a_result_is_refused(name):
-    with pytest.raises(RunError, match=r"no result for /dev/idle on core 7"):
-        parse_perf(f"Associating /dev/idle with lcore 7\n{sample(name)}")
-    with pytest.raises(RunError, match="skipped a namespace"):
-        parse_perf(f"WARNING: Some requested NVMe devices were skipped\n{sample(name)}")
-    with pytest.raises(RunError, match="damaged"):
-        parse_perf(without_line(sample(name), "TCP "))
+    text = sample(name)
+    skipped = "WARNING: Some requested NVMe devices were skipped"
+    idle = "Associating /dev/idle with lcore 7"
+    assert_refused(f"{idle}\n{text}", "no result for /dev/idle on core 7")
+    assert_refused(f"{skipped}\n{text}", "skipped a namespace")
+    assert_refused(without_line(text, "TCP "), "damaged")
 
 
 def test_a_histogram_that_misses_ios_is_refused():
-    with pytest.raises(RunError, match="wrong number of I/Os"):
-        parse_perf(without_line(sample("opf-perf"), r" *[\d.]+ - "))
+    assert_refused(without_line(sample("opf-perf"), r" *[\d.]+ - "), "wrong number of I/Os")
 
 
 def test_a_rate_that_perf_rounded_away_is_not_zero():
-    with pytest.raises(RunError, match="rounded the rate"):
-        parse_perf(sample("current").replace("78.12", " 0.00"))
+    assert_refused(sample("current").replace("78.12", " 0.00"), "rounded the rate")

@@ -55,13 +55,8 @@ def test_a_run_gives_a_table_a_csv_and_a_report(experiment, tmp_path, own_tmp, k
     windows = {(row["stack"], row["window"]) for row in found if row["class"] == "throughput"}
     assert windows == {("stock", ""), ("opf", "1"), ("opf", "16")}
     assert (out / "report.html").read_text().count("data:image/png") >= 2
-    assert {item.name for item in out.iterdir()} == {
-        "figures",
-        "raw",
-        "report.html",
-        "results.csv",
-        "run.json",
-    }
+    kept = {"figures", "raw", "report.html", "results.csv", "run.json"}
+    assert {item.name for item in out.iterdir()} == kept
     assert (list(own_tmp.iterdir()), marked_processes(own_tmp)) == ([], {})
 
     csv_before = (out / "results.csv").read_bytes()

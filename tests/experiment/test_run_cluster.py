@@ -1,6 +1,7 @@
 """`nvmeopf run --cluster`, on nodes that are namespaces with an sshd each."""
 
 import json
+import os
 import shutil
 import signal
 
@@ -20,12 +21,13 @@ from tests.support import network as networks
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf as command
 from tests.support.command import rows, start
+from tests.support.home import file_device
 from tests.support.network import needs_root, network_in_environment
 
 GROUPS = {"ls": {"class": "latency"}, "tc": {"class": "throughput", "count": 3, "depth": 16}}
 # On a busy machine a node may be slow to start, and only one test is about that.
 BRIEF = {"seconds": 0.2, "warmup": 0.05, "repeats": 1, "max_skew": 30, "prepare": "none"}
-SCRATCH = {"kind": "file", "size": "24MiB", "scratch": True}
+SCRATCH = file_device("24MiB", scratch=True)
 SCRATCH_FILE = "/var/lib/nvmeopf/devices/t1/spare.img"
 
 
@@ -34,14 +36,9 @@ def experiment(**keys):
 
 
 def layout(nodes):
-    devices = {"spare": SCRATCH, "data": {"kind": "file", "size": "24MiB"}}
-    return {
-        "nodes": nodes,
-        "targets": {
-            "t1": {"node": "store1", "devices": devices},
-            "t2": {"node": "store2", "devices": {"spare": SCRATCH}},
-        },
-    }
+    t1 = {"node": "store1", "devices": {"spare": SCRATCH, "data": file_device("24MiB")}}
+    t2 = {"node": "store2", "devices": {"spare": SCRATCH}}
+    return {"nodes": nodes, "targets": {"t1": t1, "t2": t2}}
 
 
 class FourNodes:
@@ -72,6 +69,8 @@ class FourNodes:
 
 @pytest.fixture(scope="module")
 def network():
+    if os.geteuid() != 0:
+        pytest.skip("namespaces with an sshd need root")
     with network_in_environment() as made, pytest.MonkeyPatch.context() as patch:
         for name in ("store1", "store2", "init1"):
             made.add(name)
@@ -91,7 +90,6 @@ def lab(network, tmp_path):
         shutil.rmtree(node.path("/var/lib/nvmeopf"), ignore_errors=True)
 
 
-@needs_root
 def test_tenants_are_spread_started_together_and_merged(lab):
     arguments = lab.arguments(cases=[{"stack": "stock", "tool": "perf"}, {"stack": "opf"}])
     found = json.loads(command(*arguments, "--json")[0])
@@ -114,18 +112,11 @@ def test_tenants_are_spread_started_together_and_merged(lab):
     assert "loopback" not in report
 
 
-@needs_root
 @pytest.mark.slow
 def test_a_submitted_run_has_pairs_on_scratch_devices_beside_the_clusters_own_target(lab, tmp_path):
-    mine = experiment(
-        tenants={
-            "tc": {"class": "throughput", "pattern": "rw", "depth": 8, "cores": usable_cores()[:1]}
-        },
-        pairs=2,
-        device="t2/spare",
-        options={"verify": True},
-    )
-    lab.data["targets"]["t1"]["cores"] = usable_cores()[:1]
+    cores = lab.data["targets"]["t1"]["cores"] = usable_cores()[:1]
+    tc = {"class": "throughput", "pattern": "rw", "depth": 8, "cores": cores}
+    mine = experiment(tenants={"tc": tc}, pairs=2, device="t2/spare", options={"verify": True})
     with nvmeopf.Service(tmp_path / "home") as opf:
         with pytest.raises(InputError, match=r"cluster: it has no target.*nvmeopf up"):
             opf.runs.submit(NewRun(experiment=mine, cluster=True))
@@ -141,9 +132,8 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_the_clusters_own_ta
             stored = lab.write("e.yaml", mine), "--cluster", "--dry-run", "--json"
             estimate = command("run", *stored, env={"NVMEOPF_HOME": tmp_path / "home"})[0]
             assert json.loads(estimate)["measurements"] == 1
-            assert "shared cores with one of the cluster&#39;s own targets" in opf.runs.report(
-                run_id
-            )
+            report = opf.runs.report(run_id)
+            assert "shared cores with one of the cluster&#39;s own targets" in report
         finally:
             opf.cluster.down()
     table = rows(tmp_path / "home" / "runs" / run_id / "results")
@@ -168,7 +158,6 @@ def test_a_submitted_run_has_pairs_on_scratch_devices_beside_the_clusters_own_ta
     assert tenants_file.read_bytes()[LABEL_SIZE:].startswith(b"the tenant's")
 
 
-@needs_root
 @pytest.mark.slow
 def test_points_take_turns_on_another_node_but_not_on_a_scratch_device(lab):
     turns = {"sweep": {"stack": ["stock", "opf"]}, "turns": "stack", "repeats": 2}
@@ -178,14 +167,12 @@ def test_points_take_turns_on_another_node_but_not_on_a_scratch_device(lab):
     assert summarise(ResultFolder(lab.out).read())[1].throughput_over_reference.low
 
 
-@needs_root
 def test_nodes_that_start_too_far_apart_make_the_point_invalid(lab):
     (reason,) = nvmeopf.run(experiment(max_skew=1e-9), lab.out, cluster=lab.spec).invalid
     assert "the nodes started up to" in reason
     assert {(row["valid"], row["iops"]) for row in rows(lab.out)} == {("false", "")}
 
 
-@needs_root
 def test_what_the_nodes_lack_is_refused_before_anything_starts(lab):
     lab.data["targets"]["t2"]["devices"] = {
         "drive": {"kind": "nvme", "pci": "0000:ff:1f.7", "scratch": True},
@@ -215,7 +202,6 @@ def test_what_the_nodes_lack_is_refused_before_anything_starts(lab):
     assert not lab.out.exists()
 
 
-@needs_root
 @pytest.mark.slow
 def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(lab, tmp_path):
     arguments = lab.arguments(seconds=600)
@@ -238,7 +224,6 @@ def test_a_second_run_waits_for_the_nodes_and_killed_runs_leave_nothing(lab, tmp
     assert not any({"opf-load", "reactor_0", "reactor_1"} & set(of) for of in lab.left().values())
 
 
-@needs_root
 @pytest.mark.slow
 def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(lab):
     with start(*lab.arguments(seconds=600)) as run:
@@ -254,7 +239,6 @@ def test_a_tool_that_dies_on_one_node_ends_the_run_on_all(lab):
     assert "the load generator on init2 was killed by signal 9" in errors
 
 
-@needs_root
 @pytest.mark.slow
 def test_a_node_that_is_cut_off_is_named_cleans_up_by_itself_and_the_run_resumes(lab):
     # At this rate nothing polls for long, and the wait is for the node's patience alone.

@@ -38,9 +38,8 @@ def labels(**keys):
 
 def test_fio_measures_a_file_against_its_baselines(tmp_path):
     tenants = {"ls": LS, "tc": TC | {"rate": "10%"}}
-    result = nvmeopf.run(
-        experiment(tenants=tenants, baseline="alone", prepare="fragment"), tmp_path
-    )
+    data = experiment(tenants=tenants, baseline="alone", prepare="fragment")
+    result = nvmeopf.run(data, tmp_path)
     frame, (shared, _, alone) = nvmeopf.load(result), ResultFolder(tmp_path).read().measurements
     assert result.invalid == []
     assert list(frame["tenant"]) == ["ls-0", "tc-0", "tc-1", "ls-0", "tc-0", "tc-1"]

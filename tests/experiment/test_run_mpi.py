@@ -3,8 +3,9 @@
 import pytest
 
 import nvmeopf
+from nvmeopf import ClusterSpec, InputError
 from nvmeopf.experiment.tools.particles import H5bench
-from tests.support.network import Network, needs_root
+from tests.support.network import needs_root
 
 
 def experiment(tool="hdf5", pattern="write", **more):
@@ -16,23 +17,18 @@ def experiment(tool="hdf5", pattern="write", **more):
 
 
 @needs_root
-def test_ranks_are_spread_over_nodes_with_a_latency_rank_on_each(tmp_path, monkeypatch):
-    with Network() as network:
-        monkeypatch.setenv("NVMEOPF_SSH_CONFIG", str(network.config))
-        for kind in ("oob", "btl"):
-            monkeypatch.setenv(f"OMPI_MCA_{kind}_tcp_if_include", f"{network.subnet}.0/24")
-        nodes = [network.add(name) for name in ("a", "b", "store")]
-        cluster = {"nodes": network.cluster_nodes(), "targets": {"t": {"node": "store"}}}
-        given = experiment(pattern="read", ratio="2:2")
-        run = nvmeopf.run(given, tmp_path / "out", cluster=nvmeopf.ClusterSpec(**cluster))
-        assert [node.sh("ls -d /tmp/nvmeopf-* || true") for node in nodes] == [""] * 3
+def test_ranks_are_spread_over_nodes_with_a_latency_rank_on_each(
+    own_network, tmp_path, monkeypatch
+):
+    for kind in ("oob", "btl"):
+        monkeypatch.setenv(f"OMPI_MCA_{kind}_tcp_if_include", f"{own_network.subnet}.0/24")
+    nodes = [own_network.add(name) for name in ("a", "b", "store")]
+    cluster = ClusterSpec(nodes=own_network.cluster_nodes(), targets={"t": {"node": "store"}})
+    run = nvmeopf.run(experiment(pattern="read", ratio="2:2"), tmp_path / "out", cluster=cluster)
+    assert [node.sh("ls -d /tmp/nvmeopf-* || true") for node in nodes] == [""] * 3
     rows = nvmeopf.load(run)
-    assert list(zip(rows["tenant"], rows["node"], strict=True)) == [
-        ("ls-0", "a"),
-        ("ls-1", "b"),
-        ("tc-0", "a"),
-        ("tc-1", "b"),
-    ]
+    assert list(rows["tenant"]) == ["ls-0", "ls-1", "tc-0", "tc-1"]
+    assert list(rows["node"]) == ["a", "b", "a", "b"]
     assert rows["valid"].all()
     # Each reads 2 MiB in commands of its own size, and a little more for edges and metadata.
     for samples, least in zip(rows["samples"], [512, 512, 128, 128], strict=True):
@@ -51,10 +47,10 @@ def test_what_a_job_cannot_do_is_refused_before_it_starts(tmp_path, monkeypatch)
         "size: must be at least": experiment(device={"size": "12MiB"}),
     }
     for message, given in refusals.items():
-        with pytest.raises(nvmeopf.InputError, match=message):
+        with pytest.raises(InputError, match=message):
             nvmeopf.run(given, tmp_path / "out")
     monkeypatch.setenv("NVMEOPF_MPIRUN", "absent")
-    with pytest.raises(nvmeopf.InputError, match=r"there is no absent.* apt-get install"):
+    with pytest.raises(InputError, match=r"there is no absent.* apt-get install"):
         nvmeopf.run(experiment(), tmp_path / "out")
     assert not (tmp_path / "out").exists()
 

@@ -69,27 +69,19 @@ def test_f_util_has_one_denominator_for_all_stacks_and_depths_and_follows_weight
         "stock": {None: [600, 50, 10, 10], "deep": [800], "shallow": [300], "writer": [30, 30]},
         "opf": {None: [300, 100, 20, 22], "deep": [700], "shallow": [400], "writer": [40, 40]},
     }
-    folder = store_run(
-        tmp_path,
-        experiment,
-        lambda _, point, __: [
-            result("a", iops, {9: 5}) for iops in speeds[point.stack][point.alone]
-        ],
-    )
+
+    def results_of(_, point, __):
+        return [result("a", iops, {9: 5}) for iops in speeds[point.stack][point.alone]]
+
+    folder = store_run(tmp_path, experiment, results_of)
     _, summaries = write_report(folder)
     frame = nvmeopf.load(tmp_path)
     assert list(frame["f_util"][:8]) == [2, 0.5, 0.5, 0.5, 1, 1, 1, 1.1]
     assert frame["f_util"][8:].isna().all()
     assert "f-Util is 1.00 to 1.10" in comparison.lead(summaries)[0]
     figures = nvmeopf.figures(tmp_path)
-    assert [bar.get_width() for bar in figures["f-util"].axes[0].patches] == [
-        2,
-        1,
-        0.5,
-        1,
-        0.5,
-        1.05,
-    ]
+    widths = [bar.get_width() for bar in figures["f-util"].axes[0].patches]
+    assert widths == [2, 1, 0.5, 1, 0.5, 1.05]
     heights = [bar.get_height() for bar in figures["groups"].axes[0].patches]
     assert heights == pytest.approx([6 / 8, 5 / 30, 2 / 6, 3 / 7, 1 / 4, 42 / 80])
 
@@ -108,9 +100,8 @@ def test_a_target_is_missed_in_an_interval_that_is_slow_or_empty(tmp_path):
     ls = result("ls-0", 1, {100: 2000}).model_copy(update={"timeline": timeline})
     experiment = {"tenants": {"ls": LS}, "scheduler": "fair", "repeats": 1, "seconds": 4}
     experiment["sweep"] = {"stack": ["stock", "opf"], "tenants.ls.p99_target": ["1ms", "2ms"]}
-    headings, cells = comparison.table(
-        summarise(store_run(tmp_path, experiment, lambda *_: [ls]).read())
-    )
+    folder = store_run(tmp_path, experiment, lambda *_: [ls])
+    headings, cells = comparison.table(summarise(folder.read()))
     assert [row[headings.index("Target met")] for row in cells] == ["50.0%-75.0%", "50.0%", "75.0%"]
     assert list(nvmeopf.load(tmp_path)["target_met"][1:]) == [0.5, 0.75]
     curve = nvmeopf.plot(tmp_path, "tenants.ls.p99_target", "ls_p99", against="ls_iops").axes[0]
@@ -121,8 +112,8 @@ def test_tenants_come_and_go_in_the_timeline(tmp_path):
     groups = {
         "stay": TC | {"connections": 3},
         "come": TC | {"count": 2, "start": 0.1, "stagger": 0.15},
+        "go": LS | {"stop": 0.2},
     }
-    groups["go"] = LS | {"stop": 0.2}
     experiment = {"tenants": groups, "interval": 0.1, "options": {"verify": True}, **BRIEF}
     assert nvmeopf.run(experiment | {"device": {"size": "16MiB"}}, tmp_path).invalid == []
     timeline, whole = nvmeopf.timeline(tmp_path), nvmeopf.load(tmp_path).set_index("tenant")
@@ -133,14 +124,11 @@ def test_tenants_come_and_go_in_the_timeline(tmp_path):
         "come-1": [2, 3],
         "go-0": [0, 1],
     }
-    assert list(by_tenant["samples"].sum()) == list(whole["samples"])
+    samples = list(whole["samples"])
+    assert list(by_tenant["samples"].sum()) == samples
     assert list(by_tenant["seconds"].sum()) == pytest.approx([0.4, 0.3, 0.15, 0.2])
-    assert list(whole["iops"] * whole["active_share"] * 0.4) == pytest.approx(
-        list(whole["samples"])
-    )
-    assert nvmeopf.summary(tmp_path)["tc_iops"][0] * 400 == pytest.approx(
-        whole["samples"][:3].sum()
-    )
+    assert list(whole["iops"] * whole["active_share"] * 0.4) == pytest.approx(samples)
+    assert nvmeopf.summary(tmp_path)["tc_iops"][0] * 400 == pytest.approx(sum(samples[:3]))
     with (tmp_path / "timeline.csv").open() as file:
         assert [int(row["samples"]) for row in csv.DictReader(file)] == list(timeline["samples"])
     assert (tmp_path / "figures" / "timeline.png").exists()
@@ -162,10 +150,8 @@ def test_a_device_is_calibrated_once_even_if_the_run_resumes(tmp_path, monkeypat
     monkeypatch.setattr("nvmeopf.experiment.measuring.calibrations.DEFAULT_SECONDS", 1)
     experiment = {"tenants": {"ls": LS | {"p99_target": "5s"}}, "calibrate": True, **BRIEF}
     experiment |= {"device": {"kind": "model", "slowdown": 2}, "seconds": 0.1, "repeats": 2}
-    assert (
-        nvmeopf.dry_run(experiment).seconds
-        > nvmeopf.dry_run(experiment | {"calibrate": False}).seconds
-    )
+    uncalibrated = experiment | {"calibrate": False}
+    assert nvmeopf.dry_run(experiment).seconds > nvmeopf.dry_run(uncalibrated).seconds
     folder = ResultFolder(nvmeopf.run(experiment, tmp_path).path)
     (tmp_path / "raw" / "point0-repeat1.json").unlink()
     assert nvmeopf.run(experiment, tmp_path).invalid == []

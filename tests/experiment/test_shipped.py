@@ -52,14 +52,13 @@ def test_an_experiment_runs_and_draws_its_figures(name, work):
     frame = nvmeopf.load(result)
     assert result.invalid == []
     assert (frame.groupby("point")["iops"].sum() > 0).all()
-    drawn = {file.stem for file in (result.path / "figures").iterdir()}
+    figures = result.path / "figures"
+    drawn = {file.stem for file in figures.iterdir()}
     assert drawn
     assert drawn >= set(make_plan(name).figures)
     for figure in drawn:
         for suffix, signature in SIGNATURES.items():
-            assert (
-                (result.path / "figures" / f"{figure}.{suffix}").read_bytes().startswith(signature)
-            )
+            assert (figures / f"{figure}.{suffix}").read_bytes().startswith(signature)
 
 
 @pytest.mark.parametrize("name", [name for name in shipped_experiments() if "figure" in name])
@@ -76,11 +75,8 @@ def test_gimbals_figures_set_the_fair_scheduler_against_stock_with_and_without_l
     for scale in (None, "quick"):
         setups = [point.setup for point in make_plan(name, scale).points]
         series = {(setup.stack, setup.scheduler, setup.limits) for setup in setups}
-        assert series >= {
-            ("opf", "fair", "none"),
-            ("stock", "none", "none"),
-            ("stock", "none", "fair"),
-        }
+        assert ("opf", "fair", "none") in series
+        assert series >= {("stock", "none", limits) for limits in ("none", "fair")}
     assert nvmeopf.dry_run(name, scale="quick").seconds < 600
 
 
@@ -118,11 +114,8 @@ def test_a_notebook_runs_and_shows_figures(path, work, monkeypatch):
 
 
 def test_the_manuals_scheduler_still_applies():
-    (patch,) = re.findall(
-        r"```diff\n(.*?)```", (shipped("docs") / "research/extending.md").read_text(), re.S
-    )
-    command = ["patch", "--dry-run", "-p1", "--fuzz=0"]
-    done = subprocess.run(
-        command, input=patch, text=True, cwd=shipped("docs").parent, capture_output=True
-    )
+    manual = (shipped("docs") / "research/extending.md").read_text()
+    (patch,) = re.findall(r"```diff\n(.*?)```", manual, re.S)
+    command = ["patch", "--dry-run", "-p1", "--fuzz=0", "--directory", shipped("docs").parent]
+    done = subprocess.run(command, input=patch, text=True, capture_output=True)
     assert done.returncode == 0, done.stdout

@@ -15,6 +15,7 @@ from nvmeopf.system.locks import named_lock
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, rows, start
 from tests.support.command import nvmeopf as command
+from tests.support.home import file_device
 from tests.support.hosts.verifier import store
 
 BRIEF = {"seconds": 0.2, "warmup": 0.05, "repeats": 1, "device": {"size": "20MiB"}}
@@ -43,10 +44,8 @@ def test_a_dry_run_counts_and_makes_nothing(tmp_path):
 
 
 def test_after_a_kill_no_point_is_lost_or_repeated_and_another_build_is_refused(tmp_path):
-    path, out = (
-        file_of(tmp_path, experiment(sweep={"ratio": ["1:1", "0:2"]}, repeats=3)),
-        tmp_path / "out",
-    )
+    path = file_of(tmp_path, experiment(sweep={"ratio": ["1:1", "0:2"]}, repeats=3))
+    out = tmp_path / "out"
     with start("run", path, "--out", out) as run:
         eventually(lambda: len(list(out.glob("raw/*.json"))) >= 2, 120)
         run.kill()
@@ -73,9 +72,8 @@ def test_a_result_carries_what_it_takes_to_trust_it(tmp_path):
     assert run.record.versions["SPDK"] == nvmeopf.build().spdk
     assert {"cpu", "kernel", "memory"} <= set(run.record.machine)
     transcript = (tmp_path / "raw" / "point0-repeat0.log").read_text()
-    assert all(
-        text in transcript for text in ("opf-load --address", '"buckets"', "Reactor started")
-    )
+    for text in ("opf-load --address", '"buckets"', "Reactor started"):
+        assert text in transcript
 
     frame = nvmeopf.load(result).set_index("tenant")
     assert frame.loc["ls-0", "samples"] >= 3000
@@ -99,12 +97,8 @@ def test_a_point_past_its_deadline_is_invalid_the_sweep_goes_on_and_a_resume_ret
     assert (run.returncode, marked_processes(own_tmp)) == (1, {})
     assert "time ran out at 1 of 2 points" in errors
     late, _, _, timely, _, _ = rows(out)
-    assert (late["valid"], late["iops"], late["errors"], timely["valid"]) == (
-        "false",
-        "",
-        "",
-        "true",
-    )
+    assert (late["valid"], late["iops"], late["errors"]) == ("false", "", "")
+    assert timely["valid"] == "true"
     assert "deadline of 8 s" in late["invalid_reason"]
     assert nvmeopf.dry_run(path, out=out).measurements == 1
 
@@ -125,15 +119,11 @@ def test_writes_never_reach_a_tenant_even_in_its_folder(home, tmp_path):
     tenant = home.add()
     data, before = store(home.host(tenant)), home.snapshot()
     (image,) = home.path.glob("devices/**/*.img")
-    device = {"kind": "file", "size": "16MiB", "path": image}
+    writes = experiment({"pattern": "write"}, device=file_device("16MiB", path=image))
     with pytest.raises(InputError, match="would be overwritten"):
-        nvmeopf.run(
-            experiment({"pattern": "write"}, device=device), tmp_path / "out", home=home.path
-        )
-    writes = experiment(
-        {"pattern": "write"}, device=device | {"path": image.parent}, prepare="fragment"
-    )
-    writes["options"] = {"verify": True}
+        nvmeopf.run(writes, tmp_path / "out", home=home.path)
+    writes["device"]["path"] = image.parent
+    writes |= {"prepare": "fragment", "options": {"verify": True}}
     assert nvmeopf.run(writes, tmp_path / "out", home=home.path).invalid == []
     assert home.host(tenant).read(0, len(data)) == data
     assert home.snapshot()[1:] == before[1:]
@@ -147,23 +137,20 @@ def own_interfaces():
 def test_a_shaped_link_holds_both_directions_and_one_out_of_reach_is_flagged(tmp_path, own_tmp):
     sweep = {"link": ["200M", "10Tbps"], "tenants.tc.pattern": ["read", "write"]}
     data = experiment({"depth": 8}, sweep=sweep, seconds=0.5, prepare="none")
-    interfaces = own_interfaces()
-    output, _ = command(
-        "run", file_of(tmp_path, data), "--out", tmp_path / "out", env={"TMPDIR": own_tmp}
-    )
-    frame = nvmeopf.load(tmp_path / "out").query("link == '200M' and group == 'tc'")
+    interfaces, out = own_interfaces(), tmp_path / "out"
+    output, _ = command("run", file_of(tmp_path, data), "--out", out, env={"TMPDIR": own_tmp})
+    frame = nvmeopf.load(out).query("link == '200M' and group == 'tc'")
     bits = 8 * frame.groupby("pattern")["bytes_per_s"].sum()
     assert list(bits.between(1, 205e6)) == [True, True]
     assert "The shaped link of 10Tbps was not reached" in output
-    assert "Link shaped on one machine" in (tmp_path / "out/figures/throughput.svg").read_text()
+    assert "Link shaped on one machine" in (out / "figures/throughput.svg").read_text()
     assert (marked_processes(own_tmp), own_interfaces()) == ({}, interfaces)
 
 
 def test_perf_runs_each_stack_with_its_own_driver(tmp_path):
     tc = {"pattern": "randrw", "read_percent": 70, "window": 16}
-    data = experiment(
-        tc, tool="perf", options={"data_digest": True}, sweep={"stack": ["stock", "opf"]}
-    )
+    sweep = {"stack": ["stock", "opf"]}
+    data = experiment(tc, tool="perf", options={"data_digest": True}, sweep=sweep)
     frame = nvmeopf.load(nvmeopf.run(data, tmp_path))
     assert list(frame["tenant"]) == ["ls-0", "tc-0", "tc-1"] * 2
     assert (frame["valid"] & (frame["iops"] > 0) & (frame["p50_us"] > 0)).all()

@@ -44,13 +44,8 @@ def test_points_that_differ_only_in_the_key_are_compared_with_its_first_value():
     assert references(sweep=sweep) == [0, 0, 2, 2]
     assert references(sweep=sweep, turns="tenants.tc.count") == [0, 1, 0, 1]
     assert references(sweep={"stack": ["stock", "opf"], "tenants.tc.window": [1, 4]}) == [0, 0, 0]
-    cases = [{}, {"execute": "on_drain"}]
-    assert references(sweep={"tenants.tc.count": [1, 2]}, cases=cases, turns="cases") == [
-        0,
-        0,
-        2,
-        2,
-    ]
+    sweep, cases = {"tenants.tc.count": [1, 2]}, [{}, {"execute": "on_drain"}]
+    assert references(sweep=sweep, cases=cases, turns="cases") == [0, 0, 2, 2]
 
 
 def test_each_round_starts_one_point_on():

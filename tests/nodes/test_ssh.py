@@ -22,7 +22,7 @@ from nvmeopf.system.locks import is_taken, named_lock
 from nvmeopf.system.machine import free_port
 from tests.support.bench import eventually
 from tests.support.command import nvmeopf
-from tests.support.network import Network, needs_root
+from tests.support.network import needs_root
 
 pytestmark = needs_root
 
@@ -30,14 +30,13 @@ _NUMBERS = itertools.count(2200)
 
 
 @pytest.fixture(scope="module")
-def network():
-    with Network() as made:
-        for name in ("a", "b", "gate"):
-            made.add(name, deployed=False)
-        yield made
+def network(network):
+    for name in ("a", "b", "gate"):
+        network.add(name, deployed=False)
+    return network
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def configure(network, tmp_path, monkeypatch):
     """Writes the configuration. There is no agent."""
     file = tmp_path / "config"
@@ -108,9 +107,13 @@ def both_log_in(host="a"):
     return says(host) == "a" and ssh_logs_in(host)
 
 
-def both_refuse(message, host="a"):
-    with pytest.raises(NodeError, match=message):
+def we_refuse(message, host, error=NodeError):
+    with pytest.raises(error, match=message):
         says(host)
+
+
+def both_refuse(message, host="a"):
+    we_refuse(message, host)
     return not ssh_logs_in(host)
 
 
@@ -122,7 +125,6 @@ def logins(node):
     return node.log.read_text().count("Accepted publickey")
 
 
-@pytest.mark.usefixtures("configure")
 def test_calls_share_one_connection_and_keep_their_types_and_errors(network, tmp_path):
     before, words = logins(network.nodes["a"]), ["$(id)", "a b", "'\"\\\n", "é", ""]
     file = tmp_path / "file"
@@ -146,13 +148,11 @@ def test_calls_share_one_connection_and_keep_their_types_and_errors(network, tmp
     eventually(lambda: not network.nodes["a"].processes())
 
 
-@pytest.mark.usefixtures("configure")
 def test_a_user_with_sudo_acts_as_root_and_another_as_itself():
     users = [says(f"{user}@a", "id", "-un") for user in ("root", "ops", "guest")]
     assert users == ["root", "root", "guest"]
 
 
-@pytest.mark.usefixtures("configure")
 def test_what_is_held_ends_with_the_connection_which_is_then_made_again():
     locks, holding = Path("/root/locks"), ExitStack()
     with closing(SshNode("a", "a")) as node, closing(SshNode("a", "a")) as witness:
@@ -168,8 +168,7 @@ def test_what_is_held_ends_with_the_connection_which_is_then_made_again():
 def test_the_key_can_come_from_the_agent(network, configure, agent, monkeypatch):
     configure(f"UserKnownHostsFile {network.known_hosts}", with_usual=False)
     destination = f"root@{network.nodes['a'].address}:22"
-    with pytest.raises(NodeError, match=r"log in to the node n: root@.* accepts none of our keys"):
-        says(destination)
+    we_refuse(r"log in to the node n: root@.* accepts none of our keys", destination)
     monkeypatch.setenv("SSH_AUTH_SOCK", str(agent(network.key)))
     assert says(destination) == "a"
 
@@ -201,8 +200,7 @@ def test_a_configuration_that_ssh_refuses_is_refused_in_its_words(configure, tmp
     configure("\nPrt 22")
     assert both_refuse(f"{tmp_path}/config: line 2: Bad configuration option: prt")
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(NodeError, match="apt-get install openssh-client"):
-        says("a")
+    we_refuse("apt-get install openssh-client", "a")
 
 
 def test_keys_are_offered_as_ssh_offers_them(network, configure, agent, tmp_path, monkeypatch):
@@ -443,13 +441,12 @@ def test_nodes_behind_a_jump_host_share_the_connection_to_it(network, configure)
     assert says("guest@a:22") == "a"
     assert "for guest " in gate.log.read_text()
     configure("Host a\n  ProxyJump b\nHost b\n  ProxyJump a")
-    with pytest.raises(NodeError, match="leads in a circle"):
-        says("a")
+    we_refuse("leads in a circle", "a")
 
 
 def test_only_a_known_host_key_is_accepted(network, configure, tmp_path):
     node, known = network.nodes["a"], tmp_path / "known"
-    own, other = ((network.folder / f"{name}.key.pub").read_text() for name in "ab")
+    own, other = (public(network.folder / f"{name}.key") for name in "ab")
     configure(f"UserKnownHostsFile {known}")
     before = logins(node)
     refused = {
@@ -461,8 +458,7 @@ def test_only_a_known_host_key_is_accepted(network, configure, tmp_path):
     }
     for text, message in refused.items():
         known.write_text(text)
-        with pytest.raises(NodeError, match=f"the node n: the host key of .*{message}"):
-            says("a")
+        we_refuse(f"the node n: the host key of .*{message}", "a")
         assert known.read_text() == text
     assert logins(node) == before
 
@@ -473,7 +469,7 @@ def test_only_a_known_host_key_is_accepted(network, configure, tmp_path):
         known.write_text(text)
         assert says("a") == "a"
     known.write_text(f"{node.address} {own}")
-    subprocess.run(["ssh-keygen", "-q", "-H", "-f", known], check=True, capture_output=True)
+    keygen("-H", "-f", known)
     assert node.address not in known.read_text()
     assert says("a") == "a"
 
@@ -482,17 +478,11 @@ def test_a_host_that_refuses_or_never_speaks_is_named(configure):
     configure("ConnectTimeout 1")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         destination = f"127.0.0.1:{silent.getsockname()[1]}"
-        with pytest.raises(
-            UnreachableError, match=r"the node n is out of reach: 127\.0\.0\.1 port"
-        ):
-            says(destination)
-    with pytest.raises(UnreachableError, match=r"the node n is out of reach: .*refused"):
-        says(destination)
+        we_refuse(r"the node n is out of reach: 127\.0\.0\.1 port", destination, UnreachableError)
+    we_refuse(r"the node n is out of reach: .*refused", destination, UnreachableError)
 
 
-@pytest.mark.usefixtures("configure")
 def test_a_node_without_python_says_so(network):
     bare = network.add("bare", deployed=False)
     bare.sh("rm -f /usr/bin/python3 /usr/local/bin/python3")
-    with pytest.raises(NodeError, match=r"cannot run Python on the node n: .*python3.* not found"):
-        says("bare")
+    we_refuse(r"cannot run Python on the node n: .*python3.* not found", "bare")
