@@ -19,7 +19,6 @@ from nvmeopf.paths import home_dir
 from nvmeopf.store.audit import AuditService
 from nvmeopf.store.context import Context
 from nvmeopf.store.database import Database
-from nvmeopf.store.faults import home_error
 from nvmeopf.tenants.tokens import TokensService, authenticate
 
 if TYPE_CHECKING:
@@ -54,12 +53,7 @@ class Service:
         require_store: bool = True,
     ) -> None:
         home = Path(os.path.normpath(Path(home).absolute() if home else home_dir()))
-        try:
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise home_error(home, error) from error
-        url = database_url or os.environ.get("NVMEOPF_DATABASE_URL")
-        database = Database(home, url, lazy=not require_store)
+        database = Database(home, database_url, lazy=not require_store)
         self._context = Context(home, database, notify, f"user:{_login()}")
 
     def with_token(self, token: str, device_folders: Iterable[Path] = ()) -> Service:

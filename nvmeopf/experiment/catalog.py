@@ -50,14 +50,9 @@ def _stored_cluster(home: Path) -> ClusterSpec:
     from nvmeopf.cluster.layout import stored_spec
     from nvmeopf.store.context import Context
     from nvmeopf.store.database import Database
-    from nvmeopf.store.faults import home_error
 
     home = Path(os.path.normpath(home.absolute()))
-    try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise home_error(home, error) from error
-    with closing(Database(home, os.environ.get("NVMEOPF_DATABASE_URL"))) as database:
+    with closing(Database(home)) as database:
         return stored_spec(Context(home, database, notify=lambda _: None, actor="experiment"))
 
 

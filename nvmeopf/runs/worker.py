@@ -4,7 +4,6 @@ It opens the store only between measurements, since a sync would disturb one. If
 or is lost meanwhile, it goes on measuring: the results are files, and need no store.
 """
 
-import os
 import signal
 import sys
 import traceback
@@ -45,7 +44,7 @@ class _Worker:
     @contextmanager
     def _stored(self) -> Iterator[tuple[RunQueue, RunRow]]:
         """The locked queue, and this run as the store has it now."""
-        with closing(Database(self._home, os.environ.get("NVMEOPF_DATABASE_URL"))) as database:
+        with closing(Database(self._home)) as database:
             queue = RunQueue(Context(self._home, database, _log, "worker"))
             with queue.locked():
                 yield queue, queue.find(self._id)

@@ -1,5 +1,6 @@
 """Opens the store, and brings its format up to date."""
 
+import os
 import re
 import sqlite3
 import threading
@@ -27,7 +28,7 @@ from sqlalchemy.orm import Session
 
 from nvmeopf.errors import InputError, StoreError
 from nvmeopf.store import faults
-from nvmeopf.store.faults import make_room
+from nvmeopf.store.faults import home_error, make_room
 from nvmeopf.store.tables import AuditRow, Row
 from nvmeopf.system.locks import named_lock
 
@@ -101,9 +102,17 @@ def _migrate(connection: Connection, home: Path) -> None:
 
 
 class Database:
-    """A home's store. If `lazy`, it is opened, or fails to open, only at its first use."""
+    """A home's store, at `url`, at NVMEOPF_DATABASE_URL, or else in the home, which is made if new.
+
+    If `lazy`, it is opened, or fails to open, only at its first use.
+    """
 
     def __init__(self, home: Path, url: str | None = None, *, lazy: bool = False) -> None:
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise home_error(home, error) from error
+        url = url or os.environ.get("NVMEOPF_DATABASE_URL")
         self.url = _parse_url(url) if url else URL.create("sqlite", database=str(home / "state.db"))
         # For another process of this home. It may hold a password, so it is for no command line.
         self.environment = {"NVMEOPF_DATABASE_URL": self.url.render_as_string(False) if url else ""}
