@@ -117,7 +117,7 @@ def sharing_table(devices: Sequence[tuple[str, "Sharing"]]) -> list[Line]:
         for name, each in devices
     ]
     headings = ["Device", "State", "Rate\nMiB/s", "Write\ncost", "Read\nµs", "Write\nµs"]
-    headings += ["Read room\nMiB/s", "Write room\nMiB/s"]
+    headings += ["Read\nheadroom\nMiB/s", "Write\nheadroom\nMiB/s"]
     return ["", TextTable(headings, rows, numbers=range(2, 8))] if rows else []
 
 

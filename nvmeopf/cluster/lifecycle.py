@@ -1,4 +1,4 @@
-"""Starts and stops targets, and stores which should run. Hold the cluster's lock."""
+"""Starts and stops targets, and stores which should run. Needs the cluster's lock."""
 
 from collections.abc import Collection
 from contextlib import suppress

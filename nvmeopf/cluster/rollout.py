@@ -333,7 +333,7 @@ def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:
 def propose(
     context: Context, spec: ClusterSpec, *, adopt: bool = False, erase: Collection[str] = ()
 ) -> Proposal:
-    """Check a new cluster against the store. Hold the cluster's lock until it is rolled out."""
+    """Check a new cluster against the store. Needs the cluster's lock until it is rolled out."""
     known = backup.known_spec(context).targets.items()
     remembered = {f"{name}/{device}" for name, target in known for device in target.devices}
     nodes, targets = layout.rows_for(context, spec)

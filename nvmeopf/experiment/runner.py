@@ -71,7 +71,7 @@ def _measure_point(
     place: tuple[int, int],
     tick: Callable[[float], None],
 ) -> tuple[Measurement, str]:
-    """Measure a point once. Shares of a baseline use that baseline's same repeat."""
+    """Measure a point once. A relative rate or limit comes from its baseline's same repeat."""
     alone = {name: folder.measurement(at, place[1]) for name, at in point.baselines.items()}
     peaks = {name: folder.measurement(at, place[1]) for name, at in point.peaks.items()}
     try:

@@ -21,7 +21,7 @@ from nvmeopf.store.tables import TargetRow, TenantRow
 def desired_state(
     target: TargetRow, rows: Sequence[TenantRow], live: Live
 ) -> tuple[Desired, Failures]:
-    """What the target should have of these tenants, and why it can have nothing of some."""
+    """The desired state of these tenants, and an error for each whose device is unavailable."""
     problems = {device.name: device.problem for device in target.devices}
     volatile = {device.name for device in target.devices if device.is_volatile}
     tenants, withdrawn = [], []
@@ -54,7 +54,7 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
 
 
 def converge(target: StoredTarget, rows: Sequence[TenantRow], live: Live) -> Failures:
-    """Apply these tenants to the target, and store each one's outcome. Hold the target's lock."""
+    """Apply these tenants, and store each one's outcome. The caller holds the target's lock."""
     wanted, failures = desired_state(target.row, rows, live)
     failures |= try_apply(target.daemon, wanted, live)
     # If a power cut loses this, the next pass finds the same.

@@ -58,7 +58,7 @@ class WindowPicker:
 
 
 def repick(target: StoredTarget, rows: list[TenantRow]) -> list[TenantRow]:
-    """Store the windows that have changed, and return their rows. Hold the target's lock alone."""
+    """Store the windows that have changed, and return their rows. Needs the target's lock alone."""
     picker, changed = WindowPicker(target), []
     if not picker.is_outdated:
         return []

@@ -46,12 +46,12 @@ def _with_reason(target: BaseTarget, error: RpcError) -> RpcError:
 
 
 def try_apply(target: BaseTarget, desired: Desired, live: Live) -> Failures:
-    """Make the calls. Returns why some devices or subsystems failed, which holds up no other."""
+    """Make the calls. Returns an error for each device or subsystem that failed; the rest go on."""
     endpoint = target.endpoint
     sequences, failures = plan(desired, target.listen_address, live)
     for key, error in rpc.call_in_step(endpoint, sequences).items():
         failures[key] = _with_reason(target, error)
-    # Even if no host was removed now: whoever removed one may have died before this.
+    # Always evict, because an earlier process may have removed a host and died before it did so.
     if live.subsystems:
         named = [*desired.withdrawn, *(tenant.subnqn for tenant in desired.tenants)]
         rpc.call(endpoint, *calls.evict(named[0] if len(named) == 1 else None))

@@ -101,7 +101,7 @@ def _present_hosts(subsystem: Record) -> dict[str, str | None]:
 
 
 def admitted_hosts(tenant: DesiredTenant, live: Live) -> dict[str, str | None]:
-    """With the ID of each one's key. One that must prove a key and cannot be asked to stays out."""
+    """The hosts to allow, with their keys' IDs. It omits any whose key the target cannot check."""
     hosts = [each.hostnqn for each in tenant.hosts if not live.release.why_not_host(each.hostnqn)]
     if tenant.auth == "none":
         return dict.fromkeys(hosts)

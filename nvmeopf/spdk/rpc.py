@@ -48,7 +48,7 @@ def _outcome(method: str, reply: dict[str, Any]) -> Any:
 
 
 def call_all(where: Endpoint, calls: Sequence[Call], timeout: float = _TIMEOUT) -> list[Any]:
-    """Each call's result or RpcError. They are sent at once, since SPDK looks only now and then."""
+    """Each call's result or RpcError. They are sent at once, since SPDK polls its socket slowly."""
     requests = ""
     for number, (method, params) in enumerate(calls):
         request = {"jsonrpc": "2.0", "id": number, "method": method}

@@ -15,8 +15,9 @@ from nvmeopf.system.locks import is_taken, named_lock
 
 @dataclass(frozen=True)
 class Context:
-    """Take locks in this order: a tenant's, then the tokens' or the cluster's, then a target's.
+    """What an operation works with: a home, its store and locks, and the caller's rights.
 
+    Take locks in this order: a tenant's, then the tokens' or the cluster's, then a target's.
     A calibration takes its lock with no other held. Other operations only test that lock.
     """
 

@@ -172,7 +172,7 @@ def check_p99_target(
 ) -> None:
     """Refuse a p99 target that the device cannot keep, measuring it if need be.
 
-    `subnqn` is that of a tenant that exists. Hold the cluster's lock and the target's.
+    `subnqn` is that of a tenant that exists. Needs the cluster's lock and the target's.
     """
     if problem := why_not_kept(device, wanted):
         raise ConflictError(problem, "p99_target")

@@ -81,7 +81,7 @@ def _showing_keys(view: Tenant, row: TenantRow) -> Tenant:
 
 
 def _finish_creating(context: Context, row: TenantRow) -> Tenant:
-    """For a retry. If it fails the tenant stays, since its hosts may be using it already."""
+    """Finish what an earlier request began. A failure keeps the tenant, which may be in use."""
     with context.lock_target(row.target_name, shared=True):
         row = queries.require(context, row.name)
         if row.state != "creating":

@@ -262,7 +262,7 @@ static void charge(struct opf_tenant *tenant, struct opf_request *req, uint64_t 
 		return;
 	tenant->scheduler->served += (double)cost / tenant->scheduler->weights;
 	opf_fair_charge(fair, req, cost);
-	req->has_slot = opf_request_is_plain(req);
+	req->has_slot = opf_request_is_single_io(req);
 	if (req->has_slot)
 		req->slot = opf_slots_take(&tenant->slots, cost);
 }
@@ -347,7 +347,8 @@ struct opf_request *opf_sched_next(struct opf_scheduler *scheduler, struct opf_p
 				skip_rounds(scheduler, quantum, top, now_ns);
 		} else if (fair && !opf_fair_admits(&scheduler->fair, req, now_ns)) {
 			return next_ready(scheduler, now_ns);
-		} else if (opf_request_take_buffer(req, pool, &tenant->held[OPF_ACCOUNT_TC])) {
+		} else if (opf_request_take_buffer(req, pool,
+						   &tenant->buffer_bytes[OPF_ACCOUNT_TC])) {
 			charge(tenant, req, now_ns);
 			if (tenant->deficit <= 0)
 				end_turn(scheduler, tenant);

@@ -67,7 +67,7 @@ struct opf_tenant {
 	 * those could send ahead of that data.
 	 */
 	size_t spilled, spill_limit, unstoppable;
-	size_t held[OPF_ACCOUNTS];
+	size_t buffer_bytes[OPF_ACCOUNTS];
 	struct opf_tenant_stats stats;
 };
 

@@ -13,7 +13,7 @@ void opf_conn_init(struct opf_conn *conn, struct opf_engine *engine)
 	conn->accepted_ns = engine->now_ns;
 	TAILQ_INIT(&conn->active);
 	TAILQ_INIT(&conn->spare);
-	TAILQ_INIT(&conn->held);
+	TAILQ_INIT(&conn->awaiting_drain);
 	TAILQ_INIT(&conn->solicited);
 	opf_window_init(&conn->window);
 	opf_reader_init(&conn->reader, &opf_conn_reader_ops);
@@ -108,7 +108,7 @@ bool opf_conn_is_urgent(const struct opf_conn *conn)
 static bool dequeue(struct opf_request *req)
 {
 	if (req->state == OPF_REQ_HELD)
-		TAILQ_REMOVE(&req->conn->held, req, link);
+		TAILQ_REMOVE(&req->conn->awaiting_drain, req, link);
 	else if (req->state == OPF_REQ_QUEUED || req->state == OPF_REQ_READY)
 		opf_sched_remove(req->conn->tenant, req);
 	else

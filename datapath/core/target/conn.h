@@ -35,7 +35,7 @@ struct opf_conn {
 	const struct opf_region *region; /* NULL on TCP. */
 	bool direct;			 /* Its device can use the region's memory. */
 
-	struct opf_request_list active, spare, held, solicited;
+	struct opf_request_list active, spare, awaiting_drain, solicited;
 	struct opf_request *incoming, *unpaired;
 	uint32_t active_count, tc_active, executing, urgent_pdus;
 	size_t admin_bytes;

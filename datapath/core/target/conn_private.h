@@ -21,7 +21,7 @@ void opf_conn_watch_window(struct opf_conn *conn);
 void opf_request_solicit(struct opf_request *req);
 void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t result);
 void opf_request_count_transfer(const struct opf_request *req);
-void opf_conn_cover(struct opf_conn *conn);
+void opf_conn_complete_windows(struct opf_conn *conn);
 void opf_conn_sent(struct opf_writer *writer, struct opf_out *out);
 void opf_conn_schedule_write(struct opf_conn *conn);
 

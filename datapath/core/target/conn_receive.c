@@ -76,7 +76,7 @@ static uint16_t plan_shared(struct opf_request *req)
 		return OPF_SC_SGL_LENGTH;
 	req->length = cmd->sgl_length;
 	req->shared = conn->region->data + cmd->sgl_offset;
-	if (conn->direct && opf_request_is_plain(req) && !(cmd->flags & OPF_CMD_FUSE_MASK))
+	if (conn->direct && opf_request_is_single_io(req) && !(cmd->flags & OPF_CMD_FUSE_MASK))
 		req->data = req->shared;
 	return 0;
 }
@@ -114,8 +114,8 @@ static void *capsule_buffer(struct opf_request *req, uint32_t carried)
 	struct opf_pool *pool = &conn->engine->pool;
 
 	/* Capsules must not use up the buffers that the requests queued ahead of them need. */
-	if (conn->tenant && pool->held < pool->size / 2) {
-		size_t *account = &conn->tenant->held[OPF_ACCOUNT_CAPSULE];
+	if (conn->tenant && pool->in_use < pool->size / 2) {
+		size_t *account = &conn->tenant->buffer_bytes[OPF_ACCOUNT_CAPSULE];
 
 		req->data = opf_pool_get(pool, account, carried);
 		req->account = req->data ? account : NULL;

@@ -197,7 +197,7 @@ static struct opf_request *request_of(struct opf_member *member)
  * Queues the responses that complete whole windows. They go in the bulk lane with their members'
  * data and failures, so they never arrive before those.
  */
-void opf_conn_cover(struct opf_conn *conn)
+void opf_conn_complete_windows(struct opf_conn *conn)
 {
 	struct opf_member *member;
 
@@ -232,7 +232,7 @@ void opf_request_finish(struct opf_request *req, uint16_t status, uint64_t resul
 	else if (!req->data_completes)
 		respond(req, 0, result);
 	if (was_member)
-		opf_conn_cover(conn);
+		opf_conn_complete_windows(conn);
 }
 
 /*
@@ -269,7 +269,7 @@ static void count(const struct opf_request *req, struct opf_tenant *tenant)
 	}
 	opf_histogram_add(ls ? &stats->ls_latency : &stats->tc_latency,
 			  req->conn->engine->now_ns - req->arrived_ns);
-	if (tenant->p99_target.target_ns && req->wants_ls && opf_request_is_plain(req))
+	if (tenant->p99_target.target_ns && req->wants_ls && opf_request_is_single_io(req))
 		count_for_p99_target(req, tenant);
 }
 

@@ -57,7 +57,7 @@ static void execute(struct opf_request *req)
 		memcpy(req->data, req->shared, req->length);
 	count_executing(req, +1);
 	if (conn->tenant && conn->tenant->scheduler->fair.config.enabled &&
-	    opf_request_is_plain(req))
+	    opf_request_is_single_io(req))
 		opf_fair_started(&conn->tenant->scheduler->fair, req, conn->engine->now_ns);
 	conn->engine->ops->execute(req);
 }
@@ -127,7 +127,7 @@ static void admit_tc(struct opf_request *req)
 	conn->last_was_ls = false;
 	if (req->in_window && !req->partner && conn->engine->config.execute_on_drain) {
 		req->state = OPF_REQ_HELD;
-		TAILQ_INSERT_TAIL(&conn->held, req, link);
+		TAILQ_INSERT_TAIL(&conn->awaiting_drain, req, link);
 	} else {
 		opf_sched_enqueue(conn->tenant, req, OPF_REQ_QUEUED);
 	}
@@ -142,7 +142,8 @@ static void admit_ls(struct opf_request *req)
 	if (!opf_tenant_under_caps(tenant, conn->engine->now_ns))
 		return admit_tc(req);
 	if (tenant->ls_active >= tenant->latency_budget || opf_request_clears(req) ||
-	    !opf_request_take_buffer(req, &conn->engine->pool, &tenant->held[OPF_ACCOUNT_LS])) {
+	    !opf_request_take_buffer(req, &conn->engine->pool,
+				     &tenant->buffer_bytes[OPF_ACCOUNT_LS])) {
 		tenant->stats.demoted++;
 		return admit_tc(req);
 	}
@@ -207,8 +208,8 @@ static void release_held(struct opf_conn *conn)
 {
 	struct opf_request *req;
 
-	while ((req = TAILQ_FIRST(&conn->held))) {
-		TAILQ_REMOVE(&conn->held, req, link);
+	while ((req = TAILQ_FIRST(&conn->awaiting_drain))) {
+		TAILQ_REMOVE(&conn->awaiting_drain, req, link);
 		opf_sched_enqueue(conn->tenant, req, OPF_REQ_QUEUED);
 	}
 }
@@ -243,7 +244,7 @@ static void close_window(struct opf_conn *conn)
 	set_drain_deadline(conn, 0);
 	opf_window_close(&conn->window);
 	release_held(conn);
-	opf_conn_cover(conn);
+	opf_conn_complete_windows(conn);
 }
 
 void opf_conn_watch_window(struct opf_conn *conn)

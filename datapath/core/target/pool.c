@@ -25,7 +25,7 @@ static void *pop(struct opf_pool *pool, unsigned index)
 
 static bool may_take(const struct opf_pool *pool, size_t account, size_t size)
 {
-	size_t left = pool->size - pool->held;
+	size_t left = pool->size - pool->in_use;
 
 	if (!account)
 		return size <= left / 2;
@@ -43,7 +43,7 @@ void *opf_pool_get(struct opf_pool *pool, size_t *account, uint32_t length)
 	if (pool->cache[index]) {
 		buffer = pop(pool, index);
 	} else {
-		if (pool->held + pool->cached + size > pool->size)
+		if (pool->in_use + pool->cached + size > pool->size)
 			opf_pool_trim(pool);
 		buffer = pool->alloc(size);
 		if (!buffer) {
@@ -51,7 +51,7 @@ void *opf_pool_get(struct opf_pool *pool, size_t *account, uint32_t length)
 			return NULL;
 		}
 	}
-	pool->held += size;
+	pool->in_use += size;
 	*account += size;
 	return buffer;
 }
@@ -64,7 +64,7 @@ void opf_pool_put(struct opf_pool *pool, size_t *account, void *buffer, uint32_t
 	*(void **)buffer = pool->cache[index];
 	pool->cache[index] = buffer;
 	pool->cached += size;
-	pool->held -= size;
+	pool->in_use -= size;
 	*account -= size;
 }
 

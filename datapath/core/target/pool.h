@@ -19,7 +19,7 @@ struct opf_pool {
 	void *(*alloc)(size_t size);
 	void (*free)(void *buffer);
 	size_t size, quota;
-	size_t held, cached;
+	size_t in_use, cached;
 	/*
 	 * A stack for each size, so that the buffer handed out is the likeliest to be in the CPU's
 	 * cache.

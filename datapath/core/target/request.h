@@ -83,7 +83,7 @@ static inline bool opf_request_writes(const struct opf_request *req)
 }
 
 /* A Read or Write that stands alone. Only these take slots and tell how busy a device is. */
-static inline bool opf_request_is_plain(const struct opf_request *req)
+static inline bool opf_request_is_single_io(const struct opf_request *req)
 {
 	return (req->cmd.opcode == OPF_OP_READ || opf_request_writes(req)) && !req->partner;
 }

@@ -19,7 +19,7 @@ struct query {
 struct core_stats {
 	struct core_stats *next;
 	uint32_t core, connections, shm_connections;
-	size_t held, shared_bytes;
+	size_t buffer_bytes, shared_bytes;
 	struct opf_p99_target_record p99_target;
 	struct opf_tenant_stats stats; /* Its histograms are set only if they were asked for. */
 };
@@ -99,7 +99,7 @@ static const struct core_stats *add_up(struct core_stats *total, bool histograms
 		total->connections += counts->connections;
 		total->shm_connections += counts->shm_connections;
 		total->shared_bytes += counts->shared_bytes;
-		total->held += counts->held;
+		total->buffer_bytes += counts->buffer_bytes;
 		opf_p99_target_record_add(&total->p99_target, &counts->p99_target);
 		opf_tenant_stats_add(&total->stats, &counts->stats, histograms);
 	}
@@ -114,7 +114,7 @@ static void write_counts(struct spdk_json_write_ctx *w, const struct core_stats 
 	spdk_json_write_named_uint32(w, "connections", total->connections);
 	spdk_json_write_named_uint32(w, "shm_connections", total->shm_connections);
 	spdk_json_write_named_uint64(w, "shm_bytes", total->shared_bytes);
-	spdk_json_write_named_uint64(w, "buffer_bytes", total->held);
+	spdk_json_write_named_uint64(w, "buffer_bytes", total->buffer_bytes);
 	spdk_json_write_named_uint64(w, "ios", stats->ios);
 	spdk_json_write_named_uint64(w, "errors", stats->errors);
 	spdk_json_write_named_uint64(w, "bytes_read", stats->bytes_read);
@@ -167,7 +167,7 @@ static struct core_stats *copy_counts(struct opf_core_tenant *core_tenant, bool 
 	opf_p99_target_tick(&core_tenant->tenant.p99_target, opf_reactor.engine.now_ns);
 	counts->p99_target = core_tenant->tenant.p99_target.record;
 	for (int i = 0; i < OPF_ACCOUNTS; i++)
-		counts->held += core_tenant->tenant.held[i];
+		counts->buffer_bytes += core_tenant->tenant.buffer_bytes[i];
 	opf_tenant_stats_add(&counts->stats, &core_tenant->tenant.stats, histograms);
 	return counts;
 }

@@ -287,7 +287,7 @@ void opf_command_return(struct opf_request *req, uint16_t status, uint64_t resul
 
 void opf_command_hold(struct opf_request *req)
 {
-	TAILQ_INSERT_TAIL(&opf_reactor.held, req, link);
+	TAILQ_INSERT_TAIL(&opf_reactor.waiting_connects, req, link);
 }
 
 /*
@@ -309,7 +309,7 @@ void opf_commands_resume(void)
 	struct opf_request_list held = TAILQ_HEAD_INITIALIZER(held);
 	struct opf_request *req;
 
-	TAILQ_CONCAT(&held, &opf_reactor.held, link);
+	TAILQ_CONCAT(&held, &opf_reactor.waiting_connects, link);
 	while ((req = TAILQ_FIRST(&held))) {
 		TAILQ_REMOVE(&held, req, link);
 		opf_connect_begin(req);

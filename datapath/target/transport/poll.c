@@ -84,7 +84,8 @@ static bool is_idle(void)
 {
 	const struct opf_engine *engine = &opf_reactor.engine;
 
-	return !engine->ls_executing && !engine->tc_executing && TAILQ_EMPTY(&opf_reactor.held) &&
+	return !engine->ls_executing && !engine->tc_executing &&
+	       TAILQ_EMPTY(&opf_reactor.waiting_connects) &&
 	       TAILQ_EMPTY(&opf_reactor.urgent_readers) && TAILQ_EMPTY(&opf_reactor.bulk_readers) &&
 	       TAILQ_EMPTY(&engine->urgent_writers) && TAILQ_EMPTY(&engine->bulk_writers) &&
 	       TAILQ_EMPTY(&opf_reactor.polled) && TAILQ_EMPTY(&opf_reactor.paused_readers);
@@ -219,7 +220,7 @@ static void do_housekeeping(void)
 {
 	if (opf_reactor.engine.now_ns >= opf_reactor.next_check_ns)
 		check_deadlines();
-	if (!TAILQ_EMPTY(&opf_reactor.held))
+	if (!TAILQ_EMPTY(&opf_reactor.waiting_connects))
 		opf_commands_resume();
 	if (!SLIST_EMPTY(&opf_reactor.fencing))
 		opf_reservations_resume();

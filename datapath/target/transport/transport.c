@@ -45,7 +45,7 @@ __attribute__((constructor)) void opf_reactor_init(void)
 	TAILQ_INIT(&opf_reactor.paused_readers);
 	TAILQ_INIT(&opf_reactor.polled);
 	TAILQ_INIT(&opf_reactor.tenants);
-	TAILQ_INIT(&opf_reactor.held);
+	TAILQ_INIT(&opf_reactor.waiting_connects);
 }
 
 static void opts_init(struct spdk_nvmf_transport_opts *opts)

@@ -92,7 +92,7 @@ struct opf_reactor {
 	struct opf_shm_listener shm_listener;
 	struct opf_core_tenant_list tenants;
 	/* Connects that the engine counts as executing, and that SPDK does not have yet. */
-	struct opf_request_list held;
+	struct opf_request_list waiting_connects;
 	SLIST_HEAD(, opf_call) spare_calls;
 	/* Reservation commands that wait for the writes of the hosts that they have fenced. */
 	SLIST_HEAD(, opf_reservation_call) fencing;

@@ -46,7 +46,7 @@ struct fixture *fixture_new(void)
 
 void fixture_free(struct fixture *fixture)
 {
-	assert_int_equal(fixture->engine.pool.held, 0);
+	assert_int_equal(fixture->engine.pool.in_use, 0);
 	assert_int_equal(fixture->engine.ls_executing + fixture->engine.tc_executing, 0);
 	assert_int_equal(fixture->scheduler.tc_executing + fixture->scheduler.backlogged, 0);
 	assert_int_equal(fixture->scheduler.weights + fixture->scheduler.ready +

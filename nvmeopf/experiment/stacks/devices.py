@@ -33,7 +33,7 @@ def volatile_device(setup: Setup) -> DesiredDevice:
 
 
 @contextmanager
-def scratch_device(setup: Setup, default_folder: Path) -> Iterator[DesiredDevice]:
+def temporary_device(setup: Setup, default_folder: Path) -> Iterator[DesiredDevice]:
     if setup.device.kind in VOLATILE_KINDS:
         yield volatile_device(setup)
         return
@@ -91,7 +91,7 @@ def made_file(node_info: NodeInfo, scratch: Scratch) -> Path:
     return path
 
 
-def cluster_device(node_info: NodeInfo, setup: Setup, scratch: Scratch) -> DesiredDevice:
+def scratch_device(node_info: NodeInfo, setup: Setup, scratch: Scratch) -> DesiredDevice:
     if scratch.spec.kind in VOLATILE_KINDS:
         return volatile_device(setup)
     path = None if scratch.spec.pci else made_file(node_info, scratch)

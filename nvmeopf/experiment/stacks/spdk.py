@@ -11,7 +11,7 @@ from nvmeopf.errors import RunError
 from nvmeopf.experiment.spec.setup import Setup, device_size, least_size
 from nvmeopf.experiment.stacks import devices
 from nvmeopf.experiment.stacks.base import Server, ServerSpec
-from nvmeopf.experiment.stacks.devices import scratch_device
+from nvmeopf.experiment.stacks.devices import temporary_device
 from nvmeopf.results.records import P99Seconds
 from nvmeopf.spdk.apply import apply
 from nvmeopf.spdk.config import TargetConfig
@@ -148,9 +148,9 @@ def spdk_target(spec: ServerSpec) -> Iterator[SpdkServer]:
     setup, node_info, config = spec.setup, spec.node_info, _target_config(spec)
     with ExitStack() as held:
         if spec.pair.scratch:
-            device = devices.cluster_device(node_info, setup, spec.pair.scratch)
+            device = devices.scratch_device(node_info, setup, spec.pair.scratch)
         else:
-            device = held.enter_context(scratch_device(setup, spec.folder))
+            device = held.enter_context(temporary_device(setup, spec.folder))
         known = spec.calibration or (spec.pair.scratch and spec.pair.scratch.spec.calibration)
         device = device.model_copy(update={"scheduler": setup.scheduler, "calibration": known})
         with temporary_target(

@@ -392,7 +392,7 @@ TEST(a_host_that_stops_reading_holds_only_its_quota_until_its_deadline)
 	send(frozen, OPF_OP_READ, 0, 512, 64 * OPF_KIB, OPF_PRIORITY_TC);
 	opf_conn_written(&frozen->conn, 0, true);
 	finish_all(frozen);
-	assert_int_equal(fixture->engine.pool.held, fixture->engine.pool.quota);
+	assert_int_equal(fixture->engine.pool.in_use, fixture->engine.pool.quota);
 	send(live, OPF_OP_READ, 0, 8, 64 * OPF_KIB, OPF_PRIORITY_TC);
 	finish_all(live);
 	assert_int_equal(reap_all(live), 8);

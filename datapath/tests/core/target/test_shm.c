@@ -57,7 +57,7 @@ TEST(the_device_uses_the_applications_own_buffer)
 
 	for (uint8_t opcode = OPF_OP_WRITE; opcode <= OPF_OP_READ; opcode++) {
 		assert_ptr_equal(start(opcode, buffer, SPARE)->data, buffer);
-		assert_int_equal(fixture->engine.pool.held, 0);
+		assert_int_equal(fixture->engine.pool.in_use, 0);
 		finish(0);
 	}
 	assert_int_equal(pair->host.copies, 0);
@@ -116,7 +116,7 @@ TEST(a_device_that_cannot_use_the_region_gets_buffers_of_the_pool)
 	uint8_t *buffer = pair_share(pair, SPARE, false);
 	struct opf_request *req = start(OPF_OP_READ, buffer, SPARE);
 
-	assert_int_equal(fixture->engine.pool.held, SPARE);
+	assert_int_equal(fixture->engine.pool.in_use, SPARE);
 	memset(req->data, 'r', SPARE);
 	finish(0);
 	assert_true(buffer[0] == 'r' && buffer[SPARE - 1] == 'r');
