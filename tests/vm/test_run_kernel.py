@@ -104,13 +104,13 @@ def test_each_knob_is_in_force(run, vm, monkeypatch):
     seen = []
 
     def look(job):
-        disk = job.disks["ls-0"].path.name
+        disk, port = job.disks["ls-0"].path.name, job.server.spec.port
         show = f"""
             cat /sys/class/nvme-fabrics/ctl/nvme*/queue_count /sys/block/{disk[:-2]}c*/queue/io_poll
             cat /sys/module/nvmet_tcp/parameters/idle_poll_period_usecs
             grep -o '\\[.*\\]' /sys/block/{disk[:-2]}c*/queue/scheduler || echo '[none]'
-            ss -Htn --tos state established dport = {job.server.port} | grep -o 'tos.*' | sort -u
-            ss -Htn --tos state established sport = {job.server.port} | grep -o 'tos.*' | sort -u
+            ss -Htn --tos state established dport = {port} | grep -o 'tos.*' | sort -u
+            ss -Htn --tos state established sport = {port} | grep -o 'tos.*' | sort -u
         """
         seen.append(" ".join(vm.sh(show).split()))
 
@@ -139,7 +139,7 @@ def test_a_drive_without_a_fabric_has_poll_queues_only_while_it_is_polled(run, v
     show = "cat /sys/block/nvme*n1/queue/io_poll /sys/module/nvme/parameters/poll_queues"
 
     def look(job):
-        seen.append((job.station.node.call(kernel.can_poll, job.disks["ls-0"].path), vm.sh(show)))
+        seen.append((job.node_info.node.call(kernel.can_poll, job.disks["ls-0"].path), vm.sh(show)))
 
     before_fio(monkeypatch, look)
     keys = {"stack": "local", "tool": "fio", "device": "t/ssd", "prepare": "none"}
