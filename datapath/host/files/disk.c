@@ -355,7 +355,11 @@ int opf_disk_wait(void)
 {
 	int rc;
 
-	if (disk.outstanding)
+	/*
+	 * A push closes the last TC window. It reaps nothing until all is sent, so it would keep a
+	 * latency rank's first completions waiting for the data of all its other writes.
+	 */
+	if (disk.outstanding && opf_files_settings.priority != OPF_LS)
 		opf_push(disk.host);
 	while (disk.outstanding)
 		wait_for_any();
