@@ -47,21 +47,17 @@ void opf_p99_target_tick(struct opf_p99_target *p99_target, uint64_t now_ns)
 	}
 }
 
-void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns)
+void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns,
+			  uint64_t arrived_ns, uint64_t now_ns)
 {
 	opf_p99_target_tick(p99_target, now_ns);
 	if (!p99_target->samples++)
 		p99_target->second_ns = now_ns;
 	p99_target->misses += latency_ns > p99_target->target_ns;
-}
-
-void opf_p99_target_count_round(struct opf_p99_target *p99_target, uint64_t arrived_ns,
-				uint64_t now_ns)
-{
-	if (arrived_ns < p99_target->round_ns)
-		return;
-	p99_target->rounds++;
-	p99_target->round_ns = now_ns;
+	if (arrived_ns >= p99_target->round_ns) {
+		p99_target->rounds++;
+		p99_target->round_ns = now_ns;
+	}
 }
 
 double opf_p99_target_late_share(const struct opf_p99_target *p99_target)

@@ -36,11 +36,10 @@ void opf_p99_target_set(struct opf_p99_target *p99_target, uint64_t target_ns);
 
 /* Judges the current second if it is over, and drops the verdict once a second has been idle. */
 void opf_p99_target_tick(struct opf_p99_target *p99_target, uint64_t now_ns);
-void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t now_ns);
 
 /* Requests that are outstanding together are late together, so they count as one round. */
-void opf_p99_target_count_round(struct opf_p99_target *p99_target, uint64_t arrived_ns,
-				uint64_t now_ns);
+void opf_p99_target_count(struct opf_p99_target *p99_target, uint64_t latency_ns,
+			  uint64_t arrived_ns, uint64_t now_ns);
 
 /* The share of requests that may be late, so that chance seldom makes it 1% in a second. */
 double opf_p99_target_late_share(const struct opf_p99_target *p99_target);

@@ -52,8 +52,8 @@ void opf_request_judge(const struct opf_request *req)
 				    late, opf_p99_target_late_share(&tenant->p99_target)};
 	struct opf_scheduler *scheduler;
 
-	opf_p99_target_count(&tenant->p99_target, engine->now_ns - req->sent_ns, engine->now_ns);
-	opf_p99_target_count_round(&tenant->p99_target, req->arrived_ns, engine->now_ns);
+	opf_p99_target_count(&tenant->p99_target, engine->now_ns - req->sent_ns, req->arrived_ns,
+			     engine->now_ns);
 	if (req->lane != OPF_LANE_LS || (late && is_own_doing(req)))
 		return;
 	late = steer_slices(req, latency_ns, &timing);

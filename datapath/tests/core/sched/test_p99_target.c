@@ -10,11 +10,18 @@ static enum opf_verdict verdict_at(struct opf_p99_target *p99_target, uint64_t m
 	return p99_target->record.verdict;
 }
 
+static void complete_at(struct opf_p99_target *p99_target, uint64_t latency_ns, uint64_t ms)
+{
+	const uint64_t now_ns = ms * OPF_NS_PER_MS;
+
+	opf_p99_target_count(p99_target, latency_ns, now_ns - latency_ns, now_ns);
+}
+
 TEST(a_verdict_ends_with_the_first_idle_second)
 {
 	struct opf_p99_target p99_target = {.target_ns = TARGET_NS};
 
-	opf_p99_target_count(&p99_target, 2 * TARGET_NS, 5000 * OPF_NS_PER_MS);
+	complete_at(&p99_target, 2 * TARGET_NS, 5000);
 	assert_int_equal(verdict_at(&p99_target, 5999), OPF_VERDICT_NONE);
 	assert_int_equal(verdict_at(&p99_target, 6000), OPF_VERDICT_MISSED);
 	assert_int_equal(verdict_at(&p99_target, 6999), OPF_VERDICT_MISSED);
@@ -27,8 +34,8 @@ TEST(a_verdict_stands_while_the_next_second_is_under_way)
 {
 	struct opf_p99_target p99_target = {.target_ns = TARGET_NS};
 
-	opf_p99_target_count(&p99_target, 2 * TARGET_NS, 5000 * OPF_NS_PER_MS);
-	opf_p99_target_count(&p99_target, TARGET_NS, 6900 * OPF_NS_PER_MS);
+	complete_at(&p99_target, 2 * TARGET_NS, 5000);
+	complete_at(&p99_target, TARGET_NS, 6900);
 	assert_int_equal(verdict_at(&p99_target, 7899), OPF_VERDICT_MISSED);
 	assert_int_equal(verdict_at(&p99_target, 7900), OPF_VERDICT_MET);
 }
@@ -37,8 +44,8 @@ TEST(io_after_a_pause_does_not_bring_an_old_verdict_back)
 {
 	struct opf_p99_target p99_target = {.target_ns = TARGET_NS};
 
-	opf_p99_target_count(&p99_target, 2 * TARGET_NS, 5000 * OPF_NS_PER_MS);
-	opf_p99_target_count(&p99_target, TARGET_NS, 60000 * OPF_NS_PER_MS);
+	complete_at(&p99_target, 2 * TARGET_NS, 5000);
+	complete_at(&p99_target, TARGET_NS, 60000);
 	assert_int_equal(verdict_at(&p99_target, 60500), OPF_VERDICT_NONE);
 	assert_int_equal(p99_target.record.seconds, 1);
 }
@@ -50,10 +57,8 @@ static double late_share_after_a_second(struct opf_p99_target *p99_target, uint6
 	const uint64_t gap_ns = OPF_NS_PER_S / rate;
 
 	*p99_target = (struct opf_p99_target){.target_ns = TARGET_NS};
-	for (uint64_t i = 0, now_ns = OPF_NS_PER_S; i <= rate; i++, now_ns += gap_ns) {
-		opf_p99_target_count(p99_target, depth * gap_ns, now_ns);
-		opf_p99_target_count_round(p99_target, now_ns - depth * gap_ns, now_ns);
-	}
+	for (uint64_t i = 0, now_ns = OPF_NS_PER_S; i <= rate; i++, now_ns += gap_ns)
+		opf_p99_target_count(p99_target, depth * gap_ns, now_ns - depth * gap_ns, now_ns);
 	return opf_p99_target_late_share(p99_target);
 }
 
