@@ -27,15 +27,15 @@ def main() -> None:
         with running_point(testbed, setup, Path.cwd()) as point:
             (server,) = point.spdk_servers
             for state in ("no host", "one host, one I/O a second"):
-                began, before = server.cpu_time()
+                before = server.cpu_times()
                 by_hosts = hosts_cpu_seconds()
                 if state == "no host":
                     time.sleep(SECONDS)
                 elif reason := point.measure()[0].invalid_reason:
                     raise RunError(reason)
-                ended, after = server.cpu_time()
-                share = (after - before) / (ended - began)
-                host = (hosts_cpu_seconds() - by_hosts) / (ended - began)
+                after = server.cpu_times()
+                share = after.use_since(before)
+                host = (hosts_cpu_seconds() - by_hosts) / (after.clock - before.clock)
                 print(f"{stack}, {channel}, {state}: target {share:.1%}, host {host:.1%} of a core")
 
 

@@ -184,7 +184,7 @@ $(BUILD)/lib/pkgconfig/spdk_nvme_opf.pc: $(BUILD)/lib/libspdk_nvme_opf.a host/sp
 
 $(BUILD)/bin/opf-load: $(LOAD) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread -lm
 
 $(BUILD)/bin/opf-files: $(FILES_TOOL) $(FILES) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)

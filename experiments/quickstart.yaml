@@ -8,6 +8,8 @@ sweep:
   tenants.tc.pattern: [read, write]
   # Window 1 coalesces nothing, so it shows what the transport gives by itself.
   tenants.tc.window: [1, auto]
-seconds: 2
-warmup: 0.3
-repeats: 3
+# Many short turns tell a difference from noise better than a few long measurements do.
+turns: stack
+seconds: 0.2
+warmup: 0.05
+repeats: 25

@@ -63,6 +63,8 @@ def _describe(problem: Mapping[str, Any]) -> str:
             return f"may have at most {problem['ctx']['max_length']} items"
         case "string_type" if isinstance(problem["input"], int | float):
             return f"must be text, not {given}; put it in quotes"
+        case "list_type":
+            return f"must be a list, as in [a, b], not {given}"
         case "model_type" | "dict_type" | "model_attributes_type":
             return f"must be a mapping of keys to values, not {given}"
     message = problem["msg"].replace("Input should", "must").partition(", unable")[0]

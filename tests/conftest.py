@@ -70,6 +70,14 @@ def _tcp_unless_asked():
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _measure_on_a_busy_machine():
+    """Tests run side by side, and none of them judges speed."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NVMEOPF_MAX_CPU_LOSS", "100")
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch, tmp_path_factory):
     """A developer's own home, store or server must never meet a test."""

@@ -19,6 +19,26 @@ def invalid_points(summaries: list[PointSummary]) -> list[str]:
     ]
 
 
+def _saturation(summaries: list[PointSummary]) -> list[str]:
+    """One warning, with the point that fell furthest behind."""
+    behind = [
+        (side.iops.median, side.offered_iops.median, name, one)
+        for one in summaries
+        if one.is_saturated
+        for name, side in one.groups.items()
+        if side.is_saturated and side.iops and side.offered_iops
+    ]
+    if not behind:
+        return []
+    done, offered, group, worst = min(behind, key=lambda each: each[0] / each[1])
+    count = len({one.index for *_, one in behind})
+    return [
+        f"{'1 point is' if count == 1 else f'{count} points are'} saturated. At point "
+        f"{worst.index} ({worst.name}), {group} offered {offered:,.0f} IOPS and completed "
+        f"{done:,.0f}. The latency of a saturated open loop grows for as long as it runs."
+    ]
+
+
 def crowded_machines(record: RunRecord) -> list[str]:
     """The machines on which two of a point's processes share a core."""
     found = []
@@ -126,7 +146,7 @@ def _without_knee(summaries: list[PointSummary]) -> list[str]:
 
 
 def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
-    found = invalid_points(summaries)
+    found = invalid_points(summaries) + _saturation(summaries)
     if run.missing:
         found.append(f"The run is incomplete: {run.missing} measurements are missing.")
     if models := modelled_ssds(run.record):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.analysis import cautions
-from nvmeopf.analysis.naming import belongs_to_stack, canonical, short_key
+from nvmeopf.analysis.naming import belongs_to_stack, canonical, is_moot, short_key
 from nvmeopf.analysis.summary import (
     Interval,
     PointSummary,
@@ -40,6 +40,8 @@ _IMPLIED: dict[str, object] = {
     "tenants.*.zeroes_percent": 0,
     "tenants.*.clear_size": MIB,
     "tenants.*.operation": "io",
+    "tenants.*.arrivals": "closed",
+    "tenants.*.addresses": "uniform",
 }
 _WHERE = ("machine", "nodes")
 
@@ -71,6 +73,10 @@ class PointDifference:
         }
 
 
+def _applies(key: str, summary: PointSummary) -> bool:
+    return summary.point.labels[key] is not None and not is_moot(summary.point, key)
+
+
 class Side:
     """A run's points, or those of them that have the swept values `where`."""
 
@@ -87,6 +93,10 @@ class Side:
                 for key, value in self.where.items()
             )
         ]
+        # A point stands at every value of a key that does not apply to it, as stock does at each
+        # window. It is not what the value asks for, unless nothing else is left.
+        for key in self.where:
+            self.places = [each for each in self.places if _applies(key, each[0])] or self.places
         if not self.places:
             wanted = " and ".join(f"{key} {quote(value)}" for key, value in self.where.items())
             raise InputError(f"{path} has no point with {wanted}")
@@ -148,7 +158,8 @@ def _pairs(a: Side, b: Side, *, is_one_run: bool) -> list[tuple[PointSummary, Po
 def _differences(a: PointSummary, b: PointSummary, *, paired: bool) -> Iterator[PointDifference]:
     series: list[tuple[str, Any, Any, Any]] = []
     if a.tc and b.tc:
-        series.append(("tc_iops", a.tc.iops_by_repeat, b.tc.iops_by_repeat, statistics.fmean))
+        name = "tc_bytes_per_s" if a.tc.is_mix or b.tc.is_mix else "tc_iops"
+        series.append((name, *a.tc.throughputs(b.tc), statistics.fmean))
     if a.ls and b.ls:
         latencies = a.ls.latency_by_repeat, b.ls.latency_by_repeat
         series += [(f"ls_p{at}_us", *latencies, partial(merged_percentile, at)) for at in (50, 99)]

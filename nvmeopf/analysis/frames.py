@@ -49,7 +49,7 @@ def timeline(folder: Folder) -> pd.DataFrame:
 
 
 def summary(folder: Folder) -> pd.DataFrame:
-    """One row for each point, with a column for each metric of a figure, in that metric's unit.
+    """One row for each point, with a column for each metric of a figure.
 
     Take percentiles from here: these come from merged histograms, and an average of load()'s is
     not a percentile.
@@ -57,10 +57,14 @@ def summary(folder: Folder) -> pd.DataFrame:
     rows = [
         {
             **_identity(one),
-            **{name: (at := metric.of(one)) and at.median for name, metric in METRICS.items()},
+            **{
+                name: (at := metric.of(one)) and at.median * metric.multiplier
+                for name, metric in METRICS.items()
+            },
             "alone": one.point.alone,
             "valid": not one.invalid_reason,
             "modelled_ssd": one.point.modelled_ssd,
+            "saturated": one.is_saturated,
         }
         for one in summarise(_read(folder))
     ]

@@ -29,6 +29,8 @@ class Metric:
     ideal: float | None = None
     # The end of its axis, if no value can be higher.
     maximum: float | None = None
+    # What `nvmeopf.summary` multiplies it by, to give it in the unit that its key names.
+    multiplier: int = 1
 
     @property
     def label(self) -> str:
@@ -64,6 +66,15 @@ def _bandwidth(summary: PointSummary) -> Spread | None:
     return _scaled(Spread.of(totals), 2**-20)
 
 
+def _kiops(name: str, of: Callable[[PointSummary], Spread | None]) -> Metric:
+    return Metric(name, "KIOPS", lambda one: _scaled(of(one), 1e-3), multiplier=1000)
+
+
+def _speedup(summary: PointSummary) -> Spread | None:
+    ratio, each = summary.throughput_interval, summary.throughput_ratio
+    return Spread.around(ratio.ratio, (each.low, each.high)) if ratio and each else None
+
+
 def _completion_rate(summary: PointSummary) -> Spread | None:
     if not summary.tc or not summary.tc.completions_per_io:
         return None
@@ -82,13 +93,19 @@ def _part(name: str, summary: PointSummary) -> Spread | None:
 
 METRICS: dict[str, Metric] = {
     "bandwidth": Metric("Bandwidth", "MiB/s", _bandwidth),
-    "tc_iops": Metric(
-        "TC throughput", "KIOPS", lambda one: _scaled(one.tc.iops if one.tc else None, 1e-3)
+    "tc_iops": _kiops("TC throughput", lambda one: one.tc.iops if one.tc else None),
+    "tc_offered_iops": _kiops(
+        "TC offered load", lambda one: one.tc.offered_iops if one.tc else None
     ),
     "tc_bandwidth": Metric(
         "TC bandwidth", "MiB/s", lambda one: _scaled(one.tc.bytes_per_s if one.tc else None, 2**-20)
     ),
-    "tc_speedup": Metric("TC throughput", "times stock's", lambda one: one.throughput_ratio),
+    "tc_speedup": Metric(
+        "TC throughput",
+        "times stock's",
+        _speedup,
+        "The ratio of the repeats' means, with the range of single repeats' ratios.",
+    ),
     "tc_completions": Metric(
         "Completions",
         "PDUs per TC I/O",
@@ -99,8 +116,9 @@ METRICS: dict[str, Metric] = {
     "tc_mean": Metric("TC mean latency", "µs", lambda one: _mean(one.tc)),
     "tc_p99": Metric("TC p99", "µs", partial(_percentile, "tc", 99), _POOLED),
     "tc_p999": Metric("TC p99.9", "µs", partial(_percentile, "tc", 99.9), _POOLED),
-    "ls_iops": Metric(
-        "LS throughput", "KIOPS", lambda one: _scaled(one.ls.iops if one.ls else None, 1e-3)
+    "ls_iops": _kiops("LS throughput", lambda one: one.ls.iops if one.ls else None),
+    "ls_offered_iops": _kiops(
+        "LS offered load", lambda one: one.ls.offered_iops if one.ls else None
     ),
     "ls_mean": Metric("LS mean latency", "µs", lambda one: _mean(one.ls)),
     **{

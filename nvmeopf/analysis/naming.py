@@ -33,6 +33,14 @@ def belongs_to_stack(key: str) -> bool:
     return first in _OF_THE_STACK or last in _ENDINGS_OF_THE_STACK
 
 
+def is_moot(point: PointRecord, key: str) -> bool:
+    """Whether the key is a setting of another stack than the point's."""
+    if key == "limits":
+        return point.stack != "stock"
+    is_of_opf = key in ("host", "execute", "scheduler", "calibrate")
+    return point.stack != "opf" and (is_of_opf or key.endswith(_ENDINGS_OF_THE_STACK))
+
+
 def canonical(key: str, value: Any) -> str:
     """A swept value in one spelling, which is equal for 4k and 4096, or 10G and 10Gbps."""
     text = label_text(value).lower()

@@ -2,15 +2,8 @@
 
 import statistics
 from dataclasses import dataclass
-from functools import partial
 
-from nvmeopf.analysis.summary import (
-    SAMPLES_BEYOND,
-    PointSummary,
-    Spread,
-    merged_percentile,
-    ratio_interval,
-)
+from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, Spread
 from nvmeopf.results.records import TenantRecord
 from nvmeopf.units import MIB
 
@@ -112,13 +105,6 @@ def p99_ratio(summary: PointSummary) -> Bound | None:
     ours, theirs = ls_p99(summary), summary.baseline and ls_p99(summary.baseline)
     if not ours or not theirs or (ours.sign and theirs.sign):
         return None
+    if summary.p99_interval:
+        return Bound(summary.p99_interval.ratio)
     return Bound(ours.value / theirs.value, "≤" if theirs.sign else ours.sign)
-
-
-def is_surely_worse(summary: PointSummary) -> bool:
-    """Whether the paired confidence interval of the LS p99 over stock's lies above 1."""
-    if not (summary.ls and summary.baseline and summary.baseline.ls):
-        return False
-    ours, theirs = summary.ls.latency_by_repeat, summary.baseline.ls.latency_by_repeat
-    interval = ratio_interval(theirs, ours, partial(merged_percentile, 99), paired=True)
-    return interval is not None and interval.verdict == "higher"

@@ -6,13 +6,14 @@ import io
 import jinja2
 from ruamel.yaml import YAML
 
-from nvmeopf.analysis import cautions, comparison
+from nvmeopf.analysis import cautions, comparison, findings
 from nvmeopf.analysis.figures.standard import all_plots
 from nvmeopf.analysis.figures.style import FORMATS, Plot, render
 from nvmeopf.analysis.naming import describe_device, link_name
 from nvmeopf.analysis.summary import SAMPLES_BEYOND, PointSummary, summarise
 from nvmeopf.results.fairness import KNEE
 from nvmeopf.results.folder import ResultFolder
+from nvmeopf.results.offered import CARRIED
 from nvmeopf.results.records import Run, RunRecord
 from nvmeopf.results.table import write_tables
 from nvmeopf.system.files import write_whole
@@ -88,7 +89,7 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
     environment.filters.update(data_url=_data_url, as_yaml=_as_yaml)
     points = run.record.points
     headings, rows = comparison.table(summaries)
-    lead, findings = comparison.lead(summaries), comparison.findings(summaries)
+    lead, by_point = findings.lead(summaries), findings.findings(summaries)
     return environment.get_template("report.html.jinja").render(
         record=run.record,
         devices=sorted(set(map(describe_device, points))),
@@ -104,11 +105,12 @@ def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, by
         start_skew=max(filter(None, (each.start_skew for each in run.measurements)), default=None),
         warnings=cautions.warnings(run, summaries),
         lead=lead,
-        findings=findings if len(lead) < len(findings) <= comparison.MAX_FINDINGS else [],
+        findings=by_point if by_point != lead and len(by_point) <= findings.MAX_FINDINGS else [],
         headings=headings,
         rows=rows,
         shares=comparison.shares_table(summaries),
         knee=KNEE,
+        carried=CARRIED,
         text_columns=comparison.TEXT_COLUMNS,
         pictures=pictures,
         samples_beyond=SAMPLES_BEYOND,

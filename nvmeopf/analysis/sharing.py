@@ -148,7 +148,7 @@ def interference(summary: PointSummary) -> list[Interference]:
                 is_background=summary.point.is_background(name),
                 baseline=baseline.index,
                 latency_interference=_latency(shared, alone) if shared and alone else None,
-                throughput_sustained=shared.iops_over(alone) if shared and alone else None,
+                throughput_sustained=shared.ratios_over(alone) if shared and alone else None,
             )
         )
     return found

@@ -17,6 +17,7 @@ from scipy.special import stdtrit
 from nvmeopf.analysis.naming import describe_point, describe_series
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.fairness import FairShares, TenantShare
+from nvmeopf.results.offered import offered
 from nvmeopf.results.records import GROUP, Measurement, PointRecord, Run, TenantResult
 
 _Value = TypeVar("_Value")
@@ -41,6 +42,10 @@ class Interval:
         if self.low is None or self.high is None:
             return "unknown"
         return "higher" if self.low > 1 else "lower" if self.high < 1 else "within the noise"
+
+    @property
+    def is_noise(self) -> bool:
+        return self.verdict == "within the noise"
 
 
 def _leaving_each_out(
@@ -119,7 +124,13 @@ class ClassSummary:
     """All of a point's tenants of one class, or of one group, together."""
 
     iops_by_repeat: dict[int, float]
-    bytes_per_s: Spread | None
+    bytes_by_repeat: dict[int, float]
+    # Whether their I/Os differ in size, so that their IOPS say little when added.
+    is_mix: bool
+    # If each of them has a rate.
+    offered_iops: Spread | None
+    # Whether one of them fell behind its rate, in half of the repeats or more.
+    is_saturated: bool
     latency_by_repeat: dict[int, Histogram]
     # Pooled over tenants and repeats.
     latency: Histogram
@@ -129,6 +140,10 @@ class ClassSummary:
     def iops(self) -> Spread | None:
         return Spread.of(self.iops_by_repeat.values())
 
+    @property
+    def bytes_per_s(self) -> Spread | None:
+        return Spread.of(self.bytes_by_repeat.values())
+
     def percentile(self, percent: float) -> float | None:
         return self.latency.percentile_us(percent, beyond=SAMPLES_BEYOND)
 
@@ -136,10 +151,23 @@ class ClassSummary:
         each = self.latency_by_repeat.items()
         return {repeat: one.percentile_us(percent, beyond=SAMPLES_BEYOND) for repeat, one in each}
 
-    def iops_over(self, other: "ClassSummary") -> Spread | None:
-        """Repeat by repeat."""
-        ours, theirs = self.iops_by_repeat, other.iops_by_repeat
+    def throughputs(self, other: "ClassSummary") -> tuple[dict[int, float], dict[int, float]]:
+        """Its own and the other's by repeat: in IOPS, or in bytes a second if either is a mix."""
+        if self.is_mix or other.is_mix:
+            return self.bytes_by_repeat, other.bytes_by_repeat
+        return self.iops_by_repeat, other.iops_by_repeat
+
+    def ratios_over(self, other: "ClassSummary") -> Spread | None:
+        """Of throughput, repeat by repeat."""
+        ours, theirs = self.throughputs(other)
         return Spread.of(ours[repeat] / theirs[repeat] for repeat in ours if theirs.get(repeat))
+
+    def throughput_over(self, other: "ClassSummary | None") -> Interval | None:
+        """Of the means. Both must be of one run."""
+        if not other:
+            return None
+        ours, theirs = self.throughputs(other)
+        return ratio_interval(theirs, ours, statistics.fmean, paired=True)
 
 
 @dataclass
@@ -168,6 +196,14 @@ class PointSummary:
     reference: "PointSummary | None" = field(default=None, repr=False)
 
     @property
+    def name(self) -> str:
+        return self.series if self.workload == "all" else f"{self.workload}; {self.series}"
+
+    @property
+    def is_saturated(self) -> bool:
+        return any(side and side.is_saturated for side in (self.ls, self.tc))
+
+    @property
     def members(self) -> list[int]:
         """The indexes of the tenants that it is about."""
         return [at for at, one in enumerate(self.point.tenants) if self.group in (None, one.group)]
@@ -179,41 +215,47 @@ class PointSummary:
     def cpu_us_per_io(self, side: Literal["target", "hosts"]) -> Spread | None:
         return Spread.of(filter(None, (one.cpu_us_per_io(side) for one in self.measurements)))
 
-    def _throughput_over(self, other: "PointSummary | None") -> Interval | None:
-        if not (self.tc and other and other.tc):
+    def throughput_over(self, other: "PointSummary | None") -> Interval | None:
+        """Of the TC tenants."""
+        return self.tc.throughput_over(other.tc) if self.tc and other else None
+
+    def p99_over(self, other: "PointSummary | None") -> Interval | None:
+        """Of the LS tenants."""
+        if not (self.ls and other and other.ls):
             return None
-        ours, theirs = self.tc.iops_by_repeat, other.tc.iops_by_repeat
-        return ratio_interval(theirs, ours, statistics.fmean, paired=True)
+        ours, theirs = self.ls.latency_by_repeat, other.ls.latency_by_repeat
+        return ratio_interval(theirs, ours, partial(merged_percentile, 99), paired=True)
 
     @property
     def throughput_interval(self) -> Interval | None:
-        """Mean TC throughput over stock's, with its confidence interval."""
-        return self._throughput_over(self.baseline)
+        """Over stock's."""
+        return self.throughput_over(self.baseline)
 
     @cached_property
-    def throughput_over_reference(self) -> Interval | None:
-        return self._throughput_over(self.reference)
-
-    @cached_property
-    def p99_over_reference(self) -> Interval | None:
-        if not (self.ls and self.reference and self.reference.ls):
-            return None
-        ours, theirs = self.ls.latency_by_repeat, self.reference.ls.latency_by_repeat
-        return ratio_interval(theirs, ours, partial(merged_percentile, 99), paired=True)
+    def p99_interval(self) -> Interval | None:
+        """Over stock's."""
+        return self.p99_over(self.baseline)
 
     @property
     def throughput_ratio(self) -> Spread | None:
         """TC throughput over stock's, repeat by repeat."""
         if not (self.tc and self.baseline and self.baseline.tc):
             return None
-        return self.tc.iops_over(self.baseline.tc)
+        return self.tc.ratios_over(self.baseline.tc)
 
-    @property
-    def p99_ratio(self) -> float | None:
-        if not (self.ls and self.baseline and self.baseline.ls):
-            return None
-        ours, theirs = self.ls.percentile(99), self.baseline.ls.percentile(99)
-        return ours / theirs if ours and theirs else None
+
+def _offered(
+    point: PointRecord, measurements: list[Measurement], members: list[int]
+) -> tuple[Spread | None, bool]:
+    """Those tenants' offered load together, and whether they are saturated."""
+    totals, saturated = [], 0
+    for found in measurements:
+        results = ((point.tenants[at], found.tenants[at]) for at in members)
+        each = [(offered(point, found, *pair), pair[1].active_share) for pair in results]
+        saturated += any(load and load.is_saturated for load, _ in each)
+        if all(load for load, _ in each):
+            totals.append(sum(load.iops * share for load, share in each if load))
+    return Spread.of(totals), 2 * saturated >= len(measurements)
 
 
 def _together(
@@ -231,9 +273,13 @@ def _together(
     latencies = {at: Histogram.merge(one.latency for one in each) for at, each in repeats.items()}
     pooled = Histogram.merge(latencies.values())
     completions = sum(totals(lambda result: result.completions).values())
+    offered_iops, is_saturated = _offered(point, measurements, members)
     return ClassSummary(
         iops_by_repeat=totals(lambda result: result.overall_iops),
-        bytes_per_s=Spread.of(totals(lambda result: result.overall_bytes_per_s).values()),
+        bytes_by_repeat=totals(lambda result: result.overall_bytes_per_s),
+        is_mix=len({point.tenants[at].io_size for at in members}) > 1,
+        offered_iops=offered_iops,
+        is_saturated=is_saturated,
         latency_by_repeat=latencies,
         latency=pooled,
         completions_per_io=completions / pooled.samples
@@ -258,7 +304,7 @@ def _summarise_point(run: Run, index: int, measurements: list[Measurement]) -> P
 
 def _speed(summary: PointSummary) -> float:
     side = summary.tc or summary.ls
-    return side.iops.median if side and side.iops else 0
+    return statistics.median(side.throughputs(side)[0].values()) if side else 0
 
 
 def _median_share(repeats: list[TenantShare]) -> TenantShare:

@@ -1,9 +1,17 @@
 """Sentences that name the worst points of a run with neighbours, or with `baseline: peak`."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from nvmeopf.analysis import neighbours, sharing
 from nvmeopf.analysis.summary import PointSummary, Spread, without_baselines
+
+_VERDICTS = {
+    "lower": "lower than stock's",
+    "higher": "higher than stock's",
+    "within the noise": "within the noise of stock's",
+    "unknown": "too little measured to tell from stock's",
+}
 
 
 def _extreme(
@@ -14,21 +22,26 @@ def _extreme(
     return max(found, key=lambda each: sign * each[0], default=None)
 
 
+def _verdict(ratio: neighbours.Bound, summary: PointSummary) -> str:
+    """Where one side was too slow to have a p99, a bound may still settle it."""
+    if ratio.sign == "≤" and ratio.value < 1:
+        return "lower"
+    if ratio.sign == "≥" and ratio.value > 1:
+        return "higher"
+    return summary.p99_interval.verdict if summary.p99_interval else "unknown"
+
+
 def _against_stock(members: list[PointSummary]) -> list[str]:
     compared = [one for one in members if one.baseline and one.ls]
     ratios = [(ratio, one) for one in compared if (ratio := neighbours.p99_ratio(one))]
     if not ratios:
         return []
     ratio, worst = max(ratios, key=lambda each: each[0].value)
-    worse = [one for each, one in ratios if each.value > 1 and each.sign != "≤"]
-    known = [one for each, one in ratios if each.value <= 1 and each.sign != "≥"]
-    part = f"the LS p99 is no worse than stock's in {len(known)} of {len(compared)} workloads"
-    if worse:
-        sure = sum(map(neighbours.is_surely_worse, worse))
-        has_noise = len(worse[0].measurements) > 1
-        part += f", and worse in {len(worse)}" + f" ({sure} of them beyond the noise)" * has_noise
+    verdicts = Counter(_verdict(each, one) for each, one in ratios)
+    counts = [f"{words} in {verdicts[key]}" for key, words in _VERDICTS.items() if verdicts[key]]
     return [
-        f"{part}. It is worst at {ratio.sign}{ratio.value:.2f} times stock's ({worst.workload})."
+        f"of {_count(len(compared), 'workload')}, the LS p99 is {', and '.join(counts)}. "
+        f"It is worst at {ratio.sign}{ratio.value:.2f} times stock's ({worst.workload})."
     ]
 
 

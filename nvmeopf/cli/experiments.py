@@ -122,28 +122,27 @@ def _warnings(warnings: list[str]) -> list[str]:
 
 
 def _show_run(folder: ResultFolder, stored: Run, summaries: list["PointSummary"]) -> None:
-    from nvmeopf.analysis import cautions, comparison
+    from nvmeopf.analysis import cautions, comparison, findings
     from nvmeopf.analysis.worst import worst_cases
 
-    warnings = cautions.warnings(stored, summaries)
+    warnings, lead = cautions.warnings(stored, summaries), findings.lead(summaries)
     result = {
         "results": folder.csv,
         "report": folder.report,
         "figures": sorted(folder.figures.glob("[!.]*")),
-        "findings": comparison.lead(summaries),
+        "findings": lead,
         "warnings": warnings,
         "points": [comparison.as_json(summary) for summary in summaries],
     }
     headings, rows = comparison.table(summaries)
     two_lines = ["\n".join(heading.split(" ", 1)) for heading in headings]
     table = TextTable(two_lines, rows, numbers=range(comparison.TEXT_COLUMNS, len(headings)))
-    worst = [f"\n{sentence}" for sentence in worst_cases(summaries)]
     show(
         result,
         table,
-        *worst,
         *_warnings(warnings),
         f"\nResults: {folder.csv}\nReport:  {folder.report}",
+        *(f"\n{sentence}" for sentence in worst_cases(summaries) or lead[:1]),
     )
 
 

@@ -401,10 +401,8 @@ def _labels(
     last = {override.key: override.named_in for override in overrides}
     labels |= {key: f"by {last[key]}" for key in keys if last.get(key)}
     labels |= {override.key: override.value for override in overrides if override.is_name}
-    if "pairs" in labels:
-        # The smoke scale may have cut them.
-        labels["pairs"] = setup.pairs
-    return labels
+    # The smoke scale may have cut these.
+    return labels | {key: getattr(setup, key) for key in ("pairs", "target_cores") if key in labels}
 
 
 def _identity(setup: Setup) -> str:

@@ -13,6 +13,7 @@ from nvmeopf.experiment import baselines
 from nvmeopf.experiment.catalog import Experiment, Where, cluster_of, document_of
 from nvmeopf.experiment.description import describe_run
 from nvmeopf.experiment.measuring.calibrations import Calibrations
+from nvmeopf.experiment.measuring.disturbance import max_loss, undisturbed
 from nvmeopf.experiment.measuring.point import running_point, usual_seconds, usual_turn_seconds
 from nvmeopf.experiment.measuring.turns import take_turns, turns_left
 from nvmeopf.experiment.plan import Only, Plan, Point, plan_of
@@ -111,7 +112,8 @@ def run_plan(
     for place in left:
         tick(place, 0)
         point, ticking = plan.points[place[0]], partial(tick, place)
-        folder.add(*_measure_point(point, testbed, calibrations, folder, place, ticking))
+        measure = partial(_measure_point, point, testbed, calibrations, folder, place, ticking)
+        folder.add(*undisturbed(measure))
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class RunResult:
     """A finished run. It can stand for its folder, as in `load(run("quickstart"))`."""
 
     path: Path
-    # A sentence for each point at which I/O failed, time ran out or the nodes started apart.
+    # A sentence for each point that has no figures, with the reason.
     invalid: list[str]
 
     def __fspath__(self) -> str:
@@ -245,7 +247,8 @@ def carry_out(
     from nvmeopf.analysis import cautions, report
 
     check_room(plan, folder.path)
-    # If no link can be made, say so now and not hours into the sweep.
+    # If the limit is wrong or no link can be made, say so now and not hours into the sweep.
+    max_loss()
     with shaped_link(max(point.setup.link or 0 for point in plan.points) or None):
         pass
     with (

@@ -24,6 +24,8 @@ MetricName = Literal[
     "tc_p99",
     "tc_p999",
     "ls_iops",
+    "ls_offered_iops",
+    "tc_offered_iops",
     "ls_mean",
     "ls_p50",
     "ls_p99",
@@ -283,7 +285,7 @@ class TenantResult(BaseModel):
     timeline: list[IntervalResult] = []
     # The channel that it really used.
     channel: str = "tcp"
-    # Parts of the mean latency, by our target's account of the warm-up and the measured time.
+    # Parts of the mean latency, by our target's account. Before version 6 it had the warm-up too.
     device_us: float | None = None
     other_us: float | None = None
     # The longest latency, also of the I/Os that were outstanding as the measured time ended.
@@ -292,6 +294,8 @@ class TenantResult(BaseModel):
     # By trims and Write Zeroes, or by the wipe of a tenant that was deleted.
     cleared_bytes_per_s: float | None = None
     delete_seconds: float | None = None
+    # In an open loop, the rate at which its I/Os fell due.
+    offered_iops: float | None = None
 
     @property
     def transit_us(self) -> float | None:
@@ -327,6 +331,8 @@ class CpuUse(BaseModel):
     # None for the kernel's target, and where there is no target.
     target: float | None
     hosts: float
+    # The largest share of their cores that a target or a node's tools lost to other work.
+    lost: float | None = None
 
 
 class P99Seconds(BaseModel):
@@ -369,6 +375,11 @@ class Measurement(BaseModel):
         iops = sum(tenant.overall_iops for tenant in self.tenants)
         use: float | None = getattr(self.cpu, side, None)
         return use * 1e6 / iops if use is not None and iops else None
+
+    @property
+    def was_disturbed(self) -> bool:
+        """No other failure gets as far as a reading of the CPU time."""
+        return bool(self.failure and self.cpu)
 
     @property
     def invalid_reason(self) -> str | None:

@@ -14,6 +14,7 @@ import pandas as pd
 from nvmeopf.histogram import Histogram
 from nvmeopf.results.fairness import FairShares, TenantShare
 from nvmeopf.results.folder import ResultFolder
+from nvmeopf.results.offered import offered, rate_of
 from nvmeopf.results.records import Measurement, PointRecord, Run, TenantRecord, TenantResult
 from nvmeopf.system.files import write_whole
 
@@ -39,9 +40,11 @@ _LAST_COLUMNS += ["weight", "connections", "active_share", "limit_bytes_per_s", 
 _LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd", "channel_used", *_SPLIT]
 _LAST_COLUMNS += ["is_neighbour", "second_device", "longest_us", "flushes", "cleared_bytes_per_s"]
 _LAST_COLUMNS += ["delete_seconds", "max_bytes_per_s", "knee_us", "f_util_max_min", "depth_limited"]
-_FLAGS = ("valid", "is_neighbour", "second_device", "depth_limited")
+_LAST_COLUMNS += ["offered_iops", "saturated"]
+_FLAGS = ("saturated", "valid", "is_neighbour", "second_device", "depth_limited")
 _FLOATS = [
     "iops",
+    "offered_iops",
     "bytes_per_s",
     "active_share",
     "target_met",
@@ -119,7 +122,8 @@ def _row(
 ) -> dict[str, Any]:
     reason = measurement.invalid_reason
     has_window = tenant.window is not None and tenant.window_policy != "scan"
-    skew, rate = measurement.start_skew, point.setup["tenants"][tenant.group].get("rate")
+    skew = measurement.start_skew
+    load = offered(point, measurement, tenant, result) if result and not reason else None
     targets = point.p99_targets.get(tenant.group, [])
     target = targets[0] if len(targets) == 1 else None
     met = share_met(result, target) if result and target and not reason else None
@@ -138,7 +142,9 @@ def _row(
         "pair": tenant.pair,
         "target": point.targets[tenant.pair].name if point.targets else None,
         "start_skew_us": None if skew is None else round(skew * 1e6),
-        "rate": rate if isinstance(rate, int) else measurement.rates.get(tenant.group),
+        "rate": rate_of(point, measurement, tenant),
+        "offered_iops": load and load.iops,
+        "saturated": load and load.is_saturated,
         "is_neighbour": tenant.neighbour,
         "second_device": tenant.second_device,
         "weight": tenant.weight,

@@ -1,5 +1,6 @@
 """Tenants."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -11,6 +12,7 @@ from nvmeopf.schema.fields import MAX_DEPTH, Auth, BlockSize, Channel, Name, P99
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
+from nvmeopf.validation import quote
 
 MAX_WEIGHT = 1000
 
@@ -22,9 +24,15 @@ def _word_is_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() in ("auto", "none") else value
 
 
-def _or_word(kind: Any) -> BeforeValidator:
+def _no_other_word(value: Any) -> Any:
+    if isinstance(value := _word_is_none(value), str) and value.isalpha():
+        raise ValueError(f"must be a number, auto or none, not {quote(value)}")
+    return value
+
+
+def _or_word(kind: Any, reader: Callable[[Any], Any] = _word_is_none) -> BeforeValidator:
     words = Literal["auto", "none"] | None
-    return BeforeValidator(_word_is_none, json_schema_input_type=kind | words)
+    return BeforeValidator(reader, json_schema_input_type=kind | words)
 
 
 _Budget = Annotated[int, Field(strict=True, ge=0, le=MAX_DEPTH)]
@@ -43,15 +51,20 @@ Weight = Annotated[
     ),
 ]
 Window = Annotated[
-    _Depth | None, _or_word(_Depth), Field(description="Throughput requests to one completion.")
+    _Depth | None,
+    _or_word(_Depth, _no_other_word),
+    Field(description="Throughput requests to one completion."),
 ]
 LatencyBudget = Annotated[
     _Budget | None,
-    _or_word(_Budget),
+    _or_word(_Budget, _no_other_word),
     Field(description="Latency-sensitive requests in flight. Null is its class's default."),
 ]
 MaxIops = Annotated[
-    _Iops | None, _or_word(_Iops), _ZeroIsNone, Field(description="Null or 0 is no cap.")
+    _Iops | None,
+    _or_word(_Iops, _no_other_word),
+    _ZeroIsNone,
+    Field(description="Null or 0 is no cap."),
 ]
 MaxBandwidth = Annotated[
     _Bandwidth | None,

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import tempfile
 import threading
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -101,12 +100,6 @@ class Workspace:
         with suppress(subprocess.TimeoutExpired):
             return self._started[pid].wait(timeout)
         return None
-
-
-def cpu_time(pids: list[int]) -> tuple[float, float]:
-    """This machine's time, and the processes' CPU time, both in seconds from some start."""
-    # The clock that clock_getcpuclockid() names. /proc counts only hundredths.
-    return time.monotonic(), sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:

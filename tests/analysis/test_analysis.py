@@ -1,5 +1,6 @@
 """From stored measurements to the table, the CSV and the report. The figures here are made up."""
 
+import html
 import json
 
 import pytest
@@ -57,10 +58,9 @@ def test_ratios_pair_each_repeat_and_a_loss_is_shown(store):
     slow, quick = {400: 2000}, {100: 2000}
     measured = {(0, 0): (100, slow), (0, 1): (400, slow), (1, 0): (90, quick), (1, 1): (280, quick)}
     folder, summaries = store(measured)
-    sentence = (
-        "0.80 times stock&#39;s TC throughput (0.70 to 0.90) and 0.25 times stock&#39;s LS p99"
-    )
-    assert sentence in folder.report.read_text()
+    report = html.unescape(folder.report.read_text())
+    assert "speed is within the noise (0.74 times stock's)" in report
+    assert "99th percentile latency is lower (0.25 times stock's)" in report
     assert comparison.as_json(summaries[1])["baseline"] == 0
 
 

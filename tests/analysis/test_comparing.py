@@ -1,6 +1,7 @@
 """Frames, figures and confidence intervals. The measurements here are made up."""
 
 import csv
+import html
 import json
 import math
 import random
@@ -86,8 +87,12 @@ def test_the_report_leads_with_the_default_series_and_owns_up_to_losses(tmp_path
     sweep = {**STACKS, "tenants.tc.window": [1, "auto"], "tenants.tc.depth": [4, 8, 16]}
     write_report(ResultFolder(store(tmp_path, speed, sweep=sweep)))
     lead = (tmp_path / "report.html").read_text().partition('<p class="lead">')[2].partition("<")[0]
-    assert lead.startswith("oPF, window auto: 1.00 times stock&#39;s TC throughput (0.50 to 3.00)")
-    assert "slower than stock in 1, and within the noise of stock&#39;s throughput in 1." in lead
+    assert html.unescape(lead).startswith(
+        "oPF, window auto, against stock SPDK: the throughput tenants' speed is "
+        "higher in 1 of 3 workloads (3.00 times stock's), and "
+        "lower in 1 of 3 workloads (0.50 times stock's), and "
+        "within the noise in 1 of 3 workloads (1.00 times stock's)."
+    )
 
 
 @pytest.mark.parametrize("paired", [False, True])

@@ -6,7 +6,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.analysis import comparison
+from nvmeopf.analysis import findings
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.experiment.runner import make_plan, remaining
 from nvmeopf.experiment.spec.setup import volume_size
@@ -82,7 +82,7 @@ def test_the_metrics_are_ratios_to_each_groups_own_baseline(tmp_path):
     assert list(groups["group"]) == ["ls", "tc", "bg"]
     assert list(groups["latency_interference"]) == [3, 1, 1]
     assert list(groups["throughput_sustained"]) == pytest.approx([0.5, 0.6, 0.5])
-    (sentence,) = comparison.lead(summarise(folder.read()))
+    (sentence,) = findings.lead(summarise(folder.read()))
     assert "LS p99 is 3.00 times" in sentence
     assert "TC throughput is 0.60 of" in sentence
     line = nvmeopf.plot(tmp_path, x="tenants.bg.rate", y="ls_interference").axes[0]

@@ -158,7 +158,7 @@ def test_a_case_may_have_any_name_on_one_line(plan, name):
         (GROUPS + "device: {size: 900TiB}", "device.size: 900TiB is more than"),
         (GROUPS + "device: {path: /tmp}", "device.path: only a file device has a path"),
         (GROUPS + "device: {kind: file, path: /no/such/x}", "device.path: there is no folder"),
-        (GROUPS + "sweep: {stack: opf}", "sweep.stack: must be a valid list"),
+        (GROUPS + "sweep: {stack: opf}", "sweep.stack: must be a list"),
         (GROUPS + "sweep: {stack: []}", "sweep.stack: must not be empty"),
         (GROUPS + "sweep: {repeats: [1]}", "repeats: cannot be swept"),
         (GROUPS + "sweep: {stak: [opf]}", "line 4: stak: unknown key; did you mean stack?"),

@@ -4,7 +4,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.analysis import cautions, comparison
+from nvmeopf.analysis import cautions, comparison, findings
 from nvmeopf.analysis.report import write_report
 from nvmeopf.experiment.catalog import document_of
 from nvmeopf.experiment.runner import make_plan
@@ -93,7 +93,7 @@ def test_only_its_depth_excuses_a_tenant_and_the_others_are_due_what_it_leaves(t
     assert rows[0][headings.index("Depth-limited tenants")] == "shallow"
     assert [row[0] for row in rows[2:]] == ["randread-4KiB saturating"]
     assert summaries[-1].workload == "randread-4KiB ramp"
-    lead = comparison.lead(summaries)[1]
+    lead = findings.lead(summaries)[1]
     assert (
         "enough depth, f-Util against the max-min share is 0.83 to 1.66. The worst is 1.66" in lead
     )

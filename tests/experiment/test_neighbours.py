@@ -6,7 +6,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.analysis import comparison
+from nvmeopf.analysis import comparison, findings
 from nvmeopf.analysis.report import write_report
 from nvmeopf.experiment.runner import make_plan
 from nvmeopf.results.folder import ResultFolder
@@ -93,9 +93,7 @@ def test_every_kind_of_neighbour_does_its_work_on_both_stacks(tmp_path):
         assert list(measurement.p99_seconds) == ["ls-0"] * ls.opf
         assert other.longest_us * 1000 >= other.latency.buckets[-1][0]
     frame, summary = nvmeopf.load(tmp_path), nvmeopf.summary(tmp_path)
-    assert list(summary["ls_iops"] * 1000) == pytest.approx(
-        list(frame.query("group == 'ls'")["iops"])
-    )
+    assert list(summary["ls_iops"]) == pytest.approx(list(frame.query("group == 'ls'")["iops"]))
     assert list(summary["second_device_longest"]) == list(
         frame.query("second_device")["longest_us"]
     )
@@ -118,8 +116,8 @@ def test_a_p99_with_too_few_samples_is_a_bound_and_a_starved_neighbour_shows(tmp
     assert columns["LS p99 µs"] == ("100", "150", "≥5,000", "500")
     assert columns["p99 vs stock"] == ("-", "1.50x", "-", "≤0.10x")
     assert columns["Rate vs stock"] == ("-", "1.00x", "-", "0.01x")
-    lead = comparison.lead(summaries)[0]
-    assert "no worse than stock's in 1 of 2 workloads" in lead
+    lead = findings.lead(summaries)[0]
+    assert "of 2 workloads, the LS p99 is lower than stock's in 1" in lead
     assert "worst at 1.50 times stock's (kind mild)" in lead
     assert "at least 0.01 times its rate on stock (kind harsh)" in lead
     found = json.loads(json.dumps(comparison.as_json(summaries[3])))

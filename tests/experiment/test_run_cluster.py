@@ -164,7 +164,8 @@ def test_points_take_turns_on_another_node_but_not_on_a_scratch_device(lab):
     with pytest.raises(InputError, match="turns: cannot be used with a scratch device"):
         nvmeopf.run(experiment(**turns, device="t1/spare"), lab.out, cluster=lab.spec)
     assert nvmeopf.run(experiment(**turns), lab.out, cluster=lab.spec).invalid == []
-    assert summarise(ResultFolder(lab.out).read())[1].throughput_over_reference.low
+    second = summarise(ResultFolder(lab.out).read())[1]
+    assert second.throughput_over(second.reference).low
 
 
 def test_nodes_that_start_too_far_apart_make_the_point_invalid(lab):

@@ -6,7 +6,7 @@ import pytest
 
 import nvmeopf
 from nvmeopf import InputError
-from nvmeopf.analysis import comparison
+from nvmeopf.analysis import comparison, findings
 from nvmeopf.analysis.report import write_report
 from nvmeopf.analysis.summary import summarise
 from nvmeopf.experiment.runner import make_plan
@@ -78,7 +78,7 @@ def test_f_util_has_one_denominator_for_all_stacks_and_depths_and_follows_weight
     frame = nvmeopf.load(tmp_path)
     assert list(frame["f_util"][:8]) == [2, 0.5, 0.5, 0.5, 1, 1, 1, 1.1]
     assert frame["f_util"][8:].isna().all()
-    assert "f-Util is 1.00 to 1.10" in comparison.lead(summaries)[0]
+    assert "f-Util is 1.00 to 1.10" in findings.lead(summaries)[0]
     figures = nvmeopf.figures(tmp_path)
     widths = [bar.get_width() for bar in figures["f-util"].axes[0].patches]
     assert widths == [2, 1, 0.5, 1, 0.5, 1.05]
@@ -128,7 +128,7 @@ def test_tenants_come_and_go_in_the_timeline(tmp_path):
     assert list(by_tenant["samples"].sum()) == samples
     assert list(by_tenant["seconds"].sum()) == pytest.approx([0.4, 0.3, 0.15, 0.2])
     assert list(whole["iops"] * whole["active_share"] * 0.4) == pytest.approx(samples)
-    assert nvmeopf.summary(tmp_path)["tc_iops"][0] * 400 == pytest.approx(sum(samples[:3]))
+    assert nvmeopf.summary(tmp_path)["tc_iops"][0] * 0.4 == pytest.approx(sum(samples[:3]))
     with (tmp_path / "timeline.csv").open() as file:
         assert [int(row["samples"]) for row in csv.DictReader(file)] == list(timeline["samples"])
     assert (tmp_path / "figures" / "timeline.png").exists()

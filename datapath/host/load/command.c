@@ -45,17 +45,23 @@ static bool choose_clear(struct tenant *tenant, struct io *io)
 	return true;
 }
 
+static uint64_t choose_unit(struct tenant *tenant)
+{
+	if (tenant->workload->zipf)
+		return zipf_draw(&tenant->zipf, &tenant->random);
+	return tenant->workload->random ? random_below(tenant, tenant->units) : tenant->cursor;
+}
+
 static void choose_transfer(struct tenant *tenant, struct io *io)
 {
 	const struct workload *workload = tenant->workload;
 
 	io->kind = random_below(tenant, 100) < workload->read_percent ? IO_READ : IO_WRITE;
+	io->unit = choose_unit(tenant);
 	/* Two I/Os at once on one unit would have no defined outcome to verify. */
-	do {
-		io->unit = workload->random ? random_below(tenant, tenant->units) : tenant->cursor;
-		if (++tenant->cursor == tenant->units)
-			tenant->cursor = 0;
-	} while (workload->verify && tenant->verifier.busy[io->unit]);
+	while (workload->verify && tenant->verifier.busy[io->unit])
+		io->unit = (io->unit + 1) % tenant->units;
+	tenant->cursor = io->unit + 1 < tenant->units ? io->unit + 1 : 0;
 }
 
 bool command_flush_is_due(const struct tenant *tenant)

@@ -18,6 +18,13 @@ enum operation {
 	OPERATION_CONNECT, /* A further controller is set up, and dropped at once. */
 };
 
+enum arrival_kind {
+	ARRIVALS_BY_CLASS, /* Only while the options are read. */
+	ARRIVALS_CLOSED,   /* An I/O is due when there is room for it, and the rate allows. */
+	ARRIVALS_UNIFORM,
+	ARRIVALS_POISSON, /* Of bursts, which may be single I/Os. */
+};
+
 struct workload {
 	const char *name;
 	struct opf_options connection;
@@ -31,6 +38,9 @@ struct workload {
 	double trim_percent, zeroes_percent;
 	uint64_t clear_size; /* Of a trim or a Write Zeroes. */
 	uint64_t rate;	     /* I/Os a second, or 0. */
+	enum arrival_kind arrivals;
+	uint32_t burst; /* The I/Os that are due together. */
+	double zipf;	/* The exponent of its random addresses, or 0 if all are as likely. */
 	/* From the start of the measured time. A start of 0 includes the warm-up. */
 	uint64_t start_ns, stop_ns;
 };
@@ -69,13 +79,14 @@ enum io_kind {
 struct io {
 	struct connection *connection;
 	uint8_t *buffer;
-	uint64_t unit, submitted_ns;
+	uint64_t unit;
+	uint64_t began_ns; /* When it was submitted, or in an open loop when it was due. */
 	enum io_kind kind;
 	struct connector *connector; /* With OPERATION_CONNECT. */
 	SLIST_ENTRY(io) link;
 };
 
-/* One I/O queue, with a closed loop of its own. */
+/* One I/O queue, with a depth of its own. */
 struct connection {
 	struct tenant *tenant;
 	struct opf_host *host;
@@ -106,6 +117,7 @@ struct timeline {
 /* What was seen between the start and the end of the measurement. */
 struct measurement {
 	uint64_t counts[IO_KINDS], completions;
+	uint64_t offered;    /* The I/Os of an open loop that fell due. */
 	uint64_t samples;    /* In `latency`: all but the flushes. */
 	uint64_t longest_ns; /* Also of those that were still outstanding at the end. */
 	struct opf_histogram latency;
@@ -119,11 +131,26 @@ struct verifier {
 	uint64_t key;
 };
 
+struct arrivals {
+	const struct workload *workload;
+	uint64_t due_ns; /* Of the next I/O. */
+	double fraction_ns;
+	uint64_t random;
+	uint32_t burst_left;
+};
+
+struct zipf {
+	double exponent, least_area, most_area;
+	/* The popular units are spread over the volume, from `first` and a `stride` apart. */
+	uint64_t units, first, stride;
+};
+
 struct tenant {
 	const struct workload *workload;
 	struct connection *connections;
 	struct opf_info info; /* The first connection's, but with the completions of all. */
-	uint64_t units, cursor, random;
+	uint64_t units, cursor, seed, random;
+	struct zipf zipf;
 	struct io *ios;
 	uint8_t *buffers; /* NULL if the buffers come from opf_alloc(). */
 	uint32_t outstanding;
@@ -131,8 +158,9 @@ struct tenant {
 	double trims_due, zeroes_due; /* In percent of a command. */
 
 	enum phase phase;
-	/* In PHASE_RUN: when it may next submit, the step of its rate, and when it ends. */
-	uint64_t due_ns, interval_ns, stop_ns;
+	/* In PHASE_RUN: when it may next submit, and when it ends. */
+	struct arrivals arrivals;
+	uint64_t stop_ns;
 	uint64_t measure_from_ns, measure_until_ns;
 	struct measurement measured;
 
@@ -156,6 +184,12 @@ struct scan {
 	uint64_t depths, random, since_ns, since_ios, seen_ios;
 };
 
+/* From 0 to just below 1. */
+static inline double load_fraction(uint64_t *random)
+{
+	return (opf_random(random) >> 11) * 0x1p-53;
+}
+
 /* options.c: exits with a message on bad input. */
 void load_parse(int argc, char **argv, struct settings *settings);
 __attribute__((noreturn, format(printf, 1, 2))) void load_die(const char *format, ...);
@@ -170,12 +204,26 @@ void tenant_close(struct tenant *tenant);
 void tenant_enter(struct tenant *tenant, enum phase phase);
 /* Enters PHASE_RUN, for a measured time that begins at `from_ns`. */
 void tenant_run(struct tenant *tenant, uint64_t from_ns);
+/* Counts the I/Os of an open loop that were due in the measured time, and are still to be sent. */
+void tenant_count_unsent(struct tenant *tenant);
 void tenant_update_info(struct tenant *tenant);
 uint64_t tenant_reconnects(const struct tenant *tenant);
 /* Submits what is due and polls. */
 void connection_step(struct connection *connection);
 /* Whether it has nothing outstanding and nothing left to submit in its phase. */
 bool tenant_done(const struct tenant *tenant);
+
+/* arrivals.c */
+void arrivals_start(struct arrivals *arrivals, const struct workload *workload, uint64_t seed,
+		    uint64_t start_ns);
+/* For a tenant with a rate and an I/O that is due. Returns when that one's latency begins. */
+uint64_t arrivals_take(struct arrivals *arrivals, uint64_t now);
+/* How many I/Os of an open loop are due between those times, and have not been taken. */
+uint64_t arrivals_unsent(const struct arrivals *arrivals, uint64_t from_ns, uint64_t until_ns);
+
+/* zipf.c */
+void zipf_init(struct zipf *zipf, double exponent, uint64_t units, uint64_t seed);
+uint64_t zipf_draw(const struct zipf *zipf, uint64_t *random);
 
 /* command.c */
 bool command_flush_is_due(const struct tenant *tenant);

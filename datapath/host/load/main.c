@@ -146,6 +146,8 @@ static uint64_t measure(struct run *run, const struct settings *settings)
 	count_completions(run);
 	/* Should every tenant have stopped early, what follows is still not measured. */
 	set_measured_time(run, from, opf_min(until, opf_clock_ns()));
+	for (size_t i = 0; i < run->count; i++)
+		tenant_count_unsent(&run->tenants[i]);
 	run_to_end(run, PHASE_DRAIN);
 	set_measured_time(run, 0, 0);
 	for (size_t i = 0; i < run->count; i++)
@@ -153,9 +155,18 @@ static uint64_t measure(struct run *run, const struct settings *settings)
 	return until - from;
 }
 
-static void open_all(struct run *run, const struct settings *settings)
+/* It goes by the name, so that the tenants of several processes with one seed all differ. */
+static uint64_t seed_of(const struct settings *settings, const struct workload *workload)
 {
 	uint64_t seed = settings->seed;
+
+	for (const char *letter = workload->name; *letter; letter++)
+		seed = opf_random(&seed) ^ (unsigned char)*letter;
+	return seed;
+}
+
+static void open_all(struct run *run, const struct settings *settings)
+{
 	size_t connections = 0;
 
 	for (size_t i = 0; i < settings->count; i++)
@@ -164,12 +175,12 @@ static void open_all(struct run *run, const struct settings *settings)
 	run->ls = load_alloc(connections, sizeof(*run->ls));
 	run->others = load_alloc(connections, sizeof(*run->others));
 	for (size_t i = 0; i < settings->count; i++) {
+		const struct workload *workload = &settings->workloads[i];
 		struct tenant *tenant = &run->tenants[run->count++];
 
-		tenant_open(tenant, &settings->workloads[i], opf_random(&seed),
-			    settings->interval_ns);
-		for (uint32_t c = 0; c < tenant->workload->connections; c++) {
-			if (tenant->workload->priority == OPF_LS)
+		tenant_open(tenant, workload, seed_of(settings, workload), settings->interval_ns);
+		for (uint32_t c = 0; c < workload->connections; c++) {
+			if (workload->priority == OPF_LS)
 				run->ls[run->ls_count++] = &tenant->connections[c];
 			else
 				run->others[run->other_count++] = &tenant->connections[c];
@@ -177,7 +188,7 @@ static void open_all(struct run *run, const struct settings *settings)
 		/* Poll, so that the hosts connected so far send their keep-alives. */
 		step_all(run);
 	}
-	scan_init(&run->scan, run->tenants, run->count, seed);
+	scan_init(&run->scan, run->tenants, run->count, settings->seed);
 }
 
 int main(int argc, char **argv)

@@ -1,3 +1,4 @@
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -9,6 +10,10 @@
 #include "host/load/load.h"
 #include "host/size.h"
 
+#define OPEN_LOOP_DEPTH 128
+#define MAX_BURST 65536
+#define MAX_ZIPF 10
+
 static const char usage[] =
 	"Usage: opf-load [OPTION]... --tenant NAME [OPTION]... [--tenant NAME [OPTION]...]...\n"
 	"Runs a workload for each tenant from one thread, and prints the results as JSON.\n"
@@ -19,7 +24,7 @@ static const char usage[] =
 	"  --samples N         measure on until the latency tenants together have N I/Os\n"
 	"  --until-signal      measure on until SIGUSR1 has come\n"
 	"  --start-after FILE  once connected, say so on standard error and wait for FILE\n"
-	"  --seed N            of offsets, the mix and the data (1)\n"
+	"  --seed N            of offsets, arrivals, the mix and the data (1)\n"
 	"\n"
 	"A tenant's options; before the first --tenant they apply to all:\n"
 	"  --address HOST      the target (127.0.0.1)\n"
@@ -30,6 +35,7 @@ static const char usage[] =
 	"  --class CLASS       latency or throughput (as the target says)\n"
 	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
 	"  --read-percent N    for rw and randrw (50)\n"
+	"  --addresses KIND    of a random pattern: uniform, or zipf:EXPONENT (uniform)\n"
 	"  --io-size SIZE      (4KiB)\n"
 	"  --fua               write with Force Unit Access\n"
 	"  --flush-every N     send a Flush for every N writes that complete\n"
@@ -38,9 +44,11 @@ static const char usage[] =
 	"  --clear-size SIZE   what each of those covers (1MiB)\n"
 	"  --operation KIND    io; or in its place admin commands, or connect and disconnect (io)\n"
 	"  --connections N     I/O queues, each with a controller of its own (1)\n"
-	"  --depth N           on each connection (1)\n"
-	"  --window N          or scan to measure every one (as the target says)\n"
-	"  --rate N            at most N I/Os a second\n"
+	"  --depth N           the most on each connection (1, or 128 in an open loop)\n"
+	"  --window N          auto for what the target says, or scan to measure every one (auto)\n"
+	"  --rate N            I/Os a second\n"
+	"  --arrivals KIND     closed; or with a rate the open loops uniform, poisson and bursts:N\n"
+	"                      (uniform for --class latency with a rate, or else closed)\n"
 	"  --start S, --stop S its part of the measured time (all, and the warm-up)\n"
 	"  --timeout S         for connecting and for each I/O (30)\n"
 	"  --reconnect S       when a connection fails, try this long to carry on (not at all)\n"
@@ -83,6 +91,7 @@ static const struct option options[] = {
 	VALUE("trim-percent"), VALUE("zeroes-percent"),
 	VALUE("clear-size"),   VALUE("operation"),
 	FLAG("scatter"),       FLAG("until-signal"),
+	VALUE("arrivals"),     VALUE("addresses"),
 	{NULL, 0, NULL, 0},
 };
 
@@ -198,10 +207,53 @@ static void set_pattern(struct workload *w)
 			 optarg);
 }
 
+/* Whether the argument begins with `prefix`, which is then taken off it. */
+static bool take_prefix(const char *prefix)
+{
+	if (strncmp(optarg, prefix, strlen(prefix)))
+		return false;
+	optarg += strlen(prefix);
+	return true;
+}
+
+static void set_arrivals(struct workload *w)
+{
+	w->arrivals = ARRIVALS_POISSON;
+	w->burst = 1;
+	if (strcmp(optarg, "closed") == 0)
+		w->arrivals = ARRIVALS_CLOSED;
+	else if (strcmp(optarg, "uniform") == 0)
+		w->arrivals = ARRIVALS_UNIFORM;
+	else if (take_prefix("bursts:"))
+		w->burst = integer("arrivals bursts", 1, MAX_BURST);
+	else if (strcmp(optarg, "poisson"))
+		load_die("--arrivals takes closed, uniform, poisson or bursts:N, not '%s'", optarg);
+}
+
+static double zipf_exponent(void)
+{
+	const char *given = optarg;
+	double exponent;
+	char *end;
+
+	if (strcmp(optarg, "uniform") == 0)
+		return 0;
+	if (take_prefix("zipf:") && (exponent = strtod(optarg, &end)) > 0 && exponent <= MAX_ZIPF &&
+	    !*end)
+		return exponent;
+	load_die("--addresses takes uniform, or zipf: and a number above 0 and up to %d, not '%s'",
+		 MAX_ZIPF, given);
+}
+
 static void set_window(struct workload *w)
 {
 	w->scan = strcmp(optarg, "scan") == 0;
-	w->connection.window = w->scan ? 0 : integer("window", 1, 1024);
+	if (w->scan || strcmp(optarg, "auto") == 0)
+		w->connection.window = 0;
+	else if (isalpha((unsigned char)*optarg))
+		load_die("--window takes a number, auto or scan, not '%s'", optarg);
+	else
+		w->connection.window = integer("window", 1, 1024);
 }
 
 static void set_channel(struct opf_options *c)
@@ -283,6 +335,10 @@ static void set_workload(struct workload *w, const char *name)
 		w->scatter = true;
 	else if (IS("rate"))
 		w->rate = integer(name, 1, 100000000);
+	else if (IS("arrivals"))
+		set_arrivals(w);
+	else if (IS("addresses"))
+		w->zipf = zipf_exponent();
 	else if (IS("connections"))
 		w->connections = integer(name, 1, 128);
 	else if (IS("start"))
@@ -325,6 +381,8 @@ static void check_commands(const struct workload *w)
 		load_die("%s: --verify cannot go with trims or zeroes", w->name);
 	if ((w->fua || w->flush_every) && !w->writes)
 		load_die("%s: --fua and --flush-every need a pattern that writes", w->name);
+	if (w->zipf && !w->random)
+		load_die("%s: --addresses needs a random pattern", w->name);
 	if (w->operation == OPERATION_IO)
 		return;
 	if (clears || w->writes || w->verify || w->sleeps || w->connection.reconnect_ms)
@@ -336,6 +394,17 @@ static void check_commands(const struct workload *w)
 	    (w->connection.depth >= OPF_ADMIN_DEPTH || w->io_size < OPF_IDENTIFY_SIZE))
 		load_die("%s: --operation admin needs a --depth below %d, and an --io-size of 4KiB",
 			 w->name, OPF_ADMIN_DEPTH);
+}
+
+static void finish_arrivals(struct workload *w)
+{
+	if (w->arrivals == ARRIVALS_BY_CLASS)
+		w->arrivals = w->rate && w->priority == OPF_LS ? ARRIVALS_UNIFORM : ARRIVALS_CLOSED;
+	if (w->arrivals != ARRIVALS_CLOSED && !w->rate)
+		load_die("%s: an open loop needs a --rate", w->name);
+	if (!w->connection.depth && w->arrivals != ARRIVALS_CLOSED && w->operation == OPERATION_IO)
+		w->connection.depth = OPEN_LOOP_DEPTH;
+	w->connection.depth = w->connection.depth ?: 1;
 }
 
 static void finish(struct settings *settings)
@@ -352,6 +421,7 @@ static void finish(struct settings *settings)
 			load_die("%s: --subnqn is required", w->name);
 		if (w->sleeps && (settings->count > 1 || w->connections > 1))
 			load_die("%s: with --busy-poll a process has one connection", w->name);
+		finish_arrivals(w);
 		w->connection.buffer_size = (uint64_t)w->connection.depth * w->io_size;
 		check_times(settings, w, open_ended);
 		check_commands(w);
@@ -363,7 +433,7 @@ static void finish(struct settings *settings)
 void load_parse(int argc, char **argv, struct settings *settings)
 {
 	struct workload defaults = {
-		.connection = OPF_OPTIONS(.address = "127.0.0.1", .depth = 1),
+		.connection = OPF_OPTIONS(.address = "127.0.0.1"),
 		.reads = true,
 		.read_percent = 50,
 		.io_size = 4 * OPF_KIB,

@@ -14,7 +14,8 @@ static void write_timeline(FILE *out, const struct timeline *timeline, uint64_t 
 	uint64_t step = timeline->step_ns;
 
 	fputs(",\n   \"timeline\": [", out);
-	for (uint64_t i = from / step; i * step < until; i++) {
+	/* The step was rounded to a nanosecond, which must not leave a sliver at the end. */
+	for (uint64_t i = from / step; i * step + i < until; i++) {
 		uint64_t active = opf_min((i + 1) * step, until) - opf_max(i * step, from);
 		struct opf_histogram latency = {0};
 
@@ -46,6 +47,8 @@ static void write_tenant(FILE *out, const struct tenant *tenant, uint64_t measur
 	fprintf(out, ", \"active_share\": %.9g", (double)(until - from) / measured_ns);
 	fprintf(out, ", \"iops\": %.3f, \"bytes_per_s\": %.0f", measured->samples / seconds,
 		(counts[IO_READ] + counts[IO_WRITE]) / seconds * tenant->workload->io_size);
+	if (tenant->workload->arrivals != ARRIVALS_CLOSED)
+		fprintf(out, ", \"offered_iops\": %.3f", measured->offered / seconds);
 	fprintf(out, ", \"cleared_bytes_per_s\": %.0f",
 		(counts[IO_TRIM] + counts[IO_ZEROES]) / seconds * tenant->workload->clear_size);
 	fprintf(out, ", \"reads\": %" PRIu64 ", \"writes\": %" PRIu64 ", \"completions\": %" PRIu64,

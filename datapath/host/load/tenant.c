@@ -1,4 +1,4 @@
-/* One tenant's closed loop of I/O. */
+/* One tenant's loop of I/O. */
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -10,6 +10,8 @@
 
 #define HUGE_PAGE (2 * OPF_MIB)
 #define LONGEST_WAIT_MS 20
+/* A sleep can end this late, which in an open loop would count as latency. */
+#define WAKING_NS (200 * OPF_NS_PER_US)
 #define MAX_ZEROES_BLOCKS 65536
 
 /* The data is random, so that no device gains by compressing it. */
@@ -105,13 +107,15 @@ void tenant_open(struct tenant *tenant, const struct workload *workload, uint64_
 		 uint64_t step_ns)
 {
 	tenant->workload = workload;
-	tenant->random = seed;
+	tenant->seed = opf_random(&seed);
+	tenant->random = opf_random(&seed);
 	tenant->phase = PHASE_DRAIN;
 	tenant->connections = load_alloc(workload->connections, sizeof(*tenant->connections));
 	for (uint32_t c = 0; c < workload->connections; c++)
 		connection_open(tenant, &tenant->connections[c]);
 	tenant->units = tenant->info.size / workload->io_size;
-	tenant->interval_ns = workload->rate ? OPF_NS_PER_S / workload->rate : 0;
+	if (workload->zipf)
+		zipf_init(&tenant->zipf, workload->zipf, tenant->units, opf_random(&seed));
 	make_ios(tenant);
 	timeline_init(&tenant->measured.timeline, step_ns);
 	if (workload->verify)
@@ -197,8 +201,20 @@ void tenant_run(struct tenant *tenant, uint64_t from_ns)
 
 	tenant_enter(tenant, PHASE_RUN);
 	tenant->unflushed = 0;
-	tenant->due_ns = workload->start_ns ? from_ns + workload->start_ns : opf_clock_ns();
+	arrivals_start(&tenant->arrivals, workload, tenant->seed,
+		       workload->start_ns ? from_ns + workload->start_ns : opf_clock_ns());
 	tenant->stop_ns = from_ns + opf_min(workload->stop_ns, UINT64_MAX - from_ns);
+}
+
+void tenant_count_unsent(struct tenant *tenant)
+{
+	struct measurement *measured = &tenant->measured;
+	uint64_t until_ns = opf_min(tenant->measure_until_ns, tenant->stop_ns);
+
+	if (tenant->workload->arrivals == ARRIVALS_CLOSED || tenant->arrivals.due_ns >= until_ns)
+		return;
+	measured->offered += arrivals_unsent(&tenant->arrivals, tenant->measure_from_ns, until_ns);
+	measured->longest_ns = opf_max(measured->longest_ns, until_ns - tenant->arrivals.due_ns);
 }
 
 static void note_failure(struct tenant *tenant, const struct io *io, int status)
@@ -240,9 +256,9 @@ static bool check_result(struct tenant *tenant, const struct io *io, int status)
 static void count(struct tenant *tenant, const struct io *io, uint64_t now)
 {
 	struct measurement *measured = &tenant->measured;
-	uint64_t latency = now - io->submitted_ns;
+	uint64_t latency = now - io->began_ns;
 
-	if (now < tenant->measure_from_ns || io->submitted_ns >= tenant->measure_until_ns)
+	if (now < tenant->measure_from_ns || io->began_ns >= tenant->measure_until_ns)
 		return;
 	measured->longest_ns = opf_max(measured->longest_ns, latency);
 	if (now >= tenant->measure_until_ns || now >= tenant->stop_ns)
@@ -273,9 +289,20 @@ static void io_done(void *argument, int status)
 	submit_due(io->connection, now);
 }
 
+/* Returns when the I/O's latency begins. */
+static uint64_t take_arrival(struct tenant *tenant, uint64_t now)
+{
+	uint64_t began_ns = arrivals_take(&tenant->arrivals, now);
+
+	tenant->measured.offered +=
+		began_ns >= tenant->measure_from_ns && began_ns < tenant->measure_until_ns;
+	return began_ns;
+}
+
 static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 {
 	const struct workload *workload = tenant->workload;
+	bool has_rate = workload->rate && tenant->phase == PHASE_RUN;
 	int rc;
 
 	command_choose(tenant, io);
@@ -284,7 +311,7 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 		if (io->kind == IO_WRITE)
 			verifier_fill(&tenant->verifier, io->unit, io->buffer, workload->io_size);
 	}
-	io->submitted_ns = now;
+	io->began_ns = has_rate && io->kind != IO_FLUSH ? take_arrival(tenant, now) : now;
 	rc = command_send(io, io_done);
 	if (rc >= 0) {
 		SLIST_REMOVE_HEAD(&io->connection->idle, link);
@@ -298,20 +325,12 @@ static void submit(struct tenant *tenant, struct io *io, uint64_t now)
 /* Whether the tenant's start, stop and rate let it submit now. */
 static bool is_due(struct tenant *tenant, uint64_t now)
 {
-	/* Make up for short delays, but never with a long burst. */
-	uint64_t slack = 10 * OPF_NS_PER_MS;
-
 	if (tenant->phase != PHASE_RUN)
 		return true;
-	if (now >= tenant->stop_ns)
-		tenant->phase = PHASE_DRAIN;
-	else if (command_flush_is_due(tenant))
-		return true;
-	if (now >= tenant->stop_ns || now < tenant->due_ns)
-		return false;
-	if (tenant->interval_ns)
-		tenant->due_ns = opf_max(tenant->due_ns, now - slack) + tenant->interval_ns;
-	return true;
+	if (now < tenant->stop_ns)
+		return now >= tenant->arrivals.due_ns || command_flush_is_due(tenant);
+	tenant->phase = PHASE_DRAIN;
+	return false;
 }
 
 static void submit_due(struct connection *connection, uint64_t now)
@@ -330,15 +349,20 @@ static void submit_due(struct connection *connection, uint64_t now)
 static int longest_wait_ms(const struct connection *connection)
 {
 	const struct tenant *tenant = connection->tenant;
-	uint64_t now = opf_clock_ns();
+	uint64_t now = opf_clock_ns(), wake_ns = tenant->arrivals.due_ns;
 
 	if (tenant_done(tenant))
 		return 0;
 	if (tenant->phase != PHASE_RUN || SLIST_EMPTY(&connection->idle))
 		return LONGEST_WAIT_MS;
-	if (tenant->due_ns <= now)
+	if (wake_ns <= now)
 		return 0;
-	return opf_min((tenant->due_ns - now) / OPF_NS_PER_MS + 1, LONGEST_WAIT_MS);
+	/* A closed loop catches up after a late start, so it need not poll for the last part. */
+	if (tenant->workload->arrivals == ARRIVALS_CLOSED)
+		wake_ns += OPF_NS_PER_MS;
+	else
+		wake_ns = opf_max(wake_ns - WAKING_NS, now);
+	return opf_min((wake_ns - now) / OPF_NS_PER_MS, LONGEST_WAIT_MS);
 }
 
 /* One connector in each step, so that the LS tenants are polled between any two. */

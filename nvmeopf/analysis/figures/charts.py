@@ -1,6 +1,7 @@
 """A metric against a swept key, in a grid of panels."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +23,7 @@ from nvmeopf.units import parse_size
 # Beyond these nothing could be read.
 _MAX_PANELS, _MAX_SERIES = 36, 24
 _LOG_FROM = 30
-_GAP = Spread(math.nan, math.nan, math.nan)
+_SATURATED = "saturated"
 _X_LABELS = {
     "ratio": "Tenants (LS:TC)",
     "pairs": "Pairs of initiator node and target",
@@ -37,8 +38,18 @@ _TENANTS_CAPTION = (
     "tenant, whose own depth cannot fill its share."
 )
 
+
+@dataclass(frozen=True)
+class Cell(Spread):
+    """A point's value."""
+
+    is_saturated: bool = False
+
+
 # Each series's value at each x. None stands for a point that has none to show.
-Panel = dict[str, dict[str, Spread | None]]
+Panel = dict[str, dict[str, Cell | None]]
+
+_GAP = Cell(math.nan, math.nan, math.nan)
 
 
 @dataclass
@@ -97,7 +108,8 @@ def _is_by_tenant(chart: Chart) -> bool:
 def _gather(chart: Chart, name: MetricName, summaries: list[PointSummary]) -> _Grid:
     grid, metric = _Grid(is_of_groups=chart.x == GROUP), metric_for(name, summaries)
     for summary in summaries:
-        point, value = summary.point, metric.of(summary)
+        point, spread = summary.point, metric.of(summary)
+        value = Cell(**vars(spread), is_saturated=summary.is_saturated) if spread else None
         if not value and (chart.y == "tc_speedup" and point.is_plain_stock):
             continue
         for place in (place for place in point.places if _is_shown(chart, point, place)):
@@ -116,7 +128,7 @@ def _gather(chart: Chart, name: MetricName, summaries: list[PointSummary]) -> _G
     return grid
 
 
-def _errors(cells: list[Spread]) -> list[list[float]]:
+def _errors(cells: list[Cell]) -> list[list[float]]:
     return [[c.median - c.low for c in cells], [c.high - c.median for c in cells]]
 
 
@@ -125,6 +137,11 @@ def _mark_missing(axes: Axes, x: float) -> None:
     axes.text(
         x, 0.02, "n/a", transform=transform, rotation=90, ha="center", fontsize=6, color="#555555"
     )
+
+
+def _mark_saturated(axes: Axes, xs: Iterable[float], cells: Iterable[Cell]) -> None:
+    if places := [(x, cell.median) for x, cell in zip(xs, cells, strict=True) if cell.is_saturated]:
+        axes.plot(*zip(*places, strict=True), label=_SATURATED, **style.RING)
 
 
 def _draw_lines(
@@ -136,6 +153,7 @@ def _draw_lines(
         medians = [cell.median for cell in cells]
         for x in (x for x in order if not row[x]):
             _mark_missing(axes, xs[x])
+        _mark_saturated(axes, at, cells)
         if len(cells) > 1 and all(cell is cells[0] for cell in cells):
             # One measurement, to which x does not apply.
             axes.plot(at, medians, color=drawn.colour, linestyle="--", label=name)
@@ -161,6 +179,7 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], styles: dict[str, Seri
         elif cells:
             errors: dict[str, Any] = {"yerr": _errors(cells), "error_kw": {"lw": 0.7}}
             axes.bar(at, medians, width, label=name, lw=0.3, **errors, **drawn.fill)
+        _mark_saturated(axes, at, cells)
         for x in (x for x in row if not row[x]):
             _mark_missing(axes, x)
     for between in range(1, len(xs)) if axes.get_yscale() == "log" else ():
@@ -211,6 +230,7 @@ def _draw_curves(axes: Axes, panel: Panel, across: Panel, styles: dict[str, Seri
         (ats, ups), drawn = map(list, zip(*cells.values(), strict=True)), styles[series]
         places = [at.median for at in ats], [up.median for up in ups]
         axes.errorbar(*places, _errors(ups), _errors(ats), label=literal(series), **drawn.marks)
+        _mark_saturated(axes, places[0], ups)
         placing: dict[str, Any] = {"xytext": (-3, 4), "textcoords": "offset points", "ha": "right"}
         is_one_point = all(up is ups[0] for up in ups)
         for x, (at, up) in () if is_one_point else cells.items():
@@ -243,7 +263,7 @@ def _add_legend(figure: Figure, grid: _Grid, width: float) -> None:
         for axes in figure.axes
         for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
-    if names := [name for name in map(literal, grid.stacks) if name in handles]:
+    if names := [name for name in map(literal, [*grid.stacks, _SATURATED]) if name in handles]:
         style.legend_above(figure, {name: handles[name] for name in names}, width)
 
 

@@ -68,6 +68,11 @@ _MAX_BARS_BESIDE_CHARTS = 24
 # A key with this many values gets a chart unasked.
 _LONG_SWEEP = 4
 _WIDTH = 9
+# By whether it is the LS tenants that have a rate.
+_LOAD_METRICS: dict[bool, tuple[MetricName, MetricName, MetricName]] = {
+    True: ("ls_offered_iops", "ls_iops", "ls_tail"),
+    False: ("tc_offered_iops", "tc_iops", "tc_p99"),
+}
 
 
 def _styles(summaries: list[PointSummary]) -> dict[str, SeriesStyle]:
@@ -84,12 +89,14 @@ def _legend(figure: Figure, shown: list[PointSummary], handle: Callable[[str], A
     style.legend_above(figure, {literal(name): handle(name) for name in names}, _WIDTH)
 
 
-def _draw_bar(axes: Axes, position: float, bar: Spread, drawn: SeriesStyle) -> None:
+def _draw_bar(axes: Axes, position: float, bar: Spread, drawn: SeriesStyle, remark: str) -> None:
     axes.barh(position, bar.median, height=0.85, **drawn.fill)
     if bar.low < bar.high:
         axes.plot([bar.low, bar.high], [position] * 2, color="black", marker="|", lw=1)
     placing: dict[str, Any] = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
-    axes.annotate(number(bar.median), (bar.high, position), annotation_clip=False, **placing)
+    axes.annotate(
+        number(bar.median) + remark, (bar.high, position), annotation_clip=False, **placing
+    )
 
 
 def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
@@ -104,7 +111,8 @@ def _bars(summaries: list[PointSummary], metric: Metric) -> Figure | None:
     start, centres = 0.0, []
     for group in groups:
         for offset, summary in enumerate(group):
-            _draw_bar(axes, start + offset, bars[id(summary)], styles[summary.family])
+            remark = " (saturated)" * summary.is_saturated
+            _draw_bar(axes, start + offset, bars[id(summary)], styles[summary.family], remark)
         centres.append(start + (len(group) - 1) / 2)
         start += len(group) + 0.8
     axes.set_yticks(centres, [literal(textwrap.fill(group[0].workload, 40)) for group in groups])
@@ -160,6 +168,11 @@ def _tails(summaries: list[PointSummary]) -> Figure | None:
     return figure
 
 
+def _throughput(summaries: list[PointSummary]) -> MetricName:
+    """The IOPS of I/Os that differ in size say little when added."""
+    return "tc_bandwidth" if any(one.tc and one.tc.is_mix for one in summaries) else "tc_iops"
+
+
 def plots(summaries: list[PointSummary]) -> list[Plot]:
     """The plots with a bar or a curve for each point, as far as the run has data for them."""
 
@@ -168,7 +181,9 @@ def plots(summaries: list[PointSummary]) -> list[Plot]:
 
     ends = f"Pooled over repeats. Each curve ends where {SAMPLES_BEYOND} samples are left."
     candidates = [
-        bars("throughput", "Throughput of the TC tenants together", METRICS["tc_iops"]),
+        bars(
+            "throughput", "Throughput of the TC tenants together", METRICS[_throughput(summaries)]
+        ),
         bars("latency-p99", "99th percentile latency of the LS tenants", METRICS["ls_p99"]),
         ("Latency distribution of the LS tenants", ends, _tails(summaries), "latency-tail"),
         bars("latency-interference", "Latency interference", METRICS["ls_interference"]),
@@ -187,12 +202,29 @@ def _usual_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
     if not keys or counts[keys[0]] < _LONG_SWEEP:
         return {}
     columns = next((key for key in keys[1:] if 1 < counts[key] < _LONG_SWEEP), None)
-    wanted: dict[str, MetricName] = {"throughput-sweep": "tc_iops", "latency-sweep": "ls_tail"}
+    wanted: dict[str, MetricName] = {
+        "throughput-sweep": _throughput(summaries),
+        "latency-sweep": "ls_tail",
+    }
     wanted |= {"interference-sweep": "ls_interference", "sustained-sweep": "tc_sustained"}
     return {
         name: Chart(x=keys[0], y=metric, columns=columns)
         for name, metric in wanted.items()
         if any(map(metric_for(metric, summaries).of, summaries))
+    }
+
+
+def _load_charts(summaries: list[PointSummary]) -> dict[str, Chart]:
+    """For a swept rate: the load that was carried, and the latency at which it was."""
+    point = summaries[0].point
+    key = next((key for key in point.labels if key.endswith(".rate")), None)
+    is_of_ls = any(one.ls and one.ls.offered_iops for one in summaries)
+    if not key or not (is_of_ls or any(one.tc and one.tc.offered_iops for one in summaries)):
+        return {}
+    offered, done, latency = _LOAD_METRICS[is_of_ls]
+    return {
+        "load-sweep": Chart(x=key, y=done, against=offered, title="Achieved and offered load"),
+        "latency-load": Chart(x=key, y=latency, against=done, title="Latency by achieved load"),
     }
 
 
@@ -202,7 +234,9 @@ def all_plots(run: Run, summaries: list[PointSummary]) -> list[Plot]:
     scans = scan_map(asked)
     unscanned = [one for one in asked if not any(each.scan for each in one.measurements)]
     beside = neighbours_plot(asked)
-    charts = run.record.figures or (_usual_charts(unscanned) if unscanned and not beside else {})
+    charts = run.record.figures
+    if unscanned and not (charts or beside):
+        charts = _load_charts(unscanned) | _usual_charts(unscanned)
     found = [plot for item in charts.items() if (plot := draw_chart(*item, summaries))]
     others = [beside] if beside else []
     if scans:

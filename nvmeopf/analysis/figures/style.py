@@ -21,6 +21,15 @@ from nvmeopf.units import format_speed
 
 FORMATS = ("png", "pdf", "svg")
 GRID = "#E5E5E5"
+# Around a mark, to set it apart.
+RING: dict[str, Any] = {
+    "marker": "o",
+    "ms": 10,
+    "mew": 0.8,
+    "mec": "black",
+    "mfc": "none",
+    "ls": "",
+}
 _PLAIN_NUMBERS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Stock is grey.

@@ -17,8 +17,8 @@ from nvmeopf.experiment.tools.base import Command, Job
 from nvmeopf.nodes.base import BaseNode, Held
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse
+from nvmeopf.system.cpu import CpuTimes, cpu_times
 from nvmeopf.system.process_group import ProcessGroup, ProcessOutput, process_group
-from nvmeopf.system.workspace import cpu_time
 
 # Rare, because on two cores our own waking up shows in the tail latency.
 _TICK_SECONDS = 0.5
@@ -27,6 +27,8 @@ _CLOCK_READINGS = 5
 _LEAD_SECONDS = 0.05
 # From a target's dropping its hosts to its exit. A current SPDK needs half a second of CPU.
 _EXIT_SECONDS = 4
+# What is done at the end of the warm-up begins this early, to stay out of the measured time.
+_AHEAD_SECONDS = 0.005
 _SKEW_SHARE, _LEAST_MAX_SKEW = 0.05, 0.05
 
 _Result = TypeVar("_Result")
@@ -66,6 +68,7 @@ class _NodeProcesses:
     held: Held[ProcessGroup]
     # Each process's ID, by the index of its job.
     pids: dict[int, int] = field(default_factory=dict)
+    cores: list[int] = field(default_factory=list)
 
     def read_clock(self) -> tuple[float, float]:
         """How far the node's clock is ahead of ours, and by how much that can be wrong."""
@@ -76,8 +79,8 @@ class _NodeProcesses:
             readings.append((theirs - (before + after) / 2, (after - before) / 2))
         return min(readings, key=lambda reading: reading[1])
 
-    def cpu_time(self) -> tuple[float, float]:
-        return self.node.call(cpu_time, list(self.pids.values()))
+    def cpu_times(self) -> CpuTimes:
+        return self.node.call(cpu_times, list(self.pids.values()), self.cores)
 
     def let_end(self) -> None:
         self.node.run(["sh", "-c", 'kill -s USR1 "$@"', "sh", *map(str, self.pids.values())])
@@ -146,21 +149,25 @@ class _Launch:
             tick()
         return False
 
-    def _cpu_times(self) -> list[tuple[float, float] | None] | None:
+    def _cpu_times(self) -> list[CpuTimes | None] | None:
         sides: list[Server | _NodeProcesses] = [*self.servers, *self.groups]
         with suppress(OSError):
-            return in_parallel(lambda side: side.cpu_time(), sides)
+            return in_parallel(lambda side: side.cpu_times(), sides)
         return None
 
-    def follow(self, setup: Setup, events: Sequence[Event]) -> CpuUse | None:
+    def follow(
+        self, setup: Setup, events: Sequence[Event], after_warmup: Callable[[], None]
+    ) -> CpuUse | None:
         """Wait for the end of tools that have just been told to start."""
         began, length = time.monotonic(), setup.warmup + setup.seconds
 
         def tick() -> None:
             self.monitor.tick(min((time.monotonic() - began) / length, 1))
 
-        if self.wait(began + setup.warmup, tick):
+        if self.wait(began + setup.warmup - _AHEAD_SECONDS, tick):
             return None
+        after_warmup()
+        self.wait(began + setup.warmup, tick)
         first = self._cpu_times()
         for second, action in sorted(events, key=lambda event: event[0]):
             if not self.wait(began + setup.warmup + second, tick):
@@ -173,10 +180,14 @@ class _Launch:
         self.wait(math.inf, tick)
         if not first or not last:
             return None
-        uses = [a and b and (b[1] - a[1]) / (b[0] - a[0]) for a, b in zip(first, last, strict=True)]
+        pairs = [(a, b) if a and b else None for a, b in zip(first, last, strict=True)]
+        uses = [pair and pair[1].use_since(pair[0]) for pair in pairs]
         targets, hosts = uses[: len(self.servers)], uses[len(self.servers) :]
-        target = None if None in targets else sum(filter(None, targets))
-        return CpuUse(target=target, hosts=sum(filter(None, hosts)))
+        return CpuUse(
+            target=None if None in targets else sum(filter(None, targets)),
+            hosts=sum(filter(None, hosts)),
+            lost=max(b.loss_since(a) for a, b in filter(None, pairs)),
+        )
 
     def outputs(self, commands: list[Command]) -> list[ProcessOutput]:
         """Each command's output so far, which is also added to the transcript."""
@@ -199,6 +210,7 @@ def _spawn(held: ExitStack, jobs: list[Job], commands: list[Command]) -> list[_N
         if node.name not in groups:
             groups[node.name] = _NodeProcesses(node, held.enter_context(node.hold(process_group)))
         group = groups[node.name]
+        group.cores += job.cores
         group.pids[index] = group.held.call(
             ProcessGroup.add,
             command.words,
@@ -216,6 +228,7 @@ def launch(
     *,
     measured: bool,
     events: Sequence[Event] = (),
+    after_warmup: Callable[[], None] = lambda: None,
 ) -> tuple[list[ProcessOutput], CpuUse | None]:
     """One command for each job. If one fails to run, the others' outputs may have no status.
 
@@ -231,7 +244,7 @@ def launch(
             elif running.await_ready():
                 monitor.start_skew = _start_together(running.groups)
                 _check_skew(setup, monitor.start_skew)
-                use = running.follow(setup, events)
+                use = running.follow(setup, events, after_warmup)
         except (DeadlineError, SkewError):
             running.outputs(commands)
             raise

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from nvmeopf.errors import DeadlineError, RunError
-from nvmeopf.experiment.measuring import mpi
+from nvmeopf.experiment.measuring import disturbance, mpi
 from nvmeopf.experiment.measuring.launch import Event, Monitor, SkewError, launch
 from nvmeopf.experiment.spec.setup import Setup, device_size
 from nvmeopf.experiment.stacks import STACKS
@@ -183,6 +183,17 @@ class RunningPoint:
         servers = [] if self.setup.options.verify else self.spdk_servers
         return {name: totals for each in servers for name, totals in each.time_totals().items()}
 
+    def _has_cores_to_itself(self) -> bool:
+        """Whether all else that runs on a target's or a node's tools' cores is another's work."""
+        nodes, placed = self.testbed.nodes, self.placed
+        sides = [
+            (server.spec.pair.node, core) for server in self.servers for core in server.spec.cores
+        ]
+        sides += {(process.node, core) for process in placed.processes for core in process.cores}
+        cores = {(nodes[node].resources.boot_id, core) for node, core in sides}
+        # The kernel does much of fio's work, in threads of its own.
+        return len(cores) == len(sides) and self.setup.tool != "fio"
+
     def _run_tool(
         self, monitor: Monitor, limits: Mapping[str, int], *, prepare: bool
     ) -> tuple[Results, CpuUse | None]:
@@ -193,12 +204,21 @@ class RunningPoint:
             _prepare(jobs, monitor)
         for server in self.spdk_servers:
             server.set_limits(limits)
-        before = self._time_totals()
+        before: dict[str, TimeTotals] = {}
         jobs, events, deleted = _split_deletions(jobs)
         with ExitStack() as held:
             jobs = [connect(held, job) for job in jobs]
             commands = list(map(tool.command, jobs))
-            outputs, cpu = launch(jobs, commands, monitor, measured=True, events=events)
+            outputs, cpu = launch(
+                jobs,
+                commands,
+                monitor,
+                measured=True,
+                events=events,
+                after_warmup=lambda: before.update(self._time_totals()),
+            )
+        if cpu and not self._has_cores_to_itself():
+            cpu.lost = None
         results = _read(tool, jobs, outputs, list(deleted.values()))
         after = {} if results.first_error else self._time_totals()
         tenants = [
@@ -227,7 +247,10 @@ class RunningPoint:
         found.shared_cores = self.testbed.shared_with_cluster(self.placed.cores())
         try:
             results, found.cpu = self._run_tool(monitor, limits or {}, prepare=prepare)
-            found.tenants, found.scan = results.tenants, results.scan
+            if not results.first_error:
+                found.failure = disturbance.reason(self.setup, found.cpu)
+            if not found.failure:
+                found.tenants, found.scan = results.tenants, results.scan
             for each in self.spdk_servers:
                 found.p99_seconds |= each.p99_seconds()
         except _INVALIDATING as error:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from nvmeopf.experiment.measuring.calibrations import Calibrations
+from nvmeopf.experiment.measuring.disturbance import undisturbed
 from nvmeopf.experiment.measuring.point import RunningPoint, running_point
 from nvmeopf.experiment.plan import Plan
 from nvmeopf.experiment.testbed.nodes import Testbed
@@ -66,13 +67,14 @@ def take_turns(
             # This turn prepares the volumes and warms the target up. It counts only if it fails.
             with _awake(running[index]):
                 found, transcript = running[index].measure(place, lambda _: tick(places[0], 0))
-            if found.invalid_reason:
+            if found.invalid_reason and not found.was_disturbed:
                 folder.add(found, transcript)
                 failed.add(index)
         for place in (place for place in places if place[0] not in failed):
             tick(place, 0)
             with _awake(point := running[place[0]]):
-                found, transcript = point.measure(place, partial(tick, place), prepare=False)
+                turn = partial(point.measure, place, partial(tick, place), prepare=False)
+                found, transcript = undisturbed(turn)
             # The target's own counts of seconds run on from one turn to the next.
             folder.add(found.model_copy(update={"p99_seconds": {}}), transcript)
             if found.failure:

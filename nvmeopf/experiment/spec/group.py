@@ -13,6 +13,7 @@ from pydantic import (
     field_validator,
 )
 
+from nvmeopf.experiment.spec.distributions import Addresses, Arrivals
 from nvmeopf.schema.fields import (
     BLOCK_SIZE,
     MAX_DEPTH,
@@ -38,7 +39,7 @@ TIMES = ("start", "stop", "stagger")
 # The keys that only the load generator can carry out.
 LOAD_ONLY = (
     *("connections", *TIMES, "fua", "flush_every", "trim_percent", "zeroes_percent"),
-    *("operation", "delete", "prepare", "second_device"),
+    *("operation", "delete", "prepare", "second_device", "addresses"),
 )
 # An admin queue has no room for the usual depth of a TC tenant.
 _DEPTH_WITHOUT_IO = 16
@@ -91,6 +92,8 @@ class Group(Model):
     depth: Depth | None = None
     window: Annotated[int | str | None, PlainValidator(_parse_window)] = None
     rate: Annotated[int | str | None, PlainValidator(_parse_rate)] = None
+    arrivals: Arrivals | None = None
+    addresses: Addresses = "uniform"
     latency_budget: LatencyBudget | None = None
     cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
     weight: Weight = 1
@@ -157,7 +160,14 @@ class Group(Model):
     @property
     def queue_depth(self) -> int:
         usual = 128 if self.does_io else _DEPTH_WITHOUT_IO
-        return self.depth or (1 if self.tenant_class == "latency" else usual)
+        is_shallow = self.tenant_class == "latency" and not self.open_arrivals
+        return self.depth or (1 if is_shallow else usual)
+
+    @property
+    def open_arrivals(self) -> str | None:
+        """Its arrivals, if it is an open loop. Without a rate, no group is."""
+        arrivals = self.arrivals or ("uniform" if self.tenant_class == "latency" else "closed")
+        return arrivals if self.rate and arrivals != "closed" else None
 
     @property
     def rate_share(self) -> float | None:

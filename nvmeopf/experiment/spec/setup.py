@@ -237,6 +237,8 @@ class Setup(Model):
         changes = {
             "count": self.ratio[0 if is_latency else 1] if self.ratio else group.count,
             "depth": group.queue_depth,
+            "arrivals": group.open_arrivals or ("closed" if group.rate else None),
+            "addresses": group.addresses if group.pattern.startswith("rand") else "uniform",
             "read_percent": group.read_percent if group.pattern.endswith("rw") else 50,
             "clear_size": group.clear_size if group.clears else MIB,
             "latency_budget": group.latency_budget if self.stack == "opf" else None,

@@ -11,6 +11,7 @@ from nvmeopf.experiment.testbed.pairs import Pair
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.system import commands
+from nvmeopf.system.cpu import CpuTimes
 from nvmeopf.system.link import Link
 
 
@@ -61,8 +62,8 @@ class Server:
         """Raise an error if it dies within `seconds`, or its node is out of reach."""
         self.spec.node_info.node.call(commands.exists, Path("/"))
 
-    def cpu_time(self) -> tuple[float, float] | None:
-        """Its node's clock and its own CPU time in seconds, or None if it cannot tell."""
+    def cpu_times(self) -> CpuTimes | None:
+        """None if it cannot tell."""
         return None
 
     def log(self) -> str:

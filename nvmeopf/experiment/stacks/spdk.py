@@ -28,8 +28,8 @@ from nvmeopf.spdk.devices import LABEL_SIZE, TargetDevice
 from nvmeopf.spdk.live import Record, counts, observe
 from nvmeopf.spdk.target import TemporaryTarget, temporary_target
 from nvmeopf.system import commands
+from nvmeopf.system.cpu import CpuTimes, cpu_times
 from nvmeopf.system.linux.slices import NOTE
-from nvmeopf.system.workspace import cpu_time
 from nvmeopf.units import KIB, MIB, format_size
 
 _SECOND_DEVICE = "second"
@@ -84,8 +84,8 @@ class SpdkServer(Server):
     def check_alive(self, seconds: float = 0) -> None:
         self.target.check_alive(seconds)
 
-    def cpu_time(self) -> tuple[float, float]:
-        return self.target.node.call(cpu_time, [self.target.process.pid])
+    def cpu_times(self) -> CpuTimes:
+        return self.target.node.call(cpu_times, [self.target.process.pid], self.spec.cores)
 
     def log(self) -> str:
         return self.target.read_log()

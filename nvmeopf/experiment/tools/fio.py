@@ -54,6 +54,12 @@ _SHARED = {
 }
 
 
+_NO_OPEN_LOOP = (
+    "makes this group an open loop, but fio's latency leaves out the time that an I/O was overdue. "
+    "Use tool: load, or give the group `arrivals: closed`"
+)
+
+
 def polls(setup: Setup) -> bool:
     """Whether fio polls. On a host without poll queues, Linux 6.11 and later fail such I/O."""
     asked = isinstance(setup.options, FioOptions) and setup.options.poll
@@ -164,6 +170,8 @@ class Fio(Tool):
         for name, group in setup.tenants.items():
             if options.engine == "psync" and group.queue_depth > 1:
                 return ("tenants", name, "depth"), "must be 1 for the engine psync"
+            if group.open_arrivals:
+                return ("tenants", name, "rate"), _NO_OPEN_LOOP
         return needing_load(setup, self.title, *lacking)
 
     def command(self, job: Job) -> Command:

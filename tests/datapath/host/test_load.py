@@ -1,10 +1,12 @@
-"""What opf-load sends besides reads and writes, as the target's volumes show it."""
+"""What opf-load sends, and when and where, as the target's volumes show it."""
 
 import signal
+import statistics
 import subprocess
 
 import pytest
 
+from nvmeopf.histogram import Histogram
 from nvmeopf.units import KIB, MIB
 from tests.support.bench import finish_load
 
@@ -50,6 +52,56 @@ def test_it_measures_on_until_the_signal(bench, tmp_path):
     assert finish_load(process)["t"]["errors"] == 0
 
 
+@pytest.mark.parametrize(
+    ("arrivals", "least", "most"),
+    [("uniform", 0, 1), ("poisson", 50, 200), ("bursts:10", 500, 2000)],
+)
+def test_the_counts_of_arrivals_vary_as_their_distribution_says(bench, arrivals, least, most):
+    tenants = {bench.tenant(f"t{number}", size=MIB): "" for number in range(40)}
+    results = bench.load(f"--seconds=1 --rate=100 --arrivals={arrivals}", tenants).values()
+    counts = [result["offered_iops"] for result in results]
+    assert statistics.fmean(counts) == pytest.approx(100, rel=0.15)
+    assert least <= statistics.variance(counts) <= most
+
+
+def test_an_open_loop_counts_the_time_that_its_ios_were_overdue(bench):
+    device = bench.slow_device()
+    opened, closed = (bench.tenant(name, device=device) for name in ("open", "closed"))
+    bench.delay("read", 0.1)
+    shared = "--seconds=1.5 --class=latency --rate=100 --depth=1"
+    results = bench.load(shared, {opened: "", closed: "--arrivals=closed"})
+    means = {name: Histogram(**each["latency"]).mean_us for name, each in results.items()}
+    assert means["open"] > 3 * means["closed"]
+    assert results["open"]["offered_iops"] == pytest.approx(100, rel=0.05)
+    assert results["open"]["longest_us"] > 1_000_000
+    assert "offered_iops" not in results["closed"]
+
+
+@pytest.mark.parametrize("exponent", [0.5, 1, 2])
+def test_zipfian_writes_reach_as_many_blocks_as_the_distribution_gives(bench, exponent):
+    tenants = [bench.tenant(f"t{number}", size=MIB) for number in range(20)]
+    shared = f"--seconds=0.3 --rate=1000 --pattern=randwrite --addresses=zipf:{exponent}"
+    results = bench.load(shared, dict.fromkeys(tenants, ""))
+    weights = [rank**-exponent for rank in range(1, 257)]
+    chances = [weight / sum(weights) for weight in weights]
+    expected = sum(
+        1 - (1 - chance) ** result["writes"] for result in results.values() for chance in chances
+    )
+    reached = sum(sum(blocks_with_data(bench, tenant)) for tenant in tenants)
+    assert reached == pytest.approx(expected, rel=0.1)
+
+
+def test_the_seed_decides_the_addresses(bench):
+    tenant = bench.tenant(size=MIB)
+
+    def first_block(seed):
+        bench.load("--seconds=0.05", {tenant: "--zeroes-percent=100"})
+        bench.load(f"--seconds=0.2 --seed={seed}", {tenant: "--pattern=randwrite --rate=1"})
+        return blocks_with_data(bench, tenant).index(True)
+
+    assert first_block(7) == first_block(7) != first_block(8)
+
+
 def test_bad_options_are_refused(bench):
     tenant = bench.tenant()
     for options, message in {
@@ -60,6 +112,11 @@ def test_bad_options_are_refused(bench):
         "--trim-percent=1 --verify": "--verify cannot go with trims",
         "--trim-percent=1 --clear-size=9MiB": "at most 8388608",
         "--flush-every=1": "need a pattern that writes",
+        "--arrivals=poisson": "an open loop needs a --rate",
+        "--rate=1 --arrivals=bursts:": "a whole number from 1 to 65536",
+        "--addresses=zipf:1.1": "needs a random pattern",
+        "--pattern=randread --addresses=zipf:nan": "a number above 0",
+        "--window=adaptive": "a number, auto or scan",
     }.items():
         process = bench.start_load("--seconds=0.01", {tenant: options})
         assert message in process.communicate(timeout=30)[1]
