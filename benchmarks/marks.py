@@ -17,10 +17,11 @@ from nvmeopf.units import MIB
 
 ROUNDS = 7
 PRIORITIES = (0, 6)
+PACED: dict[str, object] = {"rate": 1000, "arrivals": "closed"}
 # The latency tenant's workload, and that of four throughput tenants.
 CASES: dict[str, tuple[dict[str, object], dict[str, object]]] = {
-    "1,000 reads a second": ({"pattern": "randread", "rate": 1000}, {"pattern": "read"}),
-    "1,000 writes a second": ({"pattern": "randwrite", "rate": 1000}, {"pattern": "write"}),
+    "1,000 reads a second": ({"pattern": "randread", **PACED}, {"pattern": "read"}),
+    "1,000 writes a second": ({"pattern": "randwrite", **PACED}, {"pattern": "write"}),
     "reads without a pause": ({"pattern": "randread"}, {"pattern": "read"}),
 }
 

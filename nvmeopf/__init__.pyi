@@ -2,6 +2,7 @@
 
 from nvmeopf.analysis.frames import compare as compare
 from nvmeopf.analysis.frames import figures as figures
+from nvmeopf.analysis.frames import histograms as histograms
 from nvmeopf.analysis.frames import interference as interference
 from nvmeopf.analysis.frames import load as load
 from nvmeopf.analysis.frames import plot as plot

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from nvmeopf.analysis import sharing
 from nvmeopf.analysis.comparison import number, took_turns
+from nvmeopf.analysis.naming import listed
 from nvmeopf.analysis.summary import Interval, PointSummary, without_baselines
 from nvmeopf.analysis.worst import worst_cases
 
@@ -75,7 +76,7 @@ def _verdicts(ratios: list[Interval]) -> str:
                 if verdict == "unknown"
                 else f"{verdict}{where} ({times})"
             )
-    return ", and ".join(parts)
+    return listed(parts)
 
 
 def _against_stock(members: list[PointSummary]) -> str:

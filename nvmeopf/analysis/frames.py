@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from nvmeopf.analysis.contrast import Side, contrast
-from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures import labels, style
 from nvmeopf.analysis.figures.charts import draw_chart
 from nvmeopf.analysis.figures.standard import all_plots
 from nvmeopf.analysis.metrics import METRICS
@@ -32,8 +32,8 @@ def _read(folder: Folder) -> Run:
 
 
 def _identity(summary: PointSummary) -> dict[str, Any]:
-    labels = {key: plain_label(value) for key, value in summary.point.labels.items()}
-    return {"point": summary.index, "workload": summary.workload, "series": summary.family} | labels
+    swept = {key: plain_label(value) for key, value in summary.point.labels.items()}
+    return {"point": summary.index, "workload": summary.workload, "series": summary.family} | swept
 
 
 def load(folder: Folder) -> pd.DataFrame:
@@ -46,6 +46,33 @@ def timeline(folder: Folder) -> pd.DataFrame:
     if not has_timeline(run := _read(folder)):
         raise InputError(f"{os.fspath(folder)} has no timeline: run it with `interval`")
     return timeline_frame(run)
+
+
+def histograms(folder: Folder) -> pd.DataFrame:
+    """One row for each valid point, repeat, tenant and bucket of latencies that is not empty.
+
+    All histograms have the same buckets, so merge them by adding the counts of each `from_us`.
+    """
+    run = _read(folder)
+    rows = [
+        {
+            **_identity(one),
+            "repeat": measurement.repeat,
+            "group": tenant.group,
+            "tenant": tenant.name,
+            "class": tenant.tenant_class,
+            "from_us": from_ns / 1000,
+            "below_us": below_ns / 1000,
+            "count": count,
+        }
+        for one in summarise(run)
+        for measurement in one.measurements
+        for tenant, result in zip(one.point.tenants, measurement.tenants, strict=True)
+        for from_ns, below_ns, count in result.latency.buckets
+    ]
+    if not rows:
+        raise InputError(f"{os.fspath(folder)} has no valid measurement with a latency")
+    return pd.DataFrame(rows)
 
 
 def summary(folder: Folder) -> pd.DataFrame:
@@ -100,21 +127,29 @@ def figures(folder: Folder) -> dict[str, Figure]:
 
 def plot(
     folder: Folder,
-    x: str,
+    x: str | None = None,
     y: str = "tc_iops",
     rows: str | None = None,
     columns: str | None = None,
     against: str | None = None,
+    **more: Any,
 ) -> Figure:
-    """The metric `y` against the swept key `x`, as an experiment's `figures` would draw it."""
+    """The metric `y` against the swept key `x`, as an experiment's `figures` would draw it.
+
+    `more` has any other keys of a figure, such as `width`, `y_scale` and `names`.
+    """
     run = _read(folder)
-    chart = parse(Chart, {"x": x, "y": y, "rows": rows, "columns": columns, "against": against})
+    keys = {"x": x, "y": y, "rows": rows, "columns": columns, "against": against}
+    chart = parse(Chart, keys | more)
     if problem := chart.problem(run.record.swept_keys):
         raise InputError(problem[1], problem[0])
     summaries = summarise(run)
     if not (drawn := draw_chart("", chart, summaries)):
         raise InputError("that figure would have no series, or too many series or panels to read")
+    if drawn.names_problem:
+        raise InputError(drawn.names_problem, "names")
     style.add_conditions(drawn.figure, run, summaries)
+    labels.separate(drawn.figure)
     return drawn.figure
 
 

@@ -28,6 +28,11 @@ _ENDINGS_OF_THE_STACK = ("window", "latency_budget", "p99_target", "channel", "z
 _BARE = ("pattern", "execute", "case", "group")
 
 
+def listed(clauses: list[str]) -> str:
+    """As in "a, b, and c"."""
+    return ", and ".join(filter(None, (", ".join(clauses[:-1]), *clauses[-1:])))
+
+
 def belongs_to_stack(key: str) -> bool:
     first, last = key.split(".")[0], key.split(".")[-1]
     return first in _OF_THE_STACK or last in _ENDINGS_OF_THE_STACK

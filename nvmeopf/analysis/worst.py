@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from nvmeopf.analysis import neighbours, sharing
+from nvmeopf.analysis.naming import listed
 from nvmeopf.analysis.summary import PointSummary, Spread, without_baselines
 
 _VERDICTS = {
@@ -40,7 +41,7 @@ def _against_stock(members: list[PointSummary]) -> list[str]:
     verdicts = Counter(_verdict(each, one) for each, one in ratios)
     counts = [f"{words} in {verdicts[key]}" for key, words in _VERDICTS.items() if verdicts[key]]
     return [
-        f"of {_count(len(compared), 'workload')}, the LS p99 is {', and '.join(counts)}. "
+        f"of {_count(len(compared), 'workload')}, the LS p99 is {listed(counts)}. "
         f"It is worst at {ratio.sign}{ratio.value:.2f} times stock's ({worst.workload})."
     ]
 

@@ -212,8 +212,7 @@ def run_command(
     _show_run(folder, stored, summarise(stored))
     if result.invalid:
         count = f"{len(result.invalid)} of {len(stored.record.points)} points"
-        apart = ", the nodes started apart," if cluster else ""
-        raise RunError(f"I/O failed{apart} or time ran out at {count}")
+        raise RunError(f"there are no figures for {count}. {result.invalid[0]}")
 
 
 @click.command()

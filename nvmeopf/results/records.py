@@ -51,12 +51,15 @@ MetricName = Literal[
 # In place of a swept key, it takes each point's groups one by one.
 GROUP = "group"
 
+_Scale = Annotated[Literal["linear", "log"], AnyCase]
+
 
 class Chart(Model):
     """`x`, `rows` and `columns` are swept keys, or `group`. All the others make the series."""
 
-    x: str
-    y: Annotated[MetricName, AnyCase] = "tc_iops"
+    # A distribution has none.
+    x: str | None = None
+    y: Annotated[Literal[MetricName, "ls_cdf", "tc_cdf"], AnyCase] = "tc_iops"
     # On the horizontal axis in place of `x`, whose values are then the marks along each curve.
     against: Annotated[MetricName, AnyCase] | None = None
     rows: str | None = None
@@ -64,6 +67,18 @@ class Chart(Model):
     title: Annotated[str, Field(max_length=200)] | None = None
     # Leaves out the points that have other values of these swept keys.
     only: dict[str, Any] = Field(default={})
+    # For print, on a page of two columns.
+    width: Annotated[Literal["column", "page"], AnyCase] | None = None
+    x_scale: _Scale | None = None
+    y_scale: _Scale | None = None
+    # By the name that a series would have, the one to show.
+    names: dict[str, Annotated[str, Field(min_length=1, max_length=80, pattern=r"^[^_]")]] = Field(
+        default={}
+    )
+
+    @property
+    def is_cdf(self) -> bool:
+        return self.y in ("ls_cdf", "tc_cdf")
 
     @property
     def keys(self) -> dict[str, str]:
@@ -76,6 +91,15 @@ class Chart(Model):
 
     def problem(self, swept: list[str]) -> tuple[str, str] | None:
         """The field at fault and why, if it cannot be drawn from these swept keys."""
+        if self.is_cdf and (self.x or self.against):
+            return (
+                "x" if self.x else "against",
+                "has no place in a distribution, whose x is latency",
+            )
+        if not (self.is_cdf or self.x):
+            return "x", "this key is required"
+        if len(set(self.names.values())) < len(self.names):
+            return "names", "gives two series one name"
         for role, key in [*self.keys.items(), *(("only", key) for key in self.only)]:
             if key not in (*swept, GROUP):
                 known = ", ".join(swept) or "there is none"

@@ -89,7 +89,7 @@ def test_the_report_leads_with_the_default_series_and_owns_up_to_losses(tmp_path
     lead = (tmp_path / "report.html").read_text().partition('<p class="lead">')[2].partition("<")[0]
     assert html.unescape(lead).startswith(
         "oPF, window auto, against stock SPDK: the throughput tenants' speed is "
-        "higher in 1 of 3 workloads (3.00 times stock's), and "
+        "higher in 1 of 3 workloads (3.00 times stock's), "
         "lower in 1 of 3 workloads (0.50 times stock's), and "
         "within the noise in 1 of 3 workloads (1.00 times stock's)."
     )

@@ -34,6 +34,7 @@ def as_ordinary_user(home, *command):
         identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
     passed = {key: value for key, value in os.environ.items() if key.lower().endswith("_proxy")}
     env = {**passed, "HOME": str(home), "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+    env["NVMEOPF_MAX_CPU_LOSS"] = os.environ["NVMEOPF_MAX_CPU_LOSS"]
     done = subprocess.run(command, cwd=home, env=env, text=True, capture_output=True, **identity)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -65,14 +65,15 @@ def test_a_load_that_cannot_be_made_is_refused(tool, keys, message):
         make_plan({"tool": tool, "tenants": {"ls": LS | keys}})
 
 
+@pytest.mark.parametrize("kind", ["memory", "file"])
 def test_a_measurement_whose_core_another_program_took_is_invalid_until_resumed(
-    tmp_path, monkeypatch, cleanup
+    tmp_path, monkeypatch, cleanup, kind
 ):
     experiment = {"tenants": {"ls": LS}, "stack": "stock", "seconds": 0.5, "repeats": 1}
-    experiment |= {"warmup": 0.1, "prepare": "none"}
+    experiment |= {"warmup": 0.1, "prepare": "none", "device": {"kind": kind}}
     hogs = [
         cleanup.enter_context(
-            subprocess.Popen(["taskset", "-c", str(core), "sha1sum", "/dev/zero"])
+            subprocess.Popen(["taskset", "-c", str(core), "sh", "-c", "while :; do :; done"])
         )
         for core in two_cores()
     ]

@@ -95,7 +95,7 @@ def test_a_point_past_its_deadline_is_invalid_the_sweep_goes_on_and_a_resume_ret
         os.kill(target, signal.SIGSTOP)
         _, errors = run.communicate(timeout=120)
     assert (run.returncode, marked_processes(own_tmp)) == (1, {})
-    assert "time ran out at 1 of 2 points" in errors
+    assert "no figures for 1 of 2 points" in errors
     late, _, _, timely, _, _ = rows(out)
     assert (late["valid"], late["iops"], late["errors"]) == ("false", "", "")
     assert timely["valid"] == "true"

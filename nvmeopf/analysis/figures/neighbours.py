@@ -165,5 +165,5 @@ def neighbours_plot(summaries: list[PointSummary]) -> Plot | None:
         literal(name): Line2D([], [], color=drawn.colour, marker=drawn.marker, linestyle="")
         for name, drawn in styles.items()
     }
-    style.legend_above(figure, handles | _key_to_marks(summaries, columns), width)
+    style.legend_above(figure, handles | _key_to_marks(summaries, columns))
     return Plot("The LS tenants beside each neighbour", _CAPTION, figure, "neighbours")

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
 from nvmeopf.analysis.comparison import number
-from nvmeopf.analysis.figures import style
+from nvmeopf.analysis.figures import labels, style
 from nvmeopf.analysis.figures.charts import draw_chart
 from nvmeopf.analysis.figures.neighbours import neighbours_plot
 from nvmeopf.analysis.figures.style import Plot, SeriesStyle, literal
@@ -86,7 +86,7 @@ def _by_workload(summaries: list[PointSummary]) -> list[list[PointSummary]]:
 
 def _legend(figure: Figure, shown: list[PointSummary], handle: Callable[[str], Artist]) -> None:
     names = list(dict.fromkeys(summary.family for summary in shown))
-    style.legend_above(figure, {literal(name): handle(name) for name in names}, _WIDTH)
+    style.legend_above(figure, {literal(name): handle(name) for name in names})
 
 
 def _draw_bar(axes: Axes, position: float, bar: Spread, drawn: SeriesStyle, remark: str) -> None:
@@ -250,7 +250,9 @@ def all_plots(run: Run, summaries: list[PointSummary]) -> list[Plot]:
     others += timeline_plots(_by_workload(asked))
     if len(unscanned) <= (_MAX_BARS_BESIDE_CHARTS if found or beside else _MAX_BARS):
         others += plots(unscanned)
-    found += [plot for plot in others if plot.name not in charts]
-    for plot in found:
+    others = [plot for plot in others if plot.name not in charts]
+    for plot in found + others:
         style.add_conditions(plot.figure, run, summaries)
-    return found
+    for plot in found:
+        labels.separate(plot.figure)
+    return found + others

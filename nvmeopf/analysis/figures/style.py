@@ -3,8 +3,9 @@
 import io
 import itertools
 import math
+import textwrap
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from nvmeopf.results.records import Run
 from nvmeopf.units import format_speed
 
 FORMATS = ("png", "pdf", "svg")
+FONT_SIZE, PRINT_FONT_SIZE = 10, 8
 GRID = "#E5E5E5"
 # Around a mark, to set it apart.
 RING: dict[str, Any] = {
@@ -40,7 +42,9 @@ _STACK_COLOURS = {
     "local": ("#009E73", "#000000"),
 }
 _GROUP_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#F0E442")
-_TEXTURES = (("", "-"), ("///", "--"), ("...", ":"), ("xxx", "-."))
+# Each series has a hatch, dashes and a marker of its own, so that it can be told apart in grey.
+_HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "++", "oo")
+_DASHES: tuple[Any, ...] = ("-", "--", ":", "-.", (0, (6, 1.5)), (0, (3, 1, 1, 1, 1, 1)))
 _MARKERS = "osD^vP*X<>"
 # Publishers refuse Type 3 fonts. With no date and fixed IDs, the same data gives the same bytes.
 _FILE_SETTINGS: Any = {"pdf.fonttype": 42, "svg.hashsalt": "nvmeopf"}
@@ -54,20 +58,26 @@ class Plot:
     figure: Figure
     # Of its files.
     name: str = ""
+    # Why a part of its `names` had no effect.
+    names_problem: str | None = None
 
 
 @dataclass(frozen=True)
 class SeriesStyle:
     colour: str
-    # Series that must share a colour differ in these.
     hatch: str
-    dashes: str
+    dashes: Any
     marker: str
 
     @property
     def marks(self) -> dict[str, Any]:
         """Matplotlib's arguments for points with error bars."""
         return {"color": self.colour, "marker": self.marker, "markersize": 4.5, "elinewidth": 0.7}
+
+    @property
+    def line(self) -> dict[str, Any]:
+        """The same, for points that are joined."""
+        return self.marks | self.stroke
 
     @property
     def fill(self) -> dict[str, Any]:
@@ -80,15 +90,12 @@ class SeriesStyle:
 
 def series_styles(stacks: Mapping[str, str]) -> dict[str, SeriesStyle]:
     """A style for each series, in the colours of its stack."""
-    palettes = {
-        stack: itertools.cycle(itertools.product(_TEXTURES, colours))
-        for stack, colours in _STACK_COLOURS.items()
+    palettes = {stack: itertools.cycle(colours) for stack, colours in _STACK_COLOURS.items()}
+    textures = zip(*map(itertools.cycle, (_HATCHES, _DASHES, _MARKERS)), strict=True)
+    return {
+        series: SeriesStyle(next(palettes[stack]), *next(textures))
+        for series, stack in stacks.items()
     }
-    found = {}
-    for (series, stack), marker in zip(stacks.items(), itertools.cycle(_MARKERS)):
-        texture, colour = next(palettes[stack])
-        found[series] = SeriesStyle(colour, *texture, marker)
-    return found
 
 
 def group_colours(groups: Iterable[str]) -> dict[str, str]:
@@ -108,23 +115,37 @@ def tidy(axes: Axes, values: Literal["x", "y"]) -> None:
     axes.set_axisbelow(True)
 
 
-def log_y(axes: Axes, is_wide: bool) -> None:
-    axes.set_yscale("log")
-    axes.yaxis.set_major_locator(LogLocator(subs=(1,) if is_wide else (1, 3)))
-    axes.yaxis.set_minor_formatter(NullFormatter())
+class _LogTicks(LogLocator):
+    """The fewer decades an axis spans, the more ticks each has."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        span = vmax / vmin if vmin > 0 else math.inf
+        steps = (1, 1.5, 2, 3, 4, 5, 7) if span < 5 else (1, 2, 5) if span < 30 else (1, 3)
+        return LogLocator(subs=steps if span < 1000 else (1,), numticks=99).tick_values(vmin, vmax)
 
 
-def legend_columns(names: list[str], width: float) -> int:
-    """As many as fit in `width` inches, in rows that are about equally full."""
-    widest = sorted((0.7 + 0.08 * len(name) for name in names), reverse=True)
+def log_axis(axes: Axes, which: Literal["x", "y"]) -> None:
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_locator(_LogTicks())
+    axis.set_major_formatter(_PLAIN_NUMBERS)
+    axis.set_minor_formatter(NullFormatter())
+
+
+def legend_rows(names: list[str], width: float, font_size: float) -> int:
+    """The fewest that fit in `width` inches."""
+    widest = sorted((font_size * (0.065 + 0.0075 * len(name)) for name in names), reverse=True)
     fitting = max(1, sum(total <= width for total in itertools.accumulate(widest)))
-    return math.ceil(len(names) / math.ceil(len(names) / fitting))
+    return math.ceil(len(names) / fitting)
 
 
-def legend_above(figure: Figure, handles: Mapping[str, Artist], width: float) -> None:
+def legend_above(
+    figure: Figure, handles: Mapping[str, Artist], font_size: float = FONT_SIZE
+) -> None:
     names = list(handles)
-    placing: dict[str, Any] = {"loc": "outside upper center", "ncols": legend_columns(names, width)}
-    figure.legend(list(handles.values()), names, frameon=False, **placing)
+    columns = math.ceil(len(names) / legend_rows(names, figure.get_figwidth(), font_size))
+    placing: dict[str, Any] = {"loc": "outside upper center", "ncols": columns}
+    figure.legend(list(handles.values()), names, frameon=False, fontsize=font_size, **placing)
 
 
 def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> None:
@@ -145,7 +166,8 @@ def add_conditions(figure: Figure, run: Run, summaries: list[PointSummary]) -> N
     if run.record.scale == "smoke":
         notes.append("Smoke scale.")
     if notes:
-        figure.supxlabel(" ".join(notes), x=0.995, ha="right", fontsize=8, color="#555555")
+        text = textwrap.fill(" ".join(notes), int(17 * figure.get_figwidth()))
+        figure.supxlabel(text, x=0.995, ha="right", fontsize=7, color="#555555")
 
 
 def render(figure: Figure, file_format: str) -> bytes:

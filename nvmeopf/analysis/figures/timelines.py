@@ -78,14 +78,14 @@ def _figure(series: list[PointSummary]) -> Figure:
         axes.set_ylabel(label)
     for row in panels[1:]:
         if any(math.isfinite(axes.dataLim.y1) for axes in row):
-            style.log_y(row[0], row[0].get_ylim()[1] > 1000 * min(a.dataLim.y0 for a in row))
+            style.log_axis(row[0], "y")
     for axes in panels.flat:
         style.tidy(axes, "y")
     panels[0, 0].set_ylim(bottom=0)
     handles = {literal(group): Line2D([], [], color=colour) for group, colour in colours.items()}
     if any(one.point.p99_targets for one in series):
         handles["p99 target"] = Line2D([], [], color="black", linestyle=":")
-    style.legend_above(figure, handles, width)
+    style.legend_above(figure, handles)
     return figure
 
 

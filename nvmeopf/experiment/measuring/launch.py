@@ -183,10 +183,11 @@ class _Launch:
         pairs = [(a, b) if a and b else None for a, b in zip(first, last, strict=True)]
         uses = [pair and pair[1].use_since(pair[0]) for pair in pairs]
         targets, hosts = uses[: len(self.servers)], uses[len(self.servers) :]
+        in_kernel = setup.tool == "fio" or setup.device.kind in ("file", "block")
         return CpuUse(
             target=None if None in targets else sum(filter(None, targets)),
             hosts=sum(filter(None, hosts)),
-            lost=max(b.loss_since(a) for a, b in filter(None, pairs)),
+            lost=max(b.loss_since(a, has_kernel_workers=in_kernel) for a, b in filter(None, pairs)),
         )
 
     def outputs(self, commands: list[Command]) -> list[ProcessOutput]:

@@ -191,8 +191,7 @@ class RunningPoint:
         ]
         sides += {(process.node, core) for process in placed.processes for core in process.cores}
         cores = {(nodes[node].resources.boot_id, core) for node, core in sides}
-        # The kernel does much of fio's work, in threads of its own.
-        return len(cores) == len(sides) and self.setup.tool != "fio"
+        return len(cores) == len(sides)
 
     def _run_tool(
         self, monitor: Monitor, limits: Mapping[str, int], *, prepare: bool
