@@ -1,13 +1,13 @@
 """Starts a point's links, targets and devices, and measures it with its tool."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from functools import partial
 from pathlib import Path
 
-from nvmeopf.errors import DeadlineError, RunError
+from nvmeopf.errors import DeadlineError, RunError, TargetError
 from nvmeopf.experiment.measuring import disturbance, mpi
 from nvmeopf.experiment.measuring.launch import Event, Monitor, SkewError, launch
 from nvmeopf.experiment.spec.setup import Setup, device_size
@@ -204,6 +204,12 @@ class RunningPoint:
         for server in self.spdk_servers:
             server.set_limits(limits)
         before: dict[str, TimeTotals] = {}
+
+        def note_totals() -> None:
+            # A target that hangs is for the deadline to deal with, and one that died ends the run.
+            with suppress(TargetError):
+                before.update(self._time_totals())
+
         jobs, events, deleted = _split_deletions(jobs)
         with ExitStack() as held:
             jobs = [connect(held, job) for job in jobs]
@@ -214,7 +220,7 @@ class RunningPoint:
                 monitor,
                 measured=True,
                 events=events,
-                after_warmup=lambda: before.update(self._time_totals()),
+                after_warmup=note_totals,
             )
         if cpu and not self._has_cores_to_itself():
             cpu.lost = None
