@@ -9,9 +9,10 @@
 
 /*
  * Megabytes that wait in a socket leave the CPU's cache, and are sent by whichever core takes the
- * acknowledgements. On loopback that is the host's.
+ * acknowledgements. On loopback that is the host's, and it is what limits a plain host. With our
+ * own hosts, so low a limit costs a single connection about a tenth.
  */
-#define MOST_UNSENT (256 * OPF_KIB)
+#define PLAIN_MOST_UNSENT (256 * OPF_KIB)
 #define MAX_VECTORS 512
 #define QUIET_NS (400 * OPF_NS_PER_MS)
 
@@ -172,7 +173,8 @@ size_t opf_link_write(struct opf_link *link, size_t size)
 	}
 	opf_reactor.engine.now_ns = opf_clock_ns();
 	if (!opf_reactor.engine.config.chunk_size)
-		opf_link_rate_update(&link->rate, link->fd, &link->conn.writer, MOST_UNSENT);
+		opf_link_rate_update(&link->rate, link->fd, &link->conn.writer,
+				     link->conn.opf ? 0 : PLAIN_MOST_UNSENT);
 	opf_conn_written(&link->conn, length, (size_t)length < size);
 	return length;
 }
