@@ -6,6 +6,8 @@
 #define MARGIN 0.85
 /* For this long after a demotion, a tenant's lateness is taken to be its own doing. */
 #define DEMOTED_NS (20 * OPF_NS_PER_MS)
+/* A device with less work than this takes about a hundredth of a core, whatever its capacity. */
+#define SLIGHT_RATE (16.0 * OPF_MIB)
 
 /* Holding others back would not help a tenant that is past its budget, or whose host reads slowly.
  */
@@ -58,7 +60,9 @@ void opf_request_judge(const struct opf_request *req)
 		return;
 	late = steer_slices(req, latency_ns, &timing);
 	TAILQ_FOREACH(scheduler, &engine->schedulers, link) {
-		timing.late = scheduler == tenant->scheduler ? late : waited_for_core;
+		bool is_in_the_way = waited_for_core && scheduler->ceiling.recent > SLIGHT_RATE;
+
+		timing.late = scheduler == tenant->scheduler ? late : is_in_the_way;
 		opf_sched_move_ceiling(scheduler, &timing, engine->now_ns);
 	}
 	timing.late = waited_for_core;
