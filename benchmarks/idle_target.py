@@ -18,10 +18,8 @@ def hosts_cpu_seconds() -> float:
 
 
 def main() -> None:
-    testbed, group = (
-        Testbed.local(build(print)),
-        {"class": "latency", "rate": 1, "arrivals": "closed"},
-    )
+    testbed = Testbed.local(build(print))
+    group = {"class": "latency", "rate": 1, "arrivals": "closed"}
     settings = {"tenants": {"ls": group}, "seconds": SECONDS, "prepare": "none"}
     settings["options"] = {"busy_poll": "auto"}
     for stack, channel in (("stock", "tcp"), ("opf", "tcp"), ("opf", "shm")):

@@ -16,13 +16,13 @@ from nvmeopf.analysis.worst import worst_cases
 MAX_FINDINGS = 8
 
 
-def _throughput_word(*summaries: PointSummary) -> str:
-    return "bandwidth" if any(one.tc and one.tc.is_mix for one in summaries) else "throughput"
+def _has_mix(*summaries: PointSummary) -> bool:
+    return any(one.tc and one.tc.is_mix for one in summaries)
 
 
 def _by_group(summary: PointSummary, other: PointSummary) -> str:
     """A total over unlike tenants can rise while one of them loses."""
-    if not (summary.tc and summary.tc.is_mix):
+    if not _has_mix(summary):
         return ""
     groups = summary.point.setup["tenants"]
     parts = [
@@ -36,7 +36,9 @@ def _by_group(summary: PointSummary, other: PointSummary) -> str:
 
 def _finding(summary: PointSummary, other: PointSummary) -> str | None:
     ratios = {
-        f"TC {_throughput_word(summary, other)}": summary.throughput_over(other),
+        "TC bandwidth" if _has_mix(summary, other) else "TC throughput": summary.throughput_over(
+            other
+        ),
         "LS p99": summary.p99_over(other),
     }
     known = {what: ratio for what, ratio in ratios.items() if ratio}
@@ -81,7 +83,7 @@ def _verdicts(ratios: list[Interval]) -> str:
 
 def _against_stock(members: list[PointSummary]) -> str:
     """The verdict on one series, in words that need no glossary."""
-    speed = "bandwidth" if _throughput_word(*members) == "bandwidth" else "speed"
+    speed = "bandwidth" if _has_mix(*members) else "speed"
     measures = {
         f"throughput tenants' {speed}": [one.throughput_interval for one in members],
         "latency tenants' 99th percentile latency": [one.p99_interval for one in members],

@@ -45,7 +45,7 @@ def _workload(group: Group) -> dict[str, Any]:
         "clear-size": group.clear_size if group.clears else None,
         "operation": None if group.operation == "io" else group.operation,
         "rate": group.rate,
-        "arrivals": (group.open_arrivals or "closed") if group.rate else None,
+        "arrivals": group.arrivals,
         "addresses": None if group.addresses == "uniform" else group.addresses,
         "connections": group.connections if group.connections > 1 else None,
         "start": group.start or None,
