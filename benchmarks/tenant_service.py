@@ -1,4 +1,4 @@
-"""500 tenants on one target. Usage: python THIS [registration] [restore] [idle]
+"""Many tenants on one target. Usage: python THIS [registration] [restore] [idle] [scrape]
 
 It works in a folder under the current one, so that the store and the device are on a real disk.
 """
@@ -14,11 +14,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from nvmeopf import Client, NewTenant, Service, Tenant, build, every
+from nvmeopf.api.metrics import exposition
 from nvmeopf.errors import RunError
+from nvmeopf.store.inventory import MAX_TENANTS
 from tests.support.home import Home, file_device, target_spec
 from tests.support.hosts.libopf import Host
 from tests.support.spdk import two_cores
@@ -28,6 +30,7 @@ REGISTRATIONS = 1000
 WHERE = {"address", "port", "subnqn", "hostnqn", "hostid"}
 RESTARTS = 7
 PAIRS = 200
+SCRAPES = 15
 TARGET_CORE, LOAD_CORE = two_cores()
 # As Linux hosts have it.
 KEEP_ALIVE_MS = 5000
@@ -58,12 +61,12 @@ def new_tenant(name: str, size: str = "64MiB", device: str = "disk") -> NewTenan
 
 
 @contextmanager
-def home_with(count: int) -> Iterator[Home]:
+def home_with(count: int, size: str = "64MiB") -> Iterator[Home]:
     devices = {"disk": file_device("64GiB"), "ram": {"kind": "memory", "size": "72MiB"}}
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder, ExitStack() as cleanup:
         home = Home(Path(folder), cleanup).up(t=target_spec(**devices) | {"cores": [TARGET_CORE]})
         for index in range(count):
-            home.tenants.create(new_tenant(f"t{index}"))
+            home.tenants.create(new_tenant(f"t{index}", size))
         yield home
 
 
@@ -166,8 +169,23 @@ def idle() -> None:
     print(f"cost: {statistics.median(costs):.1f}% (95% interval {low:.1f} to {high:.1f})")
 
 
+def scrape() -> None:
+    """Every tenant has had some I/O, so that none has an empty histogram."""
+    with home_with(MAX_TENANTS, "1MiB") as home:
+        for tenant in home.all():
+            with closing(Host(**tenant.connect.model_dump(include=WHERE))) as host:
+                host.wait(*(host.start_read(4096 * block, 4096) for block in range(64)))
+        viewer, times = home.service.with_token(home.token("viewer", "viewer")), []
+        for _ in range(SCRAPES):
+            began = time.process_time(), time.monotonic()
+            text = exposition(*viewer.scrape(2))
+            times.append((time.process_time() - began[0], time.monotonic() - began[1]))
+    cpu, whole = map(statistics.median, zip(*times, strict=True))
+    print(f"scrape of {len(text.splitlines()):,} lines: {cpu:.2f} s of CPU, {whole:.2f} s in all")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (registration, restore, idle)}
+    parts = {part.__name__: part for part in (registration, restore, idle, scrape)}
     if set(sys.argv[1:]) - parts.keys():
         sys.exit(__doc__)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -29,8 +29,8 @@ SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
 CORE_SOURCES := core/*.c core/*/*.c
-CORE := $(call objects,obj,$(CORE_SOURCES) os/*.c)
-LIBRARY_SOURCES := host/lib/*.c core/*.c core/host/*.c core/wire/*.c os/*.c
+CORE := $(call objects,obj,$(CORE_SOURCES) auth/*.c os/*.c)
+LIBRARY_SOURCES := host/lib/*.c core/*.c core/host/*.c core/wire/*.c auth/*.c os/*.c
 LIBRARY := $(call objects,obj,$(LIBRARY_SOURCES))
 LOAD := $(call objects,obj,host/load/*.c)
 FILES := $(call objects,obj,host/files/*.c core/files/*.c)
@@ -50,10 +50,10 @@ PERF_COMMON := $(BUILD)/obj/perf.o $(filter-out %/driver_opf.o %/driver_stock.o,
 SCHEDULERS := $(patsubst %.c,$(BUILD)/lib/%.so,$(wildcard schedulers/*.c))
 # A plug-in of the user's own is compiled with these.
 SCHEDULER_HEADERS := $(addprefix $(BUILD)/include/,$(wildcard core/*.h core/*/*.h))
-TEST_COMMON := $(call objects,sanitized,$(CORE_SOURCES) schedulers/*.c tests/support/fixture.c \
-	tests/support/sim.c)
+TEST_COMMON := $(call objects,sanitized,$(CORE_SOURCES) auth/*.c schedulers/*.c \
+	$(addprefix tests/support/,auth.c fixture.c sim.c))
 # The unit tests' folders mirror those of the sources, and their programs all go in BUILD/tests.
-TEST_SOURCES := $(wildcard tests/core/*.c tests/core/*/*.c tests/host/*.c tests/schedulers/*.c)
+TEST_SOURCES := $(wildcard $(addprefix tests/,auth/*.c core/*.c core/*/*.c host/*.c schedulers/*.c))
 TEST_PROGRAMS := $(addprefix $(BUILD)/tests/,$(basename $(notdir $(TEST_SOURCES))))
 TESTS := $(filter $(BUILD)/tests/test_%,$(TEST_PROGRAMS))
 THREAD_TESTS := $(filter $(BUILD)/tests/threads_%,$(TEST_PROGRAMS))
@@ -117,8 +117,10 @@ run_fuzzers = for fuzzer in $(FUZZERS); do mkdir -p $$fuzzer.corpus; \
 fuzz: $(FUZZERS)
 	@$(call run_fuzzers,-max_total_time=$(FUZZ_SECONDS) $$fuzzer.corpus)
 
+# Each run of the fuzzer dhchap does a key exchange, so it gets fewer.
 fuzz-short: $(FUZZERS)
-	@$(call run_fuzzers,-seed=1 -runs=10000 -len_control=0)
+	@$(call run_fuzzers,-seed=1 -len_control=0 \
+		-runs=$$([ $${fuzzer##*/} = dhchap ] && echo 2000 || echo 10000))
 
 clean:
 	rm -rf $(BUILD)
@@ -247,7 +249,8 @@ $(THREAD_TESTS): $$(call test_object,threaded,$$(@F)) \
 	$(CC) $(SANITIZE_THREADS) -pthread -o $@ $^ -lcmocka
 
 $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzzed/tests/fuzz/%.o \
-		$(call objects,fuzzed,$(CORE_SOURCES) tests/support/fixture.c tests/support/script.c)
+		$(call objects,fuzzed,$(CORE_SOURCES) auth/*.c \
+			$(addprefix tests/support/,auth.c fixture.c script.c))
 	@mkdir -p $(@D)
 	$(FUZZ_CC) $(SANITIZE) -fsanitize=fuzzer -o $@ $^ -lcmocka
 

@@ -28,6 +28,7 @@ from nvmeopf.errors import ServerError as ServerError
 from nvmeopf.errors import StoreError as StoreError
 from nvmeopf.errors import TargetError as TargetError
 from nvmeopf.errors import TooLargeError as TooLargeError
+from nvmeopf.errors import TooManyLoginsError as TooManyLoginsError
 from nvmeopf.errors import UnreachableError as UnreachableError
 from nvmeopf.experiment.runner import Estimate as Estimate
 from nvmeopf.experiment.runner import RunResult as RunResult
@@ -44,8 +45,11 @@ from nvmeopf.files.volume import FileProblem as FileProblem
 from nvmeopf.files.volume import VolumeFile as VolumeFile
 from nvmeopf.files.volume import VolumeFiles as VolumeFiles
 from nvmeopf.schema.access import AuditEntry as AuditEntry
+from nvmeopf.schema.access import AuditFilter as AuditFilter
+from nvmeopf.schema.access import Exposure as Exposure
 from nvmeopf.schema.access import IssuedToken as IssuedToken
 from nvmeopf.schema.access import NewToken as NewToken
+from nvmeopf.schema.access import Revocation as Revocation
 from nvmeopf.schema.access import Token as Token
 from nvmeopf.schema.base import Page as Page
 from nvmeopf.schema.base import every as every
@@ -60,6 +64,7 @@ from nvmeopf.schema.cluster import NewTarget as NewTarget
 from nvmeopf.schema.cluster import Up as Up
 from nvmeopf.schema.hosts import Connection as Connection
 from nvmeopf.schema.hosts import NewHost as NewHost
+from nvmeopf.schema.keys import HostKey as HostKey
 from nvmeopf.schema.marks import Mark as Mark
 from nvmeopf.schema.marks import Marks as Marks
 from nvmeopf.schema.runs import NewRun as NewRun

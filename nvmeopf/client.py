@@ -13,12 +13,13 @@ from pydantic import BaseModel, ValidationError
 
 from nvmeopf.errors import AuthenticationError, InputError, NotFoundError, ServerError
 from nvmeopf.schema import cluster
-from nvmeopf.schema.access import AuditEntry, IssuedToken, NewToken, Token
+from nvmeopf.schema.access import AuditEntry, AuditFilter, IssuedToken, NewToken, Revocation, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.errors import Failure, from_wire
 from nvmeopf.schema.fields import is_name
 from nvmeopf.schema.hosts import Connection
+from nvmeopf.schema.keys import HostKey
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, UpResult
@@ -29,6 +30,7 @@ from nvmeopf.validation import quote
 _Model = TypeVar("_Model", bound=BaseModel)
 
 _RETRY_PAUSES = (0.2, 1)
+_WITH_BODY = {"Prefer": "return=representation"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -108,6 +110,9 @@ class TenantsClient(_Resource):
     def get(self, name: str) -> Tenant:
         return self._http.ask(Tenant, "GET", _path("tenant", name))
 
+    def keys(self, name: str) -> Page[HostKey]:
+        return self._http.ask(Page[HostKey], "POST", f"{_path('tenant', name)}/reveal-keys")
+
     def connections(self, name: str) -> Page[Connection]:
         return self._http.ask(Page[Connection], "GET", f"{_path('tenant', name)}/connections")
 
@@ -124,8 +129,7 @@ class TenantsClient(_Resource):
         return self._http.ask(Disconnection, "POST", path, change)
 
     def delete(self, name: str) -> Disconnection:
-        headers = {"Prefer": "return=representation"}
-        return self._http.ask(Disconnection, "DELETE", _path("tenant", name), headers=headers)
+        return self._http.ask(Disconnection, "DELETE", _path("tenant", name), headers=_WITH_BODY)
 
 
 class ClusterClient(_Resource):
@@ -247,13 +251,16 @@ class TokensClient(_Resource):
     def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Token]:
         return self._http.page(Page[Token], "/tokens", after, limit)
 
-    def revoke(self, name: str) -> None:
-        self._http.send("DELETE", _path("token", name))
+    def revoke(self, name: str) -> Revocation:
+        return self._http.ask(Revocation, "DELETE", _path("token", name), headers=_WITH_BODY)
 
 
 class AuditClient(_Resource):
-    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
-        return self._http.page(Page[AuditEntry], "/audit", after, limit)
+    def page(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, only: AuditFilter | None = None
+    ) -> Page[AuditEntry]:
+        filters = only.model_dump(mode="json", exclude_none=True) if only else {}
+        return self._http.page(Page[AuditEntry], "/audit", after, limit, **filters)
 
 
 def _tls(ca_file: Path | None, certificate: Path | None) -> ssl.SSLContext:

@@ -34,7 +34,11 @@ class TooLargeError(InputError):
 
 
 class AuthenticationError(InputError):
-    """The token is missing, unknown or revoked."""
+    """The token is missing, unknown, expired or revoked."""
+
+
+class TooManyLoginsError(AuthenticationError):
+    """The same, from an address that has failed too often of late."""
 
 
 class ForbiddenError(InputError):

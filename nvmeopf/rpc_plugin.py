@@ -25,6 +25,7 @@ def key_in(path: str) -> str:
 _TEXT: dict[str, Any] = {}
 _NUMBER = {"type": int}
 _SIZE = {"type": size}
+_KEY = {"type": key_in, "metavar": "KEY_FILE"}
 _FLAG = {"action": "store_const", "const": True}
 _DEVICE = {
     "bdev": _TEXT,
@@ -64,12 +65,23 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     "opf_queue_limits": ("List the subsystems that may open no more queues", {}),
     "opf_tenant_delete": ("Forget a tenant's policy", {"subnqn": _TEXT, "--hostnqn": _TEXT}),
     "opf_evict": ("Disconnect hosts that are no longer allowed", {"--subnqn": _TEXT}),
+    "opf_host_set_keys": (
+        "Replace the keys that a host must prove. With none, it needs none",
+        {
+            "subnqn": _TEXT,
+            "hostnqn": _TEXT,
+            "--dhchap-key": _KEY,
+            "--dhchap-ctrl-key": _KEY,
+            "--tls-key": _KEY,
+        },
+    ),
+    "opf_host_list_keys": ("List the IDs of hosts' keys", {"--subnqn": _TEXT}),
     "opf_key_add": (
-        "Hold a DH-HMAC-CHAP key in memory, under a name",
-        {"name": _TEXT, "key": {"type": key_in, "metavar": "KEY_FILE"}},
+        "Put a key for the stock transport in SPDK's keyring",
+        {"name": _TEXT, "key": _KEY},
     ),
     "opf_key_delete": ("Forget a key", {"name": _TEXT}),
-    "opf_get_info": ("Show the target's SPDK, and whether it can authenticate hosts", {}),
+    "opf_get_info": ("Show the target's SPDK, and its features", {}),
     "opf_get_options": ("Show the transport's options", {}),
     "opf_set_options": (
         "Change the transport's options",

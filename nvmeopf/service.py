@@ -12,17 +12,19 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nvmeopf.paths import home_dir
-from nvmeopf.store.audit import AuditService
+from nvmeopf.store.audit import AuditService, keep_pruning
 from nvmeopf.store.context import Context
 from nvmeopf.store.database import Database
 from nvmeopf.tenants.tokens import TokensService, authenticate
 
 if TYPE_CHECKING:
     from nvmeopf import Stats, TenantStats, WindowChoice, Workload
+    from nvmeopf.cluster.health import Health
     from nvmeopf.cluster.service import ClusterService
     from nvmeopf.runs.service import RunsService
     from nvmeopf.tenants.service import TenantsService
@@ -57,13 +59,24 @@ class Service:
         self._context = Context(home, database, notify, f"user:{_login()}")
 
     def with_token(
-        self, token: str, device_folders: Iterable[Path] = (), *, allow_programs: bool = False
+        self,
+        token: str,
+        device_folders: Iterable[Path] = (),
+        *,
+        allow_programs: bool = False,
+        source: str | None = None,
     ) -> Service:
-        """The home with a token's rights. New file devices must be in it or `device_folders`."""
+        """The home with a token's rights. New file devices must be in it or `device_folders`.
+
+        `source` is the caller's address, for the audit log.
+        """
         narrowed = copy.copy(self)
         context = authenticate(self._context, token)
         narrowed._context = replace(
-            context, device_folders=tuple(device_folders), allows_programs=allow_programs
+            context,
+            device_folders=tuple(device_folders),
+            allows_programs=allow_programs,
+            source=source,
         )
         return narrowed
 
@@ -99,6 +112,14 @@ class Service:
 
         return all_stats(self._context, target, timeout)
 
+    def scrape(self, timeout: float) -> tuple[Stats, Health]:
+        """What /metrics shows. Its histograms have one bucket to a power of two."""
+        from nvmeopf.cluster.health import health
+        from nvmeopf.cluster.stats import all_stats
+
+        stats = all_stats(self._context, None, timeout, precision=0)
+        return stats, health(self._context, {name for name, up in stats.targets.items() if up})
+
     def tenant_stats(self, name: str) -> TenantStats:
         from nvmeopf.cluster.stats import tenant_stats
 
@@ -113,14 +134,20 @@ class Service:
         """Raise StoreError unless the store answers."""
         self._context.database.ping()
 
-    def watch(self, stop: threading.Event) -> None:
-        """Restart targets and runs that die, and mend what drifts, until `stop` is set."""
+    def watch(self, stop: threading.Event, audit_retention: timedelta | None = None) -> None:
+        """Restart targets and runs that die, and mend what drifts, until `stop` is set.
+
+        With `audit_retention`, it also deletes the audit log's entries that are older than that.
+        """
         from nvmeopf.reconciler.watch import watch
         from nvmeopf.runs.queue import watch_runs
 
         self._context.require_admin()
         context = replace(self._context, actor="reconciler")
         threading.Thread(target=watch_runs, args=[context, stop], daemon=True).start()
+        if audit_retention:
+            pruning = [context, stop, audit_retention]
+            threading.Thread(target=keep_pruning, args=pruning, daemon=True).start()
         watch(context, stop)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Sizes, durations and link speeds as people write them."""
 
 import re
+from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
 
@@ -18,6 +19,7 @@ _SPEED = re.compile(
 )
 _SPEED_UNITS = {"T": 10**12, "G": 10**9, "M": 10**6}
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) *([uµμm]?s)")
+_PERIOD_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION_UNITS = {"s": 10**6, "ms": 1000}
 
 
@@ -71,6 +73,15 @@ def parse_duration(value: object) -> int:
     if microseconds.denominator != 1:
         raise ValueError(f"{value!r} is not a whole number of microseconds")
     return int(microseconds)
+
+
+def parse_period(value: object) -> timedelta:
+    """From "45s", "30m", "12h", "90d" or "2w", up to a hundred years."""
+    match = re.fullmatch(r"([0-9]{1,10}) *([smhdw])", _typed(value))
+    seconds = int(match[1]) * _PERIOD_UNITS[match[2]] if match else 0
+    if not 0 < seconds <= 36500 * _PERIOD_UNITS["d"]:
+        raise ValueError(f"{str(value)[:40]!r} is not a period; write it like 30m, 12h or 90d")
+    return timedelta(seconds=seconds)
 
 
 def format_duration(microseconds: int) -> str:

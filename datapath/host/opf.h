@@ -74,6 +74,16 @@ struct opf_options {
 	 * to a target that asks. Default: $OPF_DHCHAP_KEY_FILE.
 	 */
 	const char *key_file;
+	/*
+	 * A file with the controller's DH-HMAC-CHAP key. With it, a target that does not prove that
+	 * key is refused. Default: $OPF_DHCHAP_CTRL_KEY_FILE.
+	 */
+	const char *ctrl_key_file;
+	/*
+	 * A file with the host's TLS key, as "NVMeTLSkey-1:...:". With it, every connection uses
+	 * TLS or fails. Default: $OPF_TLS_KEY_FILE.
+	 */
+	const char *tls_key_file;
 };
 
 #define OPF_OPTIONS(...) ((struct opf_options){.size = sizeof(struct opf_options), __VA_ARGS__})
@@ -104,6 +114,7 @@ struct opf_info {
 	uint64_t reconnects; /* That have succeeded. */
 	uint64_t is_reconnecting;
 	uint64_t session; /* Its ID in opf_list_sessions(). It is never 0, and never changes. */
+	uint64_t has_tls;
 };
 
 /* Pass sizeof(*info) as `size`. */

@@ -8,6 +8,7 @@ from fastapi_offline import FastAPIOffline
 from nvmeopf.api import access, cluster, monitoring, runs, tenants
 from nvmeopf.api.dependencies import ANY_ROUTE, ServerSettings, check_query, failures
 from nvmeopf.api.errors import BodyLimit, handle_errors
+from nvmeopf.api.logins import FailedLogins
 from nvmeopf.service import Service
 
 _DESCRIPTION = """
@@ -32,6 +33,7 @@ def create_app(service: Service, settings: ServerSettings | None = None) -> Fast
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.settings = service, settings or ServerSettings()
+    app.state.failed_logins = FailedLogins(app.state.settings.max_failed_logins)
     for router in (
         tenants.router,
         cluster.router,

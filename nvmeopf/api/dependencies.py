@@ -1,5 +1,6 @@
 """What the routes have in common: the caller, parameters, and the errors that they document."""
 
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,16 +23,19 @@ class ServerSettings(BaseModel):
     public_metrics: bool = False
     device_folders: list[Path] = []
     allow_programs: bool = False
+    max_failed_logins: int = 20
+    audit_retention: timedelta | None = None
 
 
 _MEANINGS = {
     400: "The body is not JSON.",
-    401: "The token is missing, unknown or revoked.",
+    401: "The token is missing, unknown, expired or revoked.",
     403: "The token's role does not allow this.",
     404: "There is no such thing, or none that the token may see.",
     409: "The name or port is taken, the device is full, or its state does not allow this.",
     413: "The request is too large.",
     422: "A value is wrong. `field` says which.",
+    429: "The token is wrong, as too many from this address have been.",
     503: "A target or the store is not available.",
 }
 
@@ -45,20 +49,30 @@ def caller(request: Request, credentials: Credentials) -> Service:
         raise AuthenticationError("send a token, as in 'Authorization: Bearer TOKEN'")
     service: Service = request.app.state.service
     settings: ServerSettings = request.app.state.settings
-    return service.with_token(
-        credentials.credentials, settings.device_folders, allow_programs=settings.allow_programs
-    )
+    source = request.client.host if request.client else None
+    try:
+        return service.with_token(
+            credentials.credentials,
+            settings.device_folders,
+            allow_programs=settings.allow_programs,
+            source=source,
+        )
+    except AuthenticationError:
+        request.app.state.failed_logins.note(source)
+        raise
 
 
 def failures(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Failure, "description": _MEANINGS[status]} for status in statuses}
 
 
-ANY_ROUTE = failures(401, 403, 413, 422, 503)
+ANY_ROUTE = failures(401, 403, 413, 422, 429, 503)
 
 Caller = Annotated[Service, Depends(caller)]
 After = Annotated[str | None, Query(description="The `next` of the page before.")]
 OnTarget = Annotated[str | None, Query(description="Only what is on this target.")]
+REPRESENTATION = "return=representation"
+Prefer = Annotated[str, Header(description=f"`{REPRESENTATION}` asks for an answer with a body.")]
 Key = Annotated[
     str | None,
     Header(max_length=255, description="Any text that is unique to this request, such as a UUID."),

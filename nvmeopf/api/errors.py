@@ -11,9 +11,12 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from nvmeopf.api.logins import WINDOW_SECONDS
 from nvmeopf.errors import InputError, NvmeopfError, TooLargeError
 from nvmeopf.schema.errors import Failure, Problem, to_wire
 from nvmeopf.validation import first_problem
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
 
 
 def _respond(status: int, failure: Failure, headers: Mapping[str, str] | None = None) -> Response:
@@ -28,7 +31,7 @@ def _http_failure(status: int, message: str, headers: Mapping[str, str] | None =
 
 def _error_response(error: NvmeopfError) -> Response:
     status, failure = to_wire(error)
-    return _respond(status, failure, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+    return _respond(status, failure, _HEADERS.get(status))
 
 
 def _invalid(error: RequestValidationError) -> Response:

@@ -106,7 +106,8 @@ def serve(host: str, port: int, *, workers: int, tls: Tls, settings: ServerSetti
             _log.warning("Tokens will cross the network as plain text. Use --tls-cert")
         os.environ[ENVIRONMENT_KEY] = settings.model_dump_json()
         stop = threading.Event()
-        threading.Thread(target=service.watch, args=[stop], daemon=True).start()
+        watching = [stop, settings.audit_retention]
+        threading.Thread(target=service.watch, args=watching, daemon=True).start()
         try:
             uvicorn.run(
                 f"{__name__}:worker_app",

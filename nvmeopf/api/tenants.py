@@ -3,11 +3,21 @@
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
 
-from nvmeopf.api.dependencies import After, Caller, Key, Limit, OnTarget, failures
+from nvmeopf.api.dependencies import (
+    REPRESENTATION,
+    After,
+    Caller,
+    Key,
+    Limit,
+    OnTarget,
+    Prefer,
+    failures,
+)
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.hosts import Connection
+from nvmeopf.schema.keys import HostKey
 from nvmeopf.schema.stats import Stats, TenantStats
 from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
 from nvmeopf.schema.workload import WindowChoice, Workload
@@ -15,10 +25,8 @@ from nvmeopf.schema.workload import WindowChoice, Workload
 router = APIRouter(tags=["tenants"])
 window_router = APIRouter(tags=["window"])
 
-_REPRESENTATION = "return=representation"
-_Prefer = Annotated[str, Header(description=f"`{_REPRESENTATION}` asks for an answer with a body.")]
 _REMOVED: dict[int | str, dict[str, Any]] = {
-    200: {"model": Disconnection, "description": f"With `Prefer: {_REPRESENTATION}`."},
+    200: {"model": Disconnection, "description": f"With `Prefer: {REPRESENTATION}`."},
     204: {
         "headers": {
             "Disconnected-Hosts": {
@@ -73,13 +81,19 @@ def preview_disconnection(service: Caller, name: str, change: TenantChange) -> D
 
 
 @router.delete("/tenants/{name}", status_code=204, responses=_REMOVED | failures(404))
-def delete_tenant(service: Caller, name: str, prefer: _Prefer = "") -> Response:
+def delete_tenant(service: Caller, name: str, prefer: Prefer = "") -> Response:
     """Cuts its connections before it answers, revokes its tokens, and **destroys its data**."""
     done = service.tenants.delete(name)
-    if _REPRESENTATION in prefer.lower():
+    if REPRESENTATION in prefer.lower():
         return Response(done.model_dump_json(), media_type="application/json")
     hosts = sorted({quote(each.hostnqn, safe=":/@") for each in done.disconnected or ()})
     return Response(None, 204, {"Disconnected-Hosts": ", ".join(hosts)} if hosts else None)
+
+
+@router.post("/tenants/{name}/reveal-keys", responses=failures(404))
+def reveal_tenant_keys(service: Caller, name: str) -> Page[HostKey]:
+    """The keys of each host that has any, all on one page. The audit log notes who asked."""
+    return service.tenants.keys(name)
 
 
 @router.get("/tenants/{name}/connections", responses=failures(404))

@@ -1,6 +1,7 @@
 """nvmeopf tenant connect, and disconnect"""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from nvmeopf.nodes.base import LOCAL, BaseNode
 from nvmeopf.nodes.fleet import Fleet
 from nvmeopf.schema.cluster import check_destination
 from nvmeopf.schema.fields import SUBNQN_PREFIX
+from nvmeopf.schema.keys import KEY_KINDS
 from nvmeopf.schema.tenants import Tenant
 from nvmeopf.system.linux import kernel_host
 from nvmeopf.system.linux.connect_script import script
@@ -34,6 +36,16 @@ def _where(command: Command) -> Command:
         "--ssh", metavar="[USER@]HOST[:PORT]", help="Do it on that machine, over SSH."
     )
     return node(ssh(command))
+
+
+def _key_file(kind: str, what: str) -> Callable[[Command], Command]:
+    variable = KEY_KINDS[kind][1]
+    return click.option(
+        f"--{kind.replace('_', '-')}-file",
+        envvar=variable,
+        type=click.Path(path_type=Path, readable=False),
+        help=f"A local file with {what}. Default: ${variable}, or else the store's.",
+    )
 
 
 def _destination_of(node: str) -> str | None:
@@ -68,6 +80,8 @@ def _require_root(machine: BaseNode, way: str) -> None:
 def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
     if login.is_loopback:
         notify(f"The target listens on {login.address}, so this works only on its own machine.")
+    if login.secrets():
+        notify("The script holds the host's keys. Pipe it to sh, or keep it from other users.")
     path = Path(f"/dev/disk/by-id/nvme-uuid.{tenant.uuid}")
     return {"path": path, "script": script(login, path, persist=persist)}
 
@@ -76,12 +90,9 @@ def _script(tenant: Tenant, login: Login, *, persist: bool) -> dict[str, Any]:
 @click.argument("name")
 @_where
 @click.option("--host", metavar="NQN", help="Which of the tenant's hosts to connect as.")
-@click.option(
-    "--key-file",
-    envvar="OPF_DHCHAP_KEY_FILE",
-    type=click.Path(path_type=Path, readable=False),
-    help="A local file with the host's DH-HMAC-CHAP key. Default: $OPF_DHCHAP_KEY_FILE.",
-)
+@_key_file("key", "the host's DH-HMAC-CHAP key")
+@_key_file("ctrl_key", "the key that the target must prove")
+@_key_file("tls_key", "the host's TLS key")
 @click.option("--header-digest", is_flag=True, help="Check each PDU's header by CRC-32C.")
 @click.option("--data-digest", is_flag=True, help="Check each PDU's data by CRC-32C.")
 @click.option(
@@ -104,7 +115,7 @@ def connect_command(
         raise InputError("runs nothing, so it takes no --node or --ssh", "--script")
     machine = None if as_script else _machine(node, ssh)
     tenant = backend().tenants.get(name)
-    login = login_for(tenant, machine, **settings)
+    login = login_for(tenant, machine, backend().tenants.keys, **settings)
     facts = {"tenant": tenant.name, "subnqn": login.subnqn, "hostnqn": login.hostnqn}
     if not machine:
         made = _script(tenant, login, persist=persist)

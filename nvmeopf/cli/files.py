@@ -22,8 +22,16 @@ def files_command() -> None:
     """List, copy, remove and check the files on a tenant's volume."""
 
 
+def with_keys(name: str) -> "nvmeopf.Tenant":
+    """The tenant, with all that our own hosts need to connect to it."""
+    from nvmeopf.files.settings import carrying_keys
+
+    tenants = backend().tenants
+    return carrying_keys(tenants.get(name), tenants.keys)
+
+
 def _files(tenant: str) -> "nvmeopf.VolumeFiles":
-    return nvmeopf.VolumeFiles.of(backend().tenants.get(tenant), notify)
+    return nvmeopf.VolumeFiles.of(with_keys(tenant), notify)
 
 
 def _shown(name: str) -> str:

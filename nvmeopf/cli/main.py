@@ -16,6 +16,7 @@ _COMMANDS = {
     "cluster": ["up", "down", "status", "doctor", "target", "device"],
     "tenants": ["tenant", "window"],
     "top": ["top"],
+    "monitoring": ["monitoring"],
     "access": ["token", "audit", "serve"],
     "experiments": ["run", "report", "compare", "tune"],
     "runs": ["runs"],
@@ -23,7 +24,7 @@ _COMMANDS = {
     "mount": ["exec", "mount"],
     "deploy": ["build", "inventory", "deploy"],
 }
-_LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "serve")
+_LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "serve", "monitoring")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 

@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 import click
 
 import nvmeopf
+from nvmeopf.cli.files import with_keys
 from nvmeopf.cli.main import Interrupted
-from nvmeopf.cli.options import PATH, backend, given, server_options
+from nvmeopf.cli.options import PATH, given, server_options
 from nvmeopf.cli.output import TextTable, notify, plain_console
 from nvmeopf.errors import InputError
 from nvmeopf.system.files import write_whole
@@ -110,7 +111,7 @@ def exec_command(
     parsed = parse(nvmeopf.Tuning, given(tuning))
     _check_report(report)
     result = nvmeopf.execute(
-        backend().tenants.get(tenant),
+        with_keys(tenant),
         command,
         at=at,
         tuning=parsed,
@@ -140,7 +141,7 @@ def mount_command(
     """Mount a tenant's volume on the empty FOLDER, until Ctrl-C or `fusermount3 -u FOLDER`."""
     parsed = parse(nvmeopf.Tuning, given(tuning | {"latency_depth": tuning["depth"]}))
     _check_report(report)
-    with nvmeopf.mount(backend().tenants.get(tenant), folder, tuning=parsed, notify=notify) as made:
+    with nvmeopf.mount(with_keys(tenant), folder, tuning=parsed, notify=notify) as made:
         # A signal is the usual way to end, and so is no failure.
         with suppress(Interrupted):
             click.echo(f"The files of {tenant} are in {made.folder}. Ctrl-C unmounts them.")

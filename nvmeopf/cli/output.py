@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-    from nvmeopf import Connection, Page, Sharing
+    from nvmeopf import Connection, HostKey, Page, Sharing
     from nvmeopf.schema.tenants import P99
 
 TIME = "%Y-%m-%d %H:%M:%S"
@@ -134,6 +134,15 @@ def if_known(ask: Callable[[str], "Page[Connection]"], name: str) -> list["Conne
     with suppress(TargetError):
         return ask(name).items
     return None
+
+
+def key_lines(hosts: Sequence["HostKey"]) -> list[str]:
+    labels = {"key": "Host key", "ctrl_key": "Controller key", "tls_key": "TLS key"}
+    lines = []
+    for host in hosts:
+        keys = ((f"    {labels[kind]}", key) for kind, key in host.present().items())
+        lines += [host.hostnqn, *labelled(keys, 20)]
+    return lines
 
 
 def describe(connection: "Connection") -> str:

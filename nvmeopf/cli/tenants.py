@@ -46,7 +46,11 @@ _TERMS = {
     "pattern": ("PATTERN|auto", "Its usual I/O, for --window auto: read (the default), write, rw."),
     "io_size": ("SIZE|auto", "Its usual I/O size, for --window auto. Default: 4KiB."),
     "depth": ("N|auto", "Its usual queue depth, for --window auto. Default: 128."),
-    "auth": ("none|dhchap", "With dhchap, each host must prove a key, which is shown only once."),
+    "auth": (
+        "none|dhchap",
+        "With dhchap, each host must prove a key. By default a host that you name must, unless "
+        "the target is on loopback or the tenant has --allow or --tls.",
+    ),
     "channel": ("auto|tcp|shm", "With auto, hosts on the target's node may use shared memory."),
 }
 
@@ -54,6 +58,8 @@ _TERMS = {
 def _terms(command: Command) -> Command:
     text = "The addresses that its hosts may connect from, such as 192.0.2.0/24."
     command = click.option("--allow", metavar="NETWORK|any", multiple=True, help=text)(command)
+    text = "Encrypt its traffic with TLS. Each host gets a key, and has no other way in."
+    command = click.option("--tls/--no-tls", default=None, help=text)(command)
     for key, (metavar, text) in reversed(_TERMS.items()):
         command = click.option(f"--{key.replace('_', '-')}", metavar=metavar, help=text)(command)
     return command
@@ -77,7 +83,8 @@ def _bandwidth(tenant: Tenant) -> str | None:
 
 def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
     record = f" (met in {tenant.p99_seconds_met} of {tenant.p99_seconds} s)"
-    hosts = [f"{host.hostnqn},{host.hostid}" for host in tenant.hosts]
+    keyed = tenant.keyed_hosts if tenant.auth == "partial" else ()
+    hosts = [f"{it.hostnqn},{it.hostid}{' (key)' * (it.hostnqn in keyed)}" for it in tenant.hosts]
     facts = [
         ("Tenant", tenant.name),
         ("State", f"{tenant.state}: {tenant.problem}" if tenant.problem else tenant.state),
@@ -93,20 +100,21 @@ def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
         ("Channel", tenant.channel),
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
         ("Authentication", tenant.auth),
+        ("TLS", "required" if tenant.tls else "none"),
         ("Subsystem", tenant.connect.subnqn),
-        *(("Host", host) for host in hosts or ["none"]),
+        *(("Host", host) for host in hosts or ["hidden" if tenant.hosts_hidden else "none"]),
         *(("Connected", each) for each in connected),
     ]
     lines = output.labelled(facts, 16)
     if before := cut_off(tenant.disconnected):
         lines = [*before, "", *lines]
     if tenant.new_keys:
-        lines.append("\nThese keys are not shown again. Keep each in a file on its host:")
-        lines += [f"{each.hostnqn}\n    {each.key}" for each in tenant.new_keys]
+        lines.append("\nNew keys. `tenant connect` delivers them, and `tenant keys` saves them:")
+        lines += output.key_lines(tenant.new_keys)
     return [*lines, "", tenant.connect.command] if tenant.connect.command else lines
 
 
-@click.group(cls=LazyGroup, modules={"connect": ["connect", "disconnect"]})
+@click.group(cls=LazyGroup, modules={"connect": ["connect", "disconnect"], "keys": ["keys"]})
 @server_options
 def tenant_command() -> None:
     """Register, change, connect and remove tenants.
@@ -196,7 +204,7 @@ def show_command(name: str) -> None:
     "renew_keys",
     metavar="NQN",
     multiple=True,
-    help="Give this host a new key, and cut its connections.",
+    help="Give this host new keys, and cut its connections.",
 )
 @yes_option
 @common_options

@@ -25,7 +25,7 @@ from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.status import Change, Device, Diagnosis, Node, Status, Target, UpResult
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.store.inventory import Usage, inventory
+from nvmeopf.store.inventory import inventory
 from nvmeopf.store.queries import check_target_filter, page_from_all
 from nvmeopf.validation import parse, quote
 
@@ -75,7 +75,7 @@ def _add(collection: dict[str, Any], kind: str, name: str, new: BaseModel) -> No
 
 @dataclass(frozen=True)
 class ClusterService:
-    """Nodes, targets and devices. Only an admin may use it."""
+    """Nodes, targets and devices. An admin may change them, and a viewer may look."""
 
     _context: Context
 
@@ -88,7 +88,7 @@ class ClusterService:
                 yield
 
     def _stored_target(self, name: str) -> StoredTarget:
-        self._context.require_admin()
+        self._context.require_viewer()
         targets = {each.name: each for each in StoredTarget.all(self._context)}
         return _member(targets, "target", name)
 
@@ -138,7 +138,7 @@ class ClusterService:
             return lifecycle.stop_all_without_store(context, str(store_fault(context) or error))
 
     def status(self) -> Status:
-        self._context.require_admin()
+        self._context.require_viewer()
         return status.status(self._context)
 
     def doctor(self, spec: schema.ClusterSpec | None = None) -> Diagnosis:
@@ -148,7 +148,7 @@ class ClusterService:
 
     def spec(self) -> schema.ClusterSpec:
         """The stored cluster, as a cluster file."""
-        self._context.require_admin()
+        self._context.require_viewer()
         return layout.stored_spec(self._context)
 
     def nodes(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[Node]:
@@ -174,7 +174,7 @@ class ClusterService:
         return page_from_all(self.status().targets, after, limit, lambda target: target.name)
 
     def target(self, name: str) -> Target:
-        self._context.require_admin()
+        self._context.require_viewer()
         found = inventory(self._context)
         _member(found.targets, "target", name)
         return status.target_view(self._context, found, name)
@@ -218,7 +218,7 @@ class ClusterService:
     def devices(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
     ) -> Page[Device]:
-        self._context.require_admin()
+        self._context.require_viewer()
         if target is not None:
             check_target_filter(self._context, target)
         found = inventory(self._context)
@@ -226,11 +226,6 @@ class ClusterService:
         views = in_parallel(partial(status.device_views, self._context, found), names)
         devices = [device for each in views for device in each]
         return page_from_all(devices, after, limit, lambda each: f"{each.target}/{each.name}")
-
-    def space(self) -> list[Usage]:
-        """How much of each device is taken, by the store. No node is asked."""
-        self._context.require_admin()
-        return list(inventory(self._context).usage.values())
 
     def device(self, target: str, name: str) -> Device:
         devices = {device.name: device for device in self.target(target).devices}
@@ -247,6 +242,7 @@ class ClusterService:
         """Measure an idle device on a temporary volume, and store and apply the result."""
         context, request = self._context, request or Calibrate()
         with audited(context, "device.calibrate", f"{target}/{name}", request):
+            context.require_admin()
             stored = self._stored_target(target)
             device = _member({each.name: each for each in stored.row.devices}, "device", name)
             return calibrate(stored, device, request.seconds)

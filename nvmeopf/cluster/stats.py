@@ -7,23 +7,41 @@ from collections.abc import Sequence
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID
 
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget
-from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name
+from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name, volume_name
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.stats import Channels, CoreStats, DeviceStats, Sharing, Stats, TenantStats
 from nvmeopf.spdk import rpc
 from nvmeopf.spdk.live import Record, controllers, counts, schedulers
 from nvmeopf.store import queries
-from nvmeopf.store.context import Context
+from nvmeopf.store.context import HIDDEN, Context
 from nvmeopf.store.tables import TenantRow
 
 # Eight buckets to a power of two.
 _PRECISION = 3
+_OF_ACCESS = "hosts", "allow", "key_ids", "tls_key_ids"
+
+
+class _Placed(NamedTuple):
+    """The little that is needed of a tenant's row, of which there may be thousands."""
+
+    name: str
+    uuid: UUID
+    target: str
+    device: str
+
+
+def _placed(context: Context, target: str | None) -> list[_Placed]:
+    columns = TenantRow.name, TenantRow.uuid, TenantRow.target_name, TenantRow.device_name
+    with context.database.transaction() as session:
+        rows = session.execute(queries.visible(context, target).with_only_columns(*columns))
+        return list(map(_Placed._make, rows))
 
 
 def _verdict(entry: Record) -> dict[str, Any]:
@@ -77,8 +95,8 @@ def sharing(target: StoredTarget) -> dict[str, Sharing]:
     return {name: _sharing(each) for name, each in found.items() if each["scheduler"] == "fair"}
 
 
-def _device_stats(target: StoredTarget, rows: list[TenantRow]) -> list[DeviceStats]:
-    own = {row.device_name for row in rows}
+def _device_stats(target: StoredTarget, tenants: Sequence[_Placed]) -> list[DeviceStats]:
+    own = {each.device for each in tenants}
     return [
         DeviceStats(name=name, target=target.name, **dict(each))
         for name, each in sorted(sharing(target).items())
@@ -105,9 +123,11 @@ def _core_stats(target: StoredTarget) -> list[CoreStats]:
     ]
 
 
-def _ask(target: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
-    names = {row.subnqn: row.name for row in rows}
-    only = rows[0].subnqn if len(rows) == 1 else None
+def _ask(
+    target: StoredTarget, tenants: Sequence[_Placed | TenantRow], precision: int = _PRECISION
+) -> list[TenantStats]:
+    names = {SUBNQN_PREFIX + volume_name(each.name, each.uuid): each.name for each in tenants}
+    only = next(iter(names)) if len(names) == 1 else None
     return [
         TenantStats(
             **entry | _verdict(entry) | {"p99_target_us": entry["p99_target_us"] or None},
@@ -115,7 +135,7 @@ def _ask(target: StoredTarget, rows: list[TenantRow]) -> list[TenantStats]:
             target=target.name,
             time=time.time(),
         )
-        for entry in counts(target.daemon.endpoint, only, _PRECISION)
+        for entry in counts(target.daemon.endpoint, only, precision)
         if entry["subnqn"] in names
     ]
 
@@ -143,20 +163,22 @@ def _answers_within(target: StoredTarget, timeout: float) -> bool:
     return False
 
 
-def all_stats(context: Context, only_target: str | None, timeout: float | None) -> Stats:
-    rows = context.database.read(queries.visible(context, only_target))
+def all_stats(
+    context: Context, only_target: str | None, timeout: float | None, precision: int = _PRECISION
+) -> Stats:
+    rows = _placed(context, only_target)
     targets = [each for each in StoredTarget.all(context) if only_target in (None, each.name)]
     if context.only_tenant:
-        targets = [each for each in targets if each.name in {row.target_name for row in rows}]
+        targets = [each for each in targets if each.name in {row.target for row in rows}]
 
     def ask(target: StoredTarget) -> Stats | None:
         if target.is_away:
             return None
         with suppress(TargetError):
             if timeout is None or _answers_within(target, timeout):
-                own = [row for row in rows if row.target_name == target.name]
+                own = [row for row in rows if row.target == target.name]
                 return Stats(
-                    tenants=_ask(target, own),
+                    tenants=_ask(target, own, precision),
                     devices=_device_stats(target, own),
                     cores=_core_stats(target),
                     targets={},
@@ -179,13 +201,14 @@ def connected(target: StoredTarget, subnqn: str | None = None) -> list[Connectio
         raise TargetError(f"target {target.name}: {OUT_OF_REACH}")
     if not target.daemon.pid:
         return []
+    hidden = HIDDEN if target.context.role == "viewer" else None
     queues: Counter[tuple[str, str, str]] = Counter()
     for each in controllers(target.daemon.endpoint, subnqn):
         if each["subnqn"].startswith(SUBNQN_PREFIX):
             tenant = tenant_name(each["subnqn"])
             queues[tenant, each["hostnqn"], each["address"]] += each["io_queues"]
     return [
-        Connection(tenant=tenant, hostnqn=hostnqn, address=address, io_queues=count)
+        Connection(tenant=tenant, hostnqn=hidden or hostnqn, address=address, io_queues=count)
         for (tenant, hostnqn, address), count in sorted(queues.items())
     ]
 
@@ -201,14 +224,16 @@ def cut_off_by(
     target: StoredTarget, subnqn: str, old: TenantSettings, new: TenantSettings
 ) -> list[Connection] | None:
     """The connections that the tenant's `new` settings shut out, or ask for another key."""
-    if (old.hosts, old.allow, old.key_ids) == (new.hosts, new.allow, new.key_ids):
+    if all(getattr(old, key) == getattr(new, key) for key in _OF_ACCESS):
         return []
     hosts, networks = {host.hostnqn for host in new.hosts}, list(map(ip_network, new.allow))
 
     def stays(each: Connection) -> bool:
         is_allowed = not networks or any(ip_address(each.address) in net for net in networks)
-        has_its_key = old.key_ids.get(each.hostnqn) == new.key_ids.get(each.hostnqn)
-        return each.hostnqn in hosts and is_allowed and has_its_key
+        keys = {
+            (it.key_ids.get(each.hostnqn), it.tls_key_ids.get(each.hostnqn)) for it in (old, new)
+        }
+        return each.hostnqn in hosts and is_allowed and len(keys) == 1
 
     found = if_known(target, subnqn)
     return found and [each for each in found if not stays(each)]

@@ -37,12 +37,15 @@ class LiveProblems:
 
     target: str | None = None
     devices: dict[str, str] = field(default_factory=dict)
+    # By drive, what its SMART log says.
+    smart: dict[str, Record] = field(default_factory=dict)
 
 
 def _device_problems(device: Record) -> Iterator[str]:
     if "problem" in device:
         yield device["problem"]
-    if lost := [tenant_name(it["name"]) for it in device["volumes"] if it.get("lost_writes")]:
+    lost = [tenant_name(it["name"]) for it in device["volumes"] if it.get("lost_writes")]
+    if lost or device.get("lost_writes"):
         yield (
             f"a sync has failed, so writes of {', '.join(sorted(lost))} may be lost, and their "
             "flushes fail. Once a host has seen that, disconnect all of the tenant's hosts, "
@@ -74,8 +77,10 @@ def _queue_problem(limits: Record) -> str | None:
     )
 
 
-def live_problems(target: StoredTarget) -> LiveProblems:
-    calls: list[rpc.Call] = [("opf_device_list", {}), ("opf_queue_limits", {}), GET_MARKS]
+def live_problems(target: StoredTarget, *, volumes: bool = True) -> LiveProblems:
+    """Without `volumes` no problem names a tenant, and the target has far less to write."""
+    listing: rpc.Call = ("opf_device_list", {} if volumes else {"name": ""})
+    calls: list[rpc.Call] = [listing, ("opf_queue_limits", {}), GET_MARKS]
     try:
         devices, limits, marks = rpc.call_all(target.daemon.endpoint, calls, timeout=10)
     except TargetError:
@@ -87,6 +92,7 @@ def live_problems(target: StoredTarget) -> LiveProblems:
     return LiveProblems(
         queue_problem or marks_problem(target, marks),
         {name: text for name, text in found.items() if text} | _lost_drives(target, devices),
+        {each["bdev"]: each["smart"] for each in devices if "smart" in each},
     )
 
 
@@ -252,7 +258,7 @@ def _loopback_warnings(found: Inventory) -> list[str]:
 def tenant_problems(context: Context) -> dict[str, str]:
     failed = select(TenantRow).where(TenantRow.problem.is_not(None), TenantRow.state != "wiping")
     rows = context.database.read(failed.order_by(TenantRow.name))
-    return {row.name: str(row.problem) for row in rows}
+    return {row.name: context.shown(str(row.problem)) for row in rows}
 
 
 def status(context: Context) -> Status:

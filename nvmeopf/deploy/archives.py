@@ -19,7 +19,7 @@ from nvmeopf.system.files import write_whole
 from nvmeopf.system.locks import named_lock
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_SHIPPED = ("ansible", "datapath", "experiments")
+_SHIPPED = ("ansible", "datapath", "experiments", "monitoring")
 _NOT_SHIPPED = ("datapath/build/", "datapath/tests/")
 
 

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from nvmeopf.errors import InputError
 from nvmeopf.schema.base import Input
 from nvmeopf.schema.cluster import SpdkPrefix
+from nvmeopf.schema.fields import Period
 from nvmeopf.units import parse_size
 from nvmeopf.validation import parse, quote, unknown_key
 
@@ -67,6 +68,7 @@ class DeploySettings(Input):
     api_tls_cert: _Path | None = None
     api_tls_key: _Path | None = None
     api_tls_client_ca: _Path | None = None
+    api_audit_retention: Period | None = None
     api_wheels: _Path | None = None
 
     stop_targets: bool = False

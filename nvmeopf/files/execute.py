@@ -160,7 +160,7 @@ def execute(
     with Fleet() as fleet, stage([fleet.node(host, host) for host in hosts]) as staged:
         library = staged.share(library) if hosts else library
         variables = preloading(library, files.volume, tuning or Tuning(), folder, staged.reports)
-        variables["OPF_FILES_JOB"] = str(job)
+        variables |= {"OPF_FILES_JOB": str(job), **files.share_keys(staged)}
         program, daemon = (mount and _start_mount(variables, notify)) or (None, None)
         try:
             if program:

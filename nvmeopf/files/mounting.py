@@ -76,6 +76,7 @@ def mount(
             "OPF_FILES_AT": str(path),
             "OPF_FILES_REPORT": str(staged.reports),
             "OPF_FILES_JOB": "",
+            **files.share_keys(staged),
         }
         daemon = MountDaemon(program, "--attached", variables)
         if daemon.refusal:

@@ -1,14 +1,16 @@
 """What the library is told, through the environment."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
 from nvmeopf.errors import ConflictError, TargetError
-from nvmeopf.schema.base import Input
+from nvmeopf.schema.base import Input, Page
 from nvmeopf.schema.fields import BLOCK_SIZE, AnyCase, Channel, Number
+from nvmeopf.schema.keys import KEY_KINDS, HostKey
 from nvmeopf.schema.tenants import Connect, Tenant
 from nvmeopf.units import KIB, MIB, parse_size
 
@@ -47,10 +49,19 @@ def volume_of(tenant: Tenant) -> Connect:
         raise TargetError(
             f"the tenant {tenant.name} is {tenant.state}: {tenant.problem or stopped}"
         )
+    tenant.require_hosts_shown()
     if not tenant.hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"
         raise ConflictError(f"the tenant {tenant.name} has no host: {fix}")
     return tenant.connect
+
+
+def carrying_keys(tenant: Tenant, fetch: Callable[[str], Page[HostKey]]) -> Tenant:
+    """The tenant with its keys in `new_keys`, unless variables name those that it needs."""
+    needed = tenant.needed_keys(tenant.connect.hostnqn or "")
+    if all(os.environ.get(KEY_KINDS[kind][1]) for kind in needed):
+        return tenant
+    return tenant.model_copy(update={"new_keys": fetch(tenant.name).items})
 
 
 def other_preloads() -> list[str]:
@@ -65,11 +76,10 @@ def environment(volume: Connect, tuning: Tuning) -> dict[str, str]:
     values = {name: getattr(volume, name) for name in names}
     values |= tuning.model_dump(exclude={"channel"})
     texts = {name: int(each) if isinstance(each, bool) else each for name, each in values.items()}
-    key_file = os.environ.get("OPF_DHCHAP_KEY_FILE")
-    optional = {
-        "OPF_CHANNEL": tuning.channel,
-        "OPF_DHCHAP_KEY_FILE": key_file and str(Path(key_file).absolute()),
-    }
+    optional: dict[str, str | None] = {"OPF_CHANNEL": tuning.channel}
+    for _, variable in KEY_KINDS.values():
+        file = os.environ.get(variable)
+        optional[variable] = file and str(Path(file).absolute())
     return {
         f"OPF_FILES_{name.upper()}": "" if each is None else str(each)
         for name, each in texts.items()

@@ -107,6 +107,10 @@ class Stage:
             file.chmod(mode)
             return self.share(file)
 
+    def share_secret(self, text: str) -> Path:
+        """In a file that no other user can read, or find."""
+        return self.share_text(secrets.token_hex(16), text, 0o600)
+
     @property
     def reports(self) -> Path:
         return self.path / "reports"

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -12,8 +13,10 @@ from typing import Literal
 
 import nvmeopf
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, NotFoundError, TargetError
-from nvmeopf.files.settings import Tuning, environment, volume_of
+from nvmeopf.files.settings import Tuning, carrying_keys, environment, volume_of
+from nvmeopf.files.staging import Stage, stage
 from nvmeopf.schema.base import Output
+from nvmeopf.schema.keys import KEY_KINDS, HostKey
 from nvmeopf.schema.tenants import Connect, Tenant
 from nvmeopf.spdk.build import build_part
 from nvmeopf.validation import quote
@@ -81,6 +84,8 @@ class VolumeFiles:
     # The tenant's, for messages.
     name: str = "TENANT"
     notify: Callable[[str], None] = lambda _: None
+    # Those of its host. A key whose variable is set is taken from that file instead.
+    keys: HostKey | None = None
 
     @classmethod
     def of(
@@ -89,8 +94,19 @@ class VolumeFiles:
         """Those of a tenant, or of the tenant that has that name in this machine's home."""
         if isinstance(tenant, str):
             with nvmeopf.Service(notify=notify) as service:
-                tenant = service.tenants.get(tenant)
-        return cls(volume_of(tenant), tenant.name, notify)
+                tenant = carrying_keys(service.tenants.get(tenant), service.tenants.keys)
+        own = (each for each in tenant.new_keys if each.hostnqn == tenant.connect.hostnqn)
+        return cls(volume_of(tenant), tenant.name, notify, next(own, None))
+
+    def share_keys(self, staged: Stage) -> dict[str, str]:
+        """Put its keys in files on the stage, and return the variables that name those."""
+        keys = self.keys.present() if self.keys else {}
+        wanted = {KEY_KINDS[kind][1]: key for kind, key in keys.items()}
+        return {
+            variable: str(staged.share_secret(key))
+            for variable, key in wanted.items()
+            if not os.environ.get(variable)
+        }
 
     def _run(
         self,
@@ -99,12 +115,14 @@ class VolumeFiles:
         variables: dict[str, str] | None = None,
     ) -> bytes:
         reconnect = {"OPF_FILES_RECONNECT": os.environ.get("OPF_FILES_RECONNECT", "")}
-        done = subprocess.run(
-            [build_part("files", None, self.notify) / "bin/opf-files", *words],
-            env=environment(self.volume, Tuning()) | reconnect | (variables or {}),
-            stdin=source,
-            capture_output=True,
-        )
+        with ExitStack() as held:
+            keys = self.share_keys(held.enter_context(stage([]))) if self.keys else {}
+            done = subprocess.run(
+                [build_part("files", None, self.notify) / "bin/opf-files", *words],
+                env=environment(self.volume, Tuning()) | reconnect | keys | (variables or {}),
+                stdin=source,
+                capture_output=True,
+            )
         if not done.returncode:
             return done.stdout
         lines = done.stderr.decode(errors="replace").splitlines()

@@ -4,7 +4,7 @@ import time
 from typing import Any, Literal
 from uuid import UUID
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_serializer, field_validator
 
 from nvmeopf.schema import fields
 from nvmeopf.schema.base import model_of
@@ -24,7 +24,9 @@ class TenantSettings(Terms):
     """All that an operator chose for a tenant but its place and size."""
 
     hosts: list[Host] = Field(default=[])
+    # By host NQN. With `auth: none`, a host that is in the first must still prove its key.
     key_ids: dict[str, str] = Field(default={})
+    tls_key_ids: dict[str, str] = Field(default={})
 
     @classmethod
     def of(cls, row: TenantRow) -> "TenantSettings":
@@ -53,9 +55,26 @@ class TenantSettings(Terms):
 class _Note(TenantSettings):
     """The note that a volume keeps in its device's label. See docs/reference/volumes.md."""
 
-    version: Literal[1, 2, 3]
+    version: Literal[1, 2, 3, 4]
     name: Name
     revision: int = 0
+
+    @field_serializer("key_ids", "tls_key_ids", when_used="json")
+    def _in_order_of_hosts(self, ids: dict[str, str]) -> list[str | None]:
+        """A note has no room for each long NQN three times."""
+        return [ids.get(host.hostnqn) for host in self.hosts]
+
+    @field_validator("key_ids", "tls_key_ids", mode="before")
+    @classmethod
+    def _by_host(cls, ids: Any, info: ValidationInfo) -> Any:
+        if not isinstance(ids, list):
+            return ids
+        pairs = zip(info.data.get("hosts", ()), ids, strict=True)
+        return {host.hostnqn: each for host, each in pairs if each}
+
+    def text(self) -> str:
+        unused = {key for key in ("tls", "key_ids", "tls_key_ids") if not getattr(self, key)}
+        return self.model_dump_json(exclude_none=True, exclude=unused)
 
 
 def next_revision(last: int = 0) -> int:
@@ -65,13 +84,13 @@ def next_revision(last: int = 0) -> int:
 
 def desired(row: TenantRow, *, has_data: bool = True) -> DesiredTenant:
     """What a stored tenant's target should have for it."""
-    note = model_of(_Note, row, version=3)
+    note = model_of(_Note, row, version=4)
     return model_of(
         DesiredTenant,
         row,
         device=row.device_name,
         policy=note.policy(row.auto_window),
-        note=note.model_dump_json(exclude_none=True),
+        note=note.text(),
         has_data=has_data,
     )
 
@@ -87,8 +106,9 @@ def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
         return None
     place = {"target_name": target, "device_name": device, "size": volume["size"]}
     place["block_size"] = volume.get("block_size", BLOCK_SIZE)
+    settings = model_of(TenantSettings, note)
     identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
-    return TenantRow(state="active", keys={}, **identity, **place, **note.columns())
+    return TenantRow(state="active", keys={}, **identity, **place, **settings.columns())
 
 
 def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:

@@ -35,6 +35,8 @@ def desired_state(
             withdrawn.append(row.subnqn)
         elif name not in live.devices or (problem and (name, row.volume) not in live.volumes):
             failures[row.subnqn] = TargetError(f"its device {name}: {problem or 'it is not open'}")
+        elif row.has_keys and (reason := live.release.why_no_keys):
+            failures[row.subnqn] = TargetError(f"its target {reason} {target.name}")
         else:
             tenants.append(desired(row, has_data=row.state != "creating" and name not in volatile))
     return Desired(tenants=tenants, withdrawn=withdrawn), failures
@@ -44,10 +46,8 @@ def _why_hosts_stay_out(row: TenantRow, live: Live) -> str | None:
     if row.state in LEAVING:
         return None
     reasons = (live.release.why_not_host(host["hostnqn"]) for host in row.hosts)
-    if (reason := next(filter(None, reasons), None)) or row.auth == "none":
+    if (reason := next(filter(None, reasons), None)) or not row.has_keys:
         return reason
-    if reason := live.release.why_no_dhchap:
-        return f"no host is let in, because its target cannot authenticate them: {reason}"
     admitted = calls.admitted_hosts(desired(row), live)
     for hostnqn in (host["hostnqn"] for host in row.hosts):
         if hostnqn not in admitted:

@@ -5,6 +5,7 @@ from nvmeopf.schema.base import Output
 
 # The first that matches applies.
 _KINDS: list[tuple[type[errors.NvmeopfError], int, str]] = [
+    (errors.TooManyLoginsError, 429, "too_many_logins"),
     (errors.AuthenticationError, 401, "unauthenticated"),
     (errors.ForbiddenError, 403, "forbidden"),
     (errors.NotFoundError, 404, "not_found"),

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
-from nvmeopf.units import GIB, format_duration, parse_duration, parse_size
+from nvmeopf.units import GIB, format_duration, parse_duration, parse_period, parse_size
 from nvmeopf.validation import quote
 
 # Sizes are multiples of it, and it is a volume's block size unless the volume asks for SECTOR_SIZE.
@@ -52,6 +52,11 @@ def _name(text: str) -> str:
     return text
 
 
+def _period(text: str) -> str:
+    parse_period(text)
+    return text
+
+
 def _latency(value: Any) -> str:
     microseconds = parse_duration(value)
     if not 0 < microseconds <= MAX_LATENCY_US:
@@ -73,6 +78,7 @@ BlockSize = Annotated[Literal[512, 4096], BeforeValidator(parse_size)]
 Window = Annotated[int, Number, Field(ge=1, le=MAX_DEPTH)]
 LatencyBudget = Annotated[int, Number, Field(ge=0, le=MAX_DEPTH)]
 DEFAULT_BUDGETS = {"latency": 8, "throughput": 2}
+Period = Annotated[str, AfterValidator(_period), Field(examples=["90d"])]
 # Text with its unit, in one spelling. parse_duration() gives its microseconds.
 P99Target = Annotated[
     str, BeforeValidator(_latency), WithJsonSchema({"type": "string", "examples": ["2ms"]})

@@ -2,14 +2,24 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from ipaddress import ip_address, ip_network
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    StrictBool,
+    WithJsonSchema,
+    model_validator,
+)
 
+from nvmeopf.errors import ForbiddenError
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.fields import MAX_DEPTH, Auth, BlockSize, Channel, Name, P99Target, TenantClass
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
+from nvmeopf.schema.keys import HostKey
 from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
 from nvmeopf.validation import quote
@@ -17,6 +27,12 @@ from nvmeopf.validation import quote
 MAX_WEIGHT = 1000
 
 TenantState = Literal["creating", "active", "updating", "deleting", "failed", "offline"]
+
+
+def shown_state(stored: Any, problem: str | None, *, is_served: bool) -> TenantState:
+    """The state that users see of a tenant, from the one in its row."""
+    state: TenantState = "offline" if not is_served else "failed" if problem else stored
+    return "deleting" if stored == "deleting" else state
 
 
 def _word_is_none(value: Any) -> Any:
@@ -101,7 +117,18 @@ class Terms(Input):
     channel: Channel = "auto"
     """`auto` lets a host on the target's node use shared memory. The others allow only one way."""
     auth: Auth = "none"
-    """With `dhchap` each host gets a key, and must prove it. It needs SPDK 26.01 or 26.05."""
+    tls: StrictBool = False
+    """Each host gets a TLS key, and can connect only with it."""
+
+    def is_open_to_strangers(self, address: str) -> bool:
+        """Whether anybody who reaches its target at `address` may claim a keyless host's NQN."""
+        has_allow_list = self.allow and all(ip_network(each).prefixlen for each in self.allow)
+        return not (ip_address(address).is_loopback or has_allow_list or self.tls)
+
+
+def _unset(value: Any = None, **options: Any) -> Any:
+    """A default that stands for "not given". Null is refused, and the schema has no default."""
+    return Field(default_factory=lambda: value, **options)
 
 
 class NewTenant(Terms):
@@ -113,6 +140,9 @@ class NewTenant(Terms):
     """512 suits an image or a program that needs it. It cannot change later."""
     hosts: NewHosts = Field(default=[NewHost()])
     """Left out, it gets one host with a new NQN."""
+    auth: Auth = _unset("none")
+    """With `dhchap` each host gets a key, and must prove it. Left out, it is `dhchap` if a host is
+    named and the target is not on loopback, unless the tenant has `allow` or `tls`."""
     target: Name | None = None
     """Left out, it is chosen by class balance and free space."""
     device: Annotated[Name, WithJsonSchema({"type": "string"})] | None = None
@@ -126,11 +156,6 @@ class NewTenant(Terms):
             if slash and data.get("target") in (None, target):
                 return {**data, "target": target, "device": device}
         return data
-
-
-def _unset(**options: Any) -> Any:
-    """A default that stands for "not given". Null is refused, and the schema has no default."""
-    return Field(default_factory=lambda: None, **options)
 
 
 class TenantChange(Input):
@@ -157,15 +182,12 @@ class TenantChange(Input):
     add_hosts: NewHosts = _unset()
     remove_hosts: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
     auth: Auth = _unset()
+    """A change cuts its hosts' connections before the answer. Unless this is given, a host that is
+    newly named gets a key wherever a new tenant's would."""
+    tls: StrictBool = _unset()
     """A change cuts its hosts' connections before the answer."""
     renew_keys: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
-    """These hosts get a new key, and their connections are cut before the answer."""
-
-
-class HostKey(Output):
-    hostnqn: str
-    key: str = Field(repr=False)
-    """For DH-HMAC-CHAP, as `nvme connect --dhchap-secret` takes it."""
+    """These hosts get new keys, and their connections are cut before the answer."""
 
 
 class Connect(Output):
@@ -215,6 +237,8 @@ class Tenant(P99):
     max_iops: int | None
     max_bytes_per_s: int | None
     hosts: list[Host]
+    hosts_hidden: bool = False
+    """True for a viewer token. A host's NQN is a secret, so `hosts` is then empty."""
     allow: list[str]
     connect: Connect
     created: datetime
@@ -223,9 +247,22 @@ class Tenant(P99):
     depth: int | None = None
     channel: str = "auto"
     auth: str = "none"
+    """`none`, `dhchap`, or `partial` if only the hosts in `keyed_hosts` must prove a key."""
+    keyed_hosts: list[str] = Field(default=[])
+    """The NQNs of the hosts that must prove a DH-HMAC-CHAP key."""
+    tls: bool = False
     new_keys: list[HostKey] = Field(default=[])
-    """Only in the answer to the request that made them. No later one shows them."""
+    """Only in the answer to the request that made them."""
     disconnected: Disconnected = Field(default=[])
+
+    def require_hosts_shown(self) -> None:
+        if self.hosts_hidden:
+            raise ForbiddenError(f"a viewer token does not see the hosts of {self.name}")
+
+    def needed_keys(self, hostnqn: str) -> set[str]:
+        """The keys of HostKey without which that host cannot connect."""
+        needs = {"key": hostnqn in self.keyed_hosts, "tls_key": self.tls}
+        return {kind for kind, is_needed in needs.items() if is_needed}
 
 
 class Disconnection(Output):

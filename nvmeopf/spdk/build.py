@@ -56,7 +56,8 @@ def require_packages(listing: Path) -> None:
         )
 
 
-_SOURCES = ("Makefile", "*.mk", "core/**/*", "host/**/*", "os/**/*", "target/**/*", "schedulers/*")
+_FOLDERS = ("auth", "core", "host", "os", "schedulers", "target")
+_SOURCES = ("Makefile", "*.mk", *(f"{folder}/**/*" for folder in _FOLDERS))
 # Settings of a calling make, or for other projects, must not shape a cached build.
 _UNSET = ("MAKEFLAGS", "MAKELEVEL", "MFLAGS", "CFLAGS", "CPPFLAGS", "LDFLAGS", "DESTDIR")
 _CLEAN_ENV = [word for name in (*_UNSET, "SPDK_PREFIX") for word in ("-u", name)]
@@ -326,6 +327,9 @@ def build_part(
         return result
     if not shutil.which("make"):
         raise BuildError("building needs make. Install it with: sudo apt-get install make")
+    if is_present("cc") and not is_present("openssl/core_names.h"):
+        fix = "sudo apt-get install libssl-dev"
+        raise BuildError(f"building needs the headers of OpenSSL 3. Install them with: {fix}")
     before()
     variables = [f"{name}={shlex.quote(wrapper)}" for name in ("MPICC", "H5PCC") if wrapper]
     with _job(notify) as job:

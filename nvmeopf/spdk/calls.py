@@ -3,10 +3,11 @@
 They are in an order that is safe to stop at any point: a host gets in only once its policy is set.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.schema.fields import BLOCK_SIZE, Scheduler
+from nvmeopf.schema.keys import HostKey
 from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.spdk.live import Live, Record
 from nvmeopf.spdk.rpc import Call, given
@@ -75,8 +76,9 @@ def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
     return [("opf_tenant_set", {"subnqn": subnqn, **settings})]
 
 
-def listen(subnqn: str, address: dict[str, str]) -> Call:
-    return "nvmf_subsystem_add_listener", {"nqn": subnqn, "listen_address": address}
+def listen(subnqn: str, address: dict[str, str], *, secure_channel: bool = False) -> Call:
+    where = {"nqn": subnqn, "listen_address": address}
+    return "nvmf_subsystem_add_listener", where | {"secure_channel": secure_channel or None}
 
 
 def evict(subnqn: str | None) -> Call:
@@ -100,59 +102,73 @@ def _set_namespace(tenant: DesiredTenant, subsystem: Record) -> list[Call]:
     return [remove, add] if present else [add]
 
 
-def _present_hosts(subsystem: Record) -> dict[str, str | None]:
-    """The hosts that the subsystem lets in now, with the ID of each one's key."""
-    return {host["nqn"]: host.get("dhchap_key") for host in subsystem.get("hosts", ())}
+_NO_KEYS = "", ""
 
 
-def admitted_hosts(tenant: DesiredTenant, live: Live) -> dict[str, str | None]:
-    """The hosts to allow, with their keys' IDs. It omits any whose key the target cannot check."""
+def _key_ids(tenant: DesiredTenant, hostnqn: str) -> tuple[str, str]:
+    return tenant.key_ids.get(hostnqn, ""), tenant.tls_key_ids.get(hostnqn, "")
+
+
+def admitted_hosts(tenant: DesiredTenant, live: Live) -> list[str]:
+    """The hosts to allow. It omits any that needs a key which neither we nor the target have."""
+    on_target = live.key_ids.get(tenant.subnqn, {})
+
+    def has_its_keys(hostnqn: str) -> bool:
+        key_id, tls_key_id = ids = _key_ids(tenant, hostnqn)
+        if (tenant.auth == "dhchap" and not key_id) or (tenant.tls and not tls_key_id):
+            return False
+        return ids == on_target.get(hostnqn) or set(filter(None, ids)) <= tenant.keys.keys()
+
     hosts = [each.hostnqn for each in tenant.hosts if not live.release.why_not_host(each.hostnqn)]
-    if tenant.auth == "none":
-        return dict.fromkeys(hosts)
-    present = _present_hosts(live.subsystems.get(tenant.subnqn, {}))
-    ids = {host: tenant.key_ids.get(host) for host in hosts}
-    return {
-        host: key
-        for host, key in ids.items()
-        if key and live.release.has_dhchap and (key in tenant.keys or present.get(host) == key)
-    }
+    return list(filter(has_its_keys, hosts))
 
 
-def _forget_keys(ids: Iterable[str | None]) -> list[Call]:
-    return [("opf_key_delete", {"name": key}) for key in ids if key]
+def _set_keys(subnqn: str, keys: HostKey) -> Call:
+    """If they differ from those that the target has, it cuts the host off."""
+    texts = {"dhchap_key": keys.key, "dhchap_ctrl_key": keys.ctrl_key, "tls_key": keys.tls_key}
+    return "opf_host_set_keys", {"subnqn": subnqn, "hostnqn": keys.hostnqn, **texts}
 
 
-def _set_hosts(
-    tenant: DesiredTenant, subsystem: Record, wanted: dict[str, str | None]
-) -> list[Call]:
-    """A host whose key changes is cut off first, since it has not proved the new one."""
-    nqn, present = tenant.subnqn, _present_hosts(subsystem)
-    gone = {host: key for host, key in present.items() if (host, key) not in wanted.items()}
+def _forget_keys(subnqn: str, live: Live, kept: Collection[str] = ()) -> list[Call]:
+    gone = (host for host in live.key_ids.get(subnqn, ()) if host not in kept)
+    return [_set_keys(subnqn, HostKey(hostnqn=host)) for host in gone]
+
+
+def _update_keys(tenant: DesiredTenant, hosts: list[str], live: Live) -> list[Call]:
+    present = live.key_ids.get(tenant.subnqn, {})
+    changed = (host for host in hosts if _key_ids(tenant, host) != present.get(host, _NO_KEYS))
+    return [_set_keys(tenant.subnqn, tenant.keys_of(host)) for host in changed]
+
+
+def _set_hosts(tenant: DesiredTenant, subsystem: Record, live: Live, *, is_opf: bool) -> list[Call]:
+    """A host is allowed only while the target has its keys."""
+    nqn, wanted = tenant.subnqn, admitted_hosts(tenant, live)
+    present = [host["nqn"] for host in subsystem.get("hosts", ())]
+    gone = (host for host in present if host not in wanted)
     calls: list[Call] = [("nvmf_subsystem_remove_host", {"nqn": nqn, "host": it}) for it in gone]
-    calls += _forget_keys(gone.values())
     if subsystem.get("allow_any_host"):
         calls.append(("nvmf_subsystem_allow_any_host", {"nqn": nqn, "allow_any_host": False}))
-    if tenant.auth != "none" and (gone.keys() & wanted.keys() or subsystem.get("allow_any_host")):
-        calls.append(evict(nqn))
-    for host, key in wanted.items():
-        if (host, key) not in present.items():
-            calls += [("opf_key_add", {"name": key, "key": tenant.keys[key]})] if key else []
-            calls.append(("nvmf_subsystem_add_host", {"nqn": nqn, "host": host, "dhchap_key": key}))
+    if is_opf:
+        calls += _forget_keys(nqn, live, wanted) + _update_keys(tenant, wanted, live)
+    for host in (host for host in wanted if host not in present):
+        # The stock transport takes a TLS key from SPDK's keyring.
+        psk = None if is_opf else tenant.tls_key_ids.get(host)
+        calls += [("opf_key_add", {"name": psk, "key": tenant.keys[psk]})] if psk else []
+        calls.append(("nvmf_subsystem_add_host", {"nqn": nqn, "host": host, "psk": psk}))
     return calls
 
 
 def export(tenant: DesiredTenant, address: dict[str, str], live: Live) -> list[Call]:
     """Offer the tenant's volume at `address`, to its hosts alone. Follow it with evict()."""
-    subsystem = live.subsystems.get(tenant.subnqn, {})
+    subsystem, is_opf = live.subsystems.get(tenant.subnqn, {}), address["trtype"] == "OPF"
     calls = [] if subsystem else [_create_subsystem(tenant)]
-    if address["trtype"] == "OPF":
+    if is_opf:
         calls += set_policy(tenant.subnqn, tenant.policy, live)
     calls += _set_namespace(tenant, subsystem)
-    calls += _set_hosts(tenant, subsystem, admitted_hosts(tenant, live))
+    calls += _set_hosts(tenant, subsystem, live, is_opf=is_opf)
     listeners = {(at["traddr"], at["trsvcid"]) for at in subsystem.get("listen_addresses", ())}
     if (address["traddr"], address["trsvcid"]) not in listeners:
-        calls.append(listen(tenant.subnqn, address))
+        calls.append(listen(tenant.subnqn, address, secure_channel=tenant.tls and not is_opf))
     return calls
 
 
@@ -161,7 +177,7 @@ def withdraw(subnqn: str, live: Live) -> list[Call]:
     calls: list[Call] = []
     if subnqn in live.subsystems:
         calls += [("nvmf_delete_subsystem", {"nqn": subnqn}), evict(subnqn)]
-        calls += _forget_keys(_present_hosts(live.subsystems[subnqn]).values())
+    calls += _forget_keys(subnqn, live)
     if subnqn in live.policies:
         calls.append(("opf_tenant_delete", {"subnqn": subnqn}))
     return calls

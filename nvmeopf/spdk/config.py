@@ -68,8 +68,6 @@ _STOCK_FEW_BUFFERS = 64
 # Of an installed SPDK's two pools: a buffer's size, and how many each thread keeps for other uses.
 _SMALL, _SMALL_KEPT = 8 * KIB, 256
 _LARGE, _LARGE_KEPT = 132 * KIB, 32
-# Hosts offer larger ones too, whose arithmetic would hold up a core's tenants for long.
-_DH_GROUPS = ["ffdhe2048"]
 
 
 def _transport_name(target: TargetConfig) -> str:
@@ -141,8 +139,6 @@ def _startup_calls(target: TargetConfig, spdk: str) -> list[Call]:
     ]
     if target.transport.bypass is not None:
         calls.append(("opf_set_bypass", {"enabled": target.transport.bypass}))
-    if spdk != PINNED:
-        calls.append(("nvmf_set_config", {"dhchap_dhgroups": _DH_GROUPS}))
     if target.stack == "stock":
         calls += [] if spdk == PINNED else [_set_pools(target)]
         pipe = {"impl_name": "posix", "enable_recv_pipe": target.transport.recv_pipe is not False}

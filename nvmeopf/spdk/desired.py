@@ -30,6 +30,7 @@ from nvmeopf.schema.fields import (
     volume_name,
 )
 from nvmeopf.schema.hosts import Host
+from nvmeopf.schema.keys import HostKey, ctrl_key_name
 
 
 class DesiredDevice(Model):
@@ -90,14 +91,27 @@ class DesiredTenant(Model):
     note: str = ""
     # If so, and its volume is gone, an empty one must never stand in for it.
     has_data: bool = False
-    # With `dhchap`, a host is let in only if it has an ID in `key_ids`, and proves that key.
+    # With `dhchap` a host is let in only if it has an ID in `key_ids`, and with `tls` only if it
+    # has one in `tls_key_ids`. It must prove each key that it has an ID for.
     auth: Auth = "none"
+    tls: bool = False
     key_ids: dict[str, str] = Field(default={})
+    tls_key_ids: dict[str, str] = Field(default={})
     # By ID. One that is missing may still be on the target.
     keys: dict[str, str] = Field(default={}, repr=False, exclude=True)
 
     def __hash__(self) -> int:
         return hash(self.uuid)
+
+    def keys_of(self, hostnqn: str) -> HostKey:
+        """Those that are known here."""
+        key_id = self.key_ids.get(hostnqn, "")
+        return HostKey(
+            hostnqn=hostnqn,
+            key=self.keys.get(key_id),
+            ctrl_key=self.keys.get(ctrl_key_name(key_id)),
+            tls_key=self.keys.get(self.tls_key_ids.get(hostnqn, "")),
+        )
 
     @property
     def volume(self) -> str:

@@ -10,7 +10,7 @@ from nvmeopf.errors import RpcError
 from nvmeopf.schema.fields import UUID_NQN_PREFIX
 from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import DesiredTenant
-from nvmeopf.system.installed import PINNED, SUPPORTED
+from nvmeopf.system.installed import PINNED
 
 _LABEL = "[A-Za-z](?:[A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
 _UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
@@ -22,15 +22,18 @@ class Release:
     """The SPDK that a target is built on."""
 
     spdk: str = PINNED
-    has_dhchap: bool = False
+    # False for a target that has been running since before an upgrade, and lacks those RPCs.
+    checks_keys: bool = True
+
+    @classmethod
+    def of(cls, info: "Record") -> "Release":
+        return cls(info["spdk"], info.get("tls", False))
 
     @property
-    def why_no_dhchap(self) -> str | None:
-        if self.has_dhchap:
-            return None
-        if self.spdk == PINNED:
-            return f"it runs SPDK {PINNED}, and DH-HMAC-CHAP needs {' or '.join(SUPPORTED)}"
-        return f"its SPDK {self.spdk} was built without OpenSSL 3, which DH-HMAC-CHAP needs"
+    def why_no_keys(self) -> str | None:
+        """The target's name ends the sentence."""
+        older = "runs an older data path, which cannot take keys: run nvmeopf target restart"
+        return None if self.checks_keys else older
 
     def why_not_host(self, hostnqn: str) -> str | None:
         """Why it refuses that NQN: an installed SPDK takes only the specification's two forms."""
@@ -44,8 +47,7 @@ class Release:
 
 
 def release_of(endpoint: rpc.Endpoint) -> Release:
-    info = rpc.call(endpoint, "opf_get_info", {}, timeout=5)
-    return Release(info["spdk"], info["dhchap"])
+    return Release.of(rpc.call(endpoint, "opf_get_info", {}, timeout=5))
 
 
 Record = dict[str, Any]
@@ -64,6 +66,8 @@ class Live:
     policies: dict[str, Record] = field(default_factory=dict)
     schedulers: dict[str, Record] = field(default_factory=dict)
     release: Release = field(default_factory=Release)
+    # By subsystem and then host, the IDs of its DH-HMAC-CHAP key and of its TLS key, or "".
+    key_ids: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
 
 
 def schedulers(endpoint: rpc.Endpoint) -> dict[str, Record]:
@@ -81,21 +85,30 @@ def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
         ("opf_scheduler_list", {}),
         ("opf_get_info", {}),
+        ("opf_host_list_keys", {"subnqn": subnqn}),
     ]
-    devices, subsystems, policies, scheduling, info = rpc.call_all(endpoint, calls, timeout=10)
+    devices, subsystems, policies, scheduling, info, keys = rpc.call_all(
+        endpoint, calls, timeout=10
+    )
     # An installed SPDK takes it for an error if the one that was asked for is not there.
     if isinstance(subsystems, RpcError) and subsystems.code == -errno.ENODEV:
         subsystems = []
     for outcome in (devices, subsystems, policies, scheduling, info):
         if isinstance(outcome, RpcError):
             raise outcome
+    release = Release.of(info)
+    key_ids: dict[str, dict[str, tuple[str, str]]] = {}
+    for each in keys if release.checks_keys else ():
+        ids = each["dhchap_key_id"], each["tls_key_id"]
+        key_ids.setdefault(each["subnqn"], {})[each["hostnqn"]] = ids
     return Live(
         {device["bdev"]: device for device in devices},
         {(each["bdev"], volume["name"]): volume for each in devices for volume in each["volumes"]},
         {subsystem["nqn"]: subsystem for subsystem in subsystems},
         {policy["subnqn"]: policy for policy in policies if not policy["hostnqn"]},
         {each["bdev"]: each for each in scheduling},
-        Release(info["spdk"], info["dhchap"]),
+        release,
+        key_ids,
     )
 
 

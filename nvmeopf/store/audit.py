@@ -1,21 +1,25 @@
 """Who asked for which change, and how it ended."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, delete, select, update
 
 from nvmeopf.errors import InputError, StoreError
-from nvmeopf.schema.access import AuditEntry
+from nvmeopf.schema.access import AuditEntry, AuditFilter
 from nvmeopf.schema.base import DEFAULT_PAGE, Page, model_of
 from nvmeopf.schema.fields import is_name
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import check_page, page_of
-from nvmeopf.store.tables import AuditRow
+from nvmeopf.store.tables import AuditRow, now
 from nvmeopf.validation import quote
+
+_PRUNE_SECONDS = 3600
 
 
 def stored_request(request: BaseModel) -> dict[str, Any]:
@@ -45,6 +49,7 @@ def audited(
     is_plain = not subject or all(is_name(part) for part in subject.split("/", 1))
     entry = AuditRow(
         actor=context.actor,
+        source=context.source,
         action=action,
         subject=subject if is_plain else quote(subject),
         request=stored_request(request) if request else {},
@@ -62,15 +67,47 @@ def audited(
     _finish(context, entry, "ok")
 
 
+def _prune(context: Context, retention: timedelta) -> None:
+    is_old = AuditRow.time < now() - retention
+    if context.database.read(select(AuditRow.id).where(is_old).limit(1)):
+        with audited(context, "audit.prune"):
+            context.database.write(delete(AuditRow).where(is_old))
+
+
+def keep_pruning(context: Context, stop: threading.Event, retention: timedelta) -> None:
+    """Delete the entries that are older than `retention`, now and then hourly, until `stop`."""
+    while True:
+        with suppress(StoreError):
+            _prune(context, retention)
+        if stop.wait(_PRUNE_SECONDS):
+            return
+
+
+def _conditions(only: AuditFilter) -> Iterator[ColumnElement[bool]]:
+    for key in ("actor", "source", "subject", "outcome"):
+        if (value := getattr(only, key)) is not None:
+            yield getattr(AuditRow, key) == value
+    if only.action is not None:
+        in_group = AuditRow.action.startswith(f"{only.action}.", autoescape=True)
+        yield (AuditRow.action == only.action) | in_group
+    if only.since:
+        yield AuditRow.time >= only.since
+    if only.until:
+        yield AuditRow.time < only.until
+
+
 @dataclass(frozen=True)
 class AuditService:
     _context: Context
 
-    def page(self, after: str | None = None, limit: int = DEFAULT_PAGE) -> Page[AuditEntry]:
+    def page(
+        self, after: str | None = None, limit: int = DEFAULT_PAGE, only: AuditFilter | None = None
+    ) -> Page[AuditEntry]:
         """Newest first."""
         self._context.require_admin()
         check_page(after, limit)
         query = select(AuditRow).order_by(AuditRow.id.desc()).limit(limit + 1)
+        query = query.where(*_conditions(only or AuditFilter()))
         if after:
             if not after.isdecimal() or len(after) > 18:
                 raise InputError("must be the `next` of an earlier page", "after")

@@ -1,5 +1,6 @@
 """What every operation works with: a home, its store, and the caller."""
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -8,9 +9,14 @@ from uuid import UUID, uuid4
 
 from nvmeopf.errors import ConflictError, ForbiddenError
 from nvmeopf.nodes.fleet import Fleet
+from nvmeopf.schema.access import Role
+from nvmeopf.schema.fields import SUBNQN_PREFIX
 from nvmeopf.store.database import Database
 from nvmeopf.system.files import write_whole
 from nvmeopf.system.locks import is_taken, named_lock
+
+HIDDEN = "(hidden)"
+_HOST_NQN = re.compile(rf"(?!{re.escape(SUBNQN_PREFIX)})nqn\.[^\s,]+")
 
 
 @dataclass(frozen=True)
@@ -25,8 +31,12 @@ class Context:
     database: Database
     notify: Callable[[str], None]
     actor: str
-    # The only tenant that the caller may see. None for an admin.
+    # The address that the caller's request came from.
+    source: str | None = None
+    role: Role = "admin"
+    # The only tenant that a tenant token may see.
     only_tenant: UUID | None = None
+    sees_keys: bool = True
     # Where the caller may put new file devices. None for anywhere.
     device_folders: tuple[Path, ...] | None = None
     # Whether the caller's experiments may run programs, and read this machine's files.
@@ -34,8 +44,25 @@ class Context:
     fleet: Fleet = field(default_factory=Fleet)
 
     def require_admin(self) -> None:
-        if self.only_tenant:
+        if self.role != "admin":
             raise ForbiddenError("this needs an admin token")
+
+    def require_viewer(self) -> None:
+        """For looking at the cluster, which an admin may too."""
+        if self.role == "tenant":
+            raise ForbiddenError("this needs an admin token or a viewer token")
+
+    def refuse_viewer(self) -> None:
+        if self.role == "viewer":
+            raise ForbiddenError("a viewer token can change nothing")
+
+    def require_keys(self) -> None:
+        if not self.sees_keys:
+            raise ForbiddenError("this token may not fetch keys: name the key's file instead")
+
+    def shown(self, text: str) -> str:
+        """The text as the caller may see it. A viewer sees no host's NQN."""
+        return _HOST_NQN.sub(HIDDEN, text) if self.role == "viewer" else text
 
     def identity(self) -> str:
         """The home's UUID. It tells its targets from another home's on the same node."""

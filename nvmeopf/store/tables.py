@@ -75,6 +75,7 @@ class Row(DeclarativeBase):
         naming_convention={
             "pk": "pk_%(table_name)s",
             "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
             "uq": "uq_%(table_name)s_%(column_0_name)s",
         }
     )
@@ -222,8 +223,10 @@ class TenantRow(Row):
     p99_target: Mapped[str | None]
     channel: Mapped[str] = mapped_column(server_default="auto")
     auth: Mapped[str] = mapped_column(server_default="none")
-    # The ID of each host's DH-HMAC-CHAP key, by host NQN.
+    tls: Mapped[bool] = mapped_column(server_default=false())
+    # By host NQN, the IDs of the hosts' DH-HMAC-CHAP keys, and of their TLS keys.
     key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
+    tls_key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     # It rises with each change to the settings above. The device's label has it too.
     revision: Mapped[int]
     # The keys themselves, by ID. A target needs them at each start, and only the store has them.
@@ -243,6 +246,10 @@ class TenantRow(Row):
     def subnqn(self) -> str:
         return SUBNQN_PREFIX + self.volume
 
+    @property
+    def has_keys(self) -> bool:
+        return self.auth != "none" or self.tls or bool(self.key_ids)
+
 
 class TokenRow(Row):
     __tablename__ = "tokens"
@@ -252,7 +259,10 @@ class TokenRow(Row):
     role: Mapped[str]
     # By UUID and not by name, since a later tenant may get the same name.
     tenant_uuid: Mapped[UUID | None] = mapped_column(ForeignKey("tenants.uuid", ondelete="CASCADE"))
+    sees_keys: Mapped[bool] = mapped_column(server_default=false())
     created: Mapped[datetime] = mapped_column(default=now)
+    expires: Mapped[datetime | None]
+    last_used: Mapped[datetime | None]
 
     tenant: Mapped[TenantRow | None] = relationship(lazy="joined")
 
@@ -313,8 +323,9 @@ class AuditRow(Row):
     __tablename__ = "audit"
 
     id: Mapped[int] = mapped_column(BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
-    time: Mapped[datetime] = mapped_column(default=now)
+    time: Mapped[datetime] = mapped_column(default=now, index=True)
     actor: Mapped[str]
+    source: Mapped[str | None]
     action: Mapped[str]
     subject: Mapped[str]
     request: Mapped[dict[str, Any]] = mapped_column(JSON)

@@ -14,10 +14,10 @@ from typing import Any
 from nvmeopf.errors import NvmeopfError
 
 
-def write_whole(path: Path, text: str | bytes) -> None:
+def write_whole(path: Path, text: str | bytes, mode: int = 0o666) -> None:
     """Replace `path` so that a crash leaves the old contents or the new."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(text if isinstance(text, bytes) else text.encode(errors="replace"))
         file.flush()
         os.fsync(file.fileno())
@@ -54,11 +54,23 @@ class FileFacts:
 def examine(path: Path) -> FileFacts:
     if not path.exists():
         return FileFacts(exists=False, has_folder=path.parent.is_dir())
-    found, filesystem = path.stat(), os.statvfs(path)
-    room = found.st_blocks * 512 + filesystem.f_bavail * filesystem.f_frsize
+    found = path.stat()
+    room = found.st_blocks * 512 + filesystem_of(path).free
     return FileFacts(
         True, True, S_ISREG(found.st_mode), found.st_size, room, S_ISBLK(found.st_mode)
     )
+
+
+@dataclass(frozen=True)
+class Filesystem:
+    size: int
+    # For a user other than root.
+    free: int
+
+
+def filesystem_of(path: Path) -> Filesystem:
+    found = os.statvfs(path)
+    return Filesystem(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
 
 
 def real_path(path: Path) -> Path:
@@ -79,15 +91,20 @@ def create(path: Path) -> bool:
     return True
 
 
+def make_durable(*paths: Path) -> None:
+    """Each is a file, or a folder whose entries are meant."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def size_if_empty(path: Path, size: int) -> None:
     if path.stat().st_size == 0:
         os.truncate(path, size)
-        for durable in (path, path.parent):
-            descriptor = os.open(durable, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        make_durable(path, path.parent)
 
 
 def remove(path: Path) -> None:

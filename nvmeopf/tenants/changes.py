@@ -10,6 +10,8 @@ from nvmeopf.schema.hosts import MAX_HOSTS, Host, NewHost
 from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import host_ids
+from nvmeopf.store.tables import TenantRow
+from nvmeopf.tenants.keys import Keyed, named, with_keys
 from nvmeopf.units import parse_duration
 
 
@@ -61,7 +63,25 @@ def changed(context: Context, old: TenantSettings, change: TenantChange) -> Tena
         hosts = [host for host in hosts if host.hostnqn != hostnqn]
     hosts = _with_hosts(context, hosts, change.add_hosts or (), "add_hosts")
     terms = {key: value for key, value in change if key in given and key in Terms.model_fields}
-    return _checked(old.model_copy(update={**terms, "hosts": hosts}))
+    keyless: dict[str, object] = {"key_ids": {}} if change.auth == "none" else {}
+    return _checked(old.model_copy(update={**terms, **keyless, "hosts": hosts}))
+
+
+def needs_keys(new: NewTenant, address: str) -> bool:
+    """Whether a new tenant on a target at `address` gets `auth: dhchap` without having asked."""
+    is_open = "auth" not in new.model_fields_set and new.is_open_to_strangers(address)
+    return is_open and bool(named(new.hosts))
+
+
+def keyed_change(context: Context, row: TenantRow, change: TenantChange, address: str) -> Keyed:
+    """A tenant's settings and keys after `change`, on a target at `address`."""
+    old = TenantSettings.of(row)
+    new = changed(context, old, change)
+    guessable: set[str] = set()
+    if not change.auth and new.is_open_to_strangers(address):
+        guessable = named([*(change.hosts or ()), *(change.add_hosts or ())])
+        guessable -= {host.hostnqn for host in old.hosts}
+    return with_keys(new, row.keys, change.renew_keys or (), guessable)
 
 
 def tightens_p99(old: TenantSettings, new: TenantSettings) -> bool:
@@ -81,6 +101,7 @@ def refuse_gains(
     """A tenant may change its window and give things up, but only an admin can give it more."""
     # Also as a throughput tenant, or it could pin its budget against a later demotion.
     classes = {new.tenant_class, "throughput"}
+    lose_keys = (old.key_ids.keys() - new.key_ids.keys()) & {host.hostnqn for host in new.hosts}
     gains = {
         "class": (old.tenant_class, new.tenant_class) == ("throughput", "latency"),
         "size": grows,
@@ -91,7 +112,8 @@ def refuse_gains(
         "p99_target": tightens_p99(old, new),
         "channel": old.channel not in ("auto", new.channel),
         "allow": new.allow != old.allow,
-        "auth": old.auth not in ("none", new.auth),
+        "auth": old.auth not in ("none", new.auth) or bool(lose_keys),
+        "tls": old.tls and not new.tls,
         "renew_keys": renews,
         "hosts": not set(new.hosts) <= set(old.hosts),
     }

@@ -1,19 +1,25 @@
-"""How a Linux host logs in to a tenant: as which of its hosts, and with which key."""
+"""How a Linux host logs in to a tenant: as which of its hosts, and with which keys."""
 
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from nvmeopf.errors import InputError
+from nvmeopf.errors import ConflictError, InputError
 from nvmeopf.nodes.base import BaseNode
+from nvmeopf.schema.base import Page
 from nvmeopf.schema.hosts import Host
+from nvmeopf.schema.keys import KEY_KINDS, HostKey
 from nvmeopf.schema.tenants import Tenant
 from nvmeopf.system.linux import kernel_host
 from nvmeopf.system.linux.fabrics import FOR_EVER, Login
-from nvmeopf.tenants.keys import is_key
 from nvmeopf.validation import quote
+
+# Gets the keys of the tenant with that name.
+Fetch = Callable[[str], Page[HostKey]]
 
 
 def _host(tenant: Tenant, wanted: str | None, machine: BaseNode | None) -> Host:
+    tenant.require_hosts_shown()
     hosts = {host.hostnqn: host for host in tenant.hosts}
     if not hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"
@@ -32,31 +38,49 @@ def _host(tenant: Tenant, wanted: str | None, machine: BaseNode | None) -> Host:
     raise InputError(f"{tenant.name} has several hosts; choose with --host: {', '.join(hosts)}")
 
 
-def _key(tenant: Tenant, file: Path | None) -> str | None:
+def _read_key(kind: str, file: Path) -> str:
     """No error names the file, since a key may have been given in its place."""
-    if tenant.auth == "none":
-        return None
-    if not file:
-        raise InputError(f"is needed, since {tenant.name}'s hosts must prove a key", "--key-file")
+    key_format, option = KEY_KINDS[kind][0], f"--{kind.replace('_', '-')}-file"
     try:
-        with file.open(errors="replace") as text:
+        with file.open(encoding="utf-8-sig", errors="replace") as text:
             key = text.read(1000).strip()
     except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", "--key-file") from None
-    if not is_key(key):
-        raise InputError("does not hold a whole DHHC-1 key", "--key-file")
+        raise InputError(f"cannot read it: {error.strerror}", option) from None
+    if not key_format.is_key(key):
+        raise InputError(f"does not hold a whole {key_format.prefix} key", option)
     return key
+
+
+def _keys(
+    tenant: Tenant, hostnqn: str, files: Mapping[str, Path | None], fetch: Fetch
+) -> dict[str, str]:
+    """Those in the files. If the host needs more, the store has the rest."""
+    needed = tenant.needed_keys(hostnqn)
+    used = needed | ({"ctrl_key"} if "key" in needed else set())
+    keys = {kind: _read_key(kind, file) for kind, file in files.items() if file and kind in used}
+    if not needed <= keys.keys():
+        stored = (each.present() for each in fetch(tenant.name).items if each.hostnqn == hostnqn)
+        keys = next(stored, {}) | keys
+    if not needed <= keys.keys():
+        fix = f"nvmeopf tenant set {tenant.name} --renew-key {hostnqn}"
+        raise ConflictError(f"the store lacks the key of {hostnqn}: name its file, or run {fix}")
+    return keys
 
 
 def login_for(
     tenant: Tenant,
     machine: BaseNode | None,
+    fetch: Fetch,
     host: str | None,
-    key_file: Path | None,
     give_up_after: int | None,
-    **digests: Any,
+    **options: Any,
 ) -> Login:
-    """As `host`. Without it, as the tenant's only host, or else as the one that `machine` is."""
-    at, chosen, key = tenant.connect, _host(tenant, host, machine), _key(tenant, key_file)
+    """As `host`. Without it, as the tenant's only host, or else as the one that `machine` is.
+
+    `options` are the file of each kind of key, or None, and further fields of `Login`.
+    """
+    at, chosen = tenant.connect, _host(tenant, host, machine)
+    files = {kind: options.pop(f"{kind}_file") for kind in KEY_KINDS}
+    options |= _keys(tenant, chosen.hostnqn, files, fetch)
     identity = at.address, at.port, at.subnqn, chosen.hostnqn, str(chosen.hostid)
-    return Login(*identity, tos=at.tos, ctrl_loss_tmo=give_up_after or FOR_EVER, key=key, **digests)
+    return Login(*identity, tos=at.tos, ctrl_loss_tmo=give_up_after or FOR_EVER, **options)

@@ -15,7 +15,8 @@ from nvmeopf.spdk.live import observe
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import MAX_TENANTS, Inventory, Usage, inventory
 from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
-from nvmeopf.tenants.keys import why_no_auth, why_not_hosts
+from nvmeopf.tenants.changes import needs_keys
+from nvmeopf.tenants.keys import why_no_keys, why_not_hosts
 from nvmeopf.units import format_duration, format_size, parse_duration
 
 
@@ -71,7 +72,8 @@ def _live_problem(target: StoredTarget) -> str | None:
 
 def _refusal(target: StoredTarget, new: NewTenant) -> ConflictError | None:
     """Why a running target's SPDK cannot serve it."""
-    if reason := new.auth != "none" and why_no_auth(target):
+    has_keys = new.auth != "none" or new.tls or needs_keys(new, target.row.node.address)
+    if reason := has_keys and why_no_keys(target):
         return ConflictError(reason, "auth")
     reason = why_not_hosts(target, [host.hostnqn for host in new.hosts if host.hostnqn])
     return ConflictError(reason, "hosts") if reason else None

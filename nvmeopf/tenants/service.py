@@ -8,25 +8,27 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard
 from uuid import uuid4
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 
 from nvmeopf.cluster import stats
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
 from nvmeopf.reconciler.reconcile import refresh_windows
-from nvmeopf.reconciler.records import TenantSettings, next_revision
+from nvmeopf.reconciler.records import TenantSettings, desired, next_revision
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
 from nvmeopf.reconciler.windows import WindowPicker
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.hosts import Connection
-from nvmeopf.schema.tenants import Disconnection, HostKey, NewTenant, Tenant, TenantChange
+from nvmeopf.schema.keys import HostKey
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
 from nvmeopf.store import queries
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import check_page, page_of, save
+from nvmeopf.store.revoked import note_revoked
 from nvmeopf.store.tables import TenantRow, TokenRow, text_digest
 from nvmeopf.tenants import changes, placement
-from nvmeopf.tenants.keys import why_no_auth, why_not_hosts, with_keys
+from nvmeopf.tenants.keys import why_no_keys, why_not_hosts, with_keys
 from nvmeopf.tenants.placement import check_p99_target
 from nvmeopf.tenants.views import view, views
 
@@ -41,10 +43,13 @@ def _is_full(error: TargetError) -> TypeGuard[RpcError]:
 
 
 def _store(context: Context, row: TenantRow, **values: Any) -> None:
+    tokens = TokenRow.tenant_uuid == row.uuid
+    if values["state"] == "deleting":
+        note_revoked(context.home, context.database.read(select(TokenRow.digest).where(tokens)))
     with context.database.transaction() as session:
         save(session, row, values)
         if values["state"] == "deleting":
-            session.execute(delete(TokenRow).where(TokenRow.tenant_uuid == row.uuid))
+            session.execute(delete(TokenRow).where(tokens))
 
 
 def _apply(target: StoredTarget, row: TenantRow) -> None:
@@ -74,10 +79,14 @@ def _check_retry(row: TenantRow, new: NewTenant, key: str | None) -> None:
         raise ConflictError(f"a tenant named {row.name} already exists", "name")
 
 
+def _keys_of(row: TenantRow) -> list[HostKey]:
+    tenant = desired(row)
+    return [keys for host in tenant.hosts if (keys := tenant.keys_of(host.hostnqn)).present()]
+
+
 def _showing_keys(view: Tenant, row: TenantRow) -> Tenant:
     """Add the hosts' keys. Only the request that completes the creation is shown them."""
-    keys = [HostKey(hostnqn=nqn, key=row.keys[name]) for nqn, name in row.key_ids.items()]
-    return view.model_copy(update={"new_keys": keys})
+    return view.model_copy(update={"new_keys": _keys_of(row)})
 
 
 def _finish_creating(context: Context, row: TenantRow) -> Tenant:
@@ -97,8 +106,7 @@ def _claim(
     context: Context, new: NewTenant, key: str | None, held: ExitStack, refusals: _Refusals
 ) -> tuple[StoredTarget, TenantRow]:
     """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
-    keyed = with_keys(changes.initial(context, new), {})
-    settings = keyed.settings
+    settings = changes.initial(context, new)
     try:
         target, device = placement.place(context, new, refusals)
     except (InputError, TargetError):
@@ -108,6 +116,9 @@ def _claim(
     held.enter_context(context.lock_target(target.name, shared=True))
     if new.p99_target:
         check_p99_target(target, device, new.p99_target)
+    if changes.needs_keys(new, target.row.node.address):
+        settings = settings.model_copy(update={"auth": "dhchap"})
+    keyed = with_keys(settings, {})
     row = TenantRow(
         uuid=uuid4(),
         name=new.name,
@@ -122,7 +133,7 @@ def _claim(
         request_key=key and text_digest(key),
         auto_window=WindowPicker(target).window(settings, joining=True),
         keys=keyed.keys,
-        **settings.columns(),
+        **keyed.settings.columns(),
     )
     with context.database.transaction() as session:
         session.add(row)
@@ -174,10 +185,9 @@ def _check_change(
     if new.p99_target and changes.tightens_p99(old, new):
         (device,) = (each for each in target.row.devices if each.name == row.device_name)
         check_p99_target(target, device, new.p99_target, row.subnqn)
-    if new.auth not in ("none", old.auth):
-        target.require_served()
-        if problem := why_no_auth(target):
-            raise ConflictError(problem, "auth")
+    has_other_keys = (new.key_ids, new.tls_key_ids) != (old.key_ids, old.tls_key_ids)
+    if has_other_keys and target.is_served() and (problem := why_no_keys(target)):
+        raise ConflictError(problem, "auth")
     added = [host.hostnqn for host in new.hosts if host not in old.hosts]
     if added and target.is_served() and (problem := why_not_hosts(target, added)):
         raise ConflictError(problem, "add_hosts")
@@ -198,7 +208,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
             raise ConflictError(f"the tenant {name} is being deleted")
         old, old_size = TenantSettings.of(row), row.size
         before = {"size": row.size, "auto_window": row.auto_window, "keys": row.keys}
-        keyed = with_keys(changes.changed(context, old, change), row.keys, change.renew_keys or ())
+        keyed = changes.keyed_change(context, row, change, target.row.node.address)
         new, size = keyed.settings, change.size or row.size
         _check_change(target, row, new, change)
         state = "creating" if row.state == "creating" else "updating"
@@ -211,7 +221,7 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         _apply(target, row)
     except TargetError as error:
         if not _is_full(error):
-            unseen = ". Its new keys cannot be shown: renew them" * bool(keyed.new)
+            unseen = f". To see its new keys: nvmeopf tenant keys {name}" * bool(keyed.new)
             problem = f"the change is stored, but not yet in force: {error}{unseen}"
             raise TargetError(problem) from error
         _store(context, row, state=state, **before, **old.columns())
@@ -237,6 +247,13 @@ class TenantsService:
     def get(self, name: str) -> Tenant:
         return views(self._context, [queries.require(self._context, name)])[0]
 
+    def keys(self, name: str) -> Page[HostKey]:
+        """The keys of each host that has any, all on one page. The audit log notes who asked."""
+        with audited(self._context, "tenant.keys", name):
+            row = queries.require(self._context, name)
+            self._context.require_keys()
+            return Page(items=_keys_of(row), next=None)
+
     def connections(self, name: str) -> Page[Connection]:
         """The hosts that are connected now, all on one page."""
         row = queries.require(self._context, name)
@@ -254,6 +271,7 @@ class TenantsService:
     def update(self, name: str, change: TenantChange) -> Tenant:
         context = self._context
         with audited(context, "tenant.update", name, change), context.lock_tenant(name):
+            context.refuse_viewer()
             with ExitStack() as held:
                 outcome = _update(context, name, change, held)
             refresh_windows(context, queries.require(context, name).target_name)
@@ -262,11 +280,11 @@ class TenantsService:
     def would_disconnect(self, name: str, change: TenantChange) -> Disconnection:
         """The hosts that `change` would cut off if it were made now. Nothing changes."""
         context = self._context
+        context.refuse_viewer()
         row = queries.require(context, name)
-        old = TenantSettings.of(row)
-        wanted = changes.changed(context, old, change)
-        new = with_keys(wanted, row.keys, change.renew_keys or ()).settings
         target = StoredTarget.named(context, row.target_name)
+        old = TenantSettings.of(row)
+        new = changes.keyed_change(context, row, change, target.row.node.address).settings
         return Disconnection(disconnected=stats.cut_off_by(target, row.subnqn, old, new))
 
     def delete(self, name: str) -> Disconnection:

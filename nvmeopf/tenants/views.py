@@ -8,7 +8,7 @@ from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import desired
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.base import model_of
-from nvmeopf.schema.tenants import Connect, Tenant
+from nvmeopf.schema.tenants import Connect, Tenant, shown_state
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.store.context import Context
 from nvmeopf.store.tables import TargetRow, TenantRow
@@ -34,18 +34,26 @@ def _connect(tenant: DesiredTenant, target: TargetRow) -> Connect:
         *([f"--tos={tos}"] if tos else []),
         *("-n", tenant.subnqn, "-q", host.hostnqn, "-I", str(host.hostid)),
     ]
-    line = shlex.join(command) + ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (tenant.auth == "dhchap")
+    line = shlex.join(command)
+    line += ' -S "$(cat "$OPF_DHCHAP_KEY_FILE")"' * (host.hostnqn in tenant.key_ids)
+    line += ' --tls --tls-key "$(cat "$OPF_TLS_KEY_FILE")"' * tenant.tls
     return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line, tos=tos)
 
 
 def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
     """A tenant's row as the API shows it."""
-    tenant = desired(row)
-    state = "offline" if not is_served else "failed" if row.problem else row.state
+    tenant, hides_hosts = desired(row), target.context.role == "viewer"
+    if hides_hosts:
+        tenant = tenant.model_copy(update={"hosts": (), "key_ids": {}})
     return model_of(
         Tenant,
         row,
-        state="deleting" if row.state == "deleting" else state,
+        state=shown_state(row.state, row.problem, is_served=is_served),
+        problem=row.problem and target.context.shown(row.problem),
+        hosts=list(tenant.hosts),
+        hosts_hidden=hides_hosts,
+        auth="partial" if row.auth == "none" and row.key_ids else row.auth,
+        keyed_hosts=list(tenant.key_ids),
         serial=tenant.serial,
         target=row.target_name,
         device=row.device_name,

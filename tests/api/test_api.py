@@ -181,8 +181,9 @@ def routes(server):
             yield method, path.format(**names), bodies.get(path, {})
 
 
-def test_no_route_works_without_a_token_and_few_with_a_tenants(home, server):
+def test_no_route_works_without_a_token_and_few_with_a_tenants(home):
     home.add("t")
+    server = home.serve("--max-failed-logins=1000")
     tenant, before = server.http_as(home.token("t", "tenant")), home.snapshot()
     strangers, allowed = [server.http_as(None), server.http_as("opf_guess")], set()
     for method, path, body in routes(server):
@@ -192,7 +193,7 @@ def test_no_route_works_without_a_token_and_few_with_a_tenants(home, server):
             allowed.add(f"{answer.status_code} {method} {path}")
     reads = ["tenants", "tenants/t", "tenants/t/stats", "tenants/t/connections", "stats", "window"]
     others = {"200 patch /v1/tenants/t", "200 post /v1/window"}
-    others.add("200 post /v1/tenants/t/would-disconnect")
+    others |= {f"200 post /v1/tenants/t/{last}" for last in ("would-disconnect", "reveal-keys")}
     assert allowed == {*others, *(f"200 get /v1/{path}" for path in reads)}
     assert home.snapshot() == before
 

@@ -29,7 +29,7 @@ def schemathesis(server, folder, *options):
 
 def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
     home.add("db")
-    server = home.serve()
+    server = home.serve("--max-failed-logins=100000")
     skipped = f"{_STARTS_PROCESSES}|{_STOPS_THE_REST}|{_DIALS}"
     schemathesis(server, tmp_path, "--exclude-operation-id-regex", skipped)
     home.up().assert_consistent()

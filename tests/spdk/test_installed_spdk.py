@@ -14,11 +14,11 @@ from uuid import uuid4
 import pytest
 
 from nvmeopf import ConflictError, InputError, Up, build
+from nvmeopf.nodes.base import LOCAL
 from nvmeopf.schema.hosts import Host as Identity
+from nvmeopf.schema.keys import DHCHAP, KEY_KINDS, TLS
 from nvmeopf.spdk import rpc
-from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.system.machine import free_port
-from nvmeopf.tenants.keys import key_id, new_key
 from nvmeopf.units import MIB
 from tests.support.bench import eventually, finish_load, start_load
 from tests.support.command import nvmeopf, rows
@@ -95,7 +95,7 @@ def test_a_token_cannot_choose_code_for_the_server_to_run(home, tmp_path):
 
 def test_the_status_says_what_a_target_runs_on(home):
     assert [target.spdk for target in home.cluster.status().targets] == [build().spdk]
-    assert home.call("opf_get_info") == {"spdk": build().spdk, "dhchap": bool(PREFIX)}
+    assert home.call("opf_get_info") == {"spdk": build().spdk, "dhchap": True, "tls": True}
 
 
 # Moving between releases
@@ -210,11 +210,11 @@ def test_what_would_get_round_the_policy_or_pass_for_tls_is_refused(bench):
 # That release's hosts against our target
 
 
-def run_host(name, bench, tenant, *options, succeeds=True):
-    where = f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:{bench.target.port}"
-    where += f" subnqn:{tenant.subnqn}" * ("--discover" not in options)
+def run_at(name, port, subnqn, hostnqn, *options, succeeds=True):
+    where = f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:{port}"
+    where += f" subnqn:{subnqn}" * ("--discover" not in options)
     words = [word for word in options if word != "--discover"]
-    words += ["-r", f"{where} hostnqn:{tenant.hosts[0].hostnqn}"]
+    words += ["-r", f"{where} hostnqn:{hostnqn}"]
     done = subprocess.run([*program(name), *words], capture_output=True, text=True, timeout=60)
     # It ends so on its own release's target too.
     errors = re.sub(r".*CQ transport error -6.*", "", done.stderr)
@@ -222,8 +222,12 @@ def run_host(name, bench, tenant, *options, succeeds=True):
     return done.stdout
 
 
-def perf(bench, tenant, *options, **expected):
-    return run_host("spdk_nvme_perf", bench, tenant, *HOST_OPTIONS, "-t1", *options, **expected)
+def run_host(name, bench, tenant, *options):
+    return run_at(name, bench.target.port, tenant.subnqn, tenant.hosts[0].hostnqn, *options)
+
+
+def perf(bench, tenant, *options):
+    return run_host("spdk_nvme_perf", bench, tenant, *HOST_OPTIONS, "-t1", *options)
 
 
 @needs_installed
@@ -258,18 +262,32 @@ def key_file(folder, key, name="key"):
 
 
 @needs_installed
-def test_its_perf_proves_a_key(bench, tmp_path):
-    key, host = new_key(), Identity.generate()
-    keys = {"auth": "dhchap", "key_ids": {host.hostnqn: key_id(key)}, "keys": {key_id(key): key}}
-    policy = Policy(tenant_class="throughput")
-    tenant = DesiredTenant(name="t", device="ram", size=MIB, policy=policy, hosts=(host,), **keys)
-    bench.serve(tenant)
-    load = ["-q8", "-o4096", "-wread"]
-    perf(bench, tenant, *load, succeeds=False)
-    perf(bench, tenant, *load, f"--dhchap-key={key_file(tmp_path, new_key())}", succeeds=False)
-    assert bench.counts(tenant)["ios"] == 0
-    perf(bench, tenant, *load, f"--dhchap-key={key_file(tmp_path, key)}")
-    assert bench.counts(tenant)["bytes_read"] > 0
+@pytest.mark.parametrize(
+    ("setting", "kind", "option"),
+    [({"auth": "dhchap"}, "key", "--dhchap-key"), ({"tls": True}, "tls_key", "--psk-path")],
+)
+def test_its_perf_gets_in_only_with_its_own_key(home, tmp_path, setting, kind, option):
+    tenant = home.add("a", **setting)
+    other = home.add("b", hosts=[tenant.hosts[0].model_dump()], **setting)
+    own, others = (getattr(each.new_keys[0], kind) for each in (tenant, other))
+    made_up = KEY_KINDS[kind][0].new_key()
+    load = [*HOST_OPTIONS, "-t1", "-q32", "-o4096", "-wwrite"]
+
+    def perf_with(key, *more, **expected):
+        keys = [f"{option}={key_file(tmp_path, key)}", *["-Sssl"] * tenant.tls] if key else []
+        at = tenant.connect
+        run_at("spdk_nvme_perf", at.port, at.subnqn, at.hostnqn, *load, *keys, *more, **expected)
+
+    for key in (None, made_up, others):
+        perf_with(key, succeeds=False)
+    if not tenant.tls:
+        ctrl_key = f"--dhchap-ctrlr-key={key_file(tmp_path, made_up, 'ctrl')}"
+        perf_with(own, ctrl_key, succeeds=False)
+        key_file(tmp_path, tenant.new_keys[0].ctrl_key, "ctrl")
+    assert home.service.tenant_stats("a").ios == 0
+    perf_with(own)
+    perf_with(own, "-o131072", "-wread", *[] if tenant.tls else [ctrl_key])
+    assert_written_by_perf(home.host(tenant, **{f"{kind}_file": tmp_path / "key"}))
 
 
 # libopf against that release's own target
@@ -286,9 +304,10 @@ def nvmf_tgt(own_tmp, cleanup):
     }
 
     def call(method, **params):
-        rpc.call(socket, method, params)
+        rpc.call(rpc.Endpoint(LOCAL, socket), method, params)
 
-    def start(key=None, **config):
+    def start(keys=(), **config):
+        """`keys` has files, by the names that nvmf_subsystem_add_host has for them."""
         options = ["--no-huge", "-s512", "--no-pci", "--disable-cpumask-locks", "--wait-for-rpc"]
         command = [*program("nvmf_tgt"), *options, f"-m[{two_cores()[0]}]", f"-r{socket}"]
         process = cleanup.enter_context(subprocess.Popen(command))
@@ -297,14 +316,19 @@ def nvmf_tgt(own_tmp, cleanup):
         nqn, at = where["subnqn"], {"traddr": "127.0.0.1", "trsvcid": str(where["port"])}
         call("nvmf_set_config", **config)
         call("framework_start_init")
-        if key:
-            call("keyring_file_add_key", name="k", path=str(key))
+        for name in keys:
+            call("keyring_file_add_key", name=name, path=str(keys[name]))
         call("nvmf_create_transport", trtype="TCP")
         call("bdev_malloc_create", name="m", num_blocks=4096, block_size=4096)
         call("nvmf_create_subsystem", nqn=nqn)
         call("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": "m"})
-        call("nvmf_subsystem_add_host", nqn=nqn, host=identity.hostnqn, dhchap_key=key and "k")
-        call("nvmf_subsystem_add_listener", nqn=nqn, listen_address={"trtype": "TCP", **at})
+        call("nvmf_subsystem_add_host", nqn=nqn, host=identity.hostnqn, **{k: k for k in keys})
+        call(
+            "nvmf_subsystem_add_listener",
+            nqn=nqn,
+            listen_address={"trtype": "TCP", **at},
+            secure_channel="psk" in keys,
+        )
         return {**where, **identity.model_dump()}
 
     return start
@@ -326,10 +350,38 @@ def test_libopf_verifies_its_data_on_its_unmodified_target(nvmf_tgt, cleanup):
     [("00", "sha256", "null"), ("01", "sha384", "ffdhe3072"), ("03", "sha512", "ffdhe8192")],
 )
 def test_libopf_proves_each_kind_of_key_to_it(nvmf_tgt, tmp_path, transform, digest, group):
-    key = key_file(tmp_path, new_key().replace(":00:", f":{transform}:", 1))
-    where = nvmf_tgt(key, dhchap_digests=[digest], dhchap_dhgroups=[group])
-    with pytest.raises(PermissionError, match="refuses this DH-HMAC-CHAP key"):
-        Host(**where, key_file=key_file(tmp_path, new_key(), "other"))
-    with closing(Host(**where, key_file=key)) as host:
-        host.write(0, data := os.urandom(8192))
+    key, ctrl_key, other = (
+        key_file(tmp_path, DHCHAP.new_key().replace(":00:", f":{transform}:", 1), name)
+        for name in ("key", "ctrl", "other")
+    )
+    keys = {"dhchap_key": key, "dhchap_ctrlr_key": ctrl_key}
+    where = nvmf_tgt(keys, dhchap_digests=[digest], dhchap_dhgroups=[group])
+    for wrong, said in (
+        ({}, "wants the DH-HMAC-CHAP key"),
+        ({"key_file": other}, "refuses this DH-HMAC-CHAP key"),
+        ({"key_file": key, "ctrl_key_file": other}, "has not proved the controller key"),
+    ):
+        with pytest.raises(PermissionError, match=said):
+            Host(**where, **wrong)
+    for more in ({}, {"ctrl_key_file": ctrl_key}):
+        with closing(Host(**where, key_file=key, **more)) as host:
+            data = store(host)
+            assert host.read(0, len(data)) == data
+
+
+@needs_installed
+@pytest.mark.parametrize(("hash_number", "size"), [("01", 32), ("00", 32), ("02", 48)])
+def test_libopf_uses_each_kind_of_tls_key_with_it(nvmf_tgt, tmp_path, hash_number, size):
+    key, other = (
+        key_file(tmp_path, TLS.text_of(hash_number, os.urandom(size)), name) for name in "ab"
+    )
+    where = nvmf_tgt({"psk": key})
+    with pytest.raises(PermissionError, match="refuses this TLS key"):
+        Host(**where, tls_key_file=other)
+    with pytest.raises(PermissionError, match="refuses this TLS key"):
+        Host(**where | Identity.generate().model_dump(), tls_key_file=key)
+    with pytest.raises(OSError, match="Connect"):
+        Host(**where)
+    with closing(Host(**where, tls_key_file=key)) as host:
+        data = store(host, size=128 * 1024)
         assert host.read(0, len(data)) == data

@@ -26,7 +26,7 @@ from tests.support.network import BridgedNode
 from tests.support.spdk import copy_as_deployed
 
 _RECIPE = Path(__file__).with_name("vm_root.sh")
-_KERNEL = os.environ.get("NVMEOPF_TEST_KERNEL") or "linux-image-amd64"
+_OWN_RELEASE = platform.freedesktop_os_release()["VERSION_CODENAME"]
 _BOOT_SECONDS = 600
 _KERNEL_LINE = (
     "root=/dev/vda rw console=ttyS0 loglevel=5 net.ifnames=0 fsck.mode=skip mitigations=off "
@@ -38,37 +38,51 @@ _KERNEL_LINE = (
 )
 
 
-def _apt_sources():
-    """The lines that give this machine its own release."""
-    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+@dataclass(frozen=True)
+class Guest:
+    """A release of Debian, and the packages that it has besides those of every guest."""
+
+    release: str
+    packages: str
+
+
+# It runs what is built here.
+LIKE_THIS_MACHINE = Guest(_OWN_RELEASE, os.environ.get("NVMEOPF_TEST_KERNEL", "linux-image-amd64"))
+# Its kernel and its nvme-cli have DH-HMAC-CHAP and TLS, which Debian 12's lack.
+DEBIAN_13 = Guest("trixie", "linux-image-amd64,ktls-utils")
+
+
+def _apt_sources(release):
+    """The lines that give this machine its own release, for `release`."""
     listing = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
     found = subprocess.check_output([*listing, "Component: main"], text=True).splitlines()
-    own = {line for line in found if line.split()[1] in (release, f"{release}-security")}
-    assert own, f"apt has no source for {release}"
+    suites = {_OWN_RELEASE + suffix: release + suffix for suffix in ("", "-security")}
+    own = {f"{uri} {suites[suite]}" for uri, suite in map(str.split, found) if suite in suites}
+    assert own, f"apt has no source for {_OWN_RELEASE}"
     return "".join(f"deb {line} main\n" for line in sorted(own))
 
 
 @cache
-def root_image():
+def root_image(guest):
     """The folder of root.img, vmlinuz and initrd.img. The first call ever takes minutes."""
-    sources = _apt_sources()
-    digest = hashlib.sha256(_RECIPE.read_bytes() + f"{sources}{_KERNEL}".encode()).hexdigest()[:16]
+    sources = _apt_sources(guest.release)
+    digest = hashlib.sha256(_RECIPE.read_bytes() + f"{sources}{guest}".encode()).hexdigest()[:16]
     folder = cache_dir().with_name("nvmeopf-test-vm") / digest
     folder.parent.mkdir(parents=True, exist_ok=True)
     with named_lock(folder.parent / "lock", digest):
         if not folder.exists():
-            _make_root(folder.with_suffix(".partial"), sources).rename(folder)
+            _make_root(folder.with_suffix(".partial"), guest, sources).rename(folder)
     return folder
 
 
-def _make_root(folder, sources):
+def _make_root(folder, guest, sources):
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     (folder / "sources.list").write_text(sources)
     # What it mounts and starts ends with it.
     apart = ["unshare", "--mount", "--pid", "--mount-proc", "--fork", "--kill-child"]
-    command = ["setpriv", "--pdeathsig", "KILL", *apart, "sh", _RECIPE]
-    made = subprocess.run([*command, folder, folder / "sources.list", _KERNEL], capture_output=True)
+    command = ["setpriv", "--pdeathsig", "KILL", *apart, "sh", _RECIPE, folder, guest.release]
+    made = subprocess.run([*command, folder / "sources.list", guest.packages], capture_output=True)
     assert made.returncode == 0, (made.stdout + made.stderr).decode(errors="replace")[-4000:]
     return folder
 
@@ -98,8 +112,9 @@ class Vm(BridgedNode):
 
     def __init__(
         self, network, name, *, user="root", cores=1, memory=1024 * MIB, drives=(), iommu=False,
-        kernel_line="", qemu=(),
+        kernel_line="", qemu=(), guest=LIKE_THIS_MACHINE,
     ):  # fmt: skip
+        self._root = root_image(guest)
         self.network, self.name = network, name
         self.address, host_key = network.register(name, user)
         self._number = int(self.address.rpartition(".")[2])
@@ -139,14 +154,14 @@ class Vm(BridgedNode):
             *("-machine", "q35,kernel-irqchip=split,sata=off,smbus=off", *_processor()),
             *("-smp", str(cores), "-m", str(memory // MIB)),
             *(("-device", "intel-iommu,intremap=on,caching-mode=on,aw-bits=48") if iommu else ()),
-            *("-kernel", root_image() / "vmlinuz", "-initrd", root_image() / "initrd.img"),
+            *("-kernel", self._root / "vmlinuz", "-initrd", self._root / "initrd.img"),
             *("-append", line, "-fw_cfg", f"opt/identity,file={self.folder}/identity"),
             *("-qmp", f"unix:{self.qmp_socket},server=on,wait=off", "-device", "virtio-rng-pci"),
         ]
 
     def _root_and_link(self):
         overlay = self.folder / "root.qcow2"
-        backing = ["-f", "qcow2", "-F", "raw", "-b", root_image() / "root.img"]
+        backing = ["-f", "qcow2", "-F", "raw", "-b", self._root / "root.img"]
         subprocess.run(["qemu-img", "create", "-q", *backing, overlay], check=True)
         mac = f"02:00:00:00:00:{self._number:02x}"
         return [

@@ -1,12 +1,12 @@
 #!/bin/sh
-# Usage: vm_root.sh FOLDER SOURCES KERNEL
-# Makes the test VMs' root.img, vmlinuz and initrd.img in FOLDER: a small Debian of this machine's
-# release, from the apt sources in the file SOURCES, with the package KERNEL.
+# Usage: vm_root.sh FOLDER RELEASE SOURCES PACKAGES
+# Makes the test VMs' root.img, vmlinuz and initrd.img in FOLDER: a small Debian RELEASE, from the
+# apt sources in the file SOURCES, with PACKAGES too, of which one is a kernel.
 set -eu
-folder=$1 sources=$2 kernel=$3
+folder=$1 release=$2 sources=$3 packages=$4
 root=$folder/root
 
-packages=$kernel,initramfs-tools,zstd,kmod,udev,systemd-sysv,dbus,libpam-systemd,procps
+packages=$packages,initramfs-tools,zstd,kmod,udev,systemd-sysv,dbus,libpam-systemd,procps
 packages=$packages,openssh-server,sudo,python3,python3-venv,python3-apt,ca-certificates
 packages=$packages,nvme-cli,fio,e2fsprogs,iproute2,ethtool,pciutils,libaio-dev,liburing-dev,libnuma1,openssl
 
@@ -16,8 +16,6 @@ echo RESUME=none >"$folder/before/etc/initramfs-tools/conf.d/resume"
 printf '%s\n' virtio_pci virtio_blk ext4 crc32c_generic qemu_fw_cfg \
 	>"$folder/before/usr/share/initramfs-tools/modules.d/root"
 
-# shellcheck source=/dev/null
-release=$(. /etc/os-release && echo "$VERSION_CODENAME")
 mmdebstrap --mode=root --variant=apt --include="$packages" --skip=cleanup/apt/lists \
 	--aptopt='Acquire::Check-Valid-Until "false"' --aptopt='Acquire::Languages "none"' \
 	--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' \

@@ -9,86 +9,61 @@ from pathlib import Path
 
 import pytest
 
-from nvmeopf import ConflictError, ForbiddenError, InputError, NewTenant, TenantChange, Up
+from nvmeopf import ForbiddenError, InputError, NewTenant, TenantChange, Up
 from nvmeopf.schema.hosts import Host as Identity
+from nvmeopf.schema.keys import DHCHAP, TLS
 from nvmeopf.system.linux import connect_script
 from nvmeopf.system.linux.fabrics import Login
-from nvmeopf.tenants.keys import is_key, new_key
-from tests.support.bench import eventually, finish_load
+from tests.support.bench import finish_load
 from tests.support.home import target_spec
+from tests.support.hosts import rawauth
 from tests.support.hosts.libopf import SHM_ONLY
-from tests.support.hosts.rawhost import FABRICS, IDENTIFY, WRITE, Queue, command, io
+from tests.support.hosts.rawauth import AUTHENTICATION_REQUIRED, MUST_AUTHENTICATE, authenticate
+from tests.support.hosts.rawhost import (
+    DISCOVERY_NQN,
+    FABRICS,
+    GET_LOG,
+    IDENTIFY,
+    WRITE,
+    Queue,
+    command,
+    io,
+)
 from tests.support.hosts.rawshm import OFFER, SHM
-from tests.support.hosts.verifier import store, undisturbed
-from tests.support.spdk import PREFIX, needs_installed
+from tests.support.hosts.verifier import is_cut_off, store, undisturbed
+from tests.support.spdk import needs_installed
 
-AUTHENTICATION_REQUIRED = 0x191
 WRONG_KEY = "the target refuses this DH-HMAC-CHAP key for this host"
 
 
-@pytest.fixture
-def keep(tmp_path_factory):
-    """Puts a key, or the one that an answer shows, in a new file."""
-
-    def keep(shown):
-        file = tmp_path_factory.mktemp("keys") / "key"
-        file.write_text(f"{shown if isinstance(shown, str) else shown.new_keys[0].key}\n")
-        return file
-
-    return keep
-
-
-def is_cut_off(host):
-    try:
-        return host.wait(host.start_read(0, 4096)) != [0]
-    except OSError:
-        return True
-
-
-def test_a_target_that_cannot_authenticate_refuses_to_be_asked(new_home, monkeypatch):
-    monkeypatch.delenv("NVMEOPF_SPDK_PREFIX", raising=False)
-    home = new_home().up()
-    home.add("open")
-    before = home.snapshot()
-    why = r"auth: the target t cannot authenticate hosts: it runs SPDK 20\.07, and DH-HMAC-CHAP"
-    with pytest.raises(ConflictError, match=why):
-        home.add("locked", auth="dhchap")
-    with pytest.raises(ConflictError, match=why):
-        home.set("open", auth="dhchap")
-    with pytest.raises(InputError, match="has no keys"):
-        home.set("open", renew_keys=[before[1][0].connect.hostnqn])
-    assert home.snapshot() == before
-
-
 def test_a_key_is_known_by_its_checksum():
-    key = new_key()
-    assert is_key(key)
-    assert key != new_key()
+    key = DHCHAP.new_key()
+    assert DHCHAP.is_key(key)
+    assert key != DHCHAP.new_key()
     damaged = key[:12] + ("B" if key[12] == "A" else "A") + key[13:]
     wrong = [damaged, key[:-1], key.replace(":00:", ":04:"), "", "DHHC-1:00:é:"]
-    assert not any(map(is_key, wrong))
+    assert not any(map(DHCHAP.is_key, wrong))
 
 
-def test_a_unit_that_connects_at_boot_does_not_hold_the_key():
-    key = new_key()
-    login = Login("127.0.0.1", 4420, "nqn.2026-01.a.b:t:1", "nqn.2026-01.a.b:h", "0", key=key)
+def test_a_script_puts_no_key_in_a_command_line_or_a_unit():
+    keys = {"key": DHCHAP.new_key(), "ctrl_key": DHCHAP.new_key(), "tls_key": TLS.new_key()}
+    login = Login("127.0.0.1", 4420, "nqn.2026-01.a.b:t:1", "nqn.2026-01.a.b:h", "0", **keys)
     script = connect_script.script(login, Path("/dev/x"), persist=True)
     shellcheck = [Path(sys.executable).with_name("shellcheck"), "--severity=warning", "-"]
     subprocess.run(shellcheck, input=script, text=True, check=True)
-    start = next(line for line in script.splitlines() if line.startswith("ExecStart="))
-    assert key not in start + repr(login)
-    command_line = shlex.split(start.replace("$$", "$"))[2]
-    assert '--dhchap-secret="$(cat /etc/nvmeopf-keys/t-1.key)"' in command_line
+    assignment = f"keys={shlex.quote(login.secrets())}"
+    assert assignment in script
+    rest = script.replace(assignment, "") + repr(login) + str(login.command())
+    assert not re.search("DHHC-1|NVMeTLSkey-1", rest)
 
 
-@needs_installed
 def test_only_a_host_with_its_own_key_gets_in(home, keep, monkeypatch):
     tenant = home.add("a", auth="dhchap", hosts=[Identity.generate().model_dump() for _ in "12"])
     mine, others = (keep(each.key) for each in tenant.new_keys)
     for options, error, said in (
         ({}, PermissionError, "the target wants the DH-HMAC-CHAP key of nqn"),
         ({"key_file": others}, PermissionError, WRONG_KEY),
-        ({"key_file": keep(new_key())}, PermissionError, WRONG_KEY),
+        ({"key_file": keep(DHCHAP.new_key())}, PermissionError, WRONG_KEY),
         ({"key_file": keep(mine.read_text()[:-9])}, OSError, "does not hold a whole DHHC-1 key"),
         ({"key_file": mine.read_text()}, OSError, "cannot read the key file: No such file"),
     ):
@@ -101,7 +76,6 @@ def test_only_a_host_with_its_own_key_gets_in(home, keep, monkeypatch):
     assert home.host(home.add("open")).read(0, 4096) == bytes(4096)
 
 
-@needs_installed
 def test_windows_and_shared_memory_work_after_the_proof(home, keep, monkeypatch):
     monkeypatch.delenv("OPF_CHANNEL")
     tenant = home.add("a", auth="dhchap", window=16)
@@ -115,19 +89,20 @@ def test_windows_and_shared_memory_work_after_the_proof(home, keep, monkeypatch)
         home.host(tenant, flags=SHM_ONLY)
 
 
-@needs_installed
 def test_a_host_that_has_proved_nothing_can_do_nothing_and_is_dropped(home, keep):
     tenant = home.add("a", auth="dhchap")
     where, nqn = (tenant.connect.address, tenant.connect.port), tenant.connect.subnqn
     owner = home.host(tenant, key_file=keep(tenant))
     data = store(owner)
     home.call("opf_set_options", connect_timeout_ms=1000)
-    (controller,) = home.call("nvmf_subsystem_get_controllers", nqn=nqn)
 
     # As a controller of its own, and then as one more queue of the owner's.
     admin, queue = Queue(*where), Queue(*where, opf=True, features=SHM)
-    assert admin.connect(nqn, tenant.hosts[0]).status == 0
-    assert queue.connect(nqn, tenant.hosts[0], qid=2, cntlid=controller["cntlid"]).status == 0
+    connected = admin.connect(nqn, tenant.hosts[0])
+    assert (connected.status, connected.result & MUST_AUTHENTICATE) == (0, MUST_AUTHENTICATE)
+    own, owners = connected.result & 0xFFFF, 1
+    assert queue.connect(nqn, tenant.hosts[0], qid=1, cntlid=own).status == 0x182
+    assert queue.connect(nqn, tenant.hosts[0], qid=2, cntlid=owners).status == 0
     for asked, request, payload in (
         (admin, command(IDENTIFY, 1, length=4096), b""),
         (admin, command(FABRICS, 1, nsid=0, dwords=(0, 0x14, 0x460001)), b""),
@@ -143,7 +118,6 @@ def test_a_host_that_has_proved_nothing_can_do_nothing_and_is_dropped(home, keep
     assert owner.read(0, len(data)) == data
 
 
-@needs_installed
 def test_a_change_of_keys_cuts_off_those_it_concerns_and_no_others(home, keep):
     tenant = home.add("a")
     unproved, nqn = home.host(tenant), tenant.connect.hostnqn
@@ -165,13 +139,14 @@ def test_a_change_of_keys_cuts_off_those_it_concerns_and_no_others(home, keep):
 
     assert home.set("a", auth="none").new_keys == []
     assert home.host(tenant).read(2**20, len(data)) == data
-    eventually(lambda: home.call("keyring_get_keys") == [])
+    assert home.call("opf_host_list_keys") == []
+    with pytest.raises(InputError, match="has no keys"):
+        home.set("a", renew_keys=[nqn])
     home.set("a", auth="dhchap")
     home.tenants.delete("a")
-    eventually(lambda: home.call("keyring_get_keys") == [])
+    assert home.call("opf_host_list_keys") == []
 
 
-@needs_installed
 def test_a_host_proves_its_key_again_to_a_target_that_has_restarted(home, keep):
     tenant = home.add("a", auth="dhchap")
     host = home.host(tenant, key_file=keep(tenant), reconnect_ms=60000)
@@ -184,25 +159,25 @@ def test_a_host_proves_its_key_again_to_a_target_that_has_restarted(home, keep):
         home.host(tenant)
 
 
-@needs_installed
-def test_a_key_is_shown_once_and_is_nowhere_but_in_the_store(home):
+def test_a_key_is_shown_only_on_request_and_is_nowhere_but_in_the_store(home):
     server = home.serve()
     new = NewTenant(name="a", tenant_class="latency", size="4MiB", auth="dhchap")
     client = server.client()
     (first,) = client.tenants.create(new, "once").new_keys
     assert client.tenants.create(new, "once").new_keys == []
     shown = home.command("tenant", "set", "a", "--renew-key", first.hostnqn)[0]
-    (second,) = re.findall(r"DHHC-1:\S+", shown)
-    assert is_key(second)
-    assert second != first.key
+    (second,) = client.tenants.keys("a").items
+    assert re.findall(r"DHHC-1:\S+", shown) == [second.key, second.ctrl_key]
+    assert len({first.key, first.ctrl_key, second.key, second.ctrl_key}) == 4
+    assert client.audit.page(limit=1).items[0].action == "tenant.keys"
 
     answers = [
         server.http.get(f"/v1/{path}") for path in ("tenants", "tenants/a", "audit", "cluster")
     ]
     assert all(answer.is_success for answer in answers)
     texts = [answer.text for answer in answers] + [home.invoke("tenant", "show", "a").output]
-    dumps = [home.call("nvmf_get_subsystems"), home.call("keyring_get_keys")]
-    dumps += [home.call("framework_get_config", name=name) for name in ("nvmf", "keyring")]
+    dumps = [home.call("nvmf_get_subsystems"), home.call("opf_host_list_keys")]
+    dumps.append(home.call("framework_get_config", name="nvmf"))
     texts += map(json.dumps, dumps)
     assert not [text for text in texts if "DHHC-1:" in text]
     files = [path for path in home.path.rglob("*") if path.is_file()]
@@ -211,8 +186,7 @@ def test_a_key_is_shown_once_and_is_nowhere_but_in_the_store(home):
     assert {path.stat().st_mode & 0o077 for path in holders} == {0}
 
 
-@needs_installed
-def test_a_tenants_own_token_can_turn_it_on_but_get_no_second_key(home):
+def test_a_tenants_own_token_can_turn_it_on_but_not_off(home):
     tenant = home.add("a")
     tenants = home.serve().client(home.token("a", "tenant")).tenants
     assert len(tenants.update("a", TenantChange(auth="dhchap")).new_keys) == 1
@@ -221,7 +195,6 @@ def test_a_tenants_own_token_can_turn_it_on_but_get_no_second_key(home):
             tenants.update("a", TenantChange(**change))
 
 
-@needs_installed
 def test_without_the_store_its_hosts_stay_out_until_they_get_new_keys(new_home, keep):
     target = target_spec()
     home = new_home().up(t=target)
@@ -240,35 +213,107 @@ def test_without_the_store_its_hosts_stay_out_until_they_get_new_keys(new_home, 
     assert home.host(tenant, key_file=keep(renewed)).read(0, len(data)) == data
 
 
-@needs_installed
-def test_back_on_an_spdk_without_it_no_host_gets_in(home, keep, monkeypatch):
+def test_the_target_proves_its_own_key_to_a_host_that_asks(home, keep):
+    tenant, other = home.add("a", auth="dhchap"), home.add("b", auth="dhchap")
+    key, ctrl_key = keep(tenant), keep(tenant.new_keys[0].ctrl_key)
+    assert home.host(tenant, key_file=key, ctrl_key_file=ctrl_key).read(0, 4096) == bytes(4096)
+    with pytest.raises(PermissionError, match="has not proved the controller key"):
+        home.host(tenant, key_file=key, ctrl_key_file=keep(other.new_keys[0].ctrl_key))
+    # An impostor could simply not ask.
+    with pytest.raises(PermissionError, match="proves no controller key"):
+        home.host(home.add("open"), key_file=key, ctrl_key_file=ctrl_key)
+
+
+def connected(cleanup, tenant, subnqn):
+    queue = Queue(tenant.connect.address, tenant.connect.port)
+    cleanup.callback(queue.sock.close)
+    assert queue.connect(subnqn, tenant.hosts[0]).status == 0
+    return queue
+
+
+def discover(queue):
+    """The status, and the start of the log page."""
+    enabled = queue.call(command(FABRICS, 1, nsid=0, dwords=(0, 0x14, 0x460001)))[0]
+    fetched, page = queue.call(command(GET_LOG, 1, nsid=0, length=4096, dwords=[0x70 | 1023 << 16]))
+    assert enabled.status == fetched.status
+    return fetched.status, page
+
+
+def test_discovery_needs_one_of_the_hosts_keys(home, cleanup):
+    first = home.add("a", auth="dhchap")
+    second = home.add("b", auth="dhchap", hosts=[first.hosts[0].model_dump()])
+    stranger, hostnqn = home.add("c", auth="dhchap"), first.connect.hostnqn
+    for tenant in (first, second):
+        queue = connected(cleanup, first, DISCOVERY_NQN)
+        assert discover(queue) == (AUTHENTICATION_REQUIRED, b"")
+        assert authenticate(queue, tenant.new_keys[0].key, hostnqn, DISCOVERY_NQN)
+        assert tenant.connect.subnqn.encode() in discover(queue)[1]
+    home.set("b", renew_keys=[hostnqn])
+    assert queue.until_closed() == []
+
+    queue = connected(cleanup, first, DISCOVERY_NQN)
+    assert not authenticate(queue, stranger.new_keys[0].key, hostnqn, DISCOVERY_NQN)
+    assert queue.until_closed() == []
+    queue = connected(cleanup, first, first.connect.subnqn)
+    renewed = home.tenants.keys("b").items[0].key
+    assert not authenticate(queue, renewed, hostnqn, first.connect.subnqn)
+    assert discover(connected(cleanup, home.add("open"), DISCOVERY_NQN))[0] == 0
+
+
+def test_a_host_with_an_open_tenant_discovers_only_that_without_a_key(home, cleanup):
+    keyed = home.add("a", auth="dhchap")
+    hosts = [keyed.hosts[0].model_dump()]
+    home.add("b", tls=True, hosts=hosts)
+    home.add("of-another-host")
+    open_one = home.add("c", hosts=hosts)
+    status, page = discover(connected(cleanup, keyed, DISCOVERY_NQN))
+    assert (status, page[8]) == (0, 1)
+    assert re.findall(rb"nqn\.[^\0]+", page) == [open_one.connect.subnqn.encode()]
+
+
+def test_a_reply_cannot_be_replayed_and_a_host_may_prove_its_key_again(home, cleanup):
     tenant = home.add("a", auth="dhchap")
-    key = keep(tenant)
-    data = store(home.host(tenant, key_file=key))
-    home.cluster.down()
-    monkeypatch.delenv("NVMEOPF_SPDK_PREFIX")
-    (problem,) = home.cluster.up(Up()).problems
-    assert "no host is let in, because its target cannot authenticate them" in problem
-    for options in ({}, {"key_file": key}):
-        with pytest.raises(PermissionError):
-            home.host(tenant, **options)
-
-    home.cluster.down()
-    monkeypatch.setenv("NVMEOPF_SPDK_PREFIX", PREFIX)
-    assert home.up().host(tenant, key_file=key).read(0, len(data)) == data
+    subnqn = tenant.connect.subnqn
+    identity = tenant.new_keys[0].key, tenant.connect.hostnqn, subnqn
+    queue, thief = connected(cleanup, tenant, subnqn), connected(cleanup, tenant, subnqn)
+    reply = rawauth.reply_to(rawauth.exchange(queue, rawauth.negotiation()), *identity)
+    assert rawauth.kind_of(rawauth.exchange(queue, reply)) == rawauth.SUCCESS1
+    assert authenticate(queue, *identity)
+    assert len(home.tenants.connections("a").items) == 1
+    rawauth.exchange(thief, rawauth.negotiation())
+    assert rawauth.kind_of(rawauth.exchange(thief, reply)) == rawauth.FAILURE1
+    assert thief.until_closed() == []
+    assert "has not proved its DH-HMAC-CHAP key" in home.daemon().log.read_text()
 
 
 @needs_installed
-def test_connecting_a_kernel_host_needs_the_key_and_never_repeats_it(home, keep):
+def test_a_key_in_spdks_own_keyring_lets_nobody_in(home, keep):
+    tenant, key = home.add("a"), DHCHAP.new_key()
+    host = {"nqn": tenant.connect.subnqn, "host": tenant.connect.hostnqn}
+    home.call("opf_key_add", name="k", key=key)
+    home.call("nvmf_subsystem_remove_host", **host)
+    home.call("nvmf_subsystem_add_host", **host, dhchap_key="k")
+    with pytest.raises(ConnectionError):
+        home.host(tenant, key_file=keep(key))
+    assert "give it with opf_host_set_keys" in home.daemon().log.read_text()
+
+
+def test_connecting_a_kernel_host_delivers_the_key_and_never_repeats_a_wrong_one(home, keep):
     tenant = home.add("a", auth="dhchap")
-    key = tenant.new_keys[0].key
-    for options, said in (
-        ([], "--key-file: is needed"),
-        (["--key-file", key], "--key-file: cannot read it"),
-        (["--key-file", keep(key[:-5])], "does not hold a whole DHHC-1 key"),
-    ):
-        errors = home.command("tenant", "connect", "a", "--script", *options, status=2)[1]
-        assert said in errors
+    key, other = tenant.new_keys[0].key, DHCHAP.new_key()
+    for file, said in ((key, "cannot read it"), (keep(key[:-5]), "does not hold a whole DHHC-1")):
+        errors = home.command("tenant", "connect", "a", "--script", "--key-file", file, status=2)[1]
+        assert f"--key-file: {said}" in errors
         assert key[10:30] not in errors
-    script = home.invoke("tenant", "connect", "a", "--script", "--key-file", keep(key)).stdout
-    assert f"--dhchap-secret={key}" in script
+    script = home.invoke("tenant", "connect", "a", "--script").stdout
+    assert f"dhchap_secret={key},dhchap_ctrl_secret={tenant.new_keys[0].ctrl_key}" in script
+    script = home.invoke("tenant", "connect", "a", "--script", "--key-file", keep(other)).stdout
+    assert (other in script, key in script) == (True, False)
+
+
+def test_saved_keys_are_private_and_work(home, tmp_path):
+    tenant = home.add("a", auth="dhchap", tls=True)
+    files = home.json("tenant", "keys", "a", "--save", tmp_path / "keys")
+    assert {Path(file).stat().st_mode & 0o777 for file in files.values()} == {0o600}
+    options = zip(("key_file", "ctrl_key_file", "tls_key_file"), files.values(), strict=True)
+    assert home.host(tenant, **dict(options)).info.has_tls

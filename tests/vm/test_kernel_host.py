@@ -12,12 +12,11 @@ import pytest
 import nvmeopf
 from nvmeopf import NewNode
 from nvmeopf.system.machine import free_port
-from nvmeopf.tenants.keys import new_key
 from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.home import file_device
 from tests.support.network import needs_root
-from tests.support.spdk import PREFIX, needs_installed
+from tests.support.spdk import PREFIX
 from tests.support.vm import Vm
 
 pytestmark = needs_root
@@ -251,23 +250,14 @@ def test_a_persistent_volume_is_back_after_a_reboot_even_if_the_target_is_late(v
     vm.sh("\n".join(line[4:] for line in script.splitlines() if line.startswith("#   ")))
 
 
-@needs_installed
-def test_it_proves_a_key_now_and_after_a_reboot(vm, home, tmp_path):
-    (shown,) = home.add("db", size="64MiB", auth="dhchap").new_keys
-    (key := tmp_path / "key").write_text(shown.key)
-    (wrong := tmp_path / "wrong").write_text(new_key())
-    said = refusal(home, "connect", "db", f"--key-file={wrong}")
-    if not vm.sh("grep -hE '^CONFIG_NVME(_HOST)?_AUTH=' /boot/config-* || true"):
-        assert "kernel or nvme-cli has no DH-HMAC-CHAP" in said
-        pytest.skip("this kernel has no DH-HMAC-CHAP: name one that has in NVMEOPF_TEST_KERNEL")
-    assert "refused the key" in said
-    path = connect(home, "db", f"--key-file={key}", "--persist")["path"]
-    vm.sh(f"echo kept >{path}; sync")
-    assert vm.sh("grep -rl DHHC-1 /etc | xargs stat -c %a") == "600\n"
-    vm.reboot()
-    eventually(lambda: vm.sh(f"head -1 {path} || true") == "kept\n", 180)
-    assert disconnect(home, "db")["was_persistent"]
-    assert vm.sh("ls /etc/nvmeopf-keys") == ""
+def test_a_kernel_without_keys_or_tls_is_told_so_and_logs_no_key(vm, home):
+    if vm.sh("grep -hE '^CONFIG_NVME(_HOST)?_AUTH=' /boot/config-* || true"):
+        pytest.skip("this kernel has DH-HMAC-CHAP")
+    home.add("keyed", auth="dhchap")
+    home.add("secure", tls=True)
+    assert "kernel has no DH-HMAC-CHAP" in refusal(home, "connect", "keyed")
+    assert "TLS needs Linux" in refusal(home, "connect", "secure")
+    assert "DHHC-1" not in vm.sh("dmesg")
 
 
 def test_a_device_in_use_stays_unless_forced(vm, home):

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from nvmeopf import ConflictError, TargetError, Up
+from nvmeopf.api.metrics import exposition
 from nvmeopf.spdk import rpc
 from nvmeopf.system.installed import STATE
 from tests.support.bench import finish_load
@@ -82,6 +83,9 @@ def test_up_formats_blank_drives_and_serves_each_on_its_core(machine, operator):
         drives.assert_verified(finish_load(load))
     counts = {each["subnqn"]: each["cores"] for each in operator.call("opf_tenant_list")}
     assert [[on["core"] for on in counts[each.connect.subnqn]] for each in tenants] == [[1], [0]]
+    metrics, labels = exposition(*home.service.scrape(60)), f'{{device="{NEW.name}",target="t"}}'
+    for name, value in (("wear_ratio", 0), ("temperature_celsius", 50), ("critical_warning", 0)):
+        assert f"nvmeopf_drive_{name}{labels} {value}.0" in metrics
 
     data = [store(home.host(tenant, **PATIENT)) for tenant in tenants]
     machine.sh(f"kill -KILL {target['pid']}")

@@ -22,10 +22,11 @@ struct opf_conn {
 	 */
 	struct opf_tenant *tenant;
 	enum opf_conn_state state;
-	bool opf;	   /* The host speaks oPF. */
-	bool flow_control; /* Completions carry the submission queue's head. */
-	bool blocked;	   /* The socket is full. */
-	bool paused;	   /* Its owner leaves what the host sends in the socket. */
+	bool opf;	     /* The host speaks oPF. */
+	bool authenticating; /* Its owner sets this, and only commands of authentication pass. */
+	bool flow_control;   /* Completions carry the submission queue's head. */
+	bool blocked;	     /* The socket is full. */
+	bool paused;	     /* Its owner leaves what the host sends in the socket. */
 	bool was_quiet; /* An admin queue that has had nothing for a while, until it is answered. */
 	bool last_was_ls;
 	uint8_t lone_run; /* How many commands in a row have found the queue empty. */

@@ -156,7 +156,7 @@ static void *command_header(struct opf_conn *conn, const struct opf_pdu_command 
 		req->status = OPF_SC_CID_CONFLICT;
 	else if (opf_cmd_is_connect(&req->cmd) == (conn->state == OPF_CONN_CONNECTED))
 		req->status = OPF_SC_SEQUENCE;
-	else if (conn->qid && !conn->tenant && req->cmd.opcode != OPF_OP_FABRICS)
+	else if (conn->authenticating && !opf_cmd_is_auth(&req->cmd))
 		req->status = OPF_SC_AUTH_REQUIRED;
 	else
 		req->status = plan_transfer(req);

@@ -184,6 +184,12 @@ static bool admit_fused(struct opf_request *req)
 	return !req->status;
 }
 
+/* Such a command on an I/O queue is about the queue itself, and is no work of its tenant's. */
+static bool is_for_transport(const struct opf_cmd *cmd)
+{
+	return opf_cmd_is_offer(cmd) || opf_cmd_is_auth(cmd);
+}
+
 static void route(struct opf_request *req, uint8_t flags)
 {
 	struct opf_tenant *tenant = req->conn->tenant;
@@ -194,7 +200,7 @@ static void route(struct opf_request *req, uint8_t flags)
 		return;
 	if (req->status)
 		opf_request_finish(req, req->status, 0);
-	else if (!tenant || opf_cmd_is_offer(&req->cmd))
+	else if (!tenant || is_for_transport(&req->cmd))
 		admit_admin(req);
 	else
 		admit_io(req, opf_classify(req, flags));
@@ -213,7 +219,7 @@ static void release_held(struct opf_conn *conn)
 void opf_request_admit(struct opf_request *req, uint8_t flags)
 {
 	struct opf_conn *conn = req->conn;
-	bool in_window = flags & OPF_PDU_TC && !opf_cmd_is_offer(&req->cmd);
+	bool in_window = flags & OPF_PDU_TC && !is_for_transport(&req->cmd);
 	bool drain = in_window && flags & OPF_PDU_DRAIN;
 
 	req->in_window = in_window;

@@ -190,6 +190,12 @@ static inline bool opf_cmd_is_offer(const struct opf_cmd *cmd)
 	return cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_OFFER;
 }
 
+static inline bool opf_cmd_is_auth(const struct opf_cmd *cmd)
+{
+	return cmd->opcode == OPF_OP_FABRICS && (cmd->fabrics_type == OPF_FABRICS_AUTH_SEND ||
+						 cmd->fabrics_type == OPF_FABRICS_AUTH_RECEIVE);
+}
+
 static inline bool opf_cmd_is_connect(const struct opf_cmd *cmd)
 {
 	return cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_CONNECT;

@@ -86,6 +86,23 @@ int opf_socket_connect(const struct addrinfo *addresses, uint64_t deadline_ns)
 	return rc;
 }
 
+int opf_channel_secure(struct opf_channel *channel, const struct opf_psk *psk, uint64_t deadline_ns,
+		       const char **why)
+{
+	int rc;
+
+	*why = "OpenSSL cannot set it up";
+	if (!(channel->tls = opf_tls_connect(channel->fd, psk)))
+		return -EIO;
+	while ((rc = opf_tls_handshake(channel->tls, why)) == -EAGAIN) {
+		*why = "the target did not answer in time";
+		if (opf_clock_ns() >= deadline_ns)
+			return -ETIMEDOUT;
+		opf_sleep_on(channel->fd, POLLIN, deadline_ns);
+	}
+	return rc;
+}
+
 static void lost(struct opf_channel *channel, int error)
 {
 	opf_queue_fail(&channel->queue, -error, "the connection to the target was lost");
@@ -131,6 +148,11 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 	madvise(region->data, channel->heap - region->data, MADV_REMOVE);
 }
 
+union scratch {
+	uint8_t bytes[SCRATCH_SIZE];
+	struct opf_tls_scratch tls;
+};
+
 static pthread_key_t scratch_key;
 static bool has_scratch_key;
 
@@ -143,7 +165,7 @@ static void make_scratch_key(void)
  * One for all of a thread's hosts, so that it stays in the cache. As thread-local storage it would
  * come out of the stack of every thread of the program. NULL without memory.
  */
-static void *thread_scratch(void)
+static union scratch *thread_scratch(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	void *scratch;
@@ -153,20 +175,35 @@ static void *thread_scratch(void)
 		return NULL;
 	if ((scratch = pthread_getspecific(scratch_key)))
 		return scratch;
-	if ((scratch = malloc(SCRATCH_SIZE)) && pthread_setspecific(scratch_key, scratch) == 0)
+	if ((scratch = malloc(sizeof(union scratch))) &&
+	    pthread_setspecific(scratch_key, scratch) == 0)
 		return scratch;
 	free(scratch);
 	return NULL;
 }
 
+/* As recvmsg(), with room for `size` bytes. `iov` tells where they are. */
+static ssize_t receive_from_socket(struct opf_channel *channel, union scratch *scratch, size_t size,
+				   struct iovec iov[2])
+{
+	struct msghdr message = {.msg_iov = iov};
+	bool has_more;
+
+	if (channel->tls) {
+		iov[0] = opf_bytes(scratch->tls.plain, sizeof(scratch->tls.plain));
+		return opf_tls_receive(channel->tls, &scratch->tls, size, &has_more);
+	}
+	message.msg_iovlen = opf_reader_vectors(&channel->queue.reader, scratch->bytes, size, iov);
+	return recvmsg(channel->fd, &message, 0);
+}
+
 void opf_channel_receive(struct opf_channel *channel)
 {
 	struct opf_queue *queue = &channel->queue;
-	struct iovec iov[2];
-	struct msghdr message = {.msg_iov = iov};
 	uint16_t mark = queue->mark;
+	union scratch *scratch;
+	struct iovec iov[2];
 	ssize_t length;
-	void *scratch;
 
 	if (queue->error)
 		return;
@@ -174,9 +211,8 @@ void opf_channel_receive(struct opf_channel *channel)
 		return receive_from_ring(channel);
 	if (!(scratch = thread_scratch()))
 		return opf_queue_fail(queue, -ENOMEM, "out of memory");
-	message.msg_iovlen = opf_reader_vectors(&queue->reader, scratch,
-						SCRATCH_SIZE / (takes_steps(channel) ? 2 : 1), iov);
-	length = recvmsg(channel->fd, &message, 0);
+	length = receive_from_socket(channel, scratch,
+				     SCRATCH_SIZE / (takes_steps(channel) ? 2 : 1), iov);
 	if (length > 0)
 		opf_reader_received(&queue->reader, iov, length);
 	else if (length == 0)
@@ -185,6 +221,18 @@ void opf_channel_receive(struct opf_channel *channel)
 		lost(channel, errno);
 	if (queue->mark != mark)
 		opf_socket_mark(channel->fd, queue->mark);
+}
+
+static ssize_t send_to_socket(struct opf_channel *channel, const struct msghdr *message)
+{
+	union scratch *scratch;
+
+	if (!channel->tls)
+		return sendmsg(channel->fd, message, MSG_NOSIGNAL);
+	if ((scratch = thread_scratch()))
+		return opf_tls_send(channel->tls, &scratch->tls, message);
+	errno = ENOMEM;
+	return -1;
 }
 
 bool opf_channel_send(struct opf_channel *channel)
@@ -196,7 +244,7 @@ bool opf_channel_send(struct opf_channel *channel)
 	size_t size = next && next->data_length >= SMALL_WRITE ? BATCH : BATCH / 2;
 	ssize_t length;
 
-	if (opf_writer_empty(writer))
+	if (!opf_channel_has_output(channel))
 		return true;
 	if (channel->queue.region) {
 		send_to_ring(channel);
@@ -208,19 +256,19 @@ bool opf_channel_send(struct opf_channel *channel)
 	} else {
 		message.msg_iovlen = opf_writer_vectors(writer, iov, MAX_VECTORS, &size);
 	}
-	length = sendmsg(channel->fd, &message, MSG_NOSIGNAL);
+	length = send_to_socket(channel, &message);
 	if (length > 0 && channel->queue.opf)
 		opf_link_rate_update(&channel->rate, channel->fd, writer, 0);
 	if (length >= 0)
 		opf_writer_written(writer, length);
 	else if (errno != EAGAIN && errno != EINTR)
 		lost(channel, errno);
-	return (size_t)length == size;
+	return (size_t)length == size && !opf_tls_has_unsent(channel->tls);
 }
 
 void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns)
 {
-	short events = opf_writer_empty(&channel->queue.writer) ? POLLIN : POLLIN | POLLOUT;
+	short events = opf_channel_has_output(channel) ? POLLIN | POLLOUT : POLLIN;
 	struct opf_ring *responses = &channel->region.responses;
 
 	if (!channel->queue.region || channel->fd < 0)
@@ -240,11 +288,18 @@ void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns)
 		opf_queue_fail(&channel->queue, -ETIMEDOUT, "the target did not answer in time");
 }
 
-void opf_channel_hang_up(struct opf_channel *channel)
+void opf_channel_replace_socket(struct opf_channel *channel, int fd)
 {
+	opf_tls_free(channel->tls);
+	channel->tls = NULL;
 	if (channel->fd >= 0)
 		close(channel->fd);
-	channel->fd = -1;
+	channel->fd = fd;
+}
+
+void opf_channel_hang_up(struct opf_channel *channel)
+{
+	opf_channel_replace_socket(channel, -1);
 	opf_writer_clear(&channel->queue.writer);
 }
 

@@ -11,6 +11,8 @@
 #define ANY_CONTROLLER 0xffff
 #define MAX_BUFFER_SIZE (UINT64_C(1) << 40)
 #define MAX_POLL_US 1000000
+/* A program has the options of the header that it was compiled with, and defaults for the rest. */
+#define LEAST_OPTIONS_SIZE offsetof(struct opf_options, ctrl_key_file)
 #define CHANNEL_FLAGS (OPF_TCP_ONLY | OPF_SHM_ONLY)
 
 static bool parse_uuid(const char *text, uint8_t bytes[16])
@@ -78,9 +80,11 @@ int opf_config_init(struct opf_config *config, const struct opf_options *given, 
 {
 	struct opf_options *o = &config->options;
 
-	if (given->size != sizeof(*o))
+	if (given->size < LEAST_OPTIONS_SIZE || given->size > sizeof(*o) ||
+	    given->size % sizeof(void *))
 		return opf_explain(why, -EINVAL, "options.size is wrong, or from another libopf");
-	*config = (struct opf_config){.options = *given};
+	*config = (struct opf_config){0};
+	memcpy(o, given, given->size);
 	if (!o->address || !o->subnqn)
 		return opf_explain(why, -EINVAL, "address and subnqn are required");
 	if (o->port > UINT16_MAX)
@@ -96,6 +100,8 @@ int opf_config_init(struct opf_config *config, const struct opf_options *given, 
 		return opf_explain(why, -EINVAL, "poll_us is at most %d", MAX_POLL_US);
 	o->shm_folder = o->shm_folder ?: secure_getenv("OPF_SHM_FOLDER") ?: "";
 	o->key_file = o->key_file ?: secure_getenv("OPF_DHCHAP_KEY_FILE") ?: "";
+	o->ctrl_key_file = o->ctrl_key_file ?: secure_getenv("OPF_DHCHAP_CTRL_KEY_FILE") ?: "";
+	o->tls_key_file = o->tls_key_file ?: secure_getenv("OPF_TLS_KEY_FILE") ?: "";
 	o->port = o->port ?: 4420;
 	o->depth = o->depth ?: 128;
 	o->nsid = o->nsid ?: 1;
@@ -108,7 +114,8 @@ size_t opf_config_strings_size(const struct opf_config *config)
 {
 	const struct opf_options *o = &config->options;
 
-	return strlen(o->address) + strlen(o->shm_folder) + strlen(o->key_file) + 3;
+	return strlen(o->address) + strlen(o->shm_folder) + strlen(o->key_file) +
+	       strlen(o->ctrl_key_file) + strlen(o->tls_key_file) + 5;
 }
 
 void opf_config_copy(struct opf_config *copy, const struct opf_config *config, char *strings)
@@ -118,6 +125,8 @@ void opf_config_copy(struct opf_config *copy, const struct opf_config *config, c
 	*copy = *config;
 	o->address = strcpy(strings, o->address);
 	o->shm_folder = strcpy(strings += strlen(strings) + 1, o->shm_folder);
-	o->key_file = strcpy(strings + strlen(strings) + 1, o->key_file);
+	o->key_file = strcpy(strings += strlen(strings) + 1, o->key_file);
+	o->ctrl_key_file = strcpy(strings += strlen(strings) + 1, o->ctrl_key_file);
+	o->tls_key_file = strcpy(strings + strlen(strings) + 1, o->tls_key_file);
 	o->subnqn = o->hostnqn = o->hostid = NULL;
 }

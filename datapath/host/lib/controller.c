@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/lib/dhchap.h"
+#include "auth/dhchap_host.h"
+#include "host/lib/keys.h"
 
 #define MAX_IO_SHIFT 25 /* 65,536 blocks of 512 bytes. */
 
@@ -35,7 +36,7 @@ struct setup {
 	uint64_t deadline_ns, capabilities;
 	uint32_t depth, capsule_size;
 	enum opf_channel_kind channel;
-	struct opf_dhchap_key key; /* Read when the target first asks. */
+	struct opf_keys keys;
 	struct opf_why why;
 };
 
@@ -82,39 +83,68 @@ static int call(struct setup *setup, struct opf_channel *channel, const char *wh
 	return 0;
 }
 
-/* Sends `length` bytes of `message`, and puts the target's answer in `answer`. */
-static int exchange(struct setup *setup, struct opf_channel *channel,
-		    struct opf_dhchap_message *message, int length,
-		    struct opf_dhchap_message *answer)
+/* Runs an Authentication Send or Receive. */
+static int transfer(struct setup *setup, struct opf_channel *channel, uint8_t type,
+		    struct opf_dhchap_message *message, uint32_t length)
 {
 	struct opf_cmd cmd = {
 		.opcode = OPF_OP_FABRICS,
-		.fabrics_type = OPF_FABRICS_AUTH_SEND,
+		.fabrics_type = type,
 		.cdw10 = OPF_DHCHAP_PROTOCOL,
 		.cdw11 = length,
 	};
-	int rc = call(setup, channel, "Authentication", cmd, message, length, NULL);
 
-	cmd.fabrics_type = OPF_FABRICS_AUTH_RECEIVE;
-	cmd.cdw11 = sizeof(*answer);
-	memset(answer, 0, sizeof(*answer));
-	return rc ?: call(setup, channel, "Authentication", cmd, answer, sizeof(*answer), NULL);
+	return call(setup, channel, "Authentication", cmd, message, length, NULL);
+}
+
+/* Takes the DH-HMAC-CHAP transaction through the steps that each make a message from an answer. */
+static int transact(struct setup *setup, struct opf_channel *channel, struct opf_dhchap_host *host)
+{
+	__typeof__(opf_dhchap_reply) *const steps[] = {opf_dhchap_reply, opf_dhchap_conclude};
+	struct opf_dhchap_message ours, theirs;
+	int length = opf_dhchap_negotiate(host, &ours), rc;
+
+	for (size_t i = 0; i < opf_count_of(steps); i++) {
+		memset(&theirs, 0, sizeof(theirs));
+		if ((rc = transfer(setup, channel, OPF_FABRICS_AUTH_SEND, &ours, length)) ||
+		    (rc = transfer(setup, channel, OPF_FABRICS_AUTH_RECEIVE, &theirs,
+				   sizeof(theirs))))
+			return rc;
+		if ((length = steps[i](host, &theirs, &ours)) < 0)
+			return opf_explain(setup->why, length, "%s", host->why);
+	}
+	return length ? transfer(setup, channel, OPF_FABRICS_AUTH_SEND, &ours, length) : 0;
 }
 
 static int authenticate(struct setup *setup, struct opf_channel *channel)
 {
-	struct opf_dhchap_message ours, theirs;
-	int rc = 0;
+	struct opf_dhchap_host host = {
+		.key = &setup->keys.dhchap,
+		.ctrl_key = &setup->keys.ctrl,
+		.transaction.identity = &setup->identity,
+	};
+	int rc = opf_keys_read_dhchap(&setup->keys, setup->options, setup->identity.hostnqn,
+				      setup->why);
 
-	if (!setup->key.length)
-		rc = opf_dhchap_read_key(&setup->key, setup->options->key_file,
-					 setup->identity.hostnqn, setup->why);
-	rc = rc ?: exchange(setup, channel, &ours, opf_dhchap_negotiate(&ours), &theirs);
-	rc = rc ?: opf_dhchap_reply(&ours, &theirs, &setup->key, &setup->identity, setup->why);
-	if (rc < 0)
-		return rc;
-	return exchange(setup, channel, &ours, rc, &theirs) ?:
-							      opf_dhchap_verdict(&theirs, setup->why);
+	rc = rc ?: transact(setup, channel, &host);
+	explicit_bzero(&host, sizeof(host));
+	return rc;
+}
+
+static int secure(struct setup *setup, struct opf_channel *channel)
+{
+	const struct opf_connect_data *identity = &setup->identity;
+	const char *why = "OpenSSL cannot derive the key";
+	struct opf_psk psk;
+	int rc = -EIO;
+
+	if (opf_psk_for_host(&psk, &setup->keys.tls, identity->hostnqn, identity->subnqn))
+		rc = opf_channel_secure(channel, &psk, setup->deadline_ns, &why);
+	explicit_bzero(&psk, sizeof(psk));
+	if (rc == -EACCES)
+		return opf_explain(setup->why, rc,
+				   "the target refuses this TLS key for this host (%s)", why);
+	return rc ? opf_explain(setup->why, rc, "the handshake of TLS: %s", why) : 0;
 }
 
 static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t qid,
@@ -136,6 +166,8 @@ static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t
 	if (channel->fd < 0)
 		return opf_explain(setup->why, channel->fd, "cannot connect to %s port %u: %s",
 				   o->address, o->port, strerror(-channel->fd));
+	if (setup->keys.tls.length && (rc = secure(setup, channel)))
+		return rc;
 	if (opf_queue_init(queue, depth, o->flags & (OPF_HEADER_DIGEST | OPF_DATA_DIGEST),
 			   !(o->flags & OPF_PLAIN)))
 		return opf_explain(setup->why, -ENOMEM, "out of memory");
@@ -148,7 +180,13 @@ static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t
 	rc = call(setup, channel, "Connect", cmd, &setup->identity, sizeof(setup->identity),
 		  &result);
 	setup->identity.cntlid = result;
-	return result & OPF_CONNECT_AUTH_REQUIRED ? authenticate(setup, channel) : rc;
+	if (result & OPF_CONNECT_AUTH_REQUIRED)
+		return authenticate(setup, channel);
+	/* Linux's target asks for a key only on the admin queue. */
+	if (!rc && !qid && setup->keys.ctrl.length)
+		return opf_explain(setup->why, -EACCES,
+				   "the target asks for no key, and so proves no controller key");
+	return rc;
 }
 
 static int property(struct setup *setup, uint8_t type, uint32_t offset, uint64_t *value)
@@ -294,13 +332,14 @@ int opf_controller_open(const struct opf_config *config, uint64_t deadline_ns,
 	if (!controller)
 		return opf_explain(why, -ENOMEM, "out of memory");
 	*controller = (struct opf_controller){.io.fd = -1, .admin.fd = -1};
-	rc = resolve(&setup);
+	rc = opf_keys_read_insisted(&setup.keys, setup.options, why) ?: resolve(&setup);
 	rc = rc ?: open_queue(&setup, &controller->admin, 0, OPF_ADMIN_DEPTH);
 	rc = rc ?: enable(&setup);
 	rc = rc ?: identify_controller(&setup);
 	rc = rc ?: identify_namespace(&setup);
 	rc = rc ?: open_io_queue(&setup);
-	explicit_bzero(&setup.key, sizeof(setup.key));
+	controller->has_tls = setup.keys.tls.length;
+	explicit_bzero(&setup.keys, sizeof(setup.keys));
 	if (setup.addresses)
 		freeaddrinfo(setup.addresses);
 	if (rc)

@@ -3,6 +3,7 @@
 
 #include <netdb.h>
 
+#include "auth/tls.h"
 #include "core/host/queue.h"
 #include "core/host/spin.h"
 #include "host/opf.h"
@@ -14,7 +15,8 @@
 /* A queue, and its socket or its region. */
 struct opf_channel {
 	struct opf_queue queue;
-	int fd; /* With a region, its doorbell. */
+	int fd;		     /* With a region, its doorbell. */
+	struct opf_tls *tls; /* NULL on a plain socket, and with a region. */
 	struct opf_link_rate rate;
 
 	struct opf_region region; /* All 0 on TCP. */
@@ -51,6 +53,7 @@ struct opf_controller {
 	uint64_t size;
 	uint8_t names[24]; /* The namespace's NGUID and EUI-64. */
 	struct opf_stamp stamp;
+	bool has_tls;
 	bool lacks_session_log; /* It has refused that page. */
 	uint64_t session_count; /* As of the last list. */
 };
@@ -115,11 +118,19 @@ bool opf_recovery_reap(struct opf_host *host, struct opf_outcome *outcome);
 /* channel.c */
 /* Connects to the first of `addresses` that answers. Returns the socket or a negative errno. */
 int opf_socket_connect(const struct addrinfo *addresses, uint64_t deadline_ns);
+/* Takes a new socket through the handshake of TLS. Returns 0, or a negative errno with `why`. */
+int opf_channel_secure(struct opf_channel *channel, const struct opf_psk *psk, uint64_t deadline_ns,
+		       const char **why);
 void opf_sleep_on(int fd, short events, uint64_t deadline_ns);
 /* If a thread sets this, opf_sleep_on() calls it and does not sleep. opf-load connects that way. */
 extern __thread void (*opf_sleep_hook)(int fd, short events, uint64_t deadline_ns);
 /* Notes whether the thread has LS requests, which make its batches shorter. */
 void opf_channel_begin_poll(const struct opf_channel *channel, uint64_t now_ns);
+static inline bool opf_channel_has_output(const struct opf_channel *channel)
+{
+	return !opf_writer_empty(&channel->queue.writer) || opf_tls_has_unsent(channel->tls);
+}
+
 /* Each moves one batch. A failure ends the queue. */
 void opf_channel_receive(struct opf_channel *channel);
 /* Returns whether the socket took all that was offered. */
@@ -133,6 +144,8 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns);
 void opf_channel_check(struct opf_channel *channel, bool wake);
 /* One step of a blocking exchange. Past `deadline_ns` it ends the queue. */
 void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns);
+/* Closes the socket, and puts `fd` in its place. */
+void opf_channel_replace_socket(struct opf_channel *channel, int fd);
 /* Closes the socket of a queue that has failed. */
 void opf_channel_hang_up(struct opf_channel *channel);
 void opf_channel_close(struct opf_channel *channel);

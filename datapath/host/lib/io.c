@@ -29,6 +29,7 @@ void opf_get_info(const struct opf_host *host, struct opf_info *info, size_t siz
 		.copies = queue->copies,
 		.why_tcp = host->io->why_tcp,
 		.reconnects = host->reconnects,
+		.has_tls = host->controller->has_tls,
 		.is_reconnecting = opf_queue_is_holding(queue),
 		.session = host->session,
 	};

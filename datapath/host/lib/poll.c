@@ -88,7 +88,7 @@ static void tick(struct opf_host *host, uint64_t now)
 
 static void watch_output(struct opf_host *host)
 {
-	bool wanted = !opf_writer_empty(&host->io->queue.writer);
+	bool wanted = opf_channel_has_output(host->io);
 	struct epoll_event event = {.events = wanted ? EPOLLIN | EPOLLOUT : EPOLLIN};
 
 	if (host->epoll_fd >= 0 && wanted != host->watching_output &&
@@ -180,7 +180,7 @@ int opf_wait(struct opf_host *host, int timeout_ms)
 int opf_push(struct opf_host *host)
 {
 	opf_queue_flush(&host->io->queue, true);
-	while (!opf_writer_empty(&host->io->queue.writer) && opf_channel_send(host->io))
+	while (opf_channel_has_output(host->io) && opf_channel_send(host->io))
 		continue;
 	watch_output(host);
 	return opf_host_error(host);

@@ -197,9 +197,10 @@ static const char *move(struct opf_channel *channel, const struct opf_shm_option
 	if (fd < 0)
 		return "the target is on another machine, or its folder is not in OPF_SHM_FOLDER";
 	why = take(channel, fd, offer, data_size, options->deadline_ns);
-	close(why ? fd : channel->fd);
-	if (!why)
-		channel->fd = fd;
+	if (why)
+		close(fd);
+	else
+		opf_channel_replace_socket(channel, fd);
 	return why;
 }
 

@@ -25,7 +25,7 @@ static const struct {
 	{OPF_SC_RESERVATION_CONFLICT, "another host holds a reservation"},
 	{OPF_SC_CONNECT_BUSY, "the subsystem is busy"},
 	{OPF_SC_CONNECT_INVALID, "there is no such subsystem, or a parameter is invalid"},
-	{OPF_SC_CONNECT_HOST, "the subsystem does not allow this host"},
+	{OPF_SC_CONNECT_HOST, "the subsystem does not allow this host, or not without TLS"},
 	{OPF_SC_AUTH_REQUIRED, "the host has not authenticated"},
 	{OPF_SC_WRITE_FAULT, "the device failed to write"},
 	{0x281, "the device failed to read"},

@@ -32,6 +32,9 @@ static const char usage[] =
 	"  --subnqn NQN        required\n"
 	"  --hostnqn NQN, --hostid UUID, --nsid N\n"
 	"  --key-file FILE     with the host's DH-HMAC-CHAP key ($OPF_DHCHAP_KEY_FILE)\n"
+	"  --ctrl-key-file FILE  with the key that the target must prove\n"
+	"                      ($OPF_DHCHAP_CTRL_KEY_FILE)\n"
+	"  --tls-key-file FILE  use TLS, with the key in FILE ($OPF_TLS_KEY_FILE)\n"
 	"  --class CLASS       latency or throughput (as the target says)\n"
 	"  --priority LEVEL    of throughput requests within their tenant: high, medium or low\n"
 	"  --pattern PATTERN   read, write, rw, randread, randwrite or randrw (read)\n"
@@ -72,31 +75,19 @@ static const char usage[] =
 #define FLAG(name) {name, no_argument, NULL, 0}
 
 static const struct option options[] = {
-	VALUE("seconds"),      VALUE("warmup"),
-	VALUE("seed"),	       VALUE("tenant"),
-	VALUE("address"),      VALUE("port"),
-	VALUE("subnqn"),       VALUE("hostnqn"),
-	VALUE("hostid"),       VALUE("nsid"),
-	VALUE("class"),	       VALUE("pattern"),
-	VALUE("read-percent"), VALUE("io-size"),
-	VALUE("depth"),	       VALUE("window"),
-	VALUE("rate"),	       VALUE("timeout"),
-	FLAG("fill"),	       FLAG("verify"),
-	FLAG("plain"),	       FLAG("header-digest"),
-	FLAG("data-digest"),   FLAG("help"),
-	VALUE("samples"),      VALUE("start-after"),
-	FLAG("fragment"),      VALUE("interval"),
-	VALUE("connections"),  VALUE("start"),
-	VALUE("stop"),	       VALUE("channel"),
-	FLAG("copy"),	       VALUE("busy-poll"),
-	VALUE("reconnect"),    VALUE("key-file"),
-	FLAG("fua"),	       VALUE("flush-every"),
-	VALUE("trim-percent"), VALUE("zeroes-percent"),
-	VALUE("clear-size"),   VALUE("operation"),
-	FLAG("scatter"),       FLAG("until-signal"),
-	VALUE("arrivals"),     VALUE("addresses"),
-	VALUE("trace"),	       VALUE("trace-speed"),
-	VALUE("priority"),     {NULL, 0, NULL, 0},
+	VALUE("seconds"),	VALUE("warmup"),	 VALUE("seed"),	      VALUE("tenant"),
+	VALUE("address"),	VALUE("port"),		 VALUE("subnqn"),     VALUE("hostnqn"),
+	VALUE("hostid"),	VALUE("nsid"),		 VALUE("class"),      VALUE("pattern"),
+	VALUE("read-percent"),	VALUE("io-size"),	 VALUE("depth"),      VALUE("window"),
+	VALUE("rate"),		VALUE("timeout"),	 FLAG("fill"),	      FLAG("verify"),
+	FLAG("plain"),		FLAG("header-digest"),	 FLAG("data-digest"), FLAG("help"),
+	VALUE("samples"),	VALUE("start-after"),	 FLAG("fragment"),    VALUE("interval"),
+	VALUE("connections"),	VALUE("start"),		 VALUE("stop"),	      VALUE("channel"),
+	FLAG("copy"),		VALUE("busy-poll"),	 VALUE("reconnect"),  VALUE("key-file"),
+	VALUE("ctrl-key-file"), VALUE("tls-key-file"),	 FLAG("fua"),	      VALUE("flush-every"),
+	VALUE("trim-percent"),	VALUE("zeroes-percent"), VALUE("clear-size"), VALUE("operation"),
+	FLAG("scatter"),	FLAG("until-signal"),	 VALUE("arrivals"),   VALUE("addresses"),
+	VALUE("trace"),		VALUE("trace-speed"),	 VALUE("priority"),   {NULL, 0, NULL, 0},
 };
 
 void load_die(const char *format, ...)
@@ -309,6 +300,10 @@ static void set_connection(struct opf_options *c, const char *name)
 		c->hostid = optarg;
 	else if (IS("key-file"))
 		c->key_file = optarg;
+	else if (IS("ctrl-key-file"))
+		c->ctrl_key_file = optarg;
+	else if (IS("tls-key-file"))
+		c->tls_key_file = optarg;
 	else if (IS("nsid"))
 		c->nsid = integer(name, 1, UINT32_MAX - 1);
 	else if (IS("depth"))

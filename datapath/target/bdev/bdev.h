@@ -35,6 +35,7 @@ typedef void (*opf_transfer_fn)(struct spdk_io_channel *own, struct spdk_bdev_io
 struct opf_health {
 	/* A sentence of static storage about what is wrong now, or NULL. */
 	const char *problem;
+	bool has_sensors; /* The rest comes from a drive. */
 	/* As in that log page. */
 	uint8_t critical_warning;
 	uint16_t temperature_kelvin;

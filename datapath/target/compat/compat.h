@@ -11,7 +11,6 @@
 
 /* As "26.05". */
 extern const char opf_spdk_version[];
-extern const bool opf_compat_has_dhchap;
 
 /*
  * Call the first before the command line is parsed, and the second after. The first may change
@@ -26,9 +25,8 @@ void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts);
 /* For as long as the transport exists, opf_listeners_schedule_accept() is called regularly. */
 void opf_compat_start_accepting(const struct spdk_nvmf_transport_opts *opts);
 
-/* An active queue pair takes commands. An enabled one has also finished any authentication. */
+/* Whether it takes commands. */
 bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair);
-bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair);
 int opf_compat_qpair_join(struct spdk_nvmf_qpair *qpair, struct spdk_nvmf_poll_group *group);
 /* Takes a queue pair that has no controller out of its poll group, without ending it. */
 void opf_compat_qpair_leave(struct spdk_nvmf_qpair *qpair);

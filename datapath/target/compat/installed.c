@@ -1,7 +1,6 @@
 /* compat.h for an installed SPDK, which has no patch of ours. */
 #include "target/compat/compat.h"
 
-#include "spdk/config.h"
 #include "spdk/env.h"
 #include "spdk/version.h"
 
@@ -14,12 +13,6 @@
 #include "spdk/init.h"
 
 const char opf_spdk_version[] = SPDK_VERSION_MAJOR_STRING SPDK_VERSION_MINOR_STRING;
-
-#ifdef SPDK_CONFIG_HAVE_EVP_MAC
-const bool opf_compat_has_dhchap = true;
-#else
-const bool opf_compat_has_dhchap = false;
-#endif
 
 /* Twice what the longest change to a subsystem takes, with a namespace's event after it. */
 #define STEPS_OF_A_CHANGE 8
@@ -121,7 +114,7 @@ static int add_listener(struct spdk_nvmf_transport *transport,
 			const struct spdk_nvme_transport_id *trid,
 			struct spdk_nvmf_listen_opts *opts)
 {
-	/* We have no TLS, and must not pass for having it. */
+	/* Here a host's keys decide on TLS, so a listener cannot promise it. */
 	return opts->secure_channel || opts->sock_impl ? -ENOTSUP :
 							 opf_listener_add(transport, trid);
 }
@@ -179,11 +172,6 @@ void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts)
 bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair)
 {
 	return spdk_nvmf_qpair_is_active(qpair);
-}
-
-bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
-{
-	return qpair->state == SPDK_NVMF_QPAIR_ENABLED;
 }
 
 /*

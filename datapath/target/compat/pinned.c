@@ -13,8 +13,6 @@
 
 const char opf_spdk_version[] = SPDK_VERSION_MAJOR_STRING SPDK_VERSION_MINOR_STRING;
 
-const bool opf_compat_has_dhchap = false;
-
 static struct spdk_thread_waker wakers[SPDK_CPUSET_SIZE];
 
 void opf_compat_begin_options(struct spdk_app_opts *opts, char **argv)
@@ -77,11 +75,6 @@ void opf_compat_transport_defaults(struct spdk_nvmf_transport_opts *opts)
 }
 
 bool opf_compat_qpair_is_active(struct spdk_nvmf_qpair *qpair)
-{
-	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
-}
-
-bool opf_compat_qpair_is_enabled(const struct spdk_nvmf_qpair *qpair)
 {
 	return qpair->state == SPDK_NVMF_QPAIR_ACTIVE;
 }

@@ -202,7 +202,7 @@ bool opf_admin_take(struct opf_link *link, struct opf_request *req)
 	const struct opf_cmd *cmd = &req->cmd;
 	const struct opf_namespace *ns;
 
-	if (link->conn.state != OPF_CONN_CONNECTED || link->conn.qid || link->authenticating)
+	if (link->conn.state != OPF_CONN_CONNECTED || link->conn.qid)
 		return false;
 	if (cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_PROPERTY_SET)
 		link->controller.resets++;
@@ -213,6 +213,11 @@ bool opf_admin_take(struct opf_link *link, struct opf_request *req)
 	if (cmd->opcode == OPF_OP_GET_LOG_PAGE && (uint8_t)cmd->cdw10 == OPF_LOG_SESSIONS &&
 	    link->controller.sessions) {
 		opf_request_complete(req, opf_session_log_read(link, req), 0);
+		return true;
+	}
+	if (cmd->opcode == OPF_OP_GET_LOG_PAGE && (uint8_t)cmd->cdw10 == SPDK_NVME_LOG_DISCOVERY &&
+	    link->auth.discovers_only_open) {
+		opf_request_complete(req, opf_discovery_read_open_log(link, req), 0);
 		return true;
 	}
 	if (!is_feature(cmd) || (uint8_t)cmd->cdw10 != SPDK_NVME_FEAT_HOST_RESERVE_PERSIST)

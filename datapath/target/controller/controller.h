@@ -66,6 +66,11 @@ void opf_smart_log(struct opf_request *req);
 void opf_reservations_execute(struct opf_request *req);
 void opf_reservations_resume(void);
 
+/* discovery.c. An open subsystem is one that lets the host in with no key. */
+bool opf_discovery_has_open_subsystems(const char *hostnqn);
+/* Fills the data of a Get Log Page with only those. Returns the command's status. */
+uint16_t opf_discovery_read_open_log(const struct opf_link *link, struct opf_request *req);
+
 /* session_log.c. Each takes an admin queue, and runs on its core. */
 /* Call it once the host has authenticated. It ends a link whose session cannot be listed. */
 void opf_session_log_add(struct opf_link *link);

@@ -20,7 +20,8 @@ struct listing {
 static bool is_listed(const struct opf_link *link, const char *subnqn)
 {
 	return link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
-	       !link->authenticating && (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
+	       !link->conn.authenticating &&
+	       (!subnqn || strcmp(link->identity.subnqn, subnqn) == 0);
 }
 
 static void gather(void *job)

@@ -1,6 +1,6 @@
 /*
- * RPCs that put DH-HMAC-CHAP keys in SPDK's keyring. They stay in memory, and no RPC shows them.
- * It is compiled only against an installed SPDK.
+ * RPCs that put keys in SPDK's keyring, for its own TCP transport. They stay in memory, and no RPC
+ * shows them. It is compiled only against an installed SPDK.
  */
 #include "spdk/keyring_module.h"
 
@@ -59,8 +59,9 @@ static void add(struct spdk_jsonrpc_request *request, const struct key *given)
 	struct spdk_key *key;
 	bool is_same;
 
-	if (strncmp(given->key, "DHHC-1:", 7) || strlen(given->key) > MAX_KEY)
-		return opf_rpc_refuse(request, "a key looks like DHHC-1:00:BASE64:");
+	if ((strncmp(given->key, "DHHC-1:", 7) && strncmp(given->key, "NVMeTLSkey-1:", 13)) ||
+	    strlen(given->key) > MAX_KEY)
+		return opf_rpc_refuse(request, "a key starts with DHHC-1: or NVMeTLSkey-1:");
 	if (!*given->name || strchr(given->name, ':'))
 		return opf_rpc_refuse(request, "a key needs a name, without a colon");
 	if (!(key = spdk_keyring_get_key(given->name)))

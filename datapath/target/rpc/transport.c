@@ -23,7 +23,8 @@ static void rpc_get_info(struct spdk_jsonrpc_request *request, const struct spdk
 	(void)params;
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "spdk", opf_spdk_version);
-	spdk_json_write_named_bool(w, "dhchap", opf_compat_has_dhchap);
+	spdk_json_write_named_bool(w, "dhchap", true);
+	spdk_json_write_named_bool(w, "tls", true);
 	spdk_json_write_object_end(w);
 	spdk_jsonrpc_end_result(request, w);
 }

@@ -135,17 +135,22 @@ static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
 	spdk_json_write_named_string(w, "uuid", text);
 }
 
-static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_volume *entry)
+static bool has_lost_writes(const struct opf_label_volume *entry)
 {
 	const struct opf_volume *volume = entry->owner;
 
+	return volume && volume->loss;
+}
+
+static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_volume *entry)
+{
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "name", entry->name);
 	write_uuid(w, entry->uuid);
 	spdk_json_write_named_uint64(w, "size", entry->size);
 	spdk_json_write_named_uint32(w, "block_size", entry->block_size);
 	spdk_json_write_named_bool(w, "wiping", entry->wiping);
-	spdk_json_write_named_bool(w, "lost_writes", volume && volume->loss);
+	spdk_json_write_named_bool(w, "lost_writes", has_lost_writes(entry));
 	spdk_json_write_named_string(w, "note", entry->note ?: "");
 	spdk_json_write_object_end(w);
 }
@@ -178,13 +183,31 @@ static void write_cores(struct spdk_json_write_ctx *w, const struct opf_device *
 	spdk_json_write_array_end(w);
 }
 
+static void write_health(struct spdk_json_write_ctx *w, const struct opf_device *device)
+{
+	const struct opf_health health = opf_device_health(device);
+
+	if (health.problem)
+		spdk_json_write_named_string(w, "problem", health.problem);
+	if (!health.has_sensors)
+		return;
+	spdk_json_write_named_object_begin(w, "smart");
+	spdk_json_write_named_uint32(w, "critical_warning", health.critical_warning);
+	spdk_json_write_named_uint32(w, "temperature_kelvin", health.temperature_kelvin);
+	spdk_json_write_named_uint32(w, "available_spare", health.available_spare);
+	spdk_json_write_named_uint32(w, "available_spare_threshold",
+				     health.available_spare_threshold);
+	spdk_json_write_named_uint32(w, "percentage_used", health.percentage_used);
+	spdk_json_write_object_end(w);
+}
+
 static void write_device(struct spdk_json_write_ctx *w, const struct opf_device *device,
 			 const char *only)
 {
 	const struct opf_label *label = &device->label;
 	const struct opf_label_volume *volume, *unformatted = opf_device_unformatted(label);
-	const char *problem = opf_device_health(device).problem;
 	uint64_t extent_size = label->extent_size;
+	bool lost_writes = false;
 
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(device->bdev));
@@ -199,14 +222,15 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_device 
 		spdk_json_write_name(w, "profile");
 		write_profile(w, &label->profile);
 	}
-	if (problem)
-		spdk_json_write_named_string(w, "problem", problem);
+	write_health(w, device);
 	spdk_json_write_named_array_begin(w, "volumes");
 	TAILQ_FOREACH(volume, &label->volumes, link) {
 		if (volume != unformatted && (!only || strcmp(only, volume->name) == 0))
 			write_volume(w, volume);
+		lost_writes |= has_lost_writes(volume);
 	}
 	spdk_json_write_array_end(w);
+	spdk_json_write_named_bool(w, "lost_writes", lost_writes);
 	spdk_json_write_object_end(w);
 }
 

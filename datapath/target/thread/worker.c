@@ -129,7 +129,8 @@ int opf_workers_start(struct opf_workers *workers)
 
 	sem_init(&workers->wake, 0, 0);
 	pthread_mutex_init(&workers->lock, NULL);
-	rc = start_on(&workers->threads[0], serve, workers, false);
+	rc = workers->computes ? opf_worker_start(&workers->threads[0], serve, workers) :
+				 start_on(&workers->threads[0], serve, workers, false);
 	workers->count = !rc;
 	return rc;
 }

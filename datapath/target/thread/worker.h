@@ -39,14 +39,15 @@ void opf_work_push(struct opf_work_queue *queue, struct opf_work *work);
 struct opf_work *opf_work_take_all(struct opf_work_queue *queue);
 
 /*
- * Workers that serve one queue, the oldest work first. They mostly wait, and requests wait for
- * them, so they may run on any core.
+ * Workers that serve one queue, the oldest work first. Most of them mostly wait, and requests wait
+ * for them, so they may run on any core.
  */
 struct opf_workers {
 	/* The owner sets these, and zeroes the rest. */
 	void (*run)(struct opf_workers *workers, struct opf_work *work);
 	unsigned limit; /* There is one worker at first, and more while all are busy. */
 	bool takes_all; /* `run` gets all the work that waits, linked by `next`. */
+	bool computes;	/* They keep off the reactors' cores, if there are others. */
 
 	struct opf_work_queue added;
 	sem_t wake;

@@ -301,7 +301,7 @@ void opf_command_submit(struct opf_request *req)
 	if (call)
 		return call_exec(call, req->data, req->length);
 	if (link->connecting)
-		opf_connect_end(link, false, 0);
+		opf_connect_failed(link);
 	opf_request_complete(req, status, 0);
 }
 
@@ -339,6 +339,8 @@ void opf_command_execute(struct opf_request *req)
 {
 	if (opf_cmd_is_connect(&req->cmd))
 		opf_command_hold(req);
+	else if (opf_cmd_is_auth(&req->cmd))
+		opf_link_dhchap_execute(req);
 	else if (opf_cmd_is_offer(&req->cmd) && req->conn->tenant)
 		opf_shm_offer(req);
 	else
@@ -429,11 +431,10 @@ void opf_command_complete(struct spdk_nvmf_request *nvmf)
 	result = cpl.dw0 | (uint64_t)cpl.dw1 << 32;
 	if (call->req && call->req->lane != OPF_LANE_ADMIN)
 		return complete_io(link, call, status);
-	if (link->connecting)
-		opf_connect_end(link, !status,
-				call->rsp.connect_rsp.status_code_specific.success.cntlid);
-	else if (link->authenticating)
-		opf_connect_admit(link);
+	if (link->connecting && status)
+		opf_connect_failed(link);
+	else if (link->connecting)
+		result = opf_connect_succeeded(link, result);
 	else if (call->req && !status && !link->conn.qid)
 		return opf_admin_complete(link, call_put(call), result);
 	call_finish(call, status, result);

@@ -18,7 +18,7 @@
  */
 static void refuse(struct opf_link *link, uint16_t status)
 {
-	opf_connect_end(link, false, 0);
+	opf_connect_failed(link);
 	opf_request_complete(link->connect, status, 0);
 }
 
@@ -27,6 +27,7 @@ static uint16_t identify(struct opf_link *link)
 {
 	const struct opf_request *req = link->connect;
 	struct opf_connect_data *identity = &link->identity;
+	uint16_t refusal;
 
 	if (req->length != sizeof(*identity))
 		return OPF_SC_INVALID_FIELD;
@@ -36,8 +37,9 @@ static uint16_t identify(struct opf_link *link)
 		return OPF_SC_CONNECT_INVALID;
 	if (!opf_access_allows_source(link))
 		return OPF_SC_CONNECT_HOST;
-	link->identified = true;
-	return 0;
+	refusal = opf_auth_check_connect(link);
+	link->identified = !refusal;
+	return refusal;
 }
 
 /* Returns the status that refuses an I/O queue, or 0. */
@@ -124,13 +126,18 @@ static void move(struct opf_link *link, uint32_t core)
 	opf_cores_send(core, arrive, link);
 }
 
-/* All hosts share the discovery subsystem, so there each address has a limit of its own. */
-static bool acquire_limit(struct opf_link *link)
+/*
+ * All hosts share the discovery subsystem, so there each address has a limit of its own. So has one
+ * that has yet to authenticate, or a stranger could use up a subsystem's queues.
+ */
+static bool acquire_limit(struct opf_link *link, bool is_trusted)
 {
 	struct spdk_nvme_transport_id peer;
-	bool by_address = opf_link_is_discovery(link) && !opf_address_to_trid(&link->peer, &peer);
 
-	link->limit = opf_queue_limits_acquire(by_address ? peer.traddr : link->identity.subnqn);
+	link->is_limited_by_address = (opf_link_is_discovery(link) || !is_trusted) &&
+				      !opf_address_to_trid(&link->peer, &peer);
+	link->limit = opf_queue_limits_acquire(link->is_limited_by_address ? peer.traddr :
+									     link->identity.subnqn);
 	return link->limit;
 }
 
@@ -147,8 +154,8 @@ void opf_connect_release_limit(struct opf_link *link)
 {
 	char *subnqn;
 
-	if (link->limit && opf_queue_limits_release(link->limit) && opf_reactor.group &&
-	    (subnqn = strdup(link->identity.subnqn)))
+	if (link->limit && opf_queue_limits_release(link->limit) && !link->is_limited_by_address &&
+	    opf_reactor.group && (subnqn = strdup(link->identity.subnqn)))
 		opf_cores_send(opf_main_core, hosts_gone, subnqn);
 	link->limit = NULL;
 }
@@ -165,7 +172,7 @@ static void submit(struct opf_link *link)
 	}
 	if (link->refusal)
 		return refuse(link, link->refusal);
-	if (!acquire_limit(link))
+	if (!acquire_limit(link, !link->auth.dhchap))
 		return refuse(link, OPF_SC_CONNECT_BUSY);
 	opf_link_leave_group(link);
 	if (opf_compat_qpair_join(&link->qpair, opf_reactor.group->group))
@@ -200,28 +207,54 @@ void opf_connect_begin(struct opf_request *req)
 	submit(link);
 }
 
-void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid)
+static void conclude(struct opf_link *link)
 {
 	link->connecting = link->routed = link->has_sought_admin = false;
-	if (!success)
-		return opf_link_drop_references(link);
-	link->identity.cntlid = cntlid;
-	opf_admin_init(link);
-	opf_connect_admit(link);
 }
 
-void opf_connect_admit(struct opf_link *link)
+void opf_connect_failed(struct opf_link *link)
 {
-	link->authenticating = !opf_compat_qpair_is_enabled(&link->qpair);
-	if (!link->authenticating && !link->admin)
+	conclude(link);
+	opf_link_drop_references(link);
+}
+
+/* Lists an admin queue's session, or gives an I/O queue to its tenant. */
+static void admit(struct opf_link *link)
+{
+	if (link->ending)
+		return;
+	link->conn.authenticating = false;
+	if (!link->admin) {
 		opf_session_log_add(link);
-	if (link->authenticating || !link->admin || link->ending)
 		return opf_marks_apply(link);
+	}
 	link->core_tenant->connections++;
 	link->shm.required = link->core_tenant->channel == OPF_CHANNEL_SHM;
 	link->conn.writes_through = &link->admin->controller.writes_through;
 	link->conn.tenant = &link->core_tenant->tenant;
 	opf_marks_apply(link);
+}
+
+uint64_t opf_connect_succeeded(struct opf_link *link, uint64_t result)
+{
+	conclude(link);
+	link->identity.cntlid = result;
+	link->conn.authenticating = true;
+	opf_admin_init(link);
+	if (result & OPF_CONNECT_AUTH_REQUIRED)
+		opf_link_end(link, "its key is in SPDK's keyring: give it with opf_host_set_keys");
+	if (link->auth.dhchap)
+		return result | OPF_CONNECT_AUTH_REQUIRED;
+	admit(link);
+	return result;
+}
+
+void opf_connect_authenticated(struct opf_link *link)
+{
+	opf_connect_release_limit(link);
+	if (!link->ending && !acquire_limit(link, true))
+		opf_link_end(link, "its subsystem has all the queues that it may");
+	admit(link);
 }
 
 /*

@@ -16,8 +16,8 @@ static struct opf_link *find_admin_queue(const struct opf_connect_data *identity
 		const struct opf_connect_data *own = &link->identity;
 
 		if (link->conn.state == OPF_CONN_CONNECTED && link->conn.qid == 0 &&
-		    opf_compat_qpair_is_enabled(&link->qpair) && own->cntlid == identity->cntlid &&
-		    strcmp(own->subnqn, identity->subnqn) == 0 &&
+		    !link->conn.authenticating && opf_compat_qpair_is_active(&link->qpair) &&
+		    own->cntlid == identity->cntlid && strcmp(own->subnqn, identity->subnqn) == 0 &&
 		    strcmp(own->hostnqn, identity->hostnqn) == 0 &&
 		    memcmp(own->hostid, identity->hostid, sizeof(own->hostid)) == 0)
 			return link;

@@ -119,12 +119,29 @@ void opf_link_set_readable(struct opf_link *link, bool readable)
 	opf_conn_set_paused(&link->conn, list == &opf_reactor.paused_readers);
 }
 
+/* As recvmsg(). `iov` tells where the bytes are, and `has_more` whether more may be waiting. */
+static ssize_t receive(struct opf_link *link, size_t size, struct iovec iov[2], bool *has_more)
+{
+	struct opf_tls_scratch *scratch = opf_reactor.tls_scratch;
+	struct msghdr message = {.msg_iov = iov};
+	ssize_t length;
+
+	if (link->auth.tls) {
+		iov[0] = opf_bytes(scratch->plain, sizeof(scratch->plain));
+		return opf_tls_receive(link->auth.tls, scratch, size, has_more);
+	}
+	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_reactor.scratch, size, iov);
+	length = recvmsg(link->fd, &message, 0);
+	*has_more = (size_t)length == iov[0].iov_len + iov[1].iov_len;
+	return length;
+}
+
 size_t opf_link_read(struct opf_link *link, size_t size)
 {
 	struct iovec iov[2] = {0};
-	struct msghdr message = {.msg_iov = iov};
 	uint64_t empty_ns = opf_max(link->conn.empty_ns, link->conn.read_ns);
 	ssize_t length;
+	bool has_more;
 
 	opf_link_set_readable(link, false);
 	if (link->conn.region)
@@ -135,21 +152,21 @@ size_t opf_link_read(struct opf_link *link, size_t size)
 		opf_link_set_readable(link, true);
 		return 0;
 	}
-	message.msg_iovlen = opf_reader_vectors(&link->conn.reader, opf_reactor.scratch, size, iov);
-	length = recvmsg(link->fd, &message, 0);
-	if (length <= 0) {
-		if (length == 0 || errno != EAGAIN)
-			opf_link_end(link, NULL);
+	if (!link->auth.is_established && !opf_handshake_step(link))
 		return 0;
+	length = receive(link, size, iov, &has_more);
+	if (length > 0) {
+		opf_reactor.engine.now_ns = opf_clock_ns();
+		opf_conn_received(&link->conn, iov, length);
+	} else if (length == 0 || errno != EAGAIN) {
+		opf_link_end(link, NULL);
 	}
-	opf_reactor.engine.now_ns = opf_clock_ns();
-	opf_conn_received(&link->conn, iov, length);
-	if (link->hung_up || (size_t)length == iov[0].iov_len + iov[1].iov_len) {
+	if (link->hung_up || has_more) {
 		opf_link_set_readable(link, true);
 		/* What is left has waited as long as what was read. */
 		link->conn.empty_ns = empty_ns;
 	}
-	return length;
+	return opf_max(length, 0);
 }
 
 size_t opf_link_write(struct opf_link *link, size_t size)
@@ -165,7 +182,10 @@ size_t opf_link_write(struct opf_link *link, size_t size)
 	else
 		message.msg_iovlen =
 			opf_writer_vectors(&link->conn.writer, iov, MAX_VECTORS, &size);
-	length = sendmsg(link->fd, &message, MSG_NOSIGNAL);
+	if (link->auth.tls)
+		length = opf_tls_send(link->auth.tls, opf_reactor.tls_scratch, &message);
+	else
+		length = sendmsg(link->fd, &message, MSG_NOSIGNAL);
 	if (length < 0) {
 		if (errno != EAGAIN)
 			opf_link_end(link, NULL);
@@ -175,8 +195,17 @@ size_t opf_link_write(struct opf_link *link, size_t size)
 	if (!opf_reactor.engine.config.chunk_size)
 		opf_link_rate_update(&link->rate, link->fd, &link->conn.writer,
 				     link->conn.opf ? 0 : PLAIN_MOST_UNSENT);
-	opf_conn_written(&link->conn, length, (size_t)length < size);
+	opf_conn_written(&link->conn, length,
+			 (size_t)length < size || opf_tls_has_unsent(link->auth.tls));
 	return length;
+}
+
+void opf_link_resume_writing(struct opf_link *link)
+{
+	if (!link->auth.tls || opf_tls_flush(link->auth.tls))
+		opf_conn_written(&link->conn, 0, false);
+	else if (errno != EAGAIN)
+		opf_link_end(link, NULL);
 }
 
 /* Control work does not count: a few hundred idle hosts would never let the target sleep. */
@@ -255,7 +284,7 @@ bool opf_links_make_room(void)
 	struct opf_link *link;
 
 	TAILQ_FOREACH(link, &opf_reactor.links, link) {
-		if (!link->limit)
+		if (!link->limit && !opf_auth_is_busy(&link->auth))
 			break;
 	}
 	if (!link)
@@ -292,6 +321,7 @@ static void destroy(struct opf_link *link)
 {
 	opf_session_log_remove(link);
 	opf_shm_end(link);
+	opf_auth_fini(link);
 	opf_link_drop_references(link);
 	TAILQ_REMOVE(&opf_reactor.ending, link, link);
 	free(link);
@@ -302,7 +332,7 @@ void opf_links_reap(void)
 	struct opf_link *link, *next;
 
 	TAILQ_FOREACH(link, &opf_reactor.ending, link) {
-		if (link->fd >= 0)
+		if (link->fd >= 0 && !opf_auth_is_busy(&link->auth))
 			shut(link);
 	}
 	TAILQ_FOREACH_SAFE(link, &opf_reactor.ending, link, next) {
@@ -311,7 +341,8 @@ void opf_links_reap(void)
 		 * or an admin queue while an I/O queue joins it. A Connect that only waits for its
 		 * subsystem is not outstanding, and may wait for ever.
 		 */
-		if ((link->connecting && !TAILQ_EMPTY(&link->qpair.outstanding)) || link->io_queues)
+		if ((link->connecting && !TAILQ_EMPTY(&link->qpair.outstanding)) ||
+		    link->io_queues || link->fd >= 0)
 			continue;
 		if (!link->disconnecting)
 			disconnect(link);

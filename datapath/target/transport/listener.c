@@ -4,6 +4,8 @@
 #include "target/transport/queue_limits.h"
 #include "target/transport/transport.h"
 
+#define SECURITY_TLS_1_3 2
+
 struct listener {
 	LIST_ENTRY(listener) link;
 	struct spdk_nvme_transport_id trid;
@@ -60,6 +62,21 @@ int opf_listener_add(struct spdk_nvmf_transport *transport,
 	listener->fd = fd;
 	LIST_INSERT_HEAD(&listeners, listener, link);
 	return 0;
+}
+
+void opf_listener_describe(const struct spdk_nvme_transport_id *trid,
+			   struct spdk_nvmf_discovery_log_page_entry *entry)
+{
+	bool has_tls = opf_auth_requires_tls((const char *)entry->subnqn);
+
+	entry->trtype = SPDK_NVMF_TRTYPE_TCP;
+	entry->adrfam = trid->adrfam;
+	/* "Not required" would mean that TLS is on offer, and nvme-cli would ask Linux for it. */
+	entry->treq.secure_channel = has_tls ? SPDK_NVMF_TREQ_SECURE_CHANNEL_REQUIRED :
+					       SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_SPECIFIED;
+	entry->tsas.tcp.sectype = has_tls ? SECURITY_TLS_1_3 : SPDK_NVME_TCP_SECURITY_NONE;
+	spdk_strcpy_pad(entry->trsvcid, trid->trsvcid, sizeof(entry->trsvcid), ' ');
+	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
 }
 
 static void listener_close(struct listener *listener)

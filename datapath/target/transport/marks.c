@@ -23,7 +23,7 @@ static uint16_t mark_for(const struct opf_link *link)
 {
 	if (link->conn.tenant)
 		return marks[link->conn.tenant->class];
-	if (link->admin || link->authenticating || opf_link_is_discovery(link))
+	if (link->admin || link->conn.authenticating || opf_link_is_discovery(link))
 		return 0;
 	return marks[OPF_CLASS_LATENCY];
 }

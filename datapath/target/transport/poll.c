@@ -57,7 +57,7 @@ static void handle_events(struct opf_link *link, uint32_t events)
 	if (events & EPOLLIN || link->hung_up)
 		opf_link_set_readable(link, true);
 	if (events & EPOLLOUT && link->conn.blocked)
-		opf_conn_written(&link->conn, 0, false);
+		opf_link_resume_writing(link);
 }
 
 bool opf_reactor_has_only_rings(void)
@@ -113,7 +113,9 @@ static const char *overdue(const struct opf_link *link)
 {
 	const struct opf_engine *engine = &opf_reactor.engine;
 
-	if (link->authenticating &&
+	if (opf_link_dhchap_has_failed(link))
+		return "the host has not proved its DH-HMAC-CHAP key";
+	if (link->conn.authenticating &&
 	    engine->now_ns - link->conn.accepted_ns > engine->config.connect_timeout_ns)
 		return "the host did not authenticate in time";
 	return opf_conn_overdue(&link->conn);
@@ -196,12 +198,14 @@ static bool serve_bulk(void)
 }
 
 /*
- * What is not I/O: deadlines, Connects, reservation commands that wait, and links that have ended.
+ * What is not I/O: deadlines, authentication, Connects, reservation commands that wait, and links
+ * that have ended.
  */
 static void do_housekeeping(void)
 {
 	if (opf_reactor.engine.now_ns >= opf_reactor.next_check_ns)
 		check_deadlines();
+	opf_auth_poll();
 	if (!TAILQ_EMPTY(&opf_reactor.waiting_connects))
 		opf_commands_resume();
 	if (!SLIST_EMPTY(&opf_reactor.fencing))

@@ -82,14 +82,18 @@ static struct spdk_nvmf_transport *create(struct spdk_nvmf_transport_opts *opts)
 		return NULL;
 	}
 	opf_main_core = spdk_env_get_current_core();
-	if ((transport = calloc(1, sizeof(*transport))))
-		opf_compat_start_accepting(opts);
+	if (!(transport = calloc(1, sizeof(*transport))) || !opf_auth_start()) {
+		free(transport);
+		return NULL;
+	}
+	opf_compat_start_accepting(opts);
 	return transport;
 }
 
 void opf_transport_destroy(struct spdk_nvmf_transport *transport)
 {
 	opf_listeners_close();
+	opf_auth_stop();
 	free(transport);
 }
 
@@ -98,13 +102,7 @@ static void listener_discover(struct spdk_nvmf_transport *transport,
 			      struct spdk_nvmf_discovery_log_page_entry *entry)
 {
 	(void)transport;
-	entry->trtype = SPDK_NVMF_TRTYPE_TCP;
-	entry->adrfam = trid->adrfam;
-	/* "Not required" would mean that we have TLS, and nvme-cli would ask Linux for it. */
-	entry->treq.secure_channel = SPDK_NVMF_TREQ_SECURE_CHANNEL_NOT_SPECIFIED;
-	entry->tsas.tcp.sectype = SPDK_NVME_TCP_SECURITY_NONE;
-	spdk_strcpy_pad(entry->trsvcid, trid->trsvcid, sizeof(entry->trsvcid), ' ');
-	spdk_strcpy_pad(entry->traddr, trid->traddr, sizeof(entry->traddr), ' ');
+	opf_listener_describe(trid, entry);
 }
 
 static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
@@ -119,6 +117,7 @@ static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 	if (opf_reactor.epoll_fd >= 0)
 		close(opf_reactor.epoll_fd);
 	free(opf_reactor.scratch);
+	free(opf_reactor.tls_scratch);
 	free(group);
 }
 
@@ -132,9 +131,10 @@ opf_transport_create_group(struct spdk_nvmf_transport *transport)
 	opf_reactor.engine.config.max_io_size = transport->opts.max_io_size;
 	opf_reactor.engine.config.capsule_size = transport->opts.in_capsule_data_size;
 	opf_reactor.scratch = malloc(OPF_SCRATCH_SIZE);
+	opf_reactor.tls_scratch = malloc(sizeof(*opf_reactor.tls_scratch));
 	opf_reactor.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (!group || !opf_reactor.scratch || opf_reactor.epoll_fd < 0 ||
-	    opf_sleep_init(opf_reactor.epoll_fd)) {
+	if (!group || !opf_reactor.scratch || !opf_reactor.tls_scratch ||
+	    opf_reactor.epoll_fd < 0 || opf_sleep_init(opf_reactor.epoll_fd)) {
 		SPDK_ERRLOG("Cannot serve on core %u: %s\n", opf_reactor.id, spdk_strerror(errno));
 		group_destroy(group);
 		return NULL;

@@ -11,6 +11,7 @@
 
 #include "core/target/conn.h"
 #include "os/link_rate.h"
+#include "target/auth/auth.h"
 #include "target/compat/compat.h"
 #include "target/controller/controller.h"
 #include "target/controller/namespaces.h"
@@ -36,6 +37,7 @@ struct opf_link {
 	int fd; /* On shared memory, its doorbell. */
 	struct opf_link_rate rate;
 	struct opf_shm shm;
+	struct opf_link_auth auth;
 	struct spdk_nvme_transport_id listener;
 	struct sockaddr_storage local, peer;
 
@@ -57,6 +59,7 @@ struct opf_link {
 	uint64_t moved_ns;  /* When it last was. */
 	struct opf_core_tenant *core_tenant;
 	struct opf_queue_limit *limit; /* The queue limit that counts it, or NULL. */
+	bool is_limited_by_address;
 	struct opf_namespace_cache namespace;
 
 	/* The Connect in progress, and what the main core has made of it. */
@@ -69,13 +72,12 @@ struct opf_link {
 	struct opf_link_list *readers; /* The list of readable links that it is in, if any. */
 	bool hung_up;
 
-	bool connecting;     /* Its Connect is with SPDK. */
-	bool authenticating; /* It has connected, and has yet to authenticate. */
-	bool moving;	     /* It is leaving its poll group, but is not ending. */
-	bool ending;	     /* In the list of links to tear down. */
-	bool evicted;	     /* An RPC waits until it is gone. */
-	bool disconnecting;  /* SPDK has begun to drop the queue pair. */
-	bool released;	     /* SPDK has finished with it. */
+	bool connecting;    /* Its Connect is with SPDK. */
+	bool moving;	    /* It is leaving its poll group, but is not ending. */
+	bool ending;	    /* In the list of links to tear down. */
+	bool evicted;	    /* An RPC waits until it is gone. */
+	bool disconnecting; /* SPDK has begun to drop the queue pair. */
+	bool released;	    /* SPDK has finished with it. */
 
 	struct opf_controller controller; /* Only an admin queue uses it. */
 };
@@ -99,6 +101,7 @@ struct opf_reactor {
 	int epoll_fd;
 	/* The receive buffer. All links share it, so that it stays in the cache. */
 	uint8_t *scratch;
+	struct opf_tls_scratch *tls_scratch;
 	struct opf_link_list links, ending;
 	struct opf_link_list urgent_readers, bulk_readers, control_readers;
 	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
@@ -156,6 +159,9 @@ int opf_listener_add(struct spdk_nvmf_transport *transport,
 		     const struct spdk_nvme_transport_id *trid);
 void opf_listener_remove(struct spdk_nvmf_transport *transport,
 			 const struct spdk_nvme_transport_id *trid);
+/* Fills in what the transport knows of a discovery log entry, which has its subsystem's NQN. */
+void opf_listener_describe(const struct spdk_nvme_transport_id *trid,
+			   struct spdk_nvmf_discovery_log_page_entry *entry);
 /* Has the next turn of control work look for new connections. */
 void opf_listeners_schedule_accept(void);
 /* Accepts a connection on each listener that has one. Returns whether any had. */
@@ -212,9 +218,11 @@ void opf_link_attach(struct opf_link *link);
 void opf_link_leave_group(struct opf_link *link);
 /* Releases its admin queue, per-core tenant, placement and place in the queue limits. */
 void opf_link_drop_references(struct opf_link *link);
-/* Each makes one system call at most, for about `size` bytes, and returns the bytes moved. */
+/* Each moves about `size` bytes at most, as a rule in one system call, and returns the bytes. */
 size_t opf_link_read(struct opf_link *link, size_t size);
 size_t opf_link_write(struct opf_link *link, size_t size);
+/* Call it when a socket that was full has room. */
+void opf_link_resume_writing(struct opf_link *link);
 /* These give the I/O queues of a list one call each, until `budget` is spent. They return the cost.
  */
 size_t opf_links_read(struct opf_link_list *list, size_t budget);
@@ -237,9 +245,11 @@ int opf_address_to_trid(const struct sockaddr_storage *address,
  * callbacks.
  */
 void opf_connect_begin(struct opf_request *req);
-void opf_connect_end(struct opf_link *link, bool success, uint16_t cntlid);
-/* Gives an I/O queue to its tenant, unless it has yet to authenticate. */
-void opf_connect_admit(struct opf_link *link);
+/* SPDK has answered a Connect. Returns the result for the host. */
+uint64_t opf_connect_succeeded(struct opf_link *link, uint64_t result);
+void opf_connect_failed(struct opf_link *link);
+/* Lets in a link whose host has proved its key. */
+void opf_connect_authenticated(struct opf_link *link);
 /* Gives its place in the queue limits back, if it has one. */
 void opf_connect_release_limit(struct opf_link *link);
 /*

@@ -184,7 +184,7 @@ def _result(name: str, report: ProcessReport, bytes_per_s: float, size: int) -> 
 def format_volumes(jobs: list[Job], staged: Stage, monitor: Monitor) -> None:
     """This also touches all of a memory device, whose first use would be slower."""
     program = staged.share(files_tool())
-    envs = (environment(volume_of(job), Tuning(channel="tcp")) for job in jobs)
+    envs = (environment(volume_of(job), Tuning()) | job.channel_env("tcp") for job in jobs)
     each = [Command([str(program), "format"], env=env) for env in envs]
     outputs, _ = launch(jobs, each, monitor, measured=False)
     for job, output in zip(jobs, outputs, strict=True):

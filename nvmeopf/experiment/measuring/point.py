@@ -13,17 +13,19 @@ from nvmeopf.experiment.measuring.launch import Event, Monitor, SkewError, launc
 from nvmeopf.experiment.measuring.programs import Programs
 from nvmeopf.experiment.spec.setup import Setup, device_size
 from nvmeopf.experiment.stacks import STACKS
-from nvmeopf.experiment.stacks.base import Server, ServerSpec
+from nvmeopf.experiment.stacks.base import Server, ServerSpec, TlsKey
 from nvmeopf.experiment.stacks.spdk import SpdkServer, TimeTotals
 from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.experiment.testbed.placement import Placement, Process, placement_of
 from nvmeopf.experiment.tools import TOOLS, fio, load
 from nvmeopf.experiment.tools.base import Job, Results, Tool
 from nvmeopf.experiment.tools.fio import UnpollableError, connect
+from nvmeopf.files.staging import stage
 from nvmeopf.histogram import Histogram
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.results.records import CpuUse, Measurement, TenantResult
 from nvmeopf.schema.calibration import Calibration
+from nvmeopf.schema.keys import TLS
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.system.link import shaped_link
 from nvmeopf.system.process_group import ProcessOutput
@@ -275,6 +277,12 @@ class RunningPoint:
         return found, "".join(monitor.transcript)
 
 
+def _new_tls_key(held: ExitStack, testbed: Testbed, placed: Placement) -> TlsKey:
+    nodes = [testbed.nodes[name].node for name in {process.node for process in placed.processes}]
+    key = TLS.new_key()
+    return TlsKey(key, held.enter_context(stage(nodes)).share_secret(key))
+
+
 @contextmanager
 def running_point(
     testbed: Testbed, setup: Setup, folder: Path, calibrations: Sequence[Calibration] = ()
@@ -287,6 +295,7 @@ def running_point(
     placed = placement_of(testbed, setup)
     servers: list[Server] = []
     with ExitStack() as held:
+        tls_key = _new_tls_key(held, testbed, placed) if setup.options.tls else None
         for pair, cores in zip(placed.pairs, placed.target_cores, strict=True):
             ports = {server.spec.port for server in servers}
             spec = ServerSpec(
@@ -299,6 +308,7 @@ def running_point(
                 link=held.enter_context(shaped_link(setup.link)),
                 calibration=calibrations[len(servers)] if calibrations else None,
                 host_cores=max(testbed.nodes[n].resources.online_cores for n in pair.initiators),
+                tls_key=tls_key,
             )
             servers.append(held.enter_context(STACKS[setup.stack](spec)))
         in_parallel(lambda server: server.provision(), servers)

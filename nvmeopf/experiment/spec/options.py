@@ -19,6 +19,7 @@ class Options(Model):
     verify: bool = False
     header_digest: bool = False
     data_digest: bool = False
+    tls: bool = False
 
     def in_force(self) -> "Options":
         """The options, with those that have no effect reset."""

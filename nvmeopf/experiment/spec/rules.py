@@ -142,6 +142,8 @@ def kernel_problem(setup: Setup) -> KeyProblem | None:
         return ("stack",), f"local has no fabric for {setup.tool} to connect to: it needs tool: fio"
     if setup.device.kind == "model" and not setup.has_spdk_target:
         return ("stack",), "must be opf or stock for a model device, which is a part of our target"
+    if setup.options.tls and setup.stack == "kernel":
+        return ("options", "tls"), "needs the stack opf or stock"
     if setup.link and (setup.stack == "kernel" or setup.has_kernel_host):
         return ("link",), "the kernel's host and target cannot use a shaped link: use none"
     if setup.knobs.tos and setup.knobs.socket_priority:

@@ -302,8 +302,8 @@ class Setup(Model):
         return self.transport.model_copy(update=dict.fromkeys(foreign))
 
     def _effective_options(self) -> Options:
-        digests = ("header_digest", "data_digest") if self.stack == "local" else ()
-        changes = dict.fromkeys(digests, False)
+        of_fabric = ("header_digest", "data_digest", "tls") if self.stack == "local" else ()
+        changes = dict.fromkeys(of_fabric, False)
         channels = {self.channel_of(group) for group in self.tenants.values()}
         if isinstance(self.options, GeneratorOptions) and channels == {"tcp"}:
             changes["zero_copy"] = True

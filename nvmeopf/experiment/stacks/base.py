@@ -16,6 +16,15 @@ from nvmeopf.system.link import Link
 
 
 @dataclass(frozen=True)
+class TlsKey:
+    """The one that all hosts of a point have."""
+
+    text: str = field(repr=False)
+    # On every node.
+    file: Path
+
+
+@dataclass(frozen=True)
 class ServerSpec:
     """What a stack needs to start the target of one pair."""
 
@@ -30,6 +39,7 @@ class ServerSpec:
     calibration: Calibration | None = None
     # The most cores that any of its tenants' nodes has.
     host_cores: int = 1
+    tls_key: TlsKey | None = None
 
     @property
     def address(self) -> str:

@@ -20,6 +20,8 @@ from nvmeopf.experiment.stacks import devices
 from nvmeopf.experiment.stacks.base import Server, ServerSpec
 from nvmeopf.experiment.stacks.devices import temporary_device
 from nvmeopf.results.records import P99Seconds
+from nvmeopf.schema.fields import DISCOVERY_NQN
+from nvmeopf.schema.keys import key_id
 from nvmeopf.spdk import calls, rpc
 from nvmeopf.spdk.apply import apply
 from nvmeopf.spdk.config import TargetConfig
@@ -65,6 +67,11 @@ def _volume_size(target: TemporaryTarget, space: Record, setup: Setup, count: in
         has = f"{format_size(space['free'])} in extents of {format_size(extent)}"
         raise RunError(f"the device of {target.title} has {has}: too little for these tenants")
     return size
+
+
+def _with_tls(tenant: DesiredTenant, key: str) -> DesiredTenant:
+    ids = {host.hostnqn: key_id(key) for host in tenant.hosts}
+    return tenant.model_copy(update={"tls": True, "tls_key_ids": ids, "keys": {key_id(key): key}})
 
 
 class TimeTotals(NamedTuple):
@@ -205,7 +212,14 @@ class SpdkServer(Server):
             volume = {"device": device.name, "size": _volume_size(target, label, setup, count)}
             if member.group.second_device:
                 volume = {"device": _SECOND_DEVICE, "size": least_volume(setup, second_device=True)}
-            self.tenants.append(DesiredTenant(name=member.name, policy=policy, note=NOTE, **volume))
+            tenant = DesiredTenant(name=member.name, policy=policy, note=NOTE, **volume)
+            self.tenants.append(
+                _with_tls(tenant, key.text) if (key := self.spec.tls_key) else tenant
+            )
+        if self.spec.tls_key and setup.stack == "stock":
+            # The stock transport's port is for TLS or for plain hosts, and never for both.
+            where = {"nqn": DISCOVERY_NQN, "listen_address": target.listen_address}
+            target.call("nvmf_subsystem_remove_listener", **where)
         apply(target, Desired(devices=used, tenants=self.tenants))
         if setup.plugin:
             self._load_plugin(setup.plugin)

@@ -17,6 +17,7 @@ from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.experiment.tools.particles import files_tool
 from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.system.health import missing_requirements
+from nvmeopf.system.installed import PINNED
 from nvmeopf.units import format_size
 
 _DEVICE_MODULES = {"memory": "null_blk", "file": "loop", "block": "loop", "nvme": "nvme"}
@@ -50,6 +51,16 @@ def _check_queues(testbed: Testbed, setup: Setup, pair: Pair) -> None:
                 raise UnfitError(("knobs", key), f"{problem} {cores}")
 
 
+def _check_tls(testbed: Testbed, setup: Setup, pair: Pair) -> None:
+    if (
+        setup.options.tls
+        and setup.stack == "stock"
+        and testbed.nodes[pair.node].build.spdk == PINNED
+    ):
+        problem = f"stock SPDK {PINNED} has no TLS: name a later one in NVMEOPF_SPDK_PREFIX"
+        raise UnfitError(("options", "tls"), problem)
+
+
 def _check_tool(testbed: Testbed, setup: Setup) -> None:
     """This also builds what the job needs, which must not count against its deadline."""
     try:
@@ -72,6 +83,7 @@ def check_needs(testbed: Testbed, setups: Iterable[Setup]) -> None:
         _check_tool(testbed, setup)
         for pair in pairs_of(testbed.cluster, setup):
             _check_queues(testbed, setup, pair)
+            _check_tls(testbed, setup, pair)
             for need in (need for need in _needs(setup, pair) if need not in asked):
                 key, node, programs, modules = need
                 if found := testbed.nodes[node].node.call(

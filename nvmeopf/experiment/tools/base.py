@@ -41,7 +41,8 @@ class Job:
 
     def channel_env(self, channel: str) -> dict[str, str]:
         """The variables of our hosts. Across a shaped link, they need the socket's folder too."""
-        env = {"OPF_CHANNEL": channel}
+        key = self.server.spec.tls_key
+        env = {"OPF_CHANNEL": channel} | ({"OPF_TLS_KEY_FILE": str(key.file)} if key else {})
         if self.setup.link and isinstance(self.server, SpdkServer):
             env["OPF_SHM_FOLDER"] = str(self.server.target.shm_folder)
         return env

@@ -235,6 +235,7 @@ def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> 
         so_priority=knobs.socket_priority,
         header_digest=options.header_digest,
         data_digest=options.data_digest,
+        tls_key=tenant.keys_of(tenant.hosts[0].hostnqn).tls_key,
     )
     found = held.enter_context(holding).call(fabrics.Attachment.describe)
     wanted = io_queues + poll_queues

@@ -52,6 +52,7 @@ class Perf(Tool):
 
     def problem(self, setup: Setup) -> KeyProblem | None:
         lacking: dict[KeyPath, object] = {("options", "verify"): setup.options.verify}
+        lacking["options", "tls"] = setup.options.tls
         lacking["samples",] = setup.samples
         for name, group in setup.tenants.items():
             lacking["tenants", name, "rate"] = group.rate

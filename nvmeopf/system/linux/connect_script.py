@@ -15,7 +15,7 @@ set -eu
 PATH=$PATH:/usr/sbin:/sbin
 subnqn={subnqn}
 device={device}
-
+{keys}
 fail() {{
 	printf 'error: %s\\n' "$1" >&2
 	exit 1
@@ -27,7 +27,7 @@ command -v nvme >/dev/null || fail {no_nvme_cli}
 	fail {no_module}
 {needs_systemd}
 if ! grep -qsxFe "$subnqn" {controllers}/*/subsysnqn; then
-	timeout 70 {command} >&2 ||
+	{feed}timeout 70 {command} >&2 ||
 		fail {refused}
 fi
 
@@ -48,19 +48,19 @@ sync --file-system {unit}
 """
 _KEEP_KEY = """
 install -d -m 700 {file.parent}
-printf '%s\\n' {key} >{file}
+printf %s "$keys" >{file}
 chmod 600 {file}"""
 
 
 def _install(login: Login) -> str:
     unit, file = connect_unit.path(login.subnqn), connect_unit.key_path(login.subnqn)
-    keep = _KEEP_KEY.format(file=file, key=quote(login.key)) if login.key else ""
+    keep = _KEEP_KEY.format(file=file) if login.secrets() else ""
     return keep + _INSTALL.format(unit=unit, name=unit.name, text=connect_unit.text(login))
 
 
 def script(login: Login, device: Path, *, persist: bool) -> str:
     unit, words = connect_unit.path(login.subnqn), [quote(word) for word in login.command()]
-    files = f"{unit} {connect_unit.key_path(login.subnqn)}" if login.key else unit
+    files = f"{unit} {connect_unit.key_path(login.subnqn)}" if login.secrets() else unit
     undo = [f"systemctl disable --now {unit.name}", f"rm {files}"] * persist
     undo.append(f"nvme disconnect --nqn={quote(login.subnqn)}")
     refused = (
@@ -75,6 +75,9 @@ def script(login: Login, device: Path, *, persist: bool) -> str:
         no_module=quote(f"this kernel has no nvme-tcp module; {kernel.MODULE_FIX}"),
         needs_systemd=f"[ -d {connect_unit.SYSTEMD} ] || fail {quote(connect_unit.NO_SYSTEMD)}\n"
         * persist,
+        keys=f"keys={quote(login.secrets())}\n" if login.secrets() else "",
+        # printf is a part of the shell, so the keys are in no process's arguments.
+        feed='printf %s "$keys" | ' if login.secrets() else "",
         controllers=fabrics.CONTROLLERS,
         command=" \\\n\t\t".join([" ".join(words[:2]), *words[2:]]),
         refused=quote(refused),

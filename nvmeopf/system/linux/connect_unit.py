@@ -1,7 +1,6 @@
 """The systemd unit that connects a kernel host to one volume at each boot."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from nvmeopf.errors import NodeError
@@ -54,24 +53,24 @@ def path(subnqn: str) -> Path:
 
 
 def key_path(subnqn: str) -> Path:
-    """Any user can ask systemd for a unit's text, so the key is kept apart."""
+    """Any user can ask systemd for a unit's text, so the keys are kept apart."""
     return _KEYS / f"{_volume(subnqn)}.key"
 
 
 def text(login: Login) -> str:
-    run = 'exec "$@"' + f' --dhchap-secret="$(cat {key_path(login.subnqn)})"' * bool(login.key)
+    run = 'exec "$@"' + f" <{key_path(login.subnqn)}" * bool(login.secrets())
     return _TEXT.format(
         volume=_volume(login.subnqn),
         unless_connected=_word(f'grep -qsxFe "$0" {CONTROLLERS}/*/subsysnqn || {run}'),
         subnqn=_word(login.subnqn),
-        command=" ".join(map(_word, replace(login, key=None).command())),
+        command=" ".join(map(_word, login.command())),
     )
 
 
 def subnqns() -> list[str]:
     """The subsystems for which a unit is installed."""
     texts = map(text_if_any, _FOLDER.glob(f"{_PREFIX}*.service"))
-    return [subnqn for each in texts for subnqn in re.findall(r" --nqn=(\S+)", each)]
+    return [subnqn for each in texts for subnqn in re.findall(r"(?: --|,)nqn=([^\s,]+)", each)]
 
 
 def require_systemd() -> None:
@@ -81,10 +80,9 @@ def require_systemd() -> None:
 
 def install(login: Login) -> None:
     unit = path(login.subnqn)
-    if login.key:
+    if secrets := login.secrets():
         _KEYS.mkdir(mode=0o700, exist_ok=True)
-        write_whole(key_path(login.subnqn), f"{login.key}\n")
-        key_path(login.subnqn).chmod(0o600)
+        write_whole(key_path(login.subnqn), secrets, mode=0o600)
     write_whole(unit, text(login))
     kernel.output_of("systemctl", "enable", unit.name)
     kernel.output_of("sync", "--file-system", unit)

@@ -13,6 +13,7 @@ from typing import Any
 from nvmeopf.errors import ConflictError, InputError, NodeError
 from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.linux import kernel
+from nvmeopf.system.linux.psk import keyring_line
 
 CONTROLLERS = Path("/sys/class/nvme")
 DEVICE_SECONDS = 30
@@ -22,6 +23,19 @@ NVME_CLI_FIX = "nvme-cli is not installed; run apt-get install nvme-cli"
 
 _REACH_SECONDS = 10
 _COMMAND_SECONDS = 70
+
+# nvme-cli takes keys only as arguments, which any user can read. So this does what it would: it
+# writes the options to the kernel. It first asks whether the kernel knows them, since the kernel
+# would log one that it does not know, with the key.
+_CONNECT_WITH_KEYS = (
+    "read -r dhchap; read -r psk; tls=; "
+    'has() { grep -q "$1" /dev/nvme-fabrics || { echo "the kernel lacks $1" >&2; exit 1; }; }; '
+    '[ -z "$dhchap" ] || has dhchap_secret; '
+    'if [ -n "$psk" ]; then has tls_key; '
+    'printf "%s\\n" "$psk" | nvme tls-key --import || exit; '
+    'tls=,tls,tls_key=0x$(grep -F " ${psk% *}: " /proc/keys | grep -Ev "^[^ ]+ .R" | cut -c-8); '
+    'fi; printf %s "$0$dhchap$tls" >/dev/nvme-fabrics'
+)
 
 
 @dataclass(frozen=True)
@@ -42,8 +56,10 @@ class Login:
     data_digest: bool = False
     # For so many seconds I/O waits for a target that is gone, and then fails. Or FOR_EVER.
     ctrl_loss_tmo: int = 0
-    # For DH-HMAC-CHAP.
+    # For DH-HMAC-CHAP, the host's and the controller's.
     key: str | None = field(default=None, repr=False)
+    ctrl_key: str | None = field(default=None, repr=False)
+    tls_key: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         # The kernel takes them in one line, with commas between.
@@ -61,7 +77,8 @@ class Login:
     def where(self) -> str:
         return f"{self.address} port {self.port}"
 
-    def command(self) -> list[str]:
+    def _options(self) -> list[str]:
+        """As the kernel names them."""
         options = {
             "transport": "tcp",
             "traddr": self.address,
@@ -69,18 +86,29 @@ class Login:
             "nqn": self.subnqn,
             "hostnqn": self.hostnqn,
             "hostid": self.hostid,
-            "nr-io-queues": self.io_queues,
-            "nr-write-queues": self.write_queues,
-            "nr-poll-queues": self.poll_queues,
-            "queue-size": self.queue_size,
+            "nr_io_queues": self.io_queues,
+            "nr_write_queues": self.write_queues,
+            "nr_poll_queues": self.poll_queues,
+            "queue_size": self.queue_size,
             "tos": self.tos,
-            "reconnect-delay": RECONNECT_SECONDS,
-            "ctrl-loss-tmo": self.ctrl_loss_tmo,
-            "dhchap-secret": self.key,
+            "reconnect_delay": RECONNECT_SECONDS,
+            "ctrl_loss_tmo": self.ctrl_loss_tmo,
         }
-        words = [f"--{name}={value}" for name, value in options.items() if value is not None]
-        digests = ["--hdr-digest"] * self.header_digest + ["--data-digest"] * self.data_digest
-        return ["nvme", "connect", *words, *digests]
+        words = [f"{name}={value}" for name, value in options.items() if value is not None]
+        return words + ["hdr_digest"] * self.header_digest + ["data_digest"] * self.data_digest
+
+    def secrets(self) -> str:
+        """The standard input of `command()`. It is empty if the host has no key."""
+        keys = {"dhchap_secret": self.key, "dhchap_ctrl_secret": self.ctrl_key}
+        dhchap = "".join(f",{name}={key}" for name, key in keys.items() if key)
+        tls = keyring_line(self.tls_key, self.hostnqn, self.subnqn) if self.tls_key else ""
+        return f"{dhchap}\n{tls}\n" if dhchap or tls else ""
+
+    def command(self) -> list[str]:
+        if self.secrets():
+            return ["sh", "-c", _CONNECT_WITH_KEYS, ",".join(self._options())]
+        parts = (option.partition("=") for option in self._options())
+        return ["nvme", "connect", *(f"--{n.replace('_', '-')}{eq}{v}" for n, eq, v in parts)]
 
 
 @dataclass(frozen=True)
@@ -150,16 +178,22 @@ def _why_refused(login: Login, said: str, log: list[str]) -> str:
             f"the target at {login.where} refused the host {login.hostnqn}; "
             "change the tenant with nvmeopf tenant set --add-host or --allow"
         )
+    if login.tls_key and "tls" in said:
+        return "TLS needs Linux 6.7 or later with CONFIG_NVME_TCP_TLS, and nvme-cli 2.11 or later"
+    if login.tls_key and any("TLS" in line for line in log):
+        return (
+            f"the TLS handshake with {login.where} failed; see that this host runs tlshd, from "
+            "the package ktls-utils, and that the key is this host's"
+        )
     if login.key and ("dhchap" in said or any("setup failed" in line for line in log)):
         return (
-            "this host's kernel or nvme-cli has no DH-HMAC-CHAP; on Debian 12, install "
-            "linux-image-6.12-amd64"
+            "this host's kernel has no DH-HMAC-CHAP; on Debian 12, install linux-image-6.12-amd64"
         )
     if login.key and any("authentication" in line for line in log):
         return f"the target at {login.where} refused the key of {login.hostnqn}"
     if any("Invalid Data Parameter, subsysnqn" in line for line in log):
         return f"the target at {login.where} does not have {login.subnqn}; see nvmeopf status"
-    reason = re.sub(r"DHHC-1:\S*", "KEY", "; ".join([*said.splitlines(), *log[-2:]]))
+    reason = "; ".join([*said.splitlines(), *log[-2:]])
     return f"cannot connect to {login.where}: {reason}"
 
 
@@ -176,7 +210,7 @@ def log_in(login: Login, so_priority: int | None = None) -> bool:
         if controllers(login.subnqn):
             return False
         with _kernel_log() as log:
-            done = run(login.command(), timeout=_COMMAND_SECONDS)
+            done = run(login.command(), login.secrets(), timeout=_COMMAND_SECONDS)
     if done.status:
         raise NodeError(_why_refused(login, done.stderr, log))
     return True

@@ -25,7 +25,7 @@ class Options(c.Structure):
         ("buffer_size", c.c_uint64),
         ("poll_us", c.c_uint32),
         ("reconnect_ms", c.c_uint32),
-        ("key_file", c.c_char_p),
+        *((name, c.c_char_p) for name in ("key_file", "ctrl_key_file", "tls_key_file")),
     )
 
 
@@ -37,7 +37,7 @@ class Info(c.Structure):
         *((name, c.c_uint64) for name in ("credit", "read_headroom", "write_headroom")),
         *((name, c.c_uint64) for name in ("has_shm", "copies")),
         ("why_tcp", c.c_char_p),
-        *((name, c.c_uint64) for name in ("reconnects", "is_reconnecting", "session")),
+        *((name, c.c_uint64) for name in ("reconnects", "is_reconnecting", "session", "has_tls")),
     )
 
 

@@ -49,3 +49,10 @@ def store(host, offset=0, size=64 * 1024):
     host.write(offset, data)
     host.flush()
     return data
+
+
+def is_cut_off(host):
+    try:
+        return host.wait(host.start_read(0, 4096)) != [0]
+    except OSError:
+        return True

@@ -66,6 +66,7 @@ void opf_drive_health(const struct spdk_bdev *bdev, struct opf_health *health)
 	health->problem = problem_of(drive) ?: health->problem;
 	if (!smart.known)
 		return;
+	health->has_sensors = true;
 	health->critical_warning = smart.critical_warning;
 	health->temperature_kelvin = smart.temperature_kelvin;
 	health->available_spare = smart.available_spare;

@@ -508,10 +508,12 @@ TEST(a_queue_that_has_yet_to_authenticate_executes_no_io)
 {
 	struct pair *pair = connect(NULL, .depth = 4);
 
+	pair->conn.authenticating = true;
 	send(pair, OPF_OP_WRITE, 0, 1, 4096, OPF_PRIORITY_LS);
 	assert_int_equal(fixture->executing_count, 0);
 	expect(pair, 0, OPF_SC_AUTH_REQUIRED);
 
+	pair->conn.authenticating = false;
 	pair->conn.tenant = quick;
 	send(pair, OPF_OP_WRITE, 1, 1, 4096, OPF_PRIORITY_LS);
 	finish_all(pair);
