@@ -68,6 +68,11 @@ _STOCK_FEW_BUFFERS = 64
 # Of an installed SPDK's two pools: a buffer's size, and how many each thread keeps for other uses.
 _SMALL, _SMALL_KEPT = 8 * KIB, 256
 _LARGE, _LARGE_KEPT = 132 * KIB, 32
+# By default they have 4 KiB with TLS, at which large reads all but stop.
+_SET_TLS_BUFFERS: Call = (
+    "sock_impl_set_options",
+    {"impl_name": "ssl", "send_buf_size": 2 * MIB, "recv_buf_size": 2 * MIB},
+)
 
 
 def _transport_name(target: TargetConfig) -> str:
@@ -140,7 +145,7 @@ def _startup_calls(target: TargetConfig, spdk: str) -> list[Call]:
     if target.transport.bypass is not None:
         calls.append(("opf_set_bypass", {"enabled": target.transport.bypass}))
     if target.stack == "stock":
-        calls += [] if spdk == PINNED else [_set_pools(target)]
+        calls += [] if spdk == PINNED else [_set_pools(target), _SET_TLS_BUFFERS]
         pipe = {"impl_name": "posix", "enable_recv_pipe": target.transport.recv_pipe is not False}
         return [*calls, ("sock_impl_set_options", pipe)]
     if spdk == PINNED:

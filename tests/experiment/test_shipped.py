@@ -33,6 +33,7 @@ LONG += [
     "tenants",
     "scaling",
     "plain-hosts",
+    "tls",
     *FAIR,
 ]
 LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]

@@ -126,7 +126,7 @@ def test_connect_all_finds_the_open_tenants_of_a_host_that_has_keys_too(vm, home
     at = keyed.connect
     where = f"-t tcp -a {at.address} -s {at.port} -q {at.hostnqn} -I {at.hostid}"
     assert at.subnqn not in vm.sh(f"nvme discover {where} || true")
-    open_one = home.add("b", hosts=[keyed.hosts[0].model_dump()])
+    open_one = home.add("b", hosts=[keyed.hosts[0].model_dump()], auth="none")
     assert vm.sh(f"nvme connect-all {where}; {CONNECTED}").split() == [open_one.connect.subnqn]
 
 

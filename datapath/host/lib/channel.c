@@ -191,7 +191,7 @@ static ssize_t receive_from_socket(struct opf_channel *channel, union scratch *s
 
 	if (channel->tls) {
 		iov[0] = opf_bytes(scratch->tls.plain, sizeof(scratch->tls.plain));
-		return opf_tls_receive(channel->tls, &scratch->tls, size, &has_more);
+		return opf_tls_receive(channel->tls, &scratch->tls, size / 2, &has_more);
 	}
 	message.msg_iovlen = opf_reader_vectors(&channel->queue.reader, scratch->bytes, size, iov);
 	return recvmsg(channel->fd, &message, 0);
@@ -251,7 +251,7 @@ bool opf_channel_send(struct opf_channel *channel)
 		return true;
 	}
 	if (takes_steps(channel)) {
-		size -= STEP_MARGIN;
+		size = size / (channel->tls ? 2 : 1) - STEP_MARGIN;
 		message.msg_iovlen = opf_writer_step(writer, iov, MAX_VECTORS, &size);
 	} else {
 		message.msg_iovlen = opf_writer_vectors(writer, iov, MAX_VECTORS, &size);

@@ -217,6 +217,12 @@ static void note_traffic(const struct opf_link *link)
 		opf_reactor.tcp_ns = opf_reactor.engine.now_ns;
 }
 
+/* What one of its bytes counts for. With TLS it takes the core about twice as long. */
+static size_t byte_cost(const struct opf_link *link)
+{
+	return link->auth.tls && !link->conn.region ? 2 : 1;
+}
+
 /* A budget counts data, so each call gets room for the headers too. */
 size_t opf_links_read(struct opf_link_list *list, size_t budget)
 {
@@ -224,9 +230,10 @@ size_t opf_links_read(struct opf_link_list *list, size_t budget)
 	size_t cost = 0;
 
 	while (cost < budget && (link = TAILQ_FIRST(list))) {
+		size_t size = opf_min(budget + budget / 56, OPF_SCRATCH_SIZE) / byte_cost(link);
+
 		note_traffic(link);
-		cost += OPF_CALL_COST +
-			opf_link_read(link, opf_min(budget + budget / 56, OPF_SCRATCH_SIZE));
+		cost += OPF_CALL_COST + byte_cost(link) * opf_link_read(link, size);
 		if (link == last)
 			break;
 	}
@@ -239,9 +246,11 @@ size_t opf_links_write(struct opf_conn_list *list, size_t budget)
 	size_t cost = 0;
 
 	while (cost < budget && (conn = TAILQ_FIRST(list))) {
-		note_traffic(opf_link_of_conn(conn));
-		cost += OPF_CALL_COST +
-			opf_link_write(opf_link_of_conn(conn), budget + budget / 192);
+		struct opf_link *link = opf_link_of_conn(conn);
+		size_t size = (budget + budget / 192) / byte_cost(link);
+
+		note_traffic(link);
+		cost += OPF_CALL_COST + byte_cost(link) * opf_link_write(link, size);
 	}
 	return cost;
 }
