@@ -60,7 +60,7 @@ def measure(quiet: Tenant, crowd: Tenant | None, keys: dict[str, str]) -> tuple[
 
 
 def main(rounds: str = "15") -> None:
-    measured = defaultdict(list)
+    measured, in_target = defaultdict(list), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         target = target_spec(ram={"kind": "memory", "size": "128MiB"}) | {"cores": [TARGET_CORE]}
         home = Home(Path(folder), cleanup).up(t=target)
@@ -73,16 +73,21 @@ def main(rounds: str = "15") -> None:
             crowds[case] = crowd, keys
         for _ in range(int(rounds)):
             for case, crowd_and_keys in crowds.items():
+                before = home.service.tenant_stats("quiet").ls_latency
                 measured[case].append(measure(quiet, *crowd_and_keys))
-    print("| Who connects | Hosts a second | p50, µs | p99, µs | p99.9, µs | p99 against nobody |")
+                in_target[case].append(home.service.tenant_stats("quiet").ls_latency.since(before))
+    print(
+        "| Who connects | Hosts a second | p99, µs | Against nobody | p99.9, µs | In the target |"
+    )
     print("|---|--:|--:|--:|--:|--:|")
     alone = None
     for case, found in measured.items():
         latency = Histogram.merge(each for each, _ in found)
-        times = [latency.percentile_us(percent, beyond=10) or 0 for percent in (50, 99, 99.9)]
-        alone = alone or times[1]
-        cells = sum(rate for _, rate in found) / len(found), *times
-        print(f"| {case} | {' | '.join(f'{it:,.0f}' for it in cells)} | {times[1] / alone:.2f} |")
+        p99, p999 = (latency.percentile_us(percent, beyond=10) or 0 for percent in (99, 99.9))
+        inside = Histogram.merge(in_target[case]).percentile_us(99.9, beyond=10) or 0
+        alone, rate = alone or p99, sum(rate for _, rate in found) / len(found)
+        cells = f"{rate:,.0f} | {p99:.0f} | {p99 / alone:.2f} | {p999:,.0f} | {inside:,.0f}"
+        print(f"| {case} | {cells} |")
 
 
 if __name__ == "__main__":
