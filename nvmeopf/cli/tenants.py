@@ -70,6 +70,9 @@ def _value(key: str, value: Any) -> Any:
     if key in _TERMS:
         with suppress(ValueError):
             return int(value)
+    if key in ("remove_hosts", "renew_keys"):
+        # As `tenant show` prints a host, it has its ID too.
+        return [host.partition(",")[0] for host in value]
     return list(value) if isinstance(value, tuple) else value
 
 

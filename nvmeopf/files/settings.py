@@ -59,6 +59,8 @@ def volume_of(tenant: Tenant) -> Connect:
 def carrying_keys(tenant: Tenant, fetch: Callable[[str], Page[HostKey]]) -> Tenant:
     """The tenant with its keys in `new_keys`, unless variables name those that it needs."""
     needed = tenant.needed_keys(tenant.connect.hostnqn or "")
+    for kind in needed:
+        tenant.check_key_variable(kind)
     if all(os.environ.get(KEY_KINDS[kind][1]) for kind in needed):
         return tenant
     return tenant.model_copy(update={"new_keys": fetch(tenant.name).items})

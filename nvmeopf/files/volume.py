@@ -86,6 +86,8 @@ class VolumeFiles:
     notify: Callable[[str], None] = lambda _: None
     # Those of its host. A key whose variable is set is taken from that file instead.
     keys: HostKey | None = None
+    # The kinds of key that its host has no use for. Their variables are meant for another tenant.
+    unused_keys: frozenset[str] = frozenset()
 
     @classmethod
     def of(
@@ -96,13 +98,18 @@ class VolumeFiles:
             with nvmeopf.Service(notify=notify) as service:
                 tenant = carrying_keys(service.tenants.get(tenant), service.tenants.keys)
         own = (each for each in tenant.new_keys if each.hostnqn == tenant.connect.hostnqn)
-        return cls(volume_of(tenant), tenant.name, notify, next(own, None))
+        unused = frozenset(KEY_KINDS) - tenant.usable_keys(tenant.connect.hostnqn or "")
+        return cls(volume_of(tenant), tenant.name, notify, next(own, None), unused)
+
+    @property
+    def _no_other_keys(self) -> dict[str, str]:
+        return {KEY_KINDS[kind][1]: "" for kind in self.unused_keys}
 
     def share_keys(self, staged: Stage) -> dict[str, str]:
         """Put its keys in files on the stage, and return the variables that name those."""
         keys = self.keys.present() if self.keys else {}
         wanted = {KEY_KINDS[kind][1]: key for kind, key in keys.items()}
-        return {
+        return self._no_other_keys | {
             variable: str(staged.share_secret(key))
             for variable, key in wanted.items()
             if not os.environ.get(variable)
@@ -116,7 +123,9 @@ class VolumeFiles:
     ) -> bytes:
         reconnect = {"OPF_FILES_RECONNECT": os.environ.get("OPF_FILES_RECONNECT", "")}
         with ExitStack() as held:
-            keys = self.share_keys(held.enter_context(stage([]))) if self.keys else {}
+            keys = (
+                self.share_keys(held.enter_context(stage([]))) if self.keys else self._no_other_keys
+            )
             done = subprocess.run(
                 [build_part("files", None, self.notify) / "bin/opf-files", *words],
                 env=environment(self.volume, Tuning()) | reconnect | keys | (variables or {}),

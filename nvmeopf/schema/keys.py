@@ -7,9 +7,11 @@ import secrets
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import Field
 
+from nvmeopf.errors import InputError
 from nvmeopf.schema.base import Output
 
 _SECRET_SIZE = 32
@@ -60,6 +62,19 @@ KEY_KINDS = {
     "ctrl_key": (DHCHAP, "OPF_DHCHAP_CTRL_KEY_FILE"),
     "tls_key": (TLS, "OPF_TLS_KEY_FILE"),
 }
+
+
+def read_key(kind: str, file: Path, field: str) -> str:
+    """No error names the file, since a key may have been given in its place."""
+    key_format = KEY_KINDS[kind][0]
+    try:
+        with file.open(encoding="utf-8-sig", errors="replace") as text:
+            key = text.read(1000).strip()
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", field) from None
+    if not key_format.is_key(key):
+        raise InputError(f"does not hold a whole {key_format.prefix} key in UTF-8", field)
+    return key
 
 
 class HostKey(Output):

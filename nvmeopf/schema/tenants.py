@@ -1,8 +1,10 @@
 """Tenants."""
 
+import os
 from collections.abc import Callable
 from datetime import datetime
-from ipaddress import ip_address, ip_network
+from ipaddress import collapse_addresses, ip_address, ip_network
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
@@ -15,11 +17,11 @@ from pydantic import (
     model_validator,
 )
 
-from nvmeopf.errors import ForbiddenError
+from nvmeopf.errors import ForbiddenError, InputError
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
 from nvmeopf.schema.fields import MAX_DEPTH, Auth, BlockSize, Channel, Name, P99Target, TenantClass
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
-from nvmeopf.schema.keys import HostKey
+from nvmeopf.schema.keys import KEY_KINDS, HostKey, key_id, read_key
 from nvmeopf.schema.workload import IoSize, Pattern
 from nvmeopf.units import parse_size
 from nvmeopf.validation import quote
@@ -122,8 +124,10 @@ class Terms(Input):
 
     def is_open_to_strangers(self, address: str) -> bool:
         """Whether anybody who reaches its target at `address` may claim a keyless host's NQN."""
-        has_allow_list = self.allow and all(ip_network(each).prefixlen for each in self.allow)
-        return not (ip_address(address).is_loopback or has_allow_list or self.tls)
+        own, networks = ip_address(address), list[Any](map(ip_network, self.allow))
+        joined = collapse_addresses(each for each in networks if each.version == own.version)
+        has_allow_list = self.allow and all(each.prefixlen for each in joined)
+        return not (own.is_loopback or has_allow_list or self.tls)
 
 
 def _unset(value: Any = None, **options: Any) -> Any:
@@ -183,7 +187,8 @@ class TenantChange(Input):
     remove_hosts: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
     auth: Auth = _unset()
     """A change cuts its hosts' connections before the answer. Unless this is given, a host that is
-    newly named gets a key wherever a new tenant's would."""
+    newly named gets a key wherever a new tenant's would. Beside `add_hosts`, `none` leaves the
+    other hosts their keys."""
     tls: StrictBool = _unset()
     """A change cuts its hosts' connections before the answer."""
     renew_keys: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
@@ -251,6 +256,8 @@ class Tenant(P99):
     keyed_hosts: list[str] = Field(default=[])
     """The NQNs of the hosts that must prove a DH-HMAC-CHAP key."""
     tls: bool = False
+    key_ids: list[str] = Field(default=[])
+    """The IDs of its hosts' DH-HMAC-CHAP keys and TLS keys."""
     new_keys: list[HostKey] = Field(default=[])
     """Only in the answer to the request that made them."""
     disconnected: Disconnected = Field(default=[])
@@ -263,6 +270,22 @@ class Tenant(P99):
         """The keys of HostKey without which that host cannot connect."""
         needs = {"key": hostnqn in self.keyed_hosts, "tls_key": self.tls}
         return {kind for kind, is_needed in needs.items() if is_needed}
+
+    def usable_keys(self, hostnqn: str) -> set[str]:
+        """Those that it needs, and the controller's if it has one."""
+        needed = self.needed_keys(hostnqn)
+        return needed | ({"ctrl_key"} if "key" in needed else set())
+
+    def check_key_variable(self, kind: str) -> None:
+        """Refuse a variable that is left over from another tenant, or from a key's renewal."""
+        variable = KEY_KINDS[kind][1]
+        file = os.environ.get(variable)
+        if (
+            file
+            and self.key_ids
+            and key_id(read_key(kind, Path(file), variable)) not in self.key_ids
+        ):
+            raise InputError(f"names a key that is none of {self.name}'s: unset it", variable)
 
 
 class Disconnection(Output):

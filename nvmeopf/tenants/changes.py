@@ -63,7 +63,9 @@ def changed(context: Context, old: TenantSettings, change: TenantChange) -> Tena
         hosts = [host for host in hosts if host.hostnqn != hostnqn]
     hosts = _with_hosts(context, hosts, change.add_hosts or (), "add_hosts")
     terms = {key: value for key, value in change if key in given and key in Terms.model_fields}
-    keyless: dict[str, object] = {"key_ids": {}} if change.auth == "none" else {}
+    # Beside new hosts, `none` is meant for those. The others keep their keys.
+    is_turned_off = change.auth == "none" and not change.add_hosts
+    keyless: dict[str, object] = {"key_ids": {}} if is_turned_off else {}
     return _checked(old.model_copy(update={**terms, **keyless, "hosts": hosts}))
 
 

@@ -1,5 +1,6 @@
 """How a Linux host logs in to a tenant: as which of its hosts, and with which keys."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from nvmeopf.errors import ConflictError, InputError
 from nvmeopf.nodes.base import BaseNode
 from nvmeopf.schema.base import Page
 from nvmeopf.schema.hosts import Host
-from nvmeopf.schema.keys import KEY_KINDS, HostKey
+from nvmeopf.schema.keys import KEY_KINDS, HostKey, read_key
 from nvmeopf.schema.tenants import Tenant
 from nvmeopf.system.linux import kernel_host
 from nvmeopf.system.linux.fabrics import FOR_EVER, Login
@@ -38,26 +39,19 @@ def _host(tenant: Tenant, wanted: str | None, machine: BaseNode | None) -> Host:
     raise InputError(f"{tenant.name} has several hosts; choose with --host: {', '.join(hosts)}")
 
 
-def _read_key(kind: str, file: Path) -> str:
-    """No error names the file, since a key may have been given in its place."""
-    key_format, option = KEY_KINDS[kind][0], f"--{kind.replace('_', '-')}-file"
-    try:
-        with file.open(encoding="utf-8-sig", errors="replace") as text:
-            key = text.read(1000).strip()
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}", option) from None
-    if not key_format.is_key(key):
-        raise InputError(f"does not hold a whole {key_format.prefix} key", option)
-    return key
-
-
 def _keys(
     tenant: Tenant, hostnqn: str, files: Mapping[str, Path | None], fetch: Fetch
 ) -> dict[str, str]:
     """Those in the files. If the host needs more, the store has the rest."""
     needed = tenant.needed_keys(hostnqn)
-    used = needed | ({"ctrl_key"} if "key" in needed else set())
-    keys = {kind: _read_key(kind, file) for kind, file in files.items() if file and kind in used}
+    for kind in needed:
+        if str(files[kind]) == str(Path(os.environ.get(KEY_KINDS[kind][1], ""))):
+            tenant.check_key_variable(kind)
+    keys = {
+        kind: read_key(kind, file, f"--{kind.replace('_', '-')}-file")
+        for kind, file in files.items()
+        if file and kind in tenant.usable_keys(hostnqn)
+    }
     if not needed <= keys.keys():
         stored = (each.present() for each in fetch(tenant.name).items if each.hostnqn == hostnqn)
         keys = next(stored, {}) | keys

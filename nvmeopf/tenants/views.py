@@ -54,6 +54,7 @@ def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
         hosts_hidden=hides_hosts,
         auth="partial" if row.auth == "none" and row.key_ids else row.auth,
         keyed_hosts=list(tenant.key_ids),
+        key_ids=[*row.key_ids.values(), *row.tls_key_ids.values()],
         serial=tenant.serial,
         target=row.target_name,
         device=row.device_name,

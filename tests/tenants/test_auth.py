@@ -317,3 +317,35 @@ def test_saved_keys_are_private_and_work(home, tmp_path):
     assert {Path(file).stat().st_mode & 0o777 for file in files.values()} == {0o600}
     options = zip(("key_file", "ctrl_key_file", "tls_key_file"), files.values(), strict=True)
     assert home.host(tenant, **dict(options)).info.has_tls
+    # SPDK's programs take nothing after the key, and ours take a file from any editor.
+    assert all(Path(file).read_text().endswith(":") for file in files.values())
+    for file in map(Path, files.values()):
+        file.write_text(f"{file.read_text()}\r\n", encoding="utf-8-sig")
+    home.command("files", "format", "a", "--yes", env=files)
+
+
+def test_each_hosts_keys_are_saved_in_files_of_their_own(home, tmp_path):
+    for host in home.add("a", tls=True, hosts=["new", "new"]).hosts:
+        said = home.command("tenant", "keys", "a", "--host", host.hostnqn, "--save", tmp_path / "k")
+    assert len(list((tmp_path / "k").iterdir())) == 2
+    assert "unset OPF_DHCHAP_KEY_FILE" in said[0]
+
+
+def test_variables_that_are_left_from_another_tenant_are_never_used(home, tmp_path):
+    for name in "ab":
+        home.add(name, auth="dhchap", tls=True)
+    home.add("open")
+    env = home.json("tenant", "keys", "a", "--save", tmp_path)
+    home.command("files", "format", "open", "--yes", env=env)
+    for words in (["files", "list", "b"], ["tenant", "connect", "b", "--script"]):
+        said = home.command(*words, env=env, status=2)[1]
+        assert "_KEY_FILE: names a key that is none of b's" in said
+
+
+def test_the_doctor_knows_of_a_lost_key_before_its_host_is_shut_out(new_home):
+    home = new_home().up()
+    hostnqn = home.add("a", auth="dhchap").connect.hostnqn
+    home.lose_store()
+    home.command("up", "--adopt")
+    findings = home.cluster.doctor().findings
+    assert f"nvmeopf tenant set a --renew-key {hostnqn}" in [each.fix for each in findings]

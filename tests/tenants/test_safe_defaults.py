@@ -65,8 +65,14 @@ def test_a_host_that_is_named_later_gets_a_key_and_the_others_go_on(exposed, kee
         exposed.service.with_token(exposed.token("a", "tenant")).tenants.update(
             "a", TenantChange(auth="none")
         )
+    third = exposed.set("a", add_hosts=[FROM_NVME_CLI], auth="none")
+    assert (third.new_keys, third.keyed_hosts) == ([], [NAMED])
     assert exposed.set("a", auth="none").keyed_hosts == []
-    assert exposed.set("a", add_hosts=[FROM_NVME_CLI], auth="none").new_keys == []
+
+
+@needs_root
+def test_networks_that_add_up_to_every_address_are_no_allow_list(exposed):
+    assert exposed.add(hosts=[NAMED], allow=["0.0.0.0/1", "128.0.0.0/1"]).auth == "dhchap"
 
 
 @needs_root

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#define BOM "\xef\xbb\xbf"
+
 struct kind {
 	const char *file, *prefix;
 	bool (*parse)(struct opf_key *key, const char *text);
@@ -40,11 +42,12 @@ static int read_key(struct opf_key *key, const struct kind *kind, const char *pa
 	if (!(file = fopen(path, "re")))
 		return opf_explain(why, -errno, "cannot read the %s: %m", kind->file);
 	setbuf(file, NULL);
-	is_key = fread(text, 1, sizeof(text) - 1, file) && kind->parse(key, text);
+	is_key = fread(text, 1, sizeof(text) - 1, file) &&
+		 kind->parse(key, text + (strncmp(text, BOM, strlen(BOM)) ? 0 : strlen(BOM)));
 	fclose(file);
 	explicit_bzero(text, sizeof(text));
 	if (!is_key)
-		return opf_explain(why, -EINVAL, "%s does not hold a whole %s key", path,
+		return opf_explain(why, -EINVAL, "%s does not hold a whole %s key in UTF-8", path,
 				   kind->prefix);
 	return 0;
 }

@@ -13,7 +13,7 @@ from nvmeopf.cluster.doctor import nodes
 from nvmeopf.cluster.doctor.findings import About
 from nvmeopf.cluster.doctor.nodes import ExaminedNode, node_findings
 from nvmeopf.cluster.doctor.targets import condition, readiness
-from nvmeopf.cluster.doctor.tenants import guessable_hosts
+from nvmeopf.cluster.doctor.tenants import guessable_hosts, lost_keys
 from nvmeopf.errors import BuildError, NodeError, StoreError, UnreachableError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.paths import shipped
@@ -141,7 +141,7 @@ def diagnose(context: Context, spec: ClusterSpec | None) -> Diagnosis:
         *home_findings(context, has_ssh_nodes=has_ssh_nodes),
         *(each for each in answers if isinstance(each, Finding)),
         *(finding for each in results for finding in each),
-        *(() if fault else guessable_hosts(context)),
+        *(() if fault else [*guessable_hosts(context), *lost_keys(context)]),
         *(
             About(f"tenant {name}").error(problem, "mend its target or device, then nvmeopf up")
             for name, problem in failed_tenants.items()

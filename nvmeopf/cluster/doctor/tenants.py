@@ -1,4 +1,4 @@
-"""Tenants whose data a stranger could reach."""
+"""Tenants whose data a stranger could reach, or whose own hosts soon cannot."""
 
 from collections.abc import Iterator
 
@@ -31,4 +31,14 @@ def guessable_hosts(context: Context) -> Iterator[Finding]:
             yield About(f"tenant {row.name}").warning(
                 f"anybody on the network who guesses the NQN {' or '.join(names)} gets its data",
                 f"nvmeopf tenant set {row.name} --auth dhchap, or --tls or --allow NETWORK",
+            )
+
+
+def lost_keys(context: Context) -> Iterator[Finding]:
+    for row in context.database.read(queries.visible(context).order_by(TenantRow.name)):
+        ids = [*row.key_ids.items(), *row.tls_key_ids.items()]
+        for hostnqn in () if row.problem else {nqn for nqn, each in ids if each not in row.keys}:
+            yield About(f"tenant {row.name}").warning(
+                f"the store lacks the key of {hostnqn}, which its target's next start shuts out",
+                f"nvmeopf tenant set {row.name} --renew-key {hostnqn}",
             )
