@@ -314,7 +314,7 @@ def test_with_no_cluster_a_tenant_is_refused_with_what_to_do(new_home):
 def test_a_version_1_note_is_adopted_and_a_later_one_left_alone(home):
     """The format of docs/reference/volumes.md, written without the service's help."""
     host = {"hostnqn": "nqn.2026-01.org.example:h", "hostid": str(uuid4())}
-    for name, version in (("old", 1), ("later", 4)):
+    for name, version in (("old", 1), ("later", 5)):
         uuid = uuid4()
         note = {"version": version, "name": name, "class": "latency", "weight": 3, "hosts": [host]}
         volume = {"name": f"{name}:{uuid.hex[:12]}", "uuid": str(uuid), "note": json.dumps(note)}

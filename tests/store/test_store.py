@@ -119,6 +119,11 @@ ADDED_COLUMNS = {
     "0008": {"tenants": ["block_size"], "devices": ["write_zeroes", "timeout_seconds"]},
     "0009": {"tenants": ["request"]},
     "0010": {"targets": ["marks"]},
+    "0011": {
+        "tenants": ["tls", "tls_key_ids"],
+        "tokens": ["sees_keys", "expires", "last_used"],
+        "audit": ["source"],
+    },
 }
 
 
@@ -127,6 +132,7 @@ def migrate_from(home, revision):
     with home.service._context.database.engine.begin() as connection:
         execute = connection.exec_driver_sql
         execute("DROP TABLE runs")
+        execute("DROP INDEX ix_audit_time")
         execute("ALTER TABLE tenants ADD COLUMN request_digest TEXT")
         execute("UPDATE tenants SET request_digest = 'a hash'")
         for later in (each for each in ADDED_COLUMNS if each > revision):

@@ -26,6 +26,9 @@ static int start_on(pthread_t *thread, void *(*run)(void *argument), void *argum
 	error = pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus) ?:
 			pthread_create(thread, &attributes, run, argument);
 	pthread_attr_destroy(&attributes);
+	/* It would otherwise pass for the reactor that started it. */
+	if (!error)
+		pthread_setname_np(*thread, "opf_worker");
 	return -error;
 }
 
