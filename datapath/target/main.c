@@ -4,6 +4,7 @@
 
 #include "core/util.h"
 #include "target/compat/compat.h"
+#include "target/rpc/restore.h"
 
 static int no_option(int option, char *value)
 {
@@ -16,10 +17,12 @@ static void no_usage(void)
 {
 }
 
-static void started(void *unused)
+static void started(void *argument)
 {
-	(void)unused;
+	const struct spdk_app_opts *opts = argument;
+
 	opf_compat_wake_on_messages();
+	opf_restore_start(opts->rpc_addr);
 }
 
 int main(int argc, char **argv)
@@ -39,7 +42,8 @@ int main(int argc, char **argv)
 	if (!opf_compat_end_options(&opts))
 		return 2;
 	opf_raise_descriptor_limit();
-	rc = spdk_app_start(&opts, started, NULL);
+	opf_restore_prepare(getenv("OPF_RESTORE_FOLDER"));
+	rc = spdk_app_start(&opts, started, &opts);
 	spdk_app_fini();
 	return rc;
 }

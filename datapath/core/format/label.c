@@ -8,7 +8,9 @@
 
 #define MIN_EXTENT_SIZE OPF_MIB
 #define MAX_EXTENT_SIZE (1024 * OPF_MIB)
+/* Of a new label, and of one that has grown. */
 #define MAX_EXTENTS (1u << 18)
+#define MAX_GROWN_EXTENTS (16 * MAX_EXTENTS)
 #define PAGE (4 * OPF_KIB)
 
 /*
@@ -26,7 +28,7 @@ struct stored_header {
 	uint32_t profile_length; /* 0 if there is none. */
 };
 
-/* Followed by its runs, its note and its reservation. */
+/* Followed by its runs, its note, its reservation and its IDs. */
 struct stored_volume {
 	char name[OPF_VOLUME_NAME_SIZE];
 	uint8_t uuid[16];
@@ -47,7 +49,12 @@ struct stored_profile {
 #define MAX_BYTES_PER_S (UINT64_C(1) << 50)
 #define WIPING 0x1
 #define LOST_WRITES 0x2
-/* Runs and reservations share the room that the most fragmented device needs for runs alone. */
+#define INCOMPLETE 0x4
+#define STANDBY 0x8
+#define HAS_IDS 0x10
+#define IDS_LENGTH 32
+/* Runs, reservations and IDs share the room that the most fragmented device needs for runs alone.
+ */
 #define RUN_SPACE (MAX_EXTENTS * sizeof(struct opf_run))
 
 #define CHECKED_FROM offsetof(struct stored_header, length)
@@ -66,7 +73,7 @@ static int start(struct opf_label *label, const struct stored_header *header)
 {
 	if (!is_power_of_two(header->block_size) || header->block_size > PAGE ||
 	    !is_power_of_two(header->extent_size) || header->extent_size < MIN_EXTENT_SIZE ||
-	    !header->extent_count || header->extent_count > MAX_EXTENTS)
+	    !header->extent_count || header->extent_count > MAX_GROWN_EXTENTS)
 		return -EINVAL;
 	*label = (struct opf_label){
 		.generation = header->generation,
@@ -139,6 +146,9 @@ static int append(struct opf_label *label, const struct stored_volume *stored,
 	volume->block_size = block_size;
 	volume->wiping = stored->flags & WIPING;
 	volume->lost_writes = stored->flags & LOST_WRITES;
+	volume->is_incomplete = stored->flags & INCOMPLETE;
+	volume->is_standby = stored->flags & STANDBY;
+	volume->has_ids = stored->flags & HAS_IDS;
 	TAILQ_INSERT_TAIL(&label->volumes, volume, link);
 	label->volume_count++;
 	*added = volume;
@@ -206,7 +216,8 @@ static size_t run_space_used(const struct opf_label *label)
 	size_t used = 0;
 
 	TAILQ_FOREACH(volume, &label->volumes, link)
-		used += volume->run_count * sizeof(*volume->runs) + reservation_length(volume);
+		used += volume->run_count * sizeof(*volume->runs) + reservation_length(volume) +
+			volume->has_ids * IDS_LENGTH;
 	return used;
 }
 
@@ -308,6 +319,54 @@ int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[
 	return rc;
 }
 
+int opf_label_add_ids(struct opf_label *label, struct opf_label_volume *volume)
+{
+	volume->has_ids |= run_space_used(label) + IDS_LENGTH <= RUN_SPACE;
+	return volume->has_ids ? 0 : -E2BIG;
+}
+
+struct opf_label_volume *opf_label_find(const struct opf_label *label, const char *name)
+{
+	struct opf_label_volume *volume;
+
+	TAILQ_FOREACH(volume, &label->volumes, link) {
+		if (!volume->wiping && strcmp(volume->name, name) == 0)
+			break;
+	}
+	return volume;
+}
+
+int opf_label_grow(struct opf_label *label, uint64_t device_size, struct opf_label_volume **added)
+{
+	uint64_t count = (device_size - OPF_LABEL_DATA_START) / label->extent_size;
+	struct opf_run run = {label->extent_count, count - label->extent_count};
+	struct stored_volume stored = {.name = ":grown",
+				       .size = (uint64_t)run.count * label->extent_size,
+				       .flags = WIPING};
+	bool *used;
+	int rc;
+
+	*added = NULL;
+	if (count <= label->extent_count)
+		return 0;
+	if (count > MAX_GROWN_EXTENTS || run_space_used(label) + sizeof(run) > RUN_SPACE)
+		return -E2BIG;
+	if (!(used = realloc(label->used, count * sizeof(*used))))
+		return -ENOMEM;
+	label->used = used;
+	if ((rc = append(label, &stored, added)))
+		return rc;
+	if (make_room_for_runs(*added, 1)) {
+		opf_label_remove(label, *added);
+		return -ENOMEM;
+	}
+	(*added)->size = stored.size;
+	label->extent_count = count;
+	label->free_extents += run.count;
+	take(label, *added, run);
+	return 0;
+}
+
 void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume)
 {
 	give_back(label, volume, UINT64_MAX);
@@ -340,6 +399,20 @@ static size_t encode_profile(const struct opf_profile *profile, uint8_t *bytes)
 	return sizeof(stored);
 }
 
+static uint32_t flags_of(const struct opf_label_volume *volume)
+{
+	return volume->wiping * WIPING | volume->lost_writes * LOST_WRITES |
+	       volume->is_incomplete * INCOMPLETE | volume->is_standby * STANDBY |
+	       volume->has_ids * HAS_IDS;
+}
+
+static size_t encode_ids(const struct opf_label_volume *volume, uint8_t *bytes)
+{
+	memcpy(bytes, volume->origin, sizeof(volume->origin));
+	memcpy(bytes + sizeof(volume->origin), volume->peer, sizeof(volume->peer));
+	return IDS_LENGTH;
+}
+
 size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 {
 	struct stored_header header = {
@@ -357,7 +430,7 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 	TAILQ_FOREACH(volume, &label->volumes, link) {
 		struct stored_volume stored = {
 			.size = volume->size,
-			.flags = volume->wiping * WIPING | volume->lost_writes * LOST_WRITES,
+			.flags = flags_of(volume),
 			.run_count = volume->run_count,
 			.note_length = note_length(volume),
 			.block_size = volume->block_size,
@@ -376,6 +449,8 @@ size_t opf_label_encode(const struct opf_label *label, uint8_t *bytes)
 			memcpy(bytes + header.length, volume->reservation,
 			       stored.reservation_length);
 		header.length += stored.reservation_length;
+		if (volume->has_ids)
+			header.length += encode_ids(volume, bytes + header.length);
 	}
 	if (opf_label_has_profile(label))
 		header.profile_length = encode_profile(&label->profile, bytes + header.length);
@@ -405,6 +480,16 @@ static int decode_reservation(struct opf_label_volume *volume, const uint8_t *by
 	if (reservation.is_volatile)
 		reservation = (struct opf_reservation){.is_volatile = true};
 	return copy_reservation(volume, &reservation);
+}
+
+static int decode_ids(struct opf_label_volume *volume, const uint8_t **next, const uint8_t *end)
+{
+	if (end - *next < IDS_LENGTH)
+		return -EINVAL;
+	memcpy(volume->origin, *next, sizeof(volume->origin));
+	memcpy(volume->peer, *next + sizeof(volume->origin), sizeof(volume->peer));
+	*next += IDS_LENGTH;
+	return 0;
 }
 
 static int decode_volume(struct opf_label *label, const uint8_t **next, const uint8_t *end)
@@ -441,7 +526,7 @@ static int decode_volume(struct opf_label *label, const uint8_t **next, const ui
 	*next += stored.note_length;
 	rc = rc ?: decode_reservation(volume, *next, stored.reservation_length);
 	*next += stored.reservation_length;
-	return rc;
+	return rc || !volume->has_ids ? rc : decode_ids(volume, next, end);
 }
 
 /* The volumes do not depend on the profile, so one that makes no sense is only left out. */

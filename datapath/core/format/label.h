@@ -34,6 +34,12 @@ struct opf_label_volume {
 	uint32_t block_size;
 	bool wiping;	  /* Deleted, but its extents may not read as zero yet. */
 	bool lost_writes; /* A failed sync has lost writes of it, and no host has been told yet. */
+	bool is_incomplete; /* A copy into it has not ended, so it must not be served. */
+	bool is_standby;    /* One end of a move, whose other end is on the device `peer`. */
+	bool has_ids;	    /* The label stores the next two. */
+	/* What tells its data from any that it had before. All 0 stands for the label's UUID. */
+	uint8_t origin[16];
+	uint8_t peer[16];
 	uint32_t run_count;
 	struct opf_run *runs;
 	char *note;			     /* Text that its owner keeps with it, or NULL. */
@@ -61,6 +67,18 @@ bool opf_label_has_profile(const struct opf_label *label);
 int opf_label_add(struct opf_label *label, const char *name, const uint8_t uuid[16], uint64_t size,
 		  struct opf_label_volume **added);
 void opf_label_remove(struct opf_label *label, struct opf_label_volume *volume);
+
+/* The volume of that name that is not deleted, or NULL. */
+struct opf_label_volume *opf_label_find(const struct opf_label *label, const char *name);
+
+/*
+ * Adds the extents that a device of that size has room for, as a deleted volume. `added` is NULL if
+ * there are none. Returns 0, -E2BIG, -EMFILE or -ENOMEM.
+ */
+int opf_label_grow(struct opf_label *label, uint64_t device_size, struct opf_label_volume **added);
+
+/* Makes room for a volume's `origin` and `peer`. Returns 0 or -E2BIG. */
+int opf_label_add_ids(struct opf_label *label, struct opf_label_volume *volume);
 
 /* Reserves or frees extents at the volume's end. 0, -ENOSPC, -EINVAL, -E2BIG or -ENOMEM. */
 int opf_label_resize(struct opf_label *label, struct opf_label_volume *volume, uint64_t size);

@@ -164,6 +164,7 @@ static void started(struct opf_tenant *tenant, struct opf_request *req, uint64_t
 	uint64_t cost = opf_sched_price(scheduler, req);
 
 	opf_ceiling_charge(&scheduler->ceiling, cost, now_ns);
+	cost *= tenant->surcharge;
 	tenant->deficit -= cost;
 	if (scheduler->lease)
 		opf_lease_charge(tenant, cost, true);

@@ -74,17 +74,41 @@ void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 	TAILQ_INSERT_TAIL(list_of(tenant, req), req, link);
 }
 
+static void leave(struct opf_tenant *tenant)
+{
+	TAILQ_REMOVE(&tenant->scheduler->tenants, tenant, link);
+	tenant->scheduler->backlogged--;
+	tenant->scheduler->weights -= tenant->listed_weight;
+	tenant->listed_weight = 0;
+	tenant->credited = tenant->scheduler->served;
+}
+
 void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req)
 {
 	TAILQ_REMOVE(list_of(tenant, req), req, link);
 	tenant->scheduler->ready -= req->state == OPF_REQ_READY;
-	if (!--tenant->queued) {
-		TAILQ_REMOVE(&tenant->scheduler->tenants, tenant, link);
-		tenant->scheduler->backlogged--;
-		tenant->scheduler->weights -= tenant->listed_weight;
-		tenant->listed_weight = 0;
-		tenant->credited = tenant->scheduler->served;
+	if (!--tenant->queued)
+		leave(tenant);
+}
+
+void opf_sched_transfer(struct opf_tenant *tenant, struct opf_scheduler *to, uint64_t now_ns)
+{
+	struct opf_scheduler *from = tenant->scheduler;
+	const struct opf_request *req;
+
+	if (from == to || opf_sched_has_plugin(from) || opf_sched_has_plugin(to))
+		return;
+	TAILQ_FOREACH(req, &tenant->ready, link) {
+		from->ready--;
+		to->ready++;
 	}
+	if (tenant->queued)
+		leave(tenant);
+	opf_sched_disconnect(tenant);
+	opf_tenant_move(tenant, to);
+	opf_sched_connect(tenant);
+	if (tenant->queued)
+		join(tenant, now_ns);
 }
 
 uint32_t opf_sched_credit(const struct opf_tenant *tenant)
@@ -99,7 +123,7 @@ bool opf_sched_admit_ls(struct opf_tenant *tenant, struct opf_request *req, stru
 {
 	const struct opf_scheduler_ops *ops = tenant->scheduler->ops;
 
-	return ops->admit_ls && ops->admit_ls(tenant, req, pool, now_ns);
+	return !tenant->is_paused && ops->admit_ls && ops->admit_ls(tenant, req, pool, now_ns);
 }
 
 /*
@@ -123,7 +147,7 @@ static bool has_enough_opaque(struct opf_scheduler *scheduler)
 
 bool opf_sched_must_wait(struct opf_tenant *tenant, struct opf_request *req, uint64_t now_ns)
 {
-	if (tenant->clearing && req->kind == OPF_KIND_CLEAR)
+	if (tenant->is_paused || (tenant->clearing && req->kind == OPF_KIND_CLEAR))
 		return true;
 	if (req->state == OPF_REQ_READY)
 		return false;

@@ -78,6 +78,8 @@ void opf_scheduler_init(struct opf_scheduler *scheduler);
 void opf_sched_enqueue(struct opf_tenant *tenant, struct opf_request *req,
 		       enum opf_request_state state, uint64_t now_ns);
 void opf_sched_remove(struct opf_tenant *tenant, struct opf_request *req);
+/* Gives a connected tenant that has nothing in the device to another scheduler of ours. */
+void opf_sched_transfer(struct opf_tenant *tenant, struct opf_scheduler *to, uint64_t now_ns);
 
 /* The request that is next in the tenant's own order, or NULL. */
 struct opf_request *opf_sched_first(const struct opf_tenant *tenant);

@@ -15,7 +15,7 @@ void opf_tenant_init(struct opf_tenant *tenant, struct opf_scheduler *scheduler)
 	memset(tenant, 0, sizeof(*tenant));
 	tenant->class = OPF_CLASS_THROUGHPUT;
 	tenant->window = OPF_DEFAULT_WINDOW;
-	tenant->weight = 1;
+	tenant->weight = tenant->surcharge = 1;
 	tenant->latency_budget = opf_default_latency_budget(tenant->class);
 	tenant->spill_limit = SPILL_LIMIT;
 	tenant->scheduler = scheduler;

@@ -53,6 +53,8 @@ struct opf_shared_tenant {
 struct opf_tenant {
 	enum opf_class class;
 	uint16_t window, weight;
+	uint8_t surcharge; /* Its share pays so many times what its TC requests cost. */
+	bool is_paused;	   /* None of its requests starts. */
 	uint32_t latency_budget;
 	struct opf_cap iops_cap, bytes_cap;
 	struct opf_p99_target p99_target;

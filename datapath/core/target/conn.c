@@ -92,6 +92,30 @@ bool opf_conn_is_quiet(const struct opf_conn *conn)
 	       opf_writer_empty(&conn->writer) && !opf_reader_mid_pdu(&conn->reader);
 }
 
+bool opf_conn_has_started_requests(const struct opf_conn *conn)
+{
+	const struct opf_request *req;
+
+	TAILQ_FOREACH(req, &conn->solicited, link) {
+		if (req->lane == OPF_LANE_LS)
+			return true;
+	}
+	return conn->executing;
+}
+
+/* A request that waits takes a buffer of the pool's when its turn comes. */
+void opf_conn_set_direct(struct opf_conn *conn, bool direct)
+{
+	struct opf_request *req;
+
+	conn->direct = direct;
+	TAILQ_FOREACH(req, &conn->active, conn_link) {
+		if (!direct && opf_request_is_direct(req) &&
+		    (req->state == OPF_REQ_QUEUED || req->state == OPF_REQ_HELD))
+			req->data = NULL;
+	}
+}
+
 void opf_conn_share(struct opf_conn *conn, const struct opf_region *region, bool direct)
 {
 	conn->region = region;

@@ -91,6 +91,12 @@ bool opf_conn_is_quiet(const struct opf_conn *conn);
  */
 void opf_conn_share(struct opf_conn *conn, const struct opf_region *region, bool direct);
 
+/* Changes `direct`, while nothing executes. */
+void opf_conn_set_direct(struct opf_conn *conn, bool direct);
+
+/* Whether any request is in the device, or will get there without its scheduler. */
+bool opf_conn_has_started_requests(const struct opf_conn *conn);
+
 /* Whether what an I/O queue sends next is probably LS, so that its socket should be read first. */
 bool opf_conn_is_urgent(const struct opf_conn *conn);
 

@@ -7,6 +7,7 @@
 
 #include "core/target/classify.h"
 #include "core/target/conn_private.h"
+#include "core/target/local.h"
 
 void opf_engine_init(struct opf_engine *engine, const struct opf_engine_ops *ops)
 {
@@ -282,7 +283,7 @@ size_t opf_engine_dispatch(struct opf_engine *engine, uint32_t batch, uint32_t s
 		       (req = opf_sched_next(scheduler, &engine->pool, batch, engine->now_ns))) {
 			/* Asking for data takes no time worth counting. */
 			cost += req->missing ? 1 : opf_sched_size(req);
-			start(req);
+			(req->conn ? start : opf_local_start)(req);
 		}
 		total += cost;
 	}

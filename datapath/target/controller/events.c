@@ -135,7 +135,7 @@ static void warn_here(struct opf_core_iter *iter)
 	TAILQ_FOREACH(link, &opf_reactor.links, link) {
 		uint8_t bits = warning->bits & link->controller.events.enabled_warnings;
 
-		if (bits && memcmp(link->stamp.device, warning->device, 16) == 0)
+		if (bits && memcmp(link->device, warning->device, 16) == 0)
 			post(&link->controller.events,
 			     EVENT(SPDK_NVME_ASYNC_EVENT_TYPE_SMART, health_event(bits),
 				   SPDK_NVME_LOG_HEALTH_INFORMATION));

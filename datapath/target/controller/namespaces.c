@@ -45,7 +45,7 @@ enum opf_spread opf_namespaces_spread(struct spdk_nvmf_subsystem *subsystem)
 	struct spdk_nvmf_ns *ns = spdk_nvmf_subsystem_get_first_ns(subsystem);
 	const struct opf_volume *volume = ns ? opf_volume_of(spdk_nvmf_ns_get_bdev(ns)) : NULL;
 
-	return volume && !spdk_nvmf_subsystem_get_next_ns(subsystem, ns) ? volume->device->spread :
+	return volume && !spdk_nvmf_subsystem_get_next_ns(subsystem, ns) ? volume->spread :
 									   OPF_SPREAD_NONE;
 }
 

@@ -38,9 +38,7 @@ static uint64_t file_paused_ns(const struct opf_clear *clear)
 
 static bool is_in_memory(const struct opf_clear *clear)
 {
-	const struct opf_device *device = clear->volume ? clear->volume->device : NULL;
-
-	return device && device->kind.takes_any_memory && !device->file;
+	return clear->volume && opf_device_is_volatile(clear->volume->device);
 }
 
 /* Whatever every step takes, however small, is no reason to make them smaller. */
@@ -114,8 +112,8 @@ static void pay_for_step(struct opf_clear *clear)
 
 	/* The file's own pauses left the device to others. */
 	clear->step_ns = took_ns - opf_min(file_paused_ns(clear) - clear->file_paused_ns, took_ns);
-	if (is_scheduled && !clear->tenant && clear->volume->core != opf_reactor.id)
-		return opf_cores_send(clear->volume->core, charge_and_return, clear);
+	if (is_scheduled && !clear->tenant && clear->volume->device->core != opf_reactor.id)
+		return opf_cores_send(clear->volume->device->core, charge_and_return, clear);
 	if (is_scheduled)
 		charge(clear);
 	charged(clear);

@@ -61,7 +61,7 @@ struct opf_device {
 
 	/* What has failed, and is tried again by monitor.c. */
 	bool label_is_stale, wipe_has_failed;
-	bool has_losses_to_record;
+	bool has_changes_to_record;
 	int space_rc;
 	bool format_is_paused;
 	uint8_t critical_warning; /* As hosts were last told. */
@@ -82,9 +82,10 @@ struct opf_device_options {
 	 * again.
 	 */
 	uint64_t format_size;
-	bool pauses_format; /* Do not resume a format that was cut short. */
-	bool measures;	    /* Measure the device, if it is not memory and has no profile. */
-	bool repair;	    /* Writes over a copy of the label, whatever is in its place. */
+	bool pauses_format;    /* Do not resume a format that was cut short. */
+	bool measures;	       /* Measure the device, if it is not memory and has no profile. */
+	bool repair;	       /* Writes over a copy of the label, whatever is in its place. */
+	struct spdk_uuid uuid; /* Unless it is all 0, a device with another label is refused. */
 };
 
 TAILQ_HEAD(opf_device_list, opf_device);
@@ -96,6 +97,10 @@ void opf_device_open(const char *name, const struct opf_device_options *options,
 		     void *argument);
 /* The entry of a label that stands for the space which a format has yet to wipe. */
 struct opf_label_volume *opf_device_unformatted(const struct opf_label *label);
+
+/* grow.c */
+/* As opf_label_grow(), for the size that its file has now. A failure may set `why`. */
+int opf_device_grow(struct opf_device *device, struct opf_label_volume **added, const char **why);
 
 /* monitor.c */
 void opf_device_monitor_start(struct opf_device *device);
@@ -125,6 +130,12 @@ void opf_device_commit(struct opf_device *device, struct opf_commit *commit);
 static inline unsigned opf_device_failed_syncs(const struct opf_device *device)
 {
 	return device->file ? device->file->failed_syncs : 0;
+}
+
+/* Whether its data ends with the target. */
+static inline bool opf_device_is_volatile(const struct opf_device *device)
+{
+	return device->kind.takes_any_memory && !device->file;
 }
 
 /* Makes the range of `clear` read as zero, durably, and gives a file's blocks back. */

@@ -46,7 +46,7 @@ static void retry_label(struct opf_device *device)
 {
 	if (device->committing)
 		return;
-	device->has_losses_to_record = false;
+	device->has_changes_to_record = false;
 	device->users++;
 	device->retry.done = label_retried;
 	opf_device_commit(device, &device->retry);
@@ -82,7 +82,7 @@ void opf_device_note_failed_sync(struct opf_device *device)
 	opf_volumes_note_failed_sync(device);
 	device->file->noted_syncs = failed_syncs;
 	device->label_is_stale = true;
-	device->has_losses_to_record |= opf_volumes_record_losses(device);
+	device->has_changes_to_record |= opf_volumes_record_losses(device);
 }
 
 static int check(void *argument)
@@ -91,7 +91,7 @@ static int check(void *argument)
 	uint8_t warning;
 
 	opf_device_note_failed_sync(device);
-	if (device->has_losses_to_record)
+	if (device->has_changes_to_record)
 		retry_label(device);
 	warning = opf_device_health(device).critical_warning;
 	if (warning & ~device->critical_warning)
@@ -99,7 +99,7 @@ static int check(void *argument)
 	device->critical_warning = warning;
 	if (++device->checks % CHECKS_PER_RETRY)
 		return SPDK_POLLER_IDLE;
-	device->has_losses_to_record |= opf_volumes_record_losses(device);
+	device->has_changes_to_record |= opf_volumes_record_losses(device);
 	if (device->label_is_stale)
 		retry_label(device);
 	opf_volumes_resume_wipes(device);
@@ -124,7 +124,7 @@ void opf_device_monitor_stop(struct opf_device *device)
 		return;
 	spdk_poller_unregister(&device->monitor);
 	opf_device_note_failed_sync(device);
-	if (!opf_volumes_record_losses(device) && !device->has_losses_to_record &&
+	if (!opf_volumes_record_losses(device) && !device->has_changes_to_record &&
 	    !device->label_is_stale)
 		return;
 	device->users++;

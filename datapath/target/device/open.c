@@ -8,7 +8,7 @@
 #include "target/device/measure.h"
 #include "target/tenant/core_tenant.h"
 #include "target/thread/sleep.h"
-#include "target/volume/volume.h"
+#include "target/volume/move.h"
 
 #define UNFORMATTED ":unformatted"
 
@@ -80,6 +80,7 @@ static void make_ready(void *argument, int rc, const char *why)
 	opf_schedulers_set_profile(spdk_bdev_get_name(device->bdev), &device->label.profile);
 	device->format_is_paused = opening->options.format_size || opening->options.pauses_format;
 	opf_device_monitor_start(device);
+	opf_moves_recover();
 	if (unformatted && opening->options.waits)
 		return opf_volume_wipe(device, unformatted, left_unformatted(opening), open_end,
 				       opening);
@@ -297,6 +298,9 @@ static void copies_read(struct opening *opening)
 		return format(opening);
 	if (rc)
 		return open_end(opening, rc, label_error(rc));
+	if (opf_id_is_set(opening->options.uuid.u.raw) &&
+	    memcmp(&opening->options.uuid, device->label.uuid, sizeof(device->label.uuid)) != 0)
+		return open_end(opening, -ENXIO, "it has the label of another device");
 	if (!fits(&device->label, device->bdev))
 		return open_end(opening, -EINVAL,
 				"the device is smaller than its label says, or has other blocks");

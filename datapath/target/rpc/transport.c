@@ -1,5 +1,6 @@
 /* RPCs for what the target is, and for the transport's options. */
 #include "target/transport/transport.h"
+#include "target/rpc/restore.h"
 #include "target/rpc/rpc.h"
 
 struct options {
@@ -25,6 +26,7 @@ static void rpc_get_info(struct spdk_jsonrpc_request *request, const struct spdk
 	spdk_json_write_named_string(w, "spdk", opf_spdk_version);
 	spdk_json_write_named_bool(w, "dhchap", true);
 	spdk_json_write_named_bool(w, "tls", true);
+	spdk_json_write_named_bool(w, "restoring", opf_is_restoring);
 	spdk_json_write_object_end(w);
 	spdk_jsonrpc_end_result(request, w);
 }

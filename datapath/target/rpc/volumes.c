@@ -1,4 +1,5 @@
 /* RPCs for devices and their volumes. */
+#include "spdk/base64.h"
 #include "spdk/env.h"
 
 #include "target/device/measure.h"
@@ -9,10 +10,10 @@
 #define NO_CORE UINT64_MAX
 
 struct params {
-	char *bdev, *name, *uuid, *note;
+	char *bdev, *name, *uuid, *note, *reservation;
 	uint64_t size, core;
 	uint32_t block_size, seconds;
-	bool background, repair, pause_format, measure;
+	bool background, repair, pause_format, measure, incomplete;
 };
 
 static void params_free(struct params *p)
@@ -21,6 +22,7 @@ static void params_free(struct params *p)
 	free(p->name);
 	free(p->uuid);
 	free(p->note);
+	free(p->reservation);
 }
 
 static void refuse_core(struct spdk_jsonrpc_request *request, uint64_t missing)
@@ -53,6 +55,8 @@ static void open_device(struct spdk_jsonrpc_request *request, const struct param
 
 	if (p->core != NO_CORE && !opf_cores_include(p->core))
 		refuse_core(request, p->core);
+	else if (p->uuid && spdk_uuid_parse(&options.uuid, p->uuid))
+		opf_rpc_refuse(request, "uuid is not a UUID: %s", p->uuid);
 	else if (p->size && p->background)
 		opf_rpc_refuse(request, "size and background exclude each other");
 	else
@@ -65,6 +69,7 @@ static void rpc_device_open(struct spdk_jsonrpc_request *request,
 	static const struct spdk_json_object_decoder decoders[] = {
 		OPF_RPC_REQUIRED(struct params, bdev, string),
 		OPF_RPC_OPTIONAL(struct params, core, uint64),
+		OPF_RPC_OPTIONAL(struct params, uuid, string),
 		OPF_RPC_OPTIONAL(struct params, repair, bool),
 		OPF_RPC_OPTIONAL(struct params, pause_format, bool),
 		OPF_RPC_OPTIONAL(struct params, measure, bool),
@@ -127,12 +132,12 @@ static void rpc_device_scan(struct spdk_jsonrpc_request *request,
 }
 SPDK_RPC_REGISTER("opf_device_scan", rpc_device_scan, SPDK_RPC_RUNTIME)
 
-static void write_uuid(struct spdk_json_write_ctx *w, const uint8_t bytes[16])
+static void write_uuid(struct spdk_json_write_ctx *w, const char *name, const uint8_t bytes[16])
 {
 	char text[SPDK_UUID_STRING_LEN];
 
 	spdk_uuid_fmt_lower(text, sizeof(text), (const struct spdk_uuid *)bytes);
-	spdk_json_write_named_string(w, "uuid", text);
+	spdk_json_write_named_string(w, name, text);
 }
 
 static bool has_lost_writes(const struct opf_label_volume *entry)
@@ -142,16 +147,32 @@ static bool has_lost_writes(const struct opf_label_volume *entry)
 	return volume && volume->loss;
 }
 
+static void write_reservation(struct spdk_json_write_ctx *w, const struct opf_reservation *state)
+{
+	char text[2 * sizeof(*state)];
+
+	spdk_base64_encode(text, state, opf_reservation_size(state));
+	spdk_json_write_named_string(w, "reservation", text);
+}
+
 static void write_volume(struct spdk_json_write_ctx *w, const struct opf_label_volume *entry)
 {
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "name", entry->name);
-	write_uuid(w, entry->uuid);
+	write_uuid(w, "uuid", entry->uuid);
 	spdk_json_write_named_uint64(w, "size", entry->size);
 	spdk_json_write_named_uint32(w, "block_size", entry->block_size);
 	spdk_json_write_named_bool(w, "wiping", entry->wiping);
 	spdk_json_write_named_bool(w, "lost_writes", has_lost_writes(entry));
 	spdk_json_write_named_string(w, "note", entry->note ?: "");
+	if (entry->is_incomplete)
+		spdk_json_write_named_bool(w, "incomplete", true);
+	if (entry->is_standby)
+		spdk_json_write_named_bool(w, "standby", true);
+	if (opf_id_is_set(entry->origin))
+		write_uuid(w, "origin", entry->origin);
+	if (entry->reservation)
+		write_reservation(w, entry->reservation);
 	spdk_json_write_object_end(w);
 }
 
@@ -211,7 +232,7 @@ static void write_device(struct spdk_json_write_ctx *w, const struct opf_device 
 
 	spdk_json_write_object_begin(w);
 	spdk_json_write_named_string(w, "bdev", spdk_bdev_get_name(device->bdev));
-	write_uuid(w, label->uuid);
+	write_uuid(w, "uuid", label->uuid);
 	write_cores(w, device);
 	spdk_json_write_named_uint32(w, "block_size", label->block_size);
 	spdk_json_write_named_uint64(w, "extent_size", extent_size);
@@ -275,32 +296,62 @@ static const struct spdk_json_object_decoder volume_decoders[] = {
 	OPF_RPC_REQUIRED(struct params, uuid, string),
 	OPF_RPC_OPTIONAL(struct params, note, string),
 	OPF_RPC_OPTIONAL(struct params, block_size, uint32),
+	OPF_RPC_OPTIONAL(struct params, incomplete, bool),
 };
 #define NAME_DECODERS 2
+
+static void create_volume(struct spdk_jsonrpc_request *request, struct opf_device *device,
+			  const struct params *p)
+{
+	struct opf_label_volume wanted = {
+		.size = p->size,
+		.block_size = p->block_size ?: device->label.block_size,
+		.note = p->note,
+		.is_incomplete = p->incomplete,
+	};
+
+	if (spdk_uuid_parse((struct spdk_uuid *)wanted.uuid, p->uuid))
+		opf_rpc_refuse(request, "uuid is not a UUID: %s", p->uuid);
+	else if (wanted.block_size != 512 && wanted.block_size != device->label.block_size)
+		opf_rpc_refuse(request, "block_size must be 512 or %u, not %u",
+			       device->label.block_size, p->block_size);
+	else if (!memccpy(wanted.name, p->name, 0, sizeof(wanted.name)))
+		opf_rpc_reply(request, -EINVAL, "a volume needs a name of 1 to 95 bytes");
+	else
+		opf_volume_create(device, &wanted, opf_rpc_reply, request);
+}
 
 static void rpc_volume_create(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
 {
 	struct opf_device *device;
 	struct params p = {0};
-	struct spdk_uuid uuid;
 
 	if (opf_rpc_decode(request, params, volume_decoders, &p) &&
-	    (device = find_device(request, p.bdev))) {
-		if (spdk_uuid_parse(&uuid, p.uuid))
-			opf_rpc_refuse(request, "uuid is not a UUID: %s", p.uuid);
-		else if (p.block_size && p.block_size != 512 &&
-			 p.block_size != device->label.block_size)
-			opf_rpc_refuse(request, "block_size must be 512 or %u, not %u",
-				       device->label.block_size, p.block_size);
-		else
-			opf_volume_create(device, p.name, &uuid, p.size,
-					  p.block_size ?: device->label.block_size, p.note,
-					  opf_rpc_reply, request);
-	}
+	    (device = find_device(request, p.bdev)))
+		create_volume(request, device, &p);
 	params_free(&p);
 }
 SPDK_RPC_REGISTER("opf_volume_create", rpc_volume_create, SPDK_RPC_RUNTIME)
+
+/* If that fails, it answers the request and returns false. The update then writes the label. */
+static bool set_reservation(struct spdk_jsonrpc_request *request, struct opf_device *device,
+			    const struct params *p)
+{
+	struct opf_label_volume *entry = opf_label_find(&device->label, p->name);
+	uint8_t bytes[2 * sizeof(struct opf_reservation)];
+	struct opf_reservation state;
+	size_t length;
+	int rc = entry ? -EINVAL : -ENOENT;
+
+	if (entry && strlen(p->reservation) <= sizeof(bytes) &&
+	    !spdk_base64_decode(bytes, &length, p->reservation) &&
+	    opf_reservation_decode(&state, bytes, length))
+		rc = opf_label_set_reservation(&device->label, entry, &state);
+	if (rc)
+		opf_rpc_reply(request, rc, "the volume cannot have that reservation");
+	return !rc;
+}
 
 static void rpc_volume_update(struct spdk_jsonrpc_request *request,
 			      const struct spdk_json_val *params)
@@ -310,12 +361,14 @@ static void rpc_volume_update(struct spdk_jsonrpc_request *request,
 		OPF_RPC_REQUIRED(struct params, name, string),
 		OPF_RPC_OPTIONAL(struct params, size, uint64),
 		OPF_RPC_OPTIONAL(struct params, note, string),
+		OPF_RPC_OPTIONAL(struct params, reservation, string),
 	};
 	struct opf_device *device;
 	struct params p = {0};
 
 	if (opf_rpc_decode(request, params, decoders, &p) &&
-	    (device = find_device(request, p.bdev)))
+	    (device = find_device(request, p.bdev)) &&
+	    (!p.reservation || set_reservation(request, device, &p)))
 		opf_volume_update(device, p.name, p.size, p.note, opf_rpc_reply, request);
 	params_free(&p);
 }
@@ -334,6 +387,31 @@ static void rpc_volume_delete(struct spdk_jsonrpc_request *request,
 }
 SPDK_RPC_REGISTER("opf_volume_delete", rpc_volume_delete, SPDK_RPC_RUNTIME)
 
+static void grow_device(struct spdk_jsonrpc_request *request, struct opf_device *device)
+{
+	struct opf_label_volume *added;
+	const char *why = NULL;
+	int rc = opf_device_grow(device, &added, &why);
+
+	if (rc || !added)
+		return opf_rpc_reply(request, rc, why);
+	/* The wipe writes the label as it goes, and the space is free only from then on. */
+	opf_volume_wipe(device, added, 0, opf_rpc_reply, request);
+}
+
+static void rpc_device_grow(struct spdk_jsonrpc_request *request,
+			    const struct spdk_json_val *params)
+{
+	struct opf_device *device;
+	struct params p = {0};
+
+	if (opf_rpc_decode_n(request, params, volume_decoders, 1, &p) &&
+	    (device = find_device(request, p.bdev)))
+		grow_device(request, device);
+	params_free(&p);
+}
+SPDK_RPC_REGISTER("opf_device_grow", rpc_device_grow, SPDK_RPC_RUNTIME)
+
 static void reads_measured(void *request, const struct opf_profile *profile)
 {
 	struct spdk_json_write_ctx *w = spdk_jsonrpc_begin_result(request);
@@ -345,13 +423,9 @@ static void reads_measured(void *request, const struct opf_profile *profile)
 static void measure_volume(struct spdk_jsonrpc_request *request, struct opf_device *device,
 			   const char *name)
 {
-	const struct opf_label_volume *entry;
+	const struct opf_label_volume *entry = opf_label_find(&device->label, name);
 	int rc;
 
-	TAILQ_FOREACH(entry, &device->label.volumes, link) {
-		if (!entry->wiping && strcmp(entry->name, name) == 0)
-			break;
-	}
 	if (!entry)
 		opf_rpc_reply(request, -ENOENT, "there is no such volume");
 	else if ((rc = opf_device_measure_reads(device, entry, reads_measured, request)))

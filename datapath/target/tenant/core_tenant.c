@@ -88,24 +88,25 @@ static void join_at_home(void *argument)
 	free(change);
 }
 
-bool opf_schedulers_share(struct opf_handoff *handoff, uint32_t home, uint32_t core)
+bool opf_schedulers_share(const char *bdev, uint32_t home, bool leaves_home,
+			  struct opf_shared_scheduler **shared)
 {
-	struct opf_scheduler *own = opf_schedulers_get(handoff->bdev);
+	struct opf_scheduler *own = opf_schedulers_get(bdev);
 	struct named_scheduler *named;
 	struct change *change;
 
 	if (!own)
 		return false;
 	named = opf_container_of(own, struct named_scheduler, scheduler);
-	if (core != home) {
+	if (leaves_home) {
 		named->shared =
 			named->shared ?: opf_shared_scheduler_new(spdk_env_get_core_count());
-		if (!named->shared || !(change = change_new(handoff->bdev)))
+		if (!named->shared || !(change = change_new(bdev)))
 			return false;
 		change->shared = named->shared;
 		opf_cores_call(home, join_at_home, change);
 	}
-	handoff->shared_scheduler = named->shared;
+	*shared = named->shared;
 	return true;
 }
 
@@ -182,6 +183,7 @@ struct opf_core_tenant *opf_core_tenants_acquire(const struct opf_handoff *hando
 	    (handoff->shared_scheduler && !opf_lease_join(scheduler, handoff->shared_scheduler)))
 		return NULL;
 	if (!core_tenant->links) {
+		core_tenant->tenant.is_paused = handoff->is_paused;
 		opf_tenant_move(&core_tenant->tenant, scheduler);
 		if (!opf_sched_connect(&core_tenant->tenant))
 			return NULL;

@@ -46,6 +46,7 @@ TAILQ_HEAD(opf_core_tenant_list, opf_core_tenant);
 struct opf_handoff {
 	uint64_t id;
 	struct opf_policy policy;
+	bool is_paused;
 	struct opf_tenant_totals *totals;
 	struct opf_shared_scheduler
 		*shared_scheduler; /* NULL while one core has served the bdev. */
@@ -74,10 +75,12 @@ struct opf_scheduler *opf_schedulers_get(const char *name);
 void opf_schedulers_set_profile(const char *bdev, const struct opf_profile *profile);
 
 /*
- * Call it on the main core, before a queue of the hand-off's bdev goes to `core`. From the first
- * that leaves the bdev's `home`, its schedulers have leases. Returns false without memory.
+ * Call it on the main core, before a queue of `bdev` goes to a core. From the first that
+ * `leaves_home`, its schedulers have leases on `shared`, which is NULL until then. Returns false
+ * without memory.
  */
-bool opf_schedulers_share(struct opf_handoff *handoff, uint32_t home, uint32_t core);
+bool opf_schedulers_share(const char *bdev, uint32_t home, bool leaves_home,
+			  struct opf_shared_scheduler **shared);
 
 /* The ID of the tenant whose request is being passed to SPDK on this core, or 0. */
 uint64_t opf_core_tenants_submitting(void);

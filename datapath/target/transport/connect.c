@@ -48,6 +48,8 @@ static uint16_t prepare_handoff(struct opf_link *link, struct spdk_nvmf_subsyste
 {
 	const char *subnqn = link->identity.subnqn, *hostnqn = link->identity.hostnqn;
 	const char *device = bdev ? spdk_bdev_get_name(opf_volume_device(bdev)) : "";
+	const struct opf_volume *volume = opf_volume_of(bdev);
+	uint32_t home = volume ? volume->device->core : link->placement->home;
 	const struct opf_tenant_entry *entry;
 
 	if (!subsystem || opf_link_is_discovery(link))
@@ -64,14 +66,31 @@ static uint16_t prepare_handoff(struct opf_link *link, struct spdk_nvmf_subsyste
 		return OPF_SC_INTERNAL;
 	link->handoff->id = entry->id;
 	link->handoff->policy = entry->policy;
+	link->handoff->is_paused = volume && volume->is_paused;
 	link->handoff->totals = entry->totals;
 	entry->totals->references++;
 	strcpy(link->handoff->bdev, device);
-	if (opf_schedulers_share(link->handoff, link->placement->home, link->placement->core))
+	if (opf_schedulers_share(device, home, link->placement->core != home,
+				 &link->handoff->shared_scheduler))
 		return 0;
 	opf_handoff_free(link->handoff);
 	link->handoff = NULL;
 	return OPF_SC_INTERNAL;
+}
+
+/* A volume that has moved is served from its new device's cores, once its hosts have all gone. */
+static void follow_device(struct opf_link *link, struct opf_volume *volume)
+{
+	const struct opf_device *device = volume->device;
+
+	memcpy(link->device, device->label.uuid, sizeof(link->device));
+	link->shm.direct = device->kind.takes_any_memory;
+	if (link->connect->cmd.connect.qid ||
+	    (volume->core == device->core && volume->spread == device->spread) ||
+	    opf_queue_limits_has(link->identity.subnqn))
+		return;
+	volume->core = device->core;
+	volume->spread = device->spread;
 }
 
 /* Returns the link's core. Discovery, and whatever else has no volume, stays on this one. */
@@ -79,15 +98,18 @@ static uint32_t route(struct opf_link *link)
 {
 	struct spdk_nvmf_subsystem *subsystem = opf_namespaces_subsystem(link->identity.subnqn);
 	struct spdk_bdev *bdev = opf_namespaces_bdev(link->identity.subnqn, 0);
-	uint32_t home = opf_volume_core(bdev, opf_reactor.id);
+	uint32_t home;
 
+	link->shm.direct = false;
+	if (opf_volume_of(bdev))
+		follow_device(link, opf_volume_of(bdev));
+	home = opf_volume_core(bdev, opf_reactor.id);
 	link->routed = true;
 	link->refusal = 0;
 	/* Its namespaces may be older than the transport. */
 	if (subsystem)
 		opf_namespaces_refresh(subsystem);
 	opf_session_stamp(link, bdev);
-	link->shm.direct = bdev && opf_volume_takes_any_memory(bdev);
 	if (!link->connect->cmd.connect.qid)
 		return home;
 	link->placement =
@@ -284,7 +306,10 @@ static void reroute(void *argument)
 {
 	struct opf_link *link = argument;
 	const char *subnqn = link->identity.subnqn;
+	struct opf_volume *volume = opf_volume_of(opf_namespaces_bdev(subnqn, 0));
 
+	if (volume)
+		link->shm.direct = volume->device->kind.takes_any_memory;
 	opf_placement_move(link->placement, link->next_core);
 	link->refusal = opf_access_allows_source(link) ?
 				prepare_handoff(link, opf_namespaces_subsystem(subnqn),

@@ -10,7 +10,7 @@
  */
 #include <sys/epoll.h>
 
-#include "target/device/bypass.h"
+#include "target/copy/copier.h"
 #include "target/thread/sleep.h"
 #include "target/transport/transport.h"
 
@@ -198,14 +198,15 @@ static bool serve_bulk(void)
 }
 
 /*
- * What is not I/O: deadlines, authentication, Connects, reservation commands that wait, and links
- * that have ended.
+ * What is not hosts' I/O: deadlines, authentication, copies, Connects, reservation commands that
+ * wait, and links that have ended.
  */
 static void do_housekeeping(void)
 {
 	if (opf_reactor.engine.now_ns >= opf_reactor.next_check_ns)
 		check_deadlines();
 	opf_auth_poll();
+	opf_copiers_poll();
 	if (!TAILQ_EMPTY(&opf_reactor.waiting_connects))
 		opf_commands_resume();
 	if (!SLIST_EMPTY(&opf_reactor.fencing))

@@ -101,6 +101,16 @@ bool opf_queue_limits_release(struct opf_queue_limit *limit)
 	return was_last;
 }
 
+bool opf_queue_limits_has(const char *name)
+{
+	bool has;
+
+	pthread_mutex_lock(&lock);
+	has = find(name);
+	pthread_mutex_unlock(&lock);
+	return has;
+}
+
 uint32_t opf_queue_limits_room(const struct opf_queue_limit *limit)
 {
 	uint32_t room;

@@ -20,6 +20,7 @@ struct opf_queue_limit;
 struct opf_queue_limit *opf_queue_limits_acquire(const char *name);
 /* Returns whether that was the last queue under its name. */
 bool opf_queue_limits_release(struct opf_queue_limit *limit);
+bool opf_queue_limits_has(const char *name);
 /* How many more it may open now. */
 uint32_t opf_queue_limits_room(const struct opf_queue_limit *limit);
 

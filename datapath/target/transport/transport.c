@@ -7,7 +7,7 @@
 #include "spdk/log.h"
 #include "spdk/string.h"
 
-#include "target/device/bypass.h"
+#include "target/copy/copier.h"
 #include "target/thread/sleep.h"
 #include "target/transport/queue_limits.h"
 
@@ -110,6 +110,7 @@ static void group_destroy(struct spdk_nvmf_transport_poll_group *group)
 	opf_steering_stop();
 	opf_bypass_collect(false);
 	opf_reactor.group = NULL;
+	opf_copiers_shut();
 	opf_links_close();
 	opf_shm_listener_close();
 	opf_commands_fini();

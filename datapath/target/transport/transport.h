@@ -45,6 +45,7 @@ struct opf_link {
 	struct opf_connect_data identity;
 	bool identified;
 	struct opf_stamp stamp;
+	uint8_t device[16];		 /* The UUID of the device that its volume is on. */
 	struct opf_placement *placement; /* Only an I/O queue has one. */
 	/*
 	 * For an I/O queue, its controller's admin queue. That is on the device's home core, and

@@ -1,10 +1,16 @@
-/* A volume's I/O path. It touches no metadata, and uses its device's channel. */
+/* A volume's I/O path. It touches no metadata. */
 #include "spdk/env.h"
 #include "spdk/thread.h"
 
 #include "target/compat/compat.h"
+#include "target/copy/copier.h"
 #include "target/tenant/core_tenant.h"
-#include "target/volume/volume.h"
+
+/* A volume has channels of its own, so that its device can change beneath them. */
+struct volume_channel {
+	struct opf_device_channel device; /* A copy of what is in `holder`. */
+	struct spdk_io_channel *holder;
+};
 
 static struct opf_volume *volume_of(const struct spdk_bdev_io *io)
 {
@@ -30,6 +36,45 @@ static void fail(struct spdk_bdev_io *io, int rc)
 						  SPDK_BDEV_IO_STATUS_FAILED);
 }
 
+static void complete(struct spdk_bdev_io *io, int rc, uint16_t status)
+{
+	if (rc)
+		fail(io, rc);
+	else
+		spdk_bdev_io_complete_nvme_status(io, 0, status >> 8, status & 0xff);
+}
+
+/* The volume's copier if it has one in that mode, and `io` changes data. */
+static struct opf_copier *copier_for(const struct spdk_bdev_io *io, enum opf_copy_mode mode)
+{
+	struct opf_copier *copier =
+		atomic_load_explicit(&volume_of(io)->copier, memory_order_acquire);
+
+	return copier && copier->map.mode == mode && io->type != SPDK_BDEV_IO_TYPE_READ &&
+			       io->type != SPDK_BDEV_IO_TYPE_FLUSH ?
+		       copier :
+		       NULL;
+}
+
+static void mirrored(void *argument)
+{
+	struct opf_held_io *held = argument;
+
+	complete(spdk_bdev_io_from_ctx(held), held->rc, held->status);
+}
+
+/* A write that has failed may have changed data too. */
+static void mirror_and_complete(struct spdk_bdev_io *io, int rc, uint16_t status)
+{
+	struct opf_copier *copier = copier_for(io, OPF_COPY_MIRROR);
+	struct opf_held_io *held = (struct opf_held_io *)io->driver_ctx;
+
+	held->rc = rc;
+	held->status = status;
+	if (!copier || !opf_copier_hold(copier, io, mirrored))
+		complete(io, rc, status);
+}
+
 static void child_done(struct spdk_bdev_io *child, bool success, void *argument)
 {
 	struct spdk_bdev_io *io = argument;
@@ -45,7 +90,7 @@ static void child_done(struct spdk_bdev_io *child, bool success, void *argument)
 	opf_volume_note_io(io);
 	if (io->type == SPDK_BDEV_IO_TYPE_FLUSH)
 		status = opf_volume_flushed(volume_of(io), status);
-	spdk_bdev_io_complete_nvme_status(io, 0, status >> 8, status & 0xff);
+	mirror_and_complete(io, 0, status);
 }
 
 /* The bdev layer has split the request at extent boundaries. */
@@ -61,7 +106,9 @@ static void transfer(struct spdk_io_channel *channel, struct spdk_bdev_io *io, b
 	/* A memory device would copy all of a longer buffer, into the next volume if need be. */
 	if (!has_buffer || buffer != length || length > adjacent)
 		return fail(io, -EINVAL);
-	if (opf_bypass_transfer(volume->device, spdk_io_channel_get_ctx(channel), io, at))
+	/* A mirror must hear of the end of each write. */
+	if (!copier_for(io, OPF_COPY_MIRROR) &&
+	    opf_bypass_transfer(volume->device, spdk_io_channel_get_ctx(channel), io, at))
 		return;
 	opf_volume_note_io(io);
 	rc = (io->type == SPDK_BDEV_IO_TYPE_READ ? spdk_bdev_readv : spdk_bdev_writev)(
@@ -81,10 +128,7 @@ static void cleared(struct opf_clear *clear, int rc)
 	TAILQ_REMOVE(clears_beside(io), clear, link);
 	if (next)
 		opf_clear_start(next);
-	if (rc)
-		fail(io, rc);
-	else
-		spdk_bdev_io_complete(io, SPDK_BDEV_IO_STATUS_SUCCESS);
+	mirror_and_complete(io, rc, 0);
 }
 
 static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
@@ -102,7 +146,8 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		.length = opf_bdev_io_length(io),
 		/* Not where that would give up blocks that the volume was promised. */
 		.deallocate = io->type == SPDK_BDEV_IO_TYPE_UNMAP &&
-			      !opf_space_is_allocated(volume->device),
+			      !opf_space_is_allocated(volume->device) &&
+			      spdk_bdev_io_type_supported(volume->device->bdev, io->type),
 		.done = cleared,
 	};
 	opf_volume_note_io(io);
@@ -111,7 +156,7 @@ static void clear_range(struct spdk_io_channel *channel, struct spdk_bdev_io *io
 		opf_clear_start(clear);
 }
 
-static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
+static void start(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 {
 	const struct opf_device *device = volume_of(io)->device;
 	int rc;
@@ -138,6 +183,23 @@ static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
 		fail(io, rc);
 }
 
+static void old_data_saved(void *held)
+{
+	struct spdk_bdev_io *io = spdk_bdev_io_from_ctx(held);
+
+	start(spdk_bdev_io_get_io_channel(io), io);
+}
+
+static void submit(struct spdk_io_channel *channel, struct spdk_bdev_io *io)
+{
+	struct opf_copier *copier = copier_for(io, OPF_COPY_INSTANT);
+
+	if (!block_channel(channel))
+		fail(io, -EIO);
+	else if (!copier || !opf_copier_hold(copier, io, old_data_saved))
+		start(channel, io);
+}
+
 /* Not Reset: one tenant must not reset the device under the others. */
 static bool supports(void *context, enum spdk_bdev_io_type type)
 {
@@ -147,11 +209,50 @@ static bool supports(void *context, enum spdk_bdev_io_type type)
 	       spdk_bdev_io_type_supported(volume->device->bdev, type);
 }
 
-static struct spdk_io_channel *get_channel(void *context)
+static int channel_create(void *argument, void *context)
 {
-	const struct opf_volume *volume = context;
+	const struct opf_volume *volume = argument;
+	struct volume_channel *channel = context;
 
-	return spdk_get_io_channel(volume->device);
+	*channel = (struct volume_channel){.holder = spdk_get_io_channel(volume->device)};
+	if (!channel->holder)
+		return -ENOMEM;
+	channel->device = *(struct opf_device_channel *)spdk_io_channel_get_ctx(channel->holder);
+	return 0;
+}
+
+static void channel_destroy(void *volume, void *context)
+{
+	struct volume_channel *channel = context;
+
+	(void)volume;
+	if (channel->holder)
+		spdk_put_io_channel(channel->holder);
+}
+
+static void change_channel(struct spdk_io_channel_iter *iter)
+{
+	struct opf_volume *volume = spdk_io_channel_iter_get_io_device(iter);
+	void *channel = spdk_io_channel_get_ctx(spdk_io_channel_iter_get_channel(iter));
+
+	channel_destroy(volume, channel);
+	channel_create(volume, channel);
+	spdk_for_each_channel_continue(iter, 0);
+}
+
+static void channels_changed(struct spdk_io_channel_iter *iter, int status)
+{
+	struct opf_volume *volume = spdk_io_channel_iter_get_ctx(iter);
+
+	(void)status;
+	volume->done(volume->argument, 0, NULL);
+}
+
+void opf_volume_change_channels(struct opf_volume *volume, opf_done_fn done, void *argument)
+{
+	volume->done = done;
+	volume->argument = argument;
+	spdk_for_each_channel(volume, change_channel, volume, channels_changed);
 }
 
 static int destruct(void *volume)
@@ -164,29 +265,65 @@ static const struct spdk_bdev_fn_table functions = {
 	.destruct = destruct,
 	.submit_request = submit,
 	.io_type_supported = supports,
-	.get_io_channel = get_channel,
+	.get_io_channel = spdk_get_io_channel,
 };
+
+/* A host that has found a write cache goes on flushing it. */
+void opf_volume_describe_device(struct opf_volume *volume)
+{
+	volume->bdev.write_cache |= volume->device->bdev->write_cache;
+	volume->bdev.optimal_io_boundary =
+		volume->device->label.extent_size / volume->bdev.blocklen;
+}
+
+static int claim(struct opf_volume *volume)
+{
+	if (!volume->is_claimed)
+		volume->is_claimed =
+			!spdk_bdev_module_claim_bdev(&volume->bdev, NULL, &opf_volume_module);
+	return volume->is_claimed ? 0 : -EBUSY;
+}
+
+void opf_volume_unclaim(struct opf_volume *volume)
+{
+	if (volume->is_claimed)
+		spdk_bdev_module_release_bdev(&volume->bdev);
+	volume->is_claimed = false;
+}
+
+int opf_volume_set_incomplete(struct opf_volume *volume, const char **why)
+{
+	if (opf_label_add_ids(&volume->device->label, volume->entry))
+		return *why = "the label of the destination's device is full", -E2BIG;
+	if (claim(volume))
+		return *why = "a subsystem has the destination", -EBUSY;
+	volume->entry->is_incomplete = true;
+	return 0;
+}
 
 int opf_volume_register(struct opf_volume *volume)
 {
-	const struct opf_label *label = &volume->device->label;
 	struct spdk_bdev *bdev = &volume->bdev;
 	int rc;
 
 	bdev->ctxt = volume;
-	bdev->name = volume->entry->name;
+	bdev->name = strcpy(volume->name, volume->entry->name);
 	bdev->product_name = "nvmeopf volume";
 	bdev->module = &opf_volume_module;
 	bdev->fn_table = &functions;
-	bdev->write_cache = volume->device->bdev->write_cache;
 	bdev->blocklen = volume->entry->block_size;
 	bdev->blockcnt = volume->entry->size / bdev->blocklen;
 	bdev->acwu = OPF_LABEL_BLOCK_SIZE / bdev->blocklen;
-	bdev->optimal_io_boundary = label->extent_size / bdev->blocklen;
 	bdev->split_on_optimal_io_boundary = true;
+	opf_volume_describe_device(volume);
 	memcpy(&bdev->uuid, volume->entry->uuid, sizeof(bdev->uuid));
+	spdk_io_device_register(volume, channel_create, channel_destroy,
+				sizeof(struct volume_channel), bdev->name);
+	volume->has_channels = true;
 	rc = spdk_bdev_register(bdev);
 	volume->exposed = rc == 0;
+	if (volume->exposed && volume->entry->is_incomplete)
+		claim(volume);
 	return rc;
 }
 
@@ -199,9 +336,12 @@ struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev)
 
 const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev)
 {
-	const struct opf_volume *volume = bdev->ctxt;
+	const struct opf_volume *volume = opf_volume_of(bdev);
 
-	return bdev->module == &opf_volume_module ? volume->device->label.uuid : bdev->uuid.u.raw;
+	if (!volume)
+		return bdev->uuid.u.raw;
+	return opf_id_is_set(volume->entry->origin) ? volume->entry->origin :
+						      volume->device->label.uuid;
 }
 
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
@@ -209,13 +349,6 @@ bool opf_volume_fills_reads(const struct spdk_bdev *bdev)
 	const struct opf_volume *volume = bdev->ctxt;
 
 	return bdev->module == &opf_volume_module && volume->device->kind.fills_reads;
-}
-
-bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev)
-{
-	const struct opf_volume *volume = bdev->ctxt;
-
-	return bdev->module == &opf_volume_module && volume->device->kind.takes_any_memory;
 }
 
 static bool has_no_devices(void)
@@ -239,7 +372,11 @@ static void module_fini_start(void)
 
 static int context_size(void)
 {
-	return opf_max(sizeof(struct opf_clear), sizeof(struct opf_memory_io));
+	return sizeof(union {
+		struct opf_clear clear;
+		struct opf_memory_io memory;
+		struct opf_held_io held;
+	});
 }
 
 /*

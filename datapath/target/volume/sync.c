@@ -52,7 +52,7 @@ bool opf_volume_has_fua(const struct opf_volume *volume)
 
 	if (!device->file)
 		return device->kind.has_fua;
-	return opf_file_has_fua(device->file) && volume->core == spdk_env_get_current_core() &&
+	return opf_file_has_fua(device->file) && device->core == spdk_env_get_current_core() &&
 	       !device->space_rc && !opf_file_has_unnoted_failure(device->file) && !volume->loss;
 }
 

@@ -9,7 +9,9 @@
 #include "spdk/string.h"
 #include "spdk/thread.h"
 
-#define BUSY "the volume is being created, changed or deleted"
+#include "target/copy/copy.h"
+
+#define BUSY "the volume is being created, changed, copied or deleted"
 #define LARGE_SECTORS "the device has sectors of 4096 bytes, and cannot hold smaller blocks"
 
 static struct opf_run *copy_runs(const struct opf_label_volume *entry)
@@ -34,6 +36,7 @@ static struct opf_volume *volume_new(struct opf_device *device, struct opf_label
 	volume->device = device;
 	volume->entry = entry;
 	volume->core = device->core;
+	volume->spread = device->spread;
 	volume->loss = entry->lost_writes ? OPF_LOSS_UNREPORTED : OPF_LOSS_NONE;
 	entry->owner = volume;
 	device->users++;
@@ -45,12 +48,15 @@ static void volume_release(struct opf_volume *volume)
 {
 	struct opf_device *device = volume->device;
 
-	if (volume->exposed || volume->busy)
+	if (volume->exposed || volume->busy || volume->copy)
 		return;
 	if (volume->entry)
 		volume->entry->owner = NULL;
 	free(volume->runs);
-	free(volume);
+	if (volume->has_channels)
+		spdk_io_device_unregister(volume, free);
+	else
+		free(volume);
 	opf_device_put(device);
 }
 
@@ -61,11 +67,20 @@ static void begin(struct opf_volume *volume, opf_done_fn done, void *argument)
 	volume->argument = argument;
 }
 
+/* `done` may begin the next operation on a volume that stays. */
 static void end(struct opf_volume *volume, int rc, const char *why)
 {
-	volume->done(volume->argument, rc, why);
+	struct opf_device *device = volume->device;
+	opf_done_fn done = volume->done;
+	void *argument = volume->argument;
+	char text[sizeof(volume->why)];
+
+	snprintf(text, sizeof(text), "%s", why ?: "");
+	device->users++;
 	volume->busy = volume->deleting = false;
 	volume_release(volume);
+	done(argument, rc, why ? text : NULL);
+	opf_device_put(device);
 }
 
 static void commit(struct opf_volume *volume, void (*then)(struct opf_commit *commit, int rc))
@@ -79,12 +94,12 @@ static struct opf_volume *volume_of(struct opf_commit *commit)
 	return opf_container_of(commit, struct opf_volume, commit);
 }
 
-static struct opf_label_volume *find(struct opf_device *device, const char *name, bool wiping)
+static struct opf_label_volume *find_deleted(struct opf_device *device, const char *name)
 {
 	struct opf_label_volume *entry;
 
 	TAILQ_FOREACH(entry, &device->label.volumes, link) {
-		if (entry->wiping == wiping && strcmp(entry->name, name) == 0)
+		if (entry->wiping && strcmp(entry->name, name) == 0)
 			break;
 	}
 	return entry;
@@ -173,7 +188,8 @@ static void recorded(struct opf_commit *recording, int rc)
 
 	if (rc)
 		undo(volume, rc, "cannot write the label");
-	else if (volume->device->closing || opf_volume_register(volume))
+	else if (volume->device->closing ||
+		 (!volume->entry->is_standby && opf_volume_register(volume)))
 		undo(volume, -EIO, "the volume could not be exposed");
 	else
 		end(volume, 0, NULL);
@@ -195,28 +211,63 @@ static const char *label_error(int rc)
 	}
 }
 
-void opf_volume_create(struct opf_device *device, const char *name, const struct spdk_uuid *uuid,
-		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
-		       void *argument)
+/* Returns NULL, once it has called `done`, if the label has no room. */
+static struct opf_volume *add(struct opf_device *device, const struct opf_label_volume *wanted,
+			      opf_done_fn done, void *argument)
 {
+	struct opf_label *label = &device->label;
 	struct opf_label_volume *entry;
 	struct opf_volume *volume;
 	int rc;
 
-	if (find(device, name, false) || spdk_bdev_get_by_name(name))
-		return done(argument, -EEXIST, "a volume or another bdev has that name");
-	if (block_size < spdk_bdev_get_block_size(device->bdev))
-		return done(argument, -ENOTSUP, LARGE_SECTORS);
-	rc = opf_label_add(&device->label, name, uuid->u.raw, size, &entry);
-	if (rc)
-		return done(argument, rc, label_error(rc));
-	entry->block_size = block_size;
-	rc = opf_label_set_note(&device->label, entry, note);
+	if (wanted->block_size < spdk_bdev_get_block_size(device->bdev))
+		return done(argument, -ENOTSUP, LARGE_SECTORS), NULL;
+	if ((rc = opf_label_add(label, wanted->name, wanted->uuid, wanted->size, &entry)))
+		return done(argument, rc, label_error(rc)), NULL;
+	entry->block_size = wanted->block_size;
+	entry->is_incomplete = wanted->is_incomplete;
+	entry->is_standby = wanted->is_standby;
+	memcpy(entry->origin, wanted->origin, sizeof(entry->origin));
+	memcpy(entry->peer, wanted->peer, sizeof(entry->peer));
+	rc = opf_label_set_note(label, entry, wanted->note);
+	if (!rc && entry->is_standby)
+		rc = opf_label_add_ids(label, entry);
 	if (rc || !(volume = volume_new(device, entry))) {
-		opf_label_remove(&device->label, entry);
-		return done(argument, rc ?: -ENOMEM, label_error(rc));
+		opf_label_remove(label, entry);
+		return done(argument, rc ?: -ENOMEM, label_error(rc)), NULL;
 	}
+	volume->is_blank = entry->is_incomplete;
 	begin(volume, done, argument);
+	return volume;
+}
+
+void opf_volume_create(struct opf_device *device, const struct opf_label_volume *wanted,
+		       opf_done_fn done, void *argument)
+{
+	struct opf_volume *volume;
+
+	if (opf_label_find(&device->label, wanted->name) || spdk_bdev_get_by_name(wanted->name))
+		done(argument, -EEXIST, "a volume or another bdev has that name");
+	else if ((volume = add(device, wanted, done, argument)))
+		allocate(volume);
+}
+
+void opf_volume_create_standby(struct opf_device *device, const struct opf_volume *source,
+			       struct opf_copy *copy, struct opf_volume **standby, opf_done_fn done,
+			       void *argument)
+{
+	struct opf_label_volume wanted = *source->entry;
+	struct opf_volume *volume;
+
+	wanted.is_standby = true;
+	memcpy(wanted.origin, opf_volume_origin(&source->bdev), sizeof(wanted.origin));
+	memcpy(wanted.peer, source->device->label.uuid, sizeof(wanted.peer));
+	if (opf_label_find(&device->label, wanted.name))
+		return done(argument, -EEXIST, "that device has a volume of its name");
+	if (!(volume = add(device, &wanted, done, argument)))
+		return;
+	volume->copy = copy;
+	*standby = volume;
 	allocate(volume);
 }
 
@@ -263,13 +314,14 @@ static void updated(struct opf_commit *commit, int rc)
 void opf_volume_update(struct opf_device *device, const char *name, uint64_t size, const char *note,
 		       opf_done_fn done, void *argument)
 {
-	struct opf_label_volume *entry = find(device, name, false);
+	struct opf_label_volume *entry = opf_label_find(&device->label, name);
 	struct opf_volume *volume = entry ? entry->owner : NULL;
 	int rc;
 
-	if (!volume)
-		return done(argument, -ENOENT, "there is no such volume");
-	if (volume->busy)
+	if (!volume || entry->is_standby)
+		return done(argument, volume ? -EBUSY : -ENOENT,
+			    volume ? BUSY : "there is no such volume");
+	if (volume->busy || (volume->copy && size && size != entry->size))
 		return done(argument, -EBUSY, BUSY);
 	if (size && size < entry->size)
 		return done(argument, -EINVAL, "a volume cannot shrink");
@@ -311,6 +363,7 @@ static void mark_for_wiping(struct opf_volume *volume)
 	if (volume->entry->wiping && !volume->device->label_is_stale)
 		return marked(&volume->commit, 0);
 	volume->entry->wiping = true;
+	volume->entry->is_standby = false;
 	commit(volume, marked);
 }
 
@@ -335,6 +388,7 @@ static void withdraw(struct opf_volume *volume)
 {
 	if (!volume->withdrawing) {
 		volume->withdrawing = true;
+		opf_volume_unclaim(volume);
 		spdk_bdev_unregister(&volume->bdev, NULL, NULL);
 	}
 }
@@ -346,7 +400,7 @@ void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, 
 
 	if (!volume)
 		return done(argument, -ENOMEM, NULL);
-	if (volume->busy)
+	if (volume->busy || volume->copy)
 		return done(argument, -EBUSY, BUSY);
 	begin(volume, done, argument);
 	volume->deleting = true;
@@ -360,7 +414,8 @@ void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, 
 void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn done,
 		       void *argument)
 {
-	struct opf_label_volume *entry = find(device, name, false) ?: find(device, name, true);
+	struct opf_label_volume *entry =
+		opf_label_find(&device->label, name) ?: find_deleted(device, name);
 
 	if (entry)
 		opf_volume_wipe(device, entry, 0, done, argument);
@@ -368,6 +423,43 @@ void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn 
 		done(argument, -EIO, "cannot write the label");
 	else
 		done(argument, -ENOENT, "there is no such volume");
+}
+
+void opf_volume_mark_discarded(struct opf_label_volume *entry)
+{
+	strcpy(entry->name, ":moved");
+	entry->wiping = true;
+	entry->is_standby = false;
+}
+
+/* The device's monitor tries a failed write again, and the wipe waits for that. */
+static void discarded(struct opf_commit *commit, int rc)
+{
+	(void)rc;
+	end(volume_of(commit), 0, NULL);
+}
+
+void opf_volume_discard(struct opf_volume *standby, opf_done_fn done, void *argument)
+{
+	if (!standby->entry)
+		return done(argument, 0, NULL);
+	opf_volume_mark_discarded(standby->entry);
+	begin(standby, done, argument);
+	commit(standby, discarded);
+}
+
+void opf_volume_leave_copy(struct opf_volume *volume)
+{
+	struct opf_device *device = volume ? volume->device : NULL;
+
+	if (!volume)
+		return;
+	device->users++;
+	volume->copy = NULL;
+	volume_release(volume);
+	if (device->ready)
+		opf_volumes_resume_wipes(device);
+	opf_device_put(device);
 }
 
 /* Opening and closing a device's volumes */
@@ -392,33 +484,38 @@ void opf_volumes_resume_wipes(struct opf_device *device)
 	}
 }
 
+int opf_volume_expose(struct opf_device *device, struct opf_label_volume *entry)
+{
+	struct opf_volume *volume = volume_new(device, entry);
+	int rc;
+
+	if (!volume)
+		return -ENOMEM;
+	/* An earlier target may have left writes of it unsynced. */
+	if (device->file)
+		volume->needed_sync = device->file->last_started + 1;
+	if ((rc = opf_volume_register(volume)))
+		volume_release(volume);
+	return rc;
+}
+
 int opf_volumes_expose(struct opf_device *device, const char **why)
 {
 	struct opf_label_volume *entry;
 
 	TAILQ_FOREACH(entry, &device->label.volumes, link) {
-		struct opf_volume *volume;
 		int rc;
 
-		if (entry->wiping)
+		if (entry->wiping || entry->is_standby)
 			continue;
 		if (entry->block_size < spdk_bdev_get_block_size(device->bdev)) {
 			*why = LARGE_SECTORS;
 			return -ENOTSUP;
 		}
-		volume = volume_new(device, entry);
-		if (!volume)
-			return -ENOMEM;
-		/* An earlier target may have left writes of it unsynced. */
-		if (device->file)
-			volume->needed_sync = device->file->last_started + 1;
-		rc = opf_volume_register(volume);
-		if (rc) {
-			if (rc == -EEXIST)
-				*why = "a volume on the device has the name of another bdev";
-			volume_release(volume);
+		if ((rc = opf_volume_expose(device, entry)) == -EEXIST)
+			*why = "a volume on the device has the name of another bdev";
+		if (rc)
 			return rc;
-		}
 	}
 	return 0;
 }
@@ -430,6 +527,8 @@ void opf_volumes_withdraw(struct opf_device *device)
 	TAILQ_FOREACH(entry, &device->label.volumes, link) {
 		struct opf_volume *volume = entry->owner;
 
+		if (volume && volume->copy)
+			opf_copy_fail(volume->copy, -ENODEV, "a device has been closed");
 		if (volume && volume->exposed)
 			withdraw(volume);
 	}

@@ -22,7 +22,20 @@ struct opf_volume {
 	struct opf_label_volume *entry;
 	bool exposed; /* `bdev` is registered. */
 	bool withdrawing;
-	uint32_t core; /* Its device's home. */
+	bool has_channels; /* It is an I/O device of SPDK's. */
+	/* The copier that its writes concern, or NULL. It is set while its hosts are paused. */
+	struct opf_copier *_Atomic copier;
+	struct opf_copy *copy; /* The one that it is an end of. It stays until that is over. */
+	bool is_paused;
+	bool is_claimed; /* By our own module, since it is incomplete. */
+	bool is_blank;	 /* It is incomplete, and still all zeros. */
+	/*
+	 * Where its admin queues are, and how its I/O queues may spread. Those are its device's,
+	 * but after a move they stay as they were until its hosts have all gone.
+	 */
+	uint32_t core;
+	enum opf_spread spread;
+	char name[OPF_VOLUME_NAME_SIZE];
 	/*
 	 * A copy of the entry's runs, for all cores to read. Growth replaces the array, and never
 	 * changes it in place.
@@ -55,9 +68,13 @@ struct opf_volume {
 };
 
 /* volume.c */
-void opf_volume_create(struct opf_device *device, const char *name, const struct spdk_uuid *uuid,
-		       uint64_t size, uint32_t block_size, const char *note, opf_done_fn done,
-		       void *argument);
+/* `wanted` has the name, UUID, size, block size and note, and says whether it is incomplete. */
+void opf_volume_create(struct opf_device *device, const struct opf_label_volume *wanted,
+		       opf_done_fn done, void *argument);
+/* Makes room on `device` for `source` to move to. On success, `standby` is an end of `copy`. */
+void opf_volume_create_standby(struct opf_device *device, const struct opf_volume *source,
+			       struct opf_copy *copy, struct opf_volume **standby, opf_done_fn done,
+			       void *argument);
 /* Grows it unless `size` is 0, and replaces its note unless `note` is NULL: both, or neither. */
 void opf_volume_update(struct opf_device *device, const char *name, uint64_t size, const char *note,
 		       opf_done_fn done, void *argument);
@@ -67,6 +84,14 @@ void opf_volume_delete(struct opf_device *device, const char *name, opf_done_fn 
 /* As opf_volume_delete(), but for an entry, and only down to the size `until`. */
 void opf_volume_wipe(struct opf_device *device, struct opf_label_volume *entry, uint64_t until,
 		     opf_done_fn done, void *argument);
+/* Marks an entry as deleted, under a name that no volume has. The label has yet to be written. */
+void opf_volume_mark_discarded(struct opf_label_volume *entry);
+/* Does that for a standby, and writes the label. It is wiped once it has left its copy. */
+void opf_volume_discard(struct opf_volume *standby, opf_done_fn done, void *argument);
+/* `volume` may be NULL. */
+void opf_volume_leave_copy(struct opf_volume *volume);
+/* Returns 0 or a negative errno. */
+int opf_volume_expose(struct opf_device *device, struct opf_label_volume *entry);
 /* Registers the volumes of a device that was just opened. A failure may set `why`. */
 int opf_volumes_expose(struct opf_device *device, const char **why);
 void opf_volumes_resume_wipes(struct opf_device *device);
@@ -96,14 +121,21 @@ bool opf_volumes_record_losses(struct opf_device *device);
 /* io.c */
 extern struct spdk_bdev_module opf_volume_module;
 int opf_volume_register(struct opf_volume *volume);
+/* These two follow a change of its device, while it has no I/O. */
+void opf_volume_describe_device(struct opf_volume *volume);
+void opf_volume_change_channels(struct opf_volume *volume, opf_done_fn done, void *argument);
+/*
+ * No subsystem can take an incomplete volume. The first returns 0, or a negative errno and `why`,
+ * and leaves the label to be written. The second is for one that is whole again, or is withdrawn.
+ */
+int opf_volume_set_incomplete(struct opf_volume *volume, const char **why);
+void opf_volume_unclaim(struct opf_volume *volume);
 /* The bdev beneath `bdev` if that is a volume, or else `bdev`. */
 struct spdk_bdev *opf_volume_device(struct spdk_bdev *bdev);
-/* The UUID of its device's label if `bdev` is a volume, or else its own UUID. */
+/* What tells its data from any that it had before, if `bdev` is a volume, or else its UUID. */
 const uint8_t *opf_volume_origin(const struct spdk_bdev *bdev);
 /* Whether `bdev` is a volume on a device known to write every byte of a successful read. */
 bool opf_volume_fills_reads(const struct spdk_bdev *bdev);
-/* Whether it does that, and needs no memory that is fit for DMA. */
-bool opf_volume_takes_any_memory(const struct spdk_bdev *bdev);
 
 /* NULL unless `bdev` is a volume. */
 static inline struct opf_volume *opf_volume_of(const struct spdk_bdev *bdev)
@@ -111,7 +143,13 @@ static inline struct opf_volume *opf_volume_of(const struct spdk_bdev *bdev)
 	return bdev && bdev->module == &opf_volume_module ? bdev->ctxt : NULL;
 }
 
-/* The home of the device beneath `bdev` if that is a volume, or else `otherwise`. */
+/* Whether only its device's home core serves it. */
+static inline bool opf_volume_is_at_home(const struct opf_volume *volume)
+{
+	return volume->core == volume->device->core && !volume->spread;
+}
+
+/* The core of its admin queues if `bdev` is a volume, or else `otherwise`. */
 static inline uint32_t opf_volume_core(const struct spdk_bdev *bdev, uint32_t otherwise)
 {
 	const struct opf_volume *volume = opf_volume_of(bdev);

@@ -271,6 +271,28 @@ TEST(extents_grow_with_the_device)
 
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
+TEST(the_marks_of_a_copy_and_added_space_are_read_back)
+{
+	struct opf_label_volume *grown, *found;
+	struct opf_label copy;
+
+	assert_int_equal(opf_label_add_ids(&label, split), 0);
+	split->is_incomplete = split->is_standby = true;
+	split->origin[15] = 7, split->peer[0] = 9;
+	assert_int_equal(opf_label_grow(&label, DEVICE_SIZE + 4 * OPF_MIB, &grown), 0);
+	assert_true(grown->wiping);
+	assert_int_equal(label.free_extents, 9);
+	opf_label_encode(&label, bytes);
+	assert_int_equal(opf_label_decode(&copy, bytes), 0);
+	found = opf_label_find(&copy, "split");
+	assert_true(found->is_incomplete && found->is_standby);
+	assert_int_equal(found->origin[15] * found->peer[0], 63);
+	assert_int_equal(copy.extent_count, 20);
+	opf_label_fini(&copy);
+	opf_label_remove(&label, grown);
+	assert_int_equal(label.free_extents, 13);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -286,6 +308,7 @@ int main(void)
 		CASE(a_later_version_is_told_apart_from_damage),
 		CASE(nonsense_with_a_good_checksum_never_gives_two_volumes_one_extent),
 		CASE(extents_grow_with_the_device),
+		CASE(the_marks_of_a_copy_and_added_space_are_read_back),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
