@@ -3,6 +3,8 @@
 import os
 import ssl
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,14 +18,15 @@ from nvmeopf.schema import cluster
 from nvmeopf.schema.access import AuditEntry, AuditFilter, IssuedToken, NewToken, Revocation, Token
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
+from nvmeopf.schema.copies import Drain, Drained, Move, NewSnapshot, Rename, Snapshot
 from nvmeopf.schema.errors import Failure, from_wire
 from nvmeopf.schema.fields import is_name
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.keys import HostKey
 from nvmeopf.schema.runs import NewRun, RunFigure, SubmittedRun, is_figure_file
 from nvmeopf.schema.stats import Stats, TenantStats
-from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, UpResult
-from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
+from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, Upgrade, UpResult
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange, TenantFilter
 from nvmeopf.schema.workload import WindowChoice, Workload
 from nvmeopf.validation import quote
 
@@ -80,17 +83,35 @@ class _Http:
     ) -> _Model:
         return self._parse(model, self.send(method, path, body, **options))
 
-    def create(self, model: type[_Model], path: str, new: BaseModel, key: str | None) -> _Model:
-        headers = {"Idempotency-Key": key or str(uuid4())}
+    @property
+    def patient(self) -> dict[str, Any]:
+        """The options of a request that takes as long as a copy does."""
+        return {"timeout": httpx.Timeout(None, connect=self.client.timeout.connect)}
+
+    @contextmanager
+    def download(self, path: str, params: dict[str, str]) -> Iterator[httpx.Response]:
+        try:
+            with self.client.stream("GET", path, params=params, **self.patient) as response:
+                if not response.is_success:
+                    response.read()
+                    raise from_wire(self._parse(Failure, response).error)
+                yield response
+        except httpx.HTTPError as error:
+            raise ServerError(f"no whole answer from {self.client.base_url}: {error}") from error
+
+    def create(
+        self, model: type[_Model], path: str, new: BaseModel, key: str | None, **options: Any
+    ) -> _Model:
+        options["headers"] = {"Idempotency-Key": key or str(uuid4())}
         for pause in _RETRY_PAUSES:
             try:
-                return self.ask(model, "POST", path, new, headers=headers)
+                return self.ask(model, "POST", path, new, **options)
             except ServerError:
                 time.sleep(pause)
-        return self.ask(model, "POST", path, new, headers=headers)
+        return self.ask(model, "POST", path, new, **options)
 
     def page(
-        self, model: type[_Model], path: str, after: str | None, limit: int, **filters: str
+        self, model: type[_Model], path: str, after: str | None, limit: int, **filters: Any
     ) -> _Model:
         return self.ask(model, "GET", path, params={"after": after or "", "limit": limit} | filters)
 
@@ -105,7 +126,8 @@ class _Resource:
 class TenantsClient(_Resource):
     def create(self, new: NewTenant, idempotency_key: str | None = None) -> Tenant:
         """Tries again if the answer is lost, which never makes a second volume."""
-        return self._http.create(Tenant, "/tenants", new, idempotency_key)
+        options = self._http.patient if new.source else {}
+        return self._http.create(Tenant, "/tenants", new, idempotency_key, **options)
 
     def get(self, name: str) -> Tenant:
         return self._http.ask(Tenant, "GET", _path("tenant", name))
@@ -117,9 +139,18 @@ class TenantsClient(_Resource):
         return self._http.ask(Page[Connection], "GET", f"{_path('tenant', name)}/connections")
 
     def page(
-        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+        self,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+        *,
+        target: str | None = None,
+        only: TenantFilter | None = None,
     ) -> Page[Tenant]:
-        return self._http.page(Page[Tenant], "/tenants", after, limit, **_on(target))
+        filters = only.model_dump(mode="json", exclude_none=True) if only else {}
+        return self._http.page(Page[Tenant], "/tenants", after, limit, **filters | _on(target))
+
+    def rename(self, name: str, new: Rename) -> Tenant:
+        return self._http.ask(Tenant, "POST", f"{_path('tenant', name)}/rename", new)
 
     def update(self, name: str, change: TenantChange) -> Tenant:
         return self._http.ask(Tenant, "PATCH", _path("tenant", name), change)
@@ -128,8 +159,60 @@ class TenantsClient(_Resource):
         path = f"{_path('tenant', name)}/would-disconnect"
         return self._http.ask(Disconnection, "POST", path, change)
 
-    def delete(self, name: str) -> Disconnection:
-        return self._http.ask(Disconnection, "DELETE", _path("tenant", name), headers=_WITH_BODY)
+    def delete(self, name: str, *, with_snapshots: bool = False) -> Disconnection:
+        path = _path("tenant", name) + "?with_snapshots=true" * with_snapshots
+        return self._http.ask(Disconnection, "DELETE", path, headers=_WITH_BODY)
+
+
+class SnapshotsClient(_Resource):
+    def create(self, tenant: str, new: NewSnapshot) -> Snapshot:
+        path = f"{_path('tenant', tenant)}/snapshots"
+        return self._http.ask(Snapshot, "POST", path, new, **self._http.patient)
+
+    def get(self, tenant: str, name: str) -> Snapshot:
+        return self._http.ask(Snapshot, "GET", _path("tenant", tenant) + _path("snapshot", name))
+
+    def page(
+        self, tenant: str, after: str | None = None, limit: int = DEFAULT_PAGE
+    ) -> Page[Snapshot]:
+        return self._http.page(Page[Snapshot], f"{_path('tenant', tenant)}/snapshots", after, limit)
+
+    def restore(self, tenant: str, name: str) -> Tenant:
+        path = f"{_path('tenant', tenant)}{_path('snapshot', name)}/restore"
+        return self._http.ask(Tenant, "POST", path, **self._http.patient)
+
+    def delete(self, tenant: str, name: str) -> None:
+        self._http.send("DELETE", _path("tenant", tenant) + _path("snapshot", name))
+
+
+class MovesClient(_Resource):
+    def tenant(self, name: str, move: Move) -> Tenant:
+        path = f"{_path('tenant', name)}/move"
+        return self._http.ask(Tenant, "POST", path, move, **self._http.patient)
+
+    def drain(self, target: str, device: str, request: Drain | None = None) -> Drained:
+        path = f"{_path('target', target)}{_path('device', device)}/drain"
+        return self._http.ask(Drained, "POST", path, request or Drain(), **self._http.patient)
+
+    def undrain(self, target: str, device: str) -> Device:
+        path = f"{_path('target', target)}{_path('device', device)}/undrain"
+        return self._http.ask(Device, "POST", path)
+
+
+class ImagesClient(_Resource):
+    @contextmanager
+    def read(
+        self, tenant: str, snapshot: str | None = None
+    ) -> Iterator[tuple[int, Iterator[bytes]]]:
+        params = {} if snapshot is None else {"snapshot": snapshot}
+        with self._http.download(f"{_path('tenant', tenant)}/image", params) as response:
+            yield int(response.headers["Content-Length"]), response.iter_bytes()
+
+    def write(self, tenant: str, data: Iterable[bytes], size: int | None = None) -> Tenant:
+        headers = {"Content-Type": "application/octet-stream"}
+        headers |= {} if size is None else {"Content-Length": str(size)}
+        options = {"content": data, "headers": headers, **self._http.patient}
+        return self._http.ask(Tenant, "PUT", f"{_path('tenant', tenant)}/image", **options)
 
 
 class ClusterClient(_Resource):
@@ -183,6 +266,9 @@ class ClusterClient(_Resource):
     def restart_target(self, name: str) -> Target:
         return self._http.ask(Target, "POST", f"{_path('target', name)}/restart")
 
+    def restart_outdated(self) -> Upgrade:
+        return self._http.ask(Upgrade, "POST", "/cluster/upgrade", **self._http.patient)
+
     def target_connections(self, name: str) -> Page[Connection]:
         return self._http.ask(Page[Connection], "GET", f"{_path('target', name)}/connections")
 
@@ -197,6 +283,10 @@ class ClusterClient(_Resource):
 
     def add_device(self, target: str, new: cluster.NewDevice) -> Device:
         return self._http.ask(Device, "POST", f"{_path('target', target)}/devices", new)
+
+    def update_device(self, target: str, name: str, change: cluster.DeviceChange) -> Device:
+        path = _path("target", target) + _path("device", name)
+        return self._http.ask(Device, "PATCH", path, change)
 
     def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
         """The client's timeout starts when the measuring should have ended."""
@@ -314,6 +404,9 @@ class Client:
         )
         self._http = _Http(http)
         self.tenants = TenantsClient(self._http)
+        self.snapshots = SnapshotsClient(self._http)
+        self.moves = MovesClient(self._http)
+        self.images = ImagesClient(self._http)
         self.cluster = ClusterClient(self._http)
         self.runs = RunsClient(self._http)
         self.tokens = TokensClient(self._http)

@@ -149,8 +149,9 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
     ),
     "opf_device_open": (
         "Open a device by its label",
-        _DEVICE | {"--repair": _FLAG, "--pause-format": _FLAG},
+        _DEVICE | {"--uuid": _TEXT, "--repair": _FLAG, "--pause-format": _FLAG},
     ),
+    "opf_device_grow": ("Give a device the space that its file has gained", {"bdev": _TEXT}),
     "opf_device_list": ("List devices and their volumes", {"--name": _TEXT}),
     "opf_set_bypass": (
         "Let volumes' reads and writes skip the block layer beneath them",
@@ -165,14 +166,26 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "uuid": _TEXT,
             "--note": _TEXT,
             "--block-size": _SIZE,
+            "--incomplete": _FLAG,
         },
     ),
     "opf_volume_update": (
         "Grow a volume or change its note",
-        {"bdev": _TEXT, "name": _TEXT, "--size": _SIZE, "--note": _TEXT},
+        {"bdev": _TEXT, "name": _TEXT, "--size": _SIZE, "--note": _TEXT, "--reservation": _TEXT},
     ),
     "opf_volume_measure": ("Measure a device's reads in a volume", {"bdev": _TEXT, "name": _TEXT}),
     "opf_volume_delete": ("DESTROY a volume", {"bdev": _TEXT, "name": _TEXT}),
+    "opf_copy_start": (
+        "Start to copy or move a volume. A destination's data is DESTROYED",
+        {
+            "id": _TEXT,
+            **dict.fromkeys(("--source", "--destination", "--bdev", "--socket"), _TEXT),
+            "--mirror": _FLAG,
+        },
+    ),
+    "opf_copy_list": ("List the copies, and how far each has come", {}),
+    "opf_copy_finish": ("Let a mirror end", {"id": _TEXT}),
+    "opf_copy_delete": ("Forget a copy, and cancel it unless it is over", {"id": _TEXT}),
 }
 
 

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from nvmeopf.cluster.health import Health
     from nvmeopf.cluster.service import ClusterService
     from nvmeopf.runs.service import RunsService
+    from nvmeopf.tenants.images import ImagesService
+    from nvmeopf.tenants.moves import MovesService
     from nvmeopf.tenants.service import TenantsService
+    from nvmeopf.tenants.snapshots import SnapshotsService
 
 
 def _login() -> str:
@@ -85,6 +88,24 @@ class Service:
         from nvmeopf.tenants.service import TenantsService
 
         return TenantsService(self._context)
+
+    @property
+    def snapshots(self) -> SnapshotsService:
+        from nvmeopf.tenants.snapshots import SnapshotsService
+
+        return SnapshotsService(self._context)
+
+    @property
+    def moves(self) -> MovesService:
+        from nvmeopf.tenants.moves import MovesService
+
+        return MovesService(self._context)
+
+    @property
+    def images(self) -> ImagesService:
+        from nvmeopf.tenants.images import ImagesService
+
+        return ImagesService(self._context)
 
     @property
     def cluster(self) -> ClusterService:

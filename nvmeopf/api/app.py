@@ -5,7 +5,7 @@ from importlib.metadata import version
 from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 
-from nvmeopf.api import access, cluster, monitoring, runs, tenants
+from nvmeopf.api import access, cluster, copies, monitoring, runs, tenants
 from nvmeopf.api.dependencies import ANY_ROUTE, ServerSettings, check_query, failures
 from nvmeopf.api.errors import BodyLimit, handle_errors
 from nvmeopf.api.logins import FailedLogins
@@ -36,6 +36,7 @@ def create_app(service: Service, settings: ServerSettings | None = None) -> Fast
     app.state.failed_logins = FailedLogins(app.state.settings.max_failed_logins)
     for router in (
         tenants.router,
+        copies.router,
         cluster.router,
         tenants.window_router,
         runs.router,

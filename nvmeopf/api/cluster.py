@@ -5,9 +5,9 @@ from fastapi import APIRouter
 from nvmeopf.api.dependencies import After, Caller, Limit, OnTarget, failures
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
-from nvmeopf.schema.cluster import ClusterSpec, NewDevice, NewNode, NewTarget, Up
+from nvmeopf.schema.cluster import ClusterSpec, DeviceChange, NewDevice, NewNode, NewTarget, Up
 from nvmeopf.schema.hosts import Connection
-from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, UpResult
+from nvmeopf.schema.status import Device, Diagnosis, Node, Status, Target, Upgrade, UpResult
 
 router = APIRouter(tags=["cluster"])
 
@@ -44,6 +44,12 @@ def bring_up(service: Caller, request: Up) -> UpResult:
 def bring_down(service: Caller) -> Status:
     """Stops every target. Files keep their data. Each target's `disconnected` names its hosts."""
     return service.cluster.down()
+
+
+@router.post("/cluster/upgrade")
+def restart_outdated_targets(service: Caller) -> Upgrade:
+    """Restarts each target that runs an older data path, until one does not come back."""
+    return service.cluster.restart_outdated()
 
 
 @router.get("/nodes")
@@ -136,6 +142,12 @@ def add_device(service: Caller, target: str, new: NewDevice) -> Device:
 def get_device(service: Caller, target: str, name: str) -> Device:
     """One device, with its free space, its calibration, and what its scheduler sees."""
     return service.cluster.device(target, name)
+
+
+@router.patch("/targets/{target}/devices/{name}", responses=failures(400, 404, 409))
+def update_device(service: Caller, target: str, name: str, change: DeviceChange) -> Device:
+    """Grows a file device, while its tenants do I/O."""
+    return service.cluster.update_device(target, name, change)
 
 
 @router.post("/targets/{target}/devices/{name}/calibrate", responses=failures(400, 404, 409))

@@ -1,6 +1,7 @@
 """How the API refuses a request. Every error is answered as a Failure."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -16,6 +17,7 @@ from nvmeopf.errors import InputError, NvmeopfError, TooLargeError
 from nvmeopf.schema.errors import Failure, Problem, to_wire
 from nvmeopf.validation import first_problem
 
+_IMPORT = re.compile("PUT /v1/tenants/[^/]+/image")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": str(WINDOW_SECONDS)}}
 
 
@@ -71,14 +73,15 @@ def handle_errors(app: FastAPI) -> None:
 class BodyLimit:
     """Refuses a large request before anything parses it.
 
-    It counts the bytes that arrive, since a chunked request declares no length.
+    It counts the bytes that arrive, since a chunked request declares no length. An image is read
+    as a stream, and only once its sender is known.
     """
 
     app: ASGIApp
     max_bytes: int
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] != "http" or _IMPORT.fullmatch(f"{scope['method']} {scope['path']}"):
             return await self.app(scope, receive, send)
         declared = int(dict(scope["headers"]).get(b"content-length", 0))
         body, more = bytearray(), True

@@ -16,10 +16,11 @@ from nvmeopf.api.dependencies import (
     failures,
 )
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.copies import Rename
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.keys import HostKey
 from nvmeopf.schema.stats import Stats, TenantStats
-from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange, TenantFilter
 from nvmeopf.schema.workload import WindowChoice, Workload
 
 router = APIRouter(tags=["tenants"])
@@ -51,12 +52,15 @@ def create_tenant(
     return service.tenants.create(new, idempotency_key)
 
 
+class _TenantQuery(TenantFilter):
+    after: After = None
+    limit: Limit = DEFAULT_PAGE
+
+
 @router.get("/tenants")
-def list_tenants(
-    service: Caller, after: After = None, limit: Limit = DEFAULT_PAGE, target: OnTarget = None
-) -> Page[Tenant]:
+def list_tenants(service: Caller, query: Annotated[_TenantQuery, Query()]) -> Page[Tenant]:
     """The tenants, sorted by name. A tenant token sees only its own."""
-    return service.tenants.page(after, limit, target=target)
+    return service.tenants.page(query.after, query.limit, only=query)
 
 
 @router.get("/tenants/{name}", responses=failures(404))
@@ -80,14 +84,25 @@ def preview_disconnection(service: Caller, name: str, change: TenantChange) -> D
     return service.tenants.would_disconnect(name, change)
 
 
-@router.delete("/tenants/{name}", status_code=204, responses=_REMOVED | failures(404))
-def delete_tenant(service: Caller, name: str, prefer: Prefer = "") -> Response:
+@router.delete("/tenants/{name}", status_code=204, responses=_REMOVED | failures(404, 409))
+def delete_tenant(
+    service: Caller,
+    name: str,
+    prefer: Prefer = "",
+    with_snapshots: Annotated[bool, Query(description="Or else any snapshot gives a 409.")] = False,
+) -> Response:
     """Cuts its connections before it answers, revokes its tokens, and **destroys its data**."""
-    done = service.tenants.delete(name)
+    done = service.tenants.delete(name, with_snapshots=with_snapshots)
     if REPRESENTATION in prefer.lower():
         return Response(done.model_dump_json(), media_type="application/json")
     hosts = sorted({quote(each.hostnqn, safe=":/@") for each in done.disconnected or ()})
     return Response(None, 204, {"Disconnected-Hosts": ", ".join(hosts)} if hosts else None)
+
+
+@router.post("/tenants/{name}/rename", responses=failures(400, 404, 409))
+def rename_tenant(service: Caller, name: str, new: Rename) -> Tenant:
+    """It keeps its NQN, its tokens and its snapshots, and its hosts see nothing."""
+    return service.tenants.rename(name, new)
 
 
 @router.post("/tenants/{name}/reveal-keys", responses=failures(404))

@@ -1,4 +1,4 @@
-"""nvmeopf up, down, status, doctor, target and device"""
+"""nvmeopf up, down, status and doctor"""
 
 import json
 import shlex
@@ -9,14 +9,22 @@ from pathlib import Path
 import click
 
 from nvmeopf.cli import output
-from nvmeopf.cli.options import PATH, backend, common_options, server_options, setting, yes_option
-from nvmeopf.cli.output import Line, TextTable, at_most, cut_off, notify, show, wants_json, whole
+from nvmeopf.cli.options import PATH, backend, common_options, setting
+from nvmeopf.cli.output import (
+    Line,
+    TextTable,
+    at_most,
+    bandwidth,
+    cut_off,
+    notify,
+    show,
+    wants_json,
+    whole,
+)
 from nvmeopf.errors import InputError, NvmeopfError, TargetError
-from nvmeopf.schema.calibration import DEFAULT_SECONDS, TABLE_SIZES, Calibrate
 from nvmeopf.schema.cluster import ClusterSpec, Up
 from nvmeopf.schema.status import Change, Device, Status, Target, UpResult
-from nvmeopf.units import MIB, format_size, round_size
-from nvmeopf.validation import parse, quote
+from nvmeopf.units import format_size, round_size
 
 _MAX_PROBLEMS = _MAX_CONNECTED = 20
 
@@ -77,21 +85,17 @@ def _device_row(device: Device) -> list[object]:
     return [
         f"{device.target}/{device.name}",
         *(None if device.scratch else round_size(size) for size in sizes),
-        medium + " (scratch)" * device.scratch,
+        medium + " (scratch)" * device.scratch + " (drained)" * device.draining,
         device.scheduler + " (calibrated)" * bool(device.calibration),
     ]
-
-
-def _bandwidth(bytes_per_s: int) -> str | None:
-    return f"{round_size(bytes_per_s)}/s" if bytes_per_s else None
 
 
 def _measured_table(devices: list[Device]) -> Iterator[Line]:
     rows = [
         [
             f"{each.target}/{each.name}",
-            *(_bandwidth(found.read_bytes_per_s[at]) for at in (0, -1)),
-            *(_bandwidth(found.write_bytes_per_s[at]) for at in (0, -1)),
+            *(bandwidth(found.read_bytes_per_s[at]) for at in (0, -1)),
+            *(bandwidth(found.write_bytes_per_s[at]) for at in (0, -1)),
             whole(found.latency_ns / 1000) if found.latency_ns else None,
         ]
         for each in devices
@@ -241,112 +245,3 @@ def doctor_command(file: Path | None) -> None:
     show(found, *lines)
     if count := sum(each.severity == "error" for each in found.findings):
         raise NvmeopfError(f"found {count} error{'s' * (count > 1)}")
-
-
-@click.group()
-@server_options
-def target_command() -> None:
-    """Stop, start and restart one target."""
-
-
-def _show_target(target: Target) -> None:
-    """Fails if the target is not as it was asked to be."""
-    name, is_held = target.name, target.stopped_by_name and target.state == "stopped"
-    until = f", and stays so until: nvmeopf target start {name}" if is_held else "."
-    show(target, *cut_off(target.disconnected), f"The target {name} is {target.state}{until}")
-    problems = [f"target {name}: {target.problem}"] if target.problem else []
-    if not target.stopped_by_name:
-        problems += [f"device {name}/{d.name}: {d.problem}" for d in target.devices if d.problem]
-    if problems:
-        raise TargetError("\n".join(problems))
-
-
-def _interrupt(name: str, *, restart: bool, yes: bool) -> None:
-    cluster, effect = backend().cluster, f"{'restarts' if restart else 'stops'} the target {name}"
-    if not yes:
-        output.confirm_cut_off(effect, lambda: output.if_known(cluster.target_connections, name))
-    _show_target(cluster.restart_target(name) if restart else cluster.stop_target(name))
-
-
-@target_command.command()
-@click.argument("name")
-@yes_option
-@common_options
-def stop(name: str, yes: bool) -> None:
-    """Stop the target NAME. Only `target start` or `target restart` starts it again."""
-    _interrupt(name, restart=False, yes=yes)
-
-
-@target_command.command()
-@click.argument("name")
-@common_options
-def start(name: str) -> None:
-    """Start the target NAME and restore its tenants."""
-    _show_target(backend().cluster.start_target(name))
-
-
-@target_command.command()
-@click.argument("name")
-@yes_option
-@common_options
-def restart(name: str, yes: bool) -> None:
-    """Stop and start the target NAME. Its memory and model devices come back empty."""
-    _interrupt(name, restart=True, yes=yes)
-
-
-@click.group()
-@server_options
-def device_command() -> None:
-    """Calibrate devices."""
-
-
-@device_command.command()
-@click.argument("device", metavar="TARGET/DEVICE")
-@click.option(
-    "--seconds",
-    type=float,
-    default=DEFAULT_SECONDS,
-    metavar="SECONDS",
-    help="About how long to measure. A real drive needs minutes of writes to reach its worst.",
-)
-@common_options
-def calibrate(device: str, seconds: float) -> None:
-    """Measure an idle device at length, and store and apply the result.
-
-    A device is measured briefly when it is formatted, which is enough for most. This command
-    writes only to a temporary volume.
-    """
-    target, slash, name = device.partition("/")
-    if not slash:
-        raise InputError(f"write the device as TARGET/DEVICE, not {quote(device)}")
-    done = backend().cluster.calibrate(target, name, parse(Calibrate, {"seconds": seconds}))
-    rows = [
-        [
-            *(each.pattern, format_size(each.io_size), each.depth, whole(each.iops)),
-            *(f"{each.bytes_per_s / MIB:,.1f}", whole(each.mean_us), whole(each.p99_us)),
-        ]
-        for each in done.points
-    ]
-    headings = ["Pattern", "Size", "Depth", "IOPS", "MiB/s", "Mean µs", "p99 µs"]
-    found = done.calibration
-    facts = [
-        ("Latency range", f"{found.min_latency_us:,} to {found.max_latency_us:,} µs"),
-        ("Command cost", f"{found.command_cost:,} bytes"),
-        ("Worst write cost", found.worst_write_cost),
-        ("Capacity", f"{round_size(found.capacity_bytes_per_s or 0)}/s"),
-        ("Idle p99", f"{found.idle_p99_us:,} µs"),
-    ]
-    peaks = [
-        [format_size(size), _bandwidth(reads), _bandwidth(writes)]
-        for size, reads, writes in zip(
-            TABLE_SIZES, found.read_bytes_per_s or (), found.write_bytes_per_s or (), strict=False
-        )
-    ]
-    show(
-        done,
-        TextTable(headings, rows, numbers=range(1, 7)),
-        "",
-        TextTable(["Size", "Peak of reads", "Of writes"], peaks, numbers=range(3)),
-        "",
-        *output.labelled(facts, 18),
-    )

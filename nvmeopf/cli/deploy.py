@@ -11,6 +11,7 @@ import nvmeopf
 from nvmeopf.cli.options import PATH, json_option
 from nvmeopf.cli.output import TextTable, notify, show, wants_json
 from nvmeopf.errors import InputError, NodeError
+from nvmeopf.units import round_size
 from nvmeopf.validation import quote
 
 
@@ -20,12 +21,22 @@ from nvmeopf.validation import quote
     metavar="DIR",
     help="Build against the SPDK 26.01 or 26.05 installed there. Default: $NVMEOPF_SPDK_PREFIX.",
 )
+@click.option(
+    "--prune", is_flag=True, help="Build nothing, and remove the old builds that are not in use."
+)
 @json_option
-def build_command(spdk_prefix: str | None) -> None:
+def build_command(spdk_prefix: str | None, prune: bool) -> None:
     """Build the target and the host tools into the cache, and print their folder.
 
     Other commands do this when they need to.
     """
+    if prune:
+        from nvmeopf.spdk.pruning import prune_builds
+
+        removed = prune_builds(notify)
+        size = sum(removed.values())
+        text = f"Removed {len(removed)} old builds, and so freed {round_size(size)}."
+        return show({"removed": list(removed), "freed_bytes": size}, text)
     if spdk_prefix == "":
         raise InputError("is empty", "--spdk-prefix")
     built = nvmeopf.build(notify, spdk_prefix)
@@ -35,7 +46,7 @@ def build_command(spdk_prefix: str | None) -> None:
     }
     if spdk_prefix and spdk_prefix != os.environ.get("NVMEOPF_SPDK_PREFIX"):
         notify("Other commands use it if NVMEOPF_SPDK_PREFIX or a node's spdk_prefix says so.")
-    show(parts, str(built.path))
+    return show(parts, str(built.path))
 
 
 @click.command()

@@ -13,8 +13,11 @@ from nvmeopf.cli.output import notify
 from nvmeopf.errors import InputError, NvmeopfError
 
 _COMMANDS = {
-    "cluster": ["up", "down", "status", "doctor", "target", "device"],
+    "cluster": ["up", "down", "status", "doctor"],
+    "targets": ["target"],
+    "devices": ["device"],
     "tenants": ["tenant", "window"],
+    "snapshots": ["snapshot"],
     "top": ["top"],
     "monitoring": ["monitoring"],
     "access": ["token", "audit", "serve"],

@@ -11,6 +11,7 @@ import click
 import nvmeopf
 from nvmeopf.cli.output import notify
 from nvmeopf.errors import InputError
+from nvmeopf.validation import quote
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -60,6 +61,18 @@ _SHARED: dict[str, Any] = {"expose_value": False, "callback": _remember}
 
 json_option = click.option("--json", is_flag=True, help="Print the result as JSON.", **_SHARED)
 yes_option = click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
+
+
+def _split_device(
+    _context: click.Context, _argument: click.Parameter, text: str
+) -> tuple[str, str]:
+    target, slash, name = text.partition("/")
+    if not slash:
+        raise InputError(f"write the device as TARGET/DEVICE, not {quote(text)}")
+    return target, name
+
+
+device_argument = click.argument("device", metavar="TARGET/DEVICE", callback=_split_device)
 
 
 def server_options(command: Command) -> Command:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from nvmeopf.errors import InputError, TargetError
-from nvmeopf.units import MIB, format_duration
+from nvmeopf.units import MIB, format_duration, round_size
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -93,6 +93,10 @@ def at_most(count: int, lines: Sequence[str], indent: str = "") -> list[str]:
 
 def whole(value: float | None, unit: int = 1) -> str | None:
     return None if value is None else f"{value / unit:,.0f}"
+
+
+def bandwidth(bytes_per_s: int) -> str | None:
+    return f"{round_size(bytes_per_s)}/s" if bytes_per_s else None
 
 
 def p99_target(tenant: "P99") -> str | None:

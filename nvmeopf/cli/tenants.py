@@ -1,10 +1,10 @@
 """nvmeopf tenant and window"""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from threading import Timer
-from typing import Any
+from typing import Any, get_args
 
 import click
 
@@ -23,10 +23,11 @@ from nvmeopf.cli.options import (
 from nvmeopf.cli.output import TextTable, cut_off, if_known, notify, p99_target, show
 from nvmeopf.errors import InputError
 from nvmeopf.schema.base import every
-from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange
+from nvmeopf.schema.copies import CopyProgress, Rename
+from nvmeopf.schema.tenants import NewTenant, Tenant, TenantChange, TenantFilter, TenantState
 from nvmeopf.schema.workload import Workload
 from nvmeopf.units import format_size
-from nvmeopf.validation import parse
+from nvmeopf.validation import parse, quote
 
 _HOST = "NQN[,HOSTID]|new"
 # A removal that takes longer says what it is waiting for.
@@ -51,6 +52,7 @@ _TERMS = {
         "With dhchap, each host must prove a key. By default a host that you name must, unless "
         "the target is on loopback or the tenant has --allow or --tls.",
     ),
+    "max_snapshots": ("N", "How many snapshots its own tokens may keep. Default: 0."),
     "channel": ("auto|tcp|shm", "With auto, hosts on the target's node may use shared memory."),
 }
 
@@ -58,6 +60,10 @@ _TERMS = {
 def _terms(command: Command) -> Command:
     text = "The addresses that its hosts may connect from, such as 192.0.2.0/24."
     command = click.option("--allow", metavar="NETWORK|any", multiple=True, help=text)(command)
+    text = "A label, by which `tenant list` can find it."
+    command = click.option("--label", "labels", metavar="KEY=VALUE", multiple=True, help=text)(
+        command
+    )
     text = "Encrypt its traffic with TLS. Each host gets a key, and has no other way in."
     command = click.option("--tls/--no-tls", default=None, help=text)(command)
     for key, (metavar, text) in reversed(_TERMS.items()):
@@ -70,6 +76,10 @@ def _value(key: str, value: Any) -> Any:
     if key in _TERMS:
         with suppress(ValueError):
             return int(value)
+    if key == "labels":
+        if wrong := [label for label in value if "=" not in label]:
+            raise InputError(f"must be written as KEY=VALUE, not {quote(wrong[0])}", "--label")
+        return dict(label.split("=", 1) for label in value)
     if key in ("remove_hosts", "renew_keys"):
         # As `tenant show` prints a host, it has its ID too.
         return [host.partition(",")[0] for host in value]
@@ -82,6 +92,11 @@ def _request(options: dict[str, Any]) -> dict[str, Any]:
 
 def _bandwidth(tenant: Tenant) -> str | None:
     return f"{format_size(tenant.max_bytes_per_s)}/s" if tenant.max_bytes_per_s else None
+
+
+def _progress(copy: CopyProgress) -> str:
+    waits = ". It ends once the hosts have gone" * copy.waits_for_hosts
+    return f"{copy.action}, {copy.copied_bytes / copy.size_bytes:.0%}{waits}"
 
 
 def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
@@ -104,6 +119,9 @@ def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
         ("Authentication", tenant.auth),
         ("TLS", "required" if tenant.tls else "none"),
+        *([("Own snapshots", f"up to {tenant.max_snapshots}")] if tenant.max_snapshots else ()),
+        *(("Label", f"{key}={value}") for key, value in sorted(tenant.labels.items())),
+        *([("Copying", _progress(tenant.copying))] if tenant.copying else ()),
         ("Subsystem", tenant.connect.subnqn),
         *(("Host", host) for host in hosts or ["hidden" if tenant.hosts_hidden else "none"]),
         *(("Connected", each) for each in connected),
@@ -117,19 +135,40 @@ def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
     return [*lines, "", tenant.connect.command] if tenant.connect.command else lines
 
 
-@click.group(cls=LazyGroup, modules={"connect": ["connect", "disconnect"], "keys": ["keys"]})
+@click.group(
+    cls=LazyGroup,
+    modules={
+        "connect": ["connect", "disconnect"],
+        "images": ["import", "export"],
+        "keys": ["keys"],
+        "moves": ["move"],
+    },
+)
 @server_options
 def tenant_command() -> None:
-    """Register, change, connect and remove tenants.
+    """Register, change, connect, move and remove tenants.
 
     A tenant is one volume, with the hosts that may connect to it and the terms of its service.
     """
 
 
+def _watching(get: Callable[[], Tenant]) -> AbstractContextManager[None]:
+    from nvmeopf.cli.progress import watching
+
+    return watching(lambda: [get()])
+
+
 @tenant_command.command()
 @click.argument("name")
 @click.option("--class", "class", required=True, **_CLASS)
-@click.option("--size", metavar="SIZE", required=True, help="Its volume's size, such as 10GiB.")
+@click.option(
+    "--size",
+    metavar="SIZE",
+    help="Its volume's size, such as 10GiB. It is required without --from.",
+)
+@click.option(
+    "--from", "from", metavar="TENANT@SNAPSHOT", help="Start with a copy of this snapshot's data."
+)
 @click.option("--block-size", metavar="512|4096", help="It cannot change later. Default: 4096.")
 @_terms
 @click.option(
@@ -149,27 +188,37 @@ def tenant_command() -> None:
 def add(**options: Any) -> None:
     """Register the tenant NAME with a new volume, and print how to connect to it."""
     new = parse(NewTenant, _request(options))
-    tenant = backend().tenants.create(new)
+    tenants = backend().tenants
+    with _watching(partial(tenants.get, new.name)) if new.source else nullcontext():
+        tenant = tenants.create(new)
     show(tenant, *_lines(tenant))
 
 
 @tenant_command.command()
-@click.option("--target", metavar="NAME", help="List only the tenants on this target.")
+@click.option("--target", metavar="NAME", help="Only those on this target.")
+@click.option("--device", metavar="[TARGET/]DEVICE", help="Only those on this device.")
+@click.option("--class", "class", metavar="latency|throughput", help="Only those of this class.")
+@click.option("--label", metavar="KEY[=VALUE]", multiple=True, help="Only those with this label.")
+@click.option("--state", type=click.Choice(get_args(TenantState)), help="Only those in this state.")
 @common_options
-def list_command(target: str | None) -> None:
+def list_command(state: str | None, **filters: Any) -> None:
     """List the tenants."""
-    opf = backend()
-    tenants = list(every(partial(opf.tenants.page, target=target)))
+    opf, only = backend(), parse(TenantFilter, _request(filters))
+    tenants = [
+        it for it in every(partial(opf.tenants.page, only=only)) if state in (None, it.state)
+    ]
+    has_labels = any(each.labels for each in tenants)
     rows = [
         [
             *(each.name, each.tenant_class, each.state, f"{each.target}/{each.device}"),
             *(format_size(each.size_bytes), each.weight, each.window, each.max_iops),
             *(_bandwidth(each), p99_target(each)),
+            *[",".join(map("=".join, sorted(each.labels.items()))) or None] * has_labels,
         ]
         for each in tenants
     ]
     headings = ["Tenant", "Class", "State", "Device", "Size", "Weight", "Window"]
-    headings += ["IOPS cap", "Bandwidth cap", "p99 target"]
+    headings += ["IOPS cap", "Bandwidth cap", "p99 target", *["Labels"] * has_labels]
     show(tenants, TextTable(headings, rows, numbers=range(4, 9)))
     # With no cluster either, the store may have been lost.
     if not tenants and not opf.cluster.spec().targets:
@@ -209,14 +258,18 @@ def show_command(name: str) -> None:
     multiple=True,
     help="Give this host new keys, and cut its connections.",
 )
+@click.option("--remove-label", metavar="KEY", multiple=True, help="Take this label away.")
 @yes_option
 @common_options
-def set_command(name: str, yes: bool, **options: Any) -> None:
+def set_command(name: str, remove_label: tuple[str, ...], yes: bool, **options: Any) -> None:
     """Change the tenant NAME at once, even while it does I/O.
 
     What is left out stays as it is. --allow replaces the whole list of addresses.
     """
-    if not (request := _request(options)):
+    request = _request(options)
+    if remove_label:
+        request["labels"] = dict.fromkeys(remove_label) | request.get("labels", {})
+    if not request:
         raise InputError("nothing to change; see nvmeopf tenant set --help")
     change, tenants = parse(TenantChange, request), backend().tenants
     if not yes:
@@ -228,20 +281,32 @@ def set_command(name: str, yes: bool, **options: Any) -> None:
 
 @tenant_command.command()
 @click.argument("name")
+@click.argument("new_name")
+@common_options
+def rename(name: str, new_name: str) -> None:
+    """Call the tenant NAME by NEW_NAME. It keeps its NQN, and its hosts see nothing."""
+    tenant = backend().tenants.rename(name, parse(Rename, {"name": new_name}))
+    show(tenant, f"Renamed {name} to {new_name}.")
+
+
+@tenant_command.command()
+@click.argument("name")
+@click.option("--with-snapshots", is_flag=True, help="DESTROY its snapshots too, if it has any.")
 @yes_option
 @common_options
-def rm(name: str, yes: bool) -> None:
+def rm(name: str, with_snapshots: bool, yes: bool) -> None:
     """Remove the tenant NAME: cut its hosts off and DESTROY its data."""
     tenants = backend().tenants
     if not yes:
         effect = f"destroys {name}'s {format_size(tenants.get(name).size_bytes)} volume"
+        effect += " and its snapshots" * with_snapshots
         output.confirm(effect, cut_off(if_known(tenants.connections, name), is_done=False))
     waiting = f"Wiping {name}'s volume. After a minute, the target goes on with that by itself."
     notice = Timer(_QUIET_SECONDS, notify, [waiting])
     if not output.wants_json():
         notice.start()
     try:
-        done = tenants.delete(name)
+        done = tenants.delete(name, with_snapshots=with_snapshots)
     finally:
         notice.cancel()
     lines = *cut_off(done.disconnected), f"Removed {name}."

@@ -16,6 +16,8 @@ from nvmeopf.reconciler.target import StoredTarget, check_cores, launch_config
 from nvmeopf.schema.base import model_of
 from nvmeopf.schema.cluster import LINK_LOCAL, NodeSpec
 from nvmeopf.schema.status import Change, Difference
+from nvmeopf.spdk.devices import LABEL_SIZE, MAX_GROWN_EXTENTS
+from nvmeopf.spdk.live import release_of
 from nvmeopf.store import queries
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import Inventory, Usage
@@ -24,6 +26,7 @@ from nvmeopf.system import commands
 from nvmeopf.system.health import runs_program
 from nvmeopf.system.installed import installed_spdk
 from nvmeopf.system.machine import free_port
+from nvmeopf.units import format_size
 from nvmeopf.validation import quote
 
 DOWN_FIRST = "cannot change while the target runs: stop it by name, or run nvmeopf down first"
@@ -66,7 +69,7 @@ class Proposal:
 
     def tenant_count(self, device: DeviceRow) -> int:
         usage = self.old.usage.get((device.target_name, device.name))
-        return usage.classes.total() if usage else 0
+        return usage.classes.total() + usage.copies if usage else 0
 
     def has_moved(self, target: StoredTarget) -> bool:
         """Whether its node has another `ssh`, which may be another name for the same machine."""
@@ -90,7 +93,14 @@ class Proposal:
         if self.adopt and stored.kind == "file" and not stored.size:
             return True
         before, after = ((*row.medium, row.core, row.scratch) for row in (stored, device))
-        return before != after or device.size not in (0, stored.size)
+        return before != after or (device.size not in (0, stored.size) and not self.grows(device))
+
+    def grows(self, device: DeviceRow) -> bool:
+        """Whether it is a stored file that gets larger, which the reconciler sees to."""
+        stored = self.stored(device)
+        if not stored or not self.keeps_medium(device) or device.kind != "file" or device.scratch:
+            return False
+        return bool(stored.uuid.int) and device.size > stored.size
 
     def needs_opening(self, device: DeviceRow) -> bool:
         """Whether it is changed. When adopting, so is any device without tenants."""
@@ -111,7 +121,7 @@ class Proposal:
         settings = attrgetter("node.ssh", "node.address", "port", "cores")
         if not stored or settings(stored) != settings(target.row):
             return True
-        is_changed = any(map(self.is_changed, target.row.devices))
+        is_changed = any(self.is_changed(it) or self.grows(it) for it in target.row.devices)
         return self.changes_spdk(target) or is_changed or bool(self.retuned_drive(target))
 
     def retuned_drive(self, target: StoredTarget) -> DeviceRow | None:
@@ -157,14 +167,15 @@ def _check_wiped(target: StoredTarget, usage: Usage) -> None:
 
 def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None:
     old, target = usage.device, proposal.old_target(usage.device.target_name)
-    count = usage.classes.total()
+    count = usage.classes.total() + usage.copies
     # A node that is gone for good can never confirm its tenants' deletion. One whose target stays
     # may come back, and must then still find them to be cut off.
     is_given_up = old.target_name in proposal.removed_targets
     if is_given_up and count == usage.deleting > 0 and _is_lost(target):
         return
     if count:
-        holds = f"{usage.name} holds {count} tenant{'s' * (count > 1)}"
+        what = "volume" if usage.copies else "tenant"
+        holds = f"{usage.name} holds {count} {what}{'s' * (count > 1)}"
         if not new:
             stop = f". To move it, first run nvmeopf target stop {old.target_name}"
             hint = stop if proposal.adopt and target.is_served() else ""
@@ -173,8 +184,10 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
             raise ConflictError(f"{holds}; remove them before it is erased", "erase")
         if new.scratch:
             raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
-        if new.kind != old.kind or new.size not in (0, old.size):
-            raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
+        if new.kind != old.kind or (new.size not in (0, old.size) and not proposal.grows(new)):
+            raise ConflictError(
+                f"{holds}, and keeps its kind and size. Only a file can grow", device_field(new)
+            )
     elif usage.wiping and (not new or new.scratch or new.medium != old.medium):
         _check_wiped(target, usage)
     elif old.unknown_volumes and new and new.scratch:
@@ -195,8 +208,20 @@ def check_kept(proposal: Proposal, moving: Collection[tuple[str, str]]) -> None:
             _check_kept(proposal, usage, wanted.get(key))
 
 
+def _check_growth(target: StoredTarget, stored: DeviceRow, device: DeviceRow) -> None:
+    field, most = device_field(device, "size"), LABEL_SIZE + MAX_GROWN_EXTENTS * stored.extent_size
+    if device.size > most:
+        raise InputError(f"this device can grow only to {format_size(most)}", field)
+    if target.daemon.pid and not release_of(target.daemon.endpoint).copies:
+        raise ConflictError(
+            f"needs a newer data path: run nvmeopf target restart {target.name}", field
+        )
+
+
 def check_devices(proposal: Proposal, target: StoredTarget) -> None:
     for device in target.row.devices:
+        if proposal.grows(device) and (stored := proposal.stored(device)):
+            _check_growth(target, stored, device)
         if proposal.is_changed(device):
             erase = device.full_name in proposal.erase
             check_device(target, device, may_be_away=not proposal.may_be_made(device), erase=erase)

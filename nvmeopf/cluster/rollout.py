@@ -45,13 +45,14 @@ from nvmeopf.reconciler.devices import (
     unknown_volumes_problem,
     volume_count,
 )
+from nvmeopf.reconciler.saved_calls import forget_device
 from nvmeopf.reconciler.target import NOT_STOPPED, StoredTarget, ensure_running
 from nvmeopf.schema.cluster import ClusterSpec
 from nvmeopf.schema.status import Change
 from nvmeopf.spdk.live import Record
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import inventory
-from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, DeviceRow, NodeRow, TargetRow, TenantRow
 from nvmeopf.system import block_devices, commands, drives
 
 # By the target and name of the device that the tenants leave.
@@ -108,8 +109,9 @@ def store_moves(session: Session, proposal: Proposal, moves: Moves) -> None:
         is_stored = new.target_name in proposal.old.targets
         session.merge(new if is_stored else proposal.targets[new.target_name].row)
         session.flush()
-        tenants = update(TenantRow).filter_by(target_name=target, device_name=device)
-        session.execute(tenants.values(target_name=new.target_name, device_name=new.name))
+        for table in (TenantRow, CopyRow):
+            rows = update(table).filter_by(target_name=target, device_name=device)
+            session.execute(rows.values(target_name=new.target_name, device_name=new.name))
 
 
 @contextmanager
@@ -301,7 +303,7 @@ def _fill_in(proposal: Proposal) -> None:
     for device in proposal.devices.values():
         _keep_calibration(proposal, device)
         if (stored := proposal.stored(device)) and not proposal.is_changed(device):
-            device.size = stored.size
+            device.size = device.size if proposal.grows(device) else stored.size
         elif device.scratch:
             take_label(device, NO_LABEL)
 
@@ -313,7 +315,8 @@ def _save(proposal: Proposal, moves: Moves) -> None:
         store_moves(session, proposal, moves)
         for target, device in proposal.retired_devices:
             # Only deleted tenants, whose space will now never be handed out.
-            session.execute(delete(TenantRow).filter_by(target_name=target, device_name=device))
+            for table in (TenantRow, CopyRow):
+                session.execute(delete(table).filter_by(target_name=target, device_name=device))
         for each in proposal.targets.values():
             session.merge(each.row)
             session.flush()
@@ -329,7 +332,10 @@ def _retire(proposal: Proposal) -> None:
     in_parallel(_stop, map(proposal.old_target, proposal.removed_targets))
     for key in proposal.retired_devices:
         if key[0] not in proposal.removed_targets:
-            StoredDevice(proposal.old_target(key[0]), proposal.old.usage[key].device).close()
+            target = proposal.old_target(key[0])
+            StoredDevice(target, proposal.old.usage[key].device).close()
+            with suppress(NodeError):
+                forget_device(target, key[1])
 
 
 def _not_in_service(proposal: Proposal) -> list[tuple[str, str]]:

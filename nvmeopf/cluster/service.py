@@ -8,21 +8,21 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from nvmeopf.cluster import backup, layout, lifecycle, stats, status
+from nvmeopf.cluster import backup, layout, lifecycle, stats, status, upgrade
 from nvmeopf.cluster.calibration import calibrate
 from nvmeopf.cluster.doctor.diagnosis import diagnose, store_fault
 from nvmeopf.cluster.proposal import Proposal, adoptions, places, starts
 from nvmeopf.cluster.rollout import preview, propose, roll_out
 from nvmeopf.errors import ConflictError, InputError, NotFoundError, StoreError
 from nvmeopf.nodes.fleet import in_parallel
+from nvmeopf.reconciler.reconcile import finish_work
 from nvmeopf.reconciler.target import StoredTarget
-from nvmeopf.reconciler.tenants import wipe_all
 from nvmeopf.schema import cluster as schema
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
 from nvmeopf.schema.calibration import Calibrate, Calibrated
 from nvmeopf.schema.cluster import Up
 from nvmeopf.schema.hosts import Connection
-from nvmeopf.schema.status import Change, Device, Diagnosis, Node, Status, Target, UpResult
+from nvmeopf.schema.status import Change, Device, Diagnosis, Node, Status, Target, Upgrade, UpResult
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import inventory
@@ -123,7 +123,7 @@ class ClusterService:
         else:
             with self._changing("cluster.up", "", request):
                 changes = bring_up(context, request)
-            in_parallel(wipe_all, StoredTarget.all(context))
+            in_parallel(finish_work, StoredTarget.all(context))
         return UpResult(**dict(self.status()), changes=changes)
 
     def down(self) -> Status:
@@ -198,7 +198,7 @@ class ClusterService:
     def start_target(self, name: str) -> Target:
         with self._changing("target.start", name, None):
             lifecycle.start_by_name(target := self._stored_target(name))
-        wipe_all(target)
+        finish_work(target)
         return self.target(name)
 
     def stop_target(self, name: str) -> Target:
@@ -212,8 +212,13 @@ class ClusterService:
         with self._changing("target.restart", name, None):
             cut_off = lifecycle.end(target := self._stored_target(name))
             lifecycle.start_by_name(target)
-        wipe_all(target)
+        finish_work(target)
         return self.target(name).model_copy(update={"disconnected": cut_off})
+
+    def restart_outdated(self) -> Upgrade:
+        """Restart each target that runs an older data path, until one does not come back."""
+        with self._changing("cluster.upgrade", "", None):
+            return upgrade.restart_outdated(self._context)
 
     def devices(
         self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
@@ -237,6 +242,16 @@ class ClusterService:
         with self._editing("device.add", f"{target}/{new.name}", new, within) as spec:
             _add(_member(spec["targets"], "target", target)["devices"], "device", new.name, new)
         return self.device(target, new.name)
+
+    def update_device(self, target: str, name: str, change: schema.DeviceChange) -> Device:
+        """Grow a file, under I/O. If its target is stopped by name, it grows at the next start."""
+        within = f"targets.{target}.devices.{name}"
+        with self._editing("device.update", f"{target}/{name}", change, within) as spec:
+            device = _member(_member(spec["targets"], "target", target)["devices"], "device", name)
+            if device["kind"] != "file" or change.size < (device["size"] or 0):
+                raise ConflictError("only a file can change its size, and it can only grow", "size")
+            device["size"] = change.size
+        return self.device(target, name)
 
     def calibrate(self, target: str, name: str, request: Calibrate | None = None) -> Calibrated:
         """Measure an idle device on a temporary volume, and store and apply the result."""

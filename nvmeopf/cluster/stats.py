@@ -3,14 +3,14 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from nvmeopf.errors import RpcError, TargetError
+from nvmeopf.errors import RpcError, StoreError, TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget
@@ -32,13 +32,15 @@ class _Placed(NamedTuple):
     """The little that is needed of a tenant's row, of which there may be thousands."""
 
     name: str
+    first_name: str
     uuid: UUID
     target: str
     device: str
 
 
 def _placed(context: Context, target: str | None) -> list[_Placed]:
-    columns = TenantRow.name, TenantRow.uuid, TenantRow.target_name, TenantRow.device_name
+    row = TenantRow
+    columns = row.name, row.first_name, row.uuid, row.target_name, row.device_name
     with context.database.transaction() as session:
         rows = session.execute(queries.visible(context, target).with_only_columns(*columns))
         return list(map(_Placed._make, rows))
@@ -126,7 +128,7 @@ def _core_stats(target: StoredTarget) -> list[CoreStats]:
 def _ask(
     target: StoredTarget, tenants: Sequence[_Placed | TenantRow], precision: int = _PRECISION
 ) -> list[TenantStats]:
-    names = {SUBNQN_PREFIX + volume_name(each.name, each.uuid): each.name for each in tenants}
+    names = {SUBNQN_PREFIX + volume_name(it.first_name, it.uuid): it.name for it in tenants}
     only = next(iter(names)) if len(names) == 1 else None
     return [
         TenantStats(
@@ -195,17 +197,27 @@ def all_stats(
     )
 
 
+def tenant_names(target: StoredTarget) -> Callable[[str], str]:
+    """Names the tenant of a volume or a subsystem. Only a renamed one needs the store for that."""
+    renamed = {}
+    with suppress(StoreError, ValueError):
+        rows = target.tenants(TenantRow.name != TenantRow.first_name)
+        renamed = {row.volume: row.name for row in rows}
+    return lambda volume: renamed.get(volume.removeprefix(SUBNQN_PREFIX)) or tenant_name(volume)
+
+
 def connected(target: StoredTarget, subnqn: str | None = None) -> list[Connection]:
-    """To one tenant or to all. The store is not asked, since a subsystem's NQN names its tenant."""
+    """To one tenant or to all."""
     if target.is_away:
         raise TargetError(f"target {target.name}: {OUT_OF_REACH}")
     if not target.daemon.pid:
         return []
     hidden = HIDDEN if target.context.role == "viewer" else None
     queues: Counter[tuple[str, str, str]] = Counter()
+    names = tenant_names(target)
     for each in controllers(target.daemon.endpoint, subnqn):
         if each["subnqn"].startswith(SUBNQN_PREFIX):
-            tenant = tenant_name(each["subnqn"])
+            tenant = names(each["subnqn"])
             queues[tenant, each["hostnqn"], each["address"]] += each["io_queues"]
     return [
         Connection(tenant=tenant, hostnqn=hidden or hostnqn, address=address, io_queues=count)

@@ -9,14 +9,14 @@ from functools import partial
 from sqlalchemy import select
 
 from nvmeopf.cluster.backup import lost_store
-from nvmeopf.cluster.stats import channels, sharing
+from nvmeopf.cluster.stats import channels, sharing, tenant_names
 from nvmeopf.errors import NodeError, RpcError, StoreError, TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.marks import GET_MARKS, marks_problem
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.base import model_of
 from nvmeopf.schema.calibration import DeviceProfile
-from nvmeopf.schema.fields import SUBNQN_PREFIX, tenant_name
+from nvmeopf.schema.fields import SUBNQN_PREFIX
 from nvmeopf.schema.stats import Sharing
 from nvmeopf.schema.status import Device, Status, Target, TargetState
 from nvmeopf.spdk import rpc
@@ -41,10 +41,11 @@ class LiveProblems:
     smart: dict[str, Record] = field(default_factory=dict)
 
 
-def _device_problems(device: Record) -> Iterator[str]:
+def _device_problems(target: StoredTarget, device: Record) -> Iterator[str]:
     if "problem" in device:
         yield device["problem"]
-    lost = [tenant_name(it["name"]) for it in device["volumes"] if it.get("lost_writes")]
+    lost = [it["name"] for it in device["volumes"] if it.get("lost_writes")]
+    lost = list(map(tenant_names(target), lost)) if lost else []
     if lost or device.get("lost_writes"):
         yield (
             f"a sync has failed, so writes of {', '.join(sorted(lost))} may be lost, and their "
@@ -62,9 +63,9 @@ def _lost_drives(target: StoredTarget, devices: list[Record]) -> dict[str, str]:
     return dict.fromkeys(names - {each["bdev"] for each in devices}, problem)
 
 
-def _queue_problem(limits: Record) -> str | None:
+def _queue_problem(target: StoredTarget, limits: Record) -> str | None:
     def holder(name: str) -> str:
-        return tenant_name(name) if name.startswith(SUBNQN_PREFIX) else name
+        return tenant_names(target)(name) if name.startswith(SUBNQN_PREFIX) else name
 
     if not limits["at_limit"]:
         return None
@@ -87,8 +88,8 @@ def live_problems(target: StoredTarget, *, volumes: bool = True) -> LiveProblems
         return LiveProblems()
     if isinstance(devices, RpcError):
         return LiveProblems()
-    found = {each["bdev"]: ". Also, ".join(_device_problems(each)) for each in devices}
-    queue_problem = None if isinstance(limits, RpcError) else _queue_problem(limits)
+    found = {each["bdev"]: ". Also, ".join(_device_problems(target, each)) for each in devices}
+    queue_problem = None if isinstance(limits, RpcError) else _queue_problem(target, limits)
     return LiveProblems(
         queue_problem or marks_problem(target, marks),
         {name: text for name, text in found.items() if text} | _lost_drives(target, devices),
@@ -115,6 +116,9 @@ def _warning(target: StoredTarget, usage: Usage, found: Inventory) -> str | None
             f"it has volumes that the store does not know ({listed}). nvmeopf up --adopt takes "
             "back each one whose name no tenant has"
         )
+    if usage.device.draining:
+        again = "It still has volumes: drain it again" if usage.reserved else "It is empty"
+        return f"it is drained, and takes nothing new until: nvmeopf device undrain. {again}"
     if usage.reserved and usage.device.is_volatile:
         what = "a model" if usage.device.kind == "model" else "memory"
         return f"it is {what}: its tenants' data ends with the target"
@@ -188,7 +192,7 @@ def _state(target: StoredTarget, process: TargetInstance | None) -> tuple[Target
         return "failed", target.row.problem or "it has died: run nvmeopf up"
     if not target.is_restored(process):
         is_unattended = target.should_run and not target.context.is_changing(target.name)
-        alone = "it has started again without its tenants: run nvmeopf up"
+        alone = "it has started again, and has not restored all its tenants: run nvmeopf up"
         return "starting", target.row.problem or (alone if is_unattended else None)
     if not target.daemon.answers():
         return "unresponsive", f"it does not answer (pid {process.pid})"
@@ -261,6 +265,24 @@ def tenant_problems(context: Context) -> dict[str, str]:
     return {row.name: context.shown(str(row.problem)) for row in rows}
 
 
+def _open_to_removed_hosts(context: Context, targets: list[Target]) -> Iterator[str]:
+    """A target that has missed a change goes on as it was, even through a reboot."""
+    missing = {
+        each.name
+        for each in targets
+        if each.state != "stopped"
+        and (each.state != "running" or not context.is_changing(each.name))
+    }
+    unfinished = select(TenantRow).where(TenantRow.state.in_(("updating", "deleting")))
+    for row in context.database.read(unfinished.order_by(TenantRow.name)):
+        hosts = [each["hostnqn"] for each in row.hosts] if row.state == "deleting" else row.shut_out
+        if hosts and row.target_name in missing:
+            yield context.shown(
+                f"tenant {row.name}: the target {row.target_name} may still let in the removed "
+                f"host {' and '.join(hosts)} as before, until nvmeopf up or serve reaches it"
+            )
+
+
 def status(context: Context) -> Status:
     found = inventory(context)
     targets = in_parallel(partial(target_view, context, found), found.targets)
@@ -271,6 +293,7 @@ def status(context: Context) -> Status:
             *(f"target {target.name}: {target.problem}" for target in targets if target.problem),
             *(f"{name}: {device.problem}" for name, device in devices.items() if device.problem),
             *(f"tenant {name}: {problem}" for name, problem in tenant_problems(context).items()),
+            *_open_to_removed_hosts(context, targets),
         ],
         warnings=[
             *(f"target {target.name}: {target.warning}" for target in targets if target.warning),

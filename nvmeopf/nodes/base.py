@@ -1,6 +1,5 @@
 """A node is a machine on which to call the functions of `system`: this one, or one over SSH."""
 
-import base64
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -60,7 +59,7 @@ class BaseNode(ABC):
     ) -> _Result:
         """Call a module-level function on the node.
 
-        Arguments are JSON's types and paths. The result may also hold dataclasses, and is
+        Arguments are JSON's types, bytes and paths. The result may also hold dataclasses, and is
         rebuilt by its annotation. Our own errors and OSError arrive as themselves.
         """
         return cast(_Result, self._call(function, args, kwargs))
@@ -88,8 +87,7 @@ class BaseNode(ABC):
         partial = destination.with_name(f".{destination.name}.partial")
         with source.open("rb") as file:
             for offset in range(0, os.fstat(file.fileno()).st_size or 1, _CHUNK):
-                chunk = base64.b64encode(file.read(_CHUNK)).decode()
-                self.call(commands.write_chunk, partial, offset, chunk)
+                self.call(commands.write_chunk, partial, offset, file.read(_CHUNK))
         self.call(commands.move_into_place, partial, destination, source.stat().st_mode & 0o777)
 
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from uuid import UUID
 
-from nvmeopf.errors import ConflictError, ForbiddenError, InputError, NodeError
+from nvmeopf.errors import ConflictError, ForbiddenError, InputError, NodeError, RpcError
 from nvmeopf.nodes.base import LOCAL, BaseNode
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.fields import BLOCK_SIZE
 from nvmeopf.spdk.desired import DesiredDevice
-from nvmeopf.spdk.devices import TargetDevice
-from nvmeopf.spdk.live import Record
+from nvmeopf.spdk.devices import LABEL_SIZE, TargetDevice
+from nvmeopf.spdk.live import Live, Record
 from nvmeopf.spdk.probe import is_temporary
 from nvmeopf.store.context import Context
 from nvmeopf.store.tables import DeviceRow
@@ -68,6 +68,21 @@ class StoredDevice(TargetDevice):
             and row.core in (None, label["core"])
         )
 
+    def grow(self, live: Live) -> bool:
+        """Give a file that is open the size that the store has for it. True if it was smaller."""
+        row = self.row
+        if row.kind != "file" or row.problem or not self.path or not live.release.copies:
+            return False
+        if LABEL_SIZE + row.capacity + row.extent_size > row.size:
+            return False
+        try:
+            self.target.node.call(files.extend, self.path, row.size)
+            self.target.call("opf_device_grow", bdev=self.name)
+        except (RpcError, OSError) as error:
+            row.problem = f"it cannot grow to {format_size(row.size)}: {error}"
+        row.capacity = self.open_label()["size"]
+        return True
+
     def create_file(self, undo: ExitStack) -> None:
         """Make the sparse file, unless there is one with something in it."""
         if self.row.kind != "file" or not (file := self.path):
@@ -110,7 +125,9 @@ def _check_file(target: StoredTarget, device: DeviceRow, path: Path, may_be_away
         raise InputError(f"there is no folder {path.parent}", field)
     if found.size:
         if device.size not in (0, found.size):
-            problem = f"{path} has {format_size(found.size)}, and a device cannot be resized"
+            problem = (
+                f"{path} has {format_size(found.size)}, which must be its size when it is added"
+            )
             raise InputError(problem, device_field(device, "size"))
         device.size = found.size - found.size % BLOCK_SIZE
 

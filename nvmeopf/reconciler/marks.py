@@ -22,6 +22,11 @@ def marks_problem(target: StoredTarget, answer: object) -> str | None:
     return f"it runs an older data path, which cannot mark connections. Run {restart}"
 
 
+def every_mark(target: StoredTarget) -> list[rpc.Call]:
+    marks = (target.row.marks or Marks()).model_dump()
+    return [("opf_set_mark", {"class": name, **mark}) for name, mark in marks.items()]
+
+
 def calls_to_mark(target: StoredTarget) -> list[rpc.Call]:
     """There are none for a target that is too old. It serves its tenants unmarked."""
     (present,) = rpc.call_all(target.daemon.endpoint, [GET_MARKS], timeout=10)
@@ -29,11 +34,8 @@ def calls_to_mark(target: StoredTarget) -> list[rpc.Call]:
         return []
     if isinstance(present, RpcError):
         raise present
-    return [
-        ("opf_set_mark", {"class": name, **mark})
-        for name, mark in (target.row.marks or Marks()).model_dump().items()
-        if mark != present[name]
-    ]
+    there = [{"class": name, **mark} for name, mark in present.items()]
+    return [call for call in every_mark(target) if call[1] not in there]
 
 
 def restore_marks(target: StoredTarget) -> None:

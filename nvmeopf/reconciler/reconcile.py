@@ -1,12 +1,13 @@
 """Makes one target match the store: its process, its devices and its tenants."""
 
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from sqlalchemy import select
-
 from nvmeopf.errors import BuildError, InputError, RpcError, TargetError, UnreachableError
-from nvmeopf.reconciler import records
+from nvmeopf.reconciler import copies, records, saved_calls
+from nvmeopf.reconciler.adoption import adopt_volumes
 from nvmeopf.reconciler.devices import (
     KEEP_ONE,
     StoredDevice,
@@ -18,16 +19,17 @@ from nvmeopf.reconciler.devices import (
 )
 from nvmeopf.reconciler.marks import restore_marks
 from nvmeopf.reconciler.target import OUT_OF_REACH, StoredTarget, ensure_running
-from nvmeopf.reconciler.tenants import converge
+from nvmeopf.reconciler.tenants import WIPE_WAIT_SECONDS, converge, wipe_all
 from nvmeopf.reconciler.windows import WindowPicker, repick
 from nvmeopf.schema.fields import SUBNQN_PREFIX
 from nvmeopf.spdk.apply import apply, try_apply
+from nvmeopf.spdk.copies import OVER
 from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import Live, Record, observe
 from nvmeopf.spdk.probe import is_temporary, remove_temporary
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import save
-from nvmeopf.store.tables import DeviceRow, TenantRow
+from nvmeopf.store.tables import CopyRow, DeviceRow, TenantRow
 from nvmeopf.system import block_devices, commands, drives
 
 
@@ -114,21 +116,9 @@ def _open_device(device: StoredDevice, live: Live) -> str | None:
     return problem
 
 
-def _adopt(target: StoredTarget, live: Live) -> None:
-    """Store the tenants that the devices' labels describe and the store lacks."""
-    stored = {device.name for device in target.row.served_devices}
-    with target.context.database.transaction() as session:
-        uuids = set(session.scalars(select(TenantRow.uuid)))
-        names = set(session.scalars(select(TenantRow.name).where(TenantRow.state != "wiping")))
-        for (device, _), volume in live.volumes.items():
-            if device in stored and not volume["wiping"]:
-                row = records.from_label(target.name, device, volume)
-                if row and row.uuid not in uuids and row.name not in names:
-                    session.add(row)
-                    names.add(row.name)
-
-
-def unknown_volumes(device: DeviceRow, rows: list[TenantRow], live: Live) -> dict[str, int]:
+def unknown_volumes(
+    device: DeviceRow, rows: Sequence[TenantRow | CopyRow], live: Live
+) -> dict[str, int]:
     known = {row.volume for row in rows if row.device_name == device.name}
     return {
         name: volume["size"]
@@ -151,6 +141,7 @@ def restore_sharing(target: StoredTarget, device: DeviceRow, live: Live) -> None
             remove_temporary(target.daemon.endpoint, device.name, name, live)
     if device.name in live.devices:
         apply(target.daemon, Desired(devices=[StoredDevice(target, device).desired]), live)
+        saved_calls.save_device(target, device)
 
 
 def strays(rows: list[TenantRow], live: Live) -> set[str]:
@@ -166,12 +157,23 @@ def _restore_devices(target: StoredTarget) -> Live:
     live = observe(endpoint)
     for device in devices:
         device.problem = _open_device(StoredDevice(target, device), live)
-    if any(device.name not in live.devices for device in devices):
+    grown = [StoredDevice(target, device).grow(live) for device in devices]
+    if any(grown) or any(device.name not in live.devices for device in devices):
         live = observe(endpoint)
     for device in devices:
         if not target.context.is_calibrating(device.full_name):
             restore_sharing(target, device, live)
     return live
+
+
+def _serve(target: StoredTarget, rows: list[TenantRow], live: Live) -> None:
+    """A target that we have just started does not use its saved calls, and has hosts waiting."""
+    if target.is_restored(target.daemon.process):
+        saved_calls.save_all(target, rows, live.release)
+        converge(target, rows, live)
+    else:
+        converge(target, rows, live)
+        saved_calls.save_all(target, rows, live.release)
 
 
 def _restore(target: StoredTarget, adopt: bool) -> None:
@@ -183,17 +185,21 @@ def _restore(target: StoredTarget, adopt: bool) -> None:
     process, live = daemon.process, _restore_devices(target)
     restore_marks(target)
     if adopt:
-        _adopt(target, live)
+        adopt_volumes(target, live)
     rows = target.tenants()
+    copies.settle_all(target, rows, live)
+    volumes: list[TenantRow | CopyRow] = [*rows, *target.copies()]
     with target.context.database.transaction() as session:
         for device in target.row.served_devices:
-            device.unknown_volumes = unknown_volumes(device, rows, live)
+            device.unknown_volumes = unknown_volumes(device, volumes, live)
             session.add(device)
         for row in rows:
             if newer := records.newer_in_label(row, live):
                 save(session, row, newer)
     repick(target, rows)
-    converge(target, rows, live)
+    for row in rows:
+        copies.give_up_filling(target, row, live)
+    _serve(target, rows, live)
     if nqns := strays(rows, live):
         try_apply(daemon, Desired(withdrawn=sorted(nqns)), live)
     pid, instance = (process.pid, process.instance) if process else (None, None)
@@ -211,7 +217,11 @@ def refresh_windows(context: Context, name: str) -> None:
         return
     with context.lock_target(name), suppress(TargetError):
         if (changed := repick(target, target.tenants())) and target.is_served():
-            converge(target, changed, observe(target.daemon.endpoint))
+            live = observe(target.daemon.endpoint)
+            for row in changed:
+                copies.follow(target, row, live)
+            saved_calls.save_tenants(target, changed, live.release)
+            converge(target, changed, live)
 
 
 def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
@@ -231,3 +241,25 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
             target.record(problem=OUT_OF_REACH)
         except (TargetError, BuildError, OSError) as error:
             target.record(problem=str(error))
+
+
+def _unattended_copies(target: StoredTarget) -> set[str]:
+    """The IDs of the copies that no command waits for."""
+    rows = target.copies(CopyRow.state.in_(("creating", "incoming")))
+    owners = {str(row.uuid): row.tenant_uuid for row in rows}
+    owners |= {str(it.filling): it.uuid for it in target.tenants(TenantRow.filling.is_not(None))}
+    return {copy for copy, tenant in owners.items() if not target.context.is_copying(tenant)}
+
+
+def finish_work(target: StoredTarget) -> None:
+    """After reconciling, wait a while for the target's copies and wipes. Hold no lock."""
+    deadline = time.monotonic() + WIPE_WAIT_SECONDS
+    if ids := _unattended_copies(target):
+        with suppress(TargetError):
+            while time.monotonic() < deadline and any(
+                each["state"] not in OVER and copy in ids
+                for copy, each in observe(target.daemon.endpoint).copies.items()
+            ):
+                time.sleep(0.05)
+            reconcile(target.context, target.name)
+    wipe_all(target)

@@ -1,6 +1,7 @@
 """A stored tenant as its target needs it, and as its device's label notes it."""
 
 import time
+from datetime import datetime
 from typing import Any, Literal
 from uuid import UUID
 
@@ -8,16 +9,18 @@ from pydantic import Field, ValidationError, ValidationInfo, field_serializer, f
 
 from nvmeopf.schema import fields
 from nvmeopf.schema.base import model_of
-from nvmeopf.schema.fields import BLOCK_SIZE, DEFAULT_BUDGETS, Name
+from nvmeopf.schema.fields import BLOCK_SIZE, DEFAULT_BUDGETS, Model, Name
 from nvmeopf.schema.hosts import Host
 from nvmeopf.schema.tenants import Terms
 from nvmeopf.spdk.desired import DesiredTenant, Policy
 from nvmeopf.spdk.live import Live, Record
-from nvmeopf.store.tables import TenantRow
+from nvmeopf.store.tables import CopyRow, TenantRow
 from nvmeopf.units import parse_duration
 
 # Until one has been picked.
 _DEFAULT_WINDOWS = {"latency": 1, "throughput": 32}
+# A note leaves these out while they are empty, since all of a device's notes share little room.
+_OPTIONAL = "tls", "key_ids", "tls_key_ids", "labels", "max_snapshots"
 
 
 class TenantSettings(Terms):
@@ -73,7 +76,7 @@ class _Note(TenantSettings):
         return {host.hostnqn: each for host, each in pairs if each}
 
     def text(self) -> str:
-        unused = {key for key in ("tls", "key_ids", "tls_key_ids") if not getattr(self, key)}
+        unused = {key for key in _OPTIONAL if not getattr(self, key)}
         return self.model_dump_json(exclude_none=True, exclude=unused)
 
 
@@ -88,10 +91,12 @@ def desired(row: TenantRow, *, has_data: bool = True) -> DesiredTenant:
     return model_of(
         DesiredTenant,
         row,
+        name=row.first_name,
         device=row.device_name,
         policy=note.policy(row.auto_window),
         note=note.text(),
         has_data=has_data,
+        is_incomplete=bool(row.filling),
     )
 
 
@@ -101,14 +106,48 @@ def from_label(target: str, device: str, volume: Record) -> TenantRow | None:
         note = _Note.model_validate_json(volume["note"])
     except ValidationError:
         return None
-    uuid = UUID(volume["uuid"])
-    if fields.volume_name(note.name, uuid) != volume["name"]:
+    uuid, first_name = UUID(volume["uuid"]), fields.tenant_name(volume["name"])
+    if fields.volume_name(first_name, uuid) != volume["name"] or not fields.is_name(first_name):
         return None
     place = {"target_name": target, "device_name": device, "size": volume["size"]}
     place["block_size"] = volume.get("block_size", BLOCK_SIZE)
     settings = model_of(TenantSettings, note)
-    identity = {"uuid": uuid, "name": note.name, "revision": note.revision}
+    identity = {
+        "uuid": uuid,
+        "name": note.name,
+        "first_name": first_name,
+        "revision": note.revision,
+    }
     return TenantRow(state="active", keys={}, **identity, **place, **settings.columns())
+
+
+class _SnapshotNote(Model):
+    """The note of a snapshot's volume."""
+
+    version: Literal[1]
+    snapshot: Name
+    tenant: UUID
+    created: datetime
+    by_tenant: bool
+
+
+def snapshot_note(row: CopyRow) -> str:
+    own = {"version": 1, "snapshot": row.name, "tenant": row.tenant_uuid}
+    return model_of(_SnapshotNote, row, **own).model_dump_json()
+
+
+def snapshot_from_label(target: str, device: str, volume: Record) -> CopyRow | None:
+    """The snapshot that a volume's note describes. One that is not whole is to be wiped."""
+    try:
+        note = _SnapshotNote.model_validate_json(volume["note"])
+    except ValidationError:
+        return None
+    row = CopyRow(uuid=UUID(volume["uuid"]), tenant_uuid=note.tenant, name=note.snapshot)
+    row.target_name, row.device_name, row.volume = target, device, volume["name"]
+    row.size, row.block_size = volume["size"], volume["block_size"]
+    row.created, row.by_tenant = note.created, note.by_tenant
+    row.state = "wiping" if volume.get("incomplete") else "ready"
+    return row
 
 
 def newer_in_label(row: TenantRow, live: Live) -> dict[str, Any]:

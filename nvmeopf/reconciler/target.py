@@ -10,11 +10,12 @@ from nvmeopf.nodes.base import BaseNode
 from nvmeopf.spdk.build import Build, build, source_digest
 from nvmeopf.spdk.config import TargetConfig
 from nvmeopf.spdk.daemon import Daemon
+from nvmeopf.spdk.live import await_restored
 from nvmeopf.spdk.probe import Prober
 from nvmeopf.store.context import Context
 from nvmeopf.store.faults import make_room
 from nvmeopf.store.inventory import MAX_TENANTS
-from nvmeopf.store.tables import DeviceRow, NodeRow, TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, DeviceRow, NodeRow, TargetRow, TenantRow
 from nvmeopf.system.health import runs_program
 from nvmeopf.system.installed import CURRENT_BUILD, STATE, Installed, installed_build
 from nvmeopf.system.machine import target_cores
@@ -58,6 +59,11 @@ class StoredTarget:
     def tenants(self, *where: ColumnElement[bool]) -> list[TenantRow]:
         """Its tenants that meet the conditions, including those that are being deleted."""
         query = select(TenantRow).where(TenantRow.target_name == self.name, *where)
+        return self.context.database.read(query)
+
+    def copies(self, *where: ColumnElement[bool]) -> list[CopyRow]:
+        """Its snapshots, and its other volumes that no tenant is served from."""
+        query = select(CopyRow).where(CopyRow.target_name == self.name, *where)
         return self.context.database.read(query)
 
     def record(self, **values: object) -> None:
@@ -115,7 +121,11 @@ class StoredTarget:
         return self.daemon.sources != source_digest()
 
     def is_restored(self, process: TargetInstance | None) -> bool:
-        """Whether that process has been given its devices and tenants."""
+        """Whether that process has its devices and tenants, from us or from its saved calls."""
+        return bool(process and process.has_restored_itself) or self.is_reconciled(process)
+
+    def is_reconciled(self, process: TargetInstance | None) -> bool:
+        """Whether the reconciler has been through with that process."""
         if process and self.row.restored_instance:
             return process.instance == self.row.restored_instance
         return process is not None and process.pid == self.row.restored_pid
@@ -185,6 +195,7 @@ def ensure_running(target: StoredTarget) -> None:
         with target.context.lock_cores(target.row.node.ssh):
             daemon.launch(build, launch_config(target))
         daemon.await_launch()
+    await_restored(daemon.endpoint)
 
 
 def check_cores(target: StoredTarget) -> None:

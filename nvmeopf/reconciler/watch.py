@@ -25,7 +25,7 @@ from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, TargetRow, TenantRow
 
 _TICK_SECONDS = 1
 # Between two full comparisons, and at most between two tries at something broken.
@@ -50,8 +50,9 @@ class _TargetWatch:
         self.thread: threading.Thread | None = None
 
     def _is_stuck(self, target: StoredTarget) -> bool:
-        """Whether a tenant's change is unfinished on two ticks in a row."""
+        """Whether a tenant's change or copy is unfinished on two ticks in a row."""
         unfinished = {(row.uuid, row.state) for row in target.tenants(TenantRow.state != "active")}
+        unfinished |= {(row.uuid, row.state) for row in target.copies(CopyRow.state != "ready")}
         stuck, self._unfinished = unfinished & self._unfinished, unfinished
         return bool(stuck)
 
@@ -85,7 +86,7 @@ class _TargetWatch:
         row, daemon = target.row, target.daemon
         process, last_pid = daemon.process, self._pid
         pid = self._pid = process.pid if process else None
-        is_served = target.is_restored(process)
+        is_served = target.is_reconciled(process)
         is_broken = row.problem or any(device.problem for device in row.devices)
         if target.is_away:
             _log.warning("The node %s is back", row.node_name)
@@ -147,11 +148,12 @@ def drift(target: StoredTarget) -> set[str]:
     """Names of what differs. With no lock held, that includes any change that is under way."""
     daemon = target.daemon
     rows, live = target.tenants(), observe(daemon.endpoint)
+    volumes: list[TenantRow | CopyRow] = [*rows, *target.copies()]
     found, address = strays(rows, live), daemon.listen_address
     found |= {"the automatic windows"} if WindowPicker(target).is_outdated else set()
     found |= {"the marks"} if calls_to_mark(target) else set()
     for device in target.row.served_devices:
-        found |= unknown_volumes(device, rows, live).keys() ^ device.unknown_volumes.keys()
+        found |= unknown_volumes(device, volumes, live).keys() ^ device.unknown_volumes.keys()
         opened, label = StoredDevice(target, device), live.devices.get(device.name)
         if not label or device_problem(opened, label):
             found.add(device.name)

@@ -110,7 +110,7 @@ class DeviceSpec(Input):
     """Of a block device or a file. Left out, a file is under devices/, in the home or in an SSH
     node's state."""
     size: Blocks | None = None
-    """Of memory, of a file that does not exist yet, or of a model, which otherwise has 1GiB."""
+    """Of memory, of a file, which can grow later, or of a model, which otherwise has 1GiB."""
     pci: Annotated[str, BeforeValidator(_pci), Field(examples=["0000:5e:00.0"])] | None = None
     """Of a drive."""
     write_zeroes: _Flag | None = None
@@ -136,6 +136,11 @@ class DeviceSpec(Input):
         if not isinstance(data, dict):
             return data
         return {**data, "path": str(data["path"])} if isinstance(data.get("path"), Path) else data
+
+
+class DeviceChange(Input):
+    size: Blocks
+    """Only a file can grow, and no device can shrink."""
 
 
 class TargetSpec(Input):

@@ -30,6 +30,8 @@ class Device(Output):
     path: str | None
     pci: str | None = None
     scratch: bool = False
+    draining: bool = False
+    """It takes no new volume."""
     capacity_bytes: int
     """What volumes can have, after the label."""
     free_bytes: int
@@ -109,6 +111,18 @@ class UpResult(Status):
     """The status after `up`. With `check` it is the status as it still is."""
 
     changes: list[Change] = Field(default=[])
+
+
+class Upgrade(Output):
+    """What restarting the outdated targets has done."""
+
+    restarted: list[str]
+    skipped: dict[str, str]
+    """Why each of these was left as it is."""
+    problem: str | None = None
+    """Of the target at which it has stopped."""
+    left: list[str] = Field(default=[])
+    """The outdated targets after that one."""
 
 
 Severity = Literal["error", "warning", "note"]

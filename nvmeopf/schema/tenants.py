@@ -13,13 +13,25 @@ from pydantic import (
     BeforeValidator,
     Field,
     StrictBool,
+    ValidationError,
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import InitErrorDetails
 
 from nvmeopf.errors import ForbiddenError, InputError
 from nvmeopf.schema.base import MAX_SIZE, Blocks, Input, Output, bytes_schema
-from nvmeopf.schema.fields import MAX_DEPTH, Auth, BlockSize, Channel, Name, P99Target, TenantClass
+from nvmeopf.schema.copies import CopyProgress, DeviceName, SnapshotName
+from nvmeopf.schema.fields import (
+    MAX_DEPTH,
+    Auth,
+    BlockSize,
+    Channel,
+    Name,
+    P99Target,
+    TenantClass,
+    is_name,
+)
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.keys import KEY_KINDS, HostKey, key_id, read_key
 from nvmeopf.schema.workload import IoSize, Pattern
@@ -27,8 +39,11 @@ from nvmeopf.units import parse_size
 from nvmeopf.validation import quote
 
 MAX_WEIGHT = 1000
+MAX_LABELS = 16
 
-TenantState = Literal["creating", "active", "updating", "deleting", "failed", "offline"]
+TenantState = Literal[
+    "creating", "active", "updating", "deleting", "restoring", "failed", "offline"
+]
 
 
 def shown_state(stored: Any, problem: str | None, *, is_served: bool) -> TenantState:
@@ -100,6 +115,11 @@ LatencyTarget = Annotated[
     Field(description="The p99 that the target keeps for a latency tenant. Null is none."),
 ]
 
+MaxSnapshots = Annotated[
+    int, Field(strict=True, ge=0, le=1000, description="How many its own tokens may keep.")
+]
+_LabelValue = Annotated[str, Field(max_length=63, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+
 
 class Terms(Input):
     """How a tenant is served."""
@@ -121,6 +141,9 @@ class Terms(Input):
     auth: Auth = "none"
     tls: StrictBool = False
     """Each host gets a TLS key, and can connect only with it."""
+    max_snapshots: MaxSnapshots = 0
+    labels: dict[Name, _LabelValue] = Field(default={}, max_length=MAX_LABELS)
+    """Any keys and values, by which to find it."""
 
     def is_open_to_strangers(self, address: str) -> bool:
         """Whether anybody who reaches its target at `address` may claim a keyless host's NQN."""
@@ -139,9 +162,12 @@ class NewTenant(Terms):
     """A tenant to register."""
 
     name: Name = Field(examples=["db"])
-    size: Blocks
+    size: Blocks = _unset(0)
+    """It is required, unless `from` gives it."""
     block_size: BlockSize = 4096
     """512 suits an image or a program that needs it. It cannot change later."""
+    source: SnapshotName | None = Field(default=None, alias="from")
+    """TENANT@SNAPSHOT. The volume starts as a copy of that, with its block size."""
     hosts: NewHosts = Field(default=[NewHost()])
     """Left out, it gets one host with a new NQN."""
     auth: Auth = _unset("none")
@@ -154,12 +180,30 @@ class NewTenant(Terms):
 
     @model_validator(mode="before")
     @classmethod
+    def _require_size(cls, data: Any) -> Any:
+        if (
+            isinstance(data, dict)
+            and "size" not in data
+            and not data.get("from", data.get("source"))
+        ):
+            missing = InitErrorDetails(type="missing", loc=("size",), input=data)
+            raise ValidationError.from_exception_data(cls.__name__, [missing])
+        return data
+
+    @model_validator(mode="before")
+    @classmethod
     def _split_device(cls, data: Any) -> Any:
         if isinstance(data, dict) and isinstance(data.get("device"), str):
             target, slash, device = data["device"].partition("/")
             if slash and data.get("target") in (None, target):
                 return {**data, "target": target, "device": device}
         return data
+
+
+def _label_filter(text: str) -> str:
+    if not is_name(text.partition("=")[0]) or not text.isprintable():
+        raise ValueError(f"must be written as KEY=VALUE or KEY, not {quote(text)}")
+    return text
 
 
 class TenantChange(Input):
@@ -193,6 +237,20 @@ class TenantChange(Input):
     """A change cuts its hosts' connections before the answer."""
     renew_keys: Annotated[list[Nqn], Field(max_length=MAX_HOSTS)] = _unset()
     """These hosts get new keys, and their connections are cut before the answer."""
+    max_snapshots: MaxSnapshots = _unset()
+    labels: Annotated[dict[Name, _LabelValue | None], Field(max_length=2 * MAX_LABELS)] = _unset()
+    """Sets these labels, and removes those that are null. The others stay."""
+
+
+class TenantFilter(Input):
+    """A tenant must match each key that is given."""
+
+    target: str | None = None
+    device: DeviceName | None = None
+    """DEVICE or TARGET/DEVICE."""
+    tenant_class: TenantClass | None = Field(default=None, alias="class")
+    label: list[Annotated[str, AfterValidator(_label_filter)]] = Field(default=[], max_length=16)
+    """Each is KEY=VALUE, or only a KEY that the tenant must have."""
 
 
 class Connect(Output):
@@ -258,6 +316,10 @@ class Tenant(P99):
     tls: bool = False
     key_ids: list[str] = Field(default=[])
     """The IDs of its hosts' DH-HMAC-CHAP keys and TLS keys."""
+    max_snapshots: int = 0
+    labels: dict[str, str] = Field(default={})
+    copying: CopyProgress | None = None
+    """Null unless a snapshot, a move, a restore or an import is under way."""
     new_keys: list[HostKey] = Field(default=[])
     """Only in the answer to the request that made them."""
     disconnected: Disconnected = Field(default=[])

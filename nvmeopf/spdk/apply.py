@@ -14,12 +14,18 @@ Failures = dict[str, TargetError]
 
 def _tenant_calls(tenant: DesiredTenant, address: dict[str, str], live: Live) -> list[rpc.Call]:
     volume = live.volumes.get((tenant.device, tenant.volume))
+    if tenant.is_incomplete:
+        serving = calls.withdraw(tenant.subnqn, live)
+    else:
+        serving = calls.export(tenant, address, live)
+    if volume and volume.get("standby"):
+        raise TargetError("its move was cut short, and needs both of its devices to be settled")
     if volume and not volume["wiping"]:
         # Growth is last, because it alone cannot be undone.
-        return calls.export(tenant, address, live) + calls.update_volume(tenant, volume)
+        return serving + calls.update_volume(tenant, volume)
     if volume or tenant.has_data:
         raise TargetError(f"its volume is gone from the device {tenant.device}")
-    return [calls.create_volume(tenant), *calls.export(tenant, address, live)]
+    return [calls.create_volume(tenant), *serving]
 
 
 def plan(desired: Desired, address: dict[str, str], live: Live) -> tuple[Plan, Failures]:

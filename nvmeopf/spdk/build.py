@@ -128,7 +128,7 @@ def _toolchain(sources: Path) -> str:
 
 
 @contextmanager
-def _locked(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
+def locked_cache(cache: Path, notify: Callable[[str], None]) -> Iterator[IO[str]]:
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         try:
@@ -224,7 +224,7 @@ def _work_parent(cache: Path) -> Path | None:
 def _job(notify: Callable[[str], None] = lambda _: None) -> Iterator[_Job]:
     cache = cache_dir()
     try:
-        with _locked(cache, notify) as lock, workspace(_work_parent(cache)) as space:
+        with locked_cache(cache, notify) as lock, workspace(_work_parent(cache)) as space:
             ignored = shutil.ignore_patterns("build", "tests")
             shutil.copytree(shipped("datapath"), space.path / "src", ignore=ignored)
             yield _Job(cache, space, lock, notify)
@@ -279,10 +279,33 @@ def pinned_spdk() -> Path:
     return spdk
 
 
-def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:
+def _place_against(spdk: InstalledSpdk) -> Build:
     sources = shipped("datapath")
     digest = _digest(sources, _SOURCES, f"{_toolchain(sources)} {spdk.fingerprint}")
-    result = Build(cache_dir() / f"datapath-{digest}", spdk.release, has_perf=False)
+    return Build(cache_dir() / f"datapath-{digest}", spdk.release, has_perf=False)
+
+
+def _installed(spdk_prefix: Path | str | None = None) -> InstalledSpdk | None:
+    if prefix := spdk_prefix or os.environ.get("NVMEOPF_SPDK_PREFIX"):
+        return installed_spdk(Path(os.path.normpath(expand_user(str(prefix)).absolute())))
+    return None
+
+
+def _place_of_part(goal: str, wrapper: str | None = None, shown: str = "") -> Path:
+    sources = shipped("datapath")
+    context = f"{_toolchain(sources)} {wrapper} {shown}"
+    return cache_dir() / f"{goal}-{_digest(sources, _SOURCES, context)}"
+
+
+def current_builds() -> set[Path]:
+    """Where today's sources and compiler have their builds, but for those made with a wrapper."""
+    spdk, pinned = _places()
+    against = {_place_against(found).path} if (found := _installed()) else set()
+    return {spdk, pinned.path, _place_of_part("files"), _place_of_part("mount")} | against
+
+
+def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:
+    sources, result = shipped("datapath"), _place_against(spdk)
     if not result.path.exists():
         require_packages(sources / "packages-installed.txt")
         with _job(notify) as job:
@@ -299,10 +322,8 @@ def build(
     `notify` is told of each slow step. The target is built against the SPDK that is installed in
     `spdk_prefix`, or else in NVMEOPF_SPDK_PREFIX, or else against our own.
     """
-    if prefix := spdk_prefix or os.environ.get("NVMEOPF_SPDK_PREFIX"):
-        place = os.path.normpath(expand_user(str(prefix)).absolute())
-        return _build_against(installed_spdk(Path(place)), notify)
-    return pinned_build(notify)
+    found = _installed(spdk_prefix)
+    return _build_against(found, notify) if found else pinned_build(notify)
 
 
 def build_part(
@@ -316,13 +337,11 @@ def build_part(
 
     `wrapper` is the mpicc or h5pcc to make it with. `before` is called if it must be made.
     """
-    sources = shipped("datapath")
     try:
         shown = subprocess.check_output([wrapper, "-show"], text=True) if wrapper else ""
     except (OSError, subprocess.CalledProcessError) as error:
         raise BuildError(f"{wrapper} does not run: {error}") from error
-    context = f"{_toolchain(sources)} {wrapper} {shown}"
-    result = cache_dir() / f"{goal}-{_digest(sources, _SOURCES, context)}"
+    result = _place_of_part(goal, wrapper, shown)
     if result.exists():
         return result
     if not shutil.which("make"):

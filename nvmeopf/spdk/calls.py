@@ -52,6 +52,7 @@ def create_volume(tenant: DesiredTenant) -> Call:
     shape = {
         "size": tenant.size,
         "block_size": tenant.block_size if tenant.block_size != BLOCK_SIZE else None,
+        "incomplete": tenant.is_incomplete or None,
     }
     return "opf_volume_create", {**where, **shape, "note": tenant.note}
 

@@ -67,6 +67,7 @@ class Daemon(BaseTarget):
         saved = {"version": 1, "spec": config.model_dump(mode="json"), "sources": source_digest()}
         files = {"spec.json": json.dumps(saved, indent=2)}
         files |= {"owner": f"{self._owner}\n"} if self._owner else {}
+        env = env | {"OPF_RESTORE_FOLDER": supervisor.SAVED_CALLS}
         self.node.call(supervisor.start, self.folder, files, command, env)
 
     def _failed_start(self, reason: str) -> TargetError:

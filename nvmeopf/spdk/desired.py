@@ -91,6 +91,8 @@ class DesiredTenant(Model):
     note: str = ""
     # If so, and its volume is gone, an empty one must never stand in for it.
     has_data: bool = False
+    # A copy is to fill its volume, so it has no subsystem.
+    is_incomplete: bool = False
     # With `dhchap` a host is let in only if it has an ID in `key_ids`, and with `tls` only if it
     # has one in `tls_key_ids`. It must prove each key that it has an ID for.
     auth: Auth = "none"

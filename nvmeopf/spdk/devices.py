@@ -5,11 +5,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from uuid import UUID
 
 from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.schema.fields import SECTOR_SIZE
 from nvmeopf.spdk.desired import DesiredDevice
 from nvmeopf.spdk.live import Record
+from nvmeopf.spdk.rpc import Call
 from nvmeopf.spdk.target import BaseTarget
 from nvmeopf.system import block_devices, files
 from nvmeopf.units import MIB, round_size
@@ -18,6 +20,7 @@ from nvmeopf.units import MIB, round_size
 LABEL_SIZE = 8 * MIB
 MIN_EXTENT = MIB
 _MAX_EXTENTS = 2**18
+MAX_GROWN_EXTENTS = 2**22
 # Between two reports of a format.
 _PROGRESS_SECONDS = 5.0
 # A format is given up after so long with a problem and no progress.
@@ -79,13 +82,17 @@ class TargetDevice:
             problem = f"cannot open {self.medium or 'it'}: {error.reason}"
             raise RpcError(problem, error.code) from error
 
+    @property
+    def closing_call(self) -> Call:
+        return _BDEVS[self.desired.kind][2], {"name": self.name}
+
     def close(self) -> None:
         """Close the device, however far its opening got."""
+        method, params = self.closing_call
         with suppress(TargetError):
-            self.target.call(_BDEVS[self.desired.kind][2], name=self.name)
+            self.target.call(method, **params)
 
-    def attach(self) -> None:
-        """Take the medium or the memory, for this target alone. Nothing is written."""
+    def _attaching_call(self) -> Call:
         method, keys, _ = _BDEVS[self.desired.kind]
         params = self.desired.model_dump(mode="json", include={"name", *keys})
         if self.desired.kind == "memory":
@@ -93,6 +100,18 @@ class TargetDevice:
             params |= {"num_blocks": blocks, "block_size": SECTOR_SIZE}
         elif self.desired.kind == "model":
             params["profile"] = self.desired.profile or "clean"
+        return method, params
+
+    def reopening_calls(self, uuid: UUID) -> list[Call]:
+        """What opens it on a target that has just started, if its label has that UUID."""
+        where = {"bdev": self.name, "core": self.desired.core}
+        if not self.medium:
+            return [self._attaching_call(), ("opf_device_format", where)]
+        return [self._attaching_call(), ("opf_device_open", where | {"uuid": str(uuid)})]
+
+    def attach(self) -> None:
+        """Take the medium or the memory, for this target alone. Nothing is written."""
+        method, params = self._attaching_call()
         self.close()
         if path := self.block_path:
             problem = self.target.node.call(block_devices.why_not_usable, path, by_processes=False)

@@ -2,11 +2,12 @@
 
 import errno
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from nvmeopf.errors import RpcError
+from nvmeopf.errors import RpcError, TargetError
 from nvmeopf.schema.fields import UUID_NQN_PREFIX
 from nvmeopf.spdk import rpc
 from nvmeopf.spdk.desired import DesiredTenant
@@ -24,10 +25,11 @@ class Release:
     spdk: str = PINNED
     # False for a target that has been running since before an upgrade, and lacks those RPCs.
     checks_keys: bool = True
+    copies: bool = True
 
     @classmethod
     def of(cls, info: "Record") -> "Release":
-        return cls(info["spdk"], info.get("tls", False))
+        return cls(info["spdk"], info.get("tls", False), "restoring" in info)
 
     @property
     def why_no_keys(self) -> str | None:
@@ -54,6 +56,7 @@ Record = dict[str, Any]
 
 # I/O waits while the target writes an answer, so each is kept short.
 _PAGE = 64
+_RESTORING_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,29 @@ class Live:
     release: Release = field(default_factory=Release)
     # By subsystem and then host, the IDs of its DH-HMAC-CHAP key and of its TLS key, or "".
     key_ids: dict[str, dict[str, tuple[str, str]]] = field(default_factory=dict)
+    # By ID.
+    copies: dict[str, Record] = field(default_factory=dict)
+
+    def device_of(self, volume: str) -> str | None:
+        """The device from which the volume of that name is served."""
+        for device in self.devices:
+            found = self.volumes.get((device, volume))
+            if found and not found["wiping"] and not found.get("standby"):
+                return device
+        return None
+
+
+def await_restored(endpoint: rpc.Endpoint) -> None:
+    """Wait for a target that is restoring itself, whose calls would otherwise undo ours."""
+    deadline = time.monotonic() + _RESTORING_SECONDS
+    while rpc.call(endpoint, "opf_get_info", {}, timeout=10).get("restoring"):
+        if time.monotonic() > deadline:
+            raise TargetError("the target is still restoring its devices and tenants")
+        time.sleep(0.02)
+
+
+def copies(endpoint: rpc.Endpoint) -> dict[str, Record]:
+    return {each["id"]: each for each in rpc.call(endpoint, "opf_copy_list", {})}
 
 
 def schedulers(endpoint: rpc.Endpoint) -> dict[str, Record]:
@@ -79,15 +105,17 @@ def schedulers(endpoint: rpc.Endpoint) -> dict[str, Record]:
 def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
     """Ask a target what it has. With `only`, it is asked about no other tenant."""
     subnqn, volume = (only.subnqn, only.volume) if only else (None, None)
+    # In this order: what a copy that is over has done is in the labels, and so is all restoring.
     calls: list[rpc.Call] = [
+        ("opf_get_info", {}),
+        ("opf_copy_list", {}),
         ("opf_device_list", {"name": volume}),
         ("nvmf_get_subsystems", {"nqn": subnqn}),
         ("opf_tenant_list", {"subnqn": subnqn, "histograms": False}),
         ("opf_scheduler_list", {}),
-        ("opf_get_info", {}),
         ("opf_host_list_keys", {"subnqn": subnqn}),
     ]
-    devices, subsystems, policies, scheduling, info, keys = rpc.call_all(
+    info, copying, devices, subsystems, policies, scheduling, keys = rpc.call_all(
         endpoint, calls, timeout=10
     )
     # An installed SPDK takes it for an error if the one that was asked for is not there.
@@ -96,6 +124,9 @@ def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
     for outcome in (devices, subsystems, policies, scheduling, info):
         if isinstance(outcome, RpcError):
             raise outcome
+    if info.get("restoring"):
+        await_restored(endpoint)
+        return observe(endpoint, only)
     release = Release.of(info)
     key_ids: dict[str, dict[str, tuple[str, str]]] = {}
     for each in keys if release.checks_keys else ():
@@ -109,6 +140,7 @@ def observe(endpoint: rpc.Endpoint, only: DesiredTenant | None = None) -> Live:
         {each["bdev"]: each for each in scheduling},
         release,
         key_ids,
+        {each["id"]: each for each in copying} if release.copies else {},
     )
 
 

@@ -19,8 +19,8 @@ Call = tuple[str, dict[str, Any]]
 _Key = TypeVar("_Key")
 
 _TIMEOUT = 60
-# What SPDK answers while a subsystem is in the middle of another change.
-_SUBSYSTEM_BUSY = "Internal error"
+# What SPDK answers while a subsystem is in the middle of another change, and we for a volume.
+_BUSY = "Internal error", "changed, copied or deleted"
 _UNKNOWN_PARAMETER = "a parameter is missing, unknown"
 _BUSY_SECONDS = 10
 
@@ -79,7 +79,7 @@ def call_in_step(where: Endpoint, sequences: Mapping[_Key, Sequence[Call]]) -> d
         for key, outcome in zip(left, outcomes, strict=True):
             if not isinstance(outcome, RpcError):
                 left[key].popleft()
-            elif not str(outcome).endswith(_SUBSYSTEM_BUSY) or time.monotonic() > deadline:
+            elif not str(outcome).endswith(_BUSY) or time.monotonic() > deadline:
                 errors[key] = outcome
         left = {key: calls for key, calls in left.items() if calls and key not in errors}
     return errors

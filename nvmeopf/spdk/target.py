@@ -39,6 +39,8 @@ _PING_SECONDS = 5
 _SLOW_CALLS = {
     "opf_device_format": 3600,
     "opf_device_open": 3600,
+    "opf_device_grow": 3600,
+    "opf_volume_create": 600,
     "opf_device_scan": 300,
     "opf_nvme_open": 300,
     "opf_nvme_close": 300,

@@ -23,8 +23,8 @@ _HOST_NQN = re.compile(rf"(?!{re.escape(SUBNQN_PREFIX)})nqn\.[^\s,]+")
 class Context:
     """What an operation works with: a home, its store and locks, and the caller's rights.
 
-    Take locks in this order: a tenant's, then the tokens' or the cluster's, then a target's.
-    A calibration takes its lock with no other held. Other operations only test that lock.
+    Take locks in this order: a tenant's copy lock, its own lock, then the tokens' or the cluster's,
+    then a target's. A calibration takes its lock with no other held, and others only test it.
     """
 
     home: Path
@@ -80,6 +80,13 @@ class Context:
 
     def lock_tenant(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self.home / "locks", f"tenant {name}")
+
+    def lock_copying(self, tenant: UUID) -> AbstractContextManager[None]:
+        """Held for as long as a command waits for a copy of the tenant's."""
+        return named_lock(self.home / "locks", f"copying {tenant}")
+
+    def is_copying(self, tenant: UUID) -> bool:
+        return is_taken(self.home / "locks", f"copying {tenant}")
 
     def lock_run(self, run_id: str) -> AbstractContextManager[None]:
         """Taken before the queue's lock, and with none of the others."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import func, select
 
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, DeviceRow, TargetRow, TenantRow
 
 MAX_TENANTS = 4096
 
@@ -21,6 +21,8 @@ class Usage:
     classes: Counter[str] = field(default_factory=Counter)
     # How many of its tenants are being deleted.
     deleting: int = 0
+    # How many snapshots it holds, and volumes that are moving to it.
+    copies: int = 0
 
     @property
     def name(self) -> str:
@@ -51,6 +53,8 @@ def inventory(context: Context) -> Inventory:
     kind = tenant.target_name, tenant.device_name, tenant.tenant_class, tenant.state, tenant.size
     with context.database.transaction() as session:
         groups = session.execute(select(*kind, func.count()).group_by(*kind)).all()
+        copy = CopyRow.target_name, CopyRow.device_name, CopyRow.state, CopyRow.size
+        copies = session.execute(select(*copy)).all()
         targets = session.scalars(select(TargetRow).order_by(TargetRow.name)).all()
     usages = {(row.target_name, row.name): Usage(row) for each in targets for row in each.devices}
     for target, device, tenant_class, state, size, count in groups:
@@ -62,4 +66,11 @@ def inventory(context: Context) -> Inventory:
             usage.reserved += count * usage.device.reserved_for(size)
             usage.classes[tenant_class] += count
             usage.deleting += count * (state == "deleting")
+    for target, device, state, size in copies:
+        usage = usages[target, device]
+        if state == "wiping":
+            usage.wiping += usage.device.reserved_for(size)
+        else:
+            usage.reserved += usage.device.reserved_for(size)
+            usage.copies += 1
     return Inventory({target.name: target for target in targets}, usages)

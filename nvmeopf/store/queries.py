@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 from uuid import UUID
 
-from sqlalchemy import Select, Text, bindparam, cast, select, update
+from sqlalchemy import ColumnElement, Select, Text, bindparam, cast, select, update
 from sqlalchemy.orm import Session
 
-from nvmeopf.errors import InputError, NotFoundError
+from nvmeopf.errors import ConflictError, InputError, NotFoundError
 from nvmeopf.schema.base import MAX_PAGE, Page
-from nvmeopf.schema.fields import is_name
+from nvmeopf.schema.fields import is_name, tenant_name
+from nvmeopf.schema.tenants import TenantFilter
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, DeviceRow, TargetRow, TenantRow
 from nvmeopf.validation import quote
 
 
@@ -39,6 +40,22 @@ def visible(context: Context, target: str | None = None) -> Select[TenantRow]:
     return query.where(TenantRow.uuid == context.only_tenant) if context.only_tenant else query
 
 
+def matching(context: Context, only: TenantFilter) -> Iterator[ColumnElement[bool]]:
+    """The conditions for all but its `target`."""
+    if only.device:
+        target, _, device = only.device.rpartition("/")
+        known = select(DeviceRow.target_name).filter_by(name=device)
+        targets = [each for each in context.database.read(known) if target in ("", each)]
+        if not targets and not context.only_tenant:
+            raise InputError(f"there is no device {only.device}", "device")
+        yield (TenantRow.device_name == device) & TenantRow.target_name.in_(targets)
+    if only.tenant_class:
+        yield TenantRow.tenant_class == only.tenant_class
+    for key, has_value, value in (each.partition("=") for each in only.label):
+        stored = TenantRow.labels[key].as_string()
+        yield stored == value if has_value else stored.is_not(None)
+
+
 def find(context: Context, name: str) -> TenantRow | None:
     if not is_name(name):
         return None
@@ -50,6 +67,36 @@ def require(context: Context, name: str) -> TenantRow:
     if row := find(context, name):
         return row
     raise NotFoundError(f"there is no tenant {quote(name)}")
+
+
+def copies_of(context: Context, tenant: UUID) -> list[CopyRow]:
+    return context.database.read(select(CopyRow).where(CopyRow.tenant_uuid == tenant))
+
+
+def snapshots_of(context: Context, tenant: TenantRow) -> dict[str, CopyRow]:
+    rows = copies_of(context, tenant.uuid)
+    return {row.name: row for row in rows if row.name and row.state != "wiping"}
+
+
+def require_snapshot(
+    context: Context, tenant: TenantRow, name: str, *, is_ready: bool = True
+) -> CopyRow:
+    if not (row := snapshots_of(context, tenant).get(name)):
+        raise NotFoundError(f"{tenant.name} has no snapshot {quote(name)}")
+    if is_ready and row.state != "ready":
+        raise ConflictError(f"the snapshot {name} of {tenant.name} is not yet ready")
+    return row
+
+
+def has_volume(context: Context, target: str, volume: str, device: str | None = None) -> bool:
+    """Whether the store has a tenant or a snapshot there whose volume has that name."""
+    tenants = select(TenantRow).filter_by(target_name=target, first_name=tenant_name(volume))
+    snapshots = select(CopyRow).filter_by(target_name=target, volume=volume, state="ready")
+    rows: list[TenantRow | CopyRow] = [
+        *context.database.read(tenants.where(TenantRow.state.not_in(LEAVING))),
+        *context.database.read(snapshots),
+    ]
+    return any(row.volume == volume and device in (None, row.device_name) for row in rows)
 
 
 def host_ids(context: Context, hostnqns: Iterable[str]) -> dict[str, UUID]:

@@ -145,6 +145,8 @@ class DeviceRow(Row):
     scratch: Mapped[bool] = mapped_column(server_default=false())
     # Its node was out of reach when it was added, and it has yet to be made or opened.
     pending: Mapped[bool] = mapped_column(server_default=false())
+    # It takes no new volume.
+    draining: Mapped[bool] = mapped_column(server_default=false())
     # These three are read from the device's label.
     uuid: Mapped[UUID]
     capacity: Mapped[int]
@@ -203,6 +205,8 @@ class TenantRow(Row):
 
     uuid: Mapped[UUID] = mapped_column(primary_key=True)
     name: Mapped[str]
+    # The name that it was made with, which its volume and its subsystem keep.
+    first_name: Mapped[str] = mapped_column(server_default="")
     state: Mapped[str]
     problem: Mapped[str | None]
     target_name: Mapped[str]
@@ -227,12 +231,20 @@ class TenantRow(Row):
     # By host NQN, the IDs of the hosts' DH-HMAC-CHAP keys, and of their TLS keys.
     key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     tls_key_ids: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
+    labels: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
+    max_snapshots: Mapped[int] = mapped_column(server_default="0")
     # It rises with each change to the settings above. The device's label has it too.
     revision: Mapped[int]
     # The keys themselves, by ID. A target needs them at each start, and only the store has them.
     keys: Mapped[dict[str, str]] = mapped_column(JSON, server_default="{}")
     # The window in force while `window` is null. It depends on the target's other tenants.
     auto_window: Mapped[int | None]
+    # The ID of the copy that is to replace its data, and the snapshot that this comes from, if it
+    # is no import. Until that copy has ended, the tenant is not served.
+    filling: Mapped[UUID | None]
+    filled_from: Mapped[UUID | None]
+    # The NQNs of hosts that have lost their access, and that its target may still let in.
+    shut_out: Mapped[list[str]] = mapped_column(JSON, server_default="[]")
     # The request that created it, and the hash of its Idempotency-Key, to recognise a retry.
     request: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     request_key: Mapped[str | None]
@@ -240,7 +252,7 @@ class TenantRow(Row):
 
     @property
     def volume(self) -> str:
-        return volume_name(self.name, self.uuid)
+        return volume_name(self.first_name, self.uuid)
 
     @property
     def subnqn(self) -> str:
@@ -249,6 +261,38 @@ class TenantRow(Row):
     @property
     def has_keys(self) -> bool:
         return self.auth != "none" or self.tls or bool(self.key_ids)
+
+
+class CopyRow(Row):
+    """A volume of a tenant's besides the one that it is served from.
+
+    creating  A snapshot that may not be whole yet. Its UUID is also its copy's ID.
+    ready     A whole snapshot.
+    incoming  Room for the volume of that name, which is moving here by the copy with this UUID.
+    wiping    It is gone for users. Its space is not yet free.
+    """
+
+    __tablename__ = "copies"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["target_name", "device_name"], ["devices.target_name", "devices.name"]
+        ),
+    )
+
+    uuid: Mapped[UUID] = mapped_column(primary_key=True)
+    # It is no foreign key, since the tenant's own volume may be wiped first.
+    tenant_uuid: Mapped[UUID] = mapped_column(index=True)
+    # Only a snapshot has one.
+    name: Mapped[str | None]
+    state: Mapped[str]
+    target_name: Mapped[str]
+    device_name: Mapped[str]
+    volume: Mapped[str]
+    size: Mapped[int]
+    block_size: Mapped[int]
+    # One of the tenant's own tokens made it.
+    by_tenant: Mapped[bool] = mapped_column(default=False)
+    created: Mapped[datetime]
 
 
 class TokenRow(Row):

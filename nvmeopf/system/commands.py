@@ -1,6 +1,5 @@
 """Runs programs, and reaches files and sockets, in functions that can be called on a node."""
 
-import base64
 import os
 import socket
 import time
@@ -55,12 +54,12 @@ def text_if_any(path: Path) -> str:
     return ""
 
 
-def write_chunk(path: Path, offset: int, data_base64: str) -> None:
+def write_chunk(path: Path, offset: int, data: bytes) -> None:
     """Write a part of a file that is being sent. Offset 0 starts the file anew."""
     flags = os.O_WRONLY | os.O_CREAT | (0 if offset else os.O_TRUNC)
     with os.fdopen(os.open(path, flags, 0o600), "wb") as file:
         file.seek(offset)
-        file.write(base64.b64decode(data_base64))
+        file.write(data)
 
 
 def move_into_place(partial: Path, path: Path, mode: int) -> None:

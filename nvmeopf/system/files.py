@@ -107,6 +107,12 @@ def size_if_empty(path: Path, size: int) -> None:
         make_durable(path, path.parent)
 
 
+def extend(path: Path, size: int) -> None:
+    if path.stat().st_size < size:
+        os.truncate(path, size)
+        make_durable(path)
+
+
 def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 

@@ -13,10 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from nvmeopf.errors import TargetError
-from nvmeopf.system.commands import run
+from nvmeopf.system.commands import run, text_if_any
 from nvmeopf.system.detached import Detached
-from nvmeopf.system.files import write_whole
+from nvmeopf.system.files import make_durable, write_whole
 from nvmeopf.system.installed import STATE, TARGET_UNIT
+
+# The folder from which a target restores itself.
+SAVED_CALLS = "restore"
 
 _MAX_SOCKET_PATH = 107
 _UNIT_SECONDS = 100
@@ -48,6 +51,8 @@ class TargetInstance:
     rpc_socket: Path
     # The home that started it, where several can.
     owner: str | None
+    # It has made all its saved calls, and none has failed.
+    has_restored_itself: bool = False
 
 
 def saved(folder: Path) -> dict[str, Any]:
@@ -81,7 +86,8 @@ def process(folder: Path) -> TargetInstance | None:
     path = folder / "rpc.sock"
     if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
         path = Path(f"/proc/{pid}/cwd/rpc.sock")
-    return TargetInstance(pid, f"{boot}/{pid}/{started}", path, _owner(folder))
+    is_restored = text_if_any(folder / SAVED_CALLS / "restored") == str(pid)
+    return TargetInstance(pid, f"{boot}/{pid}/{started}", path, _owner(folder), is_restored)
 
 
 def busy_cores(targets: Path) -> list[int]:
@@ -132,10 +138,44 @@ def write_files(folder: Path, files: dict[str, str]) -> None:
         raise TargetError(f"it cannot start: the filesystem that holds {folder} is full") from error
 
 
+def _save_one(file: Path, text: str | None) -> bool:
+    """Returns whether it has changed. One that cannot be written must not stay as it was."""
+    try:
+        old = file.read_text(errors="replace")
+    except FileNotFoundError:
+        old = None
+    if text == old:
+        return False
+    if text is not None:
+        with suppress(OSError):
+            write_whole(file, text, 0o600)
+            return True
+    file.unlink(missing_ok=True)
+    return True
+
+
+def save_calls(folder: Path, files: dict[str, str | None], *, is_all: bool) -> None:
+    """None removes a file. With `is_all`, the others are removed, and the rest are to be used.
+
+    If the folder cannot be changed, the target still has to be given the change itself.
+    """
+    folder /= SAVED_CALLS
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        others = dict.fromkeys(file.name for file in folder.glob("[12]-*")) if is_all else {}
+        changed = [_save_one(folder / name, text) for name, text in (others | files).items()]
+        if any(changed):
+            make_durable(folder)
+        if is_all and _save_one(folder / "ready", ""):
+            make_durable(folder, folder.parent)
+
+
 def start(folder: Path, files: dict[str, str], command: list[str], env: dict[str, str]) -> None:
     """Returns once it has a process, or has had one. `files` are written in the folder first."""
     write_files(folder, files)
     _remove_socket(folder)
+    # Whoever starts it knows better than its saved calls.
+    (folder / SAVED_CALLS / "ready").unlink(missing_ok=True)
     if unit := _unit(folder):
         _start_unit(folder, unit, command, env)
         return

@@ -7,7 +7,7 @@ from nvmeopf.errors import ConflictError, ForbiddenError, InputError
 from nvmeopf.reconciler.records import TenantSettings
 from nvmeopf.schema.base import model_of
 from nvmeopf.schema.hosts import MAX_HOSTS, Host, NewHost
-from nvmeopf.schema.tenants import NewTenant, TenantChange, Terms
+from nvmeopf.schema.tenants import MAX_LABELS, NewTenant, TenantChange, Terms
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import host_ids
 from nvmeopf.store.tables import TenantRow
@@ -63,6 +63,11 @@ def changed(context: Context, old: TenantSettings, change: TenantChange) -> Tena
         hosts = [host for host in hosts if host.hostnqn != hostnqn]
     hosts = _with_hosts(context, hosts, change.add_hosts or (), "add_hosts")
     terms = {key: value for key, value in change if key in given and key in Terms.model_fields}
+    if change.labels is not None:
+        labels = (old.labels | change.labels).items()
+        terms["labels"] = {key: value for key, value in labels if value is not None}
+        if len(terms["labels"]) > MAX_LABELS:
+            raise ConflictError(f"a tenant may have at most {MAX_LABELS} labels", "labels")
     # Beside new hosts, `none` is meant for those. The others keep their keys.
     is_turned_off = change.auth == "none" and not change.add_hosts
     keyless: dict[str, object] = {"key_ids": {}} if is_turned_off else {}
@@ -84,6 +89,17 @@ def keyed_change(context: Context, row: TenantRow, change: TenantChange, address
         guessable = named([*(change.hosts or ()), *(change.add_hosts or ())])
         guessable -= {host.hostnqn for host in old.hosts}
     return with_keys(new, row.keys, change.renew_keys or (), guessable)
+
+
+def shut_out(old: TenantSettings, new: TenantSettings) -> set[str]:
+    """The hosts that may lose the access which they had."""
+    kept = {host.hostnqn for host in new.hosts} if new.allow in ([], old.allow) else set()
+    keys = [(old.key_ids, new.key_ids), (old.tls_key_ids, new.tls_key_ids)]
+    return {
+        nqn
+        for nqn in (host.hostnqn for host in old.hosts)
+        if nqn not in kept or any(now.get(nqn) not in (None, was.get(nqn)) for was, now in keys)
+    }
 
 
 def tightens_p99(old: TenantSettings, new: TenantSettings) -> bool:
@@ -117,6 +133,8 @@ def refuse_gains(
         "auth": old.auth not in ("none", new.auth) or bool(lose_keys),
         "tls": old.tls and not new.tls,
         "renew_keys": renews,
+        "max_snapshots": new.max_snapshots > old.max_snapshots,
+        "labels": new.labels != old.labels,
         "hosts": not set(new.hosts) <= set(old.hosts),
     }
     if field := next((field for field, is_gain in gains.items() if is_gain), None):

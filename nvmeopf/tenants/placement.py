@@ -1,11 +1,21 @@
-"""Chooses the device for a new tenant, and refuses what a device cannot give one."""
+"""Chooses the device for a new volume, and refuses what a device cannot give one."""
 
 import errno
 import math
 from collections.abc import Collection, Sequence
 from functools import cache
+from typing import TypeGuard
 
-from nvmeopf.errors import ConflictError, InputError, NodeError, NoSpaceError, RpcError, TargetError
+from nvmeopf.errors import (
+    ConflictError,
+    InputError,
+    NodeError,
+    NoSpaceError,
+    NotFoundError,
+    NvmeopfError,
+    RpcError,
+    TargetError,
+)
 from nvmeopf.histogram import Histogram
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.target import StoredTarget
@@ -14,10 +24,14 @@ from nvmeopf.spdk.calibration import probe, probe_in_place
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import MAX_TENANTS, Inventory, Usage, inventory
-from nvmeopf.store.tables import DeviceRow, TargetRow, TenantRow
+from nvmeopf.store.queries import copies_of
+from nvmeopf.store.tables import CopyRow, DeviceRow, TargetRow, TenantRow
 from nvmeopf.tenants.changes import needs_keys
 from nvmeopf.tenants.keys import why_no_keys, why_not_hosts
 from nvmeopf.units import format_duration, format_size, parse_duration
+from nvmeopf.validation import quote
+
+_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
 
 
 def _named(found: Inventory, new: NewTenant) -> list[Usage]:
@@ -57,6 +71,9 @@ def _keeping(devices: list[Usage], p99_target: str | None) -> list[Usage]:
 def _stored_problem(target: TargetRow, usage: Usage) -> str | None:
     if usage.device.scratch:
         return f"the device {usage.name} is scratch, for experiments alone"
+    if usage.device.draining:
+        fix = f"nvmeopf device undrain {usage.name}"
+        return f"the device {usage.name} is drained, and takes nothing new until: {fix}"
     if target.problem:
         return f"target {target.name}: {target.problem}"
     return usage.device.problem and f"device {usage.name}: {usage.device.problem}"
@@ -85,6 +102,12 @@ def _no_space(wanted: str, devices: Sequence[Usage]) -> NoSpaceError:
     return NoSpaceError(f"no space for {wanted}: the device {best.name} has {free} free", "size")
 
 
+def _none_usable(devices: Sequence[Usage], reasons: Sequence[str | None]) -> NvmeopfError:
+    reason = next(filter(None, reasons), "there is no device yet: run nvmeopf up")
+    is_by_choice = devices and all(usage.device.draining for usage in devices)
+    return ConflictError(reason, "device") if is_by_choice else TargetError(reason)
+
+
 def place(
     context: Context, new: NewTenant, passed_over: Collection[str] = ()
 ) -> tuple[StoredTarget, DeviceRow]:
@@ -98,7 +121,7 @@ def place(
     live_problem = cache(lambda name: _live_problem(targets[name]))
     refusal_by = cache(lambda name: _refusal(targets[name], new))
 
-    def refusal(usage: Usage) -> ConflictError | None:
+    def refused(usage: Usage) -> ConflictError | None:
         """For one without a problem."""
         return refusal_by(usage.device.target_name)
 
@@ -119,17 +142,73 @@ def place(
     ]
     for usage in sorted(open_to_more, key=crowding):
         fits = usage.device.reserved_for(new.size) <= usage.free
-        if fits and not problem(usage) and not refusal(usage):
+        if fits and not problem(usage) and not refused(usage):
             return targets[usage.device.target_name], usage.device
     reasons = in_parallel(problem, named)
     usable = [usage for usage, reason in zip(named, reasons, strict=True) if not reason]
     if not usable:
-        raise TargetError(next(filter(None, reasons), "there is no device yet: run nvmeopf up"))
-    if all(map(refusal, usable)) and (error := refusal(usable[0])):
+        raise _none_usable(named, reasons)
+    if all(map(refused, usable)) and (error := refused(usable[0])):
         raise error
-    if not (usable := [usage for usage in usable if usage in open_to_more and not refusal(usage)]):
+    if not (usable := [usage for usage in usable if usage in open_to_more and not refused(usage)]):
         raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "target")
     raise _no_space(format_size(new.size), usable)
+
+
+def existing_device(found: Inventory, target: str, device: str) -> Usage:
+    if usage := found.usage.get((target, device)):
+        return usage
+    known = ", ".join(each.name for each in found.usage.values()) or "none"
+    raise NotFoundError(f"there is no device {quote(f'{target}/{device}')} (there are: {known})")
+
+
+def named_device(found: Inventory, name: str, own_target: str) -> Usage:
+    """`name` is TARGET/DEVICE, or a device of `own_target`."""
+    target, _, device = name.rpartition("/")
+    try:
+        return existing_device(found, target or own_target, device)
+    except NotFoundError as error:
+        raise InputError(error.problem, "device") from None
+
+
+def check_room(target: StoredTarget, usage: Usage, size: int) -> None:
+    """Refuse a device that cannot take a copy of that size now. Needs the cluster's lock."""
+    target.context.refuse_if_calibrating(usage.name)
+    if problem := _stored_problem(target.row, usage):
+        raise ConflictError(problem, "device")
+    if usage.device.reserved_for(size) > usage.free:
+        raise NoSpaceError(_no_space(format_size(size), [usage]).problem, "device")
+
+
+def check_arrival(found: Inventory, target: StoredTarget, usage: Usage, row: TenantRow) -> None:
+    """Refuse a device that cannot serve the tenant as its own does."""
+    if row.p99_target and (problem := why_not_kept(usage.device, row.p99_target)):
+        raise ConflictError(problem, "device")
+    if target.name == row.target_name:
+        return
+    if found.classes(target.name).total() >= MAX_TENANTS:
+        raise NoSpaceError(f"a target holds at most {MAX_TENANTS} tenants", "device")
+    if problem := why_not_hosts(target, [host["hostnqn"] for host in row.hosts]):
+        raise ConflictError(problem, "device")
+
+
+def require_readable(target: StoredTarget, row: TenantRow | CopyRow) -> None:
+    if not observe(target.daemon.endpoint).device_of(row.volume):
+        place = f"{row.target_name}/{row.device_name}"
+        raise TargetError(f"the volume on {place} cannot be read now: see nvmeopf status")
+
+
+def is_full(error: TargetError) -> TypeGuard[RpcError]:
+    return isinstance(error, RpcError) and error.code in _FULL
+
+
+def refusal(error: TargetError, device: str) -> ConflictError | None:
+    """The error for the caller if the device refused a volume, so that another may take it."""
+    if is_full(error):
+        return NoSpaceError(f"{device}: {error.reason}", "size")
+    if isinstance(error, RpcError) and error.code == -errno.ENOTSUP:
+        return ConflictError(f"{device}: {error.reason}", "block_size")
+    return None
 
 
 def _actual_size(target: StoredTarget, row: TenantRow) -> int:
@@ -144,6 +223,9 @@ def check_growth(target: StoredTarget, row: TenantRow, size: int) -> None:
     """Refuse a new size that is smaller, or for which the device has no room."""
     if size < row.size and size < (actual := _actual_size(target, row)):
         raise InputError(f"a volume cannot shrink from {format_size(actual)}", "size")
+    unfinished = (each.state for each in copies_of(target.context, row.uuid))
+    if target.context.is_copying(row.uuid) or {"creating", "incoming"} & {*unfinished}:
+        raise ConflictError("a volume cannot grow while it is being copied", "size")
     usage = inventory(target.context).usage[row.target_name, row.device_name]
     if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:
         raise _no_space(f"{format_size(size - row.size)} more", [usage])

@@ -2,44 +2,38 @@
 
 from __future__ import annotations
 
-import errno
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, TypeGuard
-from uuid import uuid4
+from typing import Any
+from uuid import UUID, uuid4
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 
 from nvmeopf.cluster import stats
-from nvmeopf.errors import ConflictError, InputError, NoSpaceError, RpcError, TargetError
+from nvmeopf.errors import ConflictError, InputError, NoSpaceError, TargetError
 from nvmeopf.reconciler.reconcile import refresh_windows
 from nvmeopf.reconciler.records import TenantSettings, desired, next_revision
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.reconciler.tenants import converge_one, forget_wiped, wipe
 from nvmeopf.reconciler.windows import WindowPicker
 from nvmeopf.schema.base import DEFAULT_PAGE, Page
+from nvmeopf.schema.copies import Rename
 from nvmeopf.schema.hosts import Connection
 from nvmeopf.schema.keys import HostKey
-from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange
+from nvmeopf.schema.tenants import Disconnection, NewTenant, Tenant, TenantChange, TenantFilter
 from nvmeopf.store import queries
 from nvmeopf.store.audit import audited, is_same_request, stored_request
 from nvmeopf.store.context import Context
 from nvmeopf.store.queries import check_page, page_of, save
 from nvmeopf.store.revoked import note_revoked
-from nvmeopf.store.tables import TenantRow, TokenRow, text_digest
-from nvmeopf.tenants import changes, placement
+from nvmeopf.store.tables import CopyRow, TenantRow, TokenRow, text_digest
+from nvmeopf.tenants import changes, clones, copying, placement
 from nvmeopf.tenants.keys import why_no_keys, why_not_hosts, with_keys
 from nvmeopf.tenants.placement import check_p99_target
 from nvmeopf.tenants.views import view, views
 
-_FULL = (-errno.ENOSPC, -errno.EMFILE, -errno.E2BIG, -errno.EDQUOT)
-
 # Why each device that seemed to suit a new tenant has not taken it, by TARGET/DEVICE.
 _Refusals = dict[str, InputError]
-
-
-def _is_full(error: TargetError) -> TypeGuard[RpcError]:
-    return isinstance(error, RpcError) and error.code in _FULL
 
 
 def _store(context: Context, row: TenantRow, **values: Any) -> None:
@@ -50,6 +44,8 @@ def _store(context: Context, row: TenantRow, **values: Any) -> None:
         save(session, row, values)
         if values["state"] == "deleting":
             session.execute(delete(TokenRow).where(tokens))
+            snapshots = update(CopyRow).where(CopyRow.tenant_uuid == row.uuid, CopyRow.name != "")
+            session.execute(snapshots.values(state="wiping"))
 
 
 def _apply(target: StoredTarget, row: TenantRow) -> None:
@@ -103,12 +99,18 @@ def _finish_creating(context: Context, row: TenantRow) -> Tenant:
 
 
 def _claim(
-    context: Context, new: NewTenant, key: str | None, held: ExitStack, refusals: _Refusals
+    context: Context,
+    uuid: UUID,
+    new: NewTenant,
+    key: str | None,
+    held: ExitStack,
+    refusals: _Refusals,
 ) -> tuple[StoredTarget, TenantRow]:
     """Store the tenant, with its name and its space. Its target's lock is left in `held`."""
-    settings = changes.initial(context, new)
+    settings, snapshot = changes.initial(context, new), clones.source_of(context, new)
+    request, new = stored_request(new), clones.shaped(new, snapshot)
     try:
-        target, device = placement.place(context, new, refusals)
+        target, device = clones.place(context, new, snapshot, refusals)
     except (InputError, TargetError):
         if refusals:
             raise next(iter(refusals.values())) from None
@@ -120,8 +122,12 @@ def _claim(
         settings = settings.model_copy(update={"auth": "dhchap"})
     keyed = with_keys(settings, {})
     row = TenantRow(
-        uuid=uuid4(),
+        uuid=uuid,
         name=new.name,
+        first_name=new.name,
+        filling=snapshot and uuid4(),
+        filled_from=snapshot and snapshot.uuid,
+        shut_out=[],
         state="creating",
         problem=None,
         target_name=target.name,
@@ -129,7 +135,7 @@ def _claim(
         size=new.size,
         block_size=new.block_size,
         revision=next_revision(),
-        request=stored_request(new),
+        request=request,
         request_key=key and text_digest(key),
         auto_window=WindowPicker(target).window(settings, joining=True),
         keys=keyed.keys,
@@ -140,20 +146,17 @@ def _claim(
     return target, row
 
 
-def _refusal(error: TargetError, device: str) -> InputError | None:
-    """The error for the caller if the device refused the tenant, so that another may take it."""
-    if _is_full(error):
-        return NoSpaceError(f"{device}: {error.reason}", "size")
-    if isinstance(error, RpcError) and error.code == -errno.ENOTSUP:
-        return ConflictError(f"{device}: {error.reason}", "block_size")
-    return None
-
-
-def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusals) -> Tenant:
+def _create(
+    context: Context, new: NewTenant, key: str | None, refusals: _Refusals, copy_lock: ExitStack
+) -> Tenant:
+    """If a snapshot is to fill its volume, its copy lock is left in `copy_lock`."""
     with ExitStack() as held:
         with context.lock_cluster():
             if not (earlier := queries.find(context, new.name)):
-                target, row = _claim(context, new, key, held, refusals)
+                uuid = uuid4()
+                if new.source:
+                    copy_lock.enter_context(context.lock_copying(uuid))
+                target, row = _claim(context, uuid, new, key, held, refusals)
         if earlier:
             _check_retry(earlier, new, key)
             return _finish_creating(context, earlier)
@@ -165,12 +168,12 @@ def _create(context: Context, new: NewTenant, key: str | None, refusals: _Refusa
                 held.close()
                 wipe(target, row)
             device = f"{row.target_name}/{row.device_name}"
-            if not (refusal := _refusal(error, device)):
+            if not (refusal := placement.refusal(error, device)):
                 raise TargetError(f"{new.name} was not created: {error}") from error
             if queries.find(context, new.name):
                 raise refusal from error
             refusals[device] = refusal
-            return _create(context, new, key, refusals)
+            return _create(context, new, key, refusals, copy_lock)
         return _showing_keys(view(row, target, is_served=target.is_served()), row)
 
 
@@ -214,13 +217,15 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         state = "creating" if row.state == "creating" else "updating"
         revision = row.revision if new == old else next_revision(row.revision)
         window = WindowPicker(target, name).window(new, joining=True)
+        shut_out = sorted({*row.shut_out, *changes.shut_out(old, new)})
         derived = {"state": state, "revision": revision, "auto_window": window}
+        derived |= {"shut_out": shut_out}
         _store(context, row, size=size, keys=keyed.keys, **derived, **new.columns())
     cut_off = stats.cut_off_by(target, row.subnqn, old, new)
     try:
         _apply(target, row)
     except TargetError as error:
-        if not _is_full(error):
+        if not placement.is_full(error):
             unseen = f". To see its new keys: nvmeopf tenant keys {name}" * bool(keyed.new)
             problem = f"the change is stored, but not yet in force: {error}{unseen}"
             raise TargetError(problem) from error
@@ -228,6 +233,18 @@ def _update(context: Context, name: str, change: TenantChange, held: ExitStack) 
         _apply(target, row)
         raise NoSpaceError(error.reason, "size" if size > old_size else None) from error
     return {"new_keys": keyed.new, "disconnected": cut_off}
+
+
+def _delete(context: Context, row: TenantRow) -> tuple[TenantRow, list[Connection] | None]:
+    """Returns the row as it is now, and the hosts that were cut off."""
+    own = queries.visible(context).filter_by(uuid=row.uuid)
+    row = next(iter(context.database.read(own)), row)
+    with context.lock_target(row.target_name, shared=True):
+        target = StoredTarget.named(context, row.target_name)
+        cut_off = stats.if_known(target, row.subnqn)
+        if found := context.database.read(own):
+            _start_deleting(target, row := found[0])
+    return row, cut_off
 
 
 @dataclass(frozen=True)
@@ -239,8 +256,11 @@ class TenantsService:
         with audited(self._context, "tenant.create", new.name, new):
             self._context.require_admin()
             forget_wiped(self._context)
-            with self._context.lock_tenant(new.name):
-                tenant = _create(self._context, new, idempotency_key, {})
+            with ExitStack() as copy_lock:
+                with self._context.lock_tenant(new.name):
+                    tenant = _create(self._context, new, idempotency_key, {}, copy_lock)
+                if new.source:
+                    tenant = clones.fill_new(self._context, tenant)
             refresh_windows(self._context, tenant.target)
             return tenant
 
@@ -261,12 +281,38 @@ class TenantsService:
         return Page(items=stats.connected(target, row.subnqn), next=None)
 
     def page(
-        self, after: str | None = None, limit: int = DEFAULT_PAGE, *, target: str | None = None
+        self,
+        after: str | None = None,
+        limit: int = DEFAULT_PAGE,
+        *,
+        target: str | None = None,
+        only: TenantFilter | None = None,
     ) -> Page[Tenant]:
         check_page(after, limit)
-        query = queries.visible(self._context, target).where(TenantRow.name > (after or ""))
+        only = only or TenantFilter()
+        query = queries.visible(self._context, only.target if target is None else target)
+        query = query.where(TenantRow.name > (after or ""), *queries.matching(self._context, only))
         rows = self._context.database.read(query.order_by(TenantRow.name).limit(limit + 1))
         return page_of(views(self._context, rows), limit, lambda tenant: tenant.name)
+
+    def rename(self, name: str, new: Rename) -> Tenant:
+        """Its hosts see nothing, since its NQN keeps the name that it was made with."""
+        context = self._context
+        with audited(context, "tenant.rename", name, new), ExitStack() as held:
+            for each in sorted({name, new.name}):
+                held.enter_context(context.lock_tenant(each))
+            target_name = queries.require(context, name).target_name
+            context.require_admin()
+            if new.name != name and queries.find(context, new.name):
+                raise ConflictError(f"a tenant named {new.name} already exists", "name")
+            held.enter_context(context.lock_target(target_name, shared=True))
+            row = queries.require(context, name)
+            if row.state in ("creating", "deleting") or context.is_copying(row.uuid):
+                raise ConflictError(f"{name} is being created, copied or deleted")
+            revision = next_revision(row.revision)
+            _store(context, row, name=new.name, state="updating", revision=revision)
+            _apply(StoredTarget.named(context, target_name), row)
+        return self.get(new.name)
 
     def update(self, name: str, change: TenantChange) -> Tenant:
         context = self._context
@@ -287,19 +333,18 @@ class TenantsService:
         new = changes.keyed_change(context, row, change, target.row.node.address).settings
         return Disconnection(disconnected=stats.cut_off_by(target, row.subnqn, old, new))
 
-    def delete(self, name: str) -> Disconnection:
+    def delete(self, name: str, *, with_snapshots: bool = False) -> Disconnection:
         """Cut its connections, revoke its tokens and destroy its data."""
         context = self._context
         with audited(context, "tenant.delete", name):
-            with context.lock_tenant(name):
-                row = queries.require(context, name)
-                context.require_admin()
-                with context.lock_target(row.target_name, shared=True):
-                    row = (current := queries.find(context, name)) or row
-                    target = StoredTarget.named(context, row.target_name)
-                    cut_off = stats.if_known(target, row.subnqn)
-                    if current:
-                        _start_deleting(target, row)
+            row = queries.require(context, name)
+            context.require_admin()
+            with (
+                copying.deleting(context, row, with_snapshots=with_snapshots),
+                context.lock_tenant(name),
+            ):
+                row, cut_off = _delete(context, row)
+            target = StoredTarget.named(context, row.target_name)
             refresh_windows(context, row.target_name)
             wipe(target, row)
         return Disconnection(disconnected=cut_off)

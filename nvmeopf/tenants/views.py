@@ -2,16 +2,24 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
+from uuid import UUID
+
+from sqlalchemy import select
 
 from nvmeopf.cluster.stats import p99_verdicts
+from nvmeopf.errors import TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import desired
 from nvmeopf.reconciler.target import StoredTarget
 from nvmeopf.schema.base import model_of
+from nvmeopf.schema.copies import CopyProgress
 from nvmeopf.schema.tenants import Connect, Tenant, shown_state
+from nvmeopf.spdk.copies import OVER
 from nvmeopf.spdk.desired import DesiredTenant
+from nvmeopf.spdk.live import copies
 from nvmeopf.store.context import Context
-from nvmeopf.store.tables import TargetRow, TenantRow
+from nvmeopf.store.tables import CopyRow, TargetRow, TenantRow
 from nvmeopf.system.linux.fabrics import FOR_EVER, RECONNECT_SECONDS
 
 
@@ -40,6 +48,36 @@ def _connect(tenant: DesiredTenant, target: TargetRow) -> Connect:
     return Connect(**where, hostnqn=host.hostnqn, hostid=host.hostid, command=line, tos=tos)
 
 
+def _state(row: TenantRow) -> str:
+    return "restoring" if row.filling and row.state == "updating" else row.state
+
+
+def _progress(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[UUID, CopyProgress]:
+    """By the UUID of each tenant that has a copy under way."""
+    unfinished = select(CopyRow).where(CopyRow.state.in_(("creating", "incoming")))
+    others = {str(each.uuid): each for each in target.context.database.read(unfinished)}
+    actions = {
+        copy: (each.tenant_uuid, "snapshot" if each.name else "move")
+        for copy, each in others.items()
+    } | {
+        str(row.filling): (row.uuid, "restore" if row.filled_from else "import")
+        for row in rows
+        if row.filling
+    }
+    found = {}
+    with suppress(TargetError):
+        for copy, each in copies(target.daemon.endpoint).items() if actions else ():
+            if copy in actions and each["state"] not in OVER:
+                waits = each["state"] == "synced" and others[copy].target_name != target.name
+                found[actions[copy][0]] = CopyProgress(
+                    action=actions[copy][1],
+                    copied_bytes=each["copied"],
+                    size_bytes=each["size"],
+                    waits_for_hosts=waits,
+                )
+    return found
+
+
 def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
     """A tenant's row as the API shows it."""
     tenant, hides_hosts = desired(row), target.context.role == "viewer"
@@ -48,7 +86,7 @@ def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
     return model_of(
         Tenant,
         row,
-        state=shown_state(row.state, row.problem, is_served=is_served),
+        state=shown_state(_state(row), row.problem, is_served=is_served),
         problem=row.problem and target.context.shown(row.problem),
         hosts=list(tenant.hosts),
         hosts_hidden=hides_hosts,
@@ -68,13 +106,16 @@ def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
 
 
 def views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
-    """The same for many, with what their targets say of their p99 targets."""
+    """The same for many, with what their targets say of their p99 targets and copies."""
 
     def on(target: StoredTarget) -> list[Tenant]:
         own, is_served = [row for row in rows if row.target_name == target.name], target.is_served()
         verdicts = p99_verdicts(target, own) if is_served else {}
+        progress = _progress(target, own) if is_served else {}
         return [
-            view(row, target, is_served=is_served).model_copy(update=verdicts.get(row.name))
+            view(row, target, is_served=is_served).model_copy(
+                update={**verdicts.get(row.name, {}), "copying": progress.get(row.uuid)}
+            )
             for row in own
         ]
 

@@ -10,10 +10,10 @@ from pathlib import Path
 _NOT_CHECKED = "positive_data_acceptance"
 # Made-up nodes and targets would listen on made-up addresses and ports, and a made-up
 # experiment or calibration could run for hours.
-_STARTS_PROCESSES = "^(add_target|bring_up|calibrate_device|submit_run)$"
+_STARTS_PROCESSES = "^(add_target|bring_up|calibrate_device|update_device|submit_run)$"
 # It takes no input, and would dial every made-up node.
 _DIALS = "^get_diagnosis$"
-_STOPS_THE_REST = "^(bring_down|stop_target|remove_target|remove_device|revoke_token)$"
+_STOPS_THE_REST = "^(bring_down|stop_target|drain_device|remove_target|remove_device|revoke_token)$"
 
 
 def schemathesis(server, folder, *options):

@@ -21,7 +21,7 @@ needs_fuse = pytest.mark.skipif(
     not os.access("/dev/fuse", os.R_OK | os.W_OK),
     reason="the drive that loses power needs access to /dev/fuse",
 )
-victims = pytest.mark.parametrize("victim", ["api", "target"])
+victims = pytest.mark.parametrize("victim", ["api", "t"])
 
 
 def read(tenant, offset, size):
@@ -63,7 +63,7 @@ def test_a_create_killed_at_each_step_is_whole_or_absent_and_a_retry_makes_one(h
     bystander = filled(home, "bystander")
     for step in itertools.count():
         new = NewTenant(name=f"n{step}", tenant_class="latency", size=MIB)
-        if not interrupted(home, "create", (new, "key"), victim, step):
+        if not interrupted(home, "tenants.create", (new, "key"), victim, step):
             break
         recover(home, *bystander)
         tenant = home.tenants.create(new, "key")
@@ -74,7 +74,7 @@ def test_a_create_killed_at_each_step_is_whole_or_absent_and_a_retry_makes_one(h
 
 def test_a_create_that_was_cut_short_is_finished_by_the_same_request_without_a_key(home):
     new = NewTenant(name="a", tenant_class="latency", size=MIB)
-    assert interrupted(home, "create", (new,), "api", 1)
+    assert interrupted(home, "tenants.create", (new,), "api", 1)
     uuid = home.tenants.get("a").uuid
     assert home.tenants.get("a").state == "creating"
     assert home.tenants.create(new).uuid == uuid
@@ -83,7 +83,7 @@ def test_a_create_that_was_cut_short_is_finished_by_the_same_request_without_a_k
 
 def test_a_retry_that_fails_leaves_a_volume_that_may_be_in_use(home):
     new = NewTenant(name="a", tenant_class="latency", size=MIB)
-    assert interrupted(home, "create", (new,), "api", 1)
+    assert interrupted(home, "tenants.create", (new,), "api", 1)
     home.cluster.down()
     with pytest.raises(TargetError, match="stored, but not yet served"):
         home.tenants.create(new)
@@ -95,7 +95,7 @@ def test_a_grow_killed_at_each_step_has_one_size_or_the_other_and_its_data(home,
     bystander, (tenant, data) = filled(home, "bystander"), filled(home, "a")
     for step in itertools.count():
         size = tenant.size_bytes + MIB
-        if not interrupted(home, "update", ("a", TenantChange(size=size)), victim, step):
+        if not interrupted(home, "tenants.update", ("a", TenantChange(size=size)), victim, step):
             break
         recover(home, *bystander)
         tenant = home.tenants.get("a")
@@ -110,7 +110,7 @@ def test_a_delete_killed_at_each_step_leaves_the_tenant_whole_or_its_space_zero(
     bystander = filled(home, "bystander")
     for step in itertools.count():
         tenant, data = filled(home, "a")
-        if not interrupted(home, "delete", ("a",), victim, step):
+        if not interrupted(home, "tenants.delete", ("a",), victim, step):
             break
         recover(home, *bystander)
         if tenant in home.all():
@@ -124,7 +124,9 @@ def test_a_host_whose_removal_was_killed_is_cut_off_by_the_reconciler(home):
     for step in itertools.count(1):
         tenant = home.add(f"n{step}", size=MIB)
         host = home.host(tenant)
-        if not interrupted(home, "update", (tenant.name, TenantChange(hosts=[])), "api", step):
+        if not interrupted(
+            home, "tenants.update", (tenant.name, TenantChange(hosts=[])), "api", step
+        ):
             break
         eventually(lambda: not home.cluster.up().problems)
         assert host.is_cut_off()
@@ -149,7 +151,7 @@ def test_io_goes_on_while_the_api_is_killed_and_the_next_finishes_its_work(home)
     with undisturbed(home.host(home.add("busy"))):
         server.process.kill()
         new = NewTenant(name="half", tenant_class="latency", size=MIB)
-        assert interrupted(home, "create", (new,), "api", 4)
+        assert interrupted(home, "tenants.create", (new,), "api", 4)
         # On the same port, which the first one's workers must have let go.
         eventually(lambda: not listens(server))
         client = home.serve(port=server.url.rpartition(":")[2]).client()

@@ -178,7 +178,7 @@ def test_a_host_nqn_that_breaks_the_rules_is_let_in_or_the_spdk_is_named(home, h
 def test_the_printed_line_waits_for_a_target_as_tenant_connect_does(home):
     printed = home.add().connect.command.split()
     script = home.command("tenant", "connect", "a", "--script")[0].split()
-    assert {"--reconnect-delay=2", "--ctrl-loss-tmo=-1"} <= set(printed) & set(script)
+    assert {"--reconnect-delay=1", "--ctrl-loss-tmo=-1"} <= set(printed) & set(script)
 
 
 @pytest.mark.parametrize("address", ["fe80::10", "fe80::10%eth0"])

@@ -16,13 +16,10 @@ import pytest
 
 from tests.support.bench import eventually
 from tests.support.command import marked_processes
+from tests.support.manual import DOCS, blocks
 
-TUTORIALS = Path(__file__).parents[2] / "docs" / "tutorials"
+TUTORIALS = DOCS / "tutorials"
 OPERATOR = TUTORIALS / "operator.md"
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
 def lines(text):

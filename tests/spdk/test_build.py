@@ -16,6 +16,7 @@ import pytest
 from nvmeopf import build
 from nvmeopf.paths import cache_dir, shipped
 from nvmeopf.spdk import build as builder
+from nvmeopf.spdk.pruning import prune_builds
 from tests.support.bench import eventually
 from tests.support.command import marked_processes, nvmeopf, start
 
@@ -131,3 +132,15 @@ def test_the_cache_goes_by_content(tmp_path, monkeypatch):
         file.write("/* changed */\n")
     assert build(steps.append).id != original.id
     assert steps == ["Building the data path"]
+
+
+def test_pruning_removes_only_old_builds_that_nothing_uses(tmp_path, monkeypatch, cleanup):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    old, running = (cache_dir() / f"datapath-{digit * 16}" for digit in "01")
+    kept = {*builder.current_builds(), running, cache_dir() / "deploy"}
+    for folder in (old, *kept):
+        folder.mkdir(parents=True)
+    program = shutil.copy(shutil.which("sleep"), running)
+    cleanup.callback(cleanup.enter_context(subprocess.Popen([program, "600"])).kill)
+    assert list(prune_builds()) == [old]
+    assert {each for each in cache_dir().iterdir() if each.is_dir()} == kept

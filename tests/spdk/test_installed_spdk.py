@@ -95,7 +95,8 @@ def test_a_token_cannot_choose_code_for_the_server_to_run(home, tmp_path):
 
 def test_the_status_says_what_a_target_runs_on(home):
     assert [target.spdk for target in home.cluster.status().targets] == [build().spdk]
-    assert home.call("opf_get_info") == {"spdk": build().spdk, "dhchap": True, "tls": True}
+    abilities = {"dhchap": True, "tls": True, "restoring": False}
+    assert home.call("opf_get_info") == {"spdk": build().spdk, **abilities}
 
 
 # Moving between releases

@@ -124,6 +124,10 @@ ADDED_COLUMNS = {
         "tokens": ["sees_keys", "expires", "last_used"],
         "audit": ["source"],
     },
+    "0012": {
+        "tenants": ["first_name", "labels", "max_snapshots", "filling", "filled_from", "shut_out"],
+        "devices": ["draining"],
+    },
 }
 
 
@@ -132,6 +136,7 @@ def migrate_from(home, revision):
     with home.service._context.database.engine.begin() as connection:
         execute = connection.exec_driver_sql
         execute("DROP TABLE runs")
+        execute("DROP TABLE copies")
         execute("DROP INDEX ix_audit_time")
         execute("ALTER TABLE tenants ADD COLUMN request_digest TEXT")
         execute("UPDATE tenants SET request_digest = 'a hash'")

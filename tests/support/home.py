@@ -169,12 +169,14 @@ class Home:
         tenants, status = self.all(), self.cluster.status()
         assert {tenant.state for tenant in tenants} <= {"active"}
         assert status.problems == []
+        snapshots = [it for each in tenants for it in self.service.snapshots.page(each.name).items]
         for target in status.targets:
             live, own = self.live(target.name), [t for t in tenants if t.target == target.name]
             nqns = {tenant.connect.subnqn for tenant in own}
             assert set(live.subsystems) - {DISCOVERY_NQN} == nqns == set(live.policies)
             volumes = sorted((volume["uuid"], volume["size"]) for volume in live.volumes.values())
-            assert volumes == sorted((str(tenant.uuid), tenant.size_bytes) for tenant in own)
+            stored = own + [each for each in snapshots if each.target == target.name]
+            assert volumes == sorted((str(each.uuid), each.size_bytes) for each in stored)
             for device in target.devices:
                 assert device.free_bytes == live.devices[device.name]["free"]
 

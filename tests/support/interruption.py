@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from operator import attrgetter
 
 from sqlalchemy import event
 from sqlalchemy.orm import Session
@@ -22,7 +23,7 @@ _processes.set_forkserver_preload([__name__])
 
 
 def _run(home, operation, arguments, victim, at):
-    steps, daemon = itertools.count(), Daemon(home / "targets" / "t")
+    steps, daemon = itertools.count(), Daemon(home / "targets" / victim)
 
     def step():
         if next(steps) == at:
@@ -43,12 +44,15 @@ def _run(home, operation, arguments, victim, at):
     event.listen(Session, "do_orm_execute", lambda s: s.session.info.update(wrote=not s.is_select))
     event.listen(Session, "after_commit", committed)
     with suppress(TargetError):
-        getattr(Service(home).tenants, operation)(*arguments)
+        attrgetter(operation)(Service(home))(*arguments)
     sys.exit(0 if next(steps) > at else _FINISHED_FIRST)
 
 
 def interrupted(home, operation, arguments, victim, at):
-    """Whether it had as many steps. A step is a write to the store or a call to the target."""
+    """Whether it had as many steps. A step is a write to the store or a call to a target.
+
+    `operation` is a method of the service, and `victim` is "api" or a target's name.
+    """
     process = _processes.Process(target=_run, args=(home.path, operation, arguments, victim, at))
     process.start()
     process.join()

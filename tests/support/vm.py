@@ -50,6 +50,10 @@ class Guest:
 LIKE_THIS_MACHINE = Guest(_OWN_RELEASE, os.environ.get("NVMEOPF_TEST_KERNEL", "linux-image-amd64"))
 # Its kernel and its nvme-cli have DH-HMAC-CHAP and TLS, which Debian 12's lack.
 DEBIAN_13 = Guest("trixie", "linux-image-amd64,ktls-utils")
+# It has what the guides to RAID 1 and libvirt need.
+HYPERVISOR = Guest(
+    _OWN_RELEASE, "linux-image-amd64,mdadm,libvirt-daemon-system,libvirt-clients,qemu-system-x86"
+)
 
 
 def _apt_sources(release):

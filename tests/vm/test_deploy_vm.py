@@ -128,10 +128,9 @@ def test_a_drive_is_not_given_back_under_its_target(site):
     assert_data_is_served(site)
 
 
-def test_systemd_restarts_a_killed_target(site):
+def test_systemd_restarts_a_killed_target_which_restores_itself(site):
     kill_target(site.vm)
-    site.run("up")
-    assert_data_is_served(site)
+    retrying(lambda: assert_data_is_served(site))
 
 
 def test_all_lasts_through_a_reboot(site):
@@ -139,12 +138,12 @@ def test_all_lasts_through_a_reboot(site):
     assert reboot(vm) == "running"
     assert vm.sh(f"systemctl is-active {UNIT}; {SETTINGS}").split() == ["active", *TUNED]
     assert drivers(vm) == ["vfio-pci", "nvme"]
-    site.run("up")
-    assert_data_is_served(site)
+    retrying(lambda: assert_data_is_served(site))
+    assert site.states() == {"flash-1": "running"}
     assert site.changes("--check") == []
 
 
-def test_the_api_answers_and_restores_tenants_by_itself(site, tmp_path):
+def test_the_api_answers_and_its_tenants_last_through_a_kill_and_a_reboot(site, tmp_path):
     vm = site.vm
     site.nodes["box"]["api"] = True
     site.save()

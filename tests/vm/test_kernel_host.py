@@ -10,12 +10,14 @@ from pathlib import Path
 import pytest
 
 import nvmeopf
-from nvmeopf import NewNode
+from nvmeopf import NewDevice, NewNode
 from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
+from tests.copies.support import move
 from tests.support.bench import eventually
 from tests.support.home import file_device
 from tests.support.network import needs_root
+from tests.support.relaunch import Relauncher, outdate
 from tests.support.spdk import PREFIX
 from tests.support.vm import Vm
 
@@ -109,11 +111,11 @@ def digest_sizes(vm, path):
     ("way", "digests"), [(by_command, DIGESTS), (run_script, [])], ids=["digests", "script"]
 )
 @pytest.mark.guard
-def test_a_filesystem_is_trimmed_grown_and_kept_through_restarts(vm, home, way, digests):
+def test_a_filesystem_is_trimmed_grown_moved_and_kept_through_restarts(vm, home, way, digests):
     tenant = home.add("db", size="96MiB")
     path = way(vm, home, "db", *digests)
     assert path == f"/dev/disk/by-id/nvme-uuid.{tenant.uuid}" == way(vm, home, "db", *digests)
-    assert vm.sh(f"cat {CONTROLLER}/ctrl_loss_tmo {CONTROLLER}/reconnect_delay") == "off\n2\n"
+    assert vm.sh(f"cat {CONTROLLER}/ctrl_loss_tmo {CONTROLLER}/reconnect_delay") == "off\n1\n"
     assert digest_sizes(vm, path) == ((4, 4) if digests else (0, 0))
 
     vm.sh(f"mkfs.ext4 -q {path}; mount {path} /mnt; {FILL}; cp /mnt/file /mnt/spare; sync")
@@ -129,11 +131,19 @@ def test_a_filesystem_is_trimmed_grown_and_kept_through_restarts(vm, home, way, 
     with ThreadPoolExecutor() as pool:
         busy = pool.submit(vm.sh, f"until rm /run/stop 2>/dev/null; do fio {job} --loops=20; done")
         try:
-            for stop in (home.cluster.down, home.kill_target):
+            wait_for_io(home, busy)
+            home.cluster.add_device("t", NewDevice(name="e", **file_device("1GiB")))
+            assert move(home, "db", "e").device == "e"
+            assert vm.sh(f"cat {CONTROLLER}/state") == "live\n"
+            alone = Relauncher(home.daemon())
+            for stop, start in ((home.kill_target, alone.start), (home.cluster.down, home.up)):
                 wait_for_io(home, busy)
                 stop()
                 eventually(lambda: vm.sh(f"cat {CONTROLLER}/state") == "connecting\n", 60)
-                home.up()
+                start()
+            wait_for_io(home, busy)
+            outdate(home, "t")
+            assert home.cluster.restart_outdated().restarted == ["t"]
             wait_for_io(home, busy)
         finally:
             vm.sh("touch /run/stop")

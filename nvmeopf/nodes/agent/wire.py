@@ -3,6 +3,7 @@
 It is never pickle, which would let a node run code on the control machine.
 """
 
+import base64
 import dataclasses
 import json
 from pathlib import Path
@@ -18,15 +19,19 @@ NODE_TIMEOUT, AGENT_TIMEOUT = 10, 20
 
 
 def _to_json(value: Any) -> Any:
-    """Only a path is marked. We rebuild a result's dataclasses from its function's annotation."""
+    """Only paths and bytes are marked. We rebuild a result's dataclasses from its annotation."""
     if isinstance(value, Path):
         return {"\0path": str(value)}
+    if isinstance(value, bytes):
+        return {"\0bytes": base64.b64encode(value).decode()}
     if dataclasses.is_dataclass(value):
         return vars(value)
     raise TypeError(f"a {type(value).__name__} cannot be sent to or from a node")
 
 
 def _from_json(value: dict[str, Any]) -> Any:
+    if "\0bytes" in value:
+        return base64.b64decode(value["\0bytes"])
     return Path(value["\0path"]) if "\0path" in value else value
 
 

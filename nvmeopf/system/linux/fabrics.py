@@ -17,7 +17,7 @@ from nvmeopf.system.linux.psk import keyring_line
 
 CONTROLLERS = Path("/sys/class/nvme")
 DEVICE_SECONDS = 30
-RECONNECT_SECONDS = 2
+RECONNECT_SECONDS = 1
 FOR_EVER = -1
 NVME_CLI_FIX = "nvme-cli is not installed; run apt-get install nvme-cli"
 

@@ -8,10 +8,13 @@ import time
 from collections import Counter
 from itertools import count
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 
+from nvmeopf.spdk.copies import TargetCopy
 from nvmeopf.spdk.desired import Policy
+from nvmeopf.spdk.live import observe
 from nvmeopf.units import MIB
 from tests.datapath.cores.support import OTHER, add_memory, cores_of, needs_two_cores
 from tests.support.bench import eventually
@@ -32,12 +35,15 @@ TENANTS = {
 }
 # Of each hundred.
 FAULTS = {
-    "cut": 39,
+    "cut": 29,
     "kill_host": 12,
     "freeze_host": 12,
     "fail_device": 12,
     "change_tenant": 12,
     "add_and_delete_tenant": 7,
+    "move": 4,
+    "snapshot": 4,
+    "kill_during_move": 2,
     "kill_target": 3,
     "stop_target": 1,
     "cut_power": 2,
@@ -82,6 +88,22 @@ class Trial:
         bench.call("opf_device_format" if is_first else "opf_device_open", bdev="EE_weak")
         for name in small:
             bench.call("bdev_malloc_delete", name=name)
+        self._follow_moves(bench)
+
+    @staticmethod
+    def _follow_moves(bench):
+        """Waits until the devices have each tenant's volume once, and nothing else."""
+        volumes = sorted(tenant.volume for tenant in bench.tenants.values())
+
+        def settled():
+            listed = [it for device in bench.call("opf_device_list") for it in device["volumes"]]
+            return sorted(each["name"] for each in listed) == volumes
+
+        eventually(settled)
+        live = observe(bench.target.endpoint)
+        for name, tenant in bench.tenants.items():
+            device = live.device_of(tenant.volume)
+            bench.tenants[name] = tenant.model_copy(update={"device": device})
 
     def _host(self, tenant, port, flags):
         host = witness.Witness(self.folder, next(self.keys), tenant, port, flags)
@@ -181,6 +203,38 @@ class Trial:
         assert host.process.poll() is None or flags == libopf.PLAIN, host.last_words
         host.kill()
         return []
+
+    def _start_move(self):
+        others = {"disk": "cached", "cached": "disk"}
+        tenant = self.rng.choice([it for it in self.bench.tenants.values() if it.device in others])
+        copy = TargetCopy(self.bench.target, uuid4())
+        copy.start(source=tenant.volume, bdev=others[tenant.device])
+        return copy
+
+    def move(self):
+        copy = self._start_move()
+        copy.wait()
+        copy.delete()
+        self._follow_moves(self.bench)
+        return []
+
+    def snapshot(self):
+        source = self.bench.tenants[self.rng.choice(sorted(set(TENANTS) - {"unlucky"}))]
+        where, copy = {"bdev": "disk", "name": "snapshot"}, TargetCopy(self.bench.target, uuid4())
+        self.bench.call("opf_volume_create", **where, size=source.size, uuid=str(uuid4()))
+        copy.start(source=source.volume, destination="snapshot")
+        copy.wait()
+        copy.delete()
+        self.bench.call("opf_volume_delete", **where)
+        return []
+
+    def kill_during_move(self):
+        def end():
+            self._start_move()
+            time.sleep(self.rng.uniform(0, 0.1))
+            self.bench.kill()
+
+        return self._restart(end)
 
     def _restart(self, end, may_be_stale=False):
         self.expect_no_leak()
