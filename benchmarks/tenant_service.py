@@ -1,5 +1,6 @@
-"""Many tenants on one target. Usage: python THIS [registration] [restore] [idle] [scrape]
+"""Many tenants on one target. Usage: python THIS [PART]...
 
+The parts are registration, restore, restart, idle and scrape.
 It works in a folder under the current one, so that the store and the device are on a real disk.
 """
 
@@ -23,6 +24,7 @@ from nvmeopf.errors import RunError
 from nvmeopf.store.inventory import MAX_TENANTS
 from tests.support.home import Home, file_device, target_spec
 from tests.support.hosts.libopf import Host
+from tests.support.relaunch import Relauncher
 from tests.support.spdk import two_cores
 
 TENANTS = 500
@@ -130,6 +132,37 @@ def restore() -> None:
         time_restores(home.service, "serve", lambda: None)
 
 
+def restart() -> None:
+    """From the restart's first step until a read has succeeded for each of the tenants."""
+    with home_with(TENANTS) as home, ExitStack() as cleanup:
+        alone, hosts = Relauncher(home.daemon()), []
+        for tenant in home.all():
+            where = tenant.connect.model_dump(include=WHERE)
+            hosts.append(cleanup.enter_context(closing(Host(**where, reconnect_ms=60_000))))
+
+        def by_itself() -> None:
+            home.kill_target()
+            alone.start()
+
+        ways = {"killed": by_itself, "target restart": lambda: home.cluster.restart_target("t")}
+        for label, way in ways.items():
+            served, read = [], []
+            for _ in range(RESTARTS):
+                began = time.monotonic()
+                way()
+                served.append(time.monotonic() - began)
+                waiting = [(host, host.start_read(0, 4096)) for host in hosts]
+                while waiting := [each for each in waiting if each[1].status is None]:
+                    for host, _ in waiting:
+                        host.call("poll")
+                read.append(time.monotonic() - began)
+                if any(host.requests[-1].status for host in hosts):
+                    raise RunError("a read has failed")
+            for what, times in (("served", served), ("all have read", read)):
+                median = statistics.median(times)
+                print(f"{label}, {what}: median {median:.2f} s, worst {max(times):.2f} s")
+
+
 def busy_iops(tenant: Tenant, pid: int, tend: Callable[[], None]) -> float:
     """Its target runs only meanwhile, so that the two never share their core."""
     command = load_command(tenant, "--warmup=0.1", "--seconds=0.3", "--pattern=read", "--depth=128")
@@ -185,7 +218,7 @@ def scrape() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (registration, restore, idle, scrape)}
+    parts = {part.__name__: part for part in (registration, restore, restart, idle, scrape)}
     if set(sys.argv[1:]) - parts.keys():
         sys.exit(__doc__)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
