@@ -25,7 +25,8 @@ def device_command() -> None:
 def grow(device: tuple[str, str], size: str) -> None:
     """Make a file device larger, while in use. Put the size in your cluster file too."""
     grown = backend().cluster.update_device(*device, parse(DeviceChange, {"size": size}))
-    show(grown, f"{'/'.join(device)} has {round_size(grown.free_bytes)} free.")
+    free = f"{'/'.join(device)} has {round_size(grown.free_bytes)} free."
+    show(grown, free, f"If you have a cluster file, give the device size: {size} there.")
     if grown.problem:
         raise TargetError(grown.problem)
 

@@ -9,7 +9,7 @@ from nvmeopf.cli.output import cut_off, show
 from nvmeopf.cli.progress import watching
 from nvmeopf.errors import TargetError
 from nvmeopf.schema.base import every
-from nvmeopf.schema.copies import Drain, Move
+from nvmeopf.schema.copies import Drain, Move, Moved
 from nvmeopf.validation import parse
 
 _force = click.option(
@@ -32,7 +32,7 @@ def move_command(name: str, **options: str | bool) -> None:
     """
     move, opf = parse(Move, options), backend()
     before = opf.tenants.get(name)
-    with watching(lambda: [opf.tenants.get(name)]):
+    with watching(lambda: [opf.tenants.get(name)], force=move.force):
         tenant = opf.moves.tenant(name, move)
     lines = [*cut_off(tenant.disconnected), f"{name} is on {tenant.target}/{tenant.device}."]
     if tenant.target != before.target and tenant.connect.command:
@@ -40,6 +40,12 @@ def move_command(name: str, **options: str | bool) -> None:
     show(tenant, *lines)
     if tenant.state != "active":
         raise TargetError(f"{name} is {tenant.state}: {tenant.problem or 'run nvmeopf up'}")
+
+
+def _whereabouts(moved: Moved, target: str) -> str:
+    has_left = "@" not in moved.name and not moved.device.startswith(f"{target}/")
+    advice = f" Connect its hosts to its new address: nvmeopf tenant show {moved.name}"
+    return f"{moved.name} is on {moved.device}.{advice * has_left}"
 
 
 @click.command()
@@ -52,10 +58,10 @@ def drain_command(device: tuple[str, str], force: bool) -> None:
     Each goes to the emptiest device of the same target that can take it, or else to another target.
     """
     opf = backend()
-    with watching(lambda: every(partial(opf.tenants.page, target=device[0]))):
+    with watching(lambda: every(partial(opf.tenants.page, target=device[0])), force=force):
         done = opf.moves.drain(*device, Drain(force=force))
     hosts = cut_off([host for each in done.moved for host in each.disconnected or ()])
-    moved = [f"{each.name} is on {each.device}." for each in done.moved]
+    moved = [_whereabouts(each, device[0]) for each in done.moved]
     show(done, *hosts, *moved, f"{done.device} is empty.")
 
 

@@ -37,7 +37,7 @@ def counted(chunks: Iterable[bytes], title: str, size: int | None) -> Iterator[b
 
 
 @contextmanager
-def watching(look: Callable[[], Iterable[Tenant]]) -> Iterator[None]:
+def watching(look: Callable[[], Iterable[Tenant]], *, force: bool = False) -> Iterator[None]:
     """While the block waits, show these tenants' copies, and say when a move needs hosts gone."""
     stop, tasks, told = threading.Event(), dict[str, progress.TaskID](), set[str]()
 
@@ -47,7 +47,7 @@ def watching(look: Callable[[], Iterable[Tenant]]) -> Iterator[None]:
         if (title := f"{copy.action.title()} of {tenant.name}") not in tasks:
             tasks[title] = bars.add_task(title)
         bars.update(tasks[title], completed=copy.copied_bytes, total=copy.size_bytes)
-        if copy.waits_for_hosts and tenant.name not in told:
+        if copy.waits_for_hosts and not force and tenant.name not in told:
             told.add(tenant.name)
             notify(
                 f"{tenant.name}'s data is copied, and is kept up to date. "

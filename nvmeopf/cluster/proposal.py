@@ -184,10 +184,11 @@ def _check_kept(proposal: Proposal, usage: Usage, new: DeviceRow | None) -> None
             raise ConflictError(f"{holds}; remove them before it is erased", "erase")
         if new.scratch:
             raise ConflictError(f"{holds}, and cannot be scratch", device_field(new, "scratch"))
+        if new.kind == old.kind == "file" and 0 < new.size < old.size:
+            shrinks = f"{holds}, and cannot shrink from {format_size(old.size)}: write that size"
+            raise ConflictError(shrinks, device_field(new, "size"))
         if new.kind != old.kind or (new.size not in (0, old.size) and not proposal.grows(new)):
-            raise ConflictError(
-                f"{holds}, and keeps its kind and size. Only a file can grow", device_field(new)
-            )
+            raise ConflictError(f"{holds}, and keeps its kind and size", device_field(new))
     elif usage.wiping and (not new or new.scratch or new.medium != old.medium):
         _check_wiped(target, usage)
     elif old.unknown_volumes and new and new.scratch:

@@ -27,6 +27,7 @@ from nvmeopf.store.audit import audited
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import inventory
 from nvmeopf.store.queries import check_target_filter, page_from_all
+from nvmeopf.units import format_size
 from nvmeopf.validation import parse, quote
 
 _Item = TypeVar("_Item")
@@ -248,8 +249,10 @@ class ClusterService:
         within = f"targets.{target}.devices.{name}"
         with self._editing("device.update", f"{target}/{name}", change, within) as spec:
             device = _member(_member(spec["targets"], "target", target)["devices"], "device", name)
-            if device["kind"] != "file" or change.size < (device["size"] or 0):
-                raise ConflictError("only a file can change its size, and it can only grow", "size")
+            if device["kind"] != "file":
+                raise ConflictError("only a file device can grow", "size")
+            if change.size < (size := device["size"] or 0):
+                raise ConflictError(f"a device cannot shrink from {format_size(size)}", "size")
             device["size"] = change.size
         return self.device(target, name)
 

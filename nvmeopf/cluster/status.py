@@ -118,7 +118,8 @@ def _warning(target: StoredTarget, usage: Usage, found: Inventory) -> str | None
         )
     if usage.device.draining:
         again = "It still has volumes: drain it again" if usage.reserved else "It is empty"
-        return f"it is drained, and takes nothing new until: nvmeopf device undrain. {again}"
+        until = f"nvmeopf device undrain {usage.name}"
+        return f"it is drained. {again}. It takes nothing new until: {until}"
     if usage.reserved and usage.device.is_volatile:
         what = "a model" if usage.device.kind == "model" else "memory"
         return f"it is {what}: its tenants' data ends with the target"

@@ -50,7 +50,11 @@ class TargetCopy:
 
     def state(self) -> str:
         """Raises if it has failed."""
-        found: Record | None = copies(self.target.endpoint).get(str(self.id))
+        try:
+            found: Record | None = copies(self.target.endpoint).get(str(self.id))
+        except TargetError as error:
+            lost = f"the target {self.target.folder.name} was lost during the copy"
+            raise TargetError(f"{lost}; nvmeopf up finishes or undoes it") from error
         if not found:
             raise TargetError("the copy was cancelled, or its target has restarted")
         if found["state"] == "failed":
@@ -60,7 +64,8 @@ class TargetCopy:
     def wait(self, until: Callable[[str], bool] = "done".__eq__) -> None:
         pause = 0.002
         while not until(self.state()):
-            time.sleep(pause := min(pause * 1.2, 0.2))
+            # So its end is seen within a twentieth of its time.
+            time.sleep(pause := min(pause * 1.05, 0.2))
 
     def finish(self) -> None:
         self.target.call("opf_copy_finish", id=str(self.id))

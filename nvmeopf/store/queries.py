@@ -73,6 +73,16 @@ def copies_of(context: Context, tenant: UUID) -> list[CopyRow]:
     return context.database.read(select(CopyRow).where(CopyRow.tenant_uuid == tenant))
 
 
+def going_on(context: Context, tenant: UUID) -> list[CopyRow]:
+    """The tenant's copies that need no command. A move between targets ends with its own."""
+    return [
+        row
+        for row in copies_of(context, tenant)
+        if row.state == "creating"
+        or (row.state == "incoming" and has_volume(context, row.target_name, row.volume))
+    ]
+
+
 def snapshots_of(context: Context, tenant: TenantRow) -> dict[str, CopyRow]:
     rows = copies_of(context, tenant.uuid)
     return {row.name: row for row in rows if row.name and row.state != "wiping"}

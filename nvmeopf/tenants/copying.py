@@ -53,12 +53,16 @@ def settle_tenant(context: Context, tenant: UUID) -> None:
                 wipe_copy(target, row)
 
 
+def refuse_if_copying(context: Context, row: TenantRow) -> None:
+    if context.is_copying(row.uuid):
+        raise ConflictError(f"another command is copying {row.name}'s volume or snapshots")
+
+
 @contextmanager
 def copying(context: Context, name: str) -> Iterator[TenantRow]:
     """Hold the tenant's copy lock, with its copies settled before the block and after it."""
-    uuid = queries.require(context, name).uuid
-    if context.is_copying(uuid):
-        raise ConflictError(f"another command is copying {name}'s volume or snapshots")
+    uuid = (row := queries.require(context, name)).uuid
+    refuse_if_copying(context, row)
     with context.lock_copying(uuid):
         settle_tenant(context, uuid)
         try:
@@ -82,10 +86,13 @@ def deleting(context: Context, row: TenantRow, *, with_snapshots: bool) -> Itera
     """The block marks the tenant and its snapshots as deleted. Its copies end, and are wiped."""
     snapshots = queries.snapshots_of(context, row)
     if snapshots and not with_snapshots:
-        names, fix = ", ".join(sorted(snapshots)), "remove them first, or add --with-snapshots"
+        names, fix = (
+            ", ".join(sorted(snapshots)),
+            "remove them first, or add --with-snapshots (with_snapshots=true)",
+        )
         raise ConflictError(f"{row.name} has the snapshots {names}: {fix}")
-    if context.is_copying(row.uuid) and (row.filling or _unfinished(context, row)):
-        raise ConflictError(f"another command is copying {row.name}'s volume or snapshots")
+    if row.filling or _unfinished(context, row):
+        refuse_if_copying(context, row)
     with context.lock_copying(row.uuid):
         for snapshot in snapshots.values():
             refuse_if_read(context, snapshot, but_for=row)
@@ -117,9 +124,10 @@ def require_whole(row: TenantRow) -> None:
 
 def refuse_if_unfinished(context: Context, row: TenantRow) -> None:
     """For a copy that goes on in its target, though its command has ended."""
-    for each in _unfinished(context, row):
-        what = f"the snapshot {each.name}" if each.name else f"a move to {each.device_name}"
-        raise ConflictError(f"{what} of {row.name} is still under way")
+    for each in queries.going_on(context, row.uuid):
+        place = f"{each.target_name}/{each.device_name}"
+        what = f"snapshot {each.name}" if each.name else f"move to {place}"
+        raise ConflictError(f"{row.name}'s {what} has not ended: see nvmeopf tenant show")
 
 
 def _require_no_hosts(target: StoredTarget, row: TenantRow) -> None:

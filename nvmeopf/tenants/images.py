@@ -21,6 +21,7 @@ from nvmeopf.tenants.copying import (
     copying,
     copying_target,
     refilling,
+    refuse_if_copying,
     refuse_if_unfinished,
     require_whole,
 )
@@ -69,7 +70,7 @@ def _up_to_size(chunks: Iterable[bytes], row: TenantRow) -> Iterator[bytes]:
     size = 0
     for chunk in chunks:
         if (size := size + len(chunk)) > row.size:
-            raise TargetError(_too_large(row))
+            raise TargetError(f"the volume is partly overwritten, but {_too_large(row)}")
         yield chunk
 
 
@@ -83,6 +84,8 @@ def _checked(data: Iterable[bytes], size: int | None, row: TenantRow) -> Iterato
     for magic, problem in _NOT_RAW.items():
         if first.startswith(magic):
             raise InputError(f"the image is not raw, but {problem}")
+    if first[257:262] == b"ustar":
+        raise InputError("the image is not raw, but a tar archive: pipe it through tar -xO")
     return _up_to_size(itertools.chain([first], chunks), row)
 
 
@@ -106,6 +109,7 @@ class ImagesService:
             )
             if snapshot is None:
                 require_whole(row)
+                refuse_if_copying(context, row)
                 refuse_if_unfinished(context, row)
             target = copying_target(context, source.target_name)
             placement.require_readable(target, source)

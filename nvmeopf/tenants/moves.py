@@ -72,11 +72,11 @@ def _reserve(context: Context, tenant: TenantRow, row: _Movable, place: str) -> 
 
 
 def _await_wipe(target: StoredTarget, device: str) -> None:
-    """Until the space that a volume has left is free."""
+    """Until the space that a volume has left is free. A failing device is not waited for."""
     deadline = time.monotonic() + WIPE_WAIT_SECONDS
     while time.monotonic() < deadline:
         listed = target.daemon.call("opf_device_list", name=":moved")
-        if not any(each["volumes"] for each in listed if each["bdev"] == device):
+        if not any(it["volumes"] and "problem" not in it for it in listed if it["bdev"] == device):
             return
         time.sleep(_POLL_SECONDS / 10)
 
@@ -184,7 +184,8 @@ def _move(
         _await_wipe(source, row.device_name)
     except TargetError as error:
         refusal = placement.refusal(error, f"{room.target_name}/{room.device_name}")
-        raise (refusal or TargetError(f"the move has failed: {error}")) from error
+        failure = f"the move has failed, and nvmeopf tenant list shows where the volume is: {error}"
+        raise (refusal or TargetError(failure)) from error
     finally:
         if row is tenant:
             with suppress(TargetError):
@@ -193,8 +194,10 @@ def _move(
 
 
 def _room_under_way(context: Context, row: TenantRow) -> CopyRow | None:
+    """The latest, since a target that is away may still have the room of a move that failed."""
     rooms = (each for each in queries.copies_of(context, row.uuid) if each.state == "incoming")
-    return next((each for each in rooms if each.volume == row.volume), None)
+    own = (each for each in rooms if each.volume == row.volume)
+    return max(own, key=lambda each: each.created, default=None)
 
 
 def _cancel(context: Context, row: TenantRow) -> None:
@@ -278,7 +281,6 @@ def _drain_one(
 
     name = f"{row.name}@{snapshot}" if snapshot else row.name
     place, hosts = _first_taker(context, drained, row.target_name, move)
-    context.notify(f"Moved {name} to {place}")
     return Moved(name=name, device=place, disconnected=hosts)
 
 

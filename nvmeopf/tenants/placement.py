@@ -24,7 +24,7 @@ from nvmeopf.spdk.calibration import probe, probe_in_place
 from nvmeopf.spdk.live import observe
 from nvmeopf.store.context import Context
 from nvmeopf.store.inventory import MAX_TENANTS, Inventory, Usage, inventory
-from nvmeopf.store.queries import copies_of
+from nvmeopf.store.queries import going_on
 from nvmeopf.store.tables import CopyRow, DeviceRow, TargetRow, TenantRow
 from nvmeopf.tenants.changes import needs_keys
 from nvmeopf.tenants.keys import why_no_keys, why_not_hosts
@@ -223,8 +223,7 @@ def check_growth(target: StoredTarget, row: TenantRow, size: int) -> None:
     """Refuse a new size that is smaller, or for which the device has no room."""
     if size < row.size and size < (actual := _actual_size(target, row)):
         raise InputError(f"a volume cannot shrink from {format_size(actual)}", "size")
-    unfinished = (each.state for each in copies_of(target.context, row.uuid))
-    if target.context.is_copying(row.uuid) or {"creating", "incoming"} & {*unfinished}:
+    if target.context.is_copying(row.uuid) or going_on(target.context, row.uuid):
         raise ConflictError("a volume cannot grow while it is being copied", "size")
     usage = inventory(target.context).usage[row.target_name, row.device_name]
     if usage.device.reserved_for(size) - usage.device.reserved_for(row.size) > usage.free:

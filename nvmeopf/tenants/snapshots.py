@@ -45,8 +45,8 @@ def _check_new(context: Context, tenant: TenantRow, new: NewSnapshot) -> None:
     if new.device:
         raise ForbiddenError("only an admin can choose this", "device")
     if sum(each.by_tenant for each in others.values()) >= tenant.max_snapshots:
-        fix = "remove one, or have an admin raise --max-snapshots"
-        raise ForbiddenError(f"{tenant.name} may keep {tenant.max_snapshots} snapshots: {fix}")
+        limit = f"{tenant.name} is at its limit of snapshots, which is {tenant.max_snapshots}"
+        raise ForbiddenError(f"{limit}. An admin can raise it with --max-snapshots")
 
 
 def _candidates(context: Context, tenant: TenantRow, wanted: str | None) -> Iterator[Usage]:

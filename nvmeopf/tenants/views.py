@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import select
 
-from nvmeopf.cluster.stats import p99_verdicts
+from nvmeopf.cluster.stats import connected, p99_verdicts
 from nvmeopf.errors import TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import desired
@@ -68,12 +68,13 @@ def _progress(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[UUID, Cop
     with suppress(TargetError):
         for copy, each in copies(target.daemon.endpoint).items() if actions else ():
             if copy in actions and each["state"] not in OVER:
-                waits = each["state"] == "synced" and others[copy].target_name != target.name
+                leaves = each["state"] == "synced" and others[copy].target_name != target.name
+                own = (row.subnqn for row in rows if leaves and row.uuid == actions[copy][0])
                 found[actions[copy][0]] = CopyProgress(
                     action=actions[copy][1],
                     copied_bytes=each["copied"],
                     size_bytes=each["size"],
-                    waits_for_hosts=waits,
+                    waits_for_hosts=any(connected(target, subnqn) for subnqn in own),
                 )
     return found
 

@@ -27,6 +27,6 @@ def test_it_has_the_room_at_once_and_after_a_restart(home, way):
 
 def test_it_does_not_shrink(home):
     before = home.snapshot()
-    with pytest.raises(InputError, match="can only grow"):
+    with pytest.raises(InputError, match="cannot shrink from 64"):
         home.cluster.update_device("t", "d", DeviceChange(size=32 * MIB))
     assert home.snapshot() == before

@@ -3,6 +3,7 @@
 import gzip
 import os
 import subprocess
+import tarfile
 
 import pytest
 
@@ -56,6 +57,7 @@ def test_what_is_no_raw_image_of_the_right_size_is_refused_and_the_data_stays(ho
     bad = {
         "qemu-img convert": b"QFI\xfb" + bytes(4096),
         "gzip -d": gzip.compress(data),
+        "tar -xO": tarfile.TarInfo("disk.img").tobuf(),
         "is empty": b"",
         "larger than a's 4": bytes(4 * MIB + 1),
     }
@@ -68,7 +70,7 @@ def test_what_is_no_raw_image_of_the_right_size_is_refused_and_the_data_stays(ho
 
 def test_an_import_that_breaks_off_is_not_served_until_another_has_ended(home):
     tenant = home.add()
-    with pytest.raises(TargetError, match="larger than"):
+    with pytest.raises(TargetError, match="partly overwritten, but the image is larger"):
         home.service.images.write("a", [os.urandom(5 * MIB)])
     assert "cut short" in home.tenants.get("a").problem
     with pytest.raises(OSError, match="no such subsystem"):

@@ -1,6 +1,7 @@
 """Moving tenants within a target and between targets, and draining a device."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -77,6 +78,23 @@ def test_a_forced_move_cuts_the_hosts_off_and_snapshots_stay_usable(two_targets)
     assert host.is_cut_off()
     assert contents(moved) == new
     assert contents(home.service.snapshots.restore("a", "s")) == old
+    home.assert_consistent()
+
+
+def test_a_move_whose_destination_dies_holds_nothing_up_and_leaves_nothing_behind(two_targets):
+    home = two_targets
+    data = fill(tenant := home.add(target="t"))
+    host = home.host(tenant)
+    with ThreadPoolExecutor(1) as pool, closing(host):
+        moving = pool.submit(move, home, "a", "u/d")
+        eventually(lambda: (it := home.tenants.get("a").copying) and it.waits_for_hosts)
+        home.kill_target("u")
+    with pytest.raises(TargetError, match="the move has failed"):
+        moving.result()
+    assert exported(home.service, "a") == data
+    snap(home)
+    eventually(lambda: not home.up().cluster.device("u", "d").wiping_bytes)
+    assert contents(home.tenants.get("a")) == data
     home.assert_consistent()
 
 

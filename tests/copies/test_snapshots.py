@@ -95,12 +95,12 @@ def test_a_tenants_token_takes_as_many_as_an_admin_allows_of_its_own_volume(home
     home.add(), home.add("b")
     token = home.service.tokens.create(NewToken(name="own", role="tenant", tenant="a")).token
     client = home.serve().client(token)
-    with pytest.raises(ForbiddenError, match="may keep 0 snapshots"):
+    with pytest.raises(ForbiddenError, match="limit of snapshots, which is 0"):
         client.snapshots.create("a", NewSnapshot(name="one"))
     home.set("a", max_snapshots=1)
     snap(home, name="admins")
     assert client.snapshots.create("a", NewSnapshot(name="one")).by_tenant
-    with pytest.raises(ForbiddenError, match="may keep 1 snapshot"):
+    with pytest.raises(ForbiddenError, match="limit of snapshots, which is 1"):
         client.snapshots.create("a", NewSnapshot(name="two"))
     with pytest.raises(ForbiddenError):
         client.snapshots.delete("a", "admins")
