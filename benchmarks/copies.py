@@ -102,7 +102,8 @@ def beside_snapshots(home: Home) -> str:
     idle, busy, seconds = list[Histogram](), list[Histogram](), []
 
     def so_far() -> Histogram:
-        return home.service.tenant_stats("quiet").ls_latency
+        latency: Histogram = home.service.tenant_stats("quiet").ls_latency
+        return latency
 
     for _ in range(ROUNDS):
         before = so_far()

@@ -144,8 +144,10 @@ def restart() -> None:
             home.kill_target()
             alone.start()
 
-        ways = {"killed": by_itself, "target restart": lambda: home.cluster.restart_target("t")}
-        for label, way in ways.items():
+        def by_request() -> None:
+            home.cluster.restart_target("t")
+
+        for label, way in {"killed": by_itself, "target restart": by_request}.items():
             served, read = [], []
             for _ in range(RESTARTS):
                 began = time.monotonic()
