@@ -10,7 +10,7 @@ import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
 import nvmeopf
-from nvmeopf import NewDevice, NewTenant, TenantChange, every
+from nvmeopf import NewDevice, NewSnapshot, NewTenant, TenantChange, every
 from nvmeopf.units import MIB
 from tests.support.home import file_device, target_spec
 from tests.support.hosts.rawhost import BLOCK
@@ -169,13 +169,17 @@ def routes(server):
     """Each operation under /v1 with a body that is valid, aimed at things that exist."""
     bodies = {
         "/v1/tenants": NEW,
+        "/v1/tenants/{name}/rename": {"name": "n"},
+        "/v1/tenants/{name}/move": {"device": "d"},
+        "/v1/tenants/{tenant}/snapshots": {"name": "n"},
+        "/v1/targets/{target}/devices/{name}": {"size": "1GiB"},
         "/v1/nodes": {"name": "n"},
         "/v1/targets": {"name": "n", "port": 1},
         "/v1/targets/{target}/devices": {"name": "n", "kind": "file", "size": "16MiB"},
         "/v1/tokens": {"name": "n", "role": "admin"},
         "/v1/runs": {"experiment": "quickstart", "scale": "smoke"},
     }
-    names = {"name": "t", "target": "t", "run_id": "t", "file": "t.png"}
+    names = {"name": "t", "tenant": "t", "target": "t", "run_id": "t", "file": "t.png"}
     for path, methods in server.http.get("/openapi.json").json()["paths"].items():
         for method in methods if path.startswith("/v1") else ():
             yield method, path.format(**names), bodies.get(path, {})
@@ -183,6 +187,7 @@ def routes(server):
 
 def test_no_route_works_without_a_token_and_few_with_a_tenants(home):
     home.add("t")
+    home.service.snapshots.create("t", NewSnapshot(name="t"))
     server = home.serve("--max-failed-logins=1000")
     tenant, before = server.http_as(home.token("t", "tenant")), home.snapshot()
     strangers, allowed = [server.http_as(None), server.http_as("opf_guess")], set()
@@ -192,6 +197,7 @@ def test_no_route_works_without_a_token_and_few_with_a_tenants(home):
         if (answer := tenant.request(method, path, json=body)).status_code != 403:
             allowed.add(f"{answer.status_code} {method} {path}")
     reads = ["tenants", "tenants/t", "tenants/t/stats", "tenants/t/connections", "stats", "window"]
+    reads += ["tenants/t/snapshots", "tenants/t/snapshots/t"]
     others = {"200 patch /v1/tenants/t", "200 post /v1/window"}
     others |= {f"200 post /v1/tenants/t/{last}" for last in ("would-disconnect", "reveal-keys")}
     assert allowed == {*others, *(f"200 get /v1/{path}" for path in reads)}

@@ -6,12 +6,19 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from nvmeopf import AuditFilter, AuthenticationError, ForbiddenError, InputError, NewToken
+from nvmeopf import (
+    AuditFilter,
+    AuthenticationError,
+    ForbiddenError,
+    InputError,
+    NewSnapshot,
+    NewToken,
+)
 from tests.support.bench import eventually
 from tests.support.home import run_sql
 
 NAMED = "nqn.2026-01.org.example:db1"
-NAMES = {"name": "a", "target": "t", "run_id": "1-a", "file": "a.png"}
+NAMES = {"name": "a", "tenant": "a", "target": "t", "run_id": "1-a", "file": "a.png"}
 
 
 def routes(server):
@@ -28,11 +35,16 @@ def test_a_viewer_sees_no_secret_and_changes_nothing(home):
     open_one, keyed = home.add("a"), home.add("b", auth="dhchap", tls=True, hosts=[NAMED])
     home.host(open_one)
     home.token("a", "tenant")
+    home.service.snapshots.create("a", NewSnapshot(name="a"))
     problem = f"the store lacks the key of {open_one.connect.hostnqn}, so it stays out"
     server = home.serve()
     viewer = server.http_as(home.token("v", "viewer"))
     bodies = {
         "/v1/tenants": {"name": "c", "class": "latency", "size": "4MiB"},
+        "/v1/tenants/a/rename": {"name": "c"},
+        "/v1/tenants/a/move": {"device": "d"},
+        "/v1/tenants/a/snapshots": {"name": "c"},
+        "/v1/targets/t/devices/d": {"size": "1GiB"},
         "/v1/tokens": {"name": "c", "role": "viewer"},
         "/v1/nodes": {"name": "c", "address": "127.0.0.2"},
         "/v1/targets": {
