@@ -73,9 +73,11 @@ def test_a_damaged_file_costs_only_its_own_tenant_until_the_control_plane_comes(
     first, second, relauncher = home.add(), home.add("b"), Relauncher(home.daemon())
     data = fill(first), fill(second)
     home.kill_target()
-    (home.daemon().folder / "restore/2-tenant-a").write_text('{"version": 1}\n{"meth')
+    (file,) = home.daemon().folder.glob("restore/2-tenant-a:*")
+    file.write_text(file.read_text()[:-20])
     relauncher.start()
     assert contents(second) == data[1]
+    assert first.connect.subnqn not in home.live().subsystems
     assert "has not restored all its tenants" in home.cluster.target("t").problem
     home.up()
     assert contents(first) == data[0]

@@ -159,7 +159,7 @@ def test_a_host_proves_its_key_again_to_a_target_that_has_restarted(home, keep):
         home.host(tenant)
 
 
-def test_a_key_is_shown_only_on_request_and_is_nowhere_but_in_the_store(home):
+def test_a_key_is_shown_only_on_request_and_is_kept_only_in_the_store_and_for_its_target(home):
     server = home.serve()
     new = NewTenant(name="a", tenant_class="latency", size="4MiB", auth="dhchap")
     client = server.client()
@@ -182,7 +182,9 @@ def test_a_key_is_shown_only_on_request_and_is_nowhere_but_in_the_store(home):
     assert not [text for text in texts if "DHHC-1:" in text]
     files = [path for path in home.path.rglob("*") if path.is_file()]
     holders = [path for path in files if b"DHHC-1:" in path.read_bytes()]
-    assert {path.name for path in holders} <= {"state.db", "state.db-wal"}
+    (saved,) = (path for path in holders if path.name not in ("state.db", "state.db-wal"))
+    assert saved.parent == home.daemon().folder / "restore"
+    assert re.findall(r'DHHC-1:[^"]+', saved.read_text()) == [second.key, second.ctrl_key]
     assert {path.stat().st_mode & 0o077 for path in holders} == {0}
 
 
