@@ -165,8 +165,8 @@ def disk_image():
 def test_connect_all_finds_each_volume_and_the_partitions_of_an_image(vm, home, network):
     real = "nqn.2014-08.org.nvmexpress:uuid:0123456789abcdef0123456789abcdef"
     hosts = [{"hostnqn": OWN if PREFIX else real}]
-    image = home.add("image", size="16MiB", hosts=hosts, block_size=512)
-    plain = home.add("plain", size="16MiB", hosts=hosts)
+    image = home.add("image", size="16MiB", hosts=hosts, auth="none", block_size=512)
+    plain = home.add("plain", size="16MiB", hosts=hosts, auth="none")
     home.add("theirs", size="16MiB")
     home.host(home.tenants.get("image")).write(0, disk_image())
     image_path, plain_path = (f"/dev/disk/by-id/nvme-uuid.{each.uuid}" for each in (image, plain))
@@ -195,7 +195,7 @@ with open(sys.argv[1], "r+b") as disk:
 
 @pytest.mark.guard
 def test_a_reservation_that_linux_takes_outlives_the_targets_kill(vm, home):
-    home.add("shared", size="16MiB", hosts=[{}, {"hostnqn": OWN}])
+    home.add("shared", size="16MiB", hosts=[{}, {"hostnqn": OWN}], auth="none")
     path = connect(home, "shared")["path"]
     vm.sh(f"python3 -c {shlex.quote(RESERVE)} {path}")
     for _ in range(2):
@@ -217,7 +217,7 @@ def wait_for_io(home, busy):
 
 def test_a_persistent_volume_is_back_after_a_reboot_even_if_the_target_is_late(vm, home):
     for name in ("db", "scripted", "fleeting", "undone"):
-        home.add(name, size="64MiB", hosts=[{"hostnqn": AWKWARD}])
+        home.add(name, size="64MiB", hosts=[{"hostnqn": AWKWARD}], auth="none")
     path = connect(home, "db", "--persist")["path"]
     again = connect(home, "db")
     assert (again["was_connected"], again["persistent"]) == (True, True)
@@ -319,7 +319,7 @@ def test_each_failure_says_what_to_do(vm, home):
 def test_of_several_hosts_a_machine_is_the_one_that_it_has(vm, home):
     other = home.add("db", hosts=[{}, {}]).hosts[1].hostnqn
     assert "several hosts" in refusal(home, "connect", "db", status=2)
-    home.set("db", add_hosts=[{"hostnqn": OWN}])
+    home.set("db", add_hosts=[{"hostnqn": OWN}], auth="none")
     assert connect(home, "db")["hostnqn"] == OWN
     assert "disconnect it first" in refusal(home, "connect", "db", "--host", other, status=2)
     disconnect(home, "db")
