@@ -205,8 +205,9 @@ class Trial:
         return []
 
     def _start_move(self):
+        """One tenant stays on each device, since a power cut waits for a write."""
         others = {"disk": "cached", "cached": "disk"}
-        tenant = self.rng.choice([it for it in self.bench.tenants.values() if it.device in others])
+        tenant = self.bench.tenants[self.rng.choice(("far", "far-digests", "near-ls"))]
         copy = TargetCopy(self.bench.target, uuid4())
         copy.start(source=tenant.volume, bdev=others[tenant.device])
         return copy
