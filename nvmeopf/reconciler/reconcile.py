@@ -26,9 +26,10 @@ from nvmeopf.spdk.apply import apply, try_apply
 from nvmeopf.spdk.copies import OVER
 from nvmeopf.spdk.desired import Desired
 from nvmeopf.spdk.live import Live, Record, observe
+from nvmeopf.spdk.live import copies as listed_copies
 from nvmeopf.spdk.probe import is_temporary, remove_temporary
 from nvmeopf.store.context import Context
-from nvmeopf.store.queries import save
+from nvmeopf.store.queries import UNFINISHED, save
 from nvmeopf.store.tables import CopyRow, DeviceRow, TenantRow
 from nvmeopf.system import block_devices, commands, drives
 
@@ -245,7 +246,7 @@ def reconcile(context: Context, name: str, *, adopt: bool = False) -> None:
 
 def _unattended_copies(target: StoredTarget) -> set[str]:
     """The IDs of the copies that no command waits for."""
-    rows = target.copies(CopyRow.state.in_(("creating", "incoming")))
+    rows = target.copies(CopyRow.state.in_(UNFINISHED))
     owners = {str(row.uuid): row.tenant_uuid for row in rows}
     owners |= {str(it.filling): it.uuid for it in target.tenants(TenantRow.filling.is_not(None))}
     return {copy for copy, tenant in owners.items() if not target.context.is_copying(tenant)}
@@ -258,7 +259,7 @@ def finish_work(target: StoredTarget) -> None:
         with suppress(TargetError):
             while time.monotonic() < deadline and any(
                 each["state"] not in OVER and copy in ids
-                for copy, each in observe(target.daemon.endpoint).copies.items()
+                for copy, each in listed_copies(target.daemon.endpoint).items()
             ):
                 time.sleep(0.05)
             reconcile(target.context, target.name)

@@ -120,6 +120,8 @@ def host_ids(context: Context, hostnqns: Iterable[str]) -> dict[str, UUID]:
 
 
 LEAVING = ("deleting", "wiping")
+# The states of a copy that has not ended.
+UNFINISHED = ("creating", "incoming")
 
 _TENANTS = TenantRow.metadata.tables[TenantRow.__tablename__]
 _UPDATE = update(_TENANTS).where(_TENANTS.c.uuid == bindparam("which"))

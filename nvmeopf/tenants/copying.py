@@ -73,7 +73,7 @@ def copying(context: Context, name: str) -> Iterator[TenantRow]:
 
 def _unfinished(context: Context, row: TenantRow) -> list[CopyRow]:
     rows = queries.copies_of(context, row.uuid)
-    return [each for each in rows if each.state in ("creating", "incoming")]
+    return [each for each in rows if each.state in queries.UNFINISHED]
 
 
 def _cancel(context: Context, target: str, copy: UUID) -> None:

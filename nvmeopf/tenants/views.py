@@ -19,6 +19,7 @@ from nvmeopf.spdk.copies import OVER
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.spdk.live import copies
 from nvmeopf.store.context import Context
+from nvmeopf.store.queries import UNFINISHED
 from nvmeopf.store.tables import CopyRow, TargetRow, TenantRow
 from nvmeopf.system.linux.fabrics import FOR_EVER, RECONNECT_SECONDS
 
@@ -54,7 +55,7 @@ def _state(row: TenantRow) -> str:
 
 def _progress(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[UUID, CopyProgress]:
     """By the UUID of each tenant that has a copy under way."""
-    unfinished = select(CopyRow).where(CopyRow.state.in_(("creating", "incoming")))
+    unfinished = select(CopyRow).where(CopyRow.state.in_(UNFINISHED))
     others = {str(each.uuid): each for each in target.context.database.read(unfinished)}
     actions = {
         copy: (each.tenant_uuid, "snapshot" if each.name else "move")
