@@ -16,7 +16,7 @@ from nvmeopf.units import MIB
 from tests.support.bench import eventually
 from tests.support.command import NVMEOPF, marked_processes, nvmeopf, start
 from tests.support.home import file_device
-from tests.support.mpi import PYTHON, mpirun
+from tests.support.mpi import PYTHON, mpirun, without_launcher_race
 from tests.support.user import USER_ID, WITHOUT_USER_NAMESPACES, as_user, needs_fuse
 
 pytestmark = needs_fuse
@@ -201,8 +201,12 @@ def test_ranks_on_other_nodes_get_a_mount(own_network, new_home, monkeypatch, ca
         command = mpirun(4, "--host", "a:2,b:2", "-wdir", "/", *program)
         return execute(tenant, command, **options)
 
+    def output():
+        printed, errors = capfd.readouterr()
+        return printed, without_launcher_race(errors)
+
     result = launch(PYTHON, f"/opt/{RANKS.name}", hosts=["a", "b"])
-    printed, errors = capfd.readouterr()
+    printed, errors = output()
     assert (result.status, errors) == (0, "")
     seen = json.loads(printed)
     assert [(each["lengths"], each["log"]) for each in seen] == [([1, 2, 3, 4], list("0123"))] * 4
@@ -218,7 +222,7 @@ def test_ranks_on_other_nodes_get_a_mount(own_network, new_home, monkeypatch, ca
             shutil.copy(built, node.path(built))
     nodes[0].sh("rm /dev/fuse")
     assert launch("cat", "/opf/log").status == 0
-    printed, errors = capfd.readouterr()
+    printed, errors = output()
     assert (sorted(printed.split()), errors.count("\n")) == (sorted("0123" * 4), 1)
     assert "no mount on a (cannot open /dev/fuse" in errors
     careless = '[ "$(hostname)" = a ] || head -c 20M /dev/zero >/opf/big 2>&-; exit 0'

@@ -1,5 +1,6 @@
 """Debian's MPI and HDF5, on this machine alone."""
 
+import re
 from functools import cache
 
 from nvmeopf.spdk.build import build_part
@@ -21,6 +22,11 @@ LOCAL_MPI = {
 @cache
 def particles(h5pcc="h5pcc.openmpi"):
     return str(build_part("hdf5", f"/usr/bin/{h5pcc}", print) / "bin/opf-particles")
+
+
+def without_launcher_race(errors):
+    """Open MPI warns, to no effect, whenever its ssh has started before it could set its group."""
+    return re.sub(r"(?m)^\[.*\] plm:rsh: Warning: setpgid\(.* failed in parent .*\n", "", errors)
 
 
 def mpirun(ranks, *command):
