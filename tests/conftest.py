@@ -133,6 +133,6 @@ def local_mpi(monkeypatch):
     """An mpirun that ends removes its user's session folder, even as another starts in it."""
     with tempfile.TemporaryDirectory(prefix="opf-mpi-", ignore_cleanup_errors=True) as folder:
         Path(folder).chmod(0o1777)
-        for name, value in (LOCAL_MPI | {"OMPI_MCA_orte_local_tmpdir_base": folder}).items():
+        for name, value in (LOCAL_MPI | {"OMPI_MCA_orte_tmpdir_base": folder}).items():
             monkeypatch.setenv(name, value)
         yield
