@@ -14,10 +14,10 @@ TABLES ?= headline copied-reads plain-hosts
 RUN_PACKAGES := $(shell sed 's/\#.*//' datapath/packages.txt) fuse3 iproute2 libfuse3-dev \
 	openssh-client python3-venv
 TEST_PACKAGES := clang curl e2fsprogs fio gfortran git hdf5-tools jq libclang-rt-dev libcmocka-dev \
-	libhdf5-openmpi-dev openmpi-bin openssh-server openssl postgresql python3-h5py-mpi python3-mpi4py \
+	g++ libhdf5-openmpi-dev librocksdb-dev openmpi-bin openssh-server openssl postgresql python3-h5py-mpi python3-mpi4py \
 	prometheus python3-zarr rocksdb-tools sqlite3 strace sudo tcpdump
 SLOW_PACKAGES := dpkg-dev libhdf5-mpich-dev mmdebstrap mpich qemu-system-x86 qemu-utils
-C_FILES = $(shell find datapath benchmarks -name build -prune -o -name '*.[ch]' -print)
+C_FILES = $(shell find datapath benchmarks tests/rocksdb -name build -prune -o -regex '.*\.\(c\|cc\|h\)' -print)
 
 .PHONY: run test test-data test-slow bench fuzz faults lint format docs lock clean
 .PHONY: run-packages test-packages slow-packages core-tests data-path hardened

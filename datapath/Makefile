@@ -4,6 +4,8 @@
 # make files    opf-files and the preloaded library, which need none either
 # make mount    opf-mount, which needs libfuse 3
 # make mpi      the preloaded library with MPI-IO, for the MPI of MPICC
+# make pool     opf-pool, and opf-files for a pool
+# make rocksdb  the RocksDB plug-in and opf-ycsb, which need librocksdb-dev
 # make hdf5     the particle kernel, with H5PCC
 # make test     the core's tests, under AddressSanitizer and UndefinedBehaviorSanitizer,
 #               and those of the rings and the leases under ThreadSanitizer
@@ -22,19 +24,27 @@ FUZZ_SECONDS ?= 600
 CFLAGS ?= -O2 -g
 OWN_CFLAGS := -std=gnu11 -Wall -Wextra -Werror -D_GNU_SOURCE -I. -fPIC -fno-strict-aliasing \
 	-fno-semantic-interposition -fstack-protector -pthread -MMD -MP
+OWN_CXXFLAGS = $(patsubst -std=%,-std=gnu++17,$(OWN_CFLAGS))
 # What Ubuntu's compiler turns on by itself, besides _FORTIFY_SOURCE: 2 up to 23.10, and then 3.
 HARDENING := -fstack-protector-strong -fstack-clash-protection -fcf-protection -Wformat-security
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
 
-objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(wildcard $(2)))
+objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(wildcard $(2))))
 CORE_SOURCES := core/*.c core/*/*.c
 CORE := $(call objects,obj,$(CORE_SOURCES) auth/*.c os/*.c)
 LIBRARY_SOURCES := host/lib/*.c core/*.c core/host/*.c core/wire/*.c auth/*.c os/*.c
 LIBRARY := $(call objects,obj,$(LIBRARY_SOURCES))
-LOAD := $(call objects,obj,host/load/*.c)
+LOAD := $(call objects,obj,host/load/*.c host/zipf.c)
 FILES := $(call objects,obj,host/files/*.c core/files/*.c)
 FILES_TOOL := $(call objects,obj,host/files_tool/*.c)
+POOL := $(filter-out %/volume.o,$(call objects,obj,host/pool/*.c core/pool/*.c))
+POOL_TOOL := $(call objects,obj,host/pool_tool/*.c)
+# The file library, with a pool in place of its one volume.
+POOL_FILES := $(filter-out %/files/disk.o %/files/settings.o,$(FILES)) $(POOL) \
+	$(BUILD)/obj/host/pool/volume.o
+ROCKSDB := $(call objects,obj,host/rocksdb/*.cc)
+YCSB := $(call objects,obj,host/ycsb/*.cc host/zipf.c)
 MOUNT := $(call objects,obj,host/mount/*.c)
 PRELOAD := $(call objects,obj,host/preload/*.c host/mount/namespace.c) $(FILES) $(LIBRARY)
 MPI_IO := $(call objects,obj,host/mpi/*.c)
@@ -72,7 +82,8 @@ DRIVER_REST := $(addprefix -lspdk_,vmd util log) $(addprefix -lrte_,ring mbuf pc
 driver_libs = -Wl,--start-group -Wl,--whole-archive $(1) $(DRIVER_WHOLE) -Wl,--no-whole-archive \
 	$(DRIVER_REST) -Wl,--end-group -pthread -lnuma -luuid -ldl -lrt -lm
 
-.PHONY: all host target spdk-host files mount mpi hdf5 test hardened objects fuzz fuzz-short clean
+.PHONY: all host target spdk-host files pool rocksdb mount mpi hdf5
+.PHONY: test hardened objects fuzz fuzz-short clean
 all: host target
 ifdef SPDK_PREFIX
 include installed.mk
@@ -86,6 +97,8 @@ $(TARGET): $(SPDK)/.installed
 endif
 host: $(BUILD)/bin/opf-load $(BUILD)/lib/libopf.a $(BUILD)/lib/libopf.so $(BUILD)/include/opf.h
 files: $(BUILD)/bin/opf-files $(BUILD)/lib/libopf-preload.so
+pool: $(BUILD)/bin/opf-pool $(BUILD)/bin/opf-pool-files
+rocksdb: $(BUILD)/lib/libopf-rocksdb.so $(BUILD)/bin/opf-ycsb
 mount: $(BUILD)/bin/opf-mount
 mpi: $(BUILD)/lib/libopf-preload-mpi.so
 hdf5: $(BUILD)/bin/opf-particles
@@ -106,7 +119,7 @@ hardened-%:
 		CFLAGS='-O2 $(HARDENING) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$*'
 
 objects: $(CORE) $(TARGET) $(LOAD) $(FILES_TOOL) $(MOUNT) $(PRELOAD) $(MPI_IO) $(DRIVER) $(PERF) \
-	$(call objects,obj,schedulers/*.c) $(BUILD)/obj/particles.o $(BUILD)/obj/perf.o
+	$(POOL_FILES) $(POOL_TOOL) $(call objects,obj,schedulers/*.c) $(BUILD)/obj/particles.o $(BUILD)/obj/perf.o
 
 # A fuzzer that fails leaves the input beside itself, and repeats the failure when given that file.
 run_fuzzers = for fuzzer in $(FUZZERS); do mkdir -p $$fuzzer.corpus; \
@@ -143,6 +156,10 @@ $(BUILD)/obj/perf.o: $(SPDK)/.installed Makefile
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(OWN_CFLAGS) $(CFLAGS) -c $< -o $@
+
+$(BUILD)/obj/%.o: %.cc Makefile
+	@mkdir -p $(@D)
+	$(CXX) $(OWN_CXXFLAGS) $(CFLAGS) -c $< -o $@
 
 $(BUILD)/sanitized/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -207,6 +224,24 @@ $(BUILD)/bin/opf-files: $(FILES_TOOL) $(FILES) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
 
+$(BUILD)/bin/opf-pool: $(POOL_TOOL) $(POOL) $(BUILD)/lib/libopf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
+
+$(BUILD)/bin/opf-pool-files: $(FILES_TOOL) $(POOL_FILES) $(BUILD)/lib/libopf.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread
+
+# Its threads outlive dlclose().
+$(BUILD)/lib/libopf-rocksdb.so: $(ROCKSDB) $(POOL_FILES) $(LIBRARY) host/rocksdb/exports.map
+	@mkdir -p $(@D)
+	$(CXX) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(filter %.o,$^) -pthread -lrocksdb \
+		-Wl,--no-undefined,-z,nodelete,--version-script=host/rocksdb/exports.map
+
+$(BUILD)/bin/opf-ycsb: $(YCSB) $(ROCKSDB) $(POOL_FILES) $(BUILD)/lib/libopf.a
+	@mkdir -p $(@D)
+	$(CXX) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread -lrocksdb
+
 $(BUILD)/bin/opf-mount: $(MOUNT) $(FILES) $(BUILD)/lib/libopf.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -pthread -ldl -lfuse3
@@ -260,7 +295,9 @@ $(BUILD)/tests/witness: $(call objects,sanitized,tests/witness/*.c $(LIBRARY_SOU
 	$(CC) $(SANITIZE) -pthread -o $@ $^
 
 $(BUILD)/tests/test_distributions: $(call objects,sanitized,$(addprefix host/load/,arrivals.c \
-	options.c sizes.c trace.c zipf.c))
+	options.c sizes.c trace.c) host/zipf.c)
+$(BUILD)/tests/test_balance: $(call objects,sanitized,host/lib/*.c os/*.c) \
+	$(POOL:$(BUILD)/obj/%=$(BUILD)/sanitized/%)
 $(TESTS): $$(call test_object,sanitized,$$(@F)) $(TEST_COMMON)
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZE) -o $@ $^ -lcmocka -lm

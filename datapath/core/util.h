@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -28,6 +29,14 @@ static inline uint64_t opf_clock_ns(void)
 	return (uint64_t)now.tv_sec * OPF_NS_PER_S + (uint64_t)now.tv_nsec;
 }
 
+/* `length` must not be 0. */
+static inline bool opf_is_zero(const void *data, size_t length)
+{
+	const uint8_t *bytes = (const uint8_t *)data;
+
+	return !*bytes && !memcmp(bytes, bytes + 1, length - 1);
+}
+
 /* Every queue takes a descriptor at each end, and the usual soft limit is 1,024. */
 static inline void opf_raise_descriptor_limit(void)
 {
@@ -47,6 +56,12 @@ static inline uint64_t opf_random(uint64_t *state)
 	z = (z ^ (z >> 30)) * UINT64_C(0xbf58476d1ce4e5b9);
 	z = (z ^ (z >> 27)) * UINT64_C(0x94d049bb133111eb);
 	return z ^ (z >> 31);
+}
+
+/* From 0 up to, but not including, 1. */
+static inline double opf_random_fraction(uint64_t *state)
+{
+	return (opf_random(state) >> 11) * 0x1p-53;
 }
 
 #endif

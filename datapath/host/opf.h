@@ -39,6 +39,9 @@ struct opf_host;
  */
 #define OPF_NO_RESEND 0x20u
 
+/* Send TC requests beyond the target's credit too. They then wait in the target. */
+#define OPF_NO_CREDIT 0x40u
+
 /* For `poll_us`. */
 #define OPF_POLL_NEVER UINT32_MAX
 

@@ -574,11 +574,6 @@ int opf_label_decode(struct opf_label *label, const uint8_t *bytes)
 	return !rc || rc == -ENOMEM ? rc : -EBADMSG;
 }
 
-static bool is_blank_page(const uint8_t *page)
-{
-	return !page[0] && memcmp(page, page + 1, PAGE - 1) == 0;
-}
-
 static bool starts_as_ours(const uint8_t *copy, const uint8_t *whole)
 {
 	size_t at = offsetof(struct stored_header, uuid);
@@ -598,7 +593,7 @@ bool opf_label_is_foreign(const uint8_t *copy, const uint8_t *whole)
 
 	memcpy(&header, whole, sizeof(header));
 	for (size_t at = 0; at < OPF_LABEL_SIZE; at += PAGE) {
-		if (is_blank_page(copy + at))
+		if (opf_is_zero(copy + at, PAGE))
 			may_be_label &= at < header.length + 2 * OPF_LABEL_MAX_NOTE;
 		else if (!may_be_label && memcmp(copy + at, whole + at, PAGE) != 0)
 			return true;

@@ -24,7 +24,7 @@ uint16_t opf_queue_window(const struct opf_queue *queue)
 	 * Two windows must fit in the credit, so that the device works on one while the other is
 	 * answered.
 	 */
-	if (queue->credit && queue->credit < queue->depth)
+	if (queue->credit && !queue->ignores_credit && queue->credit < queue->depth)
 		window = opf_min(window, (queue->credit + 1) / 2);
 	return queue->opf ? window : 1;
 }
@@ -72,7 +72,8 @@ static uint32_t batch_size(const struct opf_queue *queue, uint32_t length)
  */
 static bool has_credit(const struct opf_queue *queue, uint32_t count)
 {
-	return !queue->credit || queue->unanswered + count <= queue->credit;
+	return !queue->credit || queue->ignores_credit ||
+	       queue->unanswered + count <= queue->credit;
 }
 
 static void send_full_windows(struct opf_queue *queue, uint32_t size)

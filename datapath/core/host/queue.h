@@ -65,6 +65,7 @@ struct opf_queue {
 	bool holds;
 
 	bool negotiated, opf, has_credits, can_share, has_marks, has_priorities;
+	bool ignores_credit;
 	uint16_t mark;			 /* The one that the target wants on the socket. */
 	const struct opf_region *region; /* NULL on TCP. */
 	uint64_t copies;		 /* Commands that went through a slot. */

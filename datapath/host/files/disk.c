@@ -8,8 +8,6 @@
 #define LIST_TRIES 100
 #define QUIET_WAIT_MS 3000
 #define COMPARE_FAILED 0x285
-/* Short enough that a volume's other users get their turns. */
-#define MAX_ZERO_BLOCKS (16 * OPF_MIB / OPF_FILES_BLOCK)
 #define LEAST_SIZE (2 * OPF_MIB + 128 * OPF_KIB)
 
 struct command {
@@ -52,6 +50,17 @@ uint64_t opf_disk_session(void)
 uint64_t opf_disk_blocks(void)
 {
 	return disk.info.size / OPF_FILES_BLOCK;
+}
+
+size_t opf_disk_areas(const struct opf_extent **areas)
+{
+	*areas = NULL;
+	return 0;
+}
+
+/* The program may still have buffers of the host's, so the connection ends with the process. */
+void opf_disk_end(void)
+{
 }
 
 /* A host that has failed stays for as long as the program has buffers of its. */
@@ -315,12 +324,6 @@ void opf_disk_transfer(enum opf_disk_op op, uint64_t offset, void *data, uint64_
 	}
 }
 
-int opf_disk_move(enum opf_disk_op op, uint64_t block, void *data, uint64_t count, bool is_metadata)
-{
-	opf_disk_transfer(op, block * OPF_FILES_BLOCK, data, count * OPF_FILES_BLOCK, is_metadata);
-	return opf_disk_wait();
-}
-
 void opf_disk_swap(uint64_t offset, const void *expected, const void *block, bool is_metadata,
 		   bool *swapped)
 {
@@ -342,11 +345,11 @@ void opf_disk_zero(uint64_t block, uint64_t count)
 	struct command *command;
 
 	for (uint64_t at = 0, part; at < count && (command = begin(1, NULL, NULL)); at += part) {
-		part = opf_min(count - at, MAX_ZERO_BLOCKS);
+		part = opf_min(count - at, OPF_DISK_MAX_ZERO_BLOCKS);
 		submitted(command, opf_write_zeroes(disk.host, (block + at) * OPF_FILES_BLOCK,
 						    part * OPF_FILES_BLOCK, OPF_TC, done, command));
 		/* A slow device must not make the last of many time out. */
-		while (part == MAX_ZERO_BLOCKS && disk.outstanding > 1)
+		while (part == OPF_DISK_MAX_ZERO_BLOCKS && disk.outstanding > 1)
 			wait_for_any();
 	}
 }

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "core/files/extents.h"
 #include "core/files/limits.h"
 
 /* session.c */
@@ -148,6 +149,21 @@ int opf_file_allocate(struct opf_file *file, uint64_t offset, uint64_t length, b
 void opf_files_fence(void);
 /* The same, and returns that error. */
 int opf_file_fence(struct opf_file *file);
+
+/*
+ * mapped.c. A file's only user may read and write its blocks on the volume by itself, from many
+ * threads at once. It must set the size to cover all that it has written before it closes the file.
+ */
+
+/* Replaces `extents` by a copy of the file's. They hold until it is cut or closed. */
+int opf_file_extents(struct opf_file *file, struct opf_extents *extents, uint64_t *size);
+/*
+ * Gives blocks to that range, and to more after it, so that they may be written. If it `sets_size`,
+ * the file then ends where they do. All of that is on the medium.
+ */
+int opf_file_reserve(struct opf_file *file, uint64_t offset, uint64_t length, bool sets_size);
+/* Raises the size to that. */
+int opf_file_extend(struct opf_file *file, uint64_t size);
 
 /*
  * locks.c. Locks hold among all processes, and end at the latest when this process closes its last

@@ -110,7 +110,13 @@ void opf_files_sleep(unsigned microseconds);
 uint64_t opf_files_random(void);
 int64_t opf_files_now(void);
 
-/* disk.c. Commands are queued, and opf_disk_wait() returns the first error since its last call. */
+/*
+ * disk.c, or for a pool host/pool/volume.c. Commands are queued, and opf_disk_wait() returns the
+ * first error since its last call.
+ */
+
+/* In one command. Short enough that a volume's other users get their turns. */
+#define OPF_DISK_MAX_ZERO_BLOCKS (16 * OPF_MIB / OPF_FILES_BLOCK)
 
 enum opf_disk_op {
 	OPF_DISK_READ,
@@ -121,6 +127,8 @@ enum opf_disk_op {
 int opf_disk_connect(void);
 /* As if the connection were lost. */
 void opf_disk_suspend(void);
+/* The process needs the volume no more. */
+void opf_disk_end(void);
 /* As a forked child must. */
 void opf_disk_forget(void);
 /* Keeps the connection alive, and returns whether a command could be sent at once. */
@@ -129,14 +137,13 @@ bool opf_disk_poll(void);
 uint64_t opf_disk_epoch(void);
 uint64_t opf_disk_session(void);
 uint64_t opf_disk_blocks(void);
+/* If some parts of the volume suit new data better than others: all parts, the best first. */
+size_t opf_disk_areas(const struct opf_extent **areas);
 /* Valid until the next call. Returns -ENOTSUP, with no message, if the target cannot list them. */
 int opf_disk_sessions(const struct opf_sessions **sessions);
 /* In bytes that are whole blocks, and in as many commands as it takes. */
 void opf_disk_transfer(enum opf_disk_op op, uint64_t offset, void *data, uint64_t length,
 		       bool is_metadata);
-/* The same in blocks, and waits. */
-int opf_disk_move(enum opf_disk_op op, uint64_t block, void *data, uint64_t count,
-		  bool is_metadata);
 /* Replaces a block if it is as `expected`, and says in `*swapped` whether it was. */
 void opf_disk_swap(uint64_t offset, const void *expected, const void *block, bool is_metadata,
 		   bool *swapped);
@@ -144,6 +151,14 @@ void opf_disk_zero(uint64_t block, uint64_t count);
 int opf_disk_wait(void);
 /* Waits first. */
 int opf_disk_flush(void);
+
+/* A transfer in blocks, which it waits for. */
+static inline int opf_disk_move(enum opf_disk_op op, uint64_t block, void *data, uint64_t count,
+				bool is_metadata)
+{
+	opf_disk_transfer(op, block * OPF_FILES_BLOCK, data, count * OPF_FILES_BLOCK, is_metadata);
+	return opf_disk_wait();
+}
 
 /* store.c: the root and the checkpoints. The first two need only opf_session_connect(). */
 

@@ -296,6 +296,9 @@ void opf_files_finish(void)
 	if (has_work && OPF_RUN(end_session()) && state.has_unflushed_names)
 		opf_report_job_failure();
 	opf_files_report();
+	opf_files_lock();
+	opf_disk_end();
+	opf_files_leave(0);
 }
 
 void opf_files_report(void)

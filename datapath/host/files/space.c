@@ -20,6 +20,24 @@ static struct opf_extent next_free(uint64_t block)
 	return opf_table_next_free(&opf_table, block, opf_disk_blocks());
 }
 
+/* The first gap that takes `count` blocks whole in the best area that has one, or else 0. */
+static uint64_t choose_by_area(uint64_t count)
+{
+	const struct opf_extent *areas;
+	const size_t area_count = opf_disk_areas(&areas);
+
+	for (size_t i = 0; i < area_count; i++) {
+		const uint64_t end = areas[i].block + areas[i].count;
+		struct opf_extent gap = opf_table_next_free(&opf_table, areas[i].block, end);
+
+		while (gap.count && gap.count < count)
+			gap = opf_table_next_free(&opf_table, gap.block + gap.count, end);
+		if (gap.count)
+			return gap.block;
+	}
+	return 0;
+}
+
 /*
  * Where to look for `count` blocks: right after `before`, in one of the next few gaps from the last
  * choice on, or after all that is used. If none takes them whole, they begin at the last choice.
@@ -56,8 +74,9 @@ void opf_space_map(uint64_t id, uint64_t offset, uint64_t count)
 	if (hole.offset >= end)
 		return;
 	hole.count = opf_min(hole.count, end - hole.offset);
-	gap = next_free(
-		choose_start(opf_extents_at(extents, hole.offset - !!hole.offset), hole.count));
+	gap = next_free(choose_by_area(hole.count) ?:
+				choose_start(opf_extents_at(extents, hole.offset - !!hole.offset),
+					     hole.count));
 	for (; gap.count && hole.count && opf_log_has_room();
 	     gap = next_free(gap.block + gap.count)) {
 		const uint64_t taken = opf_min(gap.count, hole.count);

@@ -31,9 +31,4 @@ int opf_tool_check_alone(bool has_table);
 /* check.c */
 int opf_tool_check(bool repairs);
 
-static inline bool opf_is_zero(const uint8_t *data, size_t length)
-{
-	return !*data && !memcmp(data, data + 1, length - 1);
-}
-
 #endif

@@ -91,8 +91,8 @@ int opf_config_init(struct opf_config *config, const struct opf_options *given, 
 		return opf_explain(why, -EINVAL, "port %u is past 65535", o->port);
 	if (o->depth > OPF_MAX_DEPTH || o->window > OPF_MAX_DEPTH)
 		return opf_explain(why, -EINVAL, "depth and window are at most %d", OPF_MAX_DEPTH);
-	if (o->flags &
-	    ~(OPF_HEADER_DIGEST | OPF_DATA_DIGEST | OPF_PLAIN | OPF_NO_RESEND | CHANNEL_FLAGS))
+	if (o->flags & ~(OPF_HEADER_DIGEST | OPF_DATA_DIGEST | OPF_PLAIN | OPF_NO_RESEND |
+			 OPF_NO_CREDIT | CHANNEL_FLAGS))
 		return opf_explain(why, -EINVAL, "unknown flags 0x%x", o->flags);
 	if (o->buffer_size > MAX_BUFFER_SIZE)
 		return opf_explain(why, -EINVAL, "buffer_size is at most 1 TiB");

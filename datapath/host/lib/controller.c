@@ -171,6 +171,7 @@ static int open_queue(struct setup *setup, struct opf_channel *channel, uint16_t
 	if (opf_queue_init(queue, depth, o->flags & (OPF_HEADER_DIGEST | OPF_DATA_DIGEST),
 			   !(o->flags & OPF_PLAIN)))
 		return opf_explain(setup->why, -ENOMEM, "out of memory");
+	queue->ignores_credit = o->flags & OPF_NO_CREDIT;
 	while (!queue->negotiated && !queue->error)
 		opf_channel_pump(channel, setup->deadline_ns);
 	if (queue->opf)

@@ -27,7 +27,7 @@ static void advance(struct arrivals *arrivals, double gap_ns)
 static void await_next_burst(struct arrivals *arrivals)
 {
 	arrivals->burst_left = arrivals->workload->burst;
-	advance(arrivals, -log(1 - load_fraction(&arrivals->random)) * arrivals->burst_left *
+	advance(arrivals, -log(1 - opf_random_fraction(&arrivals->random)) * arrivals->burst_left *
 				  mean_gap_ns(arrivals));
 }
 
@@ -38,7 +38,7 @@ void arrivals_start(struct arrivals *arrivals, const struct workload *workload, 
 		.workload = workload, .random = seed, .due_ns = start_ns, .start_ns = start_ns};
 	/* Tenants with one rate would otherwise all be due at the same instants. */
 	if (workload->arrivals == ARRIVALS_UNIFORM)
-		advance(arrivals, load_fraction(&arrivals->random) * mean_gap_ns(arrivals));
+		advance(arrivals, opf_random_fraction(&arrivals->random) * mean_gap_ns(arrivals));
 	else if (workload->arrivals == ARRIVALS_POISSON)
 		await_next_burst(arrivals);
 }

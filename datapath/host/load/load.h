@@ -10,6 +10,7 @@
 
 #include "core/histogram.h"
 #include "host/opf.h"
+#include "host/zipf.h"
 
 /* What a tenant keeps outstanding. */
 enum operation {
@@ -170,12 +171,6 @@ struct arrivals {
 	uint64_t start_ns, taken; /* Of a trace. */
 };
 
-struct zipf {
-	double exponent, least_area, most_area;
-	/* The popular units are spread over the volume, from `first` and a `stride` apart. */
-	uint64_t units, first, stride;
-};
-
 struct tenant {
 	const struct workload *workload;
 	struct connection *connections;
@@ -215,12 +210,6 @@ struct scan {
 	bool settled, waited;
 	uint64_t depths, random, since_ns, since_ios, seen_ios;
 };
-
-/* From 0 to just below 1. */
-static inline double load_fraction(uint64_t *random)
-{
-	return (opf_random(random) >> 11) * 0x1p-53;
-}
 
 /* options.c: exits with a message on bad input. */
 void load_parse(int argc, char **argv, struct settings *settings);
@@ -266,10 +255,6 @@ uint64_t trace_first_from(const struct trace *trace, uint64_t ns);
 /* Makes `io` that command, within the volume. */
 void trace_command(const struct trace *trace, uint64_t number, const struct opf_info *info,
 		   struct io *io);
-
-/* zipf.c */
-void zipf_init(struct zipf *zipf, double exponent, uint64_t units, uint64_t seed);
-uint64_t zipf_draw(const struct zipf *zipf, uint64_t *random);
 
 /* command.c */
 bool command_flush_is_due(const struct tenant *tenant);

@@ -52,7 +52,7 @@ uint32_t sizes_parse(struct sizes *sizes, const char *text)
 
 uint32_t sizes_draw(const struct sizes *sizes, uint64_t *random)
 {
-	double drawn = sizes->count > 1 ? load_fraction(random) : 0;
+	double drawn = sizes->count > 1 ? opf_random_fraction(random) : 0;
 	uint32_t i = 0;
 
 	while (i + 1 < sizes->count && drawn >= sizes->below[i])

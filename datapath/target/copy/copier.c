@@ -131,7 +131,7 @@ static bool needs_no_write(const struct opf_copy_task *task)
 {
 	const uint8_t *data = task->io.buffer;
 
-	return span_of(task)->is_first && !data[0] && !memcmp(data, data + 1, task->io.length - 1);
+	return span_of(task)->is_first && opf_is_zero(data, task->io.length);
 }
 
 static void was_read(struct opf_copy_io *io)

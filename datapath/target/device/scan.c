@@ -61,7 +61,7 @@ static enum opf_finding examine(const struct reader *reader)
 
 	if (!reader->at && memcmp(data, OPF_LABEL_MAGIC, strlen(OPF_LABEL_MAGIC)) == 0)
 		return OPF_FOUND_LABEL;
-	if (data[0] || memcmp(data, data + 1, reader->length - 1))
+	if (!opf_is_zero(data, reader->length))
 		return OPF_FOUND_DATA;
 	return OPF_FOUND_BLANK;
 }

@@ -1,11 +1,11 @@
 /*
- * Units of a volume, of which the k-th most popular is drawn in proportion to 1 / k^exponent. The
+ * The k-th most popular unit is drawn in proportion to 1 / k^exponent. The
  * method needs no table. It is that of "Rejection-inversion to generate variates from monotone
  * discrete distributions", by Hörmann and Derflinger.
  */
-#include <math.h>
+#include "host/zipf.h"
 
-#include "host/load/load.h"
+#include <math.h>
 
 /* Multiples of this share of a circle are the most evenly spread. */
 #define GOLDEN_SECTION 0.6180339887498949
@@ -41,11 +41,11 @@ void zipf_init(struct zipf *zipf, double exponent, uint64_t units, uint64_t seed
 }
 
 /* Each rank has the area from half below it to half above, which is a little more than its due. */
-static uint64_t draw_rank(const struct zipf *zipf, uint64_t *random)
+uint64_t zipf_draw_rank(const struct zipf *zipf, uint64_t *random)
 {
 	for (;;) {
 		double area = zipf->least_area +
-			      load_fraction(random) * (zipf->most_area - zipf->least_area);
+			      opf_random_fraction(random) * (zipf->most_area - zipf->least_area);
 		double rank = fmin(fmax(round(x_at(zipf, area)), 1), zipf->units);
 
 		if (area >= area_to(zipf, rank + 0.5) - pow(rank, -zipf->exponent))
@@ -55,6 +55,7 @@ static uint64_t draw_rank(const struct zipf *zipf, uint64_t *random)
 
 uint64_t zipf_draw(const struct zipf *zipf, uint64_t *random)
 {
-	return ((unsigned __int128)(draw_rank(zipf, random) - 1) * zipf->stride + zipf->first) %
+	return ((unsigned __int128)(zipf_draw_rank(zipf, random) - 1) * zipf->stride +
+		zipf->first) %
 	       zipf->units;
 }
