@@ -37,6 +37,10 @@ from nvmeopf.experiment.runner import run as run
 from nvmeopf.files.execute import execute as execute
 from nvmeopf.files.mounting import Mount as Mount
 from nvmeopf.files.mounting import mount as mount
+from nvmeopf.files.pool import Pool as Pool
+from nvmeopf.files.pool import PoolStatus as PoolStatus
+from nvmeopf.files.pool import PoolVolume as PoolVolume
+from nvmeopf.files.pool import rocksdb_plugin as rocksdb_plugin
 from nvmeopf.files.settings import Tuning as Tuning
 from nvmeopf.files.staging import ExecResult as ExecResult
 from nvmeopf.files.volume import FileCheck as FileCheck

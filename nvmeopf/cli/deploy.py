@@ -24,8 +24,9 @@ from nvmeopf.validation import quote
 @click.option(
     "--prune", is_flag=True, help="Build nothing, and remove the old builds that are not in use."
 )
+@click.option("--rocksdb", is_flag=True, help="Build only RocksDB's plug-in, and print its path.")
 @json_option
-def build_command(spdk_prefix: str | None, prune: bool) -> None:
+def build_command(spdk_prefix: str | None, prune: bool, rocksdb: bool) -> None:
     """Build the target and the host tools into the cache, and print their folder.
 
     Other commands do this when they need to.
@@ -37,6 +38,9 @@ def build_command(spdk_prefix: str | None, prune: bool) -> None:
         size = sum(removed.values())
         text = f"Removed {len(removed)} old builds, and so freed {round_size(size)}."
         return show({"removed": list(removed), "freed_bytes": size}, text)
+    if rocksdb:
+        plugin = nvmeopf.rocksdb_plugin(notify)
+        return show({"plugin": plugin, "ycsb": plugin.parents[1] / "bin/opf-ycsb"}, str(plugin))
     if spdk_prefix == "":
         raise InputError("is empty", "--spdk-prefix")
     built = nvmeopf.build(notify, spdk_prefix)

@@ -19,7 +19,10 @@ _ADVICE = {
 
 @click.group("files")
 def files_command() -> None:
-    """List, copy, remove and check the files on a tenant's volume."""
+    """List, copy, remove and check the files on a tenant's volume.
+
+    A TENANT with a slash in it, such as ./db.pool, is the file of a pool instead.
+    """
 
 
 def with_keys(name: str) -> "nvmeopf.Tenant":
@@ -30,7 +33,9 @@ def with_keys(name: str) -> "nvmeopf.Tenant":
     return carrying_keys(tenants.get(name), tenants.keys)
 
 
-def _files(tenant: str) -> "nvmeopf.VolumeFiles":
+def _files(tenant: str) -> "nvmeopf.VolumeFiles | nvmeopf.Pool":
+    if "/" in tenant:
+        return nvmeopf.Pool(tenant, notify)
     return nvmeopf.VolumeFiles.of(with_keys(tenant), notify)
 
 

@@ -24,6 +24,7 @@ _COMMANDS = {
     "experiments": ["run", "report", "compare", "tune"],
     "runs": ["runs"],
     "files": ["files"],
+    "pools": ["pool"],
     "mount": ["exec", "mount"],
     "deploy": ["build", "inventory", "deploy"],
 }

@@ -49,11 +49,22 @@ def volume_of(tenant: Tenant) -> Connect:
         raise TargetError(
             f"the tenant {tenant.name} is {tenant.state}: {tenant.problem or stopped}"
         )
+    return require_host(tenant)
+
+
+def require_host(tenant: Tenant) -> Connect:
     tenant.require_hosts_shown()
     if not tenant.hosts:
         fix = f"nvmeopf tenant set {tenant.name} --add-host new"
         raise ConflictError(f"the tenant {tenant.name} has no host: {fix}")
     return tenant.connect
+
+
+def with_own_keys(tenant: Tenant, fetch: Callable[[str], Page[HostKey]]) -> Tenant:
+    """The tenant with its keys in `new_keys`, if its first host needs any."""
+    if not tenant.needed_keys(tenant.connect.hostnqn or ""):
+        return tenant
+    return tenant.model_copy(update={"new_keys": fetch(tenant.name).items})
 
 
 def carrying_keys(tenant: Tenant, fetch: Callable[[str], Page[HostKey]]) -> Tenant:
@@ -63,7 +74,7 @@ def carrying_keys(tenant: Tenant, fetch: Callable[[str], Page[HostKey]]) -> Tena
         tenant.check_key_variable(kind)
     if all(os.environ.get(KEY_KINDS[kind][1]) for kind in needed):
         return tenant
-    return tenant.model_copy(update={"new_keys": fetch(tenant.name).items})
+    return with_own_keys(tenant, fetch)
 
 
 def other_preloads() -> list[str]:

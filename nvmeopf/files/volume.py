@@ -2,14 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import nvmeopf
 from nvmeopf.errors import ConflictError, InputError, NoSpaceError, NotFoundError, TargetError
@@ -23,7 +25,7 @@ from nvmeopf.validation import quote
 
 _NO_TABLE = 3
 _MAX_NAME = 1023
-_WAITING = "nvmeopf: waiting for"
+_NOTICE = re.compile(r"nvmeopf: (waiting |the pool goes on without |.* is up to date again$)")
 _REFUSALS = {
     "cannot read ": InputError,
     "cannot write ": InputError,
@@ -76,74 +78,44 @@ def check_name(name: str) -> str:
     return name.removesuffix("/")
 
 
-@dataclass(frozen=True)
-class VolumeFiles:
-    """The files on a volume. Each method connects anew, and is safe while programs use it."""
+def first_failure(done: subprocess.CompletedProcess[bytes]) -> str:
+    """Why one of our programs has failed, past what it has told along the way."""
+    lines = done.stderr.decode(errors="replace").splitlines()
+    said = (line.removeprefix("nvmeopf: ") for line in lines if not _NOTICE.match(line))
+    return next(said, f"{Path(done.args[0]).name} ended with status {done.returncode}")
 
-    volume: Connect
-    # The tenant's, for messages.
-    name: str = "TENANT"
-    notify: Callable[[str], None] = lambda _: None
-    # Those of its host. A key whose variable is set is taken from that file instead.
-    keys: HostKey | None = None
-    # The kinds of key that its host has no use for. Their variables are meant for another tenant.
-    unused_keys: frozenset[str] = frozenset()
 
-    @classmethod
-    def of(
-        cls, tenant: Tenant | str, notify: Callable[[str], None] = lambda _: None
-    ) -> "VolumeFiles":
-        """Those of a tenant, or of the tenant that has that name in this machine's home."""
-        if isinstance(tenant, str):
-            with nvmeopf.Service(notify=notify) as service:
-                tenant = carrying_keys(service.tenants.get(tenant), service.tenants.keys)
-        own = (each for each in tenant.new_keys if each.hostnqn == tenant.connect.hostnqn)
-        unused = frozenset(KEY_KINDS) - tenant.usable_keys(tenant.connect.hostnqn or "")
-        return cls(volume_of(tenant), tenant.name, notify, next(own, None), unused)
+class Files(ABC):
+    """What the files on a volume and those in a pool have in common."""
 
-    @property
-    def _no_other_keys(self) -> dict[str, str]:
-        return {KEY_KINDS[kind][1]: "" for kind in self.unused_keys}
+    if TYPE_CHECKING:
 
-    def share_keys(self, staged: Stage) -> dict[str, str]:
-        """Put its keys in files on the stage, and return the variables that name those."""
-        keys = self.keys.present() if self.keys else {}
-        wanted = {KEY_KINDS[kind][1]: key for kind, key in keys.items()}
-        return self._no_other_keys | {
-            variable: str(staged.share_secret(key))
-            for variable, key in wanted.items()
-            if not os.environ.get(variable)
-        }
+        @property
+        def name(self) -> str:
+            """What the command takes to find them."""
 
-    def _run(
-        self,
-        *words: str | Path,
-        source: int = subprocess.DEVNULL,
-        variables: dict[str, str] | None = None,
-    ) -> bytes:
-        reconnect = {"OPF_FILES_RECONNECT": os.environ.get("OPF_FILES_RECONNECT", "")}
-        with ExitStack() as held:
-            keys = (
-                self.share_keys(held.enter_context(stage([]))) if self.keys else self._no_other_keys
-            )
-            done = subprocess.run(
-                [build_part("files", None, self.notify) / "bin/opf-files", *words],
-                env=environment(self.volume, Tuning()) | reconnect | keys | (variables or {}),
-                stdin=source,
-                capture_output=True,
-            )
+    @abstractmethod
+    def _start(
+        self, words: Sequence[str | Path], source: int
+    ) -> subprocess.CompletedProcess[bytes]:
+        """Run opf-files on them."""
+
+    def _run(self, *words: str | Path, source: int = subprocess.DEVNULL) -> bytes:
+        return self._output(self._start(words, source))
+
+    def _output(self, done: subprocess.CompletedProcess[bytes]) -> bytes:
         if not done.returncode:
             return done.stdout
-        lines = done.stderr.decode(errors="replace").splitlines()
-        errors = (line for line in lines if not line.startswith(_WAITING))
-        said = next(errors, "").removeprefix("nvmeopf: ")
+        said = first_failure(done)
         if done.returncode == _NO_TABLE:
             advice = f"To DESTROY what it holds, for files: nvmeopf files format {self.name}"
             raise NoTableError(
-                f"{said}. {advice}" if words == ("prepare",) else f"{self.name} has no files yet"
+                f"{said}. {advice}"
+                if done.args[1] == "prepare"
+                else f"{self.name} has no files yet"
             )
         kinds = (kind for words, kind in _REFUSALS.items() if words in said)
-        raise next(kinds, TargetError)(said or f"opf-files ended with status {done.returncode}")
+        raise next(kinds, TargetError)(said)
 
     def prepare(self) -> None:
         """Give a volume a file table if it has none, and reads as zeros to its end."""
@@ -203,11 +175,67 @@ class VolumeFiles:
         found = self._run("repair" if repair else "check")
         return FileCheck.model_validate_json(found.decode(errors="replace"))
 
+
+@dataclass(frozen=True)
+class VolumeFiles(Files):
+    """The files on a volume. Each method connects anew, and is safe while programs use it."""
+
+    volume: Connect
+    # The tenant's, for messages.
+    name: str = "TENANT"
+    notify: Callable[[str], None] = lambda _: None
+    # Those of its host. A key whose variable is set is taken from that file instead.
+    keys: HostKey | None = None
+    # The kinds of key that its host has no use for. Their variables are meant for another tenant.
+    unused_keys: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(
+        cls, tenant: Tenant | str, notify: Callable[[str], None] = lambda _: None
+    ) -> "VolumeFiles":
+        """Those of a tenant, or of the tenant that has that name in this machine's home."""
+        if isinstance(tenant, str):
+            with nvmeopf.Service(notify=notify) as service:
+                tenant = carrying_keys(service.tenants.get(tenant), service.tenants.keys)
+        own = (each for each in tenant.new_keys if each.hostnqn == tenant.connect.hostnqn)
+        unused = frozenset(KEY_KINDS) - tenant.usable_keys(tenant.connect.hostnqn or "")
+        return cls(volume_of(tenant), tenant.name, notify, next(own, None), unused)
+
+    @property
+    def _no_other_keys(self) -> dict[str, str]:
+        return {KEY_KINDS[kind][1]: "" for kind in self.unused_keys}
+
+    def share_keys(self, staged: Stage) -> dict[str, str]:
+        """Put its keys in files on the stage, and return the variables that name those."""
+        keys = self.keys.present() if self.keys else {}
+        wanted = {KEY_KINDS[kind][1]: key for kind, key in keys.items()}
+        return self._no_other_keys | {
+            variable: str(staged.share_secret(key))
+            for variable, key in wanted.items()
+            if not os.environ.get(variable)
+        }
+
+    def _start(
+        self, words: Sequence[str | Path], source: int, variables: dict[str, str] | None = None
+    ) -> subprocess.CompletedProcess[bytes]:
+        reconnect = {"OPF_FILES_RECONNECT": os.environ.get("OPF_FILES_RECONNECT", "")}
+        with ExitStack() as held:
+            keys = (
+                self.share_keys(held.enter_context(stage([]))) if self.keys else self._no_other_keys
+            )
+            return subprocess.run(
+                [build_part("files", None, self.notify) / "bin/opf-files", *words],
+                env=environment(self.volume, Tuning()) | reconnect | keys | (variables or {}),
+                stdin=source,
+                capture_output=True,
+            )
+
     def failure_of(self, job: int, *, waits: bool) -> str | None:
         """What a process with that OPF_FILES_JOB has recorded of a failure, on any machine.
 
         If it `waits`, it does so as long as the job would for a target that is away.
         """
         patience = {} if waits else {"OPF_FILES_RECONNECT": "1"}
-        said = self._run("failure", variables={"OPF_FILES_JOB": str(job)} | patience)
+        variables = {"OPF_FILES_JOB": str(job)} | patience
+        said = self._output(self._start(["failure"], subprocess.DEVNULL, variables))
         return (said.decode(errors="replace").strip() or "a write failed") if said else None

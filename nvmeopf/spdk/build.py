@@ -291,9 +291,20 @@ def _installed(spdk_prefix: Path | str | None = None) -> InstalledSpdk | None:
     return None
 
 
+def rocksdb_version() -> str | None:
+    """That of the headers which the C++ compiler finds, or None if either is missing."""
+    command = [*shlex.split(os.environ.get("CXX") or "g++"), "-E", "-P", "-x", "c++", "-"]
+    source = "#include <rocksdb/version.h>\nROCKSDB_MAJOR ROCKSDB_MINOR ROCKSDB_PATCH\n"
+    try:
+        done = subprocess.run(command, input=source, text=True, capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return ".".join(done.stdout.split()[-3:])
+
+
 def _place_of_part(goal: str, wrapper: str | None = None, shown: str = "") -> Path:
     sources = shipped("datapath")
-    context = f"{_toolchain(sources)} {wrapper} {shown}"
+    context = f"{_toolchain(sources)} {wrapper} {rocksdb_version() if goal == 'rocksdb' else shown}"
     return cache_dir() / f"{goal}-{_digest(sources, _SOURCES, context)}"
 
 
@@ -301,7 +312,11 @@ def current_builds() -> set[Path]:
     """Where today's sources and compiler have their builds, but for those made with a wrapper."""
     spdk, pinned = _places()
     against = {_place_against(found).path} if (found := _installed()) else set()
-    return {spdk, pinned.path, _place_of_part("files"), _place_of_part("mount")} | against
+    return {
+        spdk,
+        pinned.path,
+        *map(_place_of_part, ("files", "mount", "pool", "rocksdb")),
+    } | against
 
 
 def _build_against(spdk: InstalledSpdk, notify: Callable[[str], None]) -> Build:

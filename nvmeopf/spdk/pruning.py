@@ -9,7 +9,7 @@ from nvmeopf.paths import cache_dir
 from nvmeopf.spdk.build import current_builds, locked_cache
 from nvmeopf.system.commands import text_if_any
 
-_BUILD = re.compile(r"(spdk|datapath|files|mount|mpi|hdf5)-[0-9a-f]{16}")
+_BUILD = re.compile(r"(spdk|datapath|files|mount|pool|rocksdb|mpi|hdf5)-[0-9a-f]{16}")
 
 
 def _in_use(builds: Iterable[Path]) -> set[Path]:

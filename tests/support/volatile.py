@@ -27,8 +27,8 @@ KEEP_SIZE = 1
 class _Drive(mfusepy.Operations):
     use_ns = True
 
-    def __init__(self):
-        self.medium, self.cache = {}, {}
+    def __init__(self, size):
+        self.size, self.medium, self.cache = size, {}, {}
         self.is_on, self.countdown, self.seed = True, None, 0
         self.drops_next_sync = False
 
@@ -37,7 +37,7 @@ class _Drive(mfusepy.Operations):
             return {"st_mode": stat.S_IFDIR | 0o700, "st_nlink": 2}
         if path not in ("/disk", "/power"):
             raise mfusepy.FuseOSError(errno.ENOENT)
-        size = SIZE if path == "/disk" else 3
+        size = self.size if path == "/disk" else 3
         return {"st_mode": stat.S_IFREG | 0o600, "st_nlink": 1, "st_size": size}
 
     def _cut(self):
@@ -59,7 +59,7 @@ class _Drive(mfusepy.Operations):
             return (b"on " if self.is_on else b"off")[offset:]
         if not self.is_on:
             raise mfusepy.FuseOSError(errno.EIO)
-        starts = range(offset, min(offset + size, SIZE), BLOCK)
+        starts = range(offset, min(offset + size, self.size), BLOCK)
         return b"".join(self.cache.get(at) or self.medium.get(at, bytes(BLOCK)) for at in starts)
 
     def write(self, path, data, offset, fh):
@@ -117,10 +117,10 @@ class Volatile:
 
 
 @contextmanager
-def volatile_drive(folder):
+def volatile_drive(folder, size=SIZE):
     folder.mkdir()
     root = Path(__file__).parents[2]
-    with subprocess.Popen([sys.executable, "-m", __name__, folder], cwd=root) as server:
+    with subprocess.Popen([sys.executable, "-m", __name__, folder, str(size)], cwd=root) as server:
         try:
             eventually(lambda: os.path.ismount(folder) or server.poll() is not None)
             assert server.poll() is None, "cannot mount a FUSE file system"
@@ -132,4 +132,4 @@ def volatile_drive(folder):
 if __name__ == "__main__":
     # It reports the signal that ends it as an error.
     with suppress(RuntimeError):
-        mfusepy.FUSE(_Drive(), sys.argv[1], foreground=True, nothreads=True)
+        mfusepy.FUSE(_Drive(int(sys.argv[2])), sys.argv[1], foreground=True, nothreads=True)
