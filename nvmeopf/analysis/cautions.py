@@ -174,6 +174,8 @@ def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
         found.append(
             f"Figures from the modelled SSD ({_listed(models)}) are not those of a real drive."
         )
+    if any(point.has_databases and len(point.targets) == 1 for point in run.record.points):
+        found.append("Both copies of each database were on devices of one target process.")
     if kinds := _without_knee(summaries):
         found.append(
             f"Some ramps did not come near the standalone maximum ({'; '.join(kinds)}), so no "

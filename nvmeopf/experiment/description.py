@@ -29,7 +29,7 @@ def _point_record(point: Point, workload: int, placed: Placement) -> PointRecord
             name=member.name,
             group=member.group_name,
             tenant_class=member.group.tenant_class,
-            pattern=member.group.source or member.group.pattern,
+            pattern=member.group.workload or member.group.source or member.group.pattern,
             io_size=member.group.mean_io,
             depth=member.group.queue_depth,
             window=member.group.window,

@@ -120,14 +120,14 @@ class Chart(Model):
 VERSION = 6
 # The node of a run without a cluster.
 HERE = "local"
-_SOURCES = ("trace", "job_file", "command")
+_SOURCES = ("trace", "job_file", "command", "workload")
 
 
 class TenantRecord(BaseModel):
     name: str
     group: str
     tenant_class: str
-    # Or else trace, job_file or command.
+    # Or else trace, job_file, command, or a database's workload.
     pattern: str
     # The mean of a mix. Without a pattern, the largest.
     io_size: int
@@ -212,6 +212,10 @@ class PointRecord(BaseModel):
         """Whether it has a pattern and no rate, and runs from start to end."""
         own = self.setup["tenants"][group]
         return not any(own.get(key) for key in ("rate", "start", "stop", "stagger", *_SOURCES))
+
+    @property
+    def has_databases(self) -> bool:
+        return any(own.get("workload") for own in self.setup["tenants"].values())
 
     @property
     def is_ramp(self) -> bool:

@@ -103,7 +103,11 @@ def running_target_cores(targets: Path) -> list[int]:
 
 
 # For each program, a harmless command that shows it is there, and its package.
-_PROGRAMS = {"fio": (["fio", "--version"], "fio"), "nvme-cli": (["nvme", "version"], "nvme-cli")}
+_PROGRAMS = {
+    "fio": (["fio", "--version"], "fio"),
+    "nvme-cli": (["nvme", "version"], "nvme-cli"),
+    "db_bench": (["db_bench", "--version"], "rocksdb-tools"),
+}
 
 
 def missing_requirements(programs: list[str], modules: list[str]) -> list[str]:

@@ -10,7 +10,9 @@ from pathlib import Path
 from nvmeopf.errors import DeadlineError, RunError, TargetError
 from nvmeopf.experiment.measuring import disturbance, mpi
 from nvmeopf.experiment.measuring.launch import Event, Monitor, SkewError, launch
+from nvmeopf.experiment.measuring.pools import with_pools
 from nvmeopf.experiment.measuring.programs import Programs
+from nvmeopf.experiment.spec.options import DatabaseOptions
 from nvmeopf.experiment.spec.setup import Setup, device_size
 from nvmeopf.experiment.stacks import STACKS
 from nvmeopf.experiment.stacks.base import Server, ServerSpec, TlsKey
@@ -40,6 +42,8 @@ _START_SECONDS, _MPI_START_SECONDS, _CONNECT_SECONDS = 0.4, 1, 0.1
 # The target measures a new device for the fair scheduler.
 _PROFILE_SECONDS = {"file": 0.25, "model": 1.4}
 _USUAL_FILL = 0.6 * GIB
+# Sustained bytes a second, before the slowdown.
+_MODEL_WRITES = {"clean": 1056e6, "fragmented": 180e6}
 _PASSES = {"none": 0, "fill": 1, "fragment": 3, "scatter": 1}
 
 
@@ -51,18 +55,32 @@ class _UnpreparedError(RunError):
 _INVALIDATING = DeadlineError, SkewError, UnpollableError, _UnpreparedError, mpi.FailedJobError
 
 
+def _loading_seconds(setup: Setup, bytes_per_s: float) -> float:
+    """Each device takes its part of both copies of all databases."""
+    if not isinstance(setup.options, DatabaseOptions):
+        return 0
+    if profile := setup.device.profile:
+        bytes_per_s = min(bytes_per_s, _MODEL_WRITES[profile] / (setup.device.slowdown or 8))
+    size = 2 * setup.database_count * setup.options.data_size / setup.devices_per_target
+    return size / bytes_per_s
+
+
 def _preparing_seconds(setup: Setup, bytes_per_s: float) -> float:
     passes = max(_PASSES[group.prepare or setup.prepare] for group in setup.tenants.values())
     passes += 2 * setup.options.verify
     # An MPI job formats, writes and reads its volume.
     passes = 3 if TOOLS[setup.tool].is_mpi_job else passes
-    return passes * device_size(setup) / min(bytes_per_s, (setup.link or float("inf")) / 8)
+    size = passes * device_size(setup) * setup.devices_per_target
+    return size / min(bytes_per_s, (setup.link or float("inf")) / 8) + _loading_seconds(
+        setup, bytes_per_s
+    )
 
 
 def usual_seconds(setup: Setup) -> float:
     """How long a measurement takes with its set-up, unless `samples` makes it longer."""
     timed = _MPI_START_SECONDS if TOOLS[setup.tool].is_mpi_job else setup.warmup + setup.seconds
     profile = _PROFILE_SECONDS.get(setup.device.kind, 0) * (setup.scheduler != "none")
+    profile *= setup.devices_per_target
     return _START_SECONDS + profile + _preparing_seconds(setup, _USUAL_FILL) + timed
 
 
@@ -202,8 +220,8 @@ class RunningPoint:
         tool, jobs = TOOLS[self.setup.tool], list(map(self._job, self.placed.processes))
         if tool.is_mpi_job:
             return mpi.run_job(tool, jobs, monitor), None
-        if prepare:
-            _prepare(jobs, monitor)
+        if prepare and (plain := [job for job in jobs if not job.tenants[0][1].workload]):
+            _prepare(plain, monitor)
         for server in self.spdk_servers:
             server.set_limits(limits)
         before: dict[str, TimeTotals] = {}
@@ -221,7 +239,9 @@ class RunningPoint:
                 programs.run(monitor.deadline)
                 return Results(self._in_order(programs.results())), None
             events += [(0, programs.run)] * bool(commanded)
-            jobs = [connect(held, job) for job in jobs]
+            jobs = with_pools(
+                held, [connect(held, job) for job in jobs], self.spdk_servers, monitor
+            )
             commands = list(map(tool.command, jobs))
             outputs, cpu = launch(
                 jobs, commands, monitor, measured=True, events=events, after_warmup=note_totals
@@ -309,6 +329,7 @@ def running_point(
                 calibration=calibrations[len(servers)] if calibrations else None,
                 host_cores=max(testbed.nodes[n].resources.online_cores for n in pair.initiators),
                 tls_key=tls_key,
+                databases=[it for each in placed.pairs for it in each.members if it.group.workload],
             )
             servers.append(held.enter_context(STACKS[setup.stack](spec)))
         in_parallel(lambda server: server.provision(), servers)

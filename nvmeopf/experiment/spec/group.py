@@ -43,16 +43,21 @@ LOAD_ONLY = (
     *("operation", "delete", "prepare", "second_device", "addresses", "trace"),
 )
 # Each of these gives a group its I/O, in place of a pattern.
-SOURCES = ("trace", "job_file", "command")
+SOURCES = ("trace", "job_file", "command", "workload")
 # The default `io_size` with one of those. Every target takes so much in one command.
-_LARGEST_FROM_SOURCE = 128 * KIB
+LARGEST_FROM_SOURCE = 128 * KIB
 # An admin queue has no room for the usual depth of a TC tenant.
 _DEPTH_WITHOUT_IO = 16
+_DATABASE_THREADS = 4
 
 _Seconds = Annotated[float, Number, Field(ge=0, le=86400)]
 _Share = Annotated[float, Number, Field(ge=0, le=100)]
 _OrNone = BeforeValidator(lambda value: None if str(value).lower() == "none" else value)
 _IOPS: TypeAdapter[int] = TypeAdapter(Annotated[int, Number, Field(ge=1, le=100_000_000)])
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
 
 
 def _parse_window(value: Any) -> int | str | None:
@@ -103,6 +108,7 @@ class Group(Model):
     trace_speed: TraceSpeed = 1.0
     job_file: InputFile | None = None
     command: Program | None = None
+    workload: Annotated[str, BeforeValidator(_lower), Field(max_length=40)] | None = None
     latency_budget: LatencyBudget | None = None
     cores: Annotated[list[int], BeforeValidator(_parse_cores)] | None = None
     weight: Weight = 1
@@ -144,7 +150,7 @@ class Group(Model):
     def sizes(self) -> int | str:
         """Its `io_size`, with the default that suits its source."""
         is_given = "io_size" in self.model_fields_set or not self.source
-        return self.io_size if is_given else _LARGEST_FROM_SOURCE
+        return self.io_size if is_given else LARGEST_FROM_SOURCE
 
     @property
     def largest_io(self) -> int:
@@ -187,6 +193,8 @@ class Group(Model):
 
     @property
     def queue_depth(self) -> int:
+        if self.workload:
+            return self.depth or _DATABASE_THREADS
         usual = 128 if self.does_io else _DEPTH_WITHOUT_IO
         is_shallow = self.tenant_class == "latency" and not (self.open_arrivals or self.source)
         return self.depth or (1 if is_shallow else usual)

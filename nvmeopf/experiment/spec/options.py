@@ -10,6 +10,8 @@ from nvmeopf.units import KIB, MIB
 from nvmeopf.validation import quote, unknown_key
 
 _PARTICLE_SIZE = 32
+# A key, and its part of an index and a filter.
+_RECORD_OVERHEAD = 48
 _MAX_POLL_US = 1_000_000
 
 
@@ -47,6 +49,33 @@ def _parse_busy_poll(value: Any) -> int | str:
 class GeneratorOptions(Options):
     zero_copy: bool = True
     busy_poll: Annotated[int | str, PlainValidator(_parse_busy_poll)] = "always"
+
+
+class DatabaseOptions(GeneratorOptions):
+    """The options of each RocksDB database, and of the load generator beside them."""
+
+    records: Annotated[int, Number, Field(ge=100, le=10**10)] = 100_000
+    value_size: Annotated[Size, Field(ge=8, le=MIB)] = KIB
+    cache: Annotated[Size, Field(ge=1, le=2**40)] = 8 * MIB
+    write_buffer: Annotated[Size, Field(ge=64 * KIB, le=2**36)] = 64 * MIB
+    sync: bool = False
+    limiter: bool = True
+    balancer: bool = True
+    # A generator that polled would keep a database on its core waiting.
+    busy_poll: Annotated[int | str, PlainValidator(_parse_busy_poll)] = 0
+
+    @property
+    def data_size(self) -> int:
+        return self.records * (self.value_size + _RECORD_OVERHEAD)
+
+    @property
+    def pool_size(self) -> int:
+        """With what compactions, logs and files that are not yet wiped take beside the data."""
+        return 4 * self.data_size + 24 * self.write_buffer + 32 * MIB
+
+    def briefly(self) -> "Options":
+        sizes = {"records": min(self.records, 1000), "write_buffer": min(self.write_buffer, MIB)}
+        return self.model_copy(update=sizes)
 
 
 class FioOptions(Options):
@@ -104,6 +133,8 @@ OPTIONS: dict[str, type[Options]] = {
     "hdf5": Hdf5Options,
     "h5bench": ParticleOptions,
     "command": GeneratorOptions,
+    "ycsb": DatabaseOptions,
+    "db_bench": DatabaseOptions,
 }
 
 

@@ -1,7 +1,7 @@
 """Rules that span several keys of a point, and the timeline that some keys call for."""
 
 from nvmeopf.document import KeyPath
-from nvmeopf.experiment.spec.group import SOURCES, TIMES, Group
+from nvmeopf.experiment.spec.group import LARGEST_FROM_SOURCE, SOURCES, TIMES, Group
 from nvmeopf.experiment.spec.options import MAX_QUEUES
 from nvmeopf.experiment.spec.setup import Setup, device_size, least_size, second_device_size
 from nvmeopf.schema.fields import BLOCK_SIZE, VOLATILE_KINDS
@@ -42,7 +42,7 @@ _OF_A_PATTERN = (
     *("pattern", "rate", "arrivals", "addresses", "fua", "flush_every", "trim_percent"),
     *("zeroes_percent", "operation", "delete"),
 )
-_TOOL_OF_SOURCE = {"job_file": "fio", "command": "command"}
+_TOOLS_OF_SOURCE = {"job_file": ["fio"], "command": ["command"], "workload": ["ycsb", "db_bench"]}
 
 
 def _source_problem(setup: Setup, group: Group) -> tuple[str, str] | None:
@@ -53,10 +53,13 @@ def _source_problem(setup: Setup, group: Group) -> tuple[str, str] | None:
             if is_mix and setup.options.verify
             else None
         )
-    if setup.tool != (tool := _TOOL_OF_SOURCE.get(source, setup.tool)):
-        return source, f"needs tool: {tool}"
+    if setup.tool not in (tools := _TOOLS_OF_SOURCE.get(source, [setup.tool])):
+        return source, f"needs tool: {' or '.join(tools)}"
     foreign = [*(key for key in SOURCES if key != source), *_OF_A_PATTERN]
     foreign += [*TIMES, "connections", "p99_target"] * (source == "command")
+    foreign += [*TIMES, "prepare"] * (source == "workload")
+    if source == "workload" and group.io_size != LARGEST_FROM_SOURCE:
+        return "io_size", "has no place beside `workload`: see options.value_size"
     if key := "io_size" if is_mix else group.first_in_use(*foreign):
         return key, f"{'cannot be a mix' if is_mix else 'has no place'} beside `{source}`"
     if source == "trace" and setup.options.verify:
@@ -173,7 +176,9 @@ def device_problem(setup: Setup, *, on_cluster: bool = False) -> KeyProblem | No
     size, least, path = device_size(setup), least_size(setup), setup.device.path
     if size < least:
         return ("device", "size"), f"must be at least {format_size(least)} for these tenants"
-    total = size * (setup.pairs or 1)
+    if setup.device.count and not setup.database_count:
+        return ("device", "count"), "needs a group with a `workload`, whose pools use the devices"
+    total = size * setup.devices_per_target * (setup.pairs or 1)
     if setup.device.kind in VOLATILE_KINDS and not on_cluster and total > available_memory():
         return ("device", "size"), f"{format_size(total)} is more than this machine's free memory"
     if path and not path.is_dir():

@@ -60,7 +60,7 @@ def briefly(setup: Setup, *, on_cluster: bool = False) -> Setup:
         changes["pairs"] = min(setup.pairs, _SMOKE_PAIRS)
     changes["target_cores"] = min(setup.target_cores, _SMOKE_CORES)
     if "pairs" in changes or setup.tool == "fio":
-        size = setup.device.size or least_size(setup)
+        size = setup.device.size or least_size(setup.model_copy(update=changes))
         changes["device"] = setup.device.model_copy(update={"size": size})
     return hurried(setup, seconds).model_copy(update=changes)
 

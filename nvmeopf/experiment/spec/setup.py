@@ -21,6 +21,7 @@ from pydantic import (
 from nvmeopf.experiment.spec.external import OUR_SCHEDULERS, RIVALS, SchedulerName
 from nvmeopf.experiment.spec.group import Group
 from nvmeopf.experiment.spec.options import (
+    DatabaseOptions,
     FioOptions,
     GeneratorOptions,
     Knobs,
@@ -77,6 +78,7 @@ class DeviceSetup(Model):
     scratch: Annotated[str, BeforeValidator(_scratch_name)] | None = None
     profile: Profile | None = None
     slowdown: Slowdown | None = None
+    count: Annotated[int, Number, Field(ge=1, le=16)] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -207,9 +209,24 @@ class Setup(Model):
         return sum(group.count for group in self.tenants.values())
 
     @property
+    def database_count(self) -> int:
+        """The number that one pair runs."""
+        return sum(group.count for group in self.tenants.values() if group.workload)
+
+    @property
+    def devices_per_target(self) -> int:
+        """A pool needs two devices, so a lone target has both."""
+        return self.device.count or (2 if self.database_count and (self.pairs or 1) == 1 else 1)
+
+    @property
+    def second_device_count(self) -> int:
+        return sum(group.count for group in self.tenants.values() if group.second_device)
+
+    @property
     def sharing_count(self) -> int:
-        """The number on one target's device. The others are on its second device."""
-        return sum(group.count for group in self.tenants.values() if not group.second_device)
+        """The most volumes on one device. Every pair's databases have one on each."""
+        others = self.tenant_count - self.database_count - self.second_device_count
+        return -(-others // self.devices_per_target) + self.database_count * (self.pairs or 1)
 
     @property
     def deletes(self) -> bool:
@@ -240,7 +257,8 @@ class Setup(Model):
     @property
     def connection_count(self) -> int:
         """The most that one target has at a time."""
-        return sum(
+        volumes = self.database_count * (self.pairs or 1) * self.devices_per_target
+        return 2 * volumes + sum(
             group.count
             * group.connections
             * (1 + group.queue_depth * (group.operation == "connect"))
@@ -370,6 +388,7 @@ _VOLUME_SIZE = 64 * MIB
 _MAX_DEFAULT_SIZE = 2 * GIB
 # To fill all of a drive before each measurement would take hours.
 _SCRATCH_VOLUME_SIZE = GIB
+_LEAST_POOL_VOLUME = 32 * MIB
 
 
 def least_volume(setup: Setup, *, second_device: bool = False) -> int:
@@ -379,6 +398,9 @@ def least_volume(setup: Setup, *, second_device: bool = False) -> int:
         for group in groups
     ]
     sizes += [group.clear_size for group in groups if group.clears]
+    if isinstance(setup.options, DatabaseOptions):
+        volumes = (setup.pairs or 1) * setup.devices_per_target
+        sizes.append(max(2 * setup.options.pool_size // volumes, _LEAST_POOL_VOLUME))
     return -(-max([*sizes, setup.options.least_volume]) // MIN_EXTENT) * MIN_EXTENT
 
 
@@ -400,5 +422,5 @@ def volume_size(setup: Setup) -> int:
 
 def second_device_size(setup: Setup) -> int:
     """With its label. Its volumes are as small as their workloads allow."""
-    count = setup.tenant_count - setup.sharing_count
+    count = setup.second_device_count
     return count and LABEL_SIZE + count * least_volume(setup, second_device=True)

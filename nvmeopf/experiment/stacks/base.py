@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nvmeopf.experiment.spec.setup import Setup
 from nvmeopf.experiment.testbed.nodes import NodeInfo
-from nvmeopf.experiment.testbed.pairs import Pair
+from nvmeopf.experiment.testbed.pairs import Member, Pair
 from nvmeopf.schema.calibration import Calibration
 from nvmeopf.spdk.desired import DesiredTenant
 from nvmeopf.system import commands
@@ -40,6 +40,8 @@ class ServerSpec:
     # The most cores that any of its tenants' nodes has.
     host_cores: int = 1
     tls_key: TlsKey | None = None
+    # Those of all pairs, since each has volumes on every target.
+    databases: list[Member] = field(default_factory=list)
 
     @property
     def address(self) -> str:

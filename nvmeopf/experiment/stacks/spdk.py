@@ -1,14 +1,16 @@
 """`stack: opf` and `stack: stock`: our SPDK target, with one transport or the other."""
 
+import itertools
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from nvmeopf.errors import DeadlineError, RpcError, RunError, TargetError
+from nvmeopf.experiment.spec.group import Group
 from nvmeopf.experiment.spec.setup import (
     Setup,
     device_size,
@@ -35,6 +37,8 @@ from nvmeopf.system.linux.slices import NOTE
 from nvmeopf.units import KIB, MIB, format_size
 
 _SECOND_DEVICE = "second"
+# What a pool can have outstanding on a volume, whatever its database's threads.
+_POOL_DEPTH = 128
 
 
 def _target_config(spec: ServerSpec) -> TargetConfig:
@@ -50,10 +54,12 @@ def _target_config(spec: ServerSpec) -> TargetConfig:
         drives=(device.spec.pci,) if device and device.spec.pci else (),
         execute=setup.execute,
         transport=setup.transport,
-        device_memory=device_size(setup) if setup.device.kind == "memory" else 0,
+        device_memory=device_size(setup)
+        * setup.devices_per_target
+        * (setup.device.kind == "memory"),
         max_hosts=setup.connection_count,
         queues_per_host=1 + queues,
-        max_depth=max(group.queue_depth for group in groups),
+        max_depth=max(_POOL_DEPTH if group.workload else group.queue_depth for group in groups),
         max_io_size=max(group.largest_io for group in groups),
     )
 
@@ -97,7 +103,9 @@ class IoTotals(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class SpdkServer(Server):
     target: TemporaryTarget
-    device: DesiredDevice
+    devices: list[DesiredDevice]
+    # By the name of each database of any pair, its volumes here.
+    pools: dict[str, list[DesiredTenant]] = field(default_factory=dict)
 
     def check_alive(self, seconds: float = 0) -> None:
         self.target.check_alive(seconds)
@@ -109,8 +117,9 @@ class SpdkServer(Server):
         return self.target.read_log()
 
     def time_totals(self) -> dict[str, TimeTotals]:
-        """By tenant. Stock keeps none."""
-        names, found = {tenant.subnqn: tenant.name for tenant in self.tenants}, {}
+        """By tenant. Stock keeps none, and a database's latency is not that of its commands."""
+        names = {each.subnqn: each.name for each in self.tenants if each.name not in self.pools}
+        found = {}
         for each in counts(self.target.endpoint, None, 0) if self.spec.setup.stack == "opf" else ():
             if name := names.get(each["subnqn"]):
                 whole = each["ls_latency"]["sum_ns"] + each["tc_latency"]["sum_ns"]
@@ -179,48 +188,68 @@ class SpdkServer(Server):
         source, options = setup.plugin_source, setup.scheduler_options.get(name, {})
         path = node_info.inputs.plugins[source] if source else node_info.build.scheduler(name)
         try:
-            self.target.call(
-                "opf_scheduler_load", bdev=self.device.name, path=str(path), options=options
-            )
+            for device in self.devices:
+                load = {"bdev": device.name, "path": str(path), "options": options}
+                self.target.call("opf_scheduler_load", **load)
         except RpcError as error:
             why = str(error).removeprefix("opf_scheduler_load: ")
             raise RunError(f"the scheduler {name} cannot run: {why}") from error
 
-    def provision(self) -> None:
-        target, setup, pair = self.target, self.spec.setup, self.spec.pair
-        device = TargetDevice(target, self.device)
-        count = sum(not member.group.second_device for member in pair.members)
-        target.await_launch()
-        if pair.scratch:
-            devices.check_no_tenants(device, pair.scratch)
+    def _format(self, desired: DesiredDevice, count: int) -> int:
+        """Returns the size of each of `count` volumes."""
+        setup, device = self.spec.setup, TargetDevice(self.target, desired)
+        if self.spec.pair.scratch:
+            devices.check_no_tenants(device, self.spec.pair.scratch)
         # To erase all of a drive for each measurement could take hours.
         label = device.erase_part(device_size(setup), count)
-        if setup.transport.tc_limit:
-            target.call("opf_set_tc_limit", bdev=device.name, tc_limit=setup.transport.tc_limit)
-        used = [self.device]
+        if limit := setup.transport.tc_limit:
+            self.target.call("opf_set_tc_limit", bdev=device.name, tc_limit=limit)
+        return _volume_size(self.target, label, setup, count)
+
+    def _tenant(self, name: str, group: Group, device: str, size: int) -> DesiredTenant:
+        policy = Policy(
+            tenant_class=group.tenant_class,
+            window=group.chosen_window,
+            latency_budget=group.latency_budget,
+            weight=group.weight,
+            p99_target_us=None if self.spec.setup.plugin else group.p99_target_us,
+        )
+        tenant = DesiredTenant(name=name, policy=policy, note=NOTE, device=device, size=size)
+        return _with_tls(tenant, key.text) if (key := self.spec.tls_key) else tenant
+
+    def _add_tenants(self, sizes: dict[str, int]) -> None:
+        """A database gets a volume on each device, and other tenants take the devices in turn."""
+        for each in self.spec.databases:
+            self.pools[each.name] = [
+                self._tenant(f"{each.name}-{self.spec.port}-{at}", each.group, *place)
+                for at, place in enumerate(sizes.items())
+            ]
+        places = itertools.cycle(sizes.items())
+        apart = _SECOND_DEVICE, least_volume(self.spec.setup, second_device=True)
+        for each in self.spec.pair.members:
+            if each.group.workload:
+                first = self.pools[each.name][0]
+                tenant = self.pools[each.name][0] = self._tenant(
+                    each.name, each.group, first.device, first.size
+                )
+            else:
+                place = apart if each.group.second_device else next(places)
+                tenant = self._tenant(each.name, each.group, *place)
+            self.tenants.append(tenant)
+
+    def provision(self) -> None:
+        target, setup, used = self.target, self.spec.setup, list(self.devices)
+        target.await_launch()
+        self._add_tenants({each.name: self._format(each, setup.sharing_count) for each in used})
         if size := second_device_size(setup):
             used.append(DesiredDevice(name=_SECOND_DEVICE, kind="memory", size=size))
             TargetDevice(target, used[-1]).open()
-        for member in pair.members:
-            policy = Policy(
-                tenant_class=member.group.tenant_class,
-                window=member.group.chosen_window,
-                latency_budget=member.group.latency_budget,
-                weight=member.group.weight,
-                p99_target_us=None if setup.plugin else member.group.p99_target_us,
-            )
-            volume = {"device": device.name, "size": _volume_size(target, label, setup, count)}
-            if member.group.second_device:
-                volume = {"device": _SECOND_DEVICE, "size": least_volume(setup, second_device=True)}
-            tenant = DesiredTenant(name=member.name, policy=policy, note=NOTE, **volume)
-            self.tenants.append(
-                _with_tls(tenant, key.text) if (key := self.spec.tls_key) else tenant
-            )
         if self.spec.tls_key and setup.stack == "stock":
             # The stock transport's port is for TLS or for plain hosts, and never for both.
             where = {"nqn": DISCOVERY_NQN, "listen_address": target.listen_address}
             target.call("nvmf_subsystem_remove_listener", **where)
-        apply(target, Desired(devices=used, tenants=self.tenants))
+        volumes = {each.name: each for each in itertools.chain(self.tenants, *self.pools.values())}
+        apply(target, Desired(devices=used, tenants=list(volumes.values())))
         if setup.plugin:
             self._load_plugin(setup.plugin)
 
@@ -230,14 +259,19 @@ def spdk_target(spec: ServerSpec) -> Iterator[SpdkServer]:
     setup, node_info, config = spec.setup, spec.node_info, _target_config(spec)
     with ExitStack() as held:
         if spec.pair.scratch:
-            device = devices.scratch_device(node_info, setup, spec.pair.scratch)
+            found = [devices.scratch_device(node_info, setup, spec.pair.scratch)]
         else:
-            device = held.enter_context(temporary_device(setup, spec.folder))
+            each = (temporary_device(setup, spec.folder) for _ in range(setup.devices_per_target))
+            found = list(map(held.enter_context, each))
         known = spec.calibration or (spec.pair.scratch and spec.pair.scratch.spec.calibration)
         # A plug-in takes the place of the fair scheduler, once the device has been measured for it.
         scheduler = "fair" if setup.plugin else setup.scheduler
-        device = device.model_copy(update={"scheduler": scheduler, "calibration": known})
+        settings = {"scheduler": scheduler, "calibration": known}
+        found = [
+            device.model_copy(update=settings | {"name": device.name + str(at or "")})
+            for at, device in enumerate(found)
+        ]
         with temporary_target(
             node_info.build, config, spec.link.target_end, node_info.node
         ) as target:
-            yield SpdkServer(spec, target=target, device=device)
+            yield SpdkServer(spec, target=target, devices=found)

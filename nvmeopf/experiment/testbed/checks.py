@@ -14,6 +14,7 @@ from nvmeopf.experiment.testbed.nodes import Testbed
 from nvmeopf.experiment.testbed.pairs import Pair, UnfitError, pairs_of
 from nvmeopf.experiment.testbed.placement import placement_of
 from nvmeopf.experiment.tools import TOOLS
+from nvmeopf.experiment.tools.databases import database_programs
 from nvmeopf.experiment.tools.particles import files_tool
 from nvmeopf.schema.fields import VOLATILE_KINDS
 from nvmeopf.system.health import missing_requirements
@@ -33,6 +34,8 @@ def _needs(setup: Setup, pair: Pair) -> Iterator[_Need]:
     if setup.stack == "local":
         modules = () if kind in ("file", "block") else (_DEVICE_MODULES[kind],)
         yield "stack", pair.node, ("fio",), modules
+    for node in pair.initiators if setup.tool == "db_bench" else ():
+        yield "tool", node, ("db_bench",), ()
     for node in pair.initiators if setup.has_kernel_host else ():
         yield "tool", node, ("fio", "nvme-cli"), ("nvme-tcp",)
 
@@ -69,6 +72,8 @@ def _check_tool(testbed: Testbed, setup: Setup) -> None:
             tool.build()
         if setup.runs_programs:
             files_tool()
+        if setup.database_count:
+            database_programs()
         for pair in pairs_of(testbed.cluster, setup) if setup.tool == "perf" else ():
             for node in pair.initiators:
                 testbed.nodes[node].perf_build()
@@ -94,6 +99,11 @@ def check_needs(testbed: Testbed, setups: Iterable[Setup]) -> None:
                 asked.add(need)
 
 
+def _all_devices(setup: Setup) -> int:
+    """The bytes of one target's."""
+    return device_size(setup) * setup.devices_per_target
+
+
 def _simultaneous(plan: Plan) -> list[list[Setup]]:
     """Each set of points whose devices exist at the same time."""
     sets = plan.turn_sets or [[index] for index in range(len(plan.points))]
@@ -107,7 +117,7 @@ def check_room(plan: Plan, out: Path) -> None:
         sizes: Counter[Path] = Counter()
         for setup in setups:
             if setup.device.kind == "file" and not setup.device.scratch:
-                sizes[file_folder(setup, existing)] += device_size(setup) * (setup.pairs or 1)
+                sizes[file_folder(setup, existing)] += _all_devices(setup) * (setup.pairs or 1)
         for folder, size in sizes.items():
             if not os.access(folder, os.W_OK | os.X_OK):
                 raise plan.document.error(("device", "path"), f"cannot write in {folder}")
@@ -120,7 +130,7 @@ def _check_memory(testbed: Testbed, setups: list[Setup]) -> None:
     sizes: Counter[str] = Counter()
     for setup in (setup for setup in setups if setup.device.kind in VOLATILE_KINDS):
         for pair in pairs_of(testbed.cluster, setup):
-            sizes[testbed.machine_of(pair.node)] += device_size(setup)
+            sizes[testbed.machine_of(pair.node)] += _all_devices(setup)
     for machine, size in sizes.items():
         if size > testbed.nodes[machine].resources.free_memory:
             where = machine if testbed.cluster else "this machine"

@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from nvmeopf.document import KeyPath
@@ -28,6 +29,17 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class JobPool:
+    """A database's pool, as its node has it."""
+
+    file: Path
+    # A temporary one, which has our programs for RocksDB.
+    folder: Path
+    # No two databases have the same.
+    seed: int
+
+
+@dataclass(frozen=True)
 class Job:
     """The work of one process: some of one target's tenants, on one node."""
 
@@ -38,6 +50,7 @@ class Job:
     tenants: list[tuple[DesiredTenant, Group]]
     # By tenant, for a tool that does not connect by itself.
     disks: dict[str, Disk] = field(default_factory=dict)
+    pool: JobPool | None = None
 
     def channel_env(self, channel: str) -> dict[str, str]:
         """The variables of our hosts. Across a shaped link, they need the socket's folder too."""

@@ -20,6 +20,12 @@ from nvmeopf.units import KIB
 _RESULTS = TypeAdapter(Results)
 
 
+def parse_results(stdout: str) -> Results | None:
+    with suppress(ValueError):
+        return _RESULTS.validate_json(stdout)
+    return None
+
+
 def _words(job: Job, shared: dict[str, Any], tenants: list[dict[str, Any]]) -> list[str]:
     where = {"address": job.server.spec.address, "port": job.server.spec.port}
     return [str(job.node_info.build.load), *long_options(where | shared, *tenants)]
@@ -129,7 +135,6 @@ class Load(Tool):
         return Command(_words(job, shared, each), core=job.cores[0], env=job.channel_env("auto"))
 
     def read(self, job: Job, output: ProcessOutput) -> Results:
-        if output.status in (0, 1):
-            with suppress(ValueError):
-                return _RESULTS.validate_json(output.stdout)
+        if output.status in (0, 1) and (results := parse_results(output.stdout)):
+            return results
         raise RunError(f"{job.ending(self.title, output)}. {output.stderr_tail}".strip())
