@@ -66,9 +66,9 @@ scales:
     warmup: 1.5
     repeats: 2
     figures:
-      10a-throughput: {only: {tenants.db.count: 8, options.balancer: true}}
-      10b-mean: {only: {tenants.db.count: 8, options.balancer: true}}
-      10c-p999: {only: {tenants.db.count: 8, options.balancer: true}}
+      10a-throughput: {only: {tenants.db.count: 8, options.balancer: true, options.limiter: true}}
+      10b-mean: {only: {tenants.db.count: 8, options.balancer: true, options.limiter: true}}
+      10c-p999: {only: {tenants.db.count: 8, options.balancer: true, options.limiter: true}}
   # The paper's own scale, for a cluster: 24 databases of 10 million records, on three targets with a
   # scratch drive each. A count is that of one initiator node.
   paper:

@@ -1,6 +1,6 @@
 # One RocksDB database on two fragmented SSDs, beside bulk writers.
 tool: ycsb
-# Any slower, and stock SPDK would not finish the 10,000 reads that a p99.9 needs.
+# Any slower, and stock SPDK would not finish the 10,000 reads that a p99.9 needs, even in workload B.
 device: {kind: model, profile: fragmented, slowdown: 2}
 options: {records: 30000, cache: 256KiB, write_buffer: 4MiB}
 tenants:
