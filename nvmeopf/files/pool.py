@@ -1,15 +1,17 @@
 """A pool: several tenants' volumes, on which RocksDB keeps two copies of every file."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import nvmeopf
-from nvmeopf.errors import BuildError, ConflictError, InputError, TargetError
+from nvmeopf.errors import BuildError, ConflictError, InputError, NvmeopfError, TargetError
 from nvmeopf.files.settings import require_host, with_own_keys
 from nvmeopf.files.volume import Files, first_failure
 from nvmeopf.schema.base import Output
@@ -22,6 +24,7 @@ _HEAD = "# The volumes of an nvmeopf pool. Whoever can read this can reach them.
 # By their names in HostKey.
 _KEY_FIELDS = {"key": "dhchap_key", "ctrl_key": "dhchap_ctrl_key", "tls_key": "tls_key"}
 _CONFLICTS = ("is in use", "--erase", "--force", "different pools", "are listed", "must have")
+_CONFLICTS += ("is out of date",)
 
 
 class PoolVolume(Output):
@@ -85,13 +88,16 @@ def _check_tenants(tenants: Sequence[Tenant]) -> None:
         raise InputError(f"a pool needs tenants on two targets or more{where}")
 
 
-def _check_replaceable(file: Path) -> None:
+def _listed(file: Path) -> set[str]:
+    """The subsystems in a file that is about to be replaced, which must be one of ours."""
     if file.is_dir():
         raise InputError(f"{file} is a folder")
-    if file.exists() and file.stat().st_size:
-        with file.open(encoding="utf-8-sig", errors="replace") as text:
-            if text.readline(200).strip() != _HEAD.partition("\n")[0]:
-                raise ConflictError(f"{file} exists, and nvmeopf pool create has not written it")
+    if not file.exists() or not file.stat().st_size:
+        return set()
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        if text.readline(200).strip() != _HEAD.partition("\n")[0]:
+            raise ConflictError(f"{file} exists, and nvmeopf pool create has not written it")
+        return set(re.findall(r"^\s*subnqn\s*=\s*(\S+)", text.read(), re.MULTILINE))
 
 
 def rocksdb_build(notify: Callable[[str], None] = lambda _: None) -> Path:
@@ -132,7 +138,16 @@ class Pool(Files):
         file, members = Path(file), _fetch(tenants, notify)
         _check_tenants(members)
         try:
-            _check_replaceable(file)
+            old, new = _listed(file), {each.connect.subnqn for each in members}
+            if old and not old & new:
+                raise ConflictError(
+                    f"{file} lists none of these tenants, so they would not have its data. Replace "
+                    "one target's volumes at a time, or remove the file to begin a new pool"
+                )
+            if old - new:
+                # Its last owner can go on without a volume, and no other machine can.
+                with suppress(NvmeopfError):
+                    cls(file, notify).list()
             with tempfile.TemporaryDirectory(".partial", ".", file.parent) as folder:
                 draft = Path(folder, file.name)
                 write_whole(draft, pool_text({each.name: _fields(each) for each in members}), 0o600)

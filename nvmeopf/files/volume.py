@@ -31,6 +31,8 @@ _REFUSALS = {
     "cannot write ": InputError,
     "No such file": NotFoundError,
     "File exists": ConflictError,
+    "a part of a pool": ConflictError,
+    "is out of date": ConflictError,
     "a directory": ConflictError,
     "not empty": ConflictError,
     "is in use": ConflictError,

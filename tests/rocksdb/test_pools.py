@@ -45,6 +45,7 @@ def test_nothing_is_destroyed_unasked(site, tmp_path):
         (["a", "used"], InputError, "two targets or more, and these are all on a"),
         (["a", "b", "a"], InputError, "a is named twice"),
         (["a", "b", "used"], ConflictError, "used holds other data"),
+        (["c", "d"], ConflictError, "lists none of these tenants"),
         (["a", "d"], ConflictError, "a and d belong to different pools"),
     ]
     for names, kind, words in refusals:
@@ -93,6 +94,32 @@ def test_a_pool_grows_and_takes_a_new_volume_for_a_lost_one(new_home):
     site.home.kill_target("b")
     assert site.count() == count
     assert site.pool.check().problems == []
+
+
+def test_a_replacement_grows_the_pool_and_outdates_the_old_file(new_home, other_machine):
+    site = Site(new_home(), size="17MiB")
+    count = site.writer(env=other_machine).close()
+    old = site.file.with_name("old.pool")
+    old.write_text(site.file.read_text())
+    site.home.set("a", size="33MiB")
+    site.home.add("new", size="33MiB", device="b/d")
+    assert site.create("a", "new").status().size_bytes == 32 * 2**20
+    for attempt in (Pool(old).status, Pool(old).list, lambda: Pool(old).repair(force=True)):
+        with pytest.raises(
+            ConflictError, match="b is not in the pool, so this file is out of date"
+        ):
+            attempt()
+    assert site.pool.status().is_whole
+    site.home.kill_target("a")
+    assert site.count() == count
+    site.file.write_text(old.read_text())
+    assert "may be stale" in site.refusal(env=other_machine)
+
+
+def test_a_members_volume_is_not_taken_for_one_without_files(site):
+    for words in (["list", "a"], ["put", "a", site.file]):
+        with pytest.raises(ConflictError, match="is a part of a pool: give the pool's file"):
+            site.home.invoke("files", *words)
 
 
 def test_a_volume_that_was_put_back_to_a_snapshot_is_copied_anew(site):

@@ -5,7 +5,6 @@
 
 #include "core/crc32c.h"
 
-#define HEADER_MAGIC "OPFPOOLH"
 #define STATE_MAGIC "OPFPOOLS"
 
 struct head {
@@ -54,7 +53,7 @@ static int decode(const char *magic, void *fields, size_t size, const uint8_t *b
 
 void opf_pool_header_encode(const struct opf_pool_header *header, uint8_t block[OPF_POOL_BLOCK])
 {
-	encode(HEADER_MAGIC, header, sizeof(*header), block);
+	encode(OPF_POOL_MAGIC, header, sizeof(*header), block);
 }
 
 void opf_pool_state_encode(const struct opf_pool_state *state, uint8_t block[OPF_POOL_BLOCK])
@@ -86,7 +85,7 @@ int opf_pool_label_decode(struct opf_pool_label *label, const uint8_t *blocks)
 {
 	struct opf_pool_header header;
 	struct opf_pool_state state;
-	int rc = decode(HEADER_MAGIC, &header, sizeof(header), blocks);
+	int rc = decode(OPF_POOL_MAGIC, &header, sizeof(header), blocks);
 
 	memset(label, 0, sizeof(*label));
 	if (rc || !header.pool || header.member >= OPF_POOL_MAX_MEMBERS)

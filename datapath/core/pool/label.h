@@ -7,6 +7,8 @@
 
 #include "core/util.h"
 
+/* A member's first bytes. */
+#define OPF_POOL_MAGIC "OPFPOOLH"
 #define OPF_POOL_VERSION 1
 #define OPF_POOL_BLOCK 4096u
 /* The header, and then two slots for the state. */

@@ -174,6 +174,8 @@ extern struct opf_store opf_store;
 int opf_store_load(void);
 /* Tells of such an error, and returns the errno for a program. */
 int opf_store_explain(int rc);
+/* Fails if that first block is the label of a pool's member. */
+int opf_store_refuse_member(const uint8_t *root);
 /* On a volume that is all zeros. It does nothing if another process has been quicker. */
 int opf_store_create(void);
 /* Returns a copy to free, or -EBADMSG with no message. */

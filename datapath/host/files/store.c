@@ -1,5 +1,6 @@
 /* Finds the table on the volume: the root, and the checkpoint that it points to. */
 #include "core/crc32c.h"
+#include "core/pool/label.h"
 #include "host/files/private.h"
 
 /* A process of version 1 gave up its lock of the table after half this time. */
@@ -139,10 +140,19 @@ int opf_store_load(void)
 	return rc;
 }
 
+int opf_store_refuse_member(const uint8_t *root)
+{
+	if (memcmp(root, OPF_POOL_MAGIC, strlen(OPF_POOL_MAGIC)))
+		return 0;
+	return opf_files_fail(-EEXIST, "the volume is a part of a pool: give the pool's file in "
+				       "its place, such as ./db.pool");
+}
+
 int opf_store_explain(int rc)
 {
 	if (rc == -ENODATA)
-		return opf_files_fail(rc, "the volume has no file table");
+		return opf_store_refuse_member(stored) ?:
+			       opf_files_fail(rc, "the volume has no file table");
 	if (rc == -ENOTSUP)
 		return opf_files_fail(rc, "the volume's files were stored by a later nvmeopf");
 	if (rc == -EBADMSG)

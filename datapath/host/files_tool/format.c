@@ -18,7 +18,7 @@ int opf_tool_prepare(void)
 	const uint64_t deadline = opf_clock_ns() + BLANK_SECONDS * OPF_NS_PER_S;
 	int rc = find_root();
 
-	if (rc != -ENODATA)
+	if (rc != -ENODATA || (rc = opf_store_refuse_member(opf_tool_buffer)))
 		return rc;
 	for (uint64_t at = 0; at < opf_disk_blocks(); at += BUFFER_BLOCKS) {
 		const uint64_t count = opf_min(opf_disk_blocks() - at, BUFFER_BLOCKS);

@@ -153,7 +153,7 @@ static int await_owner(struct opf_pool *pool, unsigned flags, struct opf_survey 
 				pool, -EBUSY,
 				"the pool was not closed by %s, and its targets cannot "
 				"tell whether that still runs. If it has ended: "
-				"nvmeopf pool repair --force",
+				"nvmeopf pool repair FILE --force",
 				owner);
 		if (rc != -EAGAIN && opf_clock_ns() > deadline)
 			return rc == -EBUSY ?

@@ -50,13 +50,35 @@ static int known_index(const struct opf_member *member, const struct opf_pool_st
 	return -1;
 }
 
-static int place_known(struct opf_pool *pool, const struct opf_pool_state *state)
+/* Its place has gone to another volume since it last stored a state. A copy under a new NQN has
+ * not. */
+static bool is_replaced(const struct opf_member *member, const struct opf_pool_state *state,
+			int index)
+{
+	return has_state(member) && state->members[index].name != name_of(member) &&
+	       state->members[index].name != member->label.state.members[index].name;
+}
+
+static int refuse_old_file(struct opf_pool *pool, const struct opf_member *member)
+{
+	return opf_pool_fail(
+		pool, -ESTALE,
+		"%s is not in the pool, so this file is out of date. Copy the newest one, "
+		"or run nvmeopf pool create again",
+		member->volume->name);
+}
+
+static int place_known(struct opf_pool *pool, bool takes_newcomers,
+		       const struct opf_pool_state *state)
 {
 	memset(pool->members, 0, sizeof(pool->members));
 	for (unsigned i = 0; i < pool->config.count; i++) {
 		struct opf_member *member = &pool->volumes[i];
 		const int index = known_index(member, state);
 
+		if (!takes_newcomers && state->pool &&
+		    (index < 0 || is_replaced(member, state, index)))
+			return refuse_old_file(pool, member);
 		member->index = index;
 		if (index >= 0 && pool->members[index])
 			return opf_pool_fail(
@@ -103,7 +125,7 @@ int opf_pool_survey(struct opf_pool *pool, bool takes_newcomers, struct opf_surv
 	int rc;
 
 	memset(survey, 0, sizeof(*survey));
-	rc = find_latest(pool, survey) ?: place_known(pool, &survey->state);
+	rc = find_latest(pool, survey) ?: place_known(pool, takes_newcomers, &survey->state);
 	if ((rc = rc ?: place_newcomers(pool, takes_newcomers, survey)))
 		return rc;
 	opf_layout_init(&pool->layout, &survey->state);
@@ -175,7 +197,7 @@ int opf_survey_check(struct opf_pool *pool, const struct opf_survey *survey, boo
 			return refuse(
 				pool, survey,
 				"the only copy that can be reached may be stale. Bring the "
-				"other back, or vouch for this one: nvmeopf pool repair --force");
+				"other back, or vouch for this one: nvmeopf pool repair FILE --force");
 		break;
 	default:
 		break;

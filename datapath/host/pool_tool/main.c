@@ -17,6 +17,14 @@ static int make_whole(const char *path, unsigned flags, char *why)
 	return rc;
 }
 
+/* A volume that is stale, as a replacement is at first, can give its new space only once it is
+ * current. */
+static int create(const char *path, unsigned flags, char *why)
+{
+	return make_whole(path, flags | OPF_POOL_GROW, why) ?:
+		       make_whole(path, flags | OPF_POOL_GROW, why);
+}
+
 static int usage(void)
 {
 	fputs("Usage: opf-pool create FILE [--erase] [--force]\n"
@@ -43,7 +51,7 @@ int main(int argc, char **argv)
 			return usage();
 	}
 	if (!strcmp(argv[1], "create"))
-		rc = make_whole(argv[2], flags | OPF_POOL_GROW, why);
+		rc = create(argv[2], flags, why);
 	else if (!strcmp(argv[1], "repair"))
 		rc = make_whole(argv[2], flags, why);
 	else if (!strcmp(argv[1], "status"))
