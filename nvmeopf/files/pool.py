@@ -23,8 +23,15 @@ MAX_VOLUMES = 16
 _HEAD = "# The volumes of an nvmeopf pool. Whoever can read this can reach them.\nversion = 1\n"
 # By their names in HostKey.
 _KEY_FIELDS = {"key": "dhchap_key", "ctrl_key": "dhchap_ctrl_key", "tls_key": "tls_key"}
-_CONFLICTS = ("is in use", "--erase", "--force", "different pools", "are listed", "must have")
-_CONFLICTS += ("is out of date",)
+_CONFLICTS = (
+    "is in use",
+    "--erase",
+    "--force",
+    "different pools",
+    "are listed",
+    "must have",
+    "is out of date",
+)
 
 
 class PoolVolume(Output):
