@@ -153,7 +153,9 @@ def _about_idle_tenants(summaries: list[PointSummary]) -> list[str]:
             for tenant, result in zip(one.point.tenants, measurement.tenants, strict=True):
                 if tenant.pattern == "command" and result.run_seconds is None:
                     stopped[f"{tenant.group} ({one.name})"] = True
-                elif not (result.iops or result.run_seconds or result.delete_seconds):
+                elif not any(
+                    (result.iops, result.bytes_per_s, result.run_seconds, result.delete_seconds)
+                ):
                     idle[f"{tenant.group} ({one.name})"] = True
     sentences = {
         "A command had not ended after `seconds`, and was stopped": stopped,

@@ -9,11 +9,13 @@ from nvmeopf.results.table import label_text
 from nvmeopf.schema.workload import parse_link
 from nvmeopf.units import format_size, format_speed, parse_size
 
-_STACKS = {"opf": "oPF", "stock": "stock", "kernel": "kernel", "local": "local"}
+_STACKS = {"opf": "oPF"} | {name: name for name in ("stock", "kernel", "local", "mounted")}
 # These go without saying.
 _USUAL = (("execute", "on_arrival"), ("host", "opf"))
 _OF_THE_STACK = (
     "stack",
+    "fabric",
+    "mount",
     "host",
     "execute",
     "channel",

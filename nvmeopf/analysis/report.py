@@ -19,7 +19,16 @@ from nvmeopf.results.table import write_tables
 from nvmeopf.system.files import write_whole
 
 
-def _data_url(png: bytes) -> str:
+def templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("nvmeopf.analysis", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+
+
+def data_url(png: bytes) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
@@ -80,19 +89,15 @@ def _calibrations(run: Run) -> dict[str, dict[str, object]]:
 
 
 def _html(run: Run, summaries: list[PointSummary], pictures: list[tuple[Plot, bytes]]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("nvmeopf.analysis", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    environment.filters.update(data_url=_data_url, as_yaml=_as_yaml)
+    environment = templates()
+    environment.filters.update(data_url=data_url, as_yaml=_as_yaml)
     points = run.record.points
     headings, rows = comparison.table(summaries)
     lead, by_point = findings.lead(summaries), findings.findings(summaries)
     return environment.get_template("report.html.jinja").render(
         record=run.record,
         devices=sorted(set(map(describe_device, points))),
+        mounts=sorted({point.setup["mount"] for point in points if point.stack == "mounted"}),
         links=list(dict.fromkeys(link_name(point) for point in points if point.has_fabric)),
         stacks={point.stack for point in points},
         has_baselines=any(point.baselines for point in points),

@@ -22,6 +22,7 @@ from nvmeopf.experiment.spec.rules import (
     KeyProblem,
     baseline_problem,
     device_problem,
+    fabric_problem,
     groups_problem,
     kernel_problem,
     scheduler_problem,
@@ -328,7 +329,8 @@ def _whole_problem(setup: Setup, has_ratio: bool, on_cluster: bool) -> KeyProble
     is_timed = not TOOLS[setup.tool].is_mpi_job
     if is_timed and setup.deadline and setup.deadline <= setup.warmup + setup.seconds:
         return ("deadline",), f"must be more than the {setup.warmup + setup.seconds:g} s of I/O"
-    found = kernel_problem(setup) or baseline_problem(setup) or groups_problem(setup)
+    found = fabric_problem(setup) or kernel_problem(setup)
+    found = found or baseline_problem(setup) or groups_problem(setup)
     found = found or scheduler_problem(setup)
     return found or device_problem(setup, on_cluster=on_cluster) or TOOLS[setup.tool].problem(setup)
 
@@ -378,6 +380,7 @@ def _default_label(setup: Setup, key: str) -> Any:
     if first == "tenants" and rest[1:] == ["window"] and (group := setup.tenants.get(rest[0])):
         return group.window_policy or group.window
     only_on = {"host": "opf", "scheduler": "opf", "calibrate": "opf", "limits": "stock"}
+    only_on |= {"fabric": "kernel", "mount": "mounted"}
     if first == "scheduler_options":
         return None
     is_moot = key in ("execute", "channel") and not setup.coalesces

@@ -248,7 +248,7 @@ class PointRecord(BaseModel):
 
     @property
     def has_fabric(self) -> bool:
-        return self.stack != "local"
+        return self.stack not in ("local", "mounted")
 
     @property
     def crosses_nodes(self) -> bool:

@@ -138,6 +138,7 @@ def _row(
         "window_policy": tenant.window_policy,
         **(_figures(measurement, result) if result and not reason else {}),
         **({} if point.has_fabric else {"completions": None}),
+        **({"iops": None, "samples": None} if point.stack == "mounted" else {}),
         "errors": result.errors if result else None,
         "valid": not reason,
         "invalid_reason": reason,

@@ -77,7 +77,8 @@ def _check_programs(context: Context, plan: Plan) -> None:
     """A file counts as a program: a scheduler is one, and a bad line of any other is quoted."""
     files = named_files(plan)
     uses_tool = any(point.setup.tool == "command" for point in plan.points)
-    keys = [("tool",)] * uses_tool + list(files.values())
+    has_mount = any(point.setup.mount for point in plan.points)
+    keys = [("tool",)] * uses_tool + [("mount",)] * has_mount + list(files.values())
     if keys and not context.allows_programs:
         problem = "may run a program or read a file only on a server with --allow-programs"
         raise ForbiddenError(str(plan.document.error(keys[0], problem)))

@@ -73,6 +73,18 @@ def filesystem_of(path: Path) -> Filesystem:
     return Filesystem(found.f_blocks * found.f_frsize, found.f_bavail * found.f_frsize)
 
 
+def is_folder(path: Path) -> bool:
+    return path.is_dir()
+
+
+def drop_cached(folder: Path) -> None:
+    """Make this machine forget the data of a folder's files, so that a read must fetch it."""
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))
 

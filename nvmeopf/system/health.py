@@ -102,6 +102,10 @@ def running_target_cores(targets: Path) -> list[int]:
     return []
 
 
+def has_rdma() -> bool:
+    return any(Path("/sys/class/infiniband").glob("*"))
+
+
 # For each program, a harmless command that shows it is there, and its package.
 _PROGRAMS = {
     "fio": (["fio", "--version"], "fio"),

@@ -64,7 +64,7 @@ def test_an_experiment_runs_and_draws_its_figures(name, work):
     result = nvmeopf.run(name, work / "results" / f"{name}-smoke", scale="smoke")
     frame = nvmeopf.load(result)
     assert result.invalid == []
-    assert (frame.groupby("point")["iops"].sum() > 0).all()
+    assert (frame.groupby("point")["bytes_per_s"].sum() > 0).all()
     figures = result.path / "figures"
     drawn = {file.stem for file in figures.iterdir()}
     assert drawn

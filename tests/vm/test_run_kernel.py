@@ -185,6 +185,21 @@ def test_a_polled_request_that_would_be_split_makes_the_point_invalid(run):
     assert "can be polled for at most" in reason
 
 
+def test_rdma_needs_an_adapter_and_then_carries_fios_io(run, vm, monkeypatch):
+    """Through soft-RoCE, which is Linux's RDMA adapter in software."""
+    data = document_of("kernel-rdma").data | PATIENT
+    only = {"tenants.tc.io_size": "4KiB", "stack": "kernel"}
+    vm.sh("modprobe -a rdma_rxe nvme-rdma nvmet-rdma")
+    with pytest.raises(InputError, match="the node linux has no RDMA adapter"):
+        run(data, scale="smoke", only=only)
+    vm.sh("rdma link add rxe0 type rxe netdev eth0")
+    seen = set()
+    before_fio(monkeypatch, lambda _: seen.add(vm.sh("sort -u /sys/class/nvme/*/transport")))
+    result = run(data, scale="smoke", only=only | {"tenants.tc.depth": 1})
+    assert set(measured(result)["fabric"]) == {"tcp", "rdma"}
+    assert seen == {"tcp\n", "rdma\n"}
+
+
 def test_more_queues_than_cores_are_refused(run):
     with pytest.raises(InputError, match=r"knobs.io_queues: .* the node linux has 2"):
         run(experiment(stack="kernel", tool="fio", knobs={"io_queues": 3}))

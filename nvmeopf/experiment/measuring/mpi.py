@@ -9,6 +9,7 @@ from nvmeopf.errors import RunError
 from nvmeopf.experiment.measuring.launch import Monitor, launch
 from nvmeopf.experiment.spec.group import Group
 from nvmeopf.experiment.spec.options import ParticleOptions
+from nvmeopf.experiment.stacks.mounted import MountedFolder
 from nvmeopf.experiment.testbed.nodes import NodeInfo
 from nvmeopf.experiment.testbed.pairs import Pair
 from nvmeopf.experiment.tools.base import Command, Job, Results
@@ -30,7 +31,7 @@ from nvmeopf.nodes.ssh.node import SshNode
 from nvmeopf.results.records import TenantResult
 from nvmeopf.schema.fields import DEFAULT_BUDGETS, MAX_DEPTH
 from nvmeopf.schema.tenants import Connect
-from nvmeopf.system import commands
+from nvmeopf.system import commands, files
 from nvmeopf.system.process_group import READY, START_FILE, ProcessOutput
 from nvmeopf.system.workspace import describe_exit
 
@@ -181,6 +182,28 @@ def _result(name: str, report: ProcessReport, bytes_per_s: float, size: int) -> 
     )
 
 
+def _without_commands(name: str, bytes_per_s: float) -> TenantResult:
+    """A rank on a mounted filesystem, of which only the program's own rate is known."""
+    counts = dict.fromkeys(("iops", "completions", "verified", "errors"), 0)
+    unknown = dict.fromkeys(("reads", "writes", "first_error"))
+    known = {"name": name, "opf": False, "window": 1, "bytes_per_s": bytes_per_s, "latency": {}}
+    return TenantResult.model_validate(counts | unknown | known)
+
+
+def _folder_of(job: Job) -> Path:
+    return job.server.path if isinstance(job.server, MountedFolder) else FOLDER
+
+
+def _check_shared(jobs: list[Job]) -> None:
+    for job in jobs:
+        if not (node := job.node_info.node).call(files.is_folder, _folder_of(job)):
+            first = job.server.spec.node_info.node.name
+            raise RunError(
+                f"{node.name} does not see a folder that {first} has made: "
+                f"{job.setup.mount} is not shared between them"
+            )
+
+
 def format_volumes(jobs: list[Job], staged: Stage, monitor: Monitor) -> None:
     """This also touches all of a memory device, whose first use would be slower."""
     program = staged.share(files_tool())
@@ -207,6 +230,9 @@ class _Jobs:
     def _command(self, pair: int, kernel: Kernel, library: Path) -> Command:
         ranks = []
         for job in self.pairs[pair]:
+            if isinstance(job.server, MountedFolder):
+                ranks.append(Rank(job.node_info, job.cores[0], {}))
+                continue
             tuning = tuning_of(job, group := job.tenants[0][1], merge=self.options.merge)
             env = preloading(library, volume_of(job), tuning, FOLDER, self.stage.reports)
             env |= job.channel_env(job.setup.channel_of(group))
@@ -233,7 +259,8 @@ class _Jobs:
     def run(self, action: str) -> list[TenantResult]:
         preloaded = self.stage.share(library())
         kernels = [
-            self.tool.kernel(action, self.options, self.stage, n) for n in range(len(self.pairs))
+            self.tool.kernel(action, self.options, self.stage, pair, _folder_of(ranks[0]))
+            for pair, ranks in enumerate(self.pairs)
         ]
         here = [
             replace(ranks[0], node_info=replace(ranks[0].node_info, node=LOCAL))
@@ -251,6 +278,9 @@ class _Jobs:
             ranks = self.pairs[pair]
             share = self._bytes_per_s(ranks[0], kernels[pair], outputs[pair]) / len(ranks)
             for name in (job.tenants[0][0].name for job in ranks):
+                if isinstance(ranks[0].server, MountedFolder):
+                    results.append(_without_commands(name, share))
+                    continue
                 if name not in reports:
                     raise RunError(
                         f"{self.tool.title} ran, but its rank {name} did not use the volume"
@@ -274,8 +304,14 @@ def run_job(tool: ParticleTool, jobs: list[Job], monitor: Monitor) -> Results:
     nodes = {job.node_info.node.name: job.node_info.node for job in jobs}
     with stage(list(nodes.values())) as staged:
         running = _Jobs(tool, list(pairs.values()), staged, monitor)
-        format_volumes([ranks[0] for ranks in pairs.values()], staged, monitor)
+        mounted = [job for job in jobs if isinstance(job.server, MountedFolder)]
+        if mounted:
+            _check_shared(mounted)
+        else:
+            format_volumes([ranks[0] for ranks in pairs.values()], staged, monitor)
         results = running.run("write")
+        for job in mounted:
+            job.node_info.node.call(files.drop_cached, _folder_of(job))
         if jobs[0].tenants[0][1].pattern == "read":
             results = running.run("read")
         elif running.options.verify:

@@ -114,12 +114,16 @@ def _prepare(jobs: list[Job], monitor: Monitor) -> None:
         first = merged.get(key, replace(job, tenants=[]))
         merged[key] = replace(first, tenants=first.tenants + job.tenants)
     writers = list(merged.values())
-    is_local = jobs[0].setup.stack == "local"
-    tool, steps = (fio.Fio(), fio.preparations) if is_local else (load.Load(), load.preparations)
-    for commands in zip(*map(steps, writers), strict=True):
-        outputs, _ = launch(writers, list(commands), monitor, measured=False)
-        if reason := _read(tool, writers, outputs).first_error:
-            raise _UnpreparedError(f"preparing the volumes failed: {reason}")
+    # Our generator speaks only NVMe/TCP.
+    needs_fio = jobs[0].setup.stack == "local" or jobs[0].setup.fabric == "rdma"
+    tool, steps = (fio.Fio(), fio.preparations) if needs_fio else (load.Load(), load.preparations)
+    with ExitStack() as held:
+        if jobs[0].setup.fabric == "rdma":
+            writers = [connect(held, job) for job in writers]
+        for commands in zip(*map(steps, writers), strict=True):
+            outputs, _ = launch(writers, list(commands), monitor, measured=False)
+            if reason := _read(tool, writers, outputs).first_error:
+                raise _UnpreparedError(f"preparing the volumes failed: {reason}")
 
 
 def _deleted(tenant: DesiredTenant, seconds: float | None = None) -> TenantResult:
@@ -185,7 +189,7 @@ class RunningPoint:
     def spdk_servers(self) -> list[SpdkServer]:
         return [server for server in self.servers if isinstance(server, SpdkServer)]
 
-    def _job(self, process: Process) -> Job:
+    def job(self, process: Process) -> Job:
         server = self.servers[process.pair]
         tenants = {tenant.name: tenant for tenant in server.tenants}
         if TOOLS[self.setup.tool].is_mpi_job:
@@ -217,7 +221,7 @@ class RunningPoint:
     def _run_tool(
         self, monitor: Monitor, limits: Mapping[str, int], *, prepare: bool
     ) -> tuple[Results, CpuUse | None]:
-        tool, jobs = TOOLS[self.setup.tool], list(map(self._job, self.placed.processes))
+        tool, jobs = TOOLS[self.setup.tool], list(map(self.job, self.placed.processes))
         if tool.is_mpi_job:
             return mpi.run_job(tool, jobs, monitor), None
         if prepare and (plain := [job for job in jobs if not job.tenants[0][1].workload]):
@@ -267,11 +271,13 @@ class RunningPoint:
         *,
         limits: Mapping[str, int] | None = None,
         prepare: bool = True,
+        is_timed: bool = True,
     ) -> tuple[Measurement, str]:
         """Run the tool once, with new connections. Returns the measurement and its transcript.
 
         `place` is the point and the repeat to store it under. `tick` is told now and then how far
-        the I/O is, from 0 to 1. `limits` are by group.
+        the I/O is, from 0 to 1. `limits` are by group. Other work on the machine makes it invalid
+        only if it `is_timed`.
         """
         self.testbed.check_locks()
         found = Measurement(point=place[0], repeat=place[1], tenants=[])
@@ -280,7 +286,7 @@ class RunningPoint:
         found.shared_cores = self.testbed.shared_with_cluster(self.placed.cores())
         try:
             results, found.cpu = self._run_tool(monitor, limits or {}, prepare=prepare)
-            if not results.first_error:
+            if is_timed and not results.first_error:
                 found.failure = disturbance.reason(self.setup, found.cpu)
             if not found.failure:
                 found.tenants, found.scan = results.tenants, results.scan

@@ -195,13 +195,13 @@ class Knobs(Model):
             polled = int(self.poll_queues or 0)
         return self.io_queues or min(cores, MAX_QUEUES - polled), polled
 
-    def in_force(self, *, host: bool, polls: bool, target: bool) -> "Knobs":
+    def in_force(self, *, host: bool, polls: bool, target: bool, is_tcp: bool) -> "Knobs":
         """The knobs that apply, given which sides are the kernel's and whether the tool polls."""
         applies = {
             "poll_queues": host and polls,
             "io_queues": host,
-            "idle_poll_us": target,
-            "socket_priority": host or target,
+            "idle_poll_us": target and is_tcp,
+            "socket_priority": (host or target) and is_tcp,
             "tos": host,
         }
         return self.model_copy(update={key: None for key, does in applies.items() if not does})

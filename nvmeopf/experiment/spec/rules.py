@@ -2,7 +2,7 @@
 
 from nvmeopf.document import KeyPath
 from nvmeopf.experiment.spec.group import LARGEST_FROM_SOURCE, SOURCES, TIMES, Group
-from nvmeopf.experiment.spec.options import MAX_QUEUES
+from nvmeopf.experiment.spec.options import MAX_QUEUES, ParticleOptions
 from nvmeopf.experiment.spec.setup import Setup, device_size, least_size, second_device_size
 from nvmeopf.schema.fields import BLOCK_SIZE, VOLATILE_KINDS
 from nvmeopf.system.machine import available_memory
@@ -143,7 +143,7 @@ def kernel_problem(setup: Setup) -> KeyProblem | None:
     """The key at fault and why, if no node could run this."""
     if setup.stack == "local" and setup.tool != "fio":
         return ("stack",), f"local has no fabric for {setup.tool} to connect to: it needs tool: fio"
-    if setup.device.kind == "model" and not setup.has_spdk_target:
+    if setup.device.kind == "model" and setup.stack in ("kernel", "local"):
         return ("stack",), "must be opf or stock for a model device, which is a part of our target"
     if setup.options.tls and setup.stack == "kernel":
         return ("options", "tls"), "needs the stack opf or stock"
@@ -156,6 +156,23 @@ def kernel_problem(setup: Setup) -> KeyProblem | None:
     if sum(count if isinstance(count, int) else 1 for count in given) > MAX_QUEUES:
         return ("knobs", "poll_queues"), f"with io_queues, must come to at most {MAX_QUEUES}"
     return None
+
+
+def fabric_problem(setup: Setup) -> KeyProblem | None:
+    if setup.stack == "mounted" and not isinstance(setup.options, ParticleOptions):
+        return ("stack",), "mounted has only files, and so needs tool: hdf5 or h5bench"
+    if setup.stack == "mounted" and not setup.mount:
+        return ("mount",), "this key is required with stack: mounted"
+    if setup.near_targets is not None and not setup.pairs:
+        return ("near_targets",), "needs `pairs`"
+    if setup.near_targets is not None and (setup.device.scratch or not setup.has_spdk_target):
+        return ("near_targets",), "needs the stack opf or stock, and no scratch device"
+    if setup.fabric == "tcp":
+        return None
+    if (setup.stack, setup.tool) != ("kernel", "fio"):
+        return ("fabric",), "rdma needs Linux at both ends: stack: kernel, and tool: fio"
+    key = next((key for key in ("header_digest", "data_digest") if getattr(setup.options, key)), "")
+    return (("options", key), "is only for the fabric tcp") if key else None
 
 
 def scheduler_problem(setup: Setup) -> KeyProblem | None:

@@ -126,10 +126,13 @@ class Setup(Model):
     tenants: dict[str, Group] = Field(min_length=1)
     ratio: Ratio | None = None
     pairs: Annotated[int, Number, Field(ge=1, le=MAX_PAIRS)] | None = None
+    near_targets: Annotated[int, Number, Field(ge=0, le=MAX_PAIRS)] | None = None
     target_cores: Annotated[int, Number, Field(ge=1, le=128)] = 1
     device: DeviceSetup = DeviceSetup()
     prepare: Annotated[Literal["fill", "none", "fragment"], AnyCase] = "fill"
-    stack: Annotated[Literal["opf", "stock", "kernel", "local"], AnyCase] = "opf"
+    stack: Annotated[Literal["opf", "stock", "kernel", "local", "mounted"], AnyCase] = "opf"
+    fabric: Annotated[Literal["tcp", "rdma"], AnyCase] = "tcp"
+    mount: Path | None = None
     host: Annotated[Literal["opf", "plain"], AnyCase] = "opf"
     channel: Channel = "tcp"
     link: LinkSpeed = None
@@ -175,6 +178,13 @@ class Setup(Model):
                     raise ValueError(f"needs one {name} group, and there are {classes.count(name)}")
         return ratio
 
+    @field_validator("mount")
+    @classmethod
+    def _same_on_every_node(cls, path: Path | None) -> Path | None:
+        if path and not (path.is_absolute() and str(path).isprintable()):
+            raise ValueError(f"must be an absolute path, not {quote(str(path))}")
+        return path
+
     @field_validator("scheduler_options", mode="before")
     @classmethod
     def _null_is_none(cls, given: Any) -> Any:
@@ -198,6 +208,10 @@ class Setup(Model):
     @property
     def has_kernel_host(self) -> bool:
         return self.tool == "fio" and self.stack != "local"
+
+    @property
+    def has_fabric(self) -> bool:
+        return self.stack not in ("local", "mounted")
 
     @property
     def has_spdk_target(self) -> bool:
@@ -320,7 +334,7 @@ class Setup(Model):
         return self.transport.model_copy(update=dict.fromkeys(foreign))
 
     def _effective_options(self) -> Options:
-        of_fabric = ("header_digest", "data_digest", "tls") if self.stack == "local" else ()
+        of_fabric = ("header_digest", "data_digest", "tls") if not self.has_fabric else ()
         changes = dict.fromkeys(of_fabric, False)
         channels = {self.channel_of(group) for group in self.tenants.values()}
         if isinstance(self.options, GeneratorOptions) and channels == {"tcp"}:
@@ -349,14 +363,19 @@ class Setup(Model):
             "target_cores": self.target_cores if self.has_spdk_target else 1,
             "host": "opf" if self.coalesces else "plain",
             "channel": self.channel if self.coalesces else "tcp",
-            "link": None if self.stack == "local" else self.link,
+            "link": self.link if self.has_fabric else None,
+            "fabric": self.fabric if self.has_fabric else "tcp",
+            "mount": self.mount if self.stack == "mounted" else None,
             "execute": self.execute if self.coalesces else "on_arrival",
             "scheduler": self.scheduler if self.stack == "opf" else "none",
             "limits": self.limits if self.stack == "stock" and "throughput" in classes else "none",
             "transport": self._effective_transport(),
             "options": options,
             "knobs": self.knobs.in_force(
-                host=self.has_kernel_host, polls=polls, target=self.stack == "kernel"
+                host=self.has_kernel_host,
+                polls=polls,
+                target=self.stack == "kernel",
+                is_tcp=self.fabric == "tcp",
             ),
         }
         return self.model_copy(update=changes)
@@ -379,7 +398,7 @@ class Setup(Model):
     def workload(self) -> "Setup":
         """The setup less all that belongs to a stack. Points with one workload are comparable."""
         bare = {"stack": "stock", "transport": TransportOptions(), "knobs": Knobs()}
-        bare |= {"calibrate": False, "limits": "none"}
+        bare |= {"calibrate": False, "limits": "none", "fabric": "tcp"}
         return self.model_copy(update=bare).with_groups(p99_target=None).effective()
 
 

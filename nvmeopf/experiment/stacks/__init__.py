@@ -2,6 +2,7 @@
 
 from nvmeopf.experiment.stacks.base import Stack
 from nvmeopf.experiment.stacks.linux import kernel_target, no_fabric
+from nvmeopf.experiment.stacks.mounted import mounted_folder
 from nvmeopf.experiment.stacks.spdk import spdk_target
 
 STACKS: dict[str, Stack] = {
@@ -9,4 +10,5 @@ STACKS: dict[str, Stack] = {
     "stock": spdk_target,
     "kernel": kernel_target,
     "local": no_fabric,
+    "mounted": mounted_folder,
 }

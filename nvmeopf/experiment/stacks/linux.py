@@ -80,6 +80,7 @@ def kernel_target(spec: ServerSpec) -> Iterator[Server]:
             spec.address,
             spec.port,
             subsystems,
+            transport=spec.setup.fabric,
             idle_poll_period_usecs=knobs.idle_poll_us,
             so_priority=knobs.socket_priority,
         ):

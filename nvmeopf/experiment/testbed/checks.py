@@ -1,5 +1,6 @@
 """Checks before a run that its nodes have the software, memory and room for every point."""
 
+import ipaddress
 import os
 import shutil
 from collections import Counter
@@ -17,7 +18,8 @@ from nvmeopf.experiment.tools import TOOLS
 from nvmeopf.experiment.tools.databases import database_programs
 from nvmeopf.experiment.tools.particles import files_tool
 from nvmeopf.schema.fields import VOLATILE_KINDS
-from nvmeopf.system.health import missing_requirements
+from nvmeopf.system import files
+from nvmeopf.system.health import has_rdma, missing_requirements
 from nvmeopf.system.installed import PINNED
 from nvmeopf.units import format_size
 
@@ -30,14 +32,14 @@ _Need = tuple[str, str, tuple[str, ...], tuple[str, ...]]
 def _needs(setup: Setup, pair: Pair) -> Iterator[_Need]:
     kind = setup.device.kind
     if setup.stack == "kernel":
-        yield "stack", pair.node, (), ("nvmet-tcp", _DEVICE_MODULES[kind])
+        yield "stack", pair.node, (), (f"nvmet-{setup.fabric}", _DEVICE_MODULES[kind])
     if setup.stack == "local":
         modules = () if kind in ("file", "block") else (_DEVICE_MODULES[kind],)
         yield "stack", pair.node, ("fio",), modules
     for node in pair.initiators if setup.tool == "db_bench" else ():
         yield "tool", node, ("db_bench",), ()
     for node in pair.initiators if setup.has_kernel_host else ():
-        yield "tool", node, ("fio", "nvme-cli"), ("nvme-tcp",)
+        yield "tool", node, ("fio", "nvme-cli"), (f"nvme-{setup.fabric}",)
 
 
 def _name(testbed: Testbed, node: str) -> str:
@@ -52,6 +54,23 @@ def _check_queues(testbed: Testbed, setup: Setup, pair: Pair) -> None:
             if isinstance(count := getattr(setup.knobs, key), int) and count > cores:
                 problem = f"Linux gives at most one for each core, and {_name(testbed, node)} has"
                 raise UnfitError(("knobs", key), f"{problem} {cores}")
+
+
+def _check_fabric(testbed: Testbed, setup: Setup, pair: Pair) -> None:
+    for name in pair.initiators if setup.mount else ():
+        assert setup.mount
+        if not testbed.nodes[name].node.call(files.is_folder, setup.mount):
+            problem = f"there is no folder {setup.mount} on {_name(testbed, name)}"
+            raise UnfitError(("mount",), problem)
+    if setup.fabric != "rdma":
+        return
+    if ipaddress.ip_address(testbed.nodes[pair.node].address).is_loopback:
+        problem = "rdma needs a cluster, in which the target's node has an RDMA adapter's address"
+        raise UnfitError(("fabric",), problem)
+    for name in (pair.node, *pair.initiators):
+        if not testbed.nodes[name].node.call(has_rdma):
+            fix = "Without one, try soft-RoCE: rdma link add rxe0 type rxe netdev INTERFACE"
+            raise UnfitError(("fabric",), f"{_name(testbed, name)} has no RDMA adapter. {fix}")
 
 
 def _check_tls(testbed: Testbed, setup: Setup, pair: Pair) -> None:
@@ -89,6 +108,7 @@ def check_needs(testbed: Testbed, setups: Iterable[Setup]) -> None:
         for pair in pairs_of(testbed.cluster, setup):
             _check_queues(testbed, setup, pair)
             _check_tls(testbed, setup, pair)
+            _check_fabric(testbed, setup, pair)
             for need in (need for need in _needs(setup, pair) if need not in asked):
                 key, node, programs, modules = need
                 if found := testbed.nodes[node].node.call(

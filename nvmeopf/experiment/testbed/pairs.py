@@ -56,7 +56,7 @@ class Pair:
         return list(dict.fromkeys(member.node for member in self.members))
 
 
-def _all_scratch(cluster: ClusterSpec) -> list[Scratch]:
+def all_scratch(cluster: ClusterSpec) -> list[Scratch]:
     return [
         Scratch(target, name, device)
         for target in sorted(cluster.targets)
@@ -66,7 +66,7 @@ def _all_scratch(cluster: ClusterSpec) -> list[Scratch]:
 
 
 def _first_scratch(cluster: ClusterSpec, wanted: str) -> Scratch:
-    known = _all_scratch(cluster)
+    known = all_scratch(cluster)
     if found := [each for each in known if wanted in (str(each), ANY_SCRATCH)]:
         return found[0]
     target, _, name = wanted.partition("/")
@@ -84,7 +84,7 @@ def _targets(cluster: ClusterSpec, setup: Setup) -> dict[str, Scratch | None]:
         return dict.fromkeys(sorted(cluster.targets))
     first = _first_scratch(cluster, wanted)
     found: dict[str, Scratch | None] = {first.target: first}
-    for each in _all_scratch(cluster):
+    for each in all_scratch(cluster):
         if each.spec.kind == first.spec.kind and (wanted == ANY_SCRATCH or each.name == first.name):
             found.setdefault(each.target, each)
     return found
@@ -96,14 +96,19 @@ def _check_counts(setup: Setup, targets: list[str], initiators: list[str]) -> No
         raise UnfitError(("tenants",), "every node of the cluster has `initiator: false`")
     served = "targets with such a scratch device" if setup.device.scratch else "targets"
     for what, names in [(served, targets), *[("initiator nodes", initiators)] * (not is_local)]:
-        if (setup.pairs or 1) > len(names):
+        is_one_enough = names is initiators and setup.near_targets is not None
+        if (setup.pairs or 1) > len(names) and not is_one_enough:
             has = f"the cluster has {len(names)} ({', '.join(names)})"
             raise UnfitError(("pairs",), f"needs {setup.pairs} {what}, and {has}")
 
 
 def _members(setup: Setup, pair: int, nodes: list[str]) -> list[Member]:
-    dealt = zip(setup.members(pair), itertools.cycle(nodes))
-    return [Member(*member, node) for member, node in dealt]
+    near = setup.near_targets
+    channel = {} if near is None else {"channel": "shm" if pair < near else "tcp"}
+    return [
+        Member(name, group_name, group.model_copy(update=channel), node)
+        for (name, group_name, group), node in zip(setup.members(pair), itertools.cycle(nodes))
+    ]
 
 
 def _take_partner(free: list[str], node: str) -> str:
@@ -125,9 +130,15 @@ def pairs_of(cluster: ClusterSpec | None, setup: Setup) -> list[Pair]:
         node = cluster.node_of(target)
         if setup.stack == "local":
             nodes = [node]
+        elif setup.near_targets is not None:
+            nodes = free[:1]
         else:
             nodes = [_take_partner(free, node)] if setup.pairs else free
-        pairs.append(Pair(node, _members(setup, index, nodes), target, targets[target]))
+        members = _members(setup, index, nodes)
+        if setup.stack == "mounted" or index < (setup.near_targets or 0):
+            pairs.append(Pair(nodes[0], members))
+        else:
+            pairs.append(Pair(node, members, target, targets[target]))
     return pairs
 
 
@@ -182,7 +193,7 @@ def fit_to(cluster: ClusterSpec | None, setup: Setup) -> Setup:
     pairs = pairs_of(cluster, setup)
     for pair in pairs:
         _check_undivided(setup, pair)
-        if cluster:
+        if cluster and setup.has_fabric:
             _check_reach(cluster, pair)
     devices = [pair.scratch for pair in pairs if pair.scratch]
     return _with_scratch(setup, devices) if devices else setup

@@ -101,7 +101,7 @@ def _workloads(group: Group) -> list[dict[str, Any]]:
 
 
 def preparations(job: Job) -> list[Command]:
-    """What writes the volumes as `prepare` says, where there is no fabric."""
+    """What writes the volumes as `prepare` says, where there is no NVMe/TCP."""
     size = job.tenants[0][0].size
     fill = {"rw": "write", "bs": 128 * KIB, "iodepth": 4}
     fragment = {"rw": "randwrite", "bs": 4 * KIB, "iodepth": 64, "io_size": 2 * size}
@@ -224,6 +224,7 @@ def _connect(held: ExitStack, job: Job, tenant: DesiredTenant, group: Group) -> 
         fabrics.connected,
         address=job.server.spec.address,
         port=job.server.spec.port,
+        transport=job.setup.fabric,
         subnqn=tenant.subnqn,
         hostnqn=tenant.hosts[0].hostnqn,
         hostid=str(tenant.hosts[0].hostid),

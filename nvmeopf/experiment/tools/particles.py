@@ -21,9 +21,9 @@ from nvmeopf.files import mpi
 from nvmeopf.files.staging import Stage
 from nvmeopf.spdk.build import build_part
 
-# Where the ranks see the volume, and their file on it.
+# Where the ranks see the volume.
 FOLDER = Path("/nvmeopf-volume")
-FILE = FOLDER / "particles.h5"
+FILE = "particles.h5"
 
 
 def launcher() -> str:
@@ -70,8 +70,8 @@ class ParticleTool(ABC):
     is_mpi_job: Literal[True] = True
 
     def problem(self, setup: Setup) -> KeyProblem | None:
-        if setup.stack not in ("opf", "stock"):
-            return ("stack",), f"must be opf or stock for {self.title}, which needs fused commands"
+        if setup.stack == "kernel":
+            return ("stack",), f"must not be kernel for {self.title}, which needs fused commands"
         for key in ("header_digest", "data_digest"):
             if getattr(setup.options, key):
                 return ("options", key), f"is not supported by {self.title}"
@@ -106,7 +106,9 @@ class ParticleTool(ABC):
         """For "write" or "read", on this machine. Raises an error that says how to get it."""
 
     @abstractmethod
-    def kernel(self, action: str, options: ParticleOptions, stage: Stage, pair: int) -> Kernel:
+    def kernel(
+        self, action: str, options: ParticleOptions, stage: Stage, pair: int, folder: Path
+    ) -> Kernel:
         """The command for one pair. Whatever it needs is copied to the nodes through `stage`."""
 
     @abstractmethod
@@ -134,7 +136,9 @@ class Hdf5(ParticleTool):
             raise BuildError(f"there is no h5pcc. Install parallel HDF5: {mpi.INSTALL_MPI}")
         return build_part("hdf5", h5pcc) / "bin/opf-particles"
 
-    def kernel(self, action: str, options: ParticleOptions, stage: Stage, pair: int) -> Kernel:
+    def kernel(
+        self, action: str, options: ParticleOptions, stage: Stage, pair: int, folder: Path
+    ) -> Kernel:
         assert isinstance(options, Hdf5Options)
         numbers = {
             "particles": options.particles,
@@ -142,7 +146,7 @@ class Hdf5(ParticleTool):
             "call": options.call_size and options.call_size // _PROPERTY_SIZE,
             "interleave": options.interleave,
         }
-        words = [str(stage.share(self.program(action))), action, str(FILE)]
+        words = [str(stage.share(self.program(action))), action, str(folder / FILE)]
         words += [f"--{name}={number}" for name, number in numbers.items() if number]
         words += ["--collective"] * options.collective + ["--file-per-rank"] * options.file_per_rank
         return Kernel(words)
@@ -206,10 +210,12 @@ class H5bench(ParticleTool):
             )
         return Path(found).absolute()
 
-    def kernel(self, action: str, options: ParticleOptions, stage: Stage, pair: int) -> Kernel:
+    def kernel(
+        self, action: str, options: ParticleOptions, stage: Stage, pair: int, folder: Path
+    ) -> Kernel:
         results = stage.reports / f"{action}{pair}.csv"
         settings = stage.share_text(f"{action}{pair}.cfg", configuration(action, options, results))
-        words = [stage.share(self.program(action)), settings, FILE]
+        words = [stage.share(self.program(action)), settings, folder / FILE]
         return Kernel(list(map(str, words)), results)
 
     def bytes_per_s(self, stdout: str, results: str) -> float:

@@ -1,4 +1,4 @@
-"""The Linux kernel as an NVMe/TCP host, through nvme-cli."""
+"""The Linux kernel as an NVMe-oF host, through nvme-cli."""
 
 import ipaddress
 import os
@@ -47,6 +47,7 @@ class Login:
     subnqn: str
     hostnqn: str
     hostid: str
+    transport: str = "tcp"
     io_queues: int | None = None
     write_queues: int | None = None
     poll_queues: int | None = None
@@ -80,7 +81,7 @@ class Login:
     def _options(self) -> list[str]:
         """As the kernel names them."""
         options = {
-            "transport": "tcp",
+            "transport": self.transport,
             "traddr": self.address,
             "trsvcid": self.port,
             "nqn": self.subnqn,
@@ -133,11 +134,11 @@ def controllers(subnqn: str) -> list[Path]:
     return sorted(path for path in found if text_if_any(path / "subsysnqn") == subnqn)
 
 
-def prepare() -> None:
+def prepare(transport: str = "tcp") -> None:
     kernel.require_root("connecting a kernel host")
     if run(["nvme", "version"]).status == 127:
         raise NodeError(NVME_CLI_FIX)
-    kernel.load("nvme-tcp")
+    kernel.load(f"nvme-{transport}")
 
 
 def _require_reachable(login: Login) -> None:
@@ -205,7 +206,8 @@ def log_in(login: Login, so_priority: int | None = None) -> bool:
     """
     if controllers(login.subnqn):
         return False
-    _require_reachable(login)
+    if login.transport == "tcp":
+        _require_reachable(login)
     with kernel.machine_lock("connect"), kernel.parameter("nvme_tcp", "so_priority", so_priority):
         if controllers(login.subnqn):
             return False
@@ -264,7 +266,7 @@ def connected(*, so_priority: int | None = None, **settings: Any) -> Iterator[At
     login = Login(**settings)
     if login.tos and so_priority:
         raise InputError("Linux derives a socket's priority from its tos; set tos or so_priority")
-    prepare()
+    prepare(login.transport)
     if not log_in(login, so_priority):
         raise ConflictError(f"{login.subnqn} is connected already")
     try:

@@ -1,4 +1,4 @@
-"""The Linux kernel's own NVMe/TCP target, for the time of an experiment."""
+"""The Linux kernel's own NVMe-oF target, for the time of an experiment."""
 
 import errno
 import itertools
@@ -72,11 +72,11 @@ def _add_subsystem(undo: ExitStack, root: Path, subsystem: Subsystem) -> Path:
     return folder
 
 
-def _add_port(undo: ExitStack, root: Path, address: str, port: int) -> Path:
+def _add_port(undo: ExitStack, root: Path, transport: str, address: str, port: int) -> Path:
     folders = (root / "ports" / str(number) for number in itertools.count(1))
     folder = next(each for each in folders if _make(undo, each))
     family = "ipv6" if ":" in address else "ipv4"
-    settings = {"trtype": "tcp", "adrfam": family, "traddr": address, "trsvcid": port}
+    settings = {"trtype": transport, "adrfam": family, "traddr": address, "trsvcid": port}
     for name, value in settings.items():
         set_attribute(folder / f"addr_{name}", value)
     return folder
@@ -88,6 +88,7 @@ def exported(
     port: int,
     subsystems: list[dict[str, Any]],
     *,
+    transport: str = "tcp",
     idle_poll_period_usecs: int | None = None,
     so_priority: int | None = None,
 ) -> Iterator[None]:
@@ -98,14 +99,14 @@ def exported(
     wanted = [Subsystem(**each) for each in subsystems]
     for subsystem in wanted:
         _check(subsystem)
-    kernel.load("nvmet-tcp")
+    kernel.load(f"nvmet-{transport}")
     root = kernel.configfs("nvmet")
     parameters = {"idle_poll_period_usecs": idle_poll_period_usecs, "so_priority": so_priority}
     with ExitStack() as undo:
         for name, value in parameters.items():
             undo.enter_context(kernel.parameter("nvmet_tcp", name, value))
         folders = [_add_subsystem(undo, root, subsystem) for subsystem in wanted]
-        offered = _add_port(undo, root, address, port) / "subsystems"
+        offered = _add_port(undo, root, transport, address, port) / "subsystems"
         try:
             for folder in folders:
                 _link(undo, offered, folder)
