@@ -30,6 +30,8 @@ from nvmeopf.errors import TargetError as TargetError
 from nvmeopf.errors import TooLargeError as TooLargeError
 from nvmeopf.errors import TooManyLoginsError as TooManyLoginsError
 from nvmeopf.errors import UnreachableError as UnreachableError
+from nvmeopf.experiment.evaluation.outcome import Evaluation as Evaluation
+from nvmeopf.experiment.evaluation.run import evaluate as evaluate
 from nvmeopf.experiment.runner import Estimate as Estimate
 from nvmeopf.experiment.runner import RunResult as RunResult
 from nvmeopf.experiment.runner import dry_run as dry_run

@@ -22,13 +22,14 @@ _COMMANDS = {
     "monitoring": ["monitoring"],
     "access": ["token", "audit", "serve"],
     "experiments": ["run", "report", "compare", "tune"],
+    "evaluation": ["evaluate"],
     "runs": ["runs"],
     "files": ["files"],
     "pools": ["pool"],
     "mount": ["exec", "mount"],
     "deploy": ["build", "inventory", "deploy"],
 }
-_LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "serve", "monitoring")
+_LOCAL = (*_COMMANDS["experiments"], *_COMMANDS["deploy"], "evaluate", "serve", "monitoring")
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 

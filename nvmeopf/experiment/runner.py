@@ -233,6 +233,13 @@ def _exclusive(testbed: Testbed, home: Path, notify: Callable[[str], None]) -> I
             yield
 
 
+@contextmanager
+def locked_testbed(plan: Plan, home: Path, notify: Callable[[str], None]) -> Iterator[Testbed]:
+    """The plan's nodes, once they are known to suit it and no other run is measuring there."""
+    with _testbed(plan, home, notify) as testbed, _exclusive(testbed, home, notify):
+        yield testbed
+
+
 def carry_out(
     plan: Plan,
     folder: ResultFolder,

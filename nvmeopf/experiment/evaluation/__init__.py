@@ -1,0 +1,1 @@
+"""`nvmeopf evaluate`: checks a cluster, and sets its measurements beside the papers' claims."""
