@@ -151,7 +151,10 @@ def test_a_case_may_have_any_name_on_one_line(plan, name):
             'line 5: not valid YAML: found duplicate key "seconds"',
         ),
         (GROUPS + "stack: [a", "not valid YAML"),
-        (GROUPS + "stack: rdma", "line 4: stack: must be 'opf', 'stock', 'kernel' or 'local'"),
+        (
+            GROUPS + "stack: rdma",
+            "line 4: stack: must be 'opf', 'stock', 'kernel', 'local' or 'mounted'",
+        ),
         (GROUPS + "ratio: 4", "ratio: must be two counts"),
         (GROUPS + "  more: {class: latency}\nratio: 1:4", "ratio: needs one latency group"),
         (GROUPS + "device: {size: 1MiB}", "device.size: must be at least 13MiB"),
