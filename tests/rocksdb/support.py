@@ -29,14 +29,14 @@ def with_plugin(env=None):
 
 
 def run(*command, env=None, succeeds=True):
-    """Returns all that it printed."""
-    words, merged = (
-        list(map(str, command)),
-        {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
+    """Returns its output. If it is to fail, its errors follow that."""
+    words = list(map(str, command))
+    done = subprocess.run(
+        words, env=with_plugin(env), capture_output=True, text=True, errors="replace"
     )
-    done = subprocess.run(words, env=with_plugin(env), text=True, errors="replace", **merged)
-    assert (done.returncode == 0) == succeeds, done.stdout[-3000:]
-    return done.stdout
+    said = done.stdout + done.stderr
+    assert (done.returncode == 0) == succeeds, said[-3000:]
+    return done.stdout if succeeds else said
 
 
 class Site:
