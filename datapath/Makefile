@@ -91,7 +91,7 @@ else
 all: spdk-host
 target: $(BUILD)/bin/spdk-perf
 TARGET_LIBS := -L$(SPDK)/lib -Wl,--start-group -Wl,--whole-archive $(SPDK_WHOLE) \
-	-Wl,--no-whole-archive $(SPDK_REST) -Wl,--end-group -lnuma -luuid -ldl -lrt
+	-Wl,--no-whole-archive $(SPDK_REST) -Wl,--end-group -lnuma -ldl -lrt
 $(TARGET): OWN_CFLAGS += -isystem $(SPDK)/include
 $(TARGET): $(SPDK)/.installed
 endif
@@ -176,7 +176,7 @@ $(BUILD)/fuzzed/%.o: %.c Makefile
 
 $(BUILD)/bin/opf-target: $(TARGET) $(CORE) target/exports.list
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(TARGET_LIBS) -pthread -luring -lm -ldl \
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(TARGET_LIBS) -pthread -luring -luuid -lm -ldl \
 		-Wl,--dynamic-list=target/exports.list
 
 $(BUILD)/lib/schedulers/%.so: $(BUILD)/obj/schedulers/%.o

@@ -47,6 +47,7 @@ _METHODS: dict[str, tuple[str, dict[str, dict[str, Any]]]] = {
             "--max-bytes-per-s": _SIZE,
             "--p99-target-us": _NUMBER,
             "--channel": {"choices": ["auto", "tcp", "shm"]},
+            "--ivshmem": _SIZE,
             "--allow": {"nargs": "*", "metavar": "NETWORK"},
         },
     ),

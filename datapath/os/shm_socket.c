@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -15,7 +14,6 @@
 #define SO_PASSRIGHTS 83
 #endif
 
-#define NAME "nvmeopf-%016" PRIx64 ".sock"
 #define BACKLOG 128
 
 struct address {
@@ -42,9 +40,10 @@ static int address_open(struct address *address, const char *folder, uint64_t id
 		return -errno;
 	address->size = offsetof(struct sockaddr_un, sun_path) + 1;
 	if (folder)
-		address->size += sprintf(path, "/proc/self/fd/%d/" NAME, address->folder, id);
+		address->size +=
+			sprintf(path, "/proc/self/fd/%d/" OPF_SHM_SOCKET_NAME, address->folder, id);
 	else
-		address->size += sprintf(path + 1, NAME, id);
+		address->size += sprintf(path + 1, OPF_SHM_SOCKET_NAME, id);
 	return 0;
 }
 
@@ -117,6 +116,16 @@ void opf_shm_socket_remove(const char *folder, uint64_t id)
 	address_close(&address);
 }
 
+void opf_shm_socket_remove_if_stale(const char *folder, uint64_t id)
+{
+	int fd = opf_shm_socket_connect(folder, id);
+
+	if (fd == -ECONNREFUSED)
+		opf_shm_socket_remove(folder, id);
+	else if (fd >= 0)
+		close(fd);
+}
+
 void opf_shm_socket_remove_stale(const char *folder)
 {
 	DIR *listing = opendir(folder);
@@ -124,23 +133,16 @@ void opf_shm_socket_remove_stale(const char *folder)
 	uint64_t id;
 
 	while (listing && (entry = readdir(listing))) {
-		int fd;
-
-		if (sscanf(entry->d_name, "nvmeopf-%16" SCNx64, &id) != 1)
-			continue;
-		fd = opf_shm_socket_connect(folder, id);
-		if (fd == -ECONNREFUSED)
-			opf_shm_socket_remove(folder, id);
-		else if (fd >= 0)
-			close(fd);
+		if (sscanf(entry->d_name, "nvmeopf-%16" SCNx64, &id) == 1)
+			opf_shm_socket_remove_if_stale(folder, id);
 	}
 	if (listing)
 		closedir(listing);
 }
 
-bool opf_shm_socket_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int fd)
+bool opf_shm_socket_send(int socket, const void *bytes, size_t length, int fd)
 {
-	struct iovec iov = {(void *)secret, OPF_SECRET_SIZE};
+	struct iovec iov = {(void *)bytes, length};
 	struct msghdr message = {.msg_iov = &iov, .msg_iovlen = 1};
 	union control control = {0};
 
@@ -152,7 +154,7 @@ bool opf_shm_socket_send(int socket, const uint8_t secret[OPF_SECRET_SIZE], int 
 		message.msg_control = &control;
 		message.msg_controllen = sizeof(control);
 	}
-	return sendmsg(socket, &message, MSG_NOSIGNAL) == OPF_SECRET_SIZE;
+	return sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
 int opf_shm_socket_receive(int socket, uint8_t secret[OPF_SECRET_SIZE], int *fd)
@@ -183,18 +185,4 @@ bool opf_secrets_match(const uint8_t a[OPF_SECRET_SIZE], const uint8_t b[OPF_SEC
 	for (int i = 0; i < OPF_SECRET_SIZE; i++)
 		differences |= a[i] ^ b[i];
 	return !differences;
-}
-
-/* If the socket is full, the peer has enough doorbells to wake it. */
-void opf_doorbell_ring(int socket)
-{
-	send(socket, "", 1, MSG_NOSIGNAL);
-}
-
-bool opf_doorbell_clear(int socket)
-{
-	char doorbells[256];
-	ssize_t length = recv(socket, doorbells, sizeof(doorbells), 0);
-
-	return length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR));
 }

@@ -54,6 +54,7 @@ _TERMS = {
     ),
     "max_snapshots": ("N", "How many snapshots its own tokens may keep. Default: 0."),
     "channel": ("auto|tcp|shm", "With auto, hosts on the target's node may use shared memory."),
+    "ivshmem": ("SIZE|none", "The memory that each of its VMs can share with the target."),
 }
 
 
@@ -116,6 +117,7 @@ def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
         ("IOPS cap", tenant.max_iops or "none"),
         ("Bandwidth cap", _bandwidth(tenant) or "none"),
         ("Channel", tenant.channel),
+        *([("ivshmem", f"{format_size(tenant.ivshmem)} for each VM")] if tenant.ivshmem else ()),
         ("Allowed from", ", ".join(tenant.allow) or "anywhere"),
         ("Authentication", tenant.auth),
         ("TLS", "required" if tenant.tls else "none"),
@@ -140,6 +142,7 @@ def _lines(tenant: Tenant, connected: Sequence[str] = ()) -> list[str]:
     modules={
         "connect": ["connect", "disconnect"],
         "images": ["import", "export"],
+        "ivshmem": ["ivshmem"],
         "keys": ["keys"],
         "moves": ["move"],
     },

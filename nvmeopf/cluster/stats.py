@@ -52,14 +52,18 @@ def _verdict(entry: Record) -> dict[str, Any]:
     return {f"p99_{key}": entry[f"target_{key}"] for key in ("met", "seconds", "seconds_met")}
 
 
-def p99_verdicts(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
-    """By name, the keys of P99 that the target fills in. Nothing if it does not answer."""
-    names = {row.subnqn: row.name for row in rows if row.p99_target}
+def _facts(entry: Record) -> dict[str, Any]:
+    return _verdict(entry) | {"ivshmem_socket": entry.get("ivshmem_socket")}
+
+
+def live_facts(target: StoredTarget, rows: Sequence[TenantRow]) -> dict[str, dict[str, Any]]:
+    """By name, the keys of Tenant that the target fills in. Nothing if it does not answer."""
+    names = {row.subnqn: row.name for row in rows if row.p99_target or row.ivshmem}
     calls = [("opf_tenant_list", {"subnqn": subnqn, "histograms": False}) for subnqn in names]
     with suppress(TargetError):
         answers = rpc.call_all(target.daemon.endpoint, calls, timeout=3) if calls else []
         entries = (entry for each in answers if isinstance(each, list) for entry in each)
-        return {names[each["subnqn"]]: _verdict(each) for each in entries if not each["hostnqn"]}
+        return {names[each["subnqn"]]: _facts(each) for each in entries if not each["hostnqn"]}
     return {}
 
 

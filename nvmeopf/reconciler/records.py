@@ -52,6 +52,7 @@ class TenantSettings(Terms):
             allow=tuple(self.allow),
             p99_target_us=parse_duration(self.p99_target) if self.p99_target else 0,
             channel=self.channel,
+            ivshmem=self.ivshmem or 0,
         )
 
 

@@ -35,7 +35,7 @@ from nvmeopf.schema.fields import (
 from nvmeopf.schema.hosts import MAX_HOSTS, Disconnected, Host, NewHost, NewHosts, Nqn, Sources
 from nvmeopf.schema.keys import KEY_KINDS, HostKey, key_id, read_key
 from nvmeopf.schema.workload import IoSize, Pattern
-from nvmeopf.units import parse_size
+from nvmeopf.units import GIB, MIB, parse_size
 from nvmeopf.validation import quote
 
 MAX_WEIGHT = 1000
@@ -68,6 +68,15 @@ def _or_word(kind: Any, reader: Callable[[Any], Any] = _word_is_none) -> BeforeV
     return BeforeValidator(reader, json_schema_input_type=kind | words)
 
 
+def _ivshmem_size(value: Any) -> int:
+    """The memory of a PCI device has such a size."""
+    size = parse_size(value)
+    if not 16 * MIB <= size <= 32 * GIB or size.bit_count() != 1:
+        raise ValueError(f"must be a power of two from 16MiB to 32GiB, not {quote(value)}")
+    return size
+
+
+_IvshmemSize = Annotated[int, BeforeValidator(_ivshmem_size), bytes_schema("1GiB")]
 _Budget = Annotated[int, Field(strict=True, ge=0, le=MAX_DEPTH)]
 _Iops = Annotated[int, Field(strict=True, ge=0, le=MAX_SIZE)]
 _Bandwidth = Annotated[int, Field(le=MAX_SIZE), BeforeValidator(parse_size), bytes_schema("100MiB")]
@@ -114,6 +123,11 @@ LatencyTarget = Annotated[
     _or_word(P99Target),
     Field(description="The p99 that the target keeps for a latency tenant. Null is none."),
 ]
+IvshmemSize = Annotated[
+    _IvshmemSize | None,
+    _or_word(_IvshmemSize),
+    Field(description="The memory that each of its VMs can share with the target. Null is none."),
+]
 
 MaxSnapshots = Annotated[
     int, Field(strict=True, ge=0, le=1000, description="How many its own tokens may keep.")
@@ -138,6 +152,7 @@ class Terms(Input):
     p99_target: LatencyTarget = None
     channel: Channel = "auto"
     """`auto` lets a host on the target's node use shared memory. The others allow only one way."""
+    ivshmem: IvshmemSize = None
     auth: Auth = "none"
     tls: StrictBool = False
     """Each host gets a TLS key, and can connect only with it."""
@@ -223,6 +238,7 @@ class TenantChange(Input):
     p99_target: LatencyTarget = None
     channel: Channel = _unset()
     """Applies to new connections."""
+    ivshmem: IvshmemSize = None
     allow: Sources = _unset()
     """Replaces the list. Connections from elsewhere are cut before the answer."""
     hosts: NewHosts = _unset()
@@ -309,6 +325,9 @@ class Tenant(P99):
     io_size: int | None = None
     depth: int | None = None
     channel: str = "auto"
+    ivshmem: int | None = None
+    ivshmem_socket: str | None = None
+    """Where QEMU gets that memory, on the target's node. Null unless the target listens there."""
     auth: str = "none"
     """`none`, `dhchap`, or `partial` if only the hosts in `keyed_hosts` must prove a key."""
     keyed_hosts: list[str] = Field(default=[])

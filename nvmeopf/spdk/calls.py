@@ -72,7 +72,11 @@ def delete_volume(tenant: DesiredTenant) -> Call:
 def set_policy(subnqn: str, policy: Policy, live: Live) -> list[Call]:
     settings = given(policy.model_dump(mode="json"))
     settings["class"] = settings.pop("tenant_class")
-    if settings.items() <= live.policies.get(subnqn, {}).items():
+    current = live.policies.get(subnqn, {})
+    # A target lists it only if it is set, and one that awaits its upgrade would refuse it.
+    if not policy.ivshmem and "ivshmem" not in current:
+        del settings["ivshmem"]
+    if settings.items() <= current.items():
         return []
     return [("opf_tenant_set", {"subnqn": subnqn, **settings})]
 

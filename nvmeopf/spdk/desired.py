@@ -75,6 +75,8 @@ class Policy(Model):
     p99_target_us: Annotated[int, Field(ge=0, le=MAX_LATENCY_US)] | None = None
     # Of connections from now on. None leaves it as it is.
     channel: Channel | None = None
+    # The size of each guest's device. 0 is none.
+    ivshmem: int = 0
 
 
 class DesiredTenant(Model):

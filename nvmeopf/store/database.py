@@ -33,7 +33,7 @@ from nvmeopf.store.tables import AuditRow, Row
 from nvmeopf.system.locks import named_lock
 
 # The newest migration. Alembic takes long to import, so it is asked only if the store differs.
-REVISION = "0012"
+REVISION = "0013"
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 _Found = TypeVar("_Found")

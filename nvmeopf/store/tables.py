@@ -226,6 +226,7 @@ class TenantRow(Row):
     depth: Mapped[int | None]
     p99_target: Mapped[str | None]
     channel: Mapped[str] = mapped_column(server_default="auto")
+    ivshmem: Mapped[int | None]
     auth: Mapped[str] = mapped_column(server_default="none")
     tls: Mapped[bool] = mapped_column(server_default=false())
     # By host NQN, the IDs of the hosts' DH-HMAC-CHAP keys, and of their TLS keys.

@@ -129,6 +129,7 @@ def refuse_gains(
         "max_bytes_per_s": (new.max_bytes_per_s or math.inf) > (old.max_bytes_per_s or math.inf),
         "p99_target": tightens_p99(old, new),
         "channel": old.channel not in ("auto", new.channel),
+        "ivshmem": (new.ivshmem or 0) > (old.ivshmem or 0),
         "allow": new.allow != old.allow,
         "auth": old.auth not in ("none", new.auth) or bool(lose_keys),
         "tls": old.tls and not new.tls,

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import select
 
-from nvmeopf.cluster.stats import connected, p99_verdicts
+from nvmeopf.cluster.stats import connected, live_facts
 from nvmeopf.errors import TargetError
 from nvmeopf.nodes.fleet import in_parallel
 from nvmeopf.reconciler.records import desired
@@ -108,15 +108,15 @@ def view(row: TenantRow, target: StoredTarget, *, is_served: bool) -> Tenant:
 
 
 def views(context: Context, rows: Sequence[TenantRow]) -> list[Tenant]:
-    """The same for many, with what their targets say of their p99 targets and copies."""
+    """The same for many, with what their targets say of them and of their copies."""
 
     def on(target: StoredTarget) -> list[Tenant]:
         own, is_served = [row for row in rows if row.target_name == target.name], target.is_served()
-        verdicts = p99_verdicts(target, own) if is_served else {}
+        facts = live_facts(target, own) if is_served else {}
         progress = _progress(target, own) if is_served else {}
         return [
             view(row, target, is_served=is_served).model_copy(
-                update={**verdicts.get(row.name, {}), "copying": progress.get(row.uuid)}
+                update={**facts.get(row.name, {}), "copying": progress.get(row.uuid)}
             )
             for row in own
         ]

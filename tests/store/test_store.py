@@ -128,6 +128,7 @@ ADDED_COLUMNS = {
         "tenants": ["first_name", "labels", "max_snapshots", "filling", "filled_from", "shut_out"],
         "devices": ["draining"],
     },
+    "0013": {"tenants": ["ivshmem"]},
 }
 
 

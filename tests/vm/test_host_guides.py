@@ -1,9 +1,9 @@
-"""The guides to RAID 1 and libvirt work as they are written."""
+"""The guides to RAID 1, libvirt and ivshmem work as they are written."""
 
 import pytest
 
 from nvmeopf.system.machine import free_port
-from nvmeopf.units import MIB
+from nvmeopf.units import GIB, MIB
 from tests.copies.support import exported
 from tests.support.home import file_device
 from tests.support.manual import guide, run_in
@@ -55,3 +55,16 @@ def test_a_guest_of_libvirt_gets_a_disk_that_grows(vm, home, tmp_path):
     run_in(home, tmp_path, attach, grow, as_guest, snapshot)
     image = exported(home.service, "web-data", "nightly")
     assert (image.find(b"A" * 4096), len(image)) == (200 * MIB, 256 * MIB)
+
+
+def test_a_guest_of_libvirt_gets_an_ivshmem_device_at_its_start(vm, network, new_home, tmp_path):
+    vm.install_build()
+    target = {"node": "box", "port": 4420, "devices": {"d": file_device("128MiB")}}
+    home = new_home().up(nodes=network.cluster_nodes(), t=target)
+    vm.sh(f"virsh destroy web && virsh undefine web; echo '{GUEST}' >web.xml; virsh define web.xml")
+    add, _, _, attach, *_ = guide("virtual-machines")
+    run_in(home, tmp_path, add, attach)
+    files = "/proc/$(cat /run/libvirt/qemu/web.pid)/fd"
+    size = f"find {files} -lname '*nvmeopf-ivshmem*' -exec stat -Lc %s {{}} +"
+    assert vm.sh(f"virsh -q start web >/dev/null; {size}") == f"{GIB}\n"
+    home.cluster.down()

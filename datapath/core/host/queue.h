@@ -101,6 +101,11 @@ static inline uint32_t opf_queue_slot_size(const struct opf_queue *queue)
 	return opf_whole_pages(opf_min(queue->max_data_pdu, OPF_MIB));
 }
 
+static inline size_t opf_queue_slots_size(const struct opf_queue *queue)
+{
+	return (size_t)queue->depth * opf_queue_slot_size(queue);
+}
+
 /* From now on the PDUs are bare headers, and the data is in `region`. Nothing may be under way. */
 void opf_queue_share(struct opf_queue *queue, const struct opf_region *region);
 

@@ -188,7 +188,7 @@ static bool admit_fused(struct opf_request *req)
 /* Such a command on an I/O queue is about the queue itself, and is no work of its tenant's. */
 static bool is_for_transport(const struct opf_cmd *cmd)
 {
-	return opf_cmd_is_offer(cmd) || opf_cmd_is_auth(cmd);
+	return opf_cmd_is_offer(cmd) || opf_cmd_is_claim(cmd) || opf_cmd_is_auth(cmd);
 }
 
 static void route(struct opf_request *req, uint8_t flags)

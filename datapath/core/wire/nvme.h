@@ -37,6 +37,7 @@ enum opf_fabrics_type {
 	OPF_FABRICS_AUTH_SEND = 0x05,
 	OPF_FABRICS_AUTH_RECEIVE = 0x06,
 	OPF_FABRICS_OFFER = 0xc2, /* Vendor specific: see core/wire/region.h. */
+	OPF_FABRICS_CLAIM = 0xc4, /* Likewise: see core/wire/ivshmem.h. */
 };
 
 /* A status is (status code type << 8) | status code, so only 0 is success. */
@@ -188,6 +189,11 @@ static inline enum opf_direction opf_cmd_direction(const struct opf_cmd *cmd)
 static inline bool opf_cmd_is_offer(const struct opf_cmd *cmd)
 {
 	return cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_OFFER;
+}
+
+static inline bool opf_cmd_is_claim(const struct opf_cmd *cmd)
+{
+	return cmd->opcode == OPF_OP_FABRICS && cmd->fabrics_type == OPF_FABRICS_CLAIM;
 }
 
 static inline bool opf_cmd_is_auth(const struct opf_cmd *cmd)

@@ -115,7 +115,8 @@ void opf_buffers_drop_region(struct opf_channel *channel)
 	}
 	if (start < end_of(&channel->region))
 		munmap(start, end_of(&channel->region) - start);
-	close(channel->memory);
+	if (channel->memory >= 0)
+		close(channel->memory);
 	channel->region = (struct opf_region){0};
 	channel->heap = NULL;
 }

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "host/lib/host.h"
+#include "os/doorbell.h"
 #include "os/receive_buffer.h"
-#include "os/shm_socket.h"
 #include "os/socket_mark.h"
 
 /* The most that one call moves. Small writes gain little from more than half of it. */
@@ -108,46 +108,6 @@ static void lost(struct opf_channel *channel, int error)
 	opf_queue_fail(&channel->queue, -error, "the connection to the target was lost");
 }
 
-static void receive_from_ring(struct opf_channel *channel)
-{
-	struct iovec iov[2];
-	ssize_t length = opf_ring_consume(&channel->region.responses, iov);
-
-	if (length < 0)
-		opf_queue_fail(&channel->queue, -EPROTO,
-			       "the target's ring holds more than it can");
-	else if (length)
-		opf_reader_received(&channel->queue.reader, iov, length);
-}
-
-static void send_to_ring(struct opf_channel *channel)
-{
-	struct opf_writer *writer = &channel->queue.writer;
-	struct opf_ring *commands = &channel->region.commands;
-
-	while (!opf_writer_empty(writer))
-		opf_writer_written(writer, opf_ring_produce(commands, writer));
-	if (opf_ring_take_doorbell(commands))
-		opf_doorbell_ring(channel->fd);
-}
-
-void opf_channel_check(struct opf_channel *channel, bool wake)
-{
-	struct opf_region *region = &channel->region;
-
-	if (!region->base || channel->queue.error)
-		return;
-	if (opf_doorbell_clear(channel->fd))
-		return opf_ring_want_doorbell(&region->responses, wake);
-	receive_from_ring(channel);
-	lost(channel, ECONNRESET);
-	/*
-	 * Free the slots' memory now, since the application may never disconnect. Its own buffers
-	 * have to stay.
-	 */
-	madvise(region->data, channel->heap - region->data, MADV_REMOVE);
-}
-
 union scratch {
 	uint8_t bytes[SCRATCH_SIZE];
 	struct opf_tls_scratch tls;
@@ -180,6 +140,59 @@ static union scratch *thread_scratch(void)
 		return scratch;
 	free(scratch);
 	return NULL;
+}
+
+/* Without scratch, TLS fails the queue. */
+static struct opf_doorbell doorbell_of(struct opf_channel *channel)
+{
+	union scratch *scratch = channel->tls ? thread_scratch() : NULL;
+
+	if (scratch)
+		return (struct opf_doorbell){channel->fd, channel->tls, &scratch->tls};
+	if (channel->tls)
+		opf_queue_fail(&channel->queue, -ENOMEM, "out of memory");
+	return (struct opf_doorbell){.socket = channel->tls ? -1 : channel->fd};
+}
+
+static void receive_from_ring(struct opf_channel *channel)
+{
+	struct iovec iov[2];
+	ssize_t length = opf_ring_consume(&channel->region.responses, iov);
+
+	if (length < 0)
+		opf_queue_fail(&channel->queue, -EPROTO,
+			       "the target's ring holds more than it can");
+	else if (length)
+		opf_reader_received(&channel->queue.reader, iov, length);
+}
+
+static void send_to_ring(struct opf_channel *channel)
+{
+	struct opf_writer *writer = &channel->queue.writer;
+	struct opf_ring *commands = &channel->region.commands;
+
+	while (!opf_writer_empty(writer))
+		opf_writer_written(writer, opf_ring_produce(commands, writer));
+	if (opf_ring_take_doorbell(commands))
+		opf_doorbell_ring(doorbell_of(channel));
+}
+
+void opf_channel_check(struct opf_channel *channel, bool wake)
+{
+	struct opf_region *region = &channel->region;
+
+	if (!region->base || channel->queue.error)
+		return;
+	if (opf_doorbell_clear(doorbell_of(channel)))
+		return opf_ring_want_doorbell(&region->responses, wake);
+	receive_from_ring(channel);
+	lost(channel, ECONNRESET);
+	/*
+	 * Free the slots' memory now, since the application may never disconnect. Its own buffers
+	 * have to stay.
+	 */
+	if (channel->heap)
+		madvise(region->data, channel->heap - region->data, MADV_REMOVE);
 }
 
 /* As recvmsg(), with room for `size` bytes. `iov` tells where they are. */
@@ -286,6 +299,18 @@ void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns)
 	opf_channel_receive(channel);
 	if (opf_clock_ns() >= deadline_ns)
 		opf_queue_fail(&channel->queue, -ETIMEDOUT, "the target did not answer in time");
+}
+
+int opf_channel_call(struct opf_channel *channel, const struct opf_cmd *cmd, void *data,
+		     uint32_t length, uint64_t deadline_ns)
+{
+	struct opf_outcome outcome;
+
+	if (!opf_queue_submit(&channel->queue, cmd, data, length, OPF_PRIORITY_LS))
+		return channel->queue.error;
+	while (!opf_queue_reap(&channel->queue, &outcome))
+		opf_channel_pump(channel, deadline_ns);
+	return outcome.status;
 }
 
 void opf_channel_replace_socket(struct opf_channel *channel, int fd)

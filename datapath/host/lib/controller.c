@@ -288,8 +288,8 @@ static int identify_namespace(struct setup *setup)
 static int share(struct setup *setup)
 {
 	const struct opf_options *o = setup->options;
-	const struct opf_shm_options options = {setup->channel, o->shm_folder, o->buffer_size,
-						setup->deadline_ns};
+	const struct opf_shm_options options = {setup->channel, setup->identity.subnqn,
+						o->shm_folder, o->buffer_size, setup->deadline_ns};
 	int rc = opf_channel_share(&setup->controller->io, &options);
 	const char *why = setup->controller->io.why_tcp;
 

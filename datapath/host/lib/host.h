@@ -16,12 +16,12 @@
 struct opf_channel {
 	struct opf_queue queue;
 	int fd;		     /* With a region, its doorbell. */
-	struct opf_tls *tls; /* NULL on a plain socket, and with a region. */
+	struct opf_tls *tls; /* NULL on a plain socket. */
 	struct opf_link_rate rate;
 
 	struct opf_region region; /* All 0 on TCP. */
-	int memory;		  /* The region's descriptor. */
-	/* The part of the region for the application's buffers, up to the region's end. */
+	int memory;		  /* The region's descriptor, or -1 in a guest. */
+	/* The part of the region for the application's buffers, up to its end. Or NULL. */
 	uint8_t *heap;
 	struct opf_buffer *buffers;
 	const char *why_tcp;
@@ -29,6 +29,7 @@ struct opf_channel {
 
 struct opf_shm_options {
 	enum opf_channel_kind kind;
+	const char *subnqn;
 	const char *folders; /* NULL for the default, as is 0 below. */
 	uint64_t buffer_size;
 	uint64_t deadline_ns;
@@ -144,6 +145,9 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns);
 void opf_channel_check(struct opf_channel *channel, bool wake);
 /* One step of a blocking exchange. Past `deadline_ns` it ends the queue. */
 void opf_channel_pump(struct opf_channel *channel, uint64_t deadline_ns);
+/* Runs a command to its end, with nothing else under way. Returns its status. */
+int opf_channel_call(struct opf_channel *channel, const struct opf_cmd *cmd, void *data,
+		     uint32_t length, uint64_t deadline_ns);
 /* Closes the socket, and puts `fd` in its place. */
 void opf_channel_replace_socket(struct opf_channel *channel, int fd);
 /* Closes the socket of a queue that has failed. */
@@ -158,6 +162,10 @@ int opf_channel_from_environment(enum opf_channel_kind *kind);
  * had to and has not, or the error with which it has failed. `why_tcp` says more.
  */
 int opf_channel_share(struct opf_channel *channel, const struct opf_shm_options *options);
+
+/* guest.c: returns why the queue is still on TCP, or has failed. NULL on success. */
+const char *opf_channel_share_in_guest(struct opf_channel *channel, const struct opf_offer *offer,
+				       const struct opf_shm_options *options);
 
 /* buffers.c */
 void *opf_buffers_alloc(struct opf_channel *channel, size_t size);

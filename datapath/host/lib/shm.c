@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "host/lib/host.h"
+#include "os/doorbell.h"
 #include "os/shm_socket.h"
 
 #define DEFAULT_FOLDER "/var/lib/nvmeopf/shm"
@@ -27,11 +28,6 @@ int opf_channel_from_environment(enum opf_channel_kind *kind)
 	return -EINVAL;
 }
 
-static size_t slots_size(const struct opf_queue *queue)
-{
-	return (size_t)queue->depth * opf_queue_slot_size(queue);
-}
-
 /* Returns why there is no offer, or NULL. */
 static const char *ask(struct opf_channel *channel, uint64_t data_size, uint64_t deadline_ns,
 		       struct opf_offer *offer)
@@ -41,15 +37,11 @@ static const char *ask(struct opf_channel *channel, uint64_t data_size, uint64_t
 				    .cdw10 = data_size,
 				    .cdw11 = data_size >> 32};
 	struct opf_queue *queue = &channel->queue;
-	struct opf_outcome outcome;
 
 	if (!queue->can_share)
 		return "the target, or a plain host, does not speak it";
-	if (!opf_queue_submit(queue, &cmd, offer, sizeof(*offer), OPF_PRIORITY_LS))
-		return queue->why;
-	while (!opf_queue_reap(queue, &outcome))
-		opf_channel_pump(channel, deadline_ns);
-	if (outcome.status || offer->refusal >= OPF_REFUSAL_RESOURCES)
+	if (opf_channel_call(channel, &cmd, offer, sizeof(*offer), deadline_ns) ||
+	    offer->refusal >= OPF_REFUSAL_RESOURCES)
 		return "the target cannot offer it: see its log";
 	if (offer->refusal == OPF_REFUSAL_POLICY)
 		return "the tenant has channel tcp";
@@ -111,7 +103,8 @@ static int connect_socket(int tcp, const char *folders, uint64_t id)
 static int claim(int fd, const struct opf_offer *offer, uint64_t deadline_ns)
 {
 	uint8_t proof[OPF_SECRET_SIZE];
-	int memory = -1, rc = opf_shm_socket_send(fd, offer->key, -1) ? -EAGAIN : -EPIPE;
+	int memory = -1,
+	    rc = opf_shm_socket_send(fd, offer->key, OPF_SECRET_SIZE, -1) ? -EAGAIN : -EPIPE;
 
 	deadline_ns = opf_min(deadline_ns, opf_clock_ns() + HANDSHAKE_NS);
 	for (bool last = false; rc == -EAGAIN && !last;) {
@@ -163,11 +156,11 @@ static const char *take(struct opf_channel *channel, int fd, const struct opf_of
 	if (memory >= 0 && map(base, size, memory)) {
 		channel->region = opf_region_at(base, offer->ring_size, data_size);
 		channel->memory = memory;
-		channel->heap = channel->region.data + slots_size(&channel->queue);
+		channel->heap = channel->region.data + opf_queue_slots_size(&channel->queue);
 		channel->queue.failed = failed;
 		opf_queue_share(&channel->queue, &channel->region);
 		/* The target seals the region once it knows that we have mapped it. */
-		opf_doorbell_ring(fd);
+		opf_doorbell_ring((struct opf_doorbell){.socket = fd});
 		return NULL;
 	}
 	munmap(base, size);
@@ -183,7 +176,7 @@ static const char *take(struct opf_channel *channel, int fd, const struct opf_of
 static const char *move(struct opf_channel *channel, const struct opf_shm_options *options,
 			struct opf_offer *offer)
 {
-	size_t slots = slots_size(&channel->queue);
+	size_t slots = opf_queue_slots_size(&channel->queue);
 	size_t data_size =
 		slots + opf_whole_pages(options->buffer_size ?: opf_min(slots, DEFAULT_BUFFERS));
 	bool unwanted = options->kind == OPF_CHANNEL_TCP;
@@ -195,7 +188,7 @@ static const char *move(struct opf_channel *channel, const struct opf_shm_option
 		return unwanted ? "the host asks for channel tcp" : why;
 	fd = connect_socket(channel->fd, options->folders, offer->socket_id);
 	if (fd < 0)
-		return "the target is on another machine, or its folder is not in OPF_SHM_FOLDER";
+		return opf_channel_share_in_guest(channel, offer, options);
 	why = take(channel, fd, offer, data_size, options->deadline_ns);
 	if (why)
 		close(fd);

@@ -125,7 +125,8 @@ static uint64_t nvme_opf_deadline(const struct spdk_nvme_ctrlr *ctrlr)
 
 static int nvme_opf_qpair_share(struct nvme_opf_qpair *oq)
 {
-	struct opf_shm_options options = {.deadline_ns = nvme_opf_deadline(oq->base.ctrlr)};
+	struct opf_shm_options options = {.subnqn = oq->base.ctrlr->trid.subnqn,
+					  .deadline_ns = nvme_opf_deadline(oq->base.ctrlr)};
 	int rc = opf_channel_from_environment(&options.kind);
 
 	if (rc)

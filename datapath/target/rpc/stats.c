@@ -60,6 +60,7 @@ static void write_histogram(struct spdk_json_write_ctx *w, const char *name,
 static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_entry *entry)
 {
 	const struct opf_policy *policy = &entry->policy;
+	char path[PATH_MAX];
 
 	spdk_json_write_named_string(w, "class", opf_class_names[policy->class]);
 	spdk_json_write_named_string(w, "channel", opf_channel_name(policy->channel));
@@ -69,6 +70,12 @@ static void write_policy(struct spdk_json_write_ctx *w, const struct opf_tenant_
 	spdk_json_write_named_uint64(w, "max_iops", policy->max_iops);
 	spdk_json_write_named_uint64(w, "max_bytes_per_s", policy->max_bytes_per_s);
 	spdk_json_write_named_uint32(w, "p99_target_us", policy->p99_target_us);
+	if (policy->ivshmem)
+		spdk_json_write_named_uint64(w, "ivshmem", policy->ivshmem);
+	if (entry->ivshmem_server) {
+		opf_ivshmem_server_path(entry->subnqn, path);
+		spdk_json_write_named_string(w, "ivshmem_socket", path);
+	}
 	spdk_json_write_named_array_begin(w, "allow");
 	for (size_t i = 0; i < entry->sources.count; i++)
 		spdk_json_write_string(w, entry->sources.items[i].text);

@@ -8,6 +8,7 @@
 struct policy {
 	char *subnqn, *hostnqn, *class, *channel;
 	uint64_t window, latency_budget, weight, max_iops, max_bytes_per_s, p99_target_us;
+	uint64_t ivshmem;
 	bool has_allow;
 	struct opf_sources allow;
 };
@@ -51,6 +52,7 @@ static const struct spdk_json_object_decoder policy_decoders[] = {
 	OPF_RPC_OPTIONAL(struct policy, max_iops, uint64),
 	OPF_RPC_OPTIONAL(struct policy, max_bytes_per_s, uint64),
 	OPF_RPC_OPTIONAL(struct policy, p99_target_us, uint64),
+	OPF_RPC_OPTIONAL(struct policy, ivshmem, uint64),
 	{"allow", offsetof(struct policy, allow), decode_allow, true},
 };
 #define NAME_DECODERS 2
@@ -97,6 +99,8 @@ static void apply(struct opf_tenant_entry *entry, const struct policy *policy)
 		own->max_bytes_per_s = policy->max_bytes_per_s;
 	if (policy->p99_target_us != UNSET)
 		own->p99_target_us = policy->p99_target_us;
+	if (policy->ivshmem != UNSET)
+		own->ivshmem = policy->ivshmem;
 	if (policy->latency_budget != UNSET) {
 		own->latency_budget = policy->latency_budget;
 		entry->own_budget = true;
@@ -157,8 +161,15 @@ static bool update(struct spdk_jsonrpc_request *request, struct opf_tenant_entry
 		free(change);
 		return false;
 	}
+	opf_ivshmem_server_set(&entry->ivshmem_server, entry->subnqn, entry->policy.ivshmem);
 	opf_rpc_for_each_core(request, &change->job, &update_ops);
 	return true;
+}
+
+/* A PCI device's memory has such a size. */
+static bool is_ivshmem_size(uint64_t size)
+{
+	return size >= OPF_IVSHMEM_MIN_SIZE && size <= OPF_IVSHMEM_MAX_SIZE && !(size & (size - 1));
 }
 
 static void set_policy(struct spdk_jsonrpc_request *request, const struct policy *policy)
@@ -176,6 +187,10 @@ static void set_policy(struct spdk_jsonrpc_request *request, const struct policy
 	if (policy->channel && channel_of(policy) == OPF_CHANNEL_KINDS)
 		return opf_rpc_refuse(request, "channel must be auto, tcp or shm, not %s",
 				      policy->channel);
+	if (policy->ivshmem && policy->ivshmem != UNSET &&
+	    (*hostnqn || !is_ivshmem_size(policy->ivshmem)))
+		return opf_rpc_refuse(request, "ivshmem must be 0 or a power of two from 16 MiB to "
+					       "32 GiB, for an entry without a hostnqn");
 	entry = opf_tenants_get(policy->subnqn, hostnqn);
 	if (!entry || !update(request, entry, policy))
 		opf_rpc_reply(request, -ENOMEM, NULL);
@@ -196,6 +211,7 @@ static void rpc_tenant_set(struct spdk_jsonrpc_request *request, const struct sp
 		.max_iops = UNSET,
 		.max_bytes_per_s = UNSET,
 		.p99_target_us = UNSET,
+		.ivshmem = UNSET,
 	};
 
 	if (opf_rpc_decode(request, params, policy_decoders, &policy) &&

@@ -126,23 +126,11 @@ static struct opf_link *find_by_key(const uint8_t key[OPF_SECRET_SIZE])
 	struct opf_link *link;
 
 	TAILQ_FOREACH(link, &opf_reactor.links, link) {
-		if (link->shm.data_size && !link->conn.region &&
+		if (link->shm.data_size && !link->shm.mapping &&
 		    opf_secrets_match(link->shm.offer.key, key))
 			break;
 	}
 	return link;
-}
-
-/* The bytes are counted first, so that two cores cannot both take the last of the room. */
-static bool begin(struct opf_link *link, int fd)
-{
-	_Atomic uint64_t *total = &link->core_tenant->totals->shared_bytes;
-
-	if ((*total += link->shm.data_size) <= opf_reactor.shm_listener.limit &&
-	    opf_shm_begin(link, fd))
-		return true;
-	*total -= link->shm.data_size;
-	return false;
 }
 
 /*
@@ -157,7 +145,7 @@ static bool receive_key(int fd)
 
 	if (rc == -EAGAIN)
 		return false;
-	if (!link || !opf_conn_is_quiet(&link->conn) || !begin(link, fd))
+	if (!link || !opf_conn_is_quiet(&link->conn) || !opf_shm_begin(link, fd))
 		close(fd);
 	return true;
 }

@@ -39,7 +39,8 @@ struct opf_mapping {
 
 	/* These are the pager's while there are jobs, and otherwise the reactor's. */
 	struct opf_work work;
-	int fd;
+	int fd; /* -1 for a guest's memory. */
+	struct opf_claim claim;
 	enum opf_mapping_state state;
 	unsigned wanted_count;
 	size_t wanted[MAX_WANTED];
@@ -62,6 +63,13 @@ static void seal(struct opf_mapping *mapping)
 
 	mapping->state = sealed ? OPF_MAPPING_READY : OPF_MAPPING_REFUSED;
 	close(mapping->fd);
+	mapping->pager->unsealed--;
+}
+
+static void map_claimed(struct opf_mapping *mapping)
+{
+	mapping->base = opf_guest_memory_map(&mapping->claim, mapping->size);
+	mapping->state = mapping->base ? OPF_MAPPING_READY : OPF_MAPPING_REFUSED;
 	mapping->pager->unsealed--;
 }
 
@@ -90,7 +98,10 @@ static void touch(const struct opf_mapping *mapping, size_t chunk)
 static void page_in(struct opf_mapping *mapping)
 {
 	if (mapping->state == OPF_MAPPING_UNSEALED) {
-		seal(mapping);
+		if (mapping->fd < 0)
+			map_claimed(mapping);
+		else
+			seal(mapping);
 		if (mapping->state == OPF_MAPPING_REFUSED)
 			return;
 		lock(mapping);
@@ -125,9 +136,14 @@ static bool release(struct opf_mapping *mapping)
 	struct pager *pager = mapping->pager;
 
 	/* Sealing waits for any hole that is being punched, which munmap() must not wait for. */
-	if (mapping->state == OPF_MAPPING_UNSEALED)
+	if (mapping->state == OPF_MAPPING_UNSEALED && mapping->fd >= 0)
 		seal(mapping);
-	unmap_in_steps(mapping);
+	else if (mapping->state == OPF_MAPPING_UNSEALED)
+		pager->unsealed--;
+	if (mapping->base)
+		unmap_in_steps(mapping);
+	if (mapping->claim.vm >= 0)
+		close(mapping->claim.vm);
 	free(mapping);
 	return --pager->mappings;
 }
@@ -226,35 +242,61 @@ static void add_job(struct opf_mapping *mapping, unsigned job)
 static bool map_new_memory(struct opf_mapping *mapping)
 {
 	int fd = mapping->fd = memfd_create("nvmeopf-region", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	void *base;
 
 	if (fd < 0 || opf_descriptor_is_reserved(fd) || ftruncate(fd, mapping->size) ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW))
 		return false;
-	mapping->base = mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-	if (mapping->base == MAP_FAILED)
+	base = mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (base == MAP_FAILED)
 		return false;
-	madvise(mapping->base, mapping->size, MADV_DONTDUMP);
+	madvise(base, mapping->size, MADV_DONTDUMP);
+	mapping->base = base;
 	return true;
+}
+
+/* NULL if resources are short. */
+static struct opf_mapping *mapping_new(uint64_t tenant_id, size_t size)
+{
+	struct opf_mapping *mapping = calloc(1, sizeof(*mapping) + size / CHUNK + 1);
+
+	if (!mapping || !(mapping->pager = pager_acquire(tenant_id))) {
+		free(mapping);
+		return NULL;
+	}
+	mapping->pager->unsealed++;
+	mapping->size = size;
+	mapping->fd = mapping->claim.vm = -1;
+	return mapping;
 }
 
 struct opf_mapping *opf_mapping_create(uint64_t tenant_id, size_t size)
 {
-	struct opf_mapping *mapping = calloc(1, sizeof(*mapping) + size / CHUNK + 1);
+	struct opf_mapping *mapping = mapping_new(tenant_id, size);
+
+	if (!mapping || map_new_memory(mapping))
+		return mapping;
+	opf_mapping_free(mapping);
+	return NULL;
+}
+
+struct opf_mapping *opf_mapping_claim(uint64_t tenant_id, size_t size, size_t rings_size,
+				      const struct opf_claim *claim)
+{
+	struct opf_mapping *mapping = mapping_new(tenant_id, size);
 
 	if (!mapping)
 		return NULL;
-	mapping->size = size;
-	if (map_new_memory(mapping)) {
-		if ((mapping->pager = pager_acquire(tenant_id))) {
-			mapping->pager->unsealed++;
-			return mapping;
-		}
-		munmap(mapping->base, size);
-	}
-	if (mapping->fd >= 0)
-		close(mapping->fd);
-	free(mapping);
-	return NULL;
+	mapping->claim = *claim;
+	mapping->claim.vm = -1;
+	opf_mapping_ask(mapping, 0, rings_size);
+	opf_mapping_page_in(mapping);
+	return mapping;
+}
+
+const struct opf_claim *opf_mapping_outcome(const struct opf_mapping *mapping)
+{
+	return &mapping->claim;
 }
 
 void opf_mapping_free(struct opf_mapping *mapping)

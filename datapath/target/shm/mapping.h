@@ -11,7 +11,7 @@
 #ifndef OPF_MAPPING_H
 #define OPF_MAPPING_H
 
-#include "core/util.h"
+#include "target/shm/guest_memory.h"
 
 struct opf_mapping;
 
@@ -19,11 +19,19 @@ enum opf_mapping_state {
 	OPF_MAPPING_UNSEALED, /* Nothing was paged in yet. */
 	OPF_MAPPING_PAGING,   /* The pager has it. Nothing more may be asked for. */
 	OPF_MAPPING_READY,    /* All that was asked for may be touched. */
-	OPF_MAPPING_REFUSED,  /* The host has kept it from being sealed. Nothing may be touched. */
+	OPF_MAPPING_REFUSED,  /* It cannot be sealed, or its claim fails. Nothing may be touched. */
 };
 
 /* Makes `size` bytes of new memory. Returns NULL if resources are short. */
 struct opf_mapping *opf_mapping_create(uint64_t tenant_id, size_t size);
+/*
+ * Has the pager map `size` bytes of a guest's memory, and bring in the first `rings_size`. That
+ * memory cannot be sealed against holes. Returns NULL if resources are short.
+ */
+struct opf_mapping *opf_mapping_claim(uint64_t tenant_id, size_t size, size_t rings_size,
+				      const struct opf_claim *claim);
+/* What has become of the claim, once the pager has first let go of the mapping. */
+const struct opf_claim *opf_mapping_outcome(const struct opf_mapping *mapping);
 void opf_mapping_free(struct opf_mapping *mapping);
 
 uint8_t *opf_mapping_base(const struct opf_mapping *mapping);

@@ -1,6 +1,7 @@
 /* A link's region, and the rings that stand in for its socket. */
 #include <sys/epoll.h>
 
+#include "os/doorbell.h"
 #include "os/shm_socket.h"
 #include "target/shm/mapping.h"
 #include "target/transport/transport.h"
@@ -32,50 +33,89 @@ void opf_shm_stop_polling(struct opf_link *link)
 	link->shm.polled = false;
 }
 
-static void switch_to_region(struct opf_link *link, int fd)
+/* The bytes are counted first, so that two cores cannot both take the last of the room. */
+bool opf_shm_reserve(struct opf_link *link)
+{
+	link->core_tenant->shared_bytes += link->shm.data_size;
+	if ((link->core_tenant->totals->shared_bytes += link->shm.data_size) <=
+	    opf_reactor.shm_listener.limit)
+		return true;
+	opf_shm_unreserve(link);
+	return false;
+}
+
+void opf_shm_unreserve(struct opf_link *link)
+{
+	link->core_tenant->shared_bytes -= link->shm.data_size;
+	link->core_tenant->totals->shared_bytes -= link->shm.data_size;
+}
+
+static void lay_out(struct opf_shm *shm)
+{
+	shm->region =
+		opf_region_at(opf_mapping_base(shm->mapping), shm->offer.ring_size, shm->data_size);
+	opf_ring_want_doorbell(&shm->region.commands, true);
+}
+
+/* From now on the link's socket is its doorbell. */
+static void switch_to_region(struct opf_link *link)
 {
 	struct epoll_event event = {EPOLLIN | EPOLLRDHUP | EPOLLET, {.ptr = link}};
-	struct opf_shm *shm = &link->shm;
 
-	opf_conn_share(&link->conn, &shm->region, shm->direct);
-	link->core_tenant->shared_bytes += shm->data_size;
+	opf_conn_share(&link->conn, &link->shm.region, link->shm.direct);
 	link->core_tenant->shm_connections++;
 	/* It may have been readable on TCP, but its ring must wait for the first doorbell. */
 	opf_link_set_readable(link, false);
-	close(link->fd);
-	link->fd = fd;
-	if (epoll_ctl(opf_reactor.epoll_fd, EPOLL_CTL_MOD, fd, &event))
+	if (epoll_ctl(opf_reactor.epoll_fd, EPOLL_CTL_MOD, link->fd, &event))
 		opf_link_end(link, "its doorbell cannot be watched");
 }
 
 bool opf_shm_begin(struct opf_link *link, int fd)
 {
 	struct opf_shm *shm = &link->shm;
-	uint32_t ring_size = shm->offer.ring_size;
-	struct opf_mapping *mapping = opf_mapping_create(
-		link->core_tenant->id, opf_region_size(ring_size, shm->data_size));
 
-	if (!mapping)
+	if (!opf_shm_reserve(link))
 		return false;
-	shm->region = opf_region_at(opf_mapping_base(mapping), ring_size, shm->data_size);
-	/* This page fault is short, since the host does not have the memory yet. */
-	opf_ring_want_doorbell(&shm->region.commands, true);
-	if (!opf_shm_socket_send(fd, shm->offer.proof, opf_mapping_fd(mapping))) {
-		opf_mapping_free(mapping);
+	shm->mapping = opf_mapping_create(link->core_tenant->id,
+					  opf_region_size(shm->offer.ring_size, shm->data_size));
+	if (!shm->mapping) {
+		opf_shm_unreserve(link);
 		return false;
 	}
-	shm->mapping = mapping;
-	switch_to_region(link, fd);
+	/* Its page fault is short, since the host does not have the memory yet. */
+	lay_out(shm);
+	if (!opf_shm_socket_send(fd, shm->offer.proof, OPF_SECRET_SIZE,
+				 opf_mapping_fd(shm->mapping))) {
+		opf_shm_end(link);
+		return false;
+	}
+	close(link->fd);
+	link->fd = fd;
+	switch_to_region(link);
 	return true;
+}
+
+void opf_shm_begin_in_guest(struct opf_link *link)
+{
+	if (link->ending || !opf_conn_is_quiet(&link->conn))
+		return;
+	lay_out(&link->shm);
+	switch_to_region(link);
 }
 
 void opf_shm_end(struct opf_link *link)
 {
 	if (!link->shm.mapping)
 		return;
-	link->core_tenant->shared_bytes -= link->shm.data_size;
-	link->core_tenant->totals->shared_bytes -= link->shm.data_size;
+	opf_shm_unreserve(link);
 	opf_mapping_free(link->shm.mapping);
+	link->shm.mapping = NULL;
+}
+
+static struct opf_doorbell doorbell_of(const struct opf_link *link)
+{
+	return (struct opf_doorbell){link->fd, link->shm.in_guest ? link->auth.tls : NULL,
+				     opf_reactor.tls_scratch};
 }
 
 /* Asks for the pages of a command's data. The engine refuses data that is too long or outside. */
@@ -138,7 +178,7 @@ size_t opf_shm_write(struct opf_link *link)
 	size_t length = opf_ring_produce(responses, &link->conn.writer);
 
 	if (opf_ring_take_doorbell(responses))
-		opf_doorbell_ring(link->fd);
+		opf_doorbell_ring(doorbell_of(link));
 	start_polling(link);
 	opf_conn_written(&link->conn, length, false);
 	return length;
@@ -146,7 +186,7 @@ size_t opf_shm_write(struct opf_link *link)
 
 void opf_shm_handle_doorbell(struct opf_link *link)
 {
-	if (!opf_doorbell_clear(link->fd) || link->hung_up)
+	if (!opf_doorbell_clear(doorbell_of(link)) || link->hung_up)
 		opf_link_end(link, NULL);
 	start_polling(link);
 }

@@ -18,10 +18,11 @@ struct opf_request;
 struct opf_shm {
 	struct opf_offer offer;
 	size_t data_size;	     /* Not 0 once it has been offered. */
-	struct opf_mapping *mapping; /* NULL while it is on TCP. */
+	struct opf_mapping *mapping; /* NULL until it has a region, or claims one. */
 	struct opf_region region;
 	bool direct;   /* Its device can use the region's memory. */
 	bool required; /* Its tenant had channel shm when it connected. */
+	bool in_guest; /* Its claim has been granted. */
 	bool polled;
 	uint64_t active_ns;
 	TAILQ_ENTRY(opf_link) poll_link;
@@ -47,12 +48,23 @@ void opf_shm_offer(struct opf_request *req);
 void opf_shm_listener_serve(void);
 void opf_shm_listener_close(void);
 
+/* guest.c */
+/* Answers OPF_FABRICS_CLAIM. */
+void opf_shm_claim(struct opf_request *req);
+/* Call it when epoll reports `vm_ended`. A guest that was killed closes no connection. */
+void opf_shm_end_dead_guests(void);
+
 /* region.c */
+/* Counts the link's data area against its tenant's limit. Returns false if there is no room. */
+bool opf_shm_reserve(struct opf_link *link);
+void opf_shm_unreserve(struct opf_link *link);
 /*
  * Makes the region that `link` was offered, and sends it on `fd`. If it returns true, `fd` belongs
  * to the link.
  */
 bool opf_shm_begin(struct opf_link *link, int fd);
+/* Call it after each write of a link `in_guest`. It leaves TCP once the grant has been written. */
+void opf_shm_begin_in_guest(struct opf_link *link);
 /* Frees the region. No request of the link may be executing. */
 void opf_shm_end(struct opf_link *link);
 /* Each returns the bytes of headers that it moved. */

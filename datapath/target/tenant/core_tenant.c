@@ -147,6 +147,7 @@ void opf_core_tenant_set_policy(struct opf_core_tenant *core_tenant,
 	struct opf_tenant *tenant = &core_tenant->tenant;
 
 	core_tenant->channel = policy->channel;
+	core_tenant->has_ivshmem = policy->ivshmem;
 	tenant->class = policy->class;
 	tenant->window = policy->window;
 	tenant->weight = policy->weight;

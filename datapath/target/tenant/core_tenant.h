@@ -13,6 +13,7 @@ struct opf_policy {
 	uint16_t window, weight;
 	uint32_t latency_budget, p99_target_us;
 	uint64_t max_iops, max_bytes_per_s;
+	uint64_t ivshmem; /* The size of each guest's device, or 0. */
 };
 
 /* What all of a tenant's cores share. Its entry, hand-offs and per-core tenants refer to it. */
@@ -33,6 +34,7 @@ struct opf_core_tenant {
 	uint32_t connections; /* Open I/O queues. */
 	uint32_t links;	      /* Those, and any that are connecting or not gone yet. */
 	enum opf_channel_kind channel;
+	bool has_ivshmem;
 	uint32_t shm_connections;
 	uint64_t shared_bytes;		      /* This core's part of the total. */
 	uint64_t sampled_ios, sampled_ls_ios; /* Its counts when the core last measured its load. */

@@ -50,6 +50,7 @@ struct opf_tenant_entry *opf_tenants_get(const char *subnqn, const char *hostnqn
 void opf_tenants_delete(struct opf_tenant_entry *entry)
 {
 	TAILQ_REMOVE(&entries, entry, link);
+	opf_ivshmem_server_set(&entry->ivshmem_server, entry->subnqn, 0);
 	opf_tenant_totals_release(entry->totals);
 	free(entry);
 }

@@ -2,6 +2,7 @@
 #ifndef OPF_TENANTS_H
 #define OPF_TENANTS_H
 
+#include "target/shm/ivshmem_server.h"
 #include "target/tenant/access.h"
 #include "target/tenant/core_tenant.h"
 
@@ -16,6 +17,7 @@ struct opf_tenant_entry {
 	struct opf_policy policy;
 	bool own_budget; /* Set explicitly, so a change of class leaves it alone. */
 	struct opf_sources sources;
+	struct opf_ivshmem_server *ivshmem_server; /* Or NULL. A copy must not follow it. */
 	struct opf_tenant_totals *totals;
 	TAILQ_ENTRY(opf_tenant_entry) link;
 };

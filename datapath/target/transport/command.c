@@ -343,6 +343,8 @@ void opf_command_execute(struct opf_request *req)
 		opf_link_dhchap_execute(req);
 	else if (opf_cmd_is_offer(&req->cmd) && req->conn->tenant)
 		opf_shm_offer(req);
+	else if (opf_cmd_is_claim(&req->cmd) && req->conn->tenant)
+		opf_shm_claim(req);
 	else
 		opf_command_submit(req);
 }

@@ -197,6 +197,8 @@ size_t opf_link_write(struct opf_link *link, size_t size)
 				     link->conn.opf ? 0 : PLAIN_MOST_UNSENT);
 	opf_conn_written(&link->conn, length,
 			 (size_t)length < size || opf_tls_has_unsent(link->auth.tls));
+	if (link->shm.in_guest)
+		opf_shm_begin_in_guest(link);
 	return length;
 }
 

@@ -73,7 +73,7 @@ static uint64_t poll_sockets(void)
 	int timeout = is_idle() ? opf_sleep_begin(opf_reactor.engine.now_ns) : 0;
 	int count = epoll_wait(opf_reactor.epoll_fd, events, MAX_EVENTS, timeout);
 	uint64_t seen_ns = opf_reactor.engine.now_ns;
-	bool has_shm_event = false;
+	bool has_shm_event = false, has_vm_ended = false;
 
 	if (timeout) {
 		opf_reactor.engine.now_ns = opf_clock_ns();
@@ -86,9 +86,13 @@ static uint64_t poll_sockets(void)
 	for (int i = 0; i < count; i++) {
 		if (events[i].data.ptr == &opf_reactor.shm_listener)
 			has_shm_event = true;
+		else if (events[i].data.ptr == &opf_reactor.vm_ended)
+			has_vm_ended = true;
 		else if (events[i].data.ptr)
 			handle_events(events[i].data.ptr, events[i].events);
 	}
+	if (has_vm_ended)
+		opf_shm_end_dead_guests();
 	/* This comes last, since it replaces sockets that the events above refer to. */
 	if (has_shm_event)
 		opf_shm_listener_serve();

@@ -108,6 +108,7 @@ struct opf_reactor {
 	struct opf_link_list paused_readers; /* Readable, but opf_conn_must_pause(). */
 	struct opf_link_list polled;	     /* The links whose rings are checked in each poll. */
 	struct opf_shm_listener shm_listener;
+	char vm_ended; /* epoll reports its address when the process of a guest's link ends. */
 	struct opf_core_tenant_list tenants;
 	/* Connects that the engine counts as executing, and that SPDK does not have yet. */
 	struct opf_request_list waiting_connects;

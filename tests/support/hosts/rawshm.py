@@ -46,10 +46,10 @@ def claim(doorbell, key):
     return socket.recv_fds(doorbell, 16, 1)[:2]
 
 
-def regions(pid):
-    """How many that process has mapped."""
+def regions(pid, kind="region"):
+    """How many that process has mapped. Those of one device count once, as `ivshmem`."""
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
-    return len({line.split()[4] for line in lines if "nvmeopf-region" in line})
+    return len({line.split()[4] for line in lines if f"nvmeopf-{kind}" in line})
 
 
 class Region:
