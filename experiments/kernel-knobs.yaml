@@ -1,4 +1,4 @@
-# Figures 4.2, 4.3 and 4.5 of the NVMe/TCP thesis: the Linux host's poll queues, and the Linux
+# Figures 4.2 to 4.5 of the NVMe/TCP thesis: the Linux host's poll queues, and the Linux
 # target's idle polling. It needs root, fio, nvme-cli and the kernel's NVMe/TCP modules.
 stack: kernel
 tool: fio
@@ -22,6 +22,11 @@ figures:
     y: tc_iops
     only: {ratio: 0:1, knobs.idle_poll_us: 0}
     title: Throughput of one core by depth
+  4-context-switches:
+    x: tenants.tc.depth
+    y: context_switches
+    only: {ratio: 0:1, knobs.idle_poll_us: 0}
+    title: Context switches by depth
 scales:
   # The thesis's own set-up: a drive, and the host on another node.
   drives:

@@ -10,4 +10,7 @@ cases:
   - {case: ReFlex, scheduler: reflex}
   - {case: fair, scheduler: fair}
 figures:
-  main: {x: tenants.*.pattern, y: tc_bandwidth}
+  main:
+    x: tenants.*.pattern
+    y: tc_bandwidth
+    names: {"oPF, ReFlex, scheduler reflex": ReFlex, "oPF, fair, scheduler fair": fair}

@@ -11,4 +11,9 @@ cases:
   - {case: the paper's, execute: on_drain, scheduler: none}
   - {case: default}
 figures:
-  main: {x: tenants.*.pattern, y: tc_iops}
+  main:
+    x: tenants.*.pattern
+    y: tc_iops
+    names:
+      "oPF, the paper's, on_drain, scheduler none": "oPF, the paper's algorithm"
+      "oPF, default, scheduler fair": "oPF, default settings"

@@ -91,6 +91,15 @@ def _part(name: str, summary: PointSummary) -> Spread | None:
     return Spread.of(means)
 
 
+def _context_switches(summary: PointSummary) -> Spread | None:
+    rates = []
+    for one in summary.measurements:
+        counts = [one.tenants[at].context_switches for at in summary.members]
+        if None not in counts:
+            rates.append(sum(filter(None, counts)) / summary.point.setup["seconds"])
+    return Spread.of(rates)
+
+
 METRICS: dict[str, Metric] = {
     "bandwidth": Metric("Bandwidth", "MiB/s", _bandwidth),
     "tc_iops": _kiops("TC throughput", lambda one: one.tc.iops if one.tc else None),
@@ -172,6 +181,7 @@ METRICS: dict[str, Metric] = {
     ),
     "target_cpu": Metric("Target CPU", "µs per I/O", lambda one: one.cpu_us_per_io("target")),
     "host_cpu": Metric("Host CPU", "µs per I/O", lambda one: one.cpu_us_per_io("hosts")),
+    "context_switches": Metric("fio's context switches", "per second", _context_switches),
     "run_time": Metric("Commands' run time", "s", lambda one: Spread.of(one.run_seconds.values())),
 }
 

@@ -101,6 +101,8 @@ def _setting(point: PointRecord, key: str, swept: list[str]) -> str | None:
         return "rate limits" if point.has_limits else None
     if key == "calibrate":
         return "calibrated" if point.setup.get(key) else None
+    if key == "near_targets" and "case" in swept:
+        return None
     if key == "options.zero_copy":
         return None if point.setup["options"].get("zero_copy", True) else "one copy"
     if key.endswith("channel") and point.stack != "opf":
@@ -170,4 +172,4 @@ def describe_rest(point: PointRecord, place: dict[str, Any], shown: Collection[s
             words += _describe(point, [key], swept)
         elif any(tenant.window for tenant in point.tenants):
             words.append(describe_value(point, key, place[key] or "auto", swept))
-    return ", ".join(words) or "all"
+    return ", ".join(dict.fromkeys(words)) or "all"

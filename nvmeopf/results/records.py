@@ -47,6 +47,7 @@ MetricName = Literal[
     "target_met",
     "target_cpu",
     "host_cpu",
+    "context_switches",
     "run_time",
 ]
 
@@ -340,6 +341,8 @@ class TenantResult(BaseModel):
     offered_iops: float | None = None
     # How long its command ran, unless that had to be stopped.
     run_seconds: float | None = None
+    # Of fio's own processes, in the measured time.
+    context_switches: int | None = None
 
     @property
     def transit_us(self) -> float | None:

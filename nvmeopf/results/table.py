@@ -40,7 +40,7 @@ _LAST_COLUMNS += ["weight", "connections", "active_share", "limit_bytes_per_s", 
 _LAST_COLUMNS += ["target_met", "f_util", "modelled_ssd", "channel_used", *_SPLIT]
 _LAST_COLUMNS += ["is_neighbour", "second_device", "longest_us", "flushes", "cleared_bytes_per_s"]
 _LAST_COLUMNS += ["delete_seconds", "max_bytes_per_s", "knee_us", "f_util_max_min", "depth_limited"]
-_LAST_COLUMNS += ["offered_iops", "saturated", "run_seconds"]
+_LAST_COLUMNS += ["offered_iops", "saturated", "run_seconds", "context_switches"]
 _FLAGS = ("saturated", "valid", "is_neighbour", "second_device", "depth_limited")
 _FLOATS = [
     "iops",
@@ -53,6 +53,7 @@ _FLOATS = [
     *(name for name in _COLUMNS + _LAST_COLUMNS if name.endswith(("_us", "_us_per_io"))),
 ]
 _COUNTS = ["window", "samples", "completions", "errors", "rate", "limit_bytes_per_s", "flushes"]
+_COUNTS += ["context_switches"]
 
 
 def label_text(value: Any) -> str:
@@ -87,6 +88,7 @@ def _figures(measurement: Measurement, result: TenantResult) -> dict[str, float 
         **latency_cells(latency),
         "longest_us": result.longest_us or None,
         "flushes": result.flushes,
+        "context_switches": result.context_switches,
         "cleared_bytes_per_s": _rounded(result.cleared_bytes_per_s),
         "delete_seconds": _rounded(result.delete_seconds),
         "run_seconds": _rounded(result.run_seconds),

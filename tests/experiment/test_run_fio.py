@@ -59,6 +59,19 @@ def test_fio_measures_a_file_against_its_baselines(tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == kept
 
 
+def test_context_switches_are_counted_and_plotted(tmp_path):
+    """At this rate fio sleeps before each read, and again while the device has it."""
+    figures = {"switches": {"x": "stack", "y": "context_switches"}}
+    tenants = {"ls": LS | {"rate": 100, "arrivals": "closed"}}
+    data = experiment(tenants=tenants, sweep={"stack": ["local"]}, figures=figures)
+    del data["stack"]
+    with pytest.raises(InputError, match="warmup: must not exceed seconds"):
+        nvmeopf.run(data | {"warmup": 0.4}, tmp_path)
+    (row,) = nvmeopf.load(nvmeopf.run(data, tmp_path)).itertuples()
+    assert row.samples / 2 < row.context_switches < 8 * row.samples
+    assert (tmp_path / "figures" / "switches.png").exists()
+
+
 def test_a_job_file_runs_on_the_tenants_volumes_and_not_on_what_it_names(tmp_path):
     (precious := tmp_path / "precious").write_text("kept")
     shared = f"\ufeff[global]\r\nfilename={precious}\r\nruntime=1h ; ours\r\ndirect=1\r\n"

@@ -21,7 +21,7 @@ LONG = ["figure8-tenants", "figure8-nodes", "stock-tuning", "window-check", "shm
 LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
 LONG += ["tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += ["gimbal-changing-load", "gimbal-interference", "rivals-tuning", "load-knee"]
-LONG += ["gimbal-ycsb", "ycsb-beside-writer", "5-rocksdb"]
+LONG += ["gimbal-ycsb", "ycsb-beside-writer", "5-rocksdb", "gimbal-congestion"]
 LONG += [
     "neighbours",
     "disk-headline",

@@ -59,6 +59,8 @@ _NO_OPEN_LOOP = (
     "makes this group an open loop, but fio's latency leaves out the time that an I/O was overdue. "
     "Use tool: load, or give the group `arrivals: closed`"
 )
+# fio 3.33 counts a rate's sleeps against the run time, also in its ramp, and then stops timing I/O.
+_LONG_RAMP = "must not exceed seconds where a group has a rate, or fio records no latency"
 
 
 def polls(setup: Setup) -> bool:
@@ -159,6 +161,7 @@ def _result(name: str, jobs: list[dict[str, Any]], is_polled: bool) -> TenantRes
         errors=short + bool(code),
         first_error=_first_error(code, short, is_polled),
         latency=latency,
+        context_switches=sum(each["ctx"] for each in jobs),
     )
 
 
@@ -184,6 +187,8 @@ class Fio(Tool):
                 return ("tenants", name, "depth"), "must be 1 for the engine psync"
             if group.open_arrivals:
                 return ("tenants", name, "rate"), _NO_OPEN_LOOP
+            if group.rate and setup.warmup > setup.seconds:
+                return ("warmup",), _LONG_RAMP
         return needing_load(setup, self.title, *lacking)
 
     def command(self, job: Job) -> Command:
