@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 import nvmeopf
-from nvmeopf.errors import BuildError, ConflictError, InputError, NvmeopfError, TargetError
+from nvmeopf.errors import BuildError, ConflictError, InputError, NvmeopfError
 from nvmeopf.files.settings import require_host, with_own_keys
-from nvmeopf.files.volume import Files, first_failure
+from nvmeopf.files.volume import Files, error_for, first_failure
 from nvmeopf.schema.base import Output
 from nvmeopf.schema.tenants import Tenant
 from nvmeopf.spdk.build import build_part, rocksdb_version
@@ -23,15 +23,6 @@ MAX_VOLUMES = 16
 _HEAD = "# The volumes of an nvmeopf pool. Whoever can read this can reach them.\nversion = 1\n"
 # By their names in HostKey.
 _KEY_FIELDS = {"key": "dhchap_key", "ctrl_key": "dhchap_ctrl_key", "tls_key": "tls_key"}
-_CONFLICTS = (
-    "is in use",
-    "--erase",
-    "--force",
-    "different pools",
-    "are listed",
-    "must have",
-    "is out of date",
-)
 
 
 class PoolVolume(Output):
@@ -192,7 +183,7 @@ class Pool(Files):
         said = first_failure(done)
         if said.startswith((f"{self.file}:", f"{self.file},", "OPF_POOL_")):
             raise InputError(said)
-        raise (ConflictError if any(each in said for each in _CONFLICTS) else TargetError)(said)
+        raise error_for(said)
 
     def status(self) -> PoolStatus:
         """What its volumes' labels say now."""

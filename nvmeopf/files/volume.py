@@ -14,7 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import nvmeopf
-from nvmeopf.errors import ConflictError, InputError, NoSpaceError, NotFoundError, TargetError
+from nvmeopf.errors import (
+    ConflictError,
+    InputError,
+    NoSpaceError,
+    NotFoundError,
+    NvmeopfError,
+    TargetError,
+)
 from nvmeopf.files.settings import Tuning, carrying_keys, environment, volume_of
 from nvmeopf.files.staging import Stage, stage
 from nvmeopf.schema.base import Output
@@ -26,6 +33,7 @@ from nvmeopf.validation import quote
 _NO_TABLE = 3
 _MAX_NAME = 1023
 _NOTICE = re.compile(r"nvmeopf: (waiting |the pool goes on without |.* is up to date again$)")
+_POOL_CONFLICTS = "--erase", "--force", "different pools", "are listed", "must have"
 _REFUSALS = {
     "cannot read ": InputError,
     "cannot write ": InputError,
@@ -36,6 +44,7 @@ _REFUSALS = {
     "a directory": ConflictError,
     "not empty": ConflictError,
     "is in use": ConflictError,
+    **dict.fromkeys(_POOL_CONFLICTS, ConflictError),
     "is full": NoSpaceError,
     "need a volume": NoSpaceError,
 }
@@ -87,6 +96,12 @@ def first_failure(done: subprocess.CompletedProcess[bytes]) -> str:
     return next(said, f"{Path(done.args[0]).name} ended with status {done.returncode}")
 
 
+def error_for(said: str) -> NvmeopfError:
+    """The error of the kind that a failure's words show."""
+    kinds = (kind for words, kind in _REFUSALS.items() if words in said)
+    return next(kinds, TargetError)(said)
+
+
 class Files(ABC):
     """What the files on a volume and those in a pool have in common."""
 
@@ -116,8 +131,7 @@ class Files(ABC):
                 if done.args[1] == "prepare"
                 else f"{self.name} has no files yet"
             )
-        kinds = (kind for words, kind in _REFUSALS.items() if words in said)
-        raise next(kinds, TargetError)(said)
+        raise error_for(said)
 
     def prepare(self) -> None:
         """Give a volume a file table if it has none, and reads as zeros to its end."""
