@@ -162,6 +162,7 @@ def test_tune_measures_stores_and_checks(tmp_path):
     assert (out / "figures" / "window-scan.pdf").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_of_fixed_windows_calibrates_too_and_any_other_run_is_refused(tmp_path):
     experiment = {"tenants": {"tc": {"class": "throughput"}}, "seconds": 0.05, "warmup": 0}
     experiment |= {"repeats": 1, "sweep": {"tenants.tc.window": [1, 8, 32]}}

@@ -17,6 +17,8 @@ from tests.support.hosts.rawhost import BLOCK
 from tests.support.hosts.verifier import store, undisturbed
 from tests.support.interruption import interrupted
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 needs_fuse = pytest.mark.skipif(
     not os.access("/dev/fuse", os.R_OK | os.W_OK),
     reason="the drive that loses power needs access to /dev/fuse",

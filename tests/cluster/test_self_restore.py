@@ -12,6 +12,8 @@ from tests.support.home import file_device, model_device, target_spec
 from tests.support.network import needs_root
 from tests.support.relaunch import Relauncher
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 
 def served(home):
     live = home.live()

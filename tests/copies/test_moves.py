@@ -21,6 +21,8 @@ from tests.support.hosts import libopf
 from tests.support.network import needs_root
 from tests.support.spdk import two_cores
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 
 @pytest.mark.parametrize("channel", [libopf.TCP_ONLY, libopf.SHM_ONLY], ids=["tcp", "shm"])
 @pytest.mark.parametrize("cores", [1, 2])

@@ -25,6 +25,8 @@ from tests.support.home import file_device
 from tests.support.hosts.verifier import store, undisturbed
 from tests.support.network import Network
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 TUNED = "cat /proc/sys/net/ipv4/tcp_slow_start_after_idle /proc/sys/net/ipv4/tcp_rmem"
 SETTINGS = f"{TUNED} /sys/class/net/eth0/tx_queue_len"
 OURS = "find /opt /etc/systemd /etc/sysctl.d /usr/local/bin /var/lib -maxdepth 2 -name '*nvmeopf*'"

@@ -15,7 +15,7 @@ from tests.support.deploying import ROOT, built_wheel, pip_install
 # The interpreter that runs the tests may live where an ordinary user cannot read it.
 PYTHON = "/usr/bin/python3"
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.guard]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +49,7 @@ def git_url(tmp_path):
     return f"git+file://{tmp_path}/repo.git"
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
+@pytest.mark.parametrize("source", [pytest.param(built_wheel, marks=pytest.mark.guard), git_url])
 def test_quickstart_and_the_service_run(source, home, tmp_path, cleanup):
     venv, out = home / f"venv-{source.__name__}", home / f"out-{source.__name__}"
     command = pip_install(PYTHON, venv, source(tmp_path))

@@ -93,6 +93,7 @@ def test_the_metrics_are_ratios_to_each_groups_own_baseline(tmp_path):
     assert nvmeopf.summary(tmp_path)["ls_interference"].isna().all()
 
 
+@pytest.mark.slow
 def test_a_rate_follows_its_baseline_through_a_resume(tmp_path):
     data = experiment(tenants={name: GROUPS[name] for name in ("tc", "bg")})
     folder, raw = ResultFolder(tmp_path), tmp_path / "raw"

@@ -53,6 +53,8 @@ def test_a_budget_that_the_checks_use_up_measures_nothing_and_says_so(tmp_path, 
     assert not any(each.folder for each in found.papers)
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_data_that_does_not_survive_fails_the_evaluation(tmp_path, monkeypatch):
     start = checks.spdk_target
 

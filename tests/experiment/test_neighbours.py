@@ -62,6 +62,7 @@ def test_only_keeps_the_points_with_those_values():
             make_plan("neighbours", only=only)
 
 
+@pytest.mark.slow
 def test_every_kind_of_neighbour_does_its_work_on_both_stacks(tmp_path):
     groups = {
         "flush": WRITER | {"flush_every": 4},

@@ -34,7 +34,7 @@ def experiment(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("kind", ["memory", "file"])
+@pytest.mark.parametrize("kind", [pytest.param("memory", marks=pytest.mark.slow), "file"])
 def test_a_run_gives_a_table_a_csv_and_a_report(experiment, tmp_path, own_tmp, kind):
     path = experiment(
         f"device: {{kind: {kind}, size: 32MiB}}\noptions: {{verify: true}}\nseconds: 0.3\n"
@@ -66,6 +66,7 @@ def test_a_run_gives_a_table_a_csv_and_a_report(experiment, tmp_path, own_tmp, k
     assert points[2]["throughput"]["completions_per_io"] == pytest.approx(1 / 16, rel=0.1)
 
 
+@pytest.mark.slow
 def test_large_io_plain_hosts_digests_and_rates_run_on_both_stacks(experiment, tmp_path):
     path = experiment(
         "seconds: 0.2\nrepeats: 1\nhost: plain\noptions: {verify: true, data_digest: true}\n"
@@ -138,6 +139,8 @@ def test_any_end_leaves_nothing_behind_and_says_what_happened(
     assert [path for path in new if not path.name.startswith("vader_")] == []
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_an_interrupted_run_resumes_and_another_experiment_is_kept_out(experiment, tmp_path):
     path, out = experiment("device: {size: 16MiB}\nseconds: 1.5\nrepeats: 4"), tmp_path / "out"
     first = out / "raw" / "point0-repeat0.json"

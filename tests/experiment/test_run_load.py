@@ -65,7 +65,7 @@ def test_a_load_that_cannot_be_made_is_refused(tool, keys, message):
         make_plan({"tool": tool, "tenants": {"ls": LS | keys}})
 
 
-@pytest.mark.parametrize("kind", ["memory", "file"])
+@pytest.mark.parametrize("kind", ["memory", pytest.param("file", marks=pytest.mark.slow)])
 def test_a_measurement_whose_core_another_program_took_is_invalid_until_resumed(
     tmp_path, monkeypatch, cleanup, kind
 ):

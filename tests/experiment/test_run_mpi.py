@@ -16,6 +16,7 @@ def experiment(tool="hdf5", pattern="write", **more):
     return {"tool": tool, "options": {"particles": "64k"}, "tenants": groups, "repeats": 1, **more}
 
 
+@pytest.mark.slow
 @needs_root
 def test_ranks_are_spread_over_nodes_with_a_latency_rank_on_each(
     own_network, tmp_path, monkeypatch

@@ -22,6 +22,7 @@ LONG += ["figure6-window", "figure6-completions", "figure7", "2-paper-figures"]
 LONG += ["tune", "gimbal-utilisation", "gimbal-fairness", "gimbal-latency"]
 LONG += ["gimbal-changing-load", "gimbal-interference", "rivals-tuning", "load-knee"]
 LONG += ["gimbal-ycsb", "ycsb-beside-writer", "5-rocksdb", "gimbal-congestion"]
+LONG += ["figure6-link", "3-choosing-a-window", "4-hdf5"]
 LONG += [
     "neighbours",
     "disk-headline",

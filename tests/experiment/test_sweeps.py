@@ -134,6 +134,7 @@ def own_interfaces():
     return {name for _, name in socket.if_nameindex() if not name.startswith("opfnet")}
 
 
+@pytest.mark.slow
 def test_a_shaped_link_holds_both_directions_and_one_out_of_reach_is_flagged(tmp_path, own_tmp):
     sweep = {"link": ["200M", "10Tbps"], "tenants.tc.pattern": ["read", "write"]}
     data = experiment({"depth": 8}, sweep=sweep, seconds=0.5, prepare="none")
@@ -163,6 +164,7 @@ def test_perf_runs_each_stack_with_its_own_driver(tmp_path):
         assert "cores are oversubscribed" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_own_window_policies_run_and_compare(tmp_path):
     nvmeopf.add_window_policy("eighth", lambda workload: workload.depth // 8)
     data = experiment(sweep={"tenants.tc.window": ["auto", "Eighth"]}, repeats=2)

@@ -97,6 +97,7 @@ def test_a_bad_trace_is_refused_with_its_line(tmp_path, content, message):
         read(tmp_path, content)
 
 
+@pytest.mark.slow
 def test_a_trace_is_offered_at_its_own_times_or_faster(tmp_path):
     # A lap takes 4 ms. Its write is far past the volume's end, and goes in two commands.
     lines = [

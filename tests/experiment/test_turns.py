@@ -69,6 +69,7 @@ def test_what_cannot_take_turns_is_refused(changes, message):
         make_plan(EXPERIMENT | changes)
 
 
+@pytest.mark.slow
 def test_targets_stay_up_paused_and_a_stopped_run_takes_its_last_round_again(tmp_path, own_tmp):
     path, out, env = tmp_path / "e.yaml", tmp_path / "out", {"TMPDIR": own_tmp}
     path.write_text(json.dumps(EXPERIMENT | {"repeats": 12}))

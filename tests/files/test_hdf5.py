@@ -40,7 +40,9 @@ def assert_same_files(tenant, folder):
         assert (compared.returncode, compared.stdout) == (0, b"")
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 4])
+@pytest.mark.parametrize(
+    "ranks", [pytest.param(1, marks=pytest.mark.slow), 2, pytest.param(4, marks=pytest.mark.slow)]
+)
 def test_files_equal_those_on_a_plain_filesystem(tenant, tmp_path, ranks):
     layouts = {
         "unaligned": ["--particles=30011", "--steps=2"],

@@ -147,11 +147,10 @@ def trial(home_on_drive, drive, tmp_path):
     return Trial(home_on_drive, drive, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("rounds", "calls"),
-    [(1, 50), pytest.param(4, 400, marks=[pytest.mark.slow, pytest.mark.guard])],
-)
-def test_a_volume_acts_as_a_local_folder_through_every_fault(trial, tmp_path, rounds, calls):
+@pytest.mark.slow
+@pytest.mark.guard
+def test_a_volume_acts_as_a_local_folder_through_every_fault(trial, tmp_path):
+    rounds, calls = 4, 400
     pairs = enumerate(combinations(trial.mounts, 2))
     twins = [Twin(pair, tmp_path / f"twin{n}", trial.chance.random()) for n, pair in pairs]
     trial.run(twins, rounds, calls)

@@ -4,6 +4,8 @@ import pytest
 
 from nvmeopf import ConflictError
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 
 def test_the_database_goes_on_without_either_target(site):
     writer = site.writer()

@@ -84,6 +84,8 @@ def test_reads_go_to_the_copy_with_more_credit_unless_the_balancer_is_off(new_ho
     assert reads_of_b("0") < 100
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_a_full_pool_says_so_and_keeps_what_it_has(new_home):
     site = Site(new_home(), size="9MiB")
     site.ldb("--create_if_missing", "put", "early", "bird", db="/other")

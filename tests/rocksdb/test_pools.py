@@ -135,6 +135,8 @@ def test_a_volume_that_was_put_back_to_a_snapshot_is_copied_anew(site):
     site.assert_sound()
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_a_memory_device_that_comes_back_empty_is_filled_again(new_home):
     devices = {"a": {"kind": "memory", "size": "64MiB"}, "b": file_device()}
     site = Site(new_home(), devices=devices)

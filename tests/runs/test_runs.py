@@ -65,6 +65,8 @@ def parsed(text):
     return list(csv.DictReader(io.StringIO(text)))
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_runs_outlive_the_server_and_go_in_order_without_one(home, own_tmp):
     server = home.serve("--workers", 2, start_new_session=True)
     runs, local = server.client().runs, home.service.runs
@@ -180,6 +182,7 @@ def test_cancelling_keeps_measurements_and_leaves_no_process(home, own_tmp):
     ]
 
 
+@pytest.mark.slow
 def test_a_dead_worker_shows_and_a_server_restarts_it_a_few_times(home, own_tmp, tmp_path):
     runs, file = home.service.runs, tmp_path / "my sweep.yaml"
     file.write_text(ENDLESS)

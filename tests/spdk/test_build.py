@@ -115,6 +115,8 @@ def test_missing_packages_are_named_with_their_command(tmp_path):
     assert "sudo apt-get install patch meson\n" in errors
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_the_cache_goes_by_content(tmp_path, monkeypatch):
     original = build()
     for built in cache_dir().glob("*-*"):

@@ -15,6 +15,8 @@ from tests.support.disks import fill, overwrite, small_filesystem
 from tests.support.home import file_device, run_sql, target_spec
 from tests.support.hosts.verifier import store
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 
 def errors_found(home, **options):
     """By `nvmeopf doctor`, which fails."""

@@ -24,6 +24,8 @@ from nvmeopf.store.tables import text_digest
 from nvmeopf.system.machine import free_port
 from nvmeopf.units import MIB
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 ARCHIVE = Path(__file__).parents[1] / "data" / "release-0.1.0" / "home.tar.xz"
 ADAPTIVE = ARCHIVE.with_name("adaptive.tar.xz")
 CHUNK = 65536

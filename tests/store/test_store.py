@@ -72,6 +72,8 @@ def test_an_unreachable_database_is_named_without_its_password(tmp_path, server_
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_several_workers_share_postgresql(new_home, postgres_url):
     home = new_home(database_url=postgres_url).up()
     server = home.serve("--workers", 3)
@@ -199,6 +201,8 @@ def test_a_retried_creation_gives_the_same_tenant_after_an_upgrade(new_home, url
         migrate_from(home, "0008")
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_a_worker_goes_on_through_an_upgrade_and_the_queue_waits_for_it(new_home, url):
     """Only the Service is told the store's URL, and no variable."""
     home = new_home(database_url=url)
