@@ -28,7 +28,8 @@ OWN_CXXFLAGS = $(patsubst -std=%,-std=gnu++17,$(OWN_CFLAGS))
 # What Ubuntu's compiler turns on by itself, besides _FORTIFY_SOURCE: 2 up to 23.10, and then 3.
 HARDENING := -fstack-protector-strong -fstack-clash-protection -fcf-protection -Wformat-security
 SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin
+# GCC warns of any fence there. Ours orders loads from a device, and not threads.
+SANITIZE_THREADS := -O1 -g -fsanitize=thread -fno-builtin -Wno-unknown-warning-option -Wno-tsan
 
 objects = $(patsubst %,$(BUILD)/$(1)/%.o,$(basename $(wildcard $(2))))
 CORE_SOURCES := core/*.c core/*/*.c

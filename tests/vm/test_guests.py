@@ -60,11 +60,11 @@ class Guest:
         eventually(lambda: self.counts["shm_connections"] > before, seconds=120)
         return process
 
-    def finish(self, process):
+    def finish(self, process, channel="shm"):
         self.advance()
         self.vm.sh("pkill -USR1 opf-load")
         result = finish_load(process)["t"]
-        assert (result["channel"], result["errors"]) == ("shm", 0)
+        assert (result["channel"], result["errors"]) == (channel, 0)
         assert result["verified"] > 0
         return result
 
@@ -185,6 +185,17 @@ def test_both_guests_return_to_their_devices_after_the_target_is_killed(site):
     site.home.up()
     for guest, load in loads.items():
         assert guest.finish(load)["reconnects"] == 1
+
+
+def test_an_unplugged_device_gives_no_wrong_data_and_its_queue_goes_on_over_tcp(site):
+    device = json.loads(site.home.invoke("tenant", "ivshmem", "db", "--json").stdout)["id"]
+    site.plug_into_db()
+    load = site.db.start(f"--channel=auto --reconnect=120 {VERIFIED}")
+    site.db.advance()
+    site.db.vm.qmp("device_del", id=device)
+    eventually(lambda: site.db.counts["shm_connections"] == 0, seconds=120)
+    assert site.db.finish(load, channel="tcp")["reconnects"] == 1
+    assert "without an ivshmem device" in site.db.why_tcp()
 
 
 def test_a_killed_guest_harms_nobody_and_gets_new_memory_when_it_boots(site):

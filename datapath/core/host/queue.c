@@ -9,6 +9,7 @@
 _Static_assert(OPF_MAX_DEPTH <= SLOT_MASK, "ID 0xffff is reserved");
 
 #define PLAIN_BATCH_BYTES (128 * OPF_KIB)
+#define UNPLUGGED "the ivshmem device was unplugged"
 
 static struct opf_queue *queue_of(struct opf_reader *reader)
 {
@@ -133,7 +134,7 @@ static void place_data(struct opf_queue *queue, struct opf_command *command)
 	cmd->sgl_offset = (command - queue->commands) * slot_size;
 	command->slot = region->data + cmd->sgl_offset;
 	queue->copies++;
-	if (command->direction == OPF_DIR_TO_TARGET)
+	if (command->direction == OPF_DIR_TO_TARGET && !opf_region_is_unplugged(region))
 		memcpy(command->slot, command->data, command->length);
 }
 
@@ -309,10 +310,32 @@ bool opf_queue_reap(struct opf_queue *queue, struct opf_outcome *outcome)
 	return true;
 }
 
+/* Any status or data that has not been reaped may have been read after the unplugging. */
+static void revoke_answers(struct opf_queue *queue, int error)
+{
+	for (struct opf_command *c = queue->commands; c < queue->commands + queue->depth; c++) {
+		if (c->active && c->answered)
+			c->status = error;
+	}
+}
+
+bool opf_queue_check_region(struct opf_queue *queue)
+{
+	if (!opf_region_is_unplugged(queue->region))
+		return true;
+	opf_queue_fail(queue, -ECONNRESET, UNPLUGGED);
+	return false;
+}
+
 void opf_queue_fail(struct opf_queue *queue, int error, const char *why)
 {
 	if (queue->error)
 		return;
+	if (queue->region && opf_region_is_unplugged(queue->region)) {
+		error = -ECONNRESET;
+		why = UNPLUGGED;
+		revoke_answers(queue, error);
+	}
 	queue->error = error;
 	queue->why = why;
 	if (queue->failed)

@@ -110,6 +110,12 @@ static inline size_t opf_queue_slots_size(const struct opf_queue *queue)
 void opf_queue_share(struct opf_queue *queue, const struct opf_region *region);
 
 /*
+ * Fails the queue if its region has been unplugged, and returns whether it is still there. The
+ * owner asks before it writes to the region, and between reading responses and reaping them.
+ */
+bool opf_queue_check_region(struct opf_queue *queue);
+
+/*
  * Queues `cmd`, filling in its ID and data pointer. Returns NULL if the queue is full, or has
  * failed and does not hold. The two halves of a fused command must be submitted with no write
  * between them.

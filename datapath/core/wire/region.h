@@ -43,6 +43,7 @@ struct opf_region {
 	uint8_t *base, *data;
 	size_t data_size;
 	struct opf_ring commands, responses;
+	uint64_t canary; /* 0, or what the host has written to tell that the memory is there. */
 };
 
 /* 0 if that overflows. */
@@ -67,6 +68,30 @@ static inline struct opf_region opf_region_at(uint8_t *base, uint32_t ring_size,
 		.commands = {&words[0], base + OPF_PAGE, ring_size, 0},
 		.responses = {&words[1], base + OPF_PAGE + ring_size, ring_size, 0},
 	};
+}
+
+static inline _Atomic uint64_t *opf_region_canary(const struct opf_region *region)
+{
+	return (void *)(region->base + 2 * sizeof(struct opf_ring_words));
+}
+
+/*
+ * For a device's memory. Once that is unplugged, loads from its addresses give zeros, ones or
+ * another device's bytes, and nothing faults. `canary` is random, and not 0.
+ */
+static inline void opf_region_set_canary(struct opf_region *region, uint64_t canary)
+{
+	*opf_region_canary(region) = region->canary = canary;
+}
+
+/* If not, all earlier loads from the region were good. */
+static inline bool opf_region_is_unplugged(const struct opf_region *region)
+{
+	if (!region->canary)
+		return false;
+	/* Orders those loads before the canary's. */
+	atomic_thread_fence(memory_order_acquire);
+	return *opf_region_canary(region) != region->canary;
 }
 
 static inline bool opf_region_holds(const struct opf_region *region, uint64_t offset,

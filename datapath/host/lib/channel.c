@@ -159,11 +159,13 @@ static void receive_from_ring(struct opf_channel *channel)
 	struct iovec iov[2];
 	ssize_t length = opf_ring_consume(&channel->region.responses, iov);
 
-	if (length < 0)
+	if (length < 0) {
 		opf_queue_fail(&channel->queue, -EPROTO,
 			       "the target's ring holds more than it can");
-	else if (length)
+	} else if (length) {
 		opf_reader_received(&channel->queue.reader, iov, length);
+		opf_queue_check_region(&channel->queue);
+	}
 }
 
 static void send_to_ring(struct opf_channel *channel)
@@ -171,6 +173,7 @@ static void send_to_ring(struct opf_channel *channel)
 	struct opf_writer *writer = &channel->queue.writer;
 	struct opf_ring *commands = &channel->region.commands;
 
+	opf_queue_check_region(&channel->queue);
 	while (!opf_writer_empty(writer))
 		opf_writer_written(writer, opf_ring_produce(commands, writer));
 	if (opf_ring_take_doorbell(commands))
@@ -181,7 +184,7 @@ void opf_channel_check(struct opf_channel *channel, bool wake)
 {
 	struct opf_region *region = &channel->region;
 
-	if (!region->base || channel->queue.error)
+	if (!region->base || channel->queue.error || !opf_queue_check_region(&channel->queue))
 		return;
 	if (opf_doorbell_clear(doorbell_of(channel)))
 		return opf_ring_want_doorbell(&region->responses, wake);
@@ -286,6 +289,8 @@ void opf_channel_sleep(struct opf_channel *channel, uint64_t deadline_ns)
 
 	if (!channel->queue.region || channel->fd < 0)
 		return opf_sleep_on(channel->fd, events, deadline_ns);
+	if (!channel->queue.error && !opf_queue_check_region(&channel->queue))
+		return;
 	opf_ring_want_doorbell(responses, true);
 	if (!opf_ring_has_more(responses))
 		opf_sleep_on(channel->fd, events, deadline_ns);

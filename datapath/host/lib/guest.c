@@ -70,6 +70,7 @@ static const char *take(struct opf_channel *channel, const struct opf_ivshmem *d
 	const uint32_t units = (size + OPF_IVSHMEM_UNIT - 1) / OPF_IVSHMEM_UNIT;
 	int status = OPF_CLAIM_BUSY;
 	uint8_t *base = NULL;
+	uint64_t canary;
 
 	/* The target may still have a region whose process has ended. Nothing is written there. */
 	for (uint32_t unit = 1;
@@ -86,6 +87,8 @@ static const char *take(struct opf_channel *channel, const struct opf_ivshmem *d
 	if (status)
 		return explain(status);
 	channel->region = opf_region_at(base, offer->ring_size, data_size);
+	memcpy(&canary, offer->proof, sizeof(canary));
+	opf_region_set_canary(&channel->region, canary | 1);
 	channel->memory = -1;
 	channel->queue.failed = failed;
 	opf_queue_share(&channel->queue, &channel->region);
@@ -95,8 +98,8 @@ static const char *take(struct opf_channel *channel, const struct opf_ivshmem *d
 const char *opf_channel_share_in_guest(struct opf_channel *channel, const struct opf_offer *offer,
 				       const struct opf_shm_options *options)
 {
-	const char *why =
-		"the target is on another machine, or its folder is not in OPF_SHM_FOLDER";
+	const char *why = "the target is on another machine, its folder is not in OPF_SHM_FOLDER, "
+			  "or this is a VM without an ivshmem device";
 	struct opf_ivshmem device;
 
 	if (opf_ivshmem_open(&device, options->subnqn, &why))

@@ -117,9 +117,10 @@ def test_a_region_is_not_granted_again_while_the_device_has_its_buffers(bench, n
     guest = new_guest(device=bench.slow_device())
     region = guest.region()
     assert guest.claim(unit=3) == BUSY
-    bench.delay("read", 2)
+    bench.delay("read", 5)
     region.send(READ, 1)
-    eventually(lambda: not region.get(rawshm.TARGET_WANTS_DOORBELL))
+    # The read has reached the device once a later command has been answered.
+    assert region.call(WRITE, block=1) == 0
     region.doorbell.close()
     eventually(lambda: not bench.counts(guest.tenant)["shm_connections"])
     assert guest.claim() == BUSY

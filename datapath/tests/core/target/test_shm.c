@@ -1,4 +1,6 @@
 /* Queues on shared memory, and hosts that abuse it. */
+#include <errno.h>
+
 #include "tests/support/fixture.h"
 
 #define SPARE (64 * OPF_KIB)
@@ -215,6 +217,37 @@ TEST(a_sleeping_consumer_gets_one_doorbell)
 	assert_false(opf_ring_take_doorbell(&pair->at_host.commands));
 }
 
+static void share_a_devices_memory(void)
+{
+	pair_share(pair, 0, true);
+	opf_region_set_canary(&pair->at_host, 1);
+}
+
+TEST(a_read_fails_if_its_region_was_unplugged_while_its_data_was_copied)
+{
+	share_a_devices_memory();
+	start(OPF_OP_READ, own, SPARE);
+	fixture_finish(fixture, 0, 0);
+	pair_settle(fixture, pair);
+	assert_true(opf_queue_check_region(&pair->host));
+	memset(pair->at_host.base, 0xff, OPF_PAGE);
+	assert_false(opf_queue_check_region(&pair->host));
+	assert_int_equal(opf_queue_next_done(&pair->host)->status, -ECONNRESET);
+	assert_non_null(strstr(pair->host.why, "unplugged"));
+}
+
+TEST(no_write_is_copied_to_what_has_taken_an_unplugged_regions_place)
+{
+	share_a_devices_memory();
+	memset(pair->at_host.base, 0,
+	       opf_region_size(pair->at_host.commands.size, pair->at_host.data_size));
+	own[0] = 1;
+	pair_submit(pair, OPF_OP_WRITE, 0, own, SPARE, OPF_PRIORITY_LS);
+	assert_false(opf_queue_check_region(&pair->host));
+	assert_int_equal(*opf_queue_next_done(&pair->host)->slot, 0);
+	assert_int_equal(opf_queue_next_done(&pair->host)->status, -ECONNRESET);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -232,6 +265,8 @@ int main(void)
 		CASE(a_ring_works_on_as_its_count_wraps),
 		CASE(no_count_leads_the_consumer_outside_its_ring),
 		CASE(a_sleeping_consumer_gets_one_doorbell),
+		CASE(a_read_fails_if_its_region_was_unplugged_while_its_data_was_copied),
+		CASE(no_write_is_copied_to_what_has_taken_an_unplugged_regions_place),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
