@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from nvmeopf.cli.options import backend, common_options
-from nvmeopf.cli.output import show
+from nvmeopf.cli.output import notify, show
 from nvmeopf.errors import ConflictError, InputError
 from nvmeopf.schema.tenants import Tenant, TenantChange
 from nvmeopf.tenants.ivshmem import Ivshmem
@@ -26,6 +26,7 @@ def _with_ivshmem(name: str) -> Tenant:
     if tenant.ivshmem:
         return tenant
     tenants.update(name, parse(TenantChange, {"ivshmem": _DEFAULT_SIZE}))
+    notify(f"{name} now has ivshmem {_DEFAULT_SIZE}")
     return tenants.get(name)
 
 
@@ -46,6 +47,8 @@ def ivshmem_command(name: str, qmp: Path | None, libvirt: bool) -> None:
     """
     if qmp and libvirt:
         raise InputError("give --qmp or --libvirt, not both")
+    # This names the cause if its target is down.
+    backend().tenant_stats(name)
     device = Ivshmem.of(_with_ivshmem(name))
     if not qmp:
         options, xml = device.qemu_options(), device.libvirt_xml()
@@ -54,5 +57,6 @@ def ivshmem_command(name: str, qmp: Path | None, libvirt: bool) -> None:
     # It would log each failure that it also raises.
     logging.getLogger("qemu.qmp").setLevel(logging.CRITICAL)
     is_new = device.hot_plug(qmp)
-    plain = f"Plugged in {device.id}." if is_new else f"The VM has {device.id} already."
+    had = f"The VM has {device.id} already. It keeps its size until it is unplugged."
+    plain = f"Plugged in {device.id}." if is_new else had
     return show(asdict(device) | {"was_plugged": not is_new}, plain)

@@ -148,8 +148,13 @@ def _ask(
 
 def tenant_stats(context: Context, name: str) -> TenantStats:
     row = queries.require(context, name)
-    for found in _ask(StoredTarget.named(context, row.target_name), [row]):
-        return found
+    target = StoredTarget.named(context, row.target_name)
+    try:
+        for found in _ask(target, [row]):
+            return found
+    except TargetError:
+        target.require_served()
+        raise
     raise TargetError(f"the target {row.target_name} is not serving {name}")
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nvmeopf import InputError, TenantChange
-from nvmeopf.errors import ForbiddenError, NodeError
+from nvmeopf.errors import ForbiddenError, NodeError, TargetError
 from nvmeopf.units import GIB, MIB
 from tests.support.bench import eventually
 
@@ -40,7 +40,7 @@ def start_qemu(cleanup, tmp_path):
 
 def test_the_options_hold_after_a_rename_a_restart_and_the_stores_loss(home, start_qemu):
     home.add()
-    options = shlex.split(home.invoke("tenant", "ivshmem", "a").output)
+    options = shlex.split(home.invoke("tenant", "ivshmem", "a").stdout)
     assert "1GiB for each VM" in home.invoke("tenant", "show", "a").output
     home.invoke("tenant", "rename", "a", "b")
     spec = home.cluster.spec().targets["t"].model_dump(exclude_none=True)
@@ -75,6 +75,9 @@ def test_what_stands_in_the_way_is_named(home, start_qemu):
             home.invoke("tenant", "set", "a", "--ivshmem", size)
     home.set("a", channel="tcp")
     with pytest.raises(InputError, match="has channel tcp"):
+        home.invoke("tenant", "ivshmem", "a")
+    home.invoke("target", "stop", "t")
+    with pytest.raises(TargetError, match="not running"):
         home.invoke("tenant", "ivshmem", "a")
 
 
