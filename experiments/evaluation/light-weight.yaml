@@ -8,4 +8,7 @@ cases:
   - {case: block layer, transport.bypass: false}
   - {case: bypass, transport.bypass: true}
 figures:
-  main: {x: case, y: ls_mean}
+  main:
+    x: case
+    y: ls_mean
+    names: {"oPF, bypass false": block layer, "oPF, bypass true": bypass}

@@ -8,12 +8,12 @@ sweep:
   tenants.*.pattern: [read, write]
 cases:
   - {case: stock, stack: stock}
-  - {case: the paper's, execute: on_drain, scheduler: none}
+  - {case: original oPF, execute: on_drain, scheduler: none}
   - {case: default}
 figures:
   main:
     x: tenants.*.pattern
     y: tc_iops
     names:
-      "oPF, the paper's, on_drain, scheduler none": "oPF, the paper's algorithm"
+      "oPF, original oPF, on_drain, scheduler none": "original oPF"
       "oPF, default, scheduler fair": "oPF, default settings"

@@ -171,7 +171,8 @@ def _about_idle_tenants(summaries: list[PointSummary]) -> list[str]:
 def warnings(run: Run, summaries: list[PointSummary]) -> list[str]:
     found = invalid_points(summaries) + _saturation(summaries) + _about_idle_tenants(summaries)
     if run.missing:
-        found.append(f"The run is incomplete: {run.missing} measurements are missing.")
+        missing = "1 measurement is" if run.missing == 1 else f"{run.missing} measurements are"
+        found.append(f"The run is incomplete: {missing} missing.")
     if models := modelled_ssds(run.record):
         found.append(
             f"Figures from the modelled SSD ({_listed(models)}) are not those of a real drive."

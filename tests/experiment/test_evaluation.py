@@ -1,12 +1,13 @@
 """`nvmeopf evaluate`, on nodes that are namespaces."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 import nvmeopf
 from nvmeopf import ClusterSpec, InputError
-from nvmeopf.experiment.evaluation import checks
+from nvmeopf.experiment.evaluation import checks, run
 from nvmeopf.experiment.measuring import disturbance
 from tests.support.command import nvmeopf as command
 from tests.support.home import file_device
@@ -51,6 +52,24 @@ def test_a_budget_that_the_checks_use_up_measures_nothing_and_says_so(tmp_path, 
     assert found.has_passed
     assert "the budget has no more" in found.papers[0].problem
     assert not any(each.folder for each in found.papers)
+
+
+@pytest.mark.slow
+def test_a_figure_that_is_slower_than_planned_stops_at_its_share(tmp_path, monkeypatch):
+    """The plan is for three short repeats, and the clock jumps past its share in the first."""
+    late = []
+    monkeypatch.setattr(run, "time", SimpleNamespace(monotonic=lambda: sum(late[:1])))
+    monkeypatch.setattr(disturbance, "reason", lambda *_: None)
+    monkeypatch.setattr(run, "_MOST_SECONDS", 0.2)
+    monkeypatch.setattr(run, "PAPERS", [run.PAPERS[-1], run.PAPERS[1]])
+
+    def notify(said):
+        late.extend([2000] * said.startswith("Measuring"))
+
+    here = ClusterSpec.model_validate(HERE)
+    slow, later = nvmeopf.evaluate(here, "1h", tmp_path / "out", notify=notify).papers
+    assert (slow.problem, later.problem) == ("its share of the budget ran out", None)
+    assert all(claim.ratio for claim in (*slow.claims, *later.claims))
 
 
 @pytest.mark.slow

@@ -57,9 +57,12 @@ def _draw_lines(
 
 def _draw_groups(axes: Axes, panel: Panel, xs: list[str], styles: dict[str, SeriesStyle]) -> None:
     """Bars; or marks on a logarithmic axis, where a bar's length would mean nothing."""
-    width = 0.84 / len(styles)
+    taken = [x for row in panel.values() for x in row]
+    # If each value has a series of its own, none needs room beside it.
+    places = 1 if len(taken) == len(set(taken)) > 1 else len(styles)
+    width = 0.84 / places
     for index, (series, drawn) in enumerate(styles.items()):
-        offset = (index + 0.5) * width - 0.42
+        offset = (index % places + 0.5) * width - 0.42
         row = {xs.index(x) + offset: cell for x, cell in panel.get(series, {}).items()}
         at, cells = [x for x in row if row[x]], [cell for cell in row.values() if cell]
         medians, name = [cell.median for cell in cells], literal(series)

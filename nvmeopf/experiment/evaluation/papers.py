@@ -33,8 +33,9 @@ class Claim:
             ours, other = spreads
             ratio = ours.median / other.median
             low, high = ours.low / other.high, ours.high / other.low
+        is_lower = self.metric == "ls_tail" and metric is not metric_for(self.metric, [])
         return ClaimResult(
-            what=f"{what} over {self.against}",
+            what=f"{what} over {self.against}{' (too few reads for p99.99)' * is_lower}",
             claimed=self.claimed,
             ratio=ratio,
             low=low,
@@ -49,8 +50,10 @@ class Paper:
     title: str
     figure: str
     claims: list[Claim]
+    cautions: tuple[str, ...] = ()
 
 
+_ORIGINAL = "original oPF"
 _READS = "1.50x at 100 Gbps, and 2.94x at 10 Gbps"
 
 PAPERS = [
@@ -60,10 +63,10 @@ PAPERS = [
         "Support",
         "Figure 7",
         [
-            Claim("tc_iops", "the paper's", "stock", _READS, "read"),
+            Claim("tc_iops", _ORIGINAL, "stock", _READS, "read"),
             Claim("tc_iops", "default", "stock", _READS, "read"),
-            Claim("tc_iops", "the paper's", "stock", "1.33x at 100 Gbps", "write"),
-            Claim("ls_tail", "the paper's", "stock", "0.71x for p99.99", "read"),
+            Claim("tc_iops", _ORIGINAL, "stock", "1.33x at 100 Gbps", "write"),
+            Claim("ls_tail", _ORIGINAL, "stock", "0.71x for p99.99", "read"),
             Claim("ls_tail", "default", "stock", "0.71x for p99.99", "read"),
         ],
     ),
@@ -84,6 +87,7 @@ PAPERS = [
             Claim("tc_bandwidth", "fair", "ReFlex", "2.4x", "randread"),
             Claim("tc_bandwidth", "fair", "ReFlex", "6.6x", "write"),
         ],
+        ("ReFlex has the paper's write cost of 9, which was not measured on this device.",),
     ),
     Paper(
         "thesis",

@@ -8,8 +8,8 @@ from nvmeopf.system.files import write_whole
 def measured(claim: ClaimResult) -> str:
     if claim.ratio is None:
         return "not measured"
-    bounds = f" ({claim.low:.2f} to {claim.high:.2f})" * (claim.low != claim.high)
-    return f"{claim.ratio:.2f}x{bounds}"
+    bounds = "no bounds" if claim.low == claim.high else f"{claim.low:.2f} to {claim.high:.2f}"
+    return f"{claim.ratio:.2f}x ({bounds})"
 
 
 def write_evaluation(found: Evaluation) -> None:

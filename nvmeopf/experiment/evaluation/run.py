@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta, timezone
+from functools import partial
 from pathlib import Path
 
 from nvmeopf.analysis import cautions
@@ -77,18 +78,22 @@ class _Evaluator:
             raise _OutOfTimeError(f"it needs at least {needed:.0f} s, and the budget has no more")
         return self._timed(paper, _LEAST_SECONDS, 1)
 
-    def _check_time(self, _: runner.Progress) -> None:
+    def _check_time(self, end_of_share: float, progress: runner.Progress) -> None:
+        """The first repeat may pass the share, since a part of it would give no ratio."""
         if time.monotonic() > self.deadline:
             raise _OutOfTimeError("the budget ran out")
+        if time.monotonic() > end_of_share and progress.repeat:
+            raise _OutOfTimeError("its share of the budget ran out")
 
     def _carry_out(
         self, paper: Paper, folder: ResultFolder, share: float
     ) -> tuple[str | None, bool]:
         """Why it has not ended, if so, and whether it has failed."""
+        check_time = partial(self._check_time, time.monotonic() + share)
         try:
             plan = self._fit(paper, share)
             self.notify(f"Measuring {paper.figure} of {paper.title.partition(':')[0]}")
-            done = runner.carry_out(plan, folder, self.home, self._check_time, self.notify)
+            done = runner.carry_out(plan, folder, self.home, check_time, self.notify)
         except (InputError, BuildError, _OutOfTimeError) as error:
             return getattr(error, "problem", str(error)), False
         except NvmeopfError as error:
@@ -108,7 +113,7 @@ class _Evaluator:
             problem=problem,
             has_failed=has_failed,
             folder=paper.name if run else None,
-            warnings=cautions.warnings(run, summaries) if run else [],
+            warnings=[*cautions.warnings(run, summaries), *paper.cautions] if run else [],
         )
 
 

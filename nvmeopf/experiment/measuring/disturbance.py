@@ -37,7 +37,7 @@ def reason(setup: Setup, cpu: CpuUse | None) -> str | None:
         return None
     return (
         f"other work on the machine took {cpu.lost:.0%} of the cores of the target or the tool. "
-        f"Stop that work and resume the run, or raise {VARIABLE} from {max_loss():.0%}"
+        f"Stop that work and run it again, or set {VARIABLE} higher than {max_loss():.0%}"
     )
 
 
