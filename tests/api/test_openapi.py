@@ -3,7 +3,10 @@
 import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+
+import pytest
 
 # Hosts that share an NQN, sizes that are no whole blocks and devices that are not there are
 # wrong in ways that a schema cannot say.
@@ -16,30 +19,30 @@ _DIALS = "^get_diagnosis$"
 _STOPS_THE_REST = "^(bring_down|stop_target|drain_device|remove_target|remove_device|revoke_token)$"
 
 
-def schemathesis(server, folder, *options):
+def run_schemathesis(server, folder, *options):
     command = [
         *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {server.token}", "--seed", "1", "--no-color"),
-        *("--checks", "all", "--exclude-checks", _NOT_CHECKED, "--max-examples", "15"),
+        *("--checks", "all", "--exclude-checks", _NOT_CHECKED),
         *("--suppress-health-check", "all", "--request-timeout", "60", *options),
     ]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path):
+@pytest.mark.parametrize("examples", [5, pytest.param(15, marks=pytest.mark.slow)])
+def test_answers_match_the_schema_and_nothing_is_a_server_error(home, tmp_path, examples):
     home.add("db")
     server = home.serve("--max-failed-logins=100000")
+    schemathesis = partial(run_schemathesis, server, tmp_path, f"--max-examples={examples}")
     skipped = f"{_STARTS_PROCESSES}|{_STOPS_THE_REST}|{_DIALS}"
-    schemathesis(server, tmp_path, "--exclude-operation-id-regex", skipped)
+    schemathesis("--exclude-operation-id-regex", skipped)
     home.up().assert_consistent()
     # Only with input that breaks the schema, which must start nothing.
-    schemathesis(
-        server, tmp_path, "--include-operation-id-regex", _STARTS_PROCESSES, "--mode", "negative"
-    )
+    schemathesis("--include-operation-id-regex", _STARTS_PROCESSES, "--mode", "negative")
     assert [folder.name for folder in home.path.glob("targets/*")] == ["t"]
     assert list(home.path.glob("runs/*")) == []
-    schemathesis(server, tmp_path, "--include-operation-id-regex", _STOPS_THE_REST)
+    schemathesis("--include-operation-id-regex", _STOPS_THE_REST)
 
 
 def test_every_route_refuses_a_query_key_that_it_does_not_have(home):

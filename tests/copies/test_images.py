@@ -12,6 +12,8 @@ from nvmeopf.units import MIB
 from tests.copies.support import Journal, contents, exported, fill, snap
 from tests.support.command import NVMEOPF
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 
 @pytest.fixture(params=["local", "server"])
 def env(request, home):

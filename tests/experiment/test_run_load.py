@@ -93,6 +93,7 @@ def test_a_measurement_whose_core_another_program_took_is_invalid_until_resumed(
     assert ResultFolder(tmp_path).read().measurements[0].cpu.lost > 0.25
 
 
+@pytest.mark.slow
 def test_the_parts_of_the_latency_leave_out_the_warm_up(tmp_path):
     # The writer stops as the measured time begins. Until then, reads wait for it in the device.
     writer = {"class": "throughput", "pattern": "randwrite", "io_size": "128KiB", "stop": 0.01}

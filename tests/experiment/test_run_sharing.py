@@ -146,6 +146,7 @@ def test_stocks_limits_hold_each_tenant_to_its_share_of_what_it_reached_alone(tm
     assert nvmeopf.summary(tmp_path)["series"][0] == "stock, rate limits"
 
 
+@pytest.mark.slow
 def test_a_device_is_calibrated_once_even_if_the_run_resumes(tmp_path, monkeypatch):
     monkeypatch.setattr("nvmeopf.experiment.measuring.calibrations.DEFAULT_SECONDS", 1)
     experiment = {"tenants": {"ls": LS | {"p99_target": "5s"}}, "calibrate": True, **BRIEF}

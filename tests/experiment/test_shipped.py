@@ -38,7 +38,7 @@ LONG += [
     "tls",
     *FAIR,
 ]
-LONG += [name for name in shipped_experiments() if "oaf" in name and name != "oaf-designs"]
+LONG += [name for name in shipped_experiments() if "oaf" in name]
 
 
 def case(value, name):

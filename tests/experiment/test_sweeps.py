@@ -84,6 +84,7 @@ def test_a_result_carries_what_it_takes_to_trust_it(tmp_path):
     assert (frame[["target_cpu_us_per_io", "host_cpu_us_per_io"]] > 0).all(axis=None)
 
 
+@pytest.mark.slow
 def test_a_point_past_its_deadline_is_invalid_the_sweep_goes_on_and_a_resume_retries(
     tmp_path, own_tmp
 ):

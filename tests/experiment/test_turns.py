@@ -102,6 +102,7 @@ def test_targets_stay_up_paused_and_a_stopped_run_takes_its_last_round_again(tmp
     assert "took 12 turns each" in (out / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_point_that_hangs_drops_out_and_the_other_goes_on(tmp_path):
     # It can never have its samples.
     cases = [{}, {"samples": 1000, "tenants.ls.rate": 1, "deadline": 1}]

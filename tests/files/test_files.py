@@ -46,6 +46,8 @@ def get(files, folder, name):
     return (folder / "out").read_bytes()
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_the_commands_copy_list_and_remove(home, tenant, tmp_path):
     data, name = os.urandom(9 * MIB + 1), 'run 1/-$(x) "é".h5'
     (tmp_path / "a").write_bytes(data)
@@ -277,6 +279,8 @@ def test_the_log_goes_round_on_a_full_volume_whose_table_still_grows(home, tmp_p
     assert problems(VolumeFiles.of(tenant)) == []
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_a_volume_that_files_have_filled_can_be_emptied_and_filled_again(home, tmp_path):
     files, counts = VolumeFiles.of(home.add(size="3MiB")), []
     for name in "ab":

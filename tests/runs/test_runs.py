@@ -127,6 +127,7 @@ def test_runs_outlive_the_server_and_go_in_order_without_one(home, own_tmp):
         runs.results(first)
 
 
+@pytest.mark.slow
 def test_cancelling_keeps_measurements_and_leaves_no_process(home, own_tmp):
     server = home.serve()
     runs = server.client().runs
@@ -280,6 +281,8 @@ def test_bad_experiments_are_refused_whole_with_key_and_line(home, own_tmp, tmp_
     assert not inside.has_ended
 
 
+@pytest.mark.slow
+@pytest.mark.guard
 def test_a_run_goes_on_measuring_when_the_store_is_lost(home):
     run_id = home.service.runs.submit(NewRun(experiment=SHORT + "sweep: {seconds: [1, 2]}\n")).id
     reaches(home.service.runs, run_id, "running")

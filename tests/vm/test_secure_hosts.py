@@ -73,7 +73,6 @@ def test_the_nvme_connect_line_gets_in_only_with_the_hosts_own_key(vm, home, set
     assert home.service.tenant_stats("a").bytes_written == 2 << 20
 
 
-@pytest.mark.guard
 def test_connect_delivers_the_keys_in_no_command_line_now_and_after_a_reboot(vm, home):
     tenants = home.add("a", auth="dhchap", tls=True), home.add("b", hosts=[LONG_NQN], tls=True)
     # While nvme-cli imports a key, the whole connection is under way.

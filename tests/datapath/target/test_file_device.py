@@ -18,6 +18,8 @@ from tests.support.hosts.libopf import FUA
 from tests.support.hosts.rawhost import BLOCK
 from tests.support.spdk import two_cores
 
+pytestmark = [pytest.mark.slow, pytest.mark.guard]
+
 WRITE_FAULT = 0x280
 ENGINES = {"io_uring": (), "threads": without_call("io_uring_setup", "EPERM")}
 
