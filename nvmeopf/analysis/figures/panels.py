@@ -59,10 +59,10 @@ def _draw_groups(axes: Axes, panel: Panel, xs: list[str], styles: dict[str, Seri
     """Bars; or marks on a logarithmic axis, where a bar's length would mean nothing."""
     taken = [x for row in panel.values() for x in row]
     # If each value has a series of its own, none needs room beside it.
-    places = 1 if len(taken) == len(set(taken)) > 1 else len(styles)
-    width = 0.84 / places
+    stand_alone = len(taken) == len(set(taken)) > 1
+    width = 0.84 if stand_alone else 0.84 / len(styles)
     for index, (series, drawn) in enumerate(styles.items()):
-        offset = (index % places + 0.5) * width - 0.42
+        offset = 0 if stand_alone else (index + 0.5) * width - 0.42
         row = {xs.index(x) + offset: cell for x, cell in panel.get(series, {}).items()}
         at, cells = [x for x in row if row[x]], [cell for cell in row.values() if cell]
         medians, name = [cell.median for cell in cells], literal(series)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nvmeopf.analysis.metrics import metric_for
+from nvmeopf.analysis.metrics import METRICS, metric_for
 from nvmeopf.analysis.summary import PointSummary
 from nvmeopf.experiment.evaluation.outcome import ClaimResult
 from nvmeopf.results.records import MetricName
@@ -33,9 +33,10 @@ class Claim:
             ours, other = spreads
             ratio = ours.median / other.median
             low, high = ours.low / other.high, ours.high / other.low
-        is_lower = self.metric == "ls_tail" and metric is not metric_for(self.metric, [])
+        is_lower = self.metric == "ls_tail" and metric is not METRICS["ls_p9999"]
+        caveat = " (too few reads for p99.99)" if is_lower else ""
         return ClaimResult(
-            what=f"{what} over {self.against}{' (too few reads for p99.99)' * is_lower}",
+            what=f"{what} over {self.against}{caveat}",
             claimed=self.claimed,
             ratio=ratio,
             low=low,
